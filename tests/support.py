@@ -227,3 +227,17 @@ def containers_of(client, process, label=None):
 def is_working(container):
     rows = (container.top()["Processes"] or []) if container.status == "running" else []
     return any("_bootstrap.py work" in row[-1] for row in rows)
+
+
+def holds(whole, part):
+    """Whether `whole` has all that `part` has. It may have more fields."""
+    if isinstance(part, dict):
+        return all(holds(whole[key], value) for key, value in part.items())
+    return all(holds(*pair) for pair in zip(whole, part, strict=True)) if isinstance(part, list) else whole == part
+
+
+def serve(lockstep, backend, launcher="local", env=None):
+    process = lockstep.start("serve", backend, "--port", 0, "--launcher", launcher, env=env)
+    line = process.stdout.readline()
+    assert "listening on grpc://127.0.0.1:" in line, process.stderr.read()
+    return line.split()[-1]

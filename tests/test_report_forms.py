@@ -18,7 +18,7 @@ from lockstep._report.exports import to_csv, to_junit, to_markdown
 from lockstep._report.files import read_report, report_json
 from lockstep._report.html import to_html
 from lockstep._report.schema import Case, Report, TensorSpec, json_schema
-from support import SAMPLES, read_json, result_of
+from support import SAMPLES, holds, read_json, result_of
 
 SAMPLE = SAMPLES / "report-1.json"
 LABELS = ["onnxruntime", "<script>alert(1)</script>", "+1|[red]*a*`b`"]
@@ -30,12 +30,6 @@ def report():
     found = read_report(SAMPLE)
     found.cases += [Case(name=name, verdict="skipped", summary=name) for name in NAMES]
     return found
-
-
-def holds(whole, part):
-    if isinstance(part, dict):
-        return all(holds(whole[key], value) for key, value in part.items())
-    return all(holds(*pair) for pair in zip(whole, part, strict=True)) if isinstance(part, list) else whole == part
 
 
 def test_format_1_opens_whole_with_fields_from_the_future(tmp_path):

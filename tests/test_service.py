@@ -12,17 +12,10 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoRe
 
 from lockstep_proto import benchmark_pb2 as pb
 from lockstep_proto.benchmark_pb2_grpc import BenchmarkStub
-from support import Lockstep
+from support import Lockstep, serve
 
 TOKEN = {"LOCKSTEP_TOKEN": "secret"}
 AUTH = [("authorization", "Bearer secret")]
-
-
-def serve(lockstep, backend, launcher="local", env=None):
-    process = lockstep.start("serve", backend, "--port", 0, "--launcher", launcher, env=env)
-    line = process.stdout.readline()
-    assert "listening on grpc://127.0.0.1:" in line, process.stderr.read()
-    return line.split()[-1]
 
 
 def channel_to(address):
