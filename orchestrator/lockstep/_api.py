@@ -1,5 +1,6 @@
 """The Python interface. docs/python.md has examples."""
 
+import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,8 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lockstep._cli.flags import LauncherName, RunFlags
-from lockstep._cli.running import case_for, reporting, run_settings
+from lockstep._cli.running import case_for, run_settings
 from lockstep._errors import OK, UsageError
+from lockstep._output.reports import reporting
 from lockstep._progress import Progress
 from lockstep._report import wording
 from lockstep._report.files import new_report
@@ -99,15 +101,11 @@ def run(
     if expected is not None:
         spec = replace(spec, expected=_given(expected))
 
-    def fill(report: Report) -> Report:
-        run_cases(report, [spec], run_settings(flags, Path()), Progress(quiet=True), lambda _: None)
+    with reporting(flags.out) if out else contextlib.nullcontext() as folder:
+        report = folder.report if folder else new_report()
+        run_cases(report, [spec], run_settings(flags, folder), Progress(quiet=True), lambda _: None)
         report.exit_code, report.command = exit_code(report), []
-        return report
-
-    if not out:
-        return fill(new_report())
-    with reporting(flags) as (report, _):
-        return fill(report)
+    return report
 
 
 def assert_agree(report: Report) -> None:

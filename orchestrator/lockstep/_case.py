@@ -12,11 +12,12 @@ from lockstep._check.verdict import cross_check
 from lockstep._client import Client
 from lockstep._contender import Contender
 from lockstep._evaluation import evaluate
-from lockstep._exporting import check_replaceable, file_names
+from lockstep._exporting import check_export, file_names
 from lockstep._launch.services import Services
 from lockstep._measure import statistics
 from lockstep._measure.noise import noise_warnings
 from lockstep._measure.rounds import Timing
+from lockstep._output.folders import writing
 from lockstep._progress import Progress, Update
 from lockstep._report.schema import Case, TensorSpec
 from lockstep._text import listed
@@ -145,7 +146,7 @@ def run_case(
     while workload.expected and case.reference in [backend.label for backend in backends]:
         case.reference += " outputs"
     for folder in filter(None, extras.folders([backend.label for backend in backends])):
-        check_replaceable(folder)
+        check_export(folder)
     clients = services.connect(backends)
     contenders = [
         Contender(b, services.launcher_name(b), client, workload) for b, client in zip(backends, clients, strict=True)
@@ -174,4 +175,5 @@ def save_outputs(contenders: Sequence[Contender], case_number: int, folder: Path
         if contender.answers:
             label = re.sub(r"[^\w.@-]+", "_", contender.label)[:60]
             contender.result.outputs_file = f"outputs/{case_number}-{index + 1}-{label}.npz"
-            write_npz(folder / contender.result.outputs_file, contender.answers[0].outputs)
+            with writing(Path(contender.result.outputs_file)):
+                write_npz(folder / contender.result.outputs_file, contender.answers[0].outputs)

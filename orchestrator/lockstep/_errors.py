@@ -35,6 +35,10 @@ def _is_the_disks(error: BaseException) -> TypeGuard[OSError]:
     return isinstance(error, OSError) and error.errno in _DISK_ERRORS
 
 
+def is_disk_full(error: BaseException) -> bool:
+    return any(getattr(one, "errno", None) in (errno.ENOSPC, errno.EDQUOT) for one in (error, error.__cause__))
+
+
 def describe(error: BaseException) -> str:
     if not _is_the_disks(error):
         return str(error) or type(error).__name__

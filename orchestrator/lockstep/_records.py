@@ -81,6 +81,13 @@ def read_records(path: Path) -> list[Record]:
     return [record for record in found if record]
 
 
+def holds_records(path: Path) -> bool:
+    try:
+        return bool(read_records(path))
+    except UsageError:
+        return False
+
+
 def record_lines(path: Path | None) -> list[str]:
     """As a service takes them."""
     return [record.model_dump_json() for record in read_records(path)] if path and path.exists() else []

@@ -9,7 +9,8 @@ from pathlib import Path
 from lockstep import __version__
 from lockstep._cache import fingerprint
 from lockstep._errors import UsageError
-from lockstep._report.files import RESULTS, read_report
+from lockstep._output.reports import RESULTS, stored_cases
+from lockstep._report.files import read_report
 from lockstep._report.outcome import lacks_a_result
 from lockstep._report.schema import Case
 from lockstep._workload.case_files import CaseFiles, with_paths_moved
@@ -36,20 +37,22 @@ def latest_folder(keys: Mapping[str, str]) -> Path | None:
     """Of the runs that were given no --out, the last of the same cases that has something to keep."""
     for path in sorted(RESULTS.glob("*/report.json"), reverse=True):
         with contextlib.suppress(UsageError):
-            found = {case.name: case.key for case in read_report(path).cases}
-            if found.keys() == keys.keys() and found.items() & keys.items():
+            found = {case.name: case.key for case, _ in stored_cases(path.parent) if case.key}
+            if {case.name for case in read_report(path).cases} == keys.keys() and found.items() & keys.items():
                 return path.parent
     return None
 
 
-def _has_had_its_chance(case: Case) -> bool:
-    may_pass = any(result.status in ("unavailable", "timeout") for result in case.results)
-    return bool(case.results) and not (may_pass and lacks_a_result(case))
+def is_reusable(case: Case) -> bool:
+    """A refusal will repeat. Any other failure may have been the machine's, as when a container is killed."""
+    may_pass = any(result.status not in ("ok", "unsupported") for result in case.results)
+    return bool(case.results) and not case.error and not (may_pass and lacks_a_result(case))
 
 
-def finished_cases(folder: Path, keys: Mapping[str, str]) -> dict[str, Case]:
-    """By name."""
-    cases = read_report(folder).cases if (folder / "report.json").exists() else []
+def finished_cases(folder: Path, keys: Mapping[str, str]) -> dict[str, tuple[Case, Path]]:
+    """Returns the reusable cases of earlier runs by name, each with the folder of its saved outputs."""
     return {
-        case.name: case for case in cases if case.key and case.key == keys.get(case.name) and _has_had_its_chance(case)
+        case.name: (case, source)
+        for case, source in stored_cases(folder)
+        if case.key and case.key == keys.get(case.name) and is_reusable(case)
     }

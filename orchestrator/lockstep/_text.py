@@ -12,6 +12,11 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
+def valid_text(text: str) -> str:
+    """Spells out the bytes of a file name that are not UTF-8, which neither JSON nor protobuf can hold."""
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
 def one_line(text: str) -> str:
     return printable(text).replace("\n", "\\n")
 

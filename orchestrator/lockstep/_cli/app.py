@@ -164,12 +164,13 @@ def compare(
     """Compare two stored reports. Exit 1 on a regression in speed, outputs or status."""
     from lockstep._cli.comparing import show_comparison
     from lockstep._cli.values import amount, tolerances
+    from lockstep._report.files import report_json
     from lockstep._versions.comparison import Gates, compare_reports
 
     limit = None if max_slowdown is None else amount("--max-slowdown", max_slowdown, zero_allowed=True)
     comparison = compare_reports(old, new, Gates(tolerances(tolerance), limit, strict))
     if json:
-        print(comparison.model_dump_json(indent=1, ensure_ascii=True))
+        sys.stdout.write(report_json(comparison))
     else:
         show_comparison(comparison)
     return comparison.exit_code

@@ -8,12 +8,13 @@ from rich.console import Console
 
 from lockstep._backend import Backend
 from lockstep._cli.flags import RunFlags
-from lockstep._cli.running import case_for, reporting, run_settings
+from lockstep._cli.running import case_for, run_settings
 from lockstep._errors import FINDING, NO_RESULT, OK, UsageError
 from lockstep._launch.launchers import choose_launcher
 from lockstep._launch.releases import Release, list_releases, release_named
+from lockstep._output.reports import reporting
 from lockstep._progress import Progress
-from lockstep._report.files import write_atomically
+from lockstep._report.files import report_json
 from lockstep._report.schema import Case
 from lockstep._run import run_cases
 from lockstep._text import plain
@@ -79,8 +80,8 @@ def bisect_releases(model: str, first: str, last: str, subject: Subject, pre: bo
     engine, launcher = backend.engine, choose_launcher(flags.launcher, progress)
     releases = _releases(backend, first, last, launcher.platform, pre)
     found = Bisection(engine=engine.name, on=subject, releases=[release.version for release in releases])
-    with reporting(flags) as (report, folder):
-        settings = replace(run_settings(flags, folder), launcher=launcher.name)
+    with reporting(flags.out, ["bisect.json"]) as folder:
+        report, settings = folder.report, replace(run_settings(flags, folder), launcher=launcher.name)
 
         def run_pair(old: str, new: str, stock: bool) -> Case:
             name = f"{spec.name}: {new} against {old}{', stock' * stock}"
@@ -96,13 +97,13 @@ def bisect_releases(model: str, first: str, last: str, subject: Subject, pre: bo
             )
         finally:
             if found.steps:
-                write_atomically(folder / "bisect.json", found.model_dump_json(indent=1) + "\n")
+                folder.staging.write("bisect.json", report_json(found))
         assert found.exit_code is not None
         report.exit_code, report.summary = found.exit_code, found.summary
         report.title = "The result is unclear" if found.is_unclear else _TITLES[found.exit_code]
     console = Console(highlight=False, quiet=flags.json)
     _show(found, console)
-    console.print(plain(f"Report: {folder / 'bisect.json'}"), soft_wrap=True)
+    console.print(plain(f"Report: {folder.path / 'bisect.json'}"), soft_wrap=True)
     if flags.json:
-        sys.stdout.write(found.model_dump_json(indent=1, ensure_ascii=True) + "\n")
+        sys.stdout.write(report_json(found))
     return found.exit_code

@@ -14,7 +14,7 @@ from rich.console import Console
 from lockstep._backend import Backend, parse_backends
 from lockstep._cache import scratch_folder
 from lockstep._cli.flags import RunFlags
-from lockstep._cli.running import case_for, reporting, run_settings
+from lockstep._cli.running import case_for, run_settings
 from lockstep._cli.values import amount, assignments
 from lockstep._compress import saving
 from lockstep._compress.compiling import Compiler
@@ -24,6 +24,8 @@ from lockstep._compress.recipe import Distillation, Pruning, Quantization, Recip
 from lockstep._compress.remote_tools import remote_tools
 from lockstep._errors import UsageError
 from lockstep._launch.services import Services
+from lockstep._output.folders import check_part, writing
+from lockstep._output.reports import reporting
 from lockstep._progress import Progress
 from lockstep._report.files import report_json
 from lockstep._report.outcome import exit_code, gate_slowdown
@@ -144,12 +146,13 @@ def compress_model(name: str, flags: RunFlags, given: Mapping[str, Any]) -> int:
         "--train-data": given["train_data"] or (),
     }
     terminal = Terminal(Console(highlight=False, quiet=flags.json))
-    with reporting(flags) as (report, folder), contextlib.ExitStack() as stack:
-        targets = [folder / "export", *filter(None, [given["export"]])]
-        for target in targets:
-            saving.check_target(target)
-            if folder.resolve().is_relative_to(target.resolve()):
-                raise UsageError(f"--export {target} would hold --out, which gets an export/ anyway: drop --export")
+    with reporting(flags.out) as folder, contextlib.ExitStack() as stack:
+        report, folder.parts, copy = folder.report, ["export"], given["export"]
+        check_part(folder.path, "export", "export")
+        if copy:
+            saving.check_target(copy)
+            if folder.path.resolve().is_relative_to(copy.resolve()):
+                raise UsageError(f"--export {copy} would hold --out, which gets an export/ anyway: drop --export")
         settings, record = run_settings(flags, folder), Compression(config=recipe.model_dump(mode="json"))
         services = stack.enter_context(contextlib.closing(Services(settings.launcher, settings.timeout_s, progress)))
         services.are_built(backends)  # a version that does not exist should not wait for the training
@@ -164,16 +167,18 @@ def compress_model(name: str, flags: RunFlags, given: Mapping[str, Any]) -> int:
         compiler.compile(report, backends, min_speedup, scratch / "export" / saving.LIBRARIES)
         for case in report.cases if flags.max_slowdown is not None else ():
             gate_slowdown(case, flags.max_slowdown or 0)
-        report.exit_code, record.export = exit_code(report), str(targets[0])
+        report.exit_code, record.export = exit_code(report), str(folder.path / "export")
         saving.fill(scratch / "export", pipeline.model, compiler.workload, backends, report)
-        for target in targets[:1] if report.exit_code else targets:
-            saving.save(scratch / "export", target)
-        if report.exit_code and targets[1:]:
-            progress.say(f"{targets[1]} was not written, since the model has not passed. It is in {targets[0]}.")
+        with writing(folder.path / "export"):
+            saving.copy_export(scratch / "export", folder.staging.files / "export")
+        if copy and report.exit_code:
+            progress.say(f"{copy} was not written, since the model has not passed. It is in {record.export}.")
+        elif copy and copy.resolve() != (folder.path / "export").resolve():
+            saving.save(scratch / "export", copy)
         if flags.json:
             sys.stdout.write(report_json(report))
     terminal.show_compression(record)
     for case in report.cases:
         terminal.show_case(case)
-    terminal.show_end(report, f"{folder / 'report.json'}, with report.html and export/ beside it")
+    terminal.show_end(report, f"{folder.path / 'report.json'}, with report.html and export/ beside it")
     return report.exit_code

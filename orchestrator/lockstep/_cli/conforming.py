@@ -14,10 +14,20 @@ from lockstep._conformance.cases import ATOL, RTOL, node_tests
 from lockstep._conformance.results import Conformance, Examined, TestResults
 from lockstep._conformance.sitting import Conditions, Sitting
 from lockstep._errors import UsageError, exit_code_of
+from lockstep._output.folders import check_files, publishing
+from lockstep._output.reports import UNFINISHED, output_folder
 from lockstep._progress import Progress
-from lockstep._report.files import command_words, output_folder, write_atomically
+from lockstep._report.files import command_words, report_json
 from lockstep._text import plain
 from lockstep._workload.spec import check_device
+
+_FILES = ("conformance.json", "conformance.md")
+
+
+def _save(found: Conformance, folder: Path) -> None:
+    with publishing(folder) as staging:
+        for name, text in zip(_FILES, (report_json(found), tables.to_markdown(found)), strict=True):
+            staging.write(name, text)
 
 
 def run_conformance(
@@ -49,6 +59,7 @@ def run_conformance(
         cases=[TestResults(name=test.name, operator=test.operator) for test in tests],
     )
     folder = output_folder(out)
+    check_files(folder, _FILES)
     try:
         Sitting(found, tests, conditions).run(backends, Progress())
         # What runs at an address is known only now.
@@ -59,15 +70,13 @@ def run_conformance(
     except BaseException as error:
         found.add_up()
         found.exit_code = exit_code_of(error)
-        raise
-    finally:
-        text = found.model_dump_json(indent=1, ensure_ascii=True) + "\n"
         if any(case.results for case in found.cases) or any(backend.unavailable for backend in found.backends):
-            write_atomically(folder / "conformance.json", text)
-            write_atomically(folder / "conformance.md", tables.to_markdown(found))
+            _save(found, folder / UNFINISHED if (folder / _FILES[0]).exists() else folder)
+        raise
+    _save(found, folder)
     console = Console(highlight=False, quiet=json)
     tables.show(found, console)
     console.print(plain(f"Report: {folder / 'conformance.json'}, with conformance.md beside it"), soft_wrap=True)
     if json:
-        sys.stdout.write(text)
+        sys.stdout.write(report_json(found))
     return found.exit_code

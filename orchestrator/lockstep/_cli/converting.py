@@ -5,8 +5,10 @@ import sys
 from pathlib import Path
 
 from lockstep._errors import OK, UsageError
+from lockstep._output.folders import check_named_file, make_folder, publishing, replacing_file
+from lockstep._output.recognising import is_report
 from lockstep._report.exports import to_csv, to_junit, to_markdown
-from lockstep._report.files import output_folder, read_report, report_path, write_atomically
+from lockstep._report.files import read_report, report_path
 from lockstep._report.html import to_html
 from lockstep._report.schema import json_schema
 
@@ -37,6 +39,11 @@ def convert_report(source: Path | None, name: str | None, out: Path | None, sche
     target = out / f"report{suffix}" if is_folder else out
     if target.resolve() == report_path(source).resolve():
         raise UsageError(f"--out {out} would overwrite the report itself")
-    output_folder(target.parent)
-    write_atomically(target, convert(report))
+    if is_folder:
+        with publishing(make_folder(out, "--out")) as staging:
+            staging.write(target.name, convert(report))
+    else:
+        check_named_file(target, is_report, "report")
+        with replacing_file(target) as partial:
+            partial.write_bytes(convert(report).encode())
     return OK

@@ -6,9 +6,9 @@ from pathlib import Path
 from rich.console import Console
 
 from lockstep._cli.flags import RunFlags
-from lockstep._cli.running import reporting
 from lockstep._data.board_logs import read_board_log
 from lockstep._errors import OK
+from lockstep._output.reports import reporting
 from lockstep._report.files import report_json
 from lockstep._report.schema import Case, Host
 from lockstep._report.terminal import Terminal
@@ -17,12 +17,13 @@ from lockstep._report.terminal import Terminal
 def import_log(path: Path, latency_key: str | None, name: str, label: str, flags: RunFlags) -> int:
     result = read_board_log(path, latency_key, label)
     case = Case(name=name, verdict="unchecked", summary="a log holds no outputs to check", results=[result])
-    with reporting(flags) as (report, folder):
+    with reporting(flags.out) as folder:
+        report = folder.report
         # Not this machine, or `compare` would take a run here for one on the same CPU.
         report.host, report.cases, report.exit_code = Host(cpu="the board that wrote the log"), [case], OK
     terminal = Terminal(Console(highlight=False, quiet=flags.json))
     terminal.show_case(case)
-    terminal.show_end(report, f"{folder / 'report.json'}, with report.html beside it")
+    terminal.show_end(report, f"{folder.path / 'report.json'}, with report.html beside it")
     if flags.json:
         sys.stdout.write(report_json(report))
     return OK

@@ -9,16 +9,18 @@ from rich.console import Console
 
 from lockstep._case import run_case, save_outputs
 from lockstep._cli.flags import RunFlags
-from lockstep._cli.running import case_for, reporting, run_settings
+from lockstep._cli.running import case_for, run_settings
 from lockstep._errors import FINDING, BackendFailure, UsageError
 from lockstep._launch.services import Services
 from lockstep._locate.cutting import Cutter
 from lockstep._locate.locator import Locator, failing_set, furthest_apart
-from lockstep._locate.reproducer import Reproducer, check_replaceable, remove_earlier
+from lockstep._locate.reproducer import FOLDER, Reproducer, check_reproducer
 from lockstep._locate.trials import Lab
+from lockstep._output.folders import writing
+from lockstep._output.reports import RunFolder, reporting
 from lockstep._progress import Progress
 from lockstep._report import wording
-from lockstep._report.files import write_atomically
+from lockstep._report.files import report_json
 from lockstep._report.outcome import exit_code
 from lockstep._report.schema import Case, Location, Report
 from lockstep._report.terminal import indented
@@ -48,7 +50,8 @@ def _as_onnx(workload: Workload, found: Location) -> Workload:
     return replace(workload, model=replace(workload.model, native=None))
 
 
-def _locate(report: Report, found: Location, spec: CaseSpec, settings: RunSettings, folder: Path) -> None:
+def _locate(found: Location, spec: CaseSpec, settings: RunSettings, folder: RunFolder) -> None:
+    report = folder.report
     progress, backends = Progress(), [replace(backend, gpu=spec.device != "cpu") for backend in spec.backends]
     spec = replace(spec, backends=tuple(backends))
     with contextlib.closing(Services(settings.launcher, settings.timeout_s, progress)) as services:
@@ -60,7 +63,6 @@ def _locate(report: Report, found: Location, spec: CaseSpec, settings: RunSettin
         whole = Case(name=spec.name, model=spec.model, seed=spec.seed, summary="the run ended before this case had")
         report.cases.append(whole)
         contenders = run_case(whole, workload, backends, services, progress, settings.extras)
-        remove_earlier(folder / "repro")
         if settings.outputs_folder:
             save_outputs(contenders, 1, settings.outputs_folder)
         agrees = next((pair.agrees for pair in whole.agreement if [*pair.labels] == found.backends), None)
@@ -81,9 +83,10 @@ def _locate(report: Report, found: Location, spec: CaseSpec, settings: RunSettin
             locator = Locator(found, lab, contenders)
             narrowed = locator.failure(failed[-1]) if is_failure else locator.difference(outputs, differs=not agrees)
         if narrowed:
-            report.cases.append(Case(name=f"{spec.name}, reduced", model=str(folder / "repro" / "model.onnx")))
-            reproducer = Reproducer(found, *narrowed, whole, folder / "repro")
-            reproducer.write(report.cases[-1], services, progress, settings.timeout_s)
+            report.cases.append(Case(name=f"{spec.name}, reduced", model=str(folder.path / FOLDER / "model.onnx")))
+            reproducer = Reproducer(found, *narrowed, whole, folder.staging.files / FOLDER)
+            with writing(folder.path / FOLDER):
+                reproducer.write(report.cases[-1], services, progress, settings.timeout_s)
         found.compiles = lab.compiles
         if workload.expected and (off := [r.label for r in whole.results if r.agrees is False]):
             found.notes.append(f"{listed(off)} {'differs' if len(off) == 1 else 'differ'} from --expected")
@@ -96,7 +99,7 @@ def _show(found: Location, report: Report, folder: Path, console: Console) -> No
     for line in wording.location_remarks(found):
         console.print(indented(line, ""))
     if found.nodes:
-        console.print(plain(f"Reproducer: {folder / 'repro'}"), soft_wrap=True)
+        console.print(plain(f"Reproducer: {folder / FOLDER}"), soft_wrap=True)
     console.print(plain(f"Report: {folder / 'locate.json'}, with report.html beside it"), soft_wrap=True)
 
 
@@ -110,17 +113,18 @@ def locate_fault(model: str, flags: RunFlags) -> int:
         raise UsageError("locate has no --max-slowdown: run --profile shows where the time goes")
     spec = replace(spec, warmup=spec.warmup or 0, iterations=spec.iterations or 1)
     found = Location(backends=[backend.label for backend in spec.backends])
-    with reporting(flags) as (report, folder):
-        check_replaceable(folder / "repro", [Path(model), *(flags.inputs or ()), flags.expected, flags.export])
+    with reporting(flags.out, ["locate.json"]) as folder:
+        report, folder.parts = folder.report, [FOLDER]
+        check_reproducer(folder.path, [Path(model), *(flags.inputs or ()), flags.expected, flags.export])
         report.location = found
         try:
-            _locate(report, found, spec, run_settings(flags, folder), folder)
+            _locate(found, spec, run_settings(flags, folder), folder)
         finally:
             if any(case.results for case in report.cases):
-                write_atomically(folder / "locate.json", found.model_dump_json(indent=1) + "\n")
+                folder.staging.write("locate.json", report_json(found))
         report.exit_code = FINDING if found.nodes else exit_code(report)
         report.title, report.summary = _TITLES.get(found.cause or ""), found.summary
-    _show(found, report, folder, Console(highlight=False, quiet=flags.json))
+    _show(found, report, folder.path, Console(highlight=False, quiet=flags.json))
     if flags.json:
-        sys.stdout.write(found.model_dump_json(indent=1, ensure_ascii=True) + "\n")
+        sys.stdout.write(report_json(found))
     return report.exit_code

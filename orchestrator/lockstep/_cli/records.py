@@ -7,9 +7,9 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from lockstep._errors import OK
-from lockstep._records import best_per_task, default_records_file, read_records
+from lockstep._output.folders import check_named_file, replacing_file
+from lockstep._records import best_per_task, default_records_file, holds_records, read_records
 from lockstep._report import wording
-from lockstep._report.files import output_folder, write_atomically
 from lockstep._text import plain
 
 
@@ -26,6 +26,7 @@ def show_records(files: list[Path] | None, best_file: Path | None) -> int:
         console.print(plain(machine, "bold"), table, sep="\n")
     console.print(f"{len(records)} trials, of which {sum(not record.relative for record in records)} failed")
     if best_file:
-        output_folder(best_file.parent)
-        write_atomically(best_file, "".join(f"{record.model_dump_json()}\n" for record in best))
+        check_named_file(best_file, holds_records, "file of tuning records")
+        with replacing_file(best_file) as partial:
+            partial.write_text("".join(f"{record.model_dump_json()}\n" for record in best), encoding="utf-8")
     return OK

@@ -3,7 +3,7 @@
 import contextlib
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,13 @@ from lockstep._case import Extras
 from lockstep._cli.flags import RunFlags
 from lockstep._cli.values import amount, assignments, tolerances
 from lockstep._data.distributions import parse_distributions
-from lockstep._errors import NO_RESULT, UsageError, describe, exit_code_of
+from lockstep._errors import UsageError
+from lockstep._output.folders import make_folder
+from lockstep._output.reports import RunFolder, reporting
 from lockstep._progress import Progress
-from lockstep._report.files import new_report, output_folder, report_json, write_atomically, write_report
+from lockstep._report.files import report_json
 from lockstep._report.outcome import exit_code, gate_slowdown
-from lockstep._report.schema import Case, Report
+from lockstep._report.schema import Case
 from lockstep._report.terminal import Terminal
 from lockstep._run import Runner, RunSettings, run_cases, run_here
 from lockstep._workload.exports import opened
@@ -47,7 +49,7 @@ def _shape_request(base: ShapeRequest, flags: RunFlags) -> ShapeRequest:
     return ShapeRequest(shapes, dims, flags.batch_size or base.batch_size)
 
 
-def overridden(spec: CaseSpec, flags: RunFlags) -> CaseSpec:
+def overridden(spec: CaseSpec, flags: RunFlags, *, is_one_of_many: bool = False) -> CaseSpec:
     metric, names = flags.metric or spec.metric, ("resize", "crop", "mean", "std", "white", "channel_order")
     given: dict[str, Any] = {
         "backends": parse_backends(flags.backend) if flags.backend else None,
@@ -62,54 +64,34 @@ def overridden(spec: CaseSpec, flags: RunFlags) -> CaseSpec:
         "max_time_s": None if flags.max_time is None else amount("--max-time", flags.max_time, zero_allowed=False),
         **{name: getattr(flags, name) for name in _AS_THEY_ARE},
     }
-    return opened(replace(spec, **{name: value for name, value in given.items() if value is not None}))
+    spec = replace(spec, **{name: value for name, value in given.items() if value is not None})
+    # A damaged export is reported when its case runs, so that it does not stop a suite.
+    with contextlib.suppress(*[UsageError] if is_one_of_many else []):
+        return opened(spec)
+    return spec
 
 
 def case_for(model: str, flags: RunFlags) -> CaseSpec:
     return overridden(CaseSpec(case_name(model), model), flags)
 
 
-def run_settings(flags: RunFlags, folder: Path) -> RunSettings:
+def run_settings(flags: RunFlags, folder: RunFolder | None) -> RunSettings:
     if flags.export:
-        output_folder(flags.export, "--export")
+        make_folder(flags.export, "--export")
     timeout_s = amount("--timeout", flags.timeout, zero_allowed=False)
-    return RunSettings(
-        flags.launcher, timeout_s, folder if flags.save_outputs else None, Extras(flags.profile, flags.export)
-    )
-
-
-@contextlib.contextmanager
-def reporting(flags: RunFlags) -> Iterator[tuple[Report, Path]]:
-    """A report and its folder. It is written however the run ends."""
-    is_ours = not (flags.out and flags.out.exists())
-    report, folder = new_report(), output_folder(flags.out)
-    try:
-        yield report, folder
-    except BaseException as error:
-        report.exit_code, report.error = exit_code_of(error), describe(error)
-        # A mistake in the command must not cost the report that is already there.
-        if not isinstance(error, UsageError) or any(case.results for case in report.cases):
-            write_report(report, folder)
-        elif is_ours and not any(folder.iterdir()):
-            folder.rmdir()
-        raise
-    write_report(report, folder)
+    outputs_folder = folder.staging.files if folder and flags.save_outputs else None
+    return RunSettings(flags.launcher, timeout_s, outputs_folder, Extras(flags.profile, flags.export))
 
 
 @dataclass(frozen=True)
 class SuitePlan:
-    """What a suite adds to a run. Both are by the case's name."""
+    """What a suite adds to a run. The mappings are keyed by the case's name."""
 
     keys: Mapping[str, str] = field(default_factory=dict)
-    finished: Mapping[str, Case] = field(default_factory=dict)
+    # The cases that are kept from earlier runs, each with the folder of its saved outputs.
+    finished: Mapping[str, tuple[Case, Path]] = field(default_factory=dict)
     runner: Runner = run_here
-
-
-def _checkpoint(report: Report, folder: Path) -> None:
-    """For a run that is killed. A disk that is full now may have room at the end."""
-    with contextlib.suppress(UsageError):
-        unfinished = report.model_copy(update={"error": "it was killed, or is still going on", "exit_code": NO_RESULT})
-        write_atomically(folder / "report.json", report_json(unfinished))
+    is_resumed: bool = False
 
 
 def run_and_report(
@@ -132,18 +114,20 @@ def run_and_report(
             gate_slowdown(case, flags.max_slowdown)
         if key := plan.keys.get(case.name):
             case.key = key
-            _checkpoint(report, folder)
+            folder.save_progress(case)
         show_too(case, console)
         terminal.show_case(case)
 
-    for case in plan.finished.values():
-        terminal.show_case(case)
-    with reporting(flags) as (report, folder):
-        settings = run_settings(flags, folder)
-        settings = replace(settings, extras=replace(settings.extras, on_start=lambda: _checkpoint(report, folder)))
-        run_cases(report, specs, settings, Progress(), on_case, plan.finished, plan.runner)
+    with reporting(flags.out, is_resumed=plan.is_resumed) as folder:
+        for case, source in plan.finished.values():
+            folder.take_outputs(case, source)
+            terminal.show_case(case)
+        report, settings = folder.report, run_settings(flags, folder)
+        settings = replace(settings, extras=replace(settings.extras, on_start=folder.save_progress))
+        finished = {name: case for name, (case, _) in plan.finished.items()}
+        run_cases(report, specs, settings, Progress(), on_case, finished, plan.runner)
         report.exit_code = exit_code(report)
         if flags.json:
             sys.stdout.write(report_json(report))
-    terminal.show_end(report, f"{folder / 'report.json'}, with report.html beside it")
+    terminal.show_end(report, f"{folder.path / 'report.json'}, with report.html beside it")
     return report.exit_code

@@ -13,14 +13,14 @@ from lockstep._workload.suite import load_suite
 
 
 def run_suite(name: str, flags: RunFlags, scheduler: str | None, *, resume: bool) -> int:
-    specs, files = [overridden(spec, flags) for spec in load_suite(name)], CaseFiles()
+    specs, files = [overridden(spec, flags, is_one_of_many=True) for spec in load_suite(name)], CaseFiles()
     settings = [flags.launcher, flags.max_slowdown, flags.profile, flags.export]
     # Saved outputs are named by their case's place.
     places = [flags.save_outputs and number for number in range(1, len(specs) + 1)]
     plan = SuitePlan({x.name: case_key(x, files, [*settings, place]) for x, place in zip(specs, places, strict=True)})
     if resume:
         flags = replace(flags, out=flags.out or latest_folder(plan.keys))
-        plan = replace(plan, finished=finished_cases(flags.out, plan.keys) if flags.out else {})
+        plan = replace(plan, finished=finished_cases(flags.out, plan.keys) if flags.out else {}, is_resumed=True)
         Progress().say(f"Resuming: {len(plan.finished)} of {len(specs)} cases are finished, and have not changed.")
     if scheduler:
         if flags.export:

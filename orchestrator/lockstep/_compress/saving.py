@@ -3,15 +3,15 @@
 import json
 import shutil
 import tarfile
-import tempfile
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from lockstep import __version__
 from lockstep._backend import Backend
-from lockstep._errors import UsageError
-from lockstep._report.files import write_report
+from lockstep._output.folders import check_named_file, check_part, files_below, publishing, replacing_file
+from lockstep._report.files import report_json
+from lockstep._report.html import to_html
 from lockstep._report.schema import Report
 from lockstep._workload.exports import ARCHIVES, FORMAT, MANIFEST, is_export
 from lockstep._workload.model import Model
@@ -21,9 +21,15 @@ from lockstep._workload.workload import Workload
 LIBRARIES = "compiled"
 
 
+def _is_archive(target: Path) -> bool:
+    return target.name.lower().endswith(ARCHIVES) and not target.is_dir()
+
+
 def check_target(path: Path) -> None:
-    if path.exists() and not is_export(path) and (not path.is_dir() or any(path.iterdir())):
-        raise UsageError(f"{path} exists and is no earlier export: move it, or choose another place")
+    if _is_archive(path):
+        check_named_file(path, is_export, "export")
+    else:
+        check_part(path, "", "export")
 
 
 def fill(folder: Path, model: Model, workload: Workload, backends: Sequence[Backend], report: Report) -> None:
@@ -42,11 +48,12 @@ def fill(folder: Path, model: Model, workload: Workload, backends: Sequence[Back
         "config": report.compression.config,
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", encoding="utf-8")
-    write_report(report, folder)
+    (folder / "report.json").write_text(report_json(report), encoding="utf-8")
+    (folder / "report.html").write_text(to_html(report), encoding="utf-8")
 
 
 def _pack(folder: Path, archive: Path, *, as_zip: bool) -> None:
-    paths = {path: path.relative_to(folder).as_posix() for path in sorted(folder.rglob("*")) if path.is_file()}
+    paths = {path: path.relative_to(folder).as_posix() for path in files_below(folder)}
     if as_zip:
         with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as zipped:
             for path, name in paths.items():
@@ -58,19 +65,17 @@ def _pack(folder: Path, archive: Path, *, as_zip: bool) -> None:
 
 
 def save(folder: Path, target: Path) -> None:
-    """In a folder, an earlier export's files are replaced, and any others are kept."""
     check_target(target)
-    try:
-        target.absolute().parent.mkdir(parents=True, exist_ok=True)
-        if target.name.lower().endswith(ARCHIVES) and not target.is_dir():
-            with tempfile.TemporaryDirectory(dir=target.absolute().parent, prefix=".lockstep-") as partial:
-                _pack(folder, Path(partial) / "archive", as_zip=target.suffix.lower() == ".zip")
-                (Path(partial) / "archive").replace(target)
-        else:
-            target.mkdir(exist_ok=True)
-            # First, so that a copy that is cut short can be replaced.
-            shutil.copyfile(folder / MANIFEST, target / MANIFEST)
-            shutil.rmtree(target / LIBRARIES, ignore_errors=True)  # they would be those of another model
-            shutil.copytree(folder, target, dirs_exist_ok=True)
-    except OSError as error:
-        raise UsageError(f"cannot write {target}: {error.strerror or error}") from error
+    if _is_archive(target):
+        with replacing_file(target) as partial:
+            _pack(folder, partial, as_zip=target.suffix.lower() == ".zip")
+    else:
+        with publishing(target, is_whole_folder=True) as staging:
+            copy_export(folder, staging.files)
+
+
+def copy_export(folder: Path, target: Path) -> None:
+    """Unlike shutil.copytree, it stops at the first error and raises that one."""
+    for path in files_below(folder):
+        (target / path.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, target / path.relative_to(folder))

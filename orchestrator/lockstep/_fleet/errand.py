@@ -12,6 +12,7 @@ import distributed
 from lockstep import __version__
 from lockstep._cache import build_once, cache_root, is_built, locked, release_cache, scratch_folder, staging_root
 from lockstep._progress import Progress, Update
+from lockstep._report.files import json_text
 from lockstep._run import RunSettings, Turn, new_case, run_here
 from lockstep._workload.case_files import with_paths_moved
 from lockstep._workload.spec import CaseSpec
@@ -91,4 +92,4 @@ def run_case(spec: CaseSpec, number: int, root: str, settings: RunSettings) -> t
         saved = {r.outputs_file: (folder / r.outputs_file).read_bytes() for r in case.results if r.outputs_file}
     case.notes.append(f"it ran on {platform.node()}")
     case.locate_command = [word.replace(root + "/", "/") for word in case.locate_command]
-    return case.model_dump_json(), saved
+    return json_text(case), saved

@@ -1,6 +1,5 @@
 """`repro/`: the reduced model and all that a bug report needs, run again from its files."""
 
-import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,9 +18,9 @@ from lockstep._locate.evaluator import evaluate
 from lockstep._locate.script import direct_source, side_for, write_script
 from lockstep._locate.search import Finding, Search
 from lockstep._locate.trials import Specimen, Tensors
+from lockstep._output.folders import check_part
 from lockstep._progress import Progress
 from lockstep._report import wording
-from lockstep._report.files import write_atomically
 from lockstep._report.schema import Case, Location, Result
 from lockstep._text import listed, one_line
 from lockstep._workload.sources import Source
@@ -31,24 +30,13 @@ from lockstep._workload.workload import load_workload
 
 _EVALUATOR = "onnx-reference"
 _EVALUATOR_S = 60.0
-_OURS = ("model.onnx", "model.onnx.data", "inputs.npz", "outputs-*.npz", "versions.txt", "repro.py")
+FOLDER = "repro"
 
 
-def check_replaceable(folder: Path, used: Sequence[Path | None]) -> None:
-    if any(path and path.resolve().is_relative_to(folder.resolve()) for path in used):
-        raise UsageError(f"this run reads from {folder}, which it would replace: choose another --out")
-    if folder.exists() and not (folder.is_dir() and ((folder / "repro.py").is_file() or not any(folder.iterdir()))):
-        raise UsageError(f"{folder} exists and is no earlier reproducer: move it, or choose another --out")
-
-
-def remove_earlier(folder: Path) -> None:
-    """Files that the user has added stay."""
-    for path in [path for pattern in _OURS for path in folder.glob(pattern)]:
-        path.unlink()
-    for export in [path.parent for path in folder.glob("*/model.json") if path.with_name("run.py").exists()]:
-        shutil.rmtree(export)
-    if folder.is_dir() and not any(folder.iterdir()):
-        folder.rmdir()
+def check_reproducer(out: Path, used: Sequence[Path | None]) -> None:
+    if any(path and path.resolve().is_relative_to((out / FOLDER).resolve()) for path in used):
+        raise UsageError(f"this run reads from {out / FOLDER}, which it would replace: choose another --out")
+    check_part(out, FOLDER, "reproducer")
 
 
 def _versions(results: Sequence[Result]) -> str:
@@ -84,7 +72,6 @@ class Reproducer:
         """Fills in `case` with the run that confirms it."""
         lab, folder, piece = self._lab, self._folder, self._finding.piece
         folder.mkdir(exist_ok=True)
-        write_atomically(folder / "repro.py", "")  # marks the folder as ours, however this run ends
         write_npz(folder / "inputs.npz", lab.cutter.save(piece, self._search.values, folder / "model.onnx"))
         sources = {backend.label: self._direct_source(backend) for backend in lab.backends}
         whole = lab.workload.spec
@@ -119,8 +106,11 @@ class Reproducer:
             self._found.notes.append(
                 f"repro.py cannot run {listed(idle)}, which takes this model only through Lockstep"
             )
-        write_atomically(folder / "versions.txt", _versions(case.results))
-        write_atomically(folder / "repro.py", write_script(sides, _limits(case, next(iter(outputs.values()), {}))))
+        (folder / "versions.txt").write_text(_versions(case.results), encoding="utf-8")
+        script = write_script(sides, _limits(case, next(iter(outputs.values()), {})))
+        (folder / "repro.py").write_text(script, encoding="utf-8")
+        for result in case.results:  # the folder is only staged so far
+            result.export = result.export and str(Path(case.model).with_name(Path(result.export).name))
 
     def _direct_source(self, backend: Backend) -> str:
         """Its makers want a script that starts from the ONNX file, but only one that shows the same will do."""

@@ -121,6 +121,8 @@ def _tests(case: Case) -> Iterator[_Test]:
             yield result.label, None, ""
     if not case.results:
         yield "run", "skipped" if case.verdict == "skipped" else "error", case.summary
+    elif case.error:
+        yield "run", "error", case.error
     if case.verdict == "mismatch" and not any(r.agrees is False and r.status == "ok" for r in case.results):
         yield "cross-check", "failure", case.summary
     if case.findings:

@@ -1,24 +1,23 @@
-"""Reading and writing reports."""
+"""Starting a report, and turning one into JSON and back."""
 
 import json
-import os
 import sys
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
+from pydantic_core import to_json
 
 from lockstep import __version__
 from lockstep._errors import UsageError
-from lockstep._report.html import to_html
 from lockstep._report.schema import FORMAT, Host, Report
+from lockstep._text import valid_text
 from lockstep_proto._host import describe_host
-
-RESULTS = Path("lockstep-results")
 
 
 def command_words() -> list[str]:
-    return ["lockstep", *(os.fsencode(word).decode(errors="backslashreplace") for word in sys.argv[1:])]
+    return ["lockstep", *map(valid_text, sys.argv[1:])]
 
 
 def new_report() -> Report:
@@ -32,37 +31,21 @@ def new_report() -> Report:
     )
 
 
-def output_folder(given: Path | None, flag: str = "--out") -> Path:
-    """Checked before the run, so that no result is lost to it afterwards. By default, a new one each time."""
-    folder = given or RESULTS / datetime.now().strftime(f"%Y%m%d-%H%M%S-{os.getpid()}")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UsageError(f"{flag} {folder}: {error.strerror}") from error
-    if not os.access(folder, os.W_OK):
-        raise UsageError(f"{flag} {folder}: it is not writable")
-    return folder
+def _encodable(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_encodable(key): _encodable(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [_encodable(part) for part in value]
+    return valid_text(value) if isinstance(value, str) else value
 
 
-def write_atomically(path: Path, text: str) -> None:
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        partial.write_text(text, encoding="utf-8", newline="")
-        partial.replace(path)
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from error
-    finally:
-        if partial.exists():
-            partial.unlink()
+def json_text(record: BaseModel, indent: int | None = None) -> str:
+    """Returns strict ASCII JSON, even where a file's name holds bytes that are not UTF-8."""
+    return to_json(_encodable(record.model_dump()), indent=indent, ensure_ascii=True, inf_nan_mode="null").decode()
 
 
-def report_json(report: Report) -> str:
-    return report.model_dump_json(indent=1, ensure_ascii=True) + "\n"
-
-
-def write_report(report: Report, folder: Path) -> None:
-    write_atomically(folder / "report.json", report_json(report))
-    write_atomically(folder / "report.html", to_html(report))
+def report_json(report: BaseModel) -> str:
+    return json_text(report, indent=1) + "\n"
 
 
 def report_path(given: Path) -> Path:

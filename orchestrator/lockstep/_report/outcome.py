@@ -46,6 +46,8 @@ def has_finding(case: Case) -> bool:
 
 
 def exit_code(report: Report) -> int:
+    if codes := [case.exit_code for case in report.cases if case.exit_code]:
+        return max(codes)
     if any(map(has_finding, report.cases)):
         return FINDING
     if any(map(lacks_a_result, report.cases)) or all(case.verdict == "skipped" for case in report.cases):
@@ -65,7 +67,7 @@ def overall(report: Report) -> str:
         return "The outputs differ"
     if any(case.findings for case in report.cases):
         return "A gate failed"
-    if report.error or exit_code(report) == NO_RESULT:
+    if report.error or exit_code(report) not in (OK, FINDING):
         return "Results are missing"
     if report.compression:
         return "The model is compressed"

@@ -206,6 +206,9 @@ class Case(_Record):
     summary: str = ""
     notes: list[str] = []
     warnings: list[str] = []
+    # What ended this case of a suite early, such as a damaged model, and the exit code for that.
+    error: str | None = None
+    exit_code: int | None = None
     # The gates that it failed.
     findings: list[str] = []
     # The command that narrows down a mismatch or a crash, word by word.

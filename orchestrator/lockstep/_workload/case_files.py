@@ -10,7 +10,6 @@ from typing import Any
 
 from lockstep._data.files import find_files
 from lockstep._engines import Engine, engine_named
-from lockstep._errors import UsageError
 from lockstep._workload.hub import FOR_DATA
 from lockstep._workload.model import load_model
 from lockstep._workload.python_files import with_imports
@@ -74,7 +73,7 @@ class CaseFiles:
         for path in named:
             if path not in self._known:
                 self._known[path] = {}
-                with contextlib.suppress(UsageError, OSError):
+                with contextlib.suppress(Exception):
                     self._known[path].update(_with_what_it_needs(path))
         return {file: sha256 for path in named for file, sha256 in self._known[path].items()}
 
