@@ -16,6 +16,7 @@ from lockstep._artifacts import Artifact, ArtifactFile
 from lockstep._endpoints import Endpoint, open_channel, why_no_answer
 from lockstep._errors import BackendFailure, Status
 from lockstep._limits import TENSOR_BYTES
+from lockstep._text import valid_text
 from lockstep_proto import PROTOCOL_VERSION, benchmark_pb2_grpc
 from lockstep_proto import benchmark_pb2 as pb
 from lockstep_proto._blobs import CHUNK_BYTES, inside, read_chunks
@@ -25,7 +26,8 @@ from lockstep_proto._tensors import Array, array_sha256, decode, pieces
 # The service enforces the timeout. This covers a service that is itself stuck.
 _GRACE_S = 10.0
 _SHORT_CALL_S = 10.0
-_LONGEST_CALL_S = 1e7
+_TICK_S = 1.0
+_NO_DEADLINE = (0.0, math.inf)
 _MOST_MISSED_BEATS = 5
 _MOST_TRANSFORM_STEPS = 1000
 _STATUSES: dict[int, Status] = {
@@ -53,6 +55,11 @@ class Client:
         self._closed = threading.Event()
         # Set once the service has not answered for so long that it is given up.
         self._silent_s = 0.0
+        # A clock that stands still while this process is paused.
+        self._awake_s = 0.0
+        # When the current call began by that clock, and how long it may take.
+        self._deadline = _NO_DEADLINE
+        threading.Thread(target=self._enforce_deadlines, daemon=True).start()
 
     def open(self) -> None:
         """Waits for the service to answer."""
@@ -82,7 +89,8 @@ class Client:
         self._closed.set()
         if self._lease and not self.broken:
             with contextlib.suppress(grpc.RpcError, ValueError):
-                self._call("Release", pb.ReleaseRequest(lease=self._lease, end_lease=True), 3.0)
+                request = pb.ReleaseRequest(lease=self._lease, end_lease=True)
+                self._stub.Release(request, timeout=3.0, metadata=self._metadata)
         self._channel.close()
 
     def prepare(
@@ -95,6 +103,7 @@ class Client:
         **fields: Any,
     ) -> pb.Prepared:
         with self._failures():
+            fields["options"] = _valid(fields.get("options", {}))
             request = pb.PrepareRequest(model=self._send(model), inputs=self._send_tensors(inputs), **fields)
             for name, path in (option_files or {}).items():
                 request.option_files[name].CopyFrom(self._send(Artifact("", [ArtifactFile.of(path)])).files[0])
@@ -136,7 +145,7 @@ class Client:
     ) -> None:
         """Saves the result's files in `folder`."""
         with self._failures():
-            request = pb.TransformRequest(name=name, source=self._send(source), options=options)
+            request = pb.TransformRequest(name=name, source=self._send(source), options=_valid(options))
             events = self._work("Transform", request, steps=_MOST_TRANSFORM_STEPS)
             self._save(_result(events, lambda event: progress(event.message)), folder)
 
@@ -178,11 +187,22 @@ class Client:
                 self._call("Release", request, _SHORT_CALL_S)
 
     def _call(self, method: str, request: object, timeout_s: float) -> Any:
-        return getattr(self._stub, method)(request, timeout=timeout_s, metadata=self._metadata)
+        self._deadline = (self._awake_s, timeout_s)
+        return getattr(self._stub, method)(request, metadata=self._metadata)
+
+    def _enforce_deadlines(self) -> None:
+        """Counts only the time in which this process runs. gRPC's own deadlines would also expire during Ctrl-Z."""
+        while not self._closed.wait(_TICK_S):
+            self._awake_s += _TICK_S
+            began_s, allowed_s = self._deadline
+            if self._awake_s - began_s > allowed_s:
+                self._silent_s = allowed_s
+                self._channel.close()
+                return
 
     def _work(self, method: str, request: Any, steps: int = 1) -> Any:
         request.lease, request.timeout_s = self._lease, self._timeout_s
-        return self._call(method, request, min(steps * self._timeout_s, _LONGEST_CALL_S) + _GRACE_S)
+        return self._call(method, request, steps * self._timeout_s + _GRACE_S)
 
     def describe(self) -> pb.DescribeResponse:
         """Waits for the service to answer."""
@@ -191,7 +211,9 @@ class Client:
             try:
                 description: pb.DescribeResponse = self._call("Describe", pb.DescribeRequest(), 3 * _SHORT_CALL_S)
                 return description
-            except grpc.RpcError as error:
+            except (grpc.RpcError, ValueError) as error:
+                if self._silent_s or not isinstance(error, grpc.RpcError):
+                    raise BackendFailure("unavailable", self._silence().message) from error
                 if ended := self.endpoint.how_it_ended(0.02):
                     raise BackendFailure("unavailable", f"{ended.message} as it started", ended.details) from error
                 if error.code() == grpc.StatusCode.UNAUTHENTICATED:
@@ -204,24 +226,29 @@ class Client:
                 if time.monotonic() > give_up:
                     message = why_no_answer(self.endpoint.address, error.details() or "")
                     raise BackendFailure("unavailable", message, error.details() or "") from error
+            finally:
+                self._deadline = _NO_DEADLINE
 
     def _heartbeat(self, interval_s: float) -> None:
         missed = 0
         while missed < _MOST_MISSED_BEATS and not self._closed.wait(0 if missed else interval_s):
             try:
-                self._call("Lease", pb.LeaseRequest(lease=self._lease), interval_s)
+                self._stub.Lease(pb.LeaseRequest(lease=self._lease), timeout=interval_s, metadata=self._metadata)
                 missed = 0
             except grpc.RpcError as error:  # a dead service is reported by the call that next needs it
                 missed = missed + 1 if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED else 0
+                self.broken |= error.code() == grpc.StatusCode.NOT_FOUND  # the next case takes a new lease
             except ValueError:  # the channel has closed
                 return
         if missed == _MOST_MISSED_BEATS:  # the lease is lost by now, so no call should wait for its whole timeout
             self._silent_s = missed * interval_s
             self._channel.close()
 
-    def _silence(self, seconds: float) -> BackendFailure:
+    def _silence(self) -> BackendFailure:
         cause = self.endpoint.why_silent()
-        return BackendFailure("timeout", f"the service did not answer for {seconds:g} s" + f": {cause}" * bool(cause))
+        return BackendFailure(
+            "timeout", f"the service did not answer for {self._silent_s:g} s" + f": {cause}" * bool(cause)
+        )
 
     @contextlib.contextmanager
     def _failures(self) -> Iterator[None]:
@@ -232,13 +259,15 @@ class Client:
                 raise
             self.broken = True
             if not isinstance(error, grpc.RpcError) or self._silent_s:
-                raise self._silence(self._silent_s) from error
-            if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
-                raise self._silence(self._timeout_s) from error
+                raise self._silence() from error
+            if error.code() == grpc.StatusCode.NOT_FOUND and "no such lease" in (error.details() or ""):
+                raise BackendFailure("timeout", "its lease expired, as it does when this run is paused") from error
             if error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
                 lost = BackendFailure("crashed", "the connection to the service was lost", error.details() or "")
                 raise self.endpoint.how_it_ended(3.0) or lost from error
             raise BackendFailure("error", f"the service says: {error.details()}") from error
+        finally:
+            self._deadline = _NO_DEADLINE
 
     def _upload(self, sha256: str, chunks: Iterable[bytes]) -> None:
         def requests() -> Iterator[pb.UploadRequest]:
@@ -250,14 +279,15 @@ class Client:
             self._blobs.add(sha256)
 
     def upload_file(self, file: ArtifactFile) -> None:
-        self._upload(file.sha256, read_chunks(file.path))
+        with self._failures():
+            self._upload(file.sha256, read_chunks(file.path))
         self._files.add(file.sha256)
 
     def _send(self, artifact: Artifact) -> pb.Artifact:
         for file in artifact.files:
             self.upload_file(file)
-        files = [pb.File(path=file.name, sha256=file.sha256) for file in artifact.files]
-        return pb.Artifact(format=artifact.format, files=files, settings=artifact.settings)
+        files = [pb.File(path=valid_text(file.name), sha256=file.sha256) for file in artifact.files]
+        return pb.Artifact(format=artifact.format, files=files, settings=_valid(artifact.settings))
 
     def _send_tensors(self, arrays: Mapping[str, Array]) -> list[pb.Tensor]:
         tensors = []
@@ -274,6 +304,11 @@ class Client:
             yield response.data
         if digest.hexdigest() != sha256:
             raise BackendFailure("error", "a download from the service does not match its hash")
+
+
+def _valid(texts: Mapping[str, str]) -> dict[str, str]:
+    """The values may be the names of files, which must be spelt as the files are."""
+    return {name: valid_text(value) for name, value in texts.items()}
 
 
 def _chunks(data: memoryview) -> Iterator[bytes]:

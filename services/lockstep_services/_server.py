@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -15,7 +14,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from lockstep_proto import benchmark_pb2, benchmark_pb2_grpc
-from lockstep_services._lease import LEASE_SECONDS, LeaseKeeper
+from lockstep_services._lease import LeaseKeeper
 from lockstep_services._servicer import BenchmarkServicer
 from lockstep_services._settings import Settings
 
@@ -74,13 +73,12 @@ def serve(
         threading.Thread(target=_set_when_input_ends, args=[stop], daemon=True).start()
     server.start()
     print(f"listening on grpc{'s' if tls else ''}://{address.rpartition(':')[0]}:{port}", flush=True)
-    started = time.monotonic()
     try:
         while not stop.wait(1.0):
-            leases.end_if_expired()
-            # For a run that is stuck, or whose forked children keep its end of our input open.
-            waited = leases.ever_taken or time.monotonic() - started > LEASE_SECONDS
-            if one_lease and waited and not leases.held:
+            # Nobody else waits for a run's own service, so that run may read its data, or be paused, at length.
+            if not one_lease:
+                leases.end_if_expired()
+            elif leases.ever_taken and not leases.held:
                 break
     finally:
         server.stop(grace=None)

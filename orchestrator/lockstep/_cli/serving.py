@@ -10,7 +10,7 @@ from pathlib import Path
 
 from lockstep._backend import parse_backend
 from lockstep._client import Client
-from lockstep._data.files import read_text
+from lockstep._data.text_files import read_text
 from lockstep._endpoints import Endpoint
 from lockstep._errors import BackendFailure, UsageError
 from lockstep._launch.launchers import choose_launcher
@@ -75,7 +75,8 @@ def serve_until_stopped(
     try:
         if listening.tls:
             _await_handshake(endpoint)
-        version = backend.version if listening.tls else Client(endpoint, timeout_s=0).describe().version
+        with contextlib.closing(Client(endpoint, timeout_s=0)) as client:
+            version = backend.version if listening.tls else client.describe().version
         print(f"{backend.engine.name} {version} is listening on {endpoint.address}", flush=True)
         while not (ended := endpoint.how_it_ended(3600)):
             pass

@@ -13,6 +13,7 @@ from lockstep._backend import Backend
 from lockstep._cache import cache_root, is_built
 from lockstep._errors import BackendFailure, UsageError
 from lockstep._launch.environments import environment_folder, local_python
+from lockstep._launch.forks import close_in_children
 from lockstep._launch.listening import Listening
 from lockstep._launch.recipe import Recipe, engine_recipe, host_platform
 from lockstep._progress import Progress
@@ -37,6 +38,7 @@ class _Process:
             text=True,
             start_new_session=True,  # Ctrl-C is for the orchestrator, which then stops its services
         )
+        close_in_children(self._process.stdin)
         self._address = ""
 
     @property
