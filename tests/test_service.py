@@ -1,7 +1,10 @@
 """The service as another client meets it: through the generated stubs alone."""
 
 import hashlib
+import math
 import socket
+import threading
+import time
 
 import grpc
 import numpy as np
@@ -124,3 +127,58 @@ def test_an_address_where_nothing_answers(lockstep, dense):
         unused.bind(("127.0.0.1", 0))
         outcome = lockstep.run(dense, "onnxruntime", f"grpc://127.0.0.1:{unused.getsockname()[1]}")
     assert (outcome.code, outcome.statuses) == (3, ["ok", "unavailable"])
+
+
+def prepare_files(stub, lease, files, **fields):
+    model = pb.Artifact(format="onnx", files=[pb.File(path=path, sha256=sha256) for path, sha256 in files])
+    x = pb.Tensor(name="x", dtype="float32", shape=[1, 32], sha256=upload(stub, lease, bytes(128)))
+    return list(stub.Prepare(pb.PrepareRequest(lease=lease, model=model, inputs=[x], **fields)))[-1]
+
+
+@pytest.mark.parametrize("second", ["m.onnx", "./m.onnx", "m.onnx/inner"])
+def test_a_path_that_is_listed_twice_is_refused_and_harms_no_blob(stub, lease, dense, second):
+    model, other = upload(stub, lease, dense.read_bytes()), upload(stub, lease, b"other")
+    files = [("m.onnx", model), (second, other)]
+    assert code_of(lambda: prepare_files(stub, lease, files)) == grpc.StatusCode.INVALID_ARGUMENT
+    assert prepare_files(stub, lease, [("m.onnx", model), ("./m.onnx", model)]).HasField("result")
+    stored = b"".join(part.data for part in stub.Download(pb.DownloadRequest(lease=lease, sha256=model)))
+    assert stored == dense.read_bytes()
+
+
+def test_a_timeout_may_be_endless_but_must_be_a_length_of_time(stub, lease, dense):
+    files = [("m.onnx", upload(stub, lease, dense.read_bytes()))]
+    assert all(prepare_files(stub, lease, files, timeout_s=x).HasField("result") for x in (math.inf, 1e300))
+    codes = {code_of(lambda x=x: prepare_files(stub, lease, files, timeout_s=x)) for x in (math.nan, -1)}
+    assert codes == {grpc.StatusCode.INVALID_ARGUMENT}
+
+
+def stalled_upload(stub, lease, data, done):
+    def requests():
+        yield pb.UploadRequest(lease=lease, data=data)
+        done.wait(60)
+
+    return stub.Upload.future(requests())
+
+
+def test_slow_uploads_do_not_hold_up_the_lease(stub, lease):
+    done = threading.Event()
+    uploads = [stalled_upload(stub, lease, bytes([index]), done) for index in range(80)]
+    try:
+        time.sleep(0.5)
+        assert stub.Lease(pb.LeaseRequest(lease=lease), timeout=10).lease == lease
+        assert stub.Describe(pb.DescribeRequest(), timeout=10).engine == "onnxruntime"
+    finally:
+        done.set()
+    assert len({one.result().sha256 for one in uploads}) == 80
+
+
+def test_a_cancelled_upload_is_not_kept(stub, lease):
+    done, parts = threading.Event(), [b"half %d" % index for index in range(30)]
+    uploads = [stalled_upload(stub, lease, part, done) for part in parts]
+    time.sleep(0.5)
+    for one in uploads:
+        one.cancel()
+    time.sleep(0.5)
+    done.set()
+    requests = (pb.DownloadRequest(lease=lease, sha256=hashlib.sha256(part).hexdigest()) for part in parts)
+    assert {code_of(stub.Download(request).__next__) for request in requests} == {grpc.StatusCode.NOT_FOUND}

@@ -42,6 +42,7 @@ class Holding:
             for chunk in chunks:
                 digest.update(chunk)
                 file.write(chunk)
+                self.renewed = time.monotonic()
             file.flush()
             sha256 = digest.hexdigest()
             if expected_sha256 and expected_sha256 != sha256:

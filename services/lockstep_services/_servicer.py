@@ -10,9 +10,10 @@ import secrets
 import shutil
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any, TypeVar
 
 import grpc
 import tomllib
@@ -28,6 +29,7 @@ from lockstep_services._settings import Settings
 from lockstep_services._worker_process import Message, WorkerProcess, list_packages
 
 _Context = grpc.ServicerContext
+_Method = TypeVar("_Method", bound=Callable[..., object])
 
 
 @contextlib.contextmanager
@@ -52,16 +54,41 @@ def _lay_out(lease: Holding, artifact: pb.Artifact, folder: Path) -> str:
     """Gives an artifact's blobs their file names, and returns the path of the first."""
     if not artifact.files:
         raise ValueError("the artifact has no files")
-    for index, file in enumerate(artifact.files):
-        path = inside(folder, file.path)
+    hashes: dict[Path, str] = {}
+    for file in artifact.files:
+        if hashes.setdefault(inside(folder, file.path), file.sha256) != file.sha256:
+            raise ValueError(f"the artifact lists {file.path!r} twice, with different contents")
+    if both := hashes.keys() & {parent for path in hashes for parent in path.parents}:
+        raise ValueError(f"the artifact lists {min(both).name!r} both as a file and as a folder")
+    for index, (path, sha256) in enumerate(hashes.items()):
         path.parent.mkdir(parents=True, exist_ok=True)
         # Neither kind of link will do for external data: ONNX refuses both as unsafe.
-        if index == 0 or (artifact.format != "onnx" and not file.path.endswith(".onnx.data")):
-            os.link(lease.blob(file.sha256), path)
+        if index == 0 or (artifact.format != "onnx" and not path.name.endswith(".onnx.data")):
+            os.link(lease.blob(sha256), path)
         else:
-            with path.open("wb") as copy:
-                copy.writelines(read_chunks(lease.blob(file.sha256)))
+            with path.open("xb") as copy:
+                copy.writelines(read_chunks(lease.blob(sha256)))
     return str(inside(folder, artifact.files[0].path))
+
+
+def _uploaded_chunks(first: pb.UploadRequest, rest: Iterator[pb.UploadRequest]) -> Iterator[bytes]:
+    """Raises grpc.RpcError if the client cancels."""
+    yield from (request.data for request in itertools.chain([first], rest))
+    # A cancelled stream first ends like a whole one. Only the next read tells the two apart.
+    next(rest, None)
+
+
+def _in_own_threads(pool: ThreadPoolExecutor) -> Callable[[_Method], _Method]:
+    """Gives a method threads that other kinds of call cannot use up."""
+
+    def assign(method: _Method) -> _Method:
+        method.experimental_thread_pool = pool  # type: ignore[attr-defined]
+        return method
+
+    return assign
+
+
+_lease_call, _transfer_call, _worker_call = (_in_own_threads(ThreadPoolExecutor(count)) for count in (4, 64, 16))
 
 
 def _converse(lease: Holding, session: str, request: Message, timeout_s: float, context: _Context) -> Iterator[Message]:
@@ -91,7 +118,7 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
         self._settings = settings
         self._leases = leases
         self._id = secrets.token_hex(8)
-        self._manifest = tomllib.loads((settings.engine_folder / "engine.toml").read_text(encoding="utf-8"))
+        self._manifest = tomllib.loads((settings.engine_folder / "engine.toml").read_text(encoding="utf-8-sig"))
         self._packages = ThreadPoolExecutor(1).submit(list_packages, settings)
 
     def Describe(self, request: pb.DescribeRequest, context: _Context) -> pb.DescribeResponse:
@@ -108,25 +135,29 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
             service_id=self._id,
         )
 
+    @_lease_call
     def Lease(self, request: pb.LeaseRequest, context: _Context) -> pb.LeaseResponse:
         with _statuses(context):
             lease = self._leases.renew(request.lease) if request.lease else self._leases.take()
         return pb.LeaseResponse(lease=lease.id if lease else "", expires_in_s=LEASE_SECONDS)
 
+    @_transfer_call
     def Upload(self, request_iterator: Iterator[pb.UploadRequest], context: _Context) -> pb.UploadResponse:
         with _statuses(context):
             first = next(request_iterator, pb.UploadRequest())
-            chunks = (request.data for request in itertools.chain([first], request_iterator))
+            chunks = _uploaded_chunks(first, request_iterator)
             return pb.UploadResponse(sha256=self._leases.renew(first.lease).store(chunks, first.sha256))
 
+    @_transfer_call
     def Download(self, request: pb.DownloadRequest, context: _Context) -> Iterator[pb.DownloadResponse]:
         with _statuses(context):
             for chunk in read_chunks(self._leases.renew(request.lease).blob(request.sha256)):
                 yield pb.DownloadResponse(data=chunk)
 
+    @_worker_call
     def Transform(self, request: pb.TransformRequest, context: _Context) -> Iterator[pb.TransformResponse]:
         with _statuses(context):
-            lease = self._leases.renew(request.lease)
+            lease = self._lease_for(request)
             if request.name not in self._manifest.get("transforms", []):
                 raise ValueError(f"{self._settings.engine_folder.name} has no transform {request.name!r}")
             session, source = self._spawn(lease, request.source, cpuset())
@@ -144,9 +175,10 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
             finally:
                 lease.end_session(session)
 
+    @_worker_call
     def Prepare(self, request: pb.PrepareRequest, context: _Context) -> Iterator[pb.PrepareResponse]:
         with _statuses(context):
-            lease = self._leases.renew(request.lease)
+            lease = self._lease_for(request)
             formats = ["onnx", *self._manifest.get("formats", [])]
             if request.model.format not in formats:
                 raise ValueError(f"the model's format must be {' or '.join(formats)}, not {request.model.format!r}")
@@ -193,13 +225,15 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
                     lease.has_cached |= event["result"]["newly_cached"]
                 yield ParseDict(event, pb.PrepareResponse())
 
+    @_worker_call
     def Infer(self, request: pb.InferRequest, context: _Context) -> pb.InferResponse:
         with _statuses(context):
-            lease = self._leases.renew(request.lease)
+            lease = self._lease_for(request)
             order = {"do": "outputs" if request.last_run else "infer", "inputs": _tensors(lease, request.inputs)}
             *_, event = _converse(lease, request.session, order, request.timeout_s, context)
             return ParseDict(event, pb.InferResponse())
 
+    @_worker_call
     def Measure(self, request: pb.MeasureRequest, context: _Context) -> Iterator[pb.MeasureResponse]:
         with _statuses(context):
             if min(request.rounds, request.samples, request.calls_per_sample, request.discard) < 0:
@@ -212,26 +246,29 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
                 "discard": request.discard,
             }
             for _ in range(request.rounds or 1):
-                lease = self._leases.renew(request.lease)
+                lease = self._lease_for(request)
                 order["inputs"] = _tensors(lease, request.inputs)
                 *_, event = _converse(lease, request.session, order, request.timeout_s, context)
                 yield ParseDict(event, pb.MeasureResponse())
                 if "failure" in event:
                     return
 
+    @_worker_call
     def Profile(self, request: pb.ProfileRequest, context: _Context) -> pb.ProfileResponse:
         with _statuses(context):
-            lease, order = self._leases.renew(request.lease), {"do": "profile", "runs": max(request.runs, 1)}
+            lease, order = self._lease_for(request), {"do": "profile", "runs": max(request.runs, 1)}
             *_, event = _converse(lease, request.session, order, request.timeout_s, context)
             return ParseDict(event, pb.ProfileResponse())
 
+    @_worker_call
     def Export(self, request: pb.ExportRequest, context: _Context) -> pb.ExportResponse:
         with _statuses(context):
-            lease = self._leases.renew(request.lease)
+            lease = self._lease_for(request)
             order = {"do": "export", "option": request.option}
             *_, event = _converse(lease, request.session, order, request.timeout_s, context)
             return ParseDict(event, pb.ExportResponse())
 
+    @_lease_call
     def Release(self, request: pb.ReleaseRequest, context: _Context) -> pb.ReleaseResponse:
         with _statuses(context):
             lease = self._leases.renew(request.lease)
@@ -243,6 +280,12 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
             if request.end_lease:
                 self._leases.end()
         return pb.ReleaseResponse()
+
+    def _lease_for(self, request: Any) -> Holding:
+        """Renews the lease of a request that a worker is to answer, and checks its timeout."""
+        if not request.timeout_s >= 0:
+            raise ValueError(f"timeout_s must be 0 or more, not {request.timeout_s}")
+        return self._leases.renew(request.lease)
 
     def _spawn(self, lease: Holding, artifact: pb.Artifact, cpus: list[int], name: str = "") -> tuple[str, str]:
         folder = Path(tempfile.mkdtemp(dir=lease.folder))
