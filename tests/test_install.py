@@ -29,6 +29,7 @@ def test_the_example_engine_runs_and_conforms(lockstep, slow_launcher):
 
 def test_the_ci_recipe_passes_the_same_model_and_fails_another(tmp_path):
     job = yaml.safe_load((ROOT / "examples" / "regression-gate.yml").read_text())["jobs"]["gate"]
+    assert not re.search(r"\b(vars|secrets)\.", str(job)), "a pull request from a fork gets neither"
     steps = {step.get("name"): step.get("run") for step in job["steps"]}
     env = os.environ | job["env"] | {"GITHUB_STEP_SUMMARY": "summary.md"}
     env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
@@ -64,12 +65,14 @@ def test_the_shell_completes_commands_and_flags(tmp_path):
     assert completions("lockstep", "suite", "--sch") == ["--scheduler"]
 
 
-def test_an_engine_starts_with_its_telemetry_off(lockstep, dense, tmp_path):
+def test_a_worker_has_its_telemetry_off_and_only_the_variables_that_may_pass(lockstep, dense, tmp_path):
     (tmp_path / "scratch").mkdir()
-    env = {"TMPDIR": tmp_path / "scratch", "ORT_DISABLE_TELEMETRY": 0}
+    env = {"TMPDIR": tmp_path / "scratch", "ORT_DISABLE_TELEMETRY": 0, "LOCKSTEP_WORKER_ENV": "MINE"}
+    env |= dict.fromkeys(["MALLOC_TRIM_THRESHOLD_", "DNNL_MAX_CPU_ISA", "MINE", "CUDA_DEVICE_ORDER"], 1)
     lockstep.start("run", dense, "-b", "faulty:fault=hang", "--launcher", "local", env=env)
     [worker] = wait_for(lambda: [pid for pid, line in processes_using(env["TMPDIR"]).items() if "\0work\0" in line])
-    assert b"ORT_DISABLE_TELEMETRY=1" in Path(f"/proc/{worker}/environ").read_bytes().split(b"\0")
+    variables = Path(f"/proc/{worker}/environ").read_text().split("\0")
+    assert {name for name in env if f"{name}=1" in variables} == {"ORT_DISABLE_TELEMETRY", "MINE", "CUDA_DEVICE_ORDER"}
 
 
 @pytest.fixture(scope="module")

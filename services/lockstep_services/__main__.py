@@ -8,6 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from lockstep_services._environment import inherited_variables
 from lockstep_services._server import serve
 from lockstep_services._settings import Settings
 
@@ -20,7 +21,7 @@ def main() -> None:
     parser.add_argument("--scratch", type=Path, help="an empty folder, removed on exit")
     parser.add_argument("--address", default="127.0.0.1:0")
     parser.add_argument("--option", action="append", default=[], metavar="NAME=VALUE")
-    parser.add_argument("--one-lease", action="store_true", help="exit when the first lease ends")
+    parser.add_argument("--one-lease", action="store_true", help="it has one client, whose lease does not expire")
     parser.add_argument("--tied", action="store_true", help="exit when standard input ends, as when its parent dies")
     parser.add_argument("--in-container", action="store_true", help="whoever publishes the port decides who reaches it")
     arguments = parser.parse_args()
@@ -40,6 +41,7 @@ def main() -> None:
         cache=arguments.cache,
         scratch=arguments.scratch or Path(tempfile.mkdtemp(prefix="lockstep-")),
         options=dict(option.split("=", 1) for option in arguments.option),
+        environment=inherited_variables(in_container=arguments.in_container),
     )
     try:
         serve(settings, arguments.address, token, tls, one_lease=arguments.one_lease, tied=arguments.tied)

@@ -12,3 +12,5 @@ class Settings:
     cache: Path
     scratch: Path
     options: Mapping[str, str]
+    # The variables that its workers inherit.
+    environment: Mapping[str, str]

@@ -20,9 +20,8 @@ Message = dict[str, Any]
 
 _BOOTSTRAP = Path(__file__).with_name("_bootstrap.py")
 _LOG_TAIL_BYTES = 4000
-# Settings from the user's shell that would give one engine other threads or packages than the rest.
-_DROPPED_VARIABLES = ("PYTHON", "OMP_", "MKL_", "KMP_", "GOMP_", "OPENBLAS_NUM", "TVM_", "MGE_", "MGB_")
-_KEPT_VARIABLES = ("TVM_IOS_", "TVM_NDK_CC", "TVM_LIBRARY_PATH")
+# A socket cannot wait much longer than this, so a longer timeout counts as none.
+_FOREVER_S = 1e9
 
 
 def _command(settings: Settings, *arguments: str) -> list[str]:
@@ -49,12 +48,10 @@ class WorkerProcess:
         self._pending = b""
         self._log = b""
         self._lock = threading.Lock()
-        environment = {
-            k: v for k, v in os.environ.items() if k.startswith(_KEPT_VARIABLES) or not k.startswith(_DROPPED_VARIABLES)
-        }
         # The environment's own compiler comes first.
         programs = Path(shutil.which(settings.python) or settings.python).parent
-        environment |= {
+        environment = {
+            **settings.environment,
             "PATH": f"{programs}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
             "TMPDIR": str(folder),
             "HOME": str(folder),
@@ -80,7 +77,7 @@ class WorkerProcess:
 
     def call(self, request: Message, timeout_s: float) -> Iterator[Message]:
         """Any number of `progress` events, then one `result` or `failure`."""
-        deadline = time.monotonic() + timeout_s if timeout_s else None
+        deadline = time.monotonic() + timeout_s if 0 < timeout_s < _FOREVER_S else None
         self._signal(signal.SIGCONT)
         try:
             self._socket.sendall(json.dumps(request).encode() + b"\n")
