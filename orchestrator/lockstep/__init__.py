@@ -6,8 +6,9 @@ start with an underscore may change in any release.
 
 import importlib
 import os
-from typing import TYPE_CHECKING
+import sys
 
+TYPE_CHECKING = False  # importing typing would delay the handling of Ctrl-C
 if TYPE_CHECKING:
     from lockstep._api import assert_agree, run
     from lockstep._errors import UsageError
@@ -15,12 +16,16 @@ if TYPE_CHECKING:
 
 __all__ = ["Report", "UsageError", "__version__", "assert_agree", "run"]
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
+
+_WINDOWS = "Windows is not supported: Lockstep runs on Linux, which includes WSL 2"
 
 
 def __getattr__(name: str) -> object:
     # Late, so that `lockstep --help` loads neither NumPy nor gRPC.
     if name not in __all__:
         raise AttributeError(f"module 'lockstep' has no attribute {name!r}")
+    if sys.platform == "win32":
+        raise ImportError(_WINDOWS)
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # or it logs each service's end
     return getattr(importlib.import_module("lockstep._api"), name)

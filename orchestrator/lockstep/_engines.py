@@ -3,11 +3,12 @@
 import functools
 import importlib.util
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from lockstep._errors import UsageError, choices
 
@@ -29,6 +30,7 @@ class Option(_Table):
 
 
 class Pins(_Table):
+    # A pin that ends in `; linux-64`, or another of conda's platforms, applies there alone.
     conda: tuple[str, ...] = ()
     # Complete: they are installed without their dependencies.
     pip: tuple[str, ...] = ()
@@ -78,6 +80,15 @@ class Engine(Pins):
     tunes: bool = False
     options: dict[str, Option] = {}
 
+    @model_validator(mode="after")
+    def _check_references(self) -> "Engine":
+        if not any(re.match(r"python\b", spec) for spec in self.conda):
+            raise ValueError('conda must pin Python, as in conda = ["python=3.12"]')
+        for name, option in self.options.items():
+            if unknown := {*option.needs, *option.excludes} - self.options.keys():
+                raise ValueError(f"the option {name} refers to {min(unknown)}, which is no option")
+        return self
+
 
 def package_folder(name: str) -> Path:
     spec = importlib.util.find_spec(name)
@@ -88,8 +99,13 @@ def package_folder(name: str) -> Path:
 def _read(manifest: Path) -> Engine:
     try:
         table = tomllib.loads(manifest.read_text(encoding="utf-8-sig"))
-        return Engine(name=manifest.parent.name, folder=manifest.parent.absolute(), **table)
-    except (tomllib.TOMLDecodeError, ValidationError) as error:
+        if derived := table.keys() & {"name", "folder"}:
+            raise ValueError(f"drop the key {min(derived)}, which comes from the file's folder")
+        return Engine.model_validate({**table, "name": manifest.parent.name, "folder": manifest.parent.absolute()})
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise UsageError(": ".join([str(manifest), *map(str, first["loc"]), first["msg"]])) from error
+    except (OSError, ValueError, RecursionError) as error:
         raise UsageError(f"{manifest}: {error}") from error
 
 

@@ -1,11 +1,12 @@
 """Top-1, top-5 and a user's own metric, added up batch by batch."""
 
+import contextlib
 import importlib.util
 import math
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,16 +25,27 @@ from lockstep_proto._tensors import Array
 _SLACK = 1e-9
 
 
+@contextlib.contextmanager
+def _running_users_code(prefix: str) -> Iterator[None]:
+    """It must not choose our exit code, or print into the JSON on our standard output."""
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    except SystemExit as error:
+        advice = 'put what only a script should do under `if __name__ == "__main__":`'
+        raise UsageError(f"{prefix}: it calls sys.exit({error.code!r}); {advice}") from error
+    except Exception as error:
+        raise UsageError(f"{prefix}: {error!r}") from error
+
+
 @dataclass(frozen=True)
 class Metric:
     name: str
     function: Callable[[Any, Array], Any]
 
     def of(self, outputs: Mapping[str, Array], labels: Array) -> float:
-        try:
+        with _running_users_code(f"--metric {self.name}(outputs, labels) must give a number, but"):
             return float(self.function(next(iter(outputs.values())) if len(outputs) == 1 else dict(outputs), labels))
-        except Exception as error:
-            raise UsageError(f"--metric {self.name}(outputs, labels) must give a number, but: {error!r}") from error
 
 
 def load_metric(given: str) -> Metric:
@@ -48,9 +60,8 @@ def load_metric(given: str) -> Metric:
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     sys.path.insert(0, str(path.absolute().parent))
     try:
-        spec.loader.exec_module(module)
-    except Exception as error:
-        raise UsageError(f"--metric {given}: {path} does not run: {error!r}") from error
+        with _running_users_code(f"--metric {given}: {path} does not run"):
+            spec.loader.exec_module(module)
     finally:
         sys.path.remove(str(path.absolute().parent))
     functions = {key: value for key, value in vars(module).items() if callable(value)}

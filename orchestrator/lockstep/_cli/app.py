@@ -1,13 +1,7 @@
-"""The commands, and how each kind of ending becomes an exit code."""
+"""The commands and their flags."""
 
-import gc
-import io
-import os
-import signal
 import sys
-import traceback
 from pathlib import Path
-from types import FrameType
 from typing import Annotated, Literal
 
 import typer
@@ -17,7 +11,6 @@ from lockstep import __version__
 from lockstep._cli.compress_flags import compress
 from lockstep._cli.flags import JsonFlag, LauncherFlag, LauncherName, OutFlag, RunFlags, with_run_flags
 from lockstep._cli.tool_flags import LoadAndRunCommand, ProfileCommand, load_and_run, profile
-from lockstep._errors import OWN_FAILURE, Interrupted, describe, exit_code_of
 
 app = typer.Typer(
     help="Run one model on several inference engines: do they agree, and which is faster?",
@@ -31,7 +24,7 @@ ModelArgument = Annotated[
     str,
     Argument(
         metavar="MODEL",
-        help="ONNX, .pt2, TorchScript, .mge, a TVM .so, an export, file.py:factory, hf:OWNER/NAME or ops:NAME.",
+        help="ONNX, .pt2, TorchScript, .mge, a TVM .so, an export, file.py:factory, hf:OWNER/NAME[@REV] or ops:NAME.",
     ),
 ]
 
@@ -139,13 +132,14 @@ def import_log(
     ] = None,
     name: Annotated[str, Option(help="The case's name. compare joins on it.")] = "board log",
     label: Annotated[str, Option(help="The backend's label. compare joins on it too.")] = "board",
+    encoding: Annotated[str | None, Option(metavar="NAME", help="Default: detected.")] = None,
     out: OutFlag = None,
     json: JsonFlag = False,
 ) -> int:
     """Turn a board's timing log into a report that `compare` takes."""
     from lockstep._cli.importing import import_log
 
-    return import_log(file, latency_key, name, label, RunFlags(out=out, json=json))
+    return import_log(file, latency_key, name, label, RunFlags(encoding=encoding, out=out, json=json))
 
 
 @app.command()
@@ -251,31 +245,3 @@ def clean(
     from lockstep._cli.cleaning import clean_up
 
     return clean_up(everything, launcher)
-
-
-def _interrupt(number: int, _frame: FrameType | None) -> None:
-    raise Interrupted(number)
-
-
-def main() -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, _interrupt)
-    # gRPC logs to standard error by itself, and NumPy's idle BLAS threads would spin beside the timed calls.
-    for name, value in (("GRPC_VERBOSITY", "NONE"), ("GRPC_ENABLE_FORK_SUPPORT", "0"), ("OPENBLAS_NUM_THREADS", "1")):
-        os.environ.setdefault(name, value)
-    gc.set_threshold(100_000)  # the default spends a tenth of a second on the imports' objects
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal that lacks a character must not cost the result
-        sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        app(prog_name="lockstep")
-    except (Exception, Interrupted) as error:
-        from lockstep._text import printable
-
-        if exit_code_of(error) == OWN_FAILURE:
-            traceback.print_exc()
-            print("This is a fault in Lockstep itself. Please report it, with the lines above.", file=sys.stderr)
-        else:
-            print(f"lockstep: {printable(describe(error))}", file=sys.stderr)
-        sys.exit(exit_code_of(error))
-    finally:
-        gc.freeze()  # collecting on the way out takes a tenth of a second

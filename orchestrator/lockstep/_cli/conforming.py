@@ -71,7 +71,8 @@ def run_conformance(
         found.add_up()
         found.exit_code = exit_code_of(error)
         if any(case.results for case in found.cases) or any(backend.unavailable for backend in found.backends):
-            _save(found, folder / UNFINISHED if (folder / _FILES[0]).exists() else folder)
+            _save(found, place := folder / UNFINISHED if (folder / _FILES[0]).exists() else folder)
+            error.add_note(f"The results so far are in {place}.")
         raise
     _save(found, folder)
     console = Console(highlight=False, quiet=json)

@@ -8,8 +8,8 @@ import onnx
 from onnx import helper
 
 from lockstep._locate.wiring import Wiring
-from lockstep._workload.graph import all_nodes
-from lockstep._workload.model import load_whole
+from lockstep._workload.graph import all_nodes, dtype_name
+from lockstep._workload.model import check_names, load_whole
 from lockstep._workload.workload import Workload
 from lockstep_proto._tensors import DTYPES, Array
 
@@ -32,6 +32,8 @@ class Piece:
 class Cutter:
     def __init__(self, workload: Workload, *, with_dead_ends: bool) -> None:
         self._model = load_whole(workload.model)
+        names = (name for node in all_nodes(self._model) for name in (node.name, *node.input, *node.output))
+        check_names(names, Path(workload.spec.model))
         self.graph = workload.model.graph.fixed(workload.shapes.by_input)
         self.wiring = Wiring(self._model.graph, self.graph.random_tensors, with_dead_ends=with_dead_ends)
         # Otherwise every engine is told the sizes, and a reproducer is simpler with them written in.
@@ -41,8 +43,7 @@ class Cutter:
         """False for a sequence, or a type that no service sends. A type that is not known gets a try."""
         if not self.graph.is_typed(tensor):
             return True
-        kind = self.graph.element_type(tensor)
-        return bool(kind) and helper.tensor_dtype_to_np_dtype(kind).name in DTYPES
+        return dtype_name(self.graph.element_type(tensor)) in DTYPES
 
     def piece(self, nodes: Collection[int], outputs: Sequence[str], values: Mapping[str, Array]) -> Piece:
         """Less the nodes that lead to none of `outputs`, and with those that make what `values` lacks."""

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import onnx
+import onnx.inliner
 from onnx import TensorProto
 
 _RANDOM_OPERATORS = frozenset(
@@ -59,8 +60,16 @@ def all_tensors(model: onnx.ModelProto) -> Iterator[TensorProto]:
             yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
 
 
+def dtype_name(element_type: int) -> str:
+    """Returns NumPy's name for one of ONNX's element types, or words that say why it has none."""
+    if element_type in onnx.helper.get_all_tensor_dtypes():
+        return str(onnx.helper.tensor_dtype_to_np_dtype(element_type).name)
+    return f"of the element type {element_type}, which onnx {onnx.__version__} lacks" if element_type else "no tensor"
+
+
 def attribute(node: onnx.NodeProto, name: str, default: Any) -> Any:
-    return next((onnx.helper.get_attribute_value(a) for a in node.attribute if a.name == name), default)
+    given = (one for one in node.attribute if one.name == name and not one.ref_attr_name)
+    return next(map(onnx.helper.get_attribute_value, given), default)
 
 
 class Graph:
@@ -82,7 +91,7 @@ class Graph:
     def _types(self) -> dict[str, onnx.TypeProto]:
         try:
             graph = onnx.shape_inference.infer_shapes(self._model, data_prop=True).graph
-        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError):
             graph = self._model.graph
         return {value.name: value.type for value in (*graph.input, *graph.value_info, *graph.output)}
 
@@ -123,12 +132,23 @@ class Graph:
         tensor = self._constants.get(name)
         if tensor is None or tensor.data_location == TensorProto.EXTERNAL:
             return None
-        return onnx.numpy_helper.to_array(tensor)
+        try:
+            return onnx.numpy_helper.to_array(tensor)
+        except (KeyError, TypeError, ValueError):  # the engines say what is wrong with it
+            return None
+
+    @functools.cached_property
+    def _inlined(self) -> onnx.ModelProto:
+        """In a function, an attribute may refer to the caller's. Inlining puts the values in."""
+        try:
+            return onnx.inliner.inline_local_functions(self._model) if self._model.functions else self._model
+        except (RuntimeError, ValueError, onnx.checker.ValidationError):
+            return self._model
 
     @functools.cached_property
     def precision(self) -> str:
         """The coarsest arithmetic in the graph: quantized, float16 or float32."""
-        nodes = all_nodes(self._model)
+        nodes = all_nodes(self._inlined)
         if any(mark in node.op_type for node in nodes for mark in _QUANTIZED_MARKS):
             return "quantized"
         graph = self._model.graph

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from lockstep._artifacts import Artifact, ArtifactFile
 from lockstep._data.files import first_bytes
 from lockstep._errors import BackendFailure, UsageError
 from lockstep._limits import GRAPH_DEPTH, MODEL_BYTES, ONNX_FILE_BYTES
-from lockstep._workload.graph import Graph, all_tensors, subgraphs
+from lockstep._workload.graph import Graph, all_tensors, dtype_name, subgraphs
 from lockstep._workload.skimming import DATA_FIELDS, TooDeep, skim
 from lockstep_proto._blobs import inside
 from lockstep_proto._tensors import DTYPES
@@ -73,7 +73,7 @@ class Model:
 
 def _input_spec(value: onnx.ValueInfoProto, path: Path) -> InputSpec:
     tensor = value.type.tensor_type
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name if tensor.elem_type else "no tensor"
+    dtype = dtype_name(tensor.elem_type)
     if dtype not in DTYPES:
         kind = "text" if dtype == "object" else dtype
         raise UsageError(f"{path}: input {value.name!r} is {kind}; inputs must be one of {', '.join(sorted(DTYPES))}")
@@ -85,6 +85,12 @@ def _input_spec(value: onnx.ValueInfoProto, path: Path) -> InputSpec:
 
 def _depth(graph: onnx.GraphProto) -> int:
     return max((1 + _depth(inner) for node in graph.node for inner in subgraphs(node)), default=0)
+
+
+def check_names(names: Iterable[str | bytes], path: Path) -> None:
+    """Protobuf gives a name that is not UTF-8 as bytes, which no engine's Python interface takes."""
+    if odd := next((name for name in names if isinstance(name, bytes)), None):
+        raise UsageError(f"{path}: the name {repr(odd)[1:]} is not UTF-8, which ONNX requires: rename it")
 
 
 def _parse(path: Path) -> onnx.ModelProto:
@@ -102,26 +108,52 @@ def _parse(path: Path) -> onnx.ModelProto:
         raise too_deep
     if not model.graph.output or not model.opset_import:
         raise UsageError(f"{path} is no ONNX model, or is truncated: it has no outputs or no opset")
+    values = [*model.graph.input, *model.graph.output]
+    sizes = [dim.dim_param for value in model.graph.input for dim in value.type.tensor_type.shape.dim]
+    check_names([*(value.name for value in values), *sizes], path)
     return model
 
 
-def _external_files(model: onnx.ModelProto, path: Path, folder: Path) -> list[ArtifactFile]:
+def _external_ends(model: onnx.ModelProto) -> dict[str, int]:
+    """Returns how many bytes the model reads of each file of external data."""
     ends: dict[str, int] = {}
     for tensor in all_tensors(model):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             entries = {entry.key: entry.value for entry in tensor.external_data}
             location = entries.get("location", "")
+            if isinstance(location, bytes):
+                raise ValueError(f"the file name {location!r} is not UTF-8")
             ends[location] = max(ends.get(location, 0), int(entries.get("offset", 0)) + int(entries.get("length", 0)))
+    return ends
+
+
+def external_locations(path: Path) -> list[str]:
+    """Returns the files that a model refers to, relative to its folder. `load_model` reports a faulty one."""
+    try:
+        return [location for location in sorted(_external_ends(_parse(path))) if inside(path.parent, location)]
+    except ValueError:
+        return []
+
+
+def _link_targets(path: Path) -> list[Path]:
+    """Returns the folders into which a model's external data may be linked."""
+    folders = [path.parent, path.resolve().parent]
+    # Hugging Face's cache is made of links, into a repository's own blobs or into those that all of them share.
+    for snapshots in path.absolute().parents:
+        if snapshots.name == "snapshots" and snapshots.parent.name.startswith("models--"):
+            folders += [snapshots.parent / "blobs", snapshots.parents[1] / "blobs"]
+    return [folder.resolve() for folder in folders]
+
+
+def _external_files(model: onnx.ModelProto, path: Path, folder: Path) -> list[ArtifactFile]:
+    ends = _external_ends(model)
     if sum(ends.values()) > MODEL_BYTES:
         raise ValueError(f"it is over the limit of {MODEL_BYTES >> 30} GiB")
     files = []
     for location, end in sorted(ends.items()):
         file = inside(folder, location)
         first_bytes(file, "the model's external data")
-        # A hub's cache is made of links, but keeps all of a model's files in one folder.
-        if folder == path.parent and not any(
-            map(file.resolve().is_relative_to, (folder.resolve(), path.resolve().parent))
-        ):
+        if folder == path.parent and not any(map(file.resolve().is_relative_to, _link_targets(path))):
             raise ValueError(f"{file} is a link to a file outside the model's folder")
         if file.stat().st_size < end:
             raise ValueError(f"{file} is truncated: the model reads {end} bytes of it")

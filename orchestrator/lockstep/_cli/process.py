@@ -1,0 +1,98 @@
+"""Sets the process up for a command, and turns each kind of ending into an exit code."""
+
+import gc
+import io
+import os
+import signal
+import sys
+import traceback
+from types import FrameType
+from typing import Any, TextIO
+
+from lockstep._cli.app import app
+from lockstep._errors import OWN_FAILURE, Interrupted, describe, exit_code_of
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_REPEAT_S = 0.1
+_received: list[int] = []
+
+
+class _OutputFile(io.FileIO):
+    """Drops what is written once the reader has gone, so that `| head` changes neither files nor the exit code."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self.fileno())
+            if not isinstance(error, BrokenPipeError):
+                raise OSError(error.errno, error.strerror, "the standard output") from None
+            return len(data)
+
+
+def _reopened(stream: TextIO | None) -> TextIO:
+    file = _OutputFile(stream.fileno(), "w", closefd=False) if stream else io.FileIO(os.devnull, "w")
+    # A terminal that lacks a character must not cost the result.
+    encoding = stream.encoding if stream else "utf-8"
+    return io.TextIOWrapper(io.BufferedWriter(file), encoding, "backslashreplace", line_buffering=True)
+
+
+def _interrupt(number: int, _frame: FrameType | None) -> None:
+    _received.append(number)
+    signal.setitimer(signal.ITIMER_REAL, _REPEAT_S, _REPEAT_S)
+    raise Interrupted(number)
+
+
+def _repeat_lost_interrupt(_number: int, _frame: FrameType | None) -> None:
+    """An exception is dropped if it is raised in a finalizer or in some native imports, and the run would go on."""
+    if sys.exception() is None:
+        raise Interrupted(_received[0])
+
+
+def _hide_lost_interrupt(unraisable: Any) -> None:
+    if not isinstance(unraisable.exc_value, Interrupted):
+        sys.__unraisablehook__(unraisable)
+
+
+def _report(error: BaseException) -> int:
+    from lockstep._text import printable
+
+    notes = getattr(error, "__notes__", [])
+    # A library that is interrupted as it is imported raises an error of its own.
+    error = Interrupted(_received[0]) if _received else error
+    if exit_code_of(error) == OWN_FAILURE:
+        traceback.print_exception(error)
+        print("This is a fault in Lockstep itself. Please report it, with the lines above.", file=sys.stderr)
+    else:
+        print(*map(printable, [f"lockstep: {describe(error)}", *notes]), sep="\n", file=sys.stderr)
+    return exit_code_of(error)
+
+
+def _exit_at_once_on_signals() -> None:
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    for number in _SIGNALS:
+        signal.signal(number, lambda number, _: os._exit(128 + number))
+
+
+def run_command() -> int:
+    # gRPC logs to standard error by itself, and NumPy's idle BLAS threads would spin beside the timed calls.
+    for name, value in (("GRPC_VERBOSITY", "NONE"), ("GRPC_ENABLE_FORK_SUPPORT", "0"), ("OPENBLAS_NUM_THREADS", "1")):
+        os.environ.setdefault(name, value)
+    gc.set_threshold(100_000)  # the default spends a tenth of a second on the imports' objects
+    sys.stdout, sys.stderr, sys.unraisablehook = _reopened(sys.stdout), _reopened(sys.stderr), _hide_lost_interrupt
+    signal.signal(signal.SIGALRM, _repeat_lost_interrupt)
+    try:
+        try:
+            for number in _SIGNALS:
+                signal.signal(number, _interrupt)
+            app(prog_name="lockstep")
+        finally:
+            _exit_at_once_on_signals()
+            sys.stdout.flush()
+    except SystemExit as ending:
+        return _report(ending) if _received else int(ending.code or 0)
+    except BaseException as error:
+        return _report(error)
+    finally:
+        gc.freeze()  # collecting on the way out takes a tenth of a second
+    return OWN_FAILURE
