@@ -7,7 +7,7 @@ from typing import Protocol
 
 import grpc
 
-from lockstep._data.files import read_text
+from lockstep._data.text_files import read_text
 from lockstep._errors import BackendFailure, UsageError
 
 _CHANNEL_OPTIONS = [

@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
 
 from lockstep._cache import cache_root, fingerprint, locked
+from lockstep._data.text_files import read_text
 from lockstep._errors import UsageError
 
 _Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -69,14 +70,7 @@ def _parse(line: str, where: str) -> Record | None:
 
 
 def read_records(path: Path) -> list[Record]:
-    try:
-        data = path.read_bytes()
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except OSError as error:
-        raise UsageError(f"cannot read the records {path}: {error.strerror}") from error
-    except UnicodeError:
-        raise UsageError(f"{path} holds no tuning records: it is not text") from None
-    lines = enumerate((line.strip() for line in text.replace("\r\n", "\n").replace("\r", "\n").split("\n")), 1)
+    lines = enumerate(map(str.strip, read_text(path, "the records").split("\n")), 1)
     found = (_parse(line, f"{path}, line {number}") for number, line in lines if line and not line.startswith("#"))
     return [record for record in found if record]
 

@@ -37,7 +37,7 @@ class RunFlags:
         ),
     ] = None
     weights: Annotated[
-        Path | None, panel_flag("Model", "For file.py:factory: .pth or .safetensors.", metavar="FILE")
+        Path | None, panel_flag("Model", "A .pth or .safetensors file, for file.py:factory.", metavar="FILE")
     ] = None
     output_name: Annotated[
         list[str] | None, panel_flag("Model", "Only this output, or inner tensor.", metavar="NAME")
@@ -51,6 +51,9 @@ class RunFlags:
         list[str] | None, panel_flag("Inputs", "A generated input's distribution.", metavar="NAME:normal(0,2)")
     ] = None
     tokenizer: Annotated[Path | None, panel_flag("Inputs", "Default: the one beside the model.", metavar="PATH")] = None
+    encoding: Annotated[
+        str | None, panel_flag("Inputs", "Of text, labels and classes. Default: detected.", metavar="NAME")
+    ] = None
     resize: Annotated[str | None, panel_flag("Images", "The shorter side, or both.", metavar="N|HxW")] = None
     crop: Annotated[str | None, panel_flag("Images", "From the centre.", metavar="N|HxW")] = None
     mean: Annotated[str | None, panel_flag("Images", "Taken off each channel.", metavar="X[,X,X]")] = None
@@ -64,7 +67,7 @@ class RunFlags:
         Path | None, panel_flag("Accuracy", "Class folders, a list, .npz, .npy or IDX.", metavar="PATH")
     ] = None
     classes: Annotated[
-        Path | None, panel_flag("Accuracy", "Class names, one a line, in the model's order.", metavar="FILE")
+        Path | None, panel_flag("Accuracy", "Class names in the model's order, or numbered.", metavar="FILE")
     ] = None
     metric: Annotated[str | None, panel_flag("Accuracy", "In place of top-1.", metavar="FILE.py:FUNCTION")] = None
     min_accuracy: Annotated[

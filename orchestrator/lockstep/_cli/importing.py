@@ -7,6 +7,7 @@ from rich.console import Console
 
 from lockstep._cli.flags import RunFlags
 from lockstep._data.board_logs import read_board_log
+from lockstep._data.text_files import check_encoding
 from lockstep._errors import OK
 from lockstep._output.reports import reporting
 from lockstep._report.files import report_json
@@ -15,7 +16,8 @@ from lockstep._report.terminal import Terminal
 
 
 def import_log(path: Path, latency_key: str | None, name: str, label: str, flags: RunFlags) -> int:
-    result = read_board_log(path, latency_key, label)
+    check_encoding(flags.encoding or "utf-8")
+    result = read_board_log(path, latency_key, label, flags.encoding)
     case = Case(name=name, verdict="unchecked", summary="a log holds no outputs to check", results=[result])
     with reporting(flags.out) as folder:
         report = folder.report

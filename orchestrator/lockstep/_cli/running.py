@@ -31,7 +31,7 @@ from lockstep._workload.spec import CaseSpec, parse_gates, parse_preprocessing
 
 _AS_THEY_ARE = (
     "weights", "expected", "tokenizer", "labels", "classes", "metric", "seed", "threads", "device", "warmup",
-    "iterations",
+    "iterations", "encoding",
 )  # fmt: skip
 
 

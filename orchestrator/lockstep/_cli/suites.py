@@ -13,7 +13,10 @@ from lockstep._workload.suite import load_suite
 
 
 def run_suite(name: str, flags: RunFlags, scheduler: str | None, *, resume: bool) -> int:
-    specs, files = [overridden(spec, flags, is_one_of_many=True) for spec in load_suite(name)], CaseFiles()
+    notes: list[str] = []
+    specs, files = [overridden(spec, flags, is_one_of_many=True) for spec in load_suite(name, notes)], CaseFiles()
+    for note in notes:
+        Progress().say(f"note: {note}")
     settings = [flags.launcher, flags.max_slowdown, flags.profile, flags.export]
     # Saved outputs are named by their case's place.
     places = [flags.save_outputs and number for number in range(1, len(specs) + 1)]

@@ -1,6 +1,5 @@
 """A board's timing log: a first run, blocks of text, and a Python literal as the summary."""
 
-import ast
 import math
 import re
 import statistics
@@ -8,7 +7,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from lockstep._data.files import read_text
+from lockstep._data.log_summaries import find_summary
+from lockstep._data.text_files import TextReader
 from lockstep._errors import UsageError, choices
 from lockstep._report.schema import ImportedLog, Latency, Result
 
@@ -41,6 +41,12 @@ def _words(key: str) -> list[str]:
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", key).lower())
 
 
+def names_one_figure(key: str, other: str) -> bool:
+    """Says whether two keys of a summary differ in nothing but their spelling and their unit."""
+    first, second = ([word for word in _words(one) if word not in _MS_PER] for one in (key, other))
+    return first == second
+
+
 def _leaves(value: Any, path: str = "", unit: str = "") -> Iterator[tuple[str, tuple[Any, str]]]:
     """Each figure by its key, with the unit that the nearest table around it states."""
     is_series = isinstance(value, list | tuple) and value and all(type(part) in (int, float) for part in value)
@@ -61,17 +67,6 @@ def _as_json(value: Any) -> Any:
         return [*map(_as_json, value)]
     is_plain = isinstance(value, str | int | None) or (isinstance(value, float) and math.isfinite(value))
     return value if is_plain else repr(value)
-
-
-def _summary(tail: str, path: Path) -> tuple[str, str, Any]:
-    """What comes before it, its text, and its value."""
-    for start in re.finditer(r"^[^\S\n]*(?=[{\[(])", tail, re.MULTILINE):
-        try:
-            text = tail[start.end() :].strip()
-            return tail[: start.start()].strip("\n"), text, ast.literal_eval(text.replace("\N{NO-BREAK SPACE}", " "))
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            continue
-    raise UsageError(f"{path} does not end with a Python literal, such as {{'avg': 1.5}}, or is truncated")
 
 
 def _key(figures: Mapping[str, Any], given: str | None, path: Path) -> str:
@@ -103,6 +98,8 @@ def _latency(value: Any, stated: str, key: str, path: Path) -> tuple[Latency, st
     if isinstance(value, str) and not re.fullmatch(rf"\s*{_NUMBER}\s*", value):
         unit, origin = "", "its own unit"
     parts = value if isinstance(value, list | tuple) else [value]
+    if any(isinstance(part, float) and not 0 < part < math.inf for part in parts):
+        raise UsageError(f"{path}: {key} is {value}, and a latency is a number above 0")
     times = [_milliseconds(f"{part} {unit}", f"{path}: {key}") for part in parts]
     if not all(0 < time < math.inf for time in times):
         raise UsageError(f"{path}: {key} is {value}, and a latency is above 0")
@@ -110,22 +107,24 @@ def _latency(value: Any, stated: str, key: str, path: Path) -> tuple[Latency, st
     return Latency(**figures, min=min(times), max=max(times)), origin
 
 
-def read_board_log(path: Path, latency_key: str | None, label: str) -> Result:
-    text = read_text(path, "the log", from_a_console=True)
+def read_board_log(path: Path, latency_key: str | None, label: str, encoding: str | None = None) -> Result:
+    reader = TextReader(encoding)
+    text = reader.read(path, "the log", from_a_console=True)
     first_runs = list(_FIRST_RUN.finditer(text))
     if len(first_runs) != 1:
         fault = "has several runs: keep one" if first_runs else "has no line `first run time: N ms`"
         raise UsageError(f"{path} {fault}")
     first_run_ms = _milliseconds(first_runs[0][1], f"{path}: the first run time")
     *blocks, tail = _BLOCK_END.split(text[: first_runs[0].start()] + text[first_runs[0].end() + 1 :])
-    before, summary_text, summary = _summary(tail, path)
+    before, summary_text, summary = find_summary(tail, path)
     figures = dict(_leaves(summary))
     key = _key(figures, latency_key, path)
     latency, origin = _latency(*figures[key], key, path)
     if not origin and first_runs[0][1].split()[-1].lstrip("0123456789.").lower() != "ms":
         raise UsageError(f"{path}: the first run time is not in ms, so the unit of {key} is unknown")
     notes = [
-        f"the latency is the log's {key}, {f'in ms by {origin}' if origin else 'taken to be in ms like the first run'}"
+        *reader.notes,
+        f"the latency is the log's {key}, {f'in ms by {origin}' if origin else 'taken to be in ms like the first run'}",
     ]
     if not origin and first_run_ms and not first_run_ms / 1000 < latency.median < first_run_ms * 10:
         notes.append(f"{key} lies far from the first run's {first_run_ms:g} ms: check its unit")

@@ -3,7 +3,6 @@
 import contextlib
 import gzip
 import os
-import re
 import zipfile
 import zlib
 from collections import Counter
@@ -28,19 +27,6 @@ def first_bytes(path: Path, what: str) -> bytes:
     if head.startswith(b"version https://git-lfs"):
         raise UsageError(f"{path} is a Git LFS pointer, not {what}: run `git lfs pull`")
     return head
-
-
-def read_text(path: Path, what: str, *, from_a_console: bool = False) -> str:
-    """With Unix line ends. Text that is no Unicode is taken to be from Windows."""
-    head, data = first_bytes(path, what), path.read_bytes()
-    is_wide = head[:2] in (b"\xff\xfe", b"\xfe\xff")
-    if from_a_console and not is_wide:  # colours, and the NULs of a serial line
-        data = re.sub(rb"\x1b\[[0-9;]*[A-Za-z]|\0", b"", data)
-    for encoding in ["utf-16"] if is_wide else ["utf-8-sig", "cp1252"]:
-        with contextlib.suppress(UnicodeError):
-            if "\0" not in (text := data.decode(encoding)):
-                return text.replace("\r\n", "\n").replace("\r", "\n")
-    raise UsageError(f"{path} is no text, or has an unknown encoding: save it as UTF-8")
 
 
 @contextlib.contextmanager

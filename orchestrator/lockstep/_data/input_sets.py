@@ -12,7 +12,8 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from lockstep._data.files import find_files, first_bytes, read_text
+from lockstep._data.files import find_files, first_bytes
+from lockstep._data.text_files import read_text
 from lockstep._errors import UsageError
 from lockstep._workload.tensor_files import plain_array, read_array, read_npz
 from lockstep_proto._tensors import Array

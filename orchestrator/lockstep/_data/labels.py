@@ -2,104 +2,60 @@
 
 import csv
 import re
-import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
 
-from lockstep._data.files import read_text
+from lockstep._data.classes import LABEL_KEYS, NUMBER, Classes, normalised
 from lockstep._data.input_sets import read_npy
 from lockstep._data.packed import array_rows, idx_rows, packing_of
 from lockstep._data.preprocessing import IMAGE_SUFFIXES
-from lockstep._errors import UsageError, choices
+from lockstep._data.text_files import TextReader
+from lockstep._errors import UsageError
 
-LABEL_KEYS = ("labels", "label", "targets", "target", "class", "category", "y")
-_WHOLE = re.compile(r"[+-]?[0-9]+([.,]0*)?")
-_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _FILE_SUFFIXES = (*IMAGE_SUFFIXES, ".txt")
 _Row = tuple[int, list[str]]
 
 
-def _key(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", text).replace("\\", "/").removeprefix("./").casefold().split())
-
-
-@dataclass(frozen=True)
-class Classes:
-    # By name, from --classes or the model's config.
-    indices: Mapping[str, int]
-    # How many scores the model gives, if that is known.
-    count: int | None
-
-    @staticmethod
-    def read(given: Path | None, config: Mapping[str, Any], count: int | None) -> "Classes":
-        names = dict(config.get("id2label") or {})
-        if given:
-            lines = [*filter(None, map(str.strip, read_text(given, "the class names").split("\n")))]
-            has_header = len(lines) - 1 == count and _key(lines[0]) in (*LABEL_KEYS, "name", "names", "classes")
-            names = dict(enumerate(lines[has_header:]))
-            if count and len(names) != count:
-                raise UsageError(f"--classes {given} has {len(names)} names, and the model has {count} classes")
-        # ImageNet's lines hold an id and synonyms. A name that two classes share names neither.
-        whole, parts = defaultdict(set), defaultdict(set)
-        for index, name in names.items():
-            whole[_key(str(name).replace("_", " "))].add(int(index))
-            for part in re.sub(r"^(n[0-9]{8}) ", r"\1,", str(name)).split(","):
-                parts[_key(part.replace("_", " "))].add(int(index))
-        return Classes({name: min(found) for name, found in (parts | whole).items() if len(found) == 1}, count)
-
-    def index(self, name: str) -> int | None:
-        return self.indices.get(_key(name.replace("_", " ")))
-
-    def numbered(self, names: Sequence[str], where: str, notes: list[str]) -> list[Any]:
-        distinct = sorted(set(names))
-        if all(self.index(name) is not None for name in distinct):
-            return [self.index(name) for name in names]
-        if all(map(_WHOLE.fullmatch, distinct)):
-            return [int(re.split("[.,]", name)[0]) for name in names]
-        if all(map(_NUMBER.fullmatch, distinct)):
-            return [*map(float, names)]
-        numbers = sum(bool(_NUMBER.fullmatch(name)) for name in distinct)
-        if len(distinct) == self.count and not numbers and not any(self.index(name) is not None for name in distinct):
-            notes.append(
-                f"classes are numbered in the order of their names, from {distinct[0]!r}; --classes changes that"
-            )
-            order = {name: index for index, name in enumerate(distinct)}
-            return [order[name] for name in names]
-        odd = next(name for name in distinct if self.index(name) is None and not _NUMBER.fullmatch(name))
-        advice = choices(odd, self.indices) if self.indices and choices(odd, self.indices).endswith("?") else ""
-        raise UsageError(
-            f"{where}: which of the model's classes is {odd!r}? "
-            + (advice or "Pass --classes, a file with a name of its own for each on a line, in the model's order")
-        )
-
-
-def _rows(path: Path) -> list[_Row]:
+def _rows(path: Path, reader: TextReader) -> list[_Row]:
     """The cells of each line that has any, with its number."""
-    lines = [(n, line.strip()) for n, line in enumerate(read_text(path, "the labels").split("\n"), 1)]
+    text = reader.read(path, "the labels")
+    # A tab at the start of the header is the empty cell above an index column, and then every tab counts.
+    blanks = " " if text.lstrip(" \n").startswith("\t") else None
+    lines = [(n, line.rstrip(blanks).lstrip(" ")) for n, line in enumerate(text.split("\n"), 1)]
     lines = [(n, line) for n, line in lines if line.strip(',;\t" ') and not line.startswith(("# ", "sep="))]
     counts = Counter({mark: sum(mark in line for _, line in lines) for mark in "\t;|,"})
     mark, count = counts.most_common(1)[0]
     # A name may hold commas, in a list that has spaces between its columns.
-    spaced = [re.fullmatch(r"(.+?\.[A-Za-z]{3,4})\s+([^,;|\s].*)|(\S+)\s+([0-9]+)", line) for _, line in lines]
+    spaced = [re.fullmatch(r"(.+?\.[A-Za-z]{3,4})\s+([^,;|\s].*)|(\S+)\s+([0-9]+)", x.strip()) for _, x in lines]
     if sum(map(bool, spaced)) > max(count, len(lines) / 2):
         return [
             (n, [*filter(None, found.groups())] if found else line.split())
             for (n, line), found in zip(lines, spaced, strict=True)
         ]
     split = (
-        next(csv.reader([line], delimiter=mark, skipinitialspace=True)) if 2 * count > len(lines) else [line.strip('"')]
+        next(csv.reader([line], delimiter=mark, skipinitialspace=True))
+        if 2 * count > len(lines)
+        else [line.strip('\t"')]
         for _, line in lines
     )
     return [(n, [cell.strip() for cell in cells]) for (n, _), cells in zip(lines, split, strict=True)]
 
 
+def _aligned(header: Sequence[_Row], rows: Sequence[_Row]) -> Sequence[_Row]:
+    """R, and pandas in a table with spaces, give the index column no cell in the header. This adds one."""
+    if not header or not header[-1][1][0]:
+        return header
+    (number, titles), firsts = header[-1], {cells[0] for _, cells in rows}
+    is_one_short = all(len(cells) == len(titles) + 1 and cells[-1] for _, cells in rows)
+    return [*header[:-1], (number, ["", *titles])] if is_one_short and len(firsts) == len(rows) else header
+
+
 def _label_column(header: Sequence[_Row]) -> int | None:
-    titles = [[_key(cell) for cell in cells] for _, cells in header]
+    titles = [[normalised(cell) for cell in cells] for _, cells in header]
     return next((row.index(key) for row in titles[::-1] for key in LABEL_KEYS if key in row), None)
 
 
@@ -114,12 +70,12 @@ def _cell(row: _Row, column: int | None, path: Path, besides: int | None = None)
 
 def _file_column(header: Sequence[_Row], rows: Sequence[_Row], known: Collection[str], path: Path) -> int | None:
     """The one that names the most files. Where files are called 1 and 2, an index or a label can seem to."""
-    titles = [_key(cell) for cell in header[-1][1]] if header and len([*filter(None, header[-1][1])]) else []
+    titles = [normalised(cell) for cell in header[-1][1]] if header and len([*filter(None, header[-1][1])]) else []
     is_table = any(len([*filter(None, cells)]) > 1 for _, cells in rows)
     has_titles = _label_column(header[-1:]) is not None
     scores = {}
     for column in range(max((len(cells) for _, cells in rows), default=0)):
-        cells = {_key(cells[column]) for _, cells in rows if column < len(cells)}
+        cells = {normalised(cells[column]) for _, cells in rows if column < len(cells)}
         title = "".join(titles[column : column + 1]) if has_titles else "any"
         may_be_stems = is_table and title and title not in LABEL_KEYS
         scores[column] = (
@@ -132,28 +88,33 @@ def _file_column(header: Sequence[_Row], rows: Sequence[_Row], known: Collection
     return next(iter(best), None)
 
 
-def labels_by_file(path: Path, files: Sequence[Path], root: Path) -> dict[Path, str] | None:
+def labels_by_file(path: Path, files: Sequence[Path], root: Path, reader: TextReader) -> dict[Path, str] | None:
     """None if the list names no files. It may give any end of a file's path, or the name without its suffix."""
     known = defaultdict(list)
     for file in files:
-        parts = PurePosixPath(_key(file.absolute().as_posix())).parts
-        for ending in {"/".join(parts[start:]).replace("//", "/") for start in range(len(parts))} | {_key(file.stem)}:
+        parts = PurePosixPath(normalised(file.absolute().as_posix())).parts
+        for ending in {"/".join(parts[start:]).replace("//", "/") for start in range(len(parts))} | {
+            normalised(file.stem)
+        }:
             known[ending].append(file)
 
     def is_data(row: _Row) -> bool:
-        cells = [*map(_key, filter(None, row[1]))]
-        has_a_value = any(_NUMBER.fullmatch(cell) or cell.endswith(_FILE_SUFFIXES) for cell in cells)
+        cells = [*map(normalised, filter(None, row[1]))]
+        has_a_value = any(NUMBER.fullmatch(cell) or cell.endswith(_FILE_SUFFIXES) for cell in cells)
         return any(cell in known for cell in cells) or (has_a_value and len(cells) > 1)
 
-    rows = _rows(path)
+    rows = _rows(path, reader)
     start = next((index for index, row in enumerate(rows) if is_data(row)), len(rows))
-    if (place := _file_column(rows[:start], rows[start:], known, path)) is None:
+    header = _aligned(rows[:start], rows[start:])
+    if (place := _file_column(header, rows[start:], known, path)) is None:
         return None
     # im2rec's lists have an index, a label and a path.
-    column, labels = 1 if path.suffix == ".lst" else _label_column(rows[:start]), dict[Path, str]()
+    column, labels = 1 if path.suffix == ".lst" else _label_column(header), dict[Path, str]()
     for row in rows[start:]:
         name = "".join(row[1][place : place + 1])
-        matches = [file for file in known.get(_key(name), []) if file == root / name] or known.get(_key(name))
+        matches = [file for file in known.get(normalised(name), []) if file == root / name] or known.get(
+            normalised(name)
+        )
         if not matches:
             raise UsageError(f"{path}, line {row[0]} names no file in {root}: {' '.join(row[1])[:100]}")
         label = _cell(row, column, path, place)
@@ -163,7 +124,7 @@ def labels_by_file(path: Path, files: Sequence[Path], root: Path) -> dict[Path, 
     return labels
 
 
-def labels_in_order(path: Path, count: int, classes: Classes, notes: list[str]) -> Sequence[Any]:
+def labels_in_order(path: Path, count: int, classes: Classes, reader: TextReader) -> Sequence[Any]:
     """One for each of `count` samples."""
     labels: Any
     if path.suffix.lower() == ".npy":
@@ -178,18 +139,18 @@ def labels_in_order(path: Path, count: int, classes: Classes, notes: list[str]) 
         with idx_rows(path) as rows:
             labels = list(rows)
     else:
-        lines = _rows(path)
+        lines = _rows(path, reader)
         seen = Counter(cell for _, cells in lines for cell in set(cells))
         start = 0
         # A title or a header: no number, no class that is known, and nothing that comes again.
         while len(lines) - start > count and not any(
-            _NUMBER.fullmatch(cell) or classes.index(cell) is not None or seen[cell] > 1
+            NUMBER.fullmatch(cell) or classes.index(cell) is not None or seen[cell] > 1
             for cell in lines[start][1]
             if cell
         ):
             start += 1
-        column = _label_column(lines[:start])
-        labels = classes.numbered([_cell(row, column, path) for row in lines[start:]], f"--labels {path}", notes)
+        column = _label_column(_aligned(lines[:start], lines[start:]))
+        labels = classes.numbered([_cell(row, column, path) for row in lines[start:]], f"--labels {path}", reader.notes)
     if len(labels) != count:
         raise UsageError(f"--labels {path} has {len(labels)} labels, for {count} samples")
     return list(labels)

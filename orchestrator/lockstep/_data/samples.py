@@ -12,8 +12,10 @@ from typing import Any, Literal
 import numpy as np
 
 from lockstep._data import input_sets, packed
-from lockstep._data.files import find_files, first_bytes, read_text
-from lockstep._data.labels import LABEL_KEYS, Classes, labels_by_file, labels_in_order
+from lockstep._data.classes import LABEL_KEYS, Classes
+from lockstep._data.files import find_files, first_bytes
+from lockstep._data.labels import labels_by_file, labels_in_order
+from lockstep._data.text_files import TextReader
 from lockstep._errors import UsageError
 from lockstep._text import shape_text
 
@@ -47,12 +49,13 @@ def kind_of(path: Path, image_suffixes: Collection[str]) -> str:
 
 
 def _file_labels(
-    files: list[Path], root: Path, labels: Path | None, classes: Classes, notes: list[str], *, is_needed: bool
+    files: list[Path], root: Path, labels: Path | None, classes: Classes, reader: TextReader, *, is_needed: bool
 ) -> dict[Path, Any] | None:
+    notes = reader.notes
     if labels and not labels.is_dir():
         is_list = labels.suffix.lower() not in (".npy", ".npz") and packed.packing_of(labels) != "idx"
-        if not (named := labels_by_file(labels, files, root) if is_list else None):
-            in_order = labels_in_order(labels, len(files), classes, notes)
+        if not (named := labels_by_file(labels, files, root, reader) if is_list else None):
+            in_order = labels_in_order(labels, len(files), classes, reader)
             numbers = [[int(number) for number in re.findall("[0-9]+", str(file))] for file in files]
             for before, after, (low, high) in zip(files, files[1:], itertools.pairwise(numbers), strict=False):
                 if low > high and re.sub("[0-9]+", "0", str(before)) == re.sub("[0-9]+", "0", str(after)):
@@ -73,7 +76,7 @@ def _file_labels(
                 f"--labels {labels}: every file must lie in a subfolder of it that is named after its class"
             )
         return None
-    with contextlib.suppress(*(() if labels or is_needed else [UsageError])):
+    with contextlib.suppress(*(() if labels or is_needed or classes.path else [UsageError])):
         numbers = classes.numbered(folders, f"the subfolders of {root}", notes)
         # Unasked, folders such as 2024 and 2025 are no classes.
         if labels or is_needed or all(isinstance(n, int) and 0 <= n < (classes.count or 0) for n in numbers):
@@ -87,6 +90,7 @@ def _of_files(
     paths: Sequence[Path],
     suffixes: Collection[str],
     labelled: Callable[[list[Path]], dict[Path, Any] | None],
+    reader: TextReader,
 ) -> Samples:
     skipped = Counter[str]()
     files = [file for path in paths for file in find_files(path, suffixes, skipped)]
@@ -97,13 +101,17 @@ def _of_files(
 
     def read() -> Iterator[Sample]:
         for file in files:
-            yield read_text(file, "the text") if kind == "texts" else file, str(file), labels[file] if labels else None
+            yield (
+                reader.read(file, "the text") if kind == "texts" else file,
+                str(file),
+                labels[file] if labels else None,
+            )
 
     return Samples(kind, read, labels is not None, skipped)
 
 
-def _lines(path: Path) -> Iterator[Sample]:
-    lines = enumerate(read_text(path, "the text").split("\n"), 1)
+def _lines(path: Path, reader: TextReader) -> Iterator[Sample]:
+    lines = enumerate(reader.read(path, "the text").split("\n"), 1)
     return ((line.strip(), f"{path}, line {number}", None) for number, line in lines if line.strip())
 
 
@@ -147,10 +155,10 @@ def label_key(names: Collection[str], input_names: Collection[str]) -> str | Non
     return next((key for key in LABEL_KEYS if key in names and key not in input_names and len(names) > 1), None)
 
 
-def _reader(given: input_sets.Given, kind: str) -> Iterator[Sample]:
+def _samples_in(given: input_sets.Given, kind: str, reader: TextReader) -> Iterator[Sample]:
     assert isinstance(given, Path)
     if kind in ("lines", "idx"):
-        return (_lines if kind == "lines" else _idx)(given)
+        return _lines(given, reader) if kind == "lines" else _idx(given)
     images = packed.cifar_images(given) if kind == "cifar" else packed.record_images(given)
     return ((image, f"{given}, image {index}", label) for index, (image, label) in enumerate(images))
 
@@ -160,7 +168,7 @@ def open_samples(
     kind: str,
     labels: Path | None,
     classes: Classes,
-    notes: list[str],
+    reader: TextReader,
     *,
     image_suffixes: Collection[str],
     input_names: Collection[str],
@@ -172,12 +180,13 @@ def open_samples(
             "images" if kind == "images" else "texts",
             paths,
             image_suffixes if kind == "images" else [".txt"],
-            lambda files: _file_labels(files, paths[0], labels, classes, notes, is_needed=needs_labels),
+            lambda files: _file_labels(files, paths[0], labels, classes, reader, is_needed=needs_labels),
+            reader,
         )
 
     def read() -> Iterator[Sample]:
         if kind != "sets":
-            return itertools.chain.from_iterable(_reader(one, kind) for one in given)
+            return itertools.chain.from_iterable(_samples_in(one, kind, reader) for one in given)
         return (row for title, arrays in tables(given, input_names) for row in _rows(arrays, title, input_names))
 
     general: Kind = "texts" if kind == "lines" else "rows" if kind == "sets" else "images"
@@ -194,5 +203,5 @@ def open_samples(
         return Samples(general, read, next(read(), (None, "", None))[2] is not None)
     if labels.is_dir():
         raise UsageError(f"--labels {labels} is a folder, which labels only the files inside it")
-    numbers = labels_in_order(labels, sum(1 for _ in read()), classes, notes)
+    numbers = labels_in_order(labels, sum(1 for _ in read()), classes, reader)
     return Samples(general, lambda: ((x, title, n) for (x, title, _), n in zip(read(), numbers, strict=True)), True)

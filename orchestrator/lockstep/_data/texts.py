@@ -6,15 +6,14 @@ from pathlib import Path
 import numpy as np
 from tokenizers import BertWordPieceTokenizer, Tokenizer
 
-from lockstep._data.files import first_bytes
-from lockstep._data.preprocessing import read_config
+from lockstep._data.text_files import read_config, read_text
 from lockstep._errors import UsageError
 from lockstep._workload.model import Model
 from lockstep._workload.shapes import Shapes, expected_text
 from lockstep_proto._tensors import Array
 
 
-def _load(given: Path | None, folders: Sequence[Path]) -> tuple[Tokenizer, int]:
+def _load(given: Path | None, folders: Sequence[Path], notes: list[str]) -> tuple[Tokenizer, int]:
     """With the token that pads."""
     folders = [given if given.is_dir() else given.parent] if given else folders
     known = [
@@ -24,14 +23,15 @@ def _load(given: Path | None, folders: Sequence[Path]) -> tuple[Tokenizer, int]:
         raise UsageError(
             "--inputs are text, but no tokenizer.json or vocab.txt lies beside the model: pass --tokenizer"
         )
-    first_bytes(path, "the tokenizer")
+    text = read_text(path, "the tokenizer", notes)
     config = read_config(folders, "tokenizer_config.json")
     try:
         if path.suffix == ".txt":
-            bert = BertWordPieceTokenizer(str(path), lowercase=config.get("do_lower_case", True))
+            vocabulary = {line.rstrip(): index for index, line in enumerate(text.removesuffix("\n").split("\n"))}
+            bert = BertWordPieceTokenizer(vocabulary, lowercase=config.get("do_lower_case", True))
             tokenizer = Tokenizer.from_str(bert.to_str())
         else:
-            tokenizer = Tokenizer.from_file(str(path))
+            tokenizer = Tokenizer.from_str(text)
     except Exception as error:  # the library raises nothing narrower
         raise UsageError(f"{path} is no tokenizer, or is truncated: {error}") from error
     token = config.get("pad_token") or ""
@@ -45,7 +45,9 @@ def _role(name: str) -> str:
 
 
 class TextInputs:
-    def __init__(self, model: Model, shapes: Shapes, tokenizer: Path | None, folders: Sequence[Path]) -> None:
+    def __init__(
+        self, model: Model, shapes: Shapes, tokenizer: Path | None, folders: Sequence[Path], notes: list[str]
+    ) -> None:
         self._specs = [spec for spec in model.inputs if len(shapes.by_input[spec.name]) == 2]
         tokens = [spec for spec in self._specs if _role(spec.name) == "ids" and "int" in spec.dtype]
         if len(tokens) != 1:
@@ -54,7 +56,7 @@ class TextInputs:
         self._specs = [spec for spec in self._specs if _role(spec.name) != "ids" or spec is tokens[0]]
         self.batch_size, self.length = shapes.by_input[tokens[0].name]
         self.names = [spec.name for spec in self._specs]
-        self._tokenizer, pad = _load(tokenizer, folders)
+        self._tokenizer, pad = _load(tokenizer, folders, notes)
         self._tokenizer.enable_truncation(self.length)
         self._tokenizer.enable_padding(pad_id=pad, length=self.length)
 

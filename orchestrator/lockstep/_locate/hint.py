@@ -47,7 +47,8 @@ def locate_command(case: Case, spec: CaseSpec, backends: Sequence[Backend], laun
     images = spec.images
     flags += [("--weights", spec.weights), *(("--output-name", name) for name in spec.output_names)]
     flags += [*(("--inputs", path) for path in spec.inputs), ("--labels", spec.labels), ("--classes", spec.classes)]
-    flags += [("--tokenizer", spec.tokenizer), *(("--rng", one.text) for one in spec.distributions.values())]
+    flags += [("--tokenizer", spec.tokenizer), ("--encoding", spec.encoding)]
+    flags += [*(("--rng", one.text) for one in spec.distributions.values())]
     flags += [
         (flag, "x".join(map(str, sizes or ())))
         for flag, sizes in (("--resize", images.resize), ("--crop", images.crop))

@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from lockstep._data.board_logs import names_one_figure
 from lockstep._errors import FINDING, NO_RESULT, OK, UsageError, choices
 from lockstep._report.files import read_report, report_path
 from lockstep._report.schema import Case, Ratio, Result
@@ -70,6 +71,12 @@ class _CaseComparer:
                 f"case {old.name!r} ran on different inputs in the two reports: run both with the same --inputs, "
                 "or with the same --seed and shapes"
             )
+        for was, now in ((runs.old.log, runs.new.log) for runs in self._both.values()):
+            if was and now and not names_one_figure(was.latency_key, now.latency_key):
+                raise UsageError(
+                    f"case {old.name!r}: the old log's latency is its {was.latency_key!r}, and the new one's is its "
+                    f"{now.latency_key!r}: import both with the same --latency-key"
+                )
         hashes = zip(old.input_set_sha256, new.input_set_sha256, strict=False)
         self._input_sets = [index for index, (was, now) in enumerate(hashes) if was == now] or [0]
         self._control = self._choose_control()

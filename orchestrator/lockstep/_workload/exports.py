@@ -15,7 +15,8 @@ from pydantic import BaseModel, Field, ValidationError
 
 from lockstep._backend import parse_backends
 from lockstep._cache import build_once, cache_root
-from lockstep._data.files import first_bytes, read_text
+from lockstep._data.files import first_bytes
+from lockstep._data.text_files import read_text
 from lockstep._engines import engines
 from lockstep._errors import UsageError
 from lockstep._limits import UNPACKED_BYTES

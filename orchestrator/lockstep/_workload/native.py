@@ -12,9 +12,10 @@ import onnx
 
 from lockstep._artifacts import Artifact, ArtifactFile
 from lockstep._backend import Backend
+from lockstep._data.classes import Classes
 from lockstep._data.files import first_bytes
-from lockstep._data.labels import Classes
 from lockstep._data.samples import label_key, open_samples, tables
+from lockstep._data.text_files import TextReader
 from lockstep._errors import BackendFailure, UsageError
 from lockstep._launch.services import Services
 from lockstep._progress import Progress
@@ -65,7 +66,14 @@ def _hints(spec: CaseSpec) -> dict[str, Any]:
     kind, size, if_named = data_kind(spec) if spec.inputs else "", spec.images.size, []
     if kind in ("idx", "cifar"):
         samples = open_samples(
-            spec.inputs, kind, None, Classes({}, None), [], image_suffixes=(), input_names=(), needs_labels=False
+            spec.inputs,
+            kind,
+            None,
+            Classes({}, None),
+            TextReader(),
+            image_suffixes=(),
+            input_names=(),
+            needs_labels=False,
         )
         size = size or next((pixels.shape[:2] for pixels, _, _ in samples.read()), None)
     elif kind == "sets":

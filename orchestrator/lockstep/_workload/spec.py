@@ -11,6 +11,7 @@ from typing import Any, Literal
 from lockstep._backend import Backend
 from lockstep._data.distributions import Distribution
 from lockstep._data.preprocessing import IMAGE_SUFFIXES, Preprocessing
+from lockstep._data.text_files import check_encoding
 from lockstep._errors import UsageError
 from lockstep._workload.shapes import ShapeRequest, parse_shape
 from lockstep_proto._tensors import Array
@@ -87,6 +88,8 @@ class CaseSpec:
     images: Preprocessing = field(default_factory=Preprocessing)
     image_suffixes: tuple[str, ...] = IMAGE_SUFFIXES
     tokenizer: Path | None = None
+    # Of text, labels and classes. By default it is detected.
+    encoding: str | None = None
     seed: int = 0
 
     labels: Path | None = None
@@ -110,6 +113,7 @@ class CaseSpec:
 
     def __post_init__(self) -> None:
         check_device(self.device)
+        check_encoding(self.encoding or "utf-8")
         if self.max_drop is not None and len(self.backends) == 1:
             raise UsageError("--max-drop compares with the first backend: name at least two with -b")
 

@@ -11,8 +11,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeI
 
 from lockstep._backend import parse_backends
 from lockstep._data.distributions import parse_distributions
-from lockstep._data.files import given_path, read_text
+from lockstep._data.files import given_path
 from lockstep._data.preprocessing import Preprocessing
+from lockstep._data.text_files import read_text
 from lockstep._errors import UsageError, choices
 from lockstep._text import shape_text
 from lockstep._workload.shapes import ShapeRequest, parse_shape
@@ -57,6 +58,7 @@ class _Entry(_Settings):
     expected: str | None = None
     rng: _Names = []
     tokenizer: str | None = None
+    encoding: str | None = None
     resize: int | str | None = None
     crop: int | str | None = None
     mean: _Figures | None = None
@@ -99,9 +101,9 @@ def _explain(error: ValidationError) -> str:
     return f"{where}: {first['msg'].lower()}"
 
 
-def _read(path: Path) -> _File:
+def _read(path: Path, notes: list[str]) -> _File:
     try:
-        table = tomllib.loads(read_text(path, "the suite"))
+        table = tomllib.loads(read_text(path, "the suite", notes))
         if isinstance(version := table.get("format"), int) and version != FORMAT:
             raise UsageError(f"it has format {version}, and this Lockstep reads format {FORMAT}")
         return _File(**table)
@@ -130,7 +132,7 @@ def _cases(entry: _Entry, folder: Path) -> Iterator[CaseSpec]:
     axes |= {("run", name): sweep for name, sweep in (("batch", entry.batch_size), ("threads", entry.threads)) if sweep}
     is_file = is_file_name(entry.model)
     tolerances: Any = {None: entry.tolerance} if isinstance(entry.tolerance, int | float) else entry.tolerance or {}
-    given: dict[str, Any] = {"seed": entry.seed, "max_time_s": entry.max_time}
+    given: dict[str, Any] = {"seed": entry.seed, "max_time_s": entry.max_time, "encoding": entry.encoding}
     given |= {name: _existing(folder, getattr(entry, name)) for name in _PATHS}
     given |= parse_gates(entry.min_accuracy, entry.max_drop, has_metric=bool(entry.metric))
     for values in itertools.product(*axes.values()):
@@ -160,16 +162,16 @@ def _cases(entry: _Entry, folder: Path) -> Iterator[CaseSpec]:
         )
 
 
-def _load(path: Path, inherited: dict[str, Any], including: tuple[Path, ...]) -> list[CaseSpec]:
+def _load(path: Path, inherited: dict[str, Any], including: tuple[Path, ...], notes: list[str]) -> list[CaseSpec]:
     try:
         if path.resolve() in including:
             raise UsageError("it includes itself")
-        file = _read(path)
+        file = _read(path, notes)
         # The including file has the last word, so that it can run a built-in suite on its own backends.
         shared = {name: getattr(file, name) for name in file.model_fields_set & set(_Settings.model_fields)}
         cases = []
         for name in file.include:
-            cases += _load(_locate(name, path.parent), shared | inherited, (*including, path.resolve()))
+            cases += _load(_locate(name, path.parent), shared | inherited, (*including, path.resolve()), notes)
         for entry in file.models:
             unset = {name: value for name, value in shared.items() if name not in entry.model_fields_set}
             cases += _cases(entry.model_copy(update=unset | inherited), path.parent)
@@ -178,9 +180,9 @@ def _load(path: Path, inherited: dict[str, Any], including: tuple[Path, ...]) ->
     return cases
 
 
-def load_suite(name: str) -> list[CaseSpec]:
+def load_suite(name: str, notes: list[str] | None = None) -> list[CaseSpec]:
     path = _locate(name, Path())
-    cases = _load(path, {}, ())
+    cases = _load(path, {}, (), [] if notes is None else notes)
     if not cases:
         raise UsageError(f"{path} has no cases: add a [[models]] table with `model = ...`")
     name, count = Counter(case.name for case in cases).most_common(1)[0]

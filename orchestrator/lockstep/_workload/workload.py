@@ -10,10 +10,11 @@ from pathlib import Path
 from lockstep._backend import Backend
 from lockstep._data.batches import Batches
 from lockstep._data.binding import bind_inputs, bind_outputs, merged
+from lockstep._data.classes import Classes
 from lockstep._data.input_sets import read_sets
-from lockstep._data.labels import Classes
-from lockstep._data.preprocessing import Preprocessing, read_config
+from lockstep._data.preprocessing import Preprocessing
 from lockstep._data.samples import Samples, kind_of, label_key, open_samples, tables
+from lockstep._data.text_files import TextReader, read_config
 from lockstep._errors import UsageError, choices
 from lockstep._workload.generate import generate_inputs
 from lockstep._workload.model import Model, load_model
@@ -48,6 +49,7 @@ class Workload:
     # The labels of those whose outputs are not checked.
     only_timed: Collection[str] = ()
     flops: int | None = None
+    commit: str | None = None
     _hashes: list[str] = field(default_factory=list, init=False)
 
     @property
@@ -103,13 +105,14 @@ def _class_count(model: Model) -> int | None:
 
 
 def samples_for(spec: CaseSpec, kind: str, model: Model, folders: Sequence[Path], notes: list[str]) -> Samples:
-    classes = Classes.read(spec.classes, read_config(folders, "config.json"), _class_count(model))
+    reader = TextReader(spec.encoding, notes)
+    classes = Classes.read(spec.classes, read_config(folders, "config.json"), _class_count(model), reader)
     samples = open_samples(
         spec.inputs,
         kind,
         spec.labels,
         classes,
-        notes,
+        reader,
         image_suffixes=spec.image_suffixes,
         input_names=[one.name for one in model.inputs],
         needs_labels=spec.needs_labels,
@@ -188,4 +191,4 @@ def load_workload(spec: CaseSpec, source: Source) -> Workload:
     notes += [shapes.note] if shapes.note else []
     batch = next((shape[0] for shape in shapes.by_input.values() if shape), 1)
     others = {backend.label: _other_model(backend, spec, model, shapes) for backend in spec.backends if backend.model}
-    return replace(workload, other_models=others, flops=source.flops and source.flops * batch)
+    return replace(workload, other_models=others, flops=source.flops and source.flops * batch, commit=source.commit)
