@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 
 from lockstep._data.board_logs import read_board_log
+from lockstep._errors import UsageError
 from lockstep_proto._tensors import set_sha256
 from support import HAS_NCHW88, SAMPLES, Graph, Lockstep, engine_python
 
@@ -88,6 +89,13 @@ def test_loaded_rows_are_repeated_for_an_onnx_model(lockstep, dense, protocol):
         "must be a multiple of the 2 rows"
         in load_and_run(lockstep, dense, "--load-input-data", "in.pkl", "--batchsize", 3).text
     )
+
+
+def test_fast_run_takes_a_graph_with_a_batch_norm(lockstep):
+    flags = ["--fast-run", "--weight-preprocess", "--optimize-for-inference", "--enable-fuse-conv-bias-nonlinearity"]
+    outcome = load_and_run(lockstep, MODELS / "batch_norm.mge", *flags)
+    assert outcome.statuses == ["ok"], outcome
+    assert "fast-run does nothing" not in outcome.text
 
 
 def test_the_files_that_it_writes(lockstep, net):
@@ -219,13 +227,25 @@ def test_profile_prints_mmdeploys_tables_per_image(mmdeploy):
 
 def test_profile_takes_backend_shape_and_normalisation_from_the_configs(mmdeploy):
     configs = ["configs/own/deploy.py", "configs/own/model.py", "images"]
-    overrides = ["model.data_preprocessor.std=[4,2,1]", "unused=1"]
+    overrides = ["model.data_preprocessor.std=[4,2,1]"]
     outcome = mmdeploy(*configs, "--model", "end2end.onnx", "--num-iter", 2, "--warmup", 1, "--cfg-options", *overrides)
     assert outcome.code == 0, outcome
     pixels = np.load(outcome.folder / outcome.results["onnxruntime"]["outputs_file"])["y"]
     assert (pixels.shape, pixels[0, :, 0, 0].tolist()) == ((1, 3, 4, 6), [25, 0, -30])
     refused = mmdeploy("configs/own/trt.py", *configs[1:], "--model", "end2end.onnx")
     assert (refused.code, "the backend tensorrt, which Lockstep lacks" in refused.text) == (2, True)
+
+
+def test_an_override_that_would_change_nothing_is_refused_with_the_key_that_would(mmdeploy, tmp_path):
+    """mmpretrain keeps `data_preprocessor` beside `model`, and not inside it."""
+    (tmp_path / "configs/own/top.py").write_text("model = dict()\ndata_preprocessor = dict(mean=[10], std=[2])\n")
+    words = ["configs/own/deploy.py", "configs/own/top.py", "images", "--num-iter", 1, "--model", "end2end.onnx"]
+    assert "only these keys are read" in mmdeploy(*words, "--cfg-options", "unused=1").text
+    refused = mmdeploy(*words, "--cfg-options", "model.data_preprocessor.std=[5]")
+    assert (refused.code, "did you mean data_preprocessor.std?" in refused.text) == (2, True), refused
+    outcome = mmdeploy(*words, "--cfg-options", "data_preprocessor.std=[5]")
+    pixels = np.load(outcome.folder / outcome.results["onnxruntime"]["outputs_file"])["y"]
+    assert pixels[0, :, 0, 0].tolist() == [-2, 2, 20]
 
 
 def test_profile_points_a_bare_checkpoint_to_a_factory(mmdeploy, tmp_path):
@@ -288,3 +308,46 @@ def test_a_log_that_cannot_be_trusted_is_refused(lockstep, old, new, flags, mess
 def test_a_logs_unit_is_found_wherever_it_is_stated(tmp_path, summary):
     (tmp_path / "log").write_text(f"first run time: 3 ms\n{summary}")
     assert read_board_log(tmp_path / "log", None, "board").latency_ms.median == pytest.approx(0.9)
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "{'avg': 1.5, 'loss': nan, 'peak': -inf}",
+        "{'avg': np.float64(1.5), 'ok': np.True_, 'sizes': array([1, 2], dtype=int32), 'loss': np.float32(nan)}",
+        "{'avg': tensor(1.5, grad_fn=<MeanBackward0>)}",
+        "OrderedDict([('avg', 1.5)])",
+        "defaultdict(<class 'list'>, {'avg': [1.0, 1.5, 2.0]})",
+        '{"avg": 1.5, "ok": true, "loss": NaN}',
+        "{'avg': 1.5}\nroot@board:~# ",
+        "{'avg': 1.5}root@board:/opt/app$ exit\nlogout\n",
+        "{'avg': 1.5,\n 'layers': [\n {'n': 2}]}\n[root@board ~]# \n(venv) pi@pi:~ $",
+    ],
+)
+def test_a_summary_is_read_as_python_and_a_console_print_it(tmp_path, ending):
+    (tmp_path / "log").write_text(f"first run time: 3 ms\n{ending}")
+    assert read_board_log(tmp_path / "log", None, "board").latency_ms.median == 1.5
+
+
+@pytest.mark.parametrize(
+    ("ending", "message"),
+    [
+        ("{'avg': nan}", "avg is nan"),
+        ("{'runs': [\n {'avg': 9},\n {'av", "is truncated"),
+        ("{'runs': [\n {'avg': 9}],\n 'unit': '%", "is truncated"),
+        ("{'avg': 1.5}\nSegmentation fault", "does not end with"),
+    ],
+)
+def test_a_summary_that_is_cut_short_or_has_no_latency_is_refused(tmp_path, ending, message):
+    (tmp_path / "log").write_text(f"first run time: 3 ms\n{ending}")
+    with pytest.raises(UsageError, match=message):
+        read_board_log(tmp_path / "log", None, "board")
+
+
+def test_logs_are_compared_on_one_figure_only(lockstep):
+    imported(lockstep, LOG, out="old")
+    imported(lockstep, LOG, "--latency-key", "time_us", out="other")
+    refused = lockstep("compare", "old", "other")
+    assert (refused.code, "the same --latency-key" in refused.text) == (2, True), refused
+    imported(lockstep, LOG.replace("'avg': 12.5", "'avg_us': 40000"), out="new")
+    assert lockstep("compare", "old", "new").code == 1

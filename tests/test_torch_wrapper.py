@@ -13,6 +13,7 @@ FOLDER = Path(__file__).parent / "with_torch"
 @pytest.mark.parametrize(
     ("file", "marks"),
     [
+        ("check_processors.py", "not full"),
         ("check_tools.py", "not full"),
         ("check_wrapper.py", "not full"),
         pytest.param("check_wrapper.py", "full", marks=pytest.mark.full),

@@ -58,6 +58,7 @@ def _from_configs(paths: Sequence[Path], overrides: Sequence[str], flags: RunFla
         deploy = mm_configs.read_config(paths[0], [], services, progress)
         engine = mm_configs.engine_of(deploy, paths[0])
         model = mm_configs.read_config(paths[1], overrides, services, progress)
+    mm_configs.check_overrides(model, overrides)
     return engine, parse_preprocessing({"resize": mm_configs.image_size(deploy)}, mm_configs.normalisation(model))
 
 

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from lockstep._data.binding import bind_inputs
+from lockstep._data.image_configs import own_preprocessing
 from lockstep._data.input_sets import GivenSet
-from lockstep._data.preprocessing import Preprocessing, own_preprocessing
+from lockstep._data.preprocessing import Preprocessing
 from lockstep._data.samples import Sample, Samples
 from lockstep._errors import UsageError
-from lockstep._text import listed
+from lockstep._text import listed, shape_text
 from lockstep._workload.generate import generate_inputs
 from lockstep._workload.model import Model
 from lockstep._workload.shapes import ShapeRequest, Shapes, resolve_shapes
@@ -58,15 +59,24 @@ class Batches:
         from lockstep._data.images import decode, image_input
 
         natural = (first[0].shape[0], first[0].shape[1]) if isinstance(first[0], np.ndarray) else None
-        request, config = self._spec.shape, own_preprocessing(folders)
-        taker = image_input(self._model, request, self._spec.images, config, natural)
+        request, config = self._spec.shape, own_preprocessing(folders, self._notes)
+        readable = filter(None, (decode(source) for source, _, _ in self._samples.read()))
+        example = next(readable, None) if config.keeps_proportions else None
+        taker = image_input(self._model, request, self._spec.images, config, natural, example)
         origin = (
             "by the model's config" if config != Preprocessing() else "--resize, --crop, --mean and --std change that"
         )
         self._notes.append(f"images are {taker.steps.describe(taker.channels)} ({origin})")
-        self._convert = lambda sample: (
-            None if (image := decode(sample[0])) is None else {taker.spec.name: taker.tensor(image)}
-        )
+
+        def convert(sample: Sample) -> Mapping[str, Array] | None:
+            if (image := decode(sample[0])) is None:
+                return None
+            is_cropped = config.keeps_proportions and config.resized(image.height, image.width) != taker.size
+            if is_cropped and not (self._spec.images.resize or self._spec.images.crop):
+                self._seen[f"cropped against the config, since all must be {shape_text(taker.size)}"] += 1
+            return {taker.spec.name: taker.tensor(image)}
+
+        self._convert = convert
         self._is_batched, shape = taker.is_batched, taker.shape[0 if taker.is_batched else 1 :]
         shapes = resolve_shapes(self._model, replace(request, shapes={**request.shapes, taker.spec.name: shape}))
         return shapes, [taker.spec.name]
@@ -75,7 +85,7 @@ class Batches:
         from lockstep._data.texts import TextInputs
 
         shapes = resolve_shapes(self._model, self._spec.shape)
-        taker = TextInputs(self._model, shapes, self._spec.tokenizer, folders)
+        taker = TextInputs(self._model, shapes, self._spec.tokenizer, folders, self._notes)
 
         def convert(sample: Sample) -> Mapping[str, Array]:
             tensors, is_cut = taker.tensors(sample[0])

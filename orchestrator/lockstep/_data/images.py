@@ -54,11 +54,11 @@ class ImageInput:
     def tensor(self, image: Image.Image) -> Array:
         steps, (height, width) = self.steps, self.size
         image = image.convert("L" if self.channels == 1 else "RGB")
-        if steps.resize:
-            scale = steps.resize[0] / min(image.size)
-            scaled = [max(int(side * scale), steps.resize[0]) for side in image.size]
-            target = (scaled[0], scaled[1]) if len(steps.resize) == 1 else (steps.resize[1], steps.resize[0])
-            image = image.resize(target, Image.Resampling.BILINEAR if steps.filter is None else steps.filter)
+        target = steps.resized(image.height, image.width)
+        if steps.keeps_proportions and target != self.size:  # it is made to cover the input, and is then cropped
+            scale = max(height / image.height, width / image.width)
+            target = (max(round(image.height * scale), height), max(round(image.width * scale), width))
+        image = image.resize(target[::-1], Image.Resampling.BILINEAR if steps.filter is None else steps.filter)
         left, top = (image.width - width) // 2, (image.height - height) // 2
         pixels = np.asarray(image.crop((left, top, left + width, top + height))).reshape(height, width, self.channels)
         pixels = pixels[..., ::-1] if steps.channel_order == "bgr" else pixels
@@ -81,9 +81,17 @@ def _image_spec(model: Model) -> InputSpec:
 
 
 def image_input(
-    model: Model, request: ShapeRequest, given: Preprocessing, config: Preprocessing, natural: tuple[int, int] | None
+    model: Model,
+    request: ShapeRequest,
+    given: Preprocessing,
+    config: Preprocessing,
+    natural: tuple[int, int] | None,
+    example: Image.Image | None,
 ) -> ImageInput:
-    """`natural` is the size that all of the images have, if they do."""
+    """`natural` is the size that all of the images have, if they do.
+
+    Where the config crops nothing, `example` is the image whose proportions the input gets.
+    """
     spec = _image_spec(model)
     shape = list(resolve_shapes(model, request).by_input[spec.name])
     # Three planes, as a detector takes one image, and not a batch of three grey ones.
@@ -93,7 +101,8 @@ def image_input(
     is_last = len(shape) == 4 and shape[3] in (1, 3) and shape[1] not in (1, 3)
     channels = shape[3 if is_last else 1] if len(shape) == 4 else 1
     axes = [1, 2] if is_last else [len(shape) - 2, len(shape) - 1]
-    wanted = given.over(config).size or natural
+    uncropped = config.resized(example.height, example.width) if example and not (given.resize or given.crop) else None
+    wanted = uncropped or given.over(config).size or natural
     if len(shape) == 2:  # flattened
         side = math.isqrt(shape[1])
         size = wanted or (side, side)
@@ -113,10 +122,10 @@ def image_input(
         raise UsageError(
             f"--resize and --crop give {shape_text(given.size or ())}, but the model takes {expected_text(spec)}"
         )
-    steps = given.over(config.scaled_to(size))
+    steps = given.over(config if uncropped == size else config.scaled_to(size))
     if not steps.resize:
         steps = replace(steps, resize=(max(size),) if steps.crop else size)
-    if steps.resize != size:
+    if steps.resize != size and uncropped != size:
         steps = replace(steps, crop=size)
     if (
         steps.resize

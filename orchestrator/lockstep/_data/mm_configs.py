@@ -18,6 +18,7 @@ from lockstep._workload.transforms import transformed
 
 Config = Mapping[str, Any]
 _ENGINES = {"onnxruntime": "onnxruntime", "pytorch": "pytorch", "torchscript": "pytorch", "tvm": "tvm"}
+_SETTINGS = ("mean", "std", "to_rgb", "bgr_to_rgb", "rgb_to_bgr")
 
 
 def read_config(path: Path, overrides: Sequence[str], services: Services, progress: Progress) -> Config:
@@ -55,36 +56,37 @@ def image_size(deploy: Config) -> list[int] | None:
     return shape[::-1] if isinstance(shape, list) else None
 
 
-def _steps(pipeline: Any) -> Iterator[Config]:
-    for step in pipeline if isinstance(pipeline, list) else ():
+def _normalize_steps(pipeline: Any, path: str) -> Iterator[tuple[str, Config]]:
+    for index, step in enumerate(pipeline if isinstance(pipeline, list) else ()):
         if isinstance(step, Mapping):
-            yield step
-            yield from _steps(step.get("transforms"))
+            yield from [(f"{path}.{index}", step)] if step.get("type") == "Normalize" else []
+            yield from _normalize_steps(step.get("transforms"), f"{path}.{index}.transforms")
+
+
+def _normalising_table(model: Config) -> tuple[str, Config]:
+    """Returns its key too. Old configs normalise in the pipeline, and new ones in the model."""
+    pipelines = ("test_dataloader.dataset.pipeline", "data.test.pipeline", "test_pipeline")
+    steps = [step for key in pipelines for step in _normalize_steps(_at(model, *key.split(".")), key)]
+    preprocessors = [(key, _at(model, *key.split("."))) for key in ("model.data_preprocessor", "data_preprocessor")]
+    tables = [*preprocessors, *steps[:1], ("img_norm_cfg", model.get("img_norm_cfg"))]
+    known = [(key, table) for key, table in tables if isinstance(table, Mapping)]
+    return next(((key, table) for key, table in known if table.get("mean")), known[0] if known else ("", {}))
+
+
+def check_overrides(model: Config, overrides: Sequence[str]) -> None:
+    """Refuses a key that Lockstep does not read, since the user would believe that it had been applied."""
+    table_key, _ = _normalising_table(model)
+    read = [f"{table_key or 'model.data_preprocessor'}.{name}" for name in _SETTINGS]
+    for key in (override.partition("=")[0] for override in overrides):
+        if not any(f"{key}.".startswith(f"{one}.") or one.startswith(f"{key}.") for one in read):
+            same = [one for one in read if one.rpartition(".")[2] == key.rpartition(".")[2]]
+            advice = f"did you mean {same[0]}?" if same else f"only these keys are read: {', '.join(read)}"
+            raise UsageError(f"--cfg-options {key} changes nothing in this run: {advice}")
 
 
 def normalisation(model: Config) -> Preprocessing:
-    """OpenMMLab reads images as BGR from 0 to 255. Old configs normalise in the pipeline, and new ones in the model."""
-    pipelines = (
-        _at(model, "test_dataloader", "dataset", "pipeline"),
-        _at(model, "data", "test", "pipeline"),
-        model.get("test_pipeline"),
-    )
-    steps = (step for pipeline in pipelines for step in _steps(pipeline) if step.get("type") == "Normalize")
-    tables = [
-        _at(model, "model", "data_preprocessor"),
-        model.get("data_preprocessor"),
-        next(steps, None),
-        model.get("img_norm_cfg"),
-    ]
-    known = [table for table in tables if isinstance(table, Mapping)]
-    table = next((one for one in known if one.get("mean")), known[0] if known else {})
-    is_rgb = any(table.get(key) for key in ("bgr_to_rgb", "rgb_to_bgr")) or table.get(
-        "to_rgb", table.get("type") == "Normalize"
-    )
-    given = {
-        "mean": table.get("mean"),
-        "std": table.get("std"),
-        "white": 255,
-        "channel_order": "rgb" if is_rgb else "bgr",
-    }
-    return parse_preprocessing(given, Preprocessing())
+    """OpenMMLab reads images as BGR from 0 to 255."""
+    _, table = _normalising_table(model)
+    is_rgb = table.get("bgr_to_rgb") or table.get("rgb_to_bgr") or table.get("to_rgb", table.get("type") == "Normalize")
+    figures = {"mean": table.get("mean"), "std": table.get("std"), "white": 255}
+    return parse_preprocessing({**figures, "channel_order": "rgb" if is_rgb else "bgr"}, Preprocessing())

@@ -28,7 +28,8 @@ class _ByPosition(torch.nn.Module):
 def _image_size(folder: Path, config: Any) -> tuple[int, int]:
     preprocessor = folder / "preprocessor_config.json"
     settings = json.loads(preprocessor.read_text(encoding="utf-8")) if preprocessor.exists() else {}
-    size = settings.get("crop_size") or settings.get("size") or getattr(config, "image_size", _DEFAULT_SIDE)
+    crop = settings.get("crop_size") if settings.get("do_center_crop", True) else None
+    size = crop or settings.get("size") or getattr(config, "image_size", _DEFAULT_SIDE)
     if isinstance(size, dict):
         side = size.get("shortest_edge", _DEFAULT_SIDE)
         return size.get("height") or side, size.get("width") or side
@@ -50,12 +51,11 @@ def _load(folder: Path) -> Any:
     return model.float().eval()
 
 
-def _example(model: Any, folder: Path) -> dict[str, Any]:
+def _example(model: Any, order: Order) -> dict[str, Any]:
     """A size of 1 would be taken for a constant."""
     if model.main_input_name == "pixel_values":
-        return {
-            "pixel_values": torch.zeros(2, getattr(model.config, "num_channels", 3), *_image_size(folder, model.config))
-        }
+        size = json.loads(order.options.get("image_size", "null")) or _image_size(order.source.parent, model.config)
+        return {"pixel_values": torch.zeros(2, getattr(model.config, "num_channels", 3), *size)}
     if model.main_input_name != "input_ids":
         raise ValueError(f"it takes {model.main_input_name}, and neither images nor text")
     example = {name: torch.ones(2, 16, dtype=torch.int64) for name in ("input_ids", "attention_mask")}
@@ -72,7 +72,7 @@ def transform(order: Order) -> tuple[str, list[Path]]:
     order.progress("loading the checkpoint")
     with refusing("it does not load as an image or text model"):
         loaded = _load(order.source.parent)
-        example = _example(loaded, order.source.parent)
+        example = _example(loaded, order)
     dims = {
         name: ["batch", "sequence_length"] if x.ndim == 2 else ["batch", *x.shape[1:]] for name, x in example.items()
     }
