@@ -136,6 +136,7 @@ def run_case(
 ) -> list[Contender]:
     """Fills in `case` as it goes, so that an interrupted run still reports what it has."""
     case.model_sha256, case.flops, case.notes = workload.model.sha256, workload.flops, workload.notes
+    case.model_commit = workload.commit
     metric = load_metric(workload.spec.metric) if workload.spec.metric else None
     case.inputs = [
         TensorSpec(name=n, shape=list(a.shape), dtype=a.dtype.name) for n, a in workload.input_sets[0].items()

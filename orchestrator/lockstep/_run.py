@@ -58,7 +58,7 @@ def _fetch(spec: CaseSpec, case: Case, services: Services, progress: Progress) -
     except BackendFailure as failure:
         # An exporter that cannot be set up is what being offline looks like, too.
         case.verdict = "skipped" if failure.status == "unavailable" else "incomplete"
-        case.summary = f"no service could read or export the model: {failure.message}"
+        case.summary = f"the model could not be fetched, read or exported: {failure.message}"
     return None
 
 

@@ -201,6 +201,8 @@ class Case(_Record):
     name: str
     model: str = ""
     model_sha256: str | None = None
+    # The commit that an hf: model came from.
+    model_commit: str | None = None
     reference: str | None = None
     verdict: Literal["agree", "mismatch", "incomplete", "unchecked", "skipped"] = "incomplete"
     summary: str = ""

@@ -5,7 +5,6 @@ import json
 from dataclasses import replace
 
 from lockstep._backend import Backend, default_backends
-from lockstep._cache import cache_root
 from lockstep._errors import BackendFailure, UsageError
 from lockstep._launch.services import Services
 from lockstep._progress import Progress
@@ -35,8 +34,7 @@ def fetch_model(spec: CaseSpec, services: Services, progress: Progress) -> Sourc
     if scheme == "ops":
         return generated(rest)
     if scheme == "hf":
-        path, folder = fetch_from_hub(rest, services, progress)
-        return Source(path, folders=[folder], is_exported=path.is_relative_to(cache_root() / "models"))
+        return fetch_from_hub(rest, services, progress)
     path = file_of(spec.model)
     # Hugging Face's layout keeps the ONNX file one folder down.
     folders = [path.parent, path.absolute().parents[1]] if path.absolute().parent.name == "onnx" else [path.parent]

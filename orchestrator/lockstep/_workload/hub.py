@@ -1,73 +1,153 @@
-"""`hf:OWNER/NAME`: a repository's ONNX file, or its checkpoint exported to ONNX."""
+"""`hf:OWNER/NAME[@REVISION]`: a repository's ONNX file, or its checkpoint exported to ONNX."""
 
+import contextlib
+import json
 import os
+import posixpath
 import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from lockstep._artifacts import Artifact, ArtifactFile
 from lockstep._cache import cache_root, fingerprint
-from lockstep._errors import UsageError
+from lockstep._data.image_configs import own_preprocessing
+from lockstep._errors import BackendFailure, UsageError, is_disk_full
 from lockstep._launch.services import Services
 from lockstep._progress import Progress
+from lockstep._workload.model import external_locations
+from lockstep._workload.sources import Source
 from lockstep._workload.transforms import exporter, transformed
 
 _ONNX = ("onnx/model.onnx", "model.onnx")
 _FOR_EXPORT = ("config.json", "preprocessor_config.json")
-FOR_DATA = (*_FOR_EXPORT, "tokenizer.json", "tokenizer_config.json", "vocab.txt")
+FOR_DATA = (*_FOR_EXPORT, "processor_config.json", "tokenizer.json", "tokenizer_config.json", "vocab.txt")
+# These are told by name, since the hub's HTTP library differs by version.
+_NO_CONNECTION = {"OfflineModeIsEnabled", "ConnectError", "ConnectTimeout", "ProxyError"}
 
 
 class Offline(Exception):
     """A model is not in the cache, and the hub cannot be reached."""
 
 
-def _wanted(repository: str, names: list[str]) -> list[str]:
-    """Its ONNX file where it has one, and else its config and weights. The first is the one to open."""
+@dataclass(frozen=True)
+class _Snapshot:
+    # A folder in the hub's cache, which is named after the commit.
+    folder: Path
+    # The files that Lockstep needs. The first is the one to open.
+    names: Sequence[str]
+
+    @property
+    def is_whole(self) -> bool:
+        return all((self.folder / name).is_file() for name in self.names)
+
+
+def _needed_files(names: Sequence[str], fetch: Callable[[str], Path]) -> list[str]:
+    """Returns a repository's ONNX file with its external data, or else its weights, or else nothing."""
     beside = [name for name in FOR_DATA if name in names]
     if onnx_file := next((name for name in _ONNX if name in names), None):
-        return [*sorted(name for name in names if name.startswith(onnx_file)), *beside]
-    weights = [name for name in names if re.fullmatch(r"model[^/]*\.safetensors(\.index\.json)?", name)]
-    if "config.json" not in names or not weights:
-        raise UsageError(f"hf:{repository} has neither onnx/model.onnx nor a config.json with safetensors weights")
-    return [*beside, *weights]
+        data = (posixpath.join(posixpath.dirname(onnx_file), one) for one in external_locations(fetch(onnx_file)))
+        return [onnx_file, *map(posixpath.normpath, data), *beside]
+    if "config.json" in names and "model.safetensors" in names:
+        return [*beside, "model.safetensors"]
+    if "config.json" in names and (index := "model.safetensors.index.json") in names:
+        return [*beside, index, *sorted(set(json.loads(fetch(index).read_bytes())["weight_map"].values()))]
+    return []
 
 
-def _recorded(record: Path) -> list[Path]:
-    known = [Path(line) for line in record.read_text(encoding="utf-8").splitlines()] if record.exists() else []
-    return known if all(path.exists() for path in known) else []
-
-
-def _download(repository: str, progress: Progress) -> list[Path]:
-    # Asking the hub again would cost a round trip, and could change the model between two runs.
-    record = cache_root() / "models" / f"hub-{fingerprint(repository, FOR_DATA)}.txt"
-    if known := _recorded(record):
-        return known
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+def _download(repository: str, revision: str | None) -> _Snapshot:
     import huggingface_hub as hub
-    from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
 
+    names, folders = hub.list_repo_files(repository, revision=revision), list[Path]()
+
+    def fetch(name: str) -> Path:
+        if name not in names:
+            raise UsageError(f"hf:{repository} lacks {name}, which its model refers to")
+        # All files come from the commit of the first, even if the branch moves meanwhile.
+        path = Path(hub.hf_hub_download(repository, name, revision=folders[0].name if folders else revision))
+        folders.append(path.parents[name.count("/")])
+        return path
+
+    if not (needed := _needed_files(names, fetch)):
+        raise UsageError(f"hf:{repository} has neither onnx/model.onnx nor a config.json with safetensors weights")
+    for name in needed:
+        fetch(name)
+    return _Snapshot(folders[0], needed)
+
+
+def _in_hubs_cache(repository: str, revision: str | None) -> _Snapshot | None:
+    """Finds what any program has downloaded before."""
+    from huggingface_hub import try_to_load_from_cache
+
+    for name in (*_ONNX, "config.json"):
+        if isinstance(path := try_to_load_from_cache(repository, name, revision=revision), str):
+            folder = Path(path).parents[name.count("/")]
+            names = [one.relative_to(folder).as_posix() for one in folder.rglob("*") if one.is_file()]
+            found = _Snapshot(folder, _needed_files(names, folder.joinpath))
+            return found if found.names and found.is_whole else None
+    return None
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _after_failure(error: Exception, repository: str, revision: str | None) -> _Snapshot:
+    """Only a hub that cannot be reached at all is a reason to skip a case."""
+    from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError, RevisionNotFoundError
+
+    if isinstance(error, UsageError) or is_disk_full(error):
+        raise error
+    if isinstance(error, RevisionNotFoundError):
+        raise UsageError(f"hf:{repository} has no revision {revision}") from error
+    if isinstance(error, RepositoryNotFoundError | HFValidationError):
+        raise UsageError(f"hf:{repository} does not exist, or needs a token (HF_TOKEN)") from error
+    if cached := _in_hubs_cache(repository, revision):
+        return cached
+    answers = [getattr(getattr(cause, "response", None), "status_code", None) for cause in _causes(error)]
+    if status := next(filter(None, answers), None):
+        raise BackendFailure("error", f"cannot download {repository}: the hub answered HTTP {status}") from error
+    message = f"cannot download {repository}: {str(error).strip().partition(chr(10))[0][:120]}"
+    if _NO_CONNECTION & {type(cause).__name__ for cause in _causes(error)}:
+        raise Offline(message) from error
+    raise BackendFailure("error", message) from error
+
+
+def _snapshot(repository: str, revision: str | None, progress: Progress) -> _Snapshot:
+    # Asking the hub again would cost a round trip, and could change the model between two runs.
+    where = [os.environ.get(name) for name in ("HF_ENDPOINT", "HF_HOME", "HF_HUB_CACHE")]
+    record = cache_root() / "models" / f"hub-{fingerprint(repository, revision, FOR_DATA, where)}.json"
+    with contextlib.suppress(OSError, ValueError):
+        folder, names = json.loads(record.read_bytes())
+        if (known := _Snapshot(Path(folder), names)).is_whole:
+            return known
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     try:
         with progress.step(f"Downloading {repository}"):
-            names = hub.list_repo_files(repository)
-            paths = [Path(hub.hf_hub_download(repository, name)) for name in _wanted(repository, names)]
-    except (RepositoryNotFoundError, HFValidationError) as error:
-        raise UsageError(f"hf:{repository} does not exist, or needs a token (HF_TOKEN)") from error
-    except UsageError:
-        raise
-    except Exception as error:  # the hub passes on its HTTP library's errors, which differ by version
-        if known := _recorded(record.with_name(f"hub-{fingerprint(repository)}.txt")):  # without its tokenizer
-            return known
-        raise Offline(f"cannot download {repository}: {str(error).splitlines()[0][:120]}") from error
+            found = _download(repository, revision)
+    except Exception as error:
+        found = _after_failure(error, repository, revision)
+        progress.say(f"Using the copy of {repository} in Hugging Face's cache, since the hub gave none.")
+        return found
     record.parent.mkdir(parents=True, exist_ok=True)
-    record.write_text("\n".join(map(str, paths)), encoding="utf-8")
-    return paths
+    record.write_text(json.dumps([str(found.folder), found.names]), encoding="utf-8")
+    return found
 
 
-def fetch_from_hub(repository: str, services: Services, progress: Progress) -> tuple[Path, Path]:
-    """The ONNX file, and the folder that holds the model's configs."""
-    paths = _download(repository, progress)
-    if paths[0].suffix == ".onnx":
-        return paths[0], paths[-1].parent
-    files = [ArtifactFile.of(path) for path in paths if path.name in _FOR_EXPORT or path.name not in FOR_DATA]
-    title = f"Exporting {repository} to ONNX"
-    folder = transformed(exporter(), "export", Artifact("huggingface", files), {}, services, progress, title)
-    return folder / "model.onnx", paths[0].parent
+def fetch_from_hub(name: str, services: Services, progress: Progress) -> Source:
+    if not (parts := re.fullmatch(r"([^@]+)(?:@(.+))?", name)):
+        raise UsageError(f"hf:{name}: write hf:OWNER/NAME, or hf:OWNER/NAME@REVISION")
+    snapshot = _snapshot(parts[1], parts[2], progress)
+    folder, is_exported = snapshot.folder, not snapshot.names[0].endswith(".onnx")
+    path = folder / snapshot.names[0]
+    if is_exported:
+        files = [ArtifactFile.of(folder / one) for one in snapshot.names if one in _FOR_EXPORT or one not in FOR_DATA]
+        options = {}
+        with contextlib.suppress(UsageError):  # that is reported where images need the config
+            options = {"image_size": json.dumps(size)} if (size := own_preprocessing([folder], []).size) else {}
+        title = f"Exporting {parts[1]} to ONNX"
+        path = transformed(exporter(), "export", Artifact("huggingface", files), options, services, progress, title)
+        path /= "model.onnx"
+    return Source(path, folders=[folder], is_exported=is_exported, commit=folder.name)

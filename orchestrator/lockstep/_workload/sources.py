@@ -32,6 +32,8 @@ class Source:
     notes: Sequence[str] = ()
     # Whether the ONNX file is Lockstep's own export.
     is_exported: bool = False
+    # Of a model from the hub.
+    commit: str | None = None
 
 
 def is_file_name(name: str) -> bool:
@@ -44,7 +46,7 @@ def file_of(name: str) -> Path:
 
 
 def case_name(name: str) -> str:
-    return file_of(name).stem if is_file_name(name) else name.partition(":")[2]
+    return file_of(name).stem if is_file_name(name) else name.partition(":")[2].partition("@")[0]
 
 
 def _of_archive(path: Path) -> str | None:
