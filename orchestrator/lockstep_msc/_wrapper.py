@@ -4,12 +4,14 @@ import contextlib
 import hashlib
 import inspect
 import os
+import re
 import shutil
 import tempfile
 import warnings
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +37,7 @@ from lockstep._run import RunSettings
 from lockstep._workload.exports import is_export
 from lockstep._workload.model import load_model
 from lockstep._workload.shapes import ShapeRequest
-from lockstep._workload.transforms import connect, transform_sources
+from lockstep._workload.transforms import connect, service_sources
 from lockstep_msc._calling import Convention
 from lockstep_msc._config import read_config
 from lockstep_msc._loading import load_data
@@ -46,6 +48,8 @@ from lockstep_services.engines.pytorch.compression.simulation import Simulation
 from lockstep_services.engines.pytorch.compression.steps import Workshop
 from lockstep_services.engines.pytorch.onnx_export import export_for_any_batch
 
+_TOOLS = re.compile("torch|onnx|numpy", re.IGNORECASE)
+
 
 @contextlib.contextmanager
 def _errors(doing: str) -> Iterator[None]:
@@ -55,6 +59,11 @@ def _errors(doing: str) -> Iterator[None]:
         raise UsageError(f"cannot {doing} the model: {error}") from error
     except BackendFailure as failure:
         raise RuntimeError(f"cannot {doing} the model: {failure.status}: {failure.message}") from failure
+
+
+def _package_versions() -> list[str]:
+    """The tools run on the user's own packages, the converter among them."""
+    return sorted(f"{one.name}=={one.version}" for one in metadata.distributions() if _TOOLS.search(one.name or ""))
 
 
 def _sha256(module: Any) -> str:
@@ -123,7 +132,7 @@ class TorchWrapper:
             with _errors(tool):
                 self._workshop.run(tool, settings, Rows(rows.folder), before, folder)
 
-        code = [torch.__version__, transform_sources(engine_named("pytorch"), "compress")]
+        code = [torch.__version__, _package_versions(), service_sources(engine_named("pytorch"))]
         data = [file_sha256(path) for path in sorted(rows.folder.iterdir())]
         model = [self._pipeline.baseline.sha256, _sha256(self._convention.original), before and before.name]
         folder = cache_root() / "models" / f"step-{fingerprint(code, data, model, tool, settings)}"

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from lockstep import __version__
 from lockstep._artifacts import ArtifactFile
 from lockstep._backend import parse_backend
 from lockstep._cache import build_once, cache_root, fingerprint
@@ -129,7 +130,9 @@ class Pipeline:
             stage = score()
         else:
             hashes = [ArtifactFile.digest_of(one.files) for one in (self.baseline, model)]
-            key = fingerprint(name, hashes, self._data_sha256, self.scorer.size, client.description.version)
+            key = fingerprint(
+                name, __version__, hashes, self._data_sha256, self.scorer.size, client.description.version
+            )
             kept = build_once(cache_root() / "models" / f"score-{key}", keep)
             stage = Stage.model_validate_json((kept / "stage.json").read_bytes())
         stage.size_bytes = model.size_bytes

@@ -7,14 +7,11 @@ from lockstep._artifacts import Artifact
 from lockstep._backend import Backend, parse_backend
 from lockstep._cache import build_once, cache_root, fingerprint, is_built
 from lockstep._client import Client
-from lockstep._engines import Engine
+from lockstep._engines import Engine, package_folder
 from lockstep._errors import BackendFailure
 from lockstep._launch.services import Services
 from lockstep._progress import Progress
 from lockstep_proto._blobs import file_sha256
-
-# What decides the result of a transform, besides the module of its name.
-_HELPERS = ("native.py", "onnx_export.py", "executable.py")
 
 
 def exporter() -> Backend:
@@ -29,11 +26,11 @@ def connect(backend: Backend, services: Services) -> Client:
     return client
 
 
-def transform_sources(engine: Engine, name: str) -> list[str]:
-    """The hashes of the code that decides its result."""
-    modules = [engine.folder / module for module in (f"{name}.py", *_HELPERS)]
-    modules += sorted(engine.folder.glob("compression/*.py")) if name == "compress" else []
-    return [file_sha256(module) for module in modules if module.exists()]
+def service_sources(engine: Engine) -> list[str]:
+    """Returns the hashes of all code and pins that an engine's worker may use. A shorter list would go stale."""
+    shared = [path for name in ("lockstep_proto", "lockstep_services") for path in package_folder(name).glob("*.py")]
+    paths = [*sorted(shared), *sorted(engine.folder.rglob("*.py")), engine.folder / "engine.toml"]
+    return [file_sha256(path) for path in paths]
 
 
 def transformed(
@@ -48,15 +45,7 @@ def transformed(
 ) -> Path:
     """The folder in the cache that holds the result. Raises BackendFailure."""
     if engine := backend.engine:
-        pins = engine.releases.get(backend.version)
-        build: object = [
-            engine.name,
-            backend.version,
-            backend.wheel,
-            backend.image,
-            pins,
-            transform_sources(engine, name),
-        ]
+        build: object = [engine.name, backend.version, backend.wheel, backend.image, service_sources(engine)]
     else:
         build = sorted(connect(backend, services).description.packages.items())
     files = [(file.name, file.sha256) for file in source.files]
