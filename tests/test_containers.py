@@ -3,11 +3,12 @@ import secrets
 import shutil
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from support import ENGINES, assert_all_agree, containers_of, is_working, wait_for
+from support import ENGINES, assert_all_agree, containers_of, engine_python, is_working, read_json, wait_for
 
 pytestmark = pytest.mark.docker
 
@@ -91,3 +92,21 @@ def test_compose_keeps_the_four_services_running(lockstep, docker_client, dense)
         call("down", "--volumes")
     assert_all_agree(outcome)
     assert [result["engine"] for result in outcome.case["results"]] == ENGINES
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="it needs a network namespace of its own")
+def test_a_daemon_whose_ports_cannot_be_reached_is_found_out_before_anything_is_built(docker_client, dense, tmp_path):
+    """With a network of its own, the command is where it would be in a container that has the daemon's socket."""
+    engine_python("onnxruntime")
+    loopback_up = (
+        "import fcntl, socket, struct; fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sH14x', b'lo', 73))"
+    )
+    script = f'"$0" -c "{loopback_up}" && exec "$0" -m lockstep run "$@" -b onnxruntime --iterations 1 --out out'
+    command = ["unshare", "--net", "sh", "-c", script, sys.executable, dense]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert "Using the local launcher: the ports that Docker publishes cannot be reached" in done.stderr
+    assert (done.returncode, read_json(tmp_path / "out/report.json")["cases"][0]["results"][0]["launcher"]) == (
+        0,
+        "local",
+    )
+    assert subprocess.run([*command, "--launcher", "docker"], cwd=tmp_path, check=False).returncode == 2

@@ -16,7 +16,7 @@ from lockstep._text import plain
 
 def _build_all(launcher_name: str | None) -> int:
     progress, code = Progress(), OK
-    launcher = choose_launcher(launcher_name, progress)
+    launcher = choose_launcher(launcher_name, progress, only_builds=True)
     for backend in default_backends():
         try:
             launcher.publish(backend, launcher.build(backend))

@@ -14,8 +14,10 @@ from docker.types import DeviceRequest, Mount
 from lockstep._backend import Backend
 from lockstep._cache import cache_root, fingerprint
 from lockstep._errors import BackendFailure
+from lockstep._launch.forks import close_in_children
 from lockstep._launch.images import LABEL, PORT, Images, find_base_image, image_id
 from lockstep._launch.listening import Listening
+from lockstep._launch.reachability import check_reachable
 from lockstep._launch.recipe import conda_platform
 from lockstep._progress import Progress
 from lockstep_proto._host import cpuset
@@ -58,6 +60,7 @@ class _Container:
         self._address = ""
         # Its input ends when this is closed, as it is when we die.
         self._input = container.attach_socket(params={"stdin": 1, "stream": 1})
+        close_in_children(self._input)
         # Both before it starts: it is removed, with its log and its exit code, as soon as it stops.
         self._watcher = threading.Thread(target=self._wait, daemon=True)
         self._watcher.start()
@@ -107,11 +110,13 @@ class _Container:
 class DockerLauncher:
     name = "docker"
 
-    def __init__(self, progress: Progress) -> None:
-        """Raises BackendFailure without a Docker engine or a base image."""
+    def __init__(self, progress: Progress, *, only_builds: bool = False) -> None:
+        """Raises BackendFailure without a Docker engine or a base image, or if containers cannot be reached."""
         self.client = connect()
         base = find_base_image(self.client, pull=True)
         assert base
+        if not only_builds:
+            check_reachable(self.client, base)
         self.platform = conda_platform("linux", self.client.images.get(base).attrs["Architecture"])
         self._images = Images(self.client, base, self.platform, progress)
 

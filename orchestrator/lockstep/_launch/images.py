@@ -66,11 +66,13 @@ def _sources(backend: Backend) -> Iterator[tuple[Path, str]]:
                 yield path, f"{target}/{path.relative_to(folder)}"
 
 
-def _readable_by_all(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+def _for_an_image(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
     # Bytecode is kept in the cache volume instead, and conda's records name the channel's address.
     if Path(member.name).name in ("__pycache__", "conda-meta", "direct_url.json"):
         return None
     member.mode |= 0o555 if member.isdir() or member.mode & 0o100 else 0o444
+    # Rootless Docker and Podman refuse an owner that lies outside their range of ids.
+    member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
     return member
 
 
@@ -144,8 +146,8 @@ class Images:
             fill(staging / "root")
             context = cleanup.enter_context((staging / "context.tar").open("w+b"))
             with tarfile.open(fileobj=context, mode="w") as archive:
-                archive.add(_DOCKERFILE.resolve(), "Dockerfile")
-                archive.add(staging / "root", "root", filter=_readable_by_all)
+                archive.add(_DOCKERFILE.resolve(), "Dockerfile", filter=_for_an_image)
+                archive.add(staging / "root", "root", filter=_for_an_image)
             context.seek(0)
             try:
                 self._client.images.build(

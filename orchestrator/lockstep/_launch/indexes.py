@@ -13,35 +13,58 @@ from typing import Any
 import platformdirs
 
 from lockstep._cache import cache_root, note_growth
+from lockstep._data.files import given_path
 from lockstep._errors import BackendFailure
 
 WHEEL_PLATFORMS = {"linux-64": "x86_64-manylinux_2_28", "linux-aarch64": "aarch64-manylinux_2_28"}
+_ALL_INDEXES = "unsafe-best-match"
 
 
-def _pip_setting(name: str) -> str:
-    if value := os.environ.get(f"PIP_{name.upper().replace('-', '_')}"):
-        return value
-    files = [Path("/etc/pip.conf"), Path.home() / ".pip/pip.conf", platformdirs.user_config_path("pip") / "pip.conf"]
+def _pip_settings() -> dict[str, str]:
+    """Reads pip's files and variables, in pip's order of precedence."""
+    folders = [*(Path(one, "pip") for one in os.environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(":")), Path("/etc")]
+    given = os.environ.get("PIP_CONFIG_FILE", "")
+    if not (given and Path(given).exists()):
+        folders += [Path.home() / ".pip", platformdirs.user_config_path("pip")]
+    files = (
+        [] if given == os.devnull else [*(folder / "pip.conf" for folder in (*folders, Path(sys.prefix))), Path(given)]
+    )
     config = configparser.RawConfigParser(strict=False)
     try:
-        config.read([*files, os.environ.get("PIP_CONFIG_FILE", "")], encoding="utf-8-sig")
+        config.read(files, encoding="utf-8-sig")
     except (configparser.Error, UnicodeError) as error:
         raise BackendFailure("unavailable", f"pip's configuration cannot be read: {error}") from error
-    return config.get("install", name, fallback="") or config.get("global", name, fallback="")
+    pairs = [pair for section in ("global", "install") if section in config for pair in config[section].items()]
+    pairs += [(name[4:], value) for name, value in os.environ.items() if name.startswith("PIP_")]
+    return {
+        name.lower().replace("_", "-").lstrip("-"): " ".join(value.split()) for name, value in pairs if value.strip()
+    }
 
 
 def installer_environment() -> dict[str, str]:
     """uv does not read pip's settings, and pip's are what most private indexes are set up with."""
+    pip = _pip_settings()
+    # pip passes over a folder that does not exist, where uv stops.
+    links = [one if "://" in one else str(given_path(one, Path.cwd())) for one in pip.get("find-links", "").split()]
     defaults = {
-        "UV_DEFAULT_INDEX": "" if "UV_INDEX_URL" in os.environ else _pip_setting("index-url"),
-        "UV_EXTRA_INDEX_URL": " ".join(_pip_setting("extra-index-url").split()),
-        "SSL_CERT_FILE": _pip_setting("cert") or os.environ.get("REQUESTS_CA_BUNDLE", ""),
+        "UV_DEFAULT_INDEX": "" if "UV_INDEX_URL" in os.environ else pip.get("index-url"),
+        "UV_EXTRA_INDEX_URL": pip.get("extra-index-url"),
+        # pip chooses among the versions of all its indexes, and uv by default among those of the first that has any.
+        "UV_INDEX_STRATEGY": "extra-index-url" in pip and _ALL_INDEXES,
+        "UV_FIND_LINKS": ",".join(link for link in links if "://" in link or Path(link).exists()),
+        "UV_INSECURE_HOST": pip.get("trusted-host"),
+        "SSL_CERT_FILE": pip.get("cert") or os.environ.get("REQUESTS_CA_BUNDLE"),
+        "SSL_CLIENT_CERT": pip.get("client-cert"),
         "UV_SYSTEM_CERTS": "1",
         # Beside the environments, so that their files are hard links.
         "UV_CACHE_DIR": str(cache_root() / "packages" / "uv"),
         "RATTLER_CACHE_DIR": str(cache_root() / "packages" / "conda"),
     }
     return {name: value for name, value in defaults.items() if value} | dict(os.environ)
+
+
+def merges_indexes() -> bool:
+    return installer_environment().get("UV_INDEX_STRATEGY", "").startswith("unsafe")
 
 
 def index_addresses(default: str) -> list[str]:
@@ -71,7 +94,9 @@ def _run_installer(command: Sequence[str], purpose: str, stdin: str = "") -> str
 def uv_pip(*arguments: str, purpose: str, stdin: str = "") -> str:
     from uv import find_uv_bin
 
-    return _run_installer([find_uv_bin(), "--color=never", "--quiet", "pip", *arguments], purpose, stdin)
+    has_no_index = _pip_settings().get("no-index", "").lower() in ("1", "on", "true", "yes", "y", "t")
+    command = [find_uv_bin(), "--color=never", "--quiet", "pip", *arguments, *(["--no-index"] if has_no_index else [])]
+    return _run_installer(command, purpose, stdin)
 
 
 def run_conda(action: str, purpose: str, **arguments: object) -> Any:

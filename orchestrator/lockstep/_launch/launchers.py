@@ -28,12 +28,12 @@ class Launcher(Protocol):
         """Returns at once: the service may not answer yet. It ends if this process does."""
 
 
-def choose_launcher(name: str | None, progress: Progress) -> Launcher:
+def choose_launcher(name: str | None, progress: Progress, *, only_builds: bool = False) -> Launcher:
     if name != "local":
         from lockstep._launch.containers import DockerLauncher
 
         try:
-            return DockerLauncher(progress)
+            return DockerLauncher(progress, only_builds=only_builds and name == "docker")
         except BackendFailure as failure:
             if name == "docker":
                 raise UsageError(f"--launcher docker: {failure}; or use --launcher local") from failure

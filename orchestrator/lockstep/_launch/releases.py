@@ -16,7 +16,7 @@ from packaging.version import Version
 
 from lockstep._engines import Engine, engine_named
 from lockstep._errors import BackendFailure, UsageError
-from lockstep._launch.indexes import index_addresses, installer_environment, run_conda
+from lockstep._launch.indexes import index_addresses, installer_environment, merges_indexes, run_conda
 
 _MINORS = range(10, 20)
 _WHEEL_PLATFORMS = {
@@ -54,18 +54,25 @@ def wheel_pythons(tags: Iterable[Tag], platform: str, requires_python: str | Non
 
 
 def _files(package: str) -> list[pypi_simple.DistributionPackage]:
-    """From the first index that has the package, which is the one that uv would use."""
-    session = requests.Session()
+    """From the indexes that uv would use: all of them, or else the first that has the package."""
+    session, files, failure = requests.Session(), list[pypi_simple.DistributionPackage](), None
     session.verify = installer_environment().get("SSL_CERT_FILE") or ssl.get_default_verify_paths().cafile or True
     for address in index_addresses(default=pypi_simple.PYPI_SIMPLE_ENDPOINT):
         try:
-            return pypi_simple.PyPISimple(address, session=session).get_project_page(package, timeout=30).packages
+            files += pypi_simple.PyPISimple(address, session=session).get_project_page(package, timeout=30).packages
         except pypi_simple.NoSuchProjectError:
             continue
         except (OSError, ValueError) as error:
             cause = re.sub(r"//[^/\s]*@", "//", str(error))[:300]  # without the index's password
-            raise BackendFailure("unavailable", f"cannot list the releases of {package}: {cause}") from None
-    return []
+            failure = BackendFailure("unavailable", f"cannot list the releases of {package}: {cause}")
+            # An index in a storage bucket answers 403 for a package that it lacks.
+            if not merges_indexes() or getattr(getattr(error, "response", None), "status_code", 0) not in (401, 403):
+                raise failure from None
+        if not merges_indexes():
+            break
+    if failure and not files:
+        raise failure
+    return files
 
 
 @functools.cache

@@ -29,7 +29,8 @@ def _name(pin: str) -> str:
 
 
 def _usual_python(engine: Engine) -> int:
-    return next(int(spec.rpartition(".")[2]) for spec in engine.conda if _name(spec) == "python")
+    pins = (re.match(r"python\W+3\.([0-9]+)", spec) for spec in engine.conda)
+    return next((int(pin[1]) for pin in pins if pin), 12)
 
 
 def _has_no_solution(failure: BackendFailure) -> bool:

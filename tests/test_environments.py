@@ -1,0 +1,107 @@
+"""What goes into an engine's environment and image, and from where."""
+
+import functools
+import os
+import shutil
+import tarfile
+import threading
+import tomllib
+import zipfile
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+
+from lockstep._backend import parse_backend
+from lockstep._engines import engine_named
+from lockstep._launch.environments import install_wheels
+from lockstep._launch.images import _for_an_image
+from lockstep._launch.indexes import uv_pip
+from lockstep._launch.recipe import engine_recipe
+from lockstep._launch.releases import _files
+from lockstep._progress import Progress
+from lockstep._workload.transforms import service_sources
+
+
+def write_wheel(folder, version):
+    folder.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(folder / (name := f"sample-{version}-py3-none-any.whl"), "w") as wheel:
+        info = f"sample-{version}.dist-info"
+        wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: sample\nVersion: {version}\n")
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr(f"{info}/RECORD", "")
+    (folder / "index.html").write_text(f'<a href="{name}">{name}</a>')
+
+
+@pytest.fixture
+def indexes(tmp_path):
+    """Two indexes with a version each, and one that answers 403 as a storage bucket does."""
+
+    class Handler(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(403) if self.path.startswith("/bucket") else super().do_GET()
+
+    write_wheel(tmp_path / "main" / "sample", "2.0")
+    write_wheel(tmp_path / "extra" / "sample", "1.0")
+    server = ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=tmp_path))
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    yield f"http://127.0.0.1:{server.server_port}"
+    server.shutdown()
+
+
+@pytest.fixture
+def pip_conf(tmp_path, monkeypatch):
+    for name in [name for name in os.environ if name.startswith(("PIP_", "UV_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
+    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "uv"))
+    return tmp_path / "pip.conf"
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "index-url = {url}/main\nextra-index-url =\n  {url}/bucket\n  {url}/extra",
+        "index_url = {url}/extra\n[install]\nextra_index_url = {url}/main",
+        "no-index = true\nfind-links = {folder}/absent {folder}/main/sample",
+    ],
+)
+def test_a_pip_conf_that_works_for_pip_works_for_our_installs(indexes, pip_conf, tmp_path, settings):
+    pip_conf.write_text("[global]\n" + settings.format(url=indexes, folder=tmp_path))
+    install_wheels(["sample==2.0"], tmp_path / "python3.12", None, "install it")
+    assert (tmp_path / "python3.12" / "site-packages" / "sample-2.0.dist-info").is_dir()
+
+
+def test_releases_are_listed_from_all_of_pips_indexes(indexes, pip_conf):
+    pip_conf.write_text(f"[global]\nindex-url = {indexes}/main\nextra-index-url = {indexes}/bucket {indexes}/extra")
+    assert {file.version for file in _files("sample")} == {"1.0", "2.0"}
+
+
+def test_mkl_is_pinned_only_where_it_exists():
+    recipes = [engine_recipe(parse_backend("pytorch"), name, Progress()) for name in ("linux-64", "linux-aarch64")]
+    assert [[pin for pin in recipe.conda if "mkl" in pin] for recipe in recipes] == [["mkl=2026.1.0"], []]
+
+
+def test_an_images_files_do_not_keep_the_hosts_owner():
+    member = tarfile.TarInfo("root/file")
+    member.uid, member.gid, member.uname = 1_500_000_000, 70_000, "someone"
+    assert [getattr(_for_an_image(member), name) for name in ("uid", "gid", "uname")] == [0, 0, ""]
+
+
+def test_a_change_to_any_of_an_engines_code_or_pins_changes_the_key_of_its_transforms(tmp_path):
+    engine = engine_named("pytorch")
+    copy = engine.model_copy(update={"folder": shutil.copytree(engine.folder, tmp_path / "pytorch")})
+    keys = {tuple(service_sources(copy))}
+    for name in ("conversion.py", "replacements.py", "compression/qdq.py", "engine.toml"):
+        (copy.folder / name).write_text("# mended")
+        keys.add(tuple(service_sources(copy)))
+    assert len(keys) == 5
+
+
+def test_the_msc_extra_brings_no_torchvision():
+    """PyPI's torchvision pins a CUDA build of PyTorch, which would replace the user's own."""
+    project = Path(__file__).parents[1] / "pyproject.toml"
+    extra = tomllib.loads(project.read_text())["project"]["optional-dependencies"]["msc"]
+    wanted = "\n".join(name for name in extra if not name.startswith("torch>"))
+    resolved = uv_pip("compile", "-", "--no-emit-package=torch", purpose="resolve it", stdin=wanted)
+    assert ("onnxscript==" in resolved, "torchvision" in resolved) == (True, False)
