@@ -1,9 +1,11 @@
 """Which optimisations a graph runs with. Defaults are given up where they change the result, and asked ones never."""
 
+import contextlib
 import platform
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import megengine
 import numpy as np
@@ -11,7 +13,7 @@ from megengine.utils import comp_graph_tools
 
 from lockstep_proto._host import cpu_features
 from lockstep_proto._tensors import Array
-from lockstep_services._adapter import Job, Unsupported, refusing
+from lockstep_services._adapter import Job, Unsupported
 from lockstep_services.engines.megengine.executable import REWRITES, Executable, open_graph
 
 FAST_PATH = ("nchw88", "fuse-conv-bias-nonlinearity", "fast-run", "weight-preprocess")
@@ -39,6 +41,13 @@ def _same(fast: Array, plain: Array) -> bool:
     )
 
 
+def _layout(variable: Any) -> str:
+    try:
+        return f"{variable.dtype}{variable.shape}"
+    except RuntimeError:  # a workspace, such as a batch norm's, has a type that NumPy lacks
+        return "workspace"
+
+
 @dataclass(frozen=True)
 class Chooser:
     job: Job
@@ -59,8 +68,11 @@ class Chooser:
         while len(ladder) > 1 and (fault := self._fault(ladder[0], ladder[-1])):
             dropped = [name for name in ladder.pop(0) if name not in ladder[0] and name in FAST_PATH]
             notes.append(f"ran without {' and '.join(dropped)}: with them the graph {fault}")
-        with refusing(f"MegEngine cannot apply {', '.join(asked) or 'its plain graph'} on this device"):
-            return list(ladder[0]), notes + [note for name in asked if (note := self._caveat(name, ladder[0]))]
+        for name in asked:
+            # A note is only advice. If MegEngine cannot apply the optimisation, compiling says so.
+            with contextlib.suppress(Exception):
+                notes += filter(None, [self._caveat(name, ladder[0])])
+        return list(ladder[0]), notes
 
     def _defaults(self, asked: Collection[str]) -> list[Sequence[str]]:
         job = self.job
@@ -82,7 +94,7 @@ class Chooser:
 
     def _operators(self, optimisations: Collection[str]) -> list[tuple[str, str, list[str]]]:
         operators = comp_graph_tools.get_oprs_seq(open_graph(self.file, self.outputs, optimisations)[1], False, False)
-        return [(one.type, one.params, [f"{out.dtype}{out.shape}" for out in one.outputs]) for one in operators]
+        return [(one.type, one.params, [*map(_layout, one.outputs)]) for one in operators]
 
     def _has(self, *kinds: str) -> bool:
         return any(kind.startswith(kinds) for kind, _, _ in self._operators(()))
