@@ -10,8 +10,9 @@ jobs:
     runs-on: ubuntu-24.04
     env:
       MODEL: models/model.onnx
-      # Where pip finds Lockstep: a wheel, or a git URL.
-      LOCKSTEP: ${{ vars.LOCKSTEP_SOURCE }}
+      # Where pip finds Lockstep: a wheel in your repository, or a git URL with a commit. Write it here, since
+      # a pull request from a fork gets neither the repository's variables nor its secrets.
+      LOCKSTEP: new/tools/lockstep_bench-0.2.0-py3-none-any.whl
     steps:
       - uses: actions/checkout@v4
         with: { lfs: true, path: new }
@@ -20,7 +21,7 @@ jobs:
       - uses: actions/setup-python@v5
         with: { python-version: "3.12" }
       - uses: actions/cache@v4
-        with: { path: ~/.cache/lockstep, key: "lockstep-${{ vars.LOCKSTEP_SOURCE }}" }
+        with: { path: ~/.cache/lockstep, key: "lockstep-${{ env.LOCKSTEP }}" }
       - run: pip install "$LOCKSTEP"
       - name: Gate
         run: >-

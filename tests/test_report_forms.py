@@ -89,7 +89,8 @@ def test_junit_counts_each_ending(report):
     root = ElementTree.fromstring(to_junit(report))
     endings = [(test.get("name"), [child.tag for child in test]) for test in root[0]]
     assert endings == list(zip(LABELS, [[], ["failure"], ["error"]], strict=True))
-    assert [root.get(key) for key in ("tests", "failures", "errors", "skipped")] == ["8", "1", "1", "5"]
+    assert [root.get(key) for key in ("tests", "failures", "errors", "skipped")] == ["8", "1", "1", None]
+    assert sum(int(suite.get("skipped")) for suite in root) == 5
 
 
 def test_the_command_picks_the_format_and_spares_the_report(lockstep, tmp_path):

@@ -146,7 +146,9 @@ def to_junit(report: Report) -> str:
                 [("conclusion", {OK: None, FINDING: "failure"}.get(report.exit_code or OK, "error"), report.summary)],
             )
         ]
-    root = ElementTree.Element("testsuites", _counts([test for _, tests in suites for test in tests]), name="lockstep")
+    totals = _counts([test for _, tests in suites for test in tests])
+    del totals["skipped"]  # Jenkins's schema allows it on each suite, but not on the root
+    root = ElementTree.Element("testsuites", totals, name="lockstep")
     for title, tests in suites:
         suite = ElementTree.SubElement(root, "testsuite", _counts(tests), name=one_line(title))
         for name, kind, why in tests:
