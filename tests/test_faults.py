@@ -3,11 +3,11 @@
 import contextlib
 import os
 import signal
-import subprocess
 from pathlib import Path
 
 import pytest
 
+from lockstep._output.folders import RECORD
 from support import Graph, assert_all_agree, containers_of, is_working, processes_using, wait_for
 
 
@@ -100,15 +100,6 @@ def test_the_kernel_ends_an_engine_that_runs_out_of_memory_and_not_its_service(l
     assert process.poll() is None
 
 
-@pytest.fixture
-def small_disk(tmp_path):
-    (tmp_path / "disk").mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=256k", "none", tmp_path / "disk"], check=False).returncode:
-        pytest.skip("only root can mount a small disk")
-    yield tmp_path / "disk"
-    subprocess.run(["umount", "--lazy", tmp_path / "disk"], check=True)
-
-
 def test_a_service_whose_disk_is_full_costs_its_backend_alone(lockstep, tmp_path, small_disk):
     graph = Graph()
     graph.output(graph.MatMul(graph.input("x", 1, 512), graph.weights(512, 512)))
@@ -128,7 +119,7 @@ def test_a_full_disk_is_named_and_the_earlier_report_is_kept(lockstep, dense, la
     assert (outcome.code, outcome.report) == (2, earlier)
     assert "AGREE" in outcome.stdout
     assert "report.json: No space left on device" in outcome.text
-    assert sorted(path.name for path in small_disk.iterdir()) == ["filler", "report.html", "report.json"]
+    assert sorted(path.name for path in small_disk.iterdir()) == [RECORD, "filler", "report.html", "report.json"]
 
     outcome = lockstep.run("ops:matmul", "onnxruntime", launcher=launcher, env={"LOCKSTEP_CACHE": small_disk / "cache"})
     assert (outcome.code, "No space left on device" in outcome.text, "Traceback" in outcome.text) == (2, True, False)
