@@ -153,8 +153,8 @@ class Graph:
             return "quantized"
         graph = self._model.graph
         types = {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
-        types |= {attribute(node, "to", None) for node in nodes if node.op_type == "Cast"}
-        return "float16" if types.intersection(_HALF_TYPES) else "float32"
+        casts = [attribute(node, "to", None) for node in nodes if node.op_type == "Cast"]
+        return "float16" if any(kind in _HALF_TYPES for kind in (*types, *casts)) else "float32"
 
     @functools.cached_property
     def random_tensors(self) -> frozenset[str]:

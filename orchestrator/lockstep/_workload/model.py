@@ -13,7 +13,7 @@ from lockstep._artifacts import Artifact, ArtifactFile
 from lockstep._data.files import first_bytes
 from lockstep._errors import BackendFailure, UsageError
 from lockstep._limits import GRAPH_DEPTH, MODEL_BYTES, ONNX_FILE_BYTES
-from lockstep._workload.graph import Graph, all_tensors, dtype_name, subgraphs
+from lockstep._workload.graph import Graph, all_nodes, all_tensors, dtype_name, subgraphs
 from lockstep._workload.skimming import DATA_FIELDS, TooDeep, skim
 from lockstep_proto._blobs import inside
 from lockstep_proto._tensors import DTYPES
@@ -110,7 +110,7 @@ def _parse(path: Path) -> onnx.ModelProto:
         raise UsageError(f"{path} is no ONNX model, or is truncated: it has no outputs or no opset")
     values = [*model.graph.input, *model.graph.output]
     sizes = [dim.dim_param for value in model.graph.input for dim in value.type.tensor_type.shape.dim]
-    check_names([*(value.name for value in values), *sizes], path)
+    check_names([*(value.name for value in values), *sizes, *(node.op_type for node in all_nodes(model))], path)
     return model
 
 
