@@ -57,6 +57,7 @@ def test_a_closed_pipe_changes_neither_the_exit_code_nor_the_report(dense, tmp_p
 
 def test_a_full_standard_output_is_named():
     with open("/dev/full", "w") as full:  # noqa: PTH123
+        assert subprocess.run([*COMMAND, "run", "absent.onnx"], stderr=full, check=False).returncode == 2
         done = subprocess.run([*COMMAND, "backends"], stdout=full, stderr=subprocess.PIPE, text=True, check=False)
     assert (done.returncode, done.stderr.count("\n"), "standard output" in done.stderr) == (2, 1, True), done.stderr
 

@@ -86,10 +86,10 @@ def test_in_a_folder_without_a_record_exactly_lockstep_s_files_are_recognised(tm
 
 def test_a_released_export_whose_script_was_edited_is_refused(tmp_path):
     folder = shutil.copytree(RELEASED / "export" / "onnxruntime", tmp_path / "export")
-    check_part(folder, "", "export")
+    check_part(folder, "", "export", "run.py")
     (folder / "run.py").write_text((folder / "run.py").read_text() + "print('mine')\n")
     with pytest.raises(UsageError, match="is no earlier export"):
-        check_part(folder, "", "export")
+        check_part(folder, "", "export", "run.py")
 
 
 @pytest.mark.parametrize(
@@ -131,6 +131,16 @@ def test_a_form_written_into_a_runs_folder_is_still_lockstep_s(lockstep):
     for _ in range(2):
         assert lockstep("import-log", SAMPLES / "board.log", "--out", "out").code == 0
         assert lockstep("report", SAMPLES / "report-1.json", "--out", "out/report.html").code == 0
+    assert lockstep("report", SAMPLES / "report-1.json", "--format", "html", "--out", "out/report.json").code == 2
+
+
+def test_an_export_does_not_take_the_place_of_another_kind_of_result(tmp_path):
+    folder = shutil.copytree(RELEASED / "locate", tmp_path / "out")
+    with pytest.raises(UsageError, match="is no earlier export"):
+        check_part(folder, "", "export", "run.py")
+    before = contents(folder)
+    publish(folder, a="1")
+    assert contents(folder) == {**before, "a": b"1"}
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])

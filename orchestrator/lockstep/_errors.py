@@ -8,7 +8,7 @@ from typing import Literal, TypeGuard
 Status = Literal["ok", "unsupported", "unavailable", "error", "crashed", "timeout"]
 
 OK, FINDING, BAD_USAGE, NO_RESULT, OWN_FAILURE = range(5)
-_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.ENOTDIR)
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.ENOTDIR, errno.ENAMETOOLONG)
 
 
 class Interrupted(BaseException):

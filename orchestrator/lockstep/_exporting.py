@@ -22,7 +22,7 @@ def file_names(titles: list[str]) -> list[str]:
 
 
 def check_export(folder: Path) -> None:
-    check_part(folder, "", "export")
+    check_part(folder, "", "export", "run.py")
 
 
 def save_export(folder: Path, download: Callable[[Path], None], result: Result, inputs: Mapping[str, Array]) -> None:

@@ -31,6 +31,7 @@ from lockstep._report.files import report_json
 from lockstep._report.outcome import exit_code, gate_slowdown
 from lockstep._report.schema import Compression
 from lockstep._report.terminal import Terminal
+from lockstep._workload.exports import MANIFEST
 from lockstep._workload.fetching import fetch_model
 from lockstep._workload.hub import Offline
 from lockstep._workload.model import Model, load_model
@@ -148,7 +149,7 @@ def compress_model(name: str, flags: RunFlags, given: Mapping[str, Any]) -> int:
     terminal = Terminal(Console(highlight=False, quiet=flags.json))
     with reporting(flags.out) as folder, contextlib.ExitStack() as stack:
         report, folder.parts, copy = folder.report, ["export"], given["export"]
-        check_part(folder.path, "export", "export")
+        check_part(folder.path, "export", "export", MANIFEST)
         if copy:
             saving.check_target(copy)
             if folder.path.resolve().is_relative_to(copy.resolve()):

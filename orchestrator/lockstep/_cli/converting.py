@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lockstep._errors import OK, UsageError
 from lockstep._output.folders import check_named_file, make_folder, publishing, replacing_file
-from lockstep._output.recognising import is_report
+from lockstep._output.recognising import has_signature
 from lockstep._report.exports import to_csv, to_junit, to_markdown
 from lockstep._report.files import read_report, report_path
 from lockstep._report.html import to_html
@@ -43,7 +43,7 @@ def convert_report(source: Path | None, name: str | None, out: Path | None, sche
         with publishing(make_folder(out, "--out")) as staging:
             staging.write(target.name, convert(report))
     else:
-        check_named_file(target, is_report, "report")
+        check_named_file(target, lambda path: has_signature(path, f"report{suffix}"), "report of this form")
         with replacing_file(target) as partial:
             partial.write_bytes(convert(report).encode())
     return OK

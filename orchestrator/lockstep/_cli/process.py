@@ -25,7 +25,7 @@ class _OutputFile(io.FileIO):
             return super().write(data)
         except OSError as error:
             os.dup2(os.open(os.devnull, os.O_WRONLY), self.fileno())
-            if not isinstance(error, BrokenPipeError):
+            if not isinstance(error, BrokenPipeError) and self.fileno() == 1:
                 raise OSError(error.errno, error.strerror, "the standard output") from None
             return len(data)
 

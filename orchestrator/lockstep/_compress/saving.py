@@ -29,7 +29,7 @@ def check_target(path: Path) -> None:
     if _is_archive(path):
         check_named_file(path, is_export, "export")
     else:
-        check_part(path, "", "export")
+        check_part(path, "", "export", MANIFEST)
 
 
 def fill(folder: Path, model: Model, workload: Workload, backends: Sequence[Backend], report: Report) -> None:

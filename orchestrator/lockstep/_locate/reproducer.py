@@ -36,7 +36,7 @@ FOLDER = "repro"
 def check_reproducer(out: Path, used: Sequence[Path | None]) -> None:
     if any(path and path.resolve().is_relative_to((out / FOLDER).resolve()) for path in used):
         raise UsageError(f"this run reads from {out / FOLDER}, which it would replace: choose another --out")
-    check_part(out, FOLDER, "reproducer")
+    check_part(out, FOLDER, "reproducer", "repro.py")
 
 
 def _versions(results: Sequence[Result]) -> str:

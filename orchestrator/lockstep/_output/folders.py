@@ -19,6 +19,8 @@ from lockstep_proto._blobs import file_sha256, inside
 
 RECORD = ".lockstep-files.json"
 _RECORD_FORMAT = 1
+# An export never removes these, since its folder may have served as --out too.
+_OF_A_RUN = ("report.json", "report.html", "bisect.json", "locate.json", "outputs", "repro", "export", "unfinished")
 # Each file has one hash, or two while it is being replaced.
 _Hashes = Mapping[Path, Sequence[str]]
 
@@ -81,11 +83,11 @@ def check_files(folder: Path, names: Sequence[str]) -> None:
         _check_file(folder / name, own)
 
 
-def check_part(folder: Path, part: str, kind: str) -> None:
-    """Raises UsageError unless the subfolder `part` is new, empty, or holds an earlier result that is unchanged."""
+def check_part(folder: Path, part: str, kind: str, marker: str) -> None:
+    """Raises UsageError unless the subfolder `part` is new, empty, or an unchanged result with the file `marker`."""
     target = folder / part
     own = {path: hashes for path, hashes in _own_files(folder).items() if path.is_relative_to(target) and path.exists()}
-    if target.exists() and not own and (not target.is_dir() or any(target.glob("[!._]*"))):
+    if target.exists() and target / marker not in own and (not target.is_dir() or any(target.glob("[!._]*"))):
         raise UsageError(f"{target} exists and is no earlier {kind}: move it, or choose another place")
     for path in own:
         _check_file(path, own)
@@ -140,6 +142,7 @@ class Staging:
             stale = [
                 path
                 for path in own.keys() - moves.keys()
+                if path.relative_to(folder).parts[0] not in {*_OF_A_RUN} - {*replaced_parts}
                 if any(path.is_relative_to(folder / part) for part in replaced_parts) and _is_unchanged(path, own)
             ]
             new = {target: [_synced_sha256(path)] for target, path in moves.items()}

@@ -5,6 +5,7 @@ Version 0.1.0 kept no record, and a folder that is copied may lose its hidden fi
 
 import contextlib
 import json
+import os
 import re
 from collections.abc import Container, Iterator
 from pathlib import Path
@@ -34,21 +35,22 @@ _EXPORTS = {
 }
 
 
-def _has_signature(path: Path, name: str) -> bool:
-    if not path.is_file():
-        return False
-    with path.open(encoding="utf-8", errors="replace") as file:
-        return bool(re.search(_SIGNATURES[name], file.read(1000)))
-
-
-def is_report(path: Path) -> bool:
-    """Says whether a file of any name holds one of the forms of a report."""
-    return any(_has_signature(path, name) for name in _SIGNATURES if name.startswith("report."))
+def has_signature(path: Path, name: str) -> bool:
+    """Says whether a file starts like the one that Lockstep writes under `name`."""
+    with contextlib.suppress(OSError):
+        if path.is_file():
+            with path.open(encoding="utf-8", errors="replace") as file:
+                return bool(re.search(_SIGNATURES[name], file.read(1000)))
+    return False
 
 
 def _export_files(folder: Path, recorded: Container[Path]) -> Iterator[Path]:
     script = folder / "run.py"
-    if script in recorded or not script.is_file() or (names := _EXPORTS.get(file_sha256(script)[:16])) is None:
+    if (
+        script in recorded
+        or not (script.is_file() and os.access(script, os.R_OK))
+        or (names := _EXPORTS.get(file_sha256(script)[:16])) is None
+    ):
         return
     yield from (folder / name for name in ("run.py", "model.json", "inputs.npz", "versions.txt", *names))
     with contextlib.suppress(OSError, ValueError):
@@ -74,7 +76,7 @@ def _model_files(folder: Path, settings: dict[str, object]) -> Iterator[Path]:
 
 def _reproducer_files(folder: Path, recorded: Container[Path]) -> Iterator[Path]:
     script = folder / "repro.py"
-    if script in recorded or not _has_signature(script, "repro.py"):
+    if script in recorded or not has_signature(script, "repro.py"):
         return
     saved = re.findall(r"\"saved\": '(outputs-[^'/]+\.npz)'", script.read_text(encoding="utf-8", errors="replace"))
     fixed = ("repro.py", "model.onnx", "model.onnx.data", "inputs.npz", "versions.txt", "outputs-onnx-reference.npz")
@@ -84,7 +86,7 @@ def _reproducer_files(folder: Path, recorded: Container[Path]) -> Iterator[Path]
 
 
 def _files_of_one_folder(folder: Path, recorded: Container[Path]) -> Iterator[Path]:
-    found = [name for name in _SIGNATURES if folder / name not in recorded and _has_signature(folder / name, name)]
+    found = [name for name in _SIGNATURES if folder / name not in recorded and has_signature(folder / name, name)]
     yield from (folder / name for name in found)
     if "report.json" in found:
         yield from folder.glob("outputs/[0-9]*-[0-9]*-*.npz")

@@ -55,7 +55,7 @@ class RunFolder:
         has_report = (path / "report.json").exists()
         # A resumed run carries the earlier report on, whatever has been done to it.
         self._accepted = ["report.json"] if is_resumed and has_report else []
-        self._keeps_earlier = has_report and not (is_resumed and read_report(path).error)
+        self._keeps_earlier = has_report
         check_files(path, [name for name in ("report.json", "report.html") if name not in self._accepted])
         self.staging = Staging(path, _KIND)
         self._journal_bytes, self._next_snapshot_bytes = 0, 0.0
