@@ -320,6 +320,7 @@ def test_a_logs_unit_is_found_wherever_it_is_stated(tmp_path, summary):
         "defaultdict(<class 'list'>, {'avg': [1.0, 1.5, 2.0]})",
         '{"avg": 1.5, "ok": true, "loss": NaN}',
         "{'avg': 1.5}\nroot@board:~# ",
+        "{'avg': 1.5}\n➜  ~\n┌──(me㉿box)-[~]\n└─$ ",
         "{'avg': 1.5}root@board:/opt/app$ exit\nlogout\n",
         "{'avg': 1.5,\n 'layers': [\n {'n': 2}]}\n[root@board ~]# \n(venv) pi@pi:~ $",
     ],

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from lockstep._data.classes import Classes
-from lockstep._data.labels import labels_in_order
+from lockstep._data.labels import labels_by_file, labels_in_order
 from lockstep._data.text_files import TextReader
 from lockstep._errors import UsageError
 from support import Graph
@@ -22,6 +22,8 @@ from support import Graph
         ("cat\ndog\nbird\n", "utf-16-le", "UTF-16-LE"),
         ("café noir\nthe café is open\n", "cp1252", "CP1252"),
         ("chat\nchien\nélan\n", "cp1252", "CP1252"),
+        ("niño\nniña\nperro\n", "cp1252", "CP1252"),
+        ("5 °C\n", "cp1252", "CP1252"),
         ("猫\n狗\n鸟\n", "gbk", "GB18030"),
         ("file,label\na.png,猫\nb.png,狗\n", "gbk", "GB18030"),
         ("猫が好きです\n犬が好きです\n", "cp932", "CP932"),
@@ -83,7 +85,16 @@ def test_every_form_of_class_list_gives_the_models_order(tmp_path, text, count):
     assert classes_of(tmp_path, text, count).numbered(["bird", "cat", "dog"], "", []) == [2, 0, 1]
 
 
-@pytest.mark.parametrize("names", [["class 2", "class 1", "class 3"], ["5 euro", "10 euro", "1 euro"], ["3", "1", "2"]])
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["class 2", "class 1", "class 3"],
+        ["5 euro", "10 euro", "1 euro"],
+        ["3", "1", "2"],
+        ["3 stars", "2 stars", "1 star"],
+        ["Boeing 0", "Airbus 2", "Cessna 1"],
+    ],
+)
 def test_a_number_that_belongs_to_a_name_does_not_move_it(tmp_path, names):
     assert classes_of(tmp_path, "\n".join(names)).numbered(names, "", []) == [0, 1, 2]
 
@@ -110,6 +121,7 @@ def test_a_class_list_is_never_ignored(tmp_path, text, labels, message):
         '"label"\n"1"\t2\n"2"\t2\n"3"\t0\n',
         "   label\n0      2\n1      2\n2      0\n",
         "\t2\n\t2\n\t0\n",
+        "label\tscore\n\t2\t1\n\t2\t1\n\t0\t1\n",
     ],
 )
 def test_an_index_column_is_not_taken_for_the_labels(tmp_path, text):
@@ -121,3 +133,17 @@ def test_an_index_column_does_not_stand_in_for_labels_that_are_missing(tmp_path)
     (tmp_path / "labels").write_text("\tlabel\n0\t\n1\t\n2\t\n")
     with pytest.raises(UsageError, match="line 2 has no label"):
         labels_in_order(tmp_path / "labels", 3, Classes({}, 3), TextReader())
+
+
+def test_a_column_without_a_title_does_not_shift_the_labels(tmp_path):
+    files, path = [tmp_path / "a.png", tmp_path / "b.png"], tmp_path / "labels"
+    path.write_text("file,label\na.png,0,1\nb.png,1,0\n")
+    assert [*labels_by_file(path, files, tmp_path, TextReader()).values()] == ["0", "1"]
+    path.write_text("label,score\n1,0,1\n2,1,0\n")
+    with pytest.raises(UsageError, match="a cell short"):
+        labels_in_order(path, 2, Classes({}, 3), TextReader())
+
+
+def test_a_log_may_hold_the_noise_of_a_serial_line(tmp_path):
+    (tmp_path / "log").write_bytes("耗时".encode() + b"\xff\0\n")
+    assert TextReader().read(tmp_path / "log", "it", from_a_console=True) == "耗时\\xff\n"

@@ -66,9 +66,10 @@ def _of_lines(lines: Sequence[str], count: int | None) -> _Names:
         # Only titles and a header may come before the numbered lines.
         if all(found[len(found) - len(rows) :]) and len(rows) == (count or len(rows)) > len(lines) / 2:
             numbers = [int(row["number"]) for row in rows]
-            # In `class 1` and `class 2`, the number is a part of the name. So the whole line is always a name too.
-            if _counts_up(numbers) and len({row["name"] for row in rows}) > len(rows) / 2:
-                return {n: [_unquoted(row["name"]), row[0]] for n, row in zip(numbers, rows, strict=True)}
+            # The number may be a part of the name, as in `3 stars`. So a whole line names the class at its own place.
+            if _counts_up(numbers):
+                whole = dict(enumerate((_unquoted(row[0]) for row in rows), min(numbers)))
+                return {n: [_unquoted(row["name"]), whole[n]] for n, row in zip(numbers, rows, strict=True)}
     has_header = len(lines) - 1 == count and normalised(_unquoted(lines[0])) in _TITLES
     return {index: [_unquoted(line)] for index, line in enumerate(lines[has_header:])}
 
@@ -104,9 +105,9 @@ class Classes:
         whole, parts = defaultdict(set), defaultdict(set)
         for number, name in ((number, name) for number, some in names.items() for name in some):
             whole[normalised(name.replace("_", " "))].add(number - first)
-            for part in re.sub(r"^(n[0-9]{8})\s", r"\1,", name).split(","):
-                if not NUMBER.fullmatch(part.strip()):
-                    parts[normalised(part.replace("_", " "))].add(number - first)
+            synonyms = re.sub(r"^(n[0-9]{8})\s", r"\1,", name).split(",")
+            for part in () if any(NUMBER.fullmatch(part.strip()) for part in synonyms) else synonyms:
+                parts[normalised(part.replace("_", " "))].add(number - first)
         indices = {name: min(found) for name, found in (parts | whole).items() if len(found) == 1}
         return Classes(indices, count, path, counts_from_one=bool(first))
 

@@ -23,9 +23,9 @@ _Row = tuple[int, list[str]]
 def _rows(path: Path, reader: TextReader) -> list[_Row]:
     """The cells of each line that has any, with its number."""
     text = reader.read(path, "the labels")
-    # A tab at the start of the header is the empty cell above an index column, and then every tab counts.
-    blanks = " " if text.lstrip(" \n").startswith("\t") else None
-    lines = [(n, line.rstrip(blanks).lstrip(" ")) for n, line in enumerate(text.split("\n"), 1)]
+    # One line that starts with a tab is a header above an index column, and then every tab counts.
+    blanks = " " if len(re.findall(r"(?m)^\t+\S", text)) == 1 else None
+    lines = [(n, line.strip(blanks)) for n, line in enumerate(text.split("\n"), 1)]
     lines = [(n, line) for n, line in lines if line.strip(',;\t" ') and not line.startswith(("# ", "sep="))]
     counts = Counter({mark: sum(mark in line for _, line in lines) for mark in "\t;|,"})
     mark, count = counts.most_common(1)[0]
@@ -45,13 +45,16 @@ def _rows(path: Path, reader: TextReader) -> list[_Row]:
     return [(n, [cell.strip() for cell in cells]) for (n, _), cells in zip(lines, split, strict=True)]
 
 
-def _aligned(header: Sequence[_Row], rows: Sequence[_Row]) -> Sequence[_Row]:
+def _aligned(header: Sequence[_Row], rows: Sequence[_Row], path: Path) -> Sequence[_Row]:
     """R, and pandas in a table with spaces, give the index column no cell in the header. This adds one."""
     if not header or not header[-1][1][0]:
         return header
     (number, titles), firsts = header[-1], {cells[0] for _, cells in rows}
-    is_one_short = all(len(cells) == len(titles) + 1 and cells[-1] for _, cells in rows)
-    return [*header[:-1], (number, ["", *titles])] if is_one_short and len(firsts) == len(rows) else header
+    if len(firsts) < len(rows) or not all(len(cells) == len(titles) + 1 and cells[-1] for _, cells in rows):
+        return header
+    if len(titles) > 1 and all(map(str.isdecimal, firsts)) and _label_column(header[-1:]) is not None:
+        raise UsageError(f"{path}, line {number}: the header is a cell short, so give the unnamed column a title")
+    return [*header[:-1], (number, ["", *titles])] if len(titles) == 1 else header
 
 
 def _label_column(header: Sequence[_Row]) -> int | None:
@@ -105,7 +108,7 @@ def labels_by_file(path: Path, files: Sequence[Path], root: Path, reader: TextRe
 
     rows = _rows(path, reader)
     start = next((index for index, row in enumerate(rows) if is_data(row)), len(rows))
-    header = _aligned(rows[:start], rows[start:])
+    header = _aligned(rows[:start], rows[start:], path)
     if (place := _file_column(header, rows[start:], known, path)) is None:
         return None
     # im2rec's lists have an index, a label and a path.
@@ -149,7 +152,7 @@ def labels_in_order(path: Path, count: int, classes: Classes, reader: TextReader
             if cell
         ):
             start += 1
-        column = _label_column(_aligned(lines[:start], lines[start:]))
+        column = _label_column(_aligned(lines[:start], lines[start:], path))
         labels = classes.numbered([_cell(row, column, path) for row in lines[start:]], f"--labels {path}", reader.notes)
     if len(labels) != count:
         raise UsageError(f"--labels {path} has {len(labels)} labels, for {count} samples")

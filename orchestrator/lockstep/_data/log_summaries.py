@@ -12,7 +12,9 @@ _CONSTANTS = {"nan": math.nan, "inf": math.inf, "infinity": math.inf, "true": Tr
 # Types that print as a call around a plain value, such as np.float64(1.5) and tensor([1, 2], dtype=torch.int8).
 _WRAPPERS = re.compile(r"(float|u?int|bool|str)[0-9_]*|array|tensor|Decimal|OrderedDict|defaultdict|Counter|deque")
 # What a console adds after the program has ended: prompts, with whatever was typed at them.
-_PROMPT = re.compile(r"([^\s,'\"\]})][^'\"{]*?)?[#$%>❯](\s.*)?|exit|logout|Connection to .* closed\.?|Script done.*")
+_PROMPT = re.compile(
+    r"([^\s,'\"\]})][^'\"{]*?)?[#$%>❯](\s.*)?|[➜┌╭].*|exit|logout|Connection to .* closed\.?|Script done.*"
+)
 _MOST_ENDS_TRIED = 20
 
 

@@ -18,7 +18,7 @@ from lockstep._workload.transforms import transformed
 
 Config = Mapping[str, Any]
 _ENGINES = {"onnxruntime": "onnxruntime", "pytorch": "pytorch", "torchscript": "pytorch", "tvm": "tvm"}
-_SETTINGS = ("mean", "std", "to_rgb", "bgr_to_rgb", "rgb_to_bgr")
+_COLOUR_SWITCHES = ("to_rgb", "bgr_to_rgb", "rgb_to_bgr")
 
 
 def read_config(path: Path, overrides: Sequence[str], services: Services, progress: Progress) -> Config:
@@ -75,8 +75,9 @@ def _normalising_table(model: Config) -> tuple[str, Config]:
 
 def check_overrides(model: Config, overrides: Sequence[str]) -> None:
     """Refuses a key that Lockstep does not read, since the user would believe that it had been applied."""
-    table_key, _ = _normalising_table(model)
-    read = [f"{table_key or 'model.data_preprocessor'}.{name}" for name in _SETTINGS]
+    table_key, table = _normalising_table(model)
+    switches = [name for name in _COLOUR_SWITCHES if table.get(name)] or _COLOUR_SWITCHES
+    read = [f"{table_key or 'model.data_preprocessor'}.{name}" for name in ("mean", "std", *switches)]
     for key in (override.partition("=")[0] for override in overrides):
         if not any(f"{key}.".startswith(f"{one}.") or one.startswith(f"{key}.") for one in read):
             same = [one for one in read if one.rpartition(".")[2] == key.rpartition(".")[2]]

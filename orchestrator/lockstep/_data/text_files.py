@@ -34,7 +34,10 @@ def _detected(data: bytes) -> str:
     text = data.decode(errors="replace")
     if len(text) - len(text.encode("ascii", "ignore")) >= 2 * text.count("\ufffd") and "\0" not in text:
         return "utf-8"
-    found = chardet.detect(data, max_bytes=len(data), include_encodings=_ENCODINGS, compat_names=False)
+    # Western text has its accents one by one among plain letters, which is too little for chardet in a short file.
+    is_western = not re.search(rb"[\x80-\xff].?[\x80-\xff]|\0", data)
+    candidates = ["cp1252"] if is_western else _ENCODINGS
+    found = chardet.detect(data, max_bytes=len(data), include_encodings=candidates, compat_names=False)
     return found["encoding"] or "utf-8"
 
 
@@ -48,13 +51,13 @@ class TextReader:
     remedy: str = "pass --encoding"
 
     def read(self, path: Path, what: str, *, from_a_console: bool = False) -> str:
-        """Returns the text with Unix line ends."""
+        """Returns the text with Unix line ends. In a console's log, the noise of a serial line is spelt out."""
         first_bytes(path, what)
         data = path.read_bytes()
         sample = data.replace(b"\0", b"") if from_a_console and 4 * data.count(0) < len(data) else data
         encoding = codecs.lookup(self.encoding or _detected(sample)).name
         try:
-            text = data.decode(encoding).removeprefix("\ufeff")
+            text = data.decode(encoding, "backslashreplace" if from_a_console else "strict").removeprefix("\ufeff")
         except UnicodeDecodeError as error:
             line = data[: error.start].decode(encoding, "replace").count("\n") + 1
             fault = f"the byte 0x{data[error.start]:02X} is not valid in the encoding {encoding.upper()}"
