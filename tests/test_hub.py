@@ -20,7 +20,7 @@ class Hub(BaseHTTPRequestHandler):
         if files is None:
             status, body, headers = 404, b"", {"X-Error-Code": "RevisionNotFound"}
         elif parts[2:3] == ["resolve"]:
-            status, body = self.server.file_status, files[parts[4]]
+            status, body = self.server.file_status if "config" in parts[4] else 200, files[parts[4]]
             self.server.asked.add(parts[4])
         else:
             listing = [{"type": "file", "path": name, "size": len(data), "oid": "0"} for name, data in files.items()]
@@ -43,7 +43,7 @@ def repository(folder, seed):
     graph.output(graph.MatMul(graph.input("x", 1, 64), graph.weights(64, 64)))
     graph.save(folder / "model.onnx", save_as_external_data=True, location="data/weights.bin")
     files = {f"onnx/{name}": (folder / name).read_bytes() for name in ("model.onnx", "data/weights.bin")}
-    return files | {"onnx/model.onnx_unused_data": b"large"}
+    return files | {"onnx/model.onnx_unused_data": b"large", "preprocessor_config.json": b"{}"}
 
 
 @pytest.fixture
@@ -61,7 +61,7 @@ def test_a_revision_is_fetched_with_the_files_that_it_refers_to_and_its_commit_i
     latest, tagged = (lockstep.run(name, "onnxruntime", env=hub.env).case for name in ("hf:a/b", "hf:a/b@v1"))
     assert [(case["name"], case["model_commit"]) for case in (latest, tagged)] == [("a/b", x) for x in COMMITS.values()]
     assert latest["model_sha256"] != tagged["model_sha256"]
-    assert hub.asked == {"onnx/model.onnx", "onnx/data/weights.bin"}
+    assert hub.asked == {"onnx/model.onnx", "onnx/data/weights.bin", "preprocessor_config.json"}
     assert "has no revision v9" in lockstep.run("hf:a/b@v9", "onnxruntime", env=hub.env).text
 
 

@@ -68,6 +68,9 @@ def _download(repository: str, revision: str | None) -> _Snapshot:
         folders.append(path.parents[name.count("/")])
         return path
 
+    # The small files come first, so that a model in the hub's cache never lacks its configs.
+    for name in (name for name in FOR_DATA if name in names):
+        fetch(name)
     if not (needed := _needed_files(names, fetch)):
         raise UsageError(f"hf:{repository} has neither onnx/model.onnx nor a config.json with safetensors weights")
     for name in needed:
