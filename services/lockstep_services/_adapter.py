@@ -5,8 +5,10 @@ An engine that reads variables as it is imported gives them from `environment(jo
 
 import abc
 import contextlib
+import os
 import shutil
 import tempfile
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -153,6 +155,9 @@ class Runner(abc.ABC):
 
 def last_line(error: BaseException) -> str:
     """The cause, from messages that engines wrap in native stack traces."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    if isinstance(error, KeyError) and frames and frames[-1].f_locals.get("self") is os.environ:
+        return f"the variable {error} is not set here: the local launcher passes those in LOCKSTEP_WORKER_ENV"
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     if lines and lines[0].startswith("Traceback"):
         return lines[-1][:600]
