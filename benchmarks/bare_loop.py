@@ -18,7 +18,7 @@ def main(engine: str, model: str, cpu_list: str, cache: str) -> None:
     sys.path += [str(Path(__file__).parents[1] / folder) for folder in ("proto", "services")]
     import numpy as np
 
-    from lockstep_services._adapter import Job
+    from lockstep_services.engine_api.adapter import Job
 
     inputs = {"x": np.random.default_rng(0).standard_normal((192, 256), np.float32)}
     job = Job(Path(model), inputs, {}, {}, len(cpus), Path(cache), lambda _: None)

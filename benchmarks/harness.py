@@ -22,16 +22,16 @@ from typing import Any
 import numpy as np
 import onnx
 
-from lockstep._backend import parse_backend
-from lockstep._launch.local import LocalLauncher
-from lockstep._launch.services import Services
-from lockstep._progress import Progress, Update
-from lockstep._report.files import new_report
-from lockstep._run import RunSettings, run_cases
+from lockstep._base.progress import Progress, Update
+from lockstep._config.specs import CaseSpec
+from lockstep._engines.backends import parse_backend
+from lockstep._runner.cases import RunSettings, run_cases
+from lockstep._runtime.launchers.local import LocalLauncher
+from lockstep._runtime.pool import ServicePool
+from lockstep._schema.files import new_report
 from lockstep._workload.fetching import fetch_model
-from lockstep._workload.spec import CaseSpec
 from lockstep_proto._host import cpus_for, describe_host
-from lockstep_services._timing import time_calls
+from lockstep_services.engine_api.timing import time_calls
 
 ENGINES = ("onnxruntime", "pytorch", "tvm", "megengine")
 HERE = Path(__file__).absolute().parent
@@ -168,12 +168,12 @@ def _cpu_seconds(pid: int) -> float:
 
 def waiting(options: argparse.Namespace) -> Iterator[Figure]:
     """A service and its worker, in the 5 s that follow a turn."""
-    from lockstep._client import Client
-    from lockstep._workload.model import load_model
+    from lockstep._onnx.model import load_model
+    from lockstep._runtime.client import Client
 
     model, inputs = load_model(Path(save_chain("10.onnx", 10))), {"x": np.ones((192, 256), np.float32)}
     for engine in options.engines:
-        with contextlib.closing(Services("local", 300, Progress(quiet=True))) as services:
+        with contextlib.closing(ServicePool("local", 300, Progress(quiet=True))) as services:
             [client] = services.connect([parse_backend(engine)])
             assert isinstance(client, Client), client
             client.measure(client.prepare(model.onnx, inputs, lambda _: None).session, 20, 1, 0)
@@ -187,7 +187,7 @@ def waiting(options: argparse.Namespace) -> Iterator[Figure]:
 def polygraphy(options: argparse.Namespace) -> Iterator[Figure]:
     if not shutil.which(options.polygraphy):
         sys.exit("install polygraphy and the pinned onnxruntime in an environment, and name it with --polygraphy")
-    with contextlib.closing(Services("local", 900, Progress())) as services:
+    with contextlib.closing(ServicePool("local", 900, Progress())) as services:
         model = str(fetch_model(CaseSpec("", "hf:microsoft/resnet-50"), services, Progress()).path)
     commands = [
         [*LOCKSTEP, "run", model, "-b", "onnxruntime", "--launcher", "local", "--warmup", "3", "--iterations", "20"],

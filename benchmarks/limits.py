@@ -17,10 +17,10 @@ import numpy as np
 import onnx
 import onnx.parser
 
-from lockstep._artifacts import ArtifactFile
-from lockstep._backend import parse_backend
-from lockstep._launch.services import Services
-from lockstep._progress import Progress
+from lockstep._base.artifacts import ArtifactFile
+from lockstep._base.progress import Progress
+from lockstep._engines.backends import parse_backend
+from lockstep._runtime.pool import ServicePool
 from lockstep._workload.transforms import connect
 
 Figures = Iterator[tuple[str, bool]]
@@ -89,7 +89,7 @@ def transfer(folder: Path) -> Figures:
     (folder / "blob").write_bytes(np.random.default_rng(0).bytes(_GB))
     file = ArtifactFile.of(folder / "blob")
     for launcher in ("local", "docker"):
-        with contextlib.closing(Services(launcher, 900, Progress())) as services:
+        with contextlib.closing(ServicePool(launcher, 900, Progress())) as services:
             client, start = connect(parse_backend("onnxruntime"), services), time.perf_counter()
             client.upload_file(file)
             middle = time.perf_counter()

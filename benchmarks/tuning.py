@@ -9,9 +9,9 @@ import sys
 import tempfile
 import time
 
-from lockstep._backend import parse_backend
-from lockstep._launch.local import LocalLauncher
-from lockstep._progress import Progress
+from lockstep._base.progress import Progress
+from lockstep._engines.backends import parse_backend
+from lockstep._runtime.launchers.local import LocalLauncher
 
 _TRIALS = 32
 # What each new process of MetaSchedule's default builder does before its first kernel.

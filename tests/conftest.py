@@ -14,9 +14,9 @@ os.environ["LOCKSTEP_ENGINE_PATH"] = str(Path(__file__).parent / "engines")
 
 @pytest.fixture(scope="session")
 def docker_client():
-    from lockstep._errors import BackendFailure
-    from lockstep._launch.containers import connect
-    from lockstep._launch.images import find_base_image
+    from lockstep._base.errors import BackendFailure
+    from lockstep._runtime.environments.images import find_base_image
+    from lockstep._runtime.launchers.containers import connect
 
     try:
         client = connect()

@@ -75,7 +75,7 @@ def _report_fields():
 
 
 def _suite_keys():
-    from lockstep._workload.suite import _Entry, _File
+    from lockstep._config.suite_files import _Entry, _File
 
     yield from (f"a suite file has {name}" for name in _File.model_fields)
     yield from (f"a suite's model has {name}" for name in _Entry.model_fields)

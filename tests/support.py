@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from lockstep._backend import parse_backend
-from lockstep._cache import build_once, cache_root, fingerprint
-from lockstep._launch.indexes import uv_pip
-from lockstep._launch.local import LocalLauncher
-from lockstep._measure.statistics import latency
-from lockstep._progress import Progress
-from lockstep._report.schema import Result, Round
+from lockstep._base.cache import build_once, cache_root, fingerprint
+from lockstep._base.progress import Progress
+from lockstep._engines.backends import parse_backend
+from lockstep._runtime.environments.indexes import uv_pip
+from lockstep._runtime.launchers.local import LocalLauncher
+from lockstep._schema.report import Result, Round
+from lockstep._stats.intervals import latency
 from lockstep_proto._host import cpu_features
 
 CASES = Path(__file__).parent / "cases"

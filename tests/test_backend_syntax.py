@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from lockstep._backend import default_backends, parse_backend, parse_backends
-from lockstep._errors import UsageError
+from lockstep._base.errors import UsageError
+from lockstep._engines.backends import default_backends, parse_backend, parse_backends
 from support import ENGINES
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from lockstep._report.schema import Case, Pair, Ratio, Result
-from lockstep._versions.bisection import Bisection, Bisector
+from lockstep._schema.report import Case, Pair, Ratio, Result
+from lockstep._workflows.bisect.search import Bisection, Bisector
 from support import CASES, given, read_json
 
 FULL = pytest.mark.full

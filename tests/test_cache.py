@@ -7,8 +7,8 @@ import sys
 import numpy as np
 import pytest
 
-from lockstep._cache import build_once, cache_root, release_cache, staging_root
-from lockstep_proto._entries import Tenancy
+from lockstep._base.cache import build_once, cache_root, release_cache, staging_root
+from lockstep_proto._entries import CacheLock
 from support import Graph, assert_all_agree, engine_python, processes_using, wait_for
 
 
@@ -93,7 +93,7 @@ def test_the_last_run_to_leave_removes_what_was_used_the_longest_ago(this_proces
         release_cache()
         return sorted(path.name[0] for path in (this_process_cache / "models").glob("*0"))
 
-    clock, other_run = [], Tenancy()
+    clock, other_run = [], CacheLock()
     (own := this_process_cache / "models" / "the user's own").mkdir(parents=True)
     monkeypatch.setenv("LOCKSTEP_CACHE_GB", "1e-6")
     assert [use(name) for name in "abac"][-1] == ["a", "c"]
@@ -105,7 +105,7 @@ def test_the_last_run_to_leave_removes_what_was_used_the_longest_ago(this_proces
 
 
 def test_what_a_killed_run_was_staging_goes_with_the_next(this_process_cache):
-    script = "import os, lockstep._cache as c; (c.staging_root() / 'lockstep-left').mkdir(); os._exit(1)"
+    script = "import os, lockstep._base.cache as c; (c.staging_root() / 'lockstep-left').mkdir(); os._exit(1)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 1
     assert (staging_root() / "lockstep-left").exists()
     release_cache()

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from lockstep._launch.indexes import installer_environment
+from lockstep._runtime.environments.indexes import installer_environment
 from support import ENGINES
 
 
@@ -76,10 +76,10 @@ def test_the_wheel_ships_pins_suites_and_the_dockerfile(tmp_path):
     ]
     subprocess.run(command, check=True, env=installer_environment())
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        assert wheel.read("lockstep/_launch/Dockerfile") == (root / "docker/Dockerfile").read_bytes()
+        assert wheel.read("lockstep/_runtime/environments/Dockerfile") == (root / "docker/Dockerfile").read_bytes()
         assert {
-            "lockstep/_workload/suites/default.toml",
-            "lockstep/_report/templates/report.html.jinja",
+            "lockstep/_config/suites/default.toml",
+            "lockstep/_render/templates/report.html.jinja",
             "lockstep_proto/benchmark.proto",
             "lockstep_services/engines/tvm/engine.toml",
             "lockstep_services/service.toml",

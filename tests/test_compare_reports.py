@@ -5,10 +5,10 @@ import json
 import numpy as np
 import pytest
 
+from lockstep._base.errors import UsageError
 from lockstep._check.fingerprint import take_fingerprint
-from lockstep._errors import UsageError
-from lockstep._report.schema import Case, Host, Output, Report
-from lockstep._versions.comparison import Gates, compare_reports
+from lockstep._schema.report import Case, Host, Output, Report
+from lockstep._workflows.compare.reports import Gates, compare_reports
 from support import SAMPLES, Graph, result_of
 
 

@@ -14,14 +14,14 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 from PIL import Image
 
-from lockstep._compress.data import Dataset, HeldOut
-from lockstep._compress.recipe import Pruning
-from lockstep._errors import UsageError
-from lockstep._report.exports import to_markdown
-from lockstep._report.files import read_report
+from lockstep._base.errors import UsageError
+from lockstep._config.specs import CaseSpec
+from lockstep._onnx.model import load_model
+from lockstep._render.text_forms import to_markdown
+from lockstep._schema.files import read_report
+from lockstep._workflows.compress.data import Dataset, HeldOut
+from lockstep._workflows.compress.recipe import Pruning
 from lockstep._workload.exports import opened
-from lockstep._workload.model import load_model
-from lockstep._workload.spec import CaseSpec
 from support import SAMPLES, Graph, Lockstep, assert_all_agree
 
 FACTORY = f"{Path(__file__).parent / 'models' / 'small.py'}:residual"

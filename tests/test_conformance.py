@@ -11,10 +11,10 @@ import numpy as np
 import onnx
 import pytest
 
-from lockstep._conformance.cases import node_tests, wrong_form, wrong_values
-from lockstep._conformance.results import Conformance
-from lockstep._engines import engine_named
-from lockstep._workload.tensor_files import write_npz
+from lockstep._base.tensor_files import write_npz
+from lockstep._engines.discovery import engine_named
+from lockstep._schema.conformance import Conformance
+from lockstep._workflows.conformance.node_tests import node_tests, wrong_form, wrong_values
 from support import SAMPLES, Lockstep, engine_python, read_json
 
 # TVM returns memory that nothing has written, which is right when it happens to hold zeros.

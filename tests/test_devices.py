@@ -170,7 +170,7 @@ def test_an_arm64_build_gives_the_same_outputs_under_qemu(lockstep, arm64_python
 @pytest.fixture(scope="module")
 def arm64_python(tmp_path_factory):
     """Debian's Python and TVM's own wheel for arm64, under qemu-user."""
-    from lockstep._launch.environments import install_wheels
+    from lockstep._runtime.environments.installing import install_wheels
 
     for program in ("mmdebstrap", "qemu-aarch64-static"):
         assert shutil.which(program), "install Debian's mmdebstrap and qemu-user-static"

@@ -10,16 +10,17 @@ import zipfile
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import msgspec
 import pytest
 
-from lockstep._backend import parse_backend
-from lockstep._engines import engine_named
-from lockstep._launch.environments import install_wheels
-from lockstep._launch.images import _for_an_image
-from lockstep._launch.indexes import uv_pip
-from lockstep._launch.recipe import engine_recipe
-from lockstep._launch.releases import _files
-from lockstep._progress import Progress
+from lockstep._base.progress import Progress
+from lockstep._engines.backends import parse_backend
+from lockstep._engines.discovery import engine_named
+from lockstep._runtime.environments.images import _for_an_image
+from lockstep._runtime.environments.indexes import uv_pip
+from lockstep._runtime.environments.installing import install_wheels
+from lockstep._runtime.environments.recipe import engine_recipe
+from lockstep._runtime.environments.releases import _files
 from lockstep._workload.transforms import service_sources
 
 
@@ -90,9 +91,9 @@ def test_an_images_files_do_not_keep_the_hosts_owner():
 
 def test_a_change_to_any_of_an_engines_code_or_pins_changes_the_key_of_its_transforms(tmp_path):
     engine = engine_named("pytorch")
-    copy = engine.model_copy(update={"folder": shutil.copytree(engine.folder, tmp_path / "pytorch")})
+    copy = msgspec.structs.replace(engine, folder=shutil.copytree(engine.folder, tmp_path / "pytorch"))
     keys = {tuple(service_sources(copy))}
-    for name in ("conversion.py", "replacements.py", "compression/qdq.py", "engine.toml"):
+    for name in ("conversion.py", "replacements.py", "recording.py", "engine.toml"):
         (copy.folder / name).write_text("# mended")
         keys.add(tuple(service_sources(copy)))
     assert len(keys) == 5

@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 import pytest
 
-from lockstep._workload.model import load_model
+from lockstep._onnx.model import load_model
 from support import SAMPLES, assert_all_agree
 
 COMMAND = [sys.executable, "-m", "lockstep"]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from lockstep._check.fingerprint import fingerprint_difference, take_fingerprint
-from lockstep._report.schema import Fingerprint
+from lockstep._schema.report import Fingerprint
 
 
 def difference(new, old, unordered=False):

@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from lockstep._backend import parse_backends
-from lockstep._resuming import case_key
-from lockstep._workload.case_files import CaseFiles
-from lockstep._workload.spec import CaseSpec
+from lockstep._config.specs import CaseSpec
+from lockstep._engines.backends import parse_backends
+from lockstep._workflows.suite.case_files import CaseFiles
+from lockstep._workflows.suite.resuming import case_key
 from support import Graph, assert_all_agree, processes_using, wait_for
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from lockstep._launch.indexes import installer_environment
+from lockstep._runtime.environments.indexes import installer_environment
 from support import Graph, assert_all_agree, processes_using, read_json, wait_for
 
 ROOT = Path(__file__).parents[1]

@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 import pytest
 
-from lockstep._data.input_sets import read_sets
-from lockstep._errors import UsageError
-from lockstep._workload.model import load_model
+from lockstep._base.errors import UsageError
+from lockstep._onnx.model import load_model
+from lockstep._workload.data.input_sets import read_sets
 from support import Graph
 
 

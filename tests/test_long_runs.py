@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from lockstep._output.reports import reporting, stored_cases
-from lockstep._report.schema import Case
-from lockstep._resuming import is_reusable
+from lockstep._schema.report import Case
+from lockstep._workflows.suite.resuming import is_reusable
 from support import Graph, assert_all_agree, processes_using, result_of, serve, wait_for
 
 
@@ -50,9 +50,9 @@ def test_services_outlast_slow_data_and_a_pause(lockstep, dense, tmp_path, slow_
 def test_a_forked_child_does_not_keep_a_killed_runs_service_alive(tmp_path):
     script = """if True:
         import os, time
-        from lockstep._backend import parse_backend
-        from lockstep._launch.services import Services
-        from lockstep._progress import Progress
+        from lockstep._engines.backends import parse_backend
+        from lockstep._runtime.pool import Services
+        from lockstep._base.progress import Progress
         services = Services("local", 60, Progress())
         services.connect([parse_backend("onnxruntime")])
         if child := os.fork():

@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from lockstep._measure.noise import noise_warnings
-from lockstep._report.schema import Host
+from lockstep._schema.report import Host
+from lockstep._stats.noise import noise_warnings
 from support import result_of
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from lockstep._errors import UsageError
+from lockstep._base.errors import UsageError
 from lockstep._output.folders import RECORD, Staging, check_part, publishing
 from lockstep._output.recognising import unrecorded_files
 from support import CASES, SAMPLES, read_json

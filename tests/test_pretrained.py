@@ -11,11 +11,11 @@ from huggingface_hub import hf_hub_download
 from PIL import Image
 from skimage import data, transform
 
-from lockstep._launch.services import Services
-from lockstep._locate.wiring import Wiring
-from lockstep._progress import Progress
+from lockstep._base.progress import Progress
+from lockstep._config.specs import CaseSpec
+from lockstep._onnx.topology import Topology
+from lockstep._runtime.pool import ServicePool
 from lockstep._workload.fetching import fetch_model
-from lockstep._workload.spec import CaseSpec
 from support import ENGINES, assert_all_agree, read_json
 
 pytestmark = pytest.mark.full
@@ -40,7 +40,7 @@ def test_the_full_suite(lockstep, launcher):
 def _joined_pairs(path):
     """Each node that computes on floats, with the node before it where it is that node's only reader."""
     graph = onnx.shape_inference.infer_shapes(onnx.load(path)).graph
-    wiring = Wiring(graph, (), with_dead_ends=False)
+    wiring = Topology(graph, (), with_dead_ends=False)
     floats = {value.name for value in graph.value_info if value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT}
     nodes = [node for node in graph.node if node.output[0] in floats - wiring.static]
     makers = {node.output[0]: node for node in nodes}
@@ -60,7 +60,7 @@ def _inputs_behind(wiring, node):
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("model", ["hf:microsoft/resnet-50", "hf:Xenova/all-MiniLM-L6-v2"])
 def test_a_fault_at_a_random_depth_is_located_in_thirty_compiles(lockstep, model, seed):
-    with contextlib.closing(Services("local", 900, Progress())) as services:
+    with contextlib.closing(ServicePool("local", 900, Progress())) as services:
         pairs = _joined_pairs(fetch_model(CaseSpec("", model), services, Progress()).path)
     needs_fusion = seed % 2
     before, node = random.Random(seed).choice([pair for pair in pairs if pair[0] or not needs_fusion])

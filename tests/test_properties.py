@@ -8,13 +8,13 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from lockstep._backend import parse_backend, parse_backends
+from lockstep._base.errors import UsageError
 from lockstep._check import blocks
 from lockstep._check import compare as comparing
 from lockstep._check.compare import compare, rms
 from lockstep._check.fingerprint import take_fingerprint
-from lockstep._data.distributions import parse_distributions
-from lockstep._errors import UsageError
+from lockstep._config.distributions import parse_distributions
+from lockstep._engines.backends import parse_backend, parse_backends
 from lockstep_proto._tensors import DTYPES, array_sha256, decode, encode
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)

@@ -10,14 +10,14 @@ import numpy as np
 import onnx
 import pytest
 
-from lockstep._conformance.results import Conformance
-from lockstep._records import read_records
-from lockstep._report.exports import to_csv, to_junit, to_markdown
-from lockstep._report.files import read_report, report_json
-from lockstep._report.html import to_html
-from lockstep._report.schema import Location
-from lockstep._versions.bisection import Bisection
-from lockstep._versions.comparison import Comparison
+from lockstep._render.html import to_html
+from lockstep._render.text_forms import to_csv, to_junit, to_markdown
+from lockstep._schema.conformance import Conformance
+from lockstep._schema.files import read_report, report_json
+from lockstep._schema.report import Location
+from lockstep._schema.tuning_records import read_records
+from lockstep._workflows.bisect.search import Bisection
+from lockstep._workflows.compare.reports import Comparison
 from public_surface import surface
 from support import assert_all_agree, holds, python_with_torch, read_json, serve
 

@@ -13,7 +13,7 @@ import pytest
 from packaging.tags import parse_tag
 
 import networks
-from lockstep._launch.releases import wheel_pythons
+from lockstep._runtime.environments.releases import wheel_pythons
 from support import assert_all_agree
 
 

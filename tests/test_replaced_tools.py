@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from lockstep._data.board_logs import read_board_log
-from lockstep._errors import UsageError
+from lockstep._base.errors import UsageError
+from lockstep._workflows.import_log.reading import read_board_log
 from lockstep_proto._tensors import set_sha256
 from support import HAS_NCHW88, SAMPLES, Graph, Lockstep, engine_python
 

@@ -12,12 +12,12 @@ import jsonschema
 import pytest
 from markdown_it import MarkdownIt
 
-from lockstep._errors import UsageError
-from lockstep._report.charts import LogAxis, scalings
-from lockstep._report.exports import to_csv, to_junit, to_markdown
-from lockstep._report.files import read_report, report_json
-from lockstep._report.html import to_html
-from lockstep._report.schema import Case, Report, TensorSpec, json_schema
+from lockstep._base.errors import UsageError
+from lockstep._render.charts import LogAxis, scalings
+from lockstep._render.html import to_html
+from lockstep._render.text_forms import to_csv, to_junit, to_markdown
+from lockstep._schema.files import read_report, report_json
+from lockstep._schema.report import Case, Report, TensorSpec, json_schema
 from support import SAMPLES, holds, read_json, result_of
 
 SAMPLE = SAMPLES / "report-1.json"

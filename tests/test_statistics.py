@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from lockstep._measure.statistics import latency, ratio, speed_verdict
-from lockstep._report.schema import Round
+from lockstep._schema.report import Round
+from lockstep._stats.intervals import latency, ratio, speed_verdict
 
 
 def simulate(random, factor, *, processes, process_spread, bursts=0.0, rounds=12):

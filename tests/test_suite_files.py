@@ -1,7 +1,7 @@
 import pytest
 
-from lockstep._errors import UsageError
-from lockstep._workload.suite import load_suite
+from lockstep._base.errors import UsageError
+from lockstep._config.suite_files import load_suite
 from support import SAMPLES
 
 OPS = ["conv3x3", "conv1x1", "depthwise", "matmul", "attention", "layernorm", "softmax"]

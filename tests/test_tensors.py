@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from lockstep._workload.tensor_files import write_npz
+from lockstep._base.tensor_files import write_npz
 from lockstep_proto._tensors import DTYPES, decode, encode, set_sha256
 
 

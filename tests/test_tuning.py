@@ -3,9 +3,9 @@ import signal
 
 import pytest
 
-from lockstep._backend import parse_backend
-from lockstep._errors import UsageError
-from lockstep._records import append_record, read_records
+from lockstep._base.errors import UsageError
+from lockstep._engines.backends import parse_backend
+from lockstep._schema.tuning_records import append_record, read_records
 from support import SAMPLES, Graph, assert_all_agree, wait_for
 
 SAMPLE = SAMPLES / "records-1.jsonl"

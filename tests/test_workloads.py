@@ -2,11 +2,11 @@ import numpy as np
 import onnx
 import pytest
 
-from lockstep._errors import UsageError
-from lockstep._workload.model import load_model
-from lockstep._workload.shapes import ShapeRequest
+from lockstep._base.errors import UsageError
+from lockstep._config.specs import CaseSpec
+from lockstep._onnx.model import load_model
+from lockstep._onnx.shapes import ShapeRequest
 from lockstep._workload.sources import Source
-from lockstep._workload.spec import CaseSpec
 from lockstep._workload.workload import load_workload
 from support import CASES, Graph
 

@@ -10,16 +10,16 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lockstep._base.errors import OK, UsageError
+from lockstep._base.progress import Progress
 from lockstep._cli.flags import LauncherName, RunFlags
-from lockstep._cli.running import case_for, run_settings
-from lockstep._errors import OK, UsageError
+from lockstep._cli.run import case_for, run_settings
 from lockstep._output.reports import reporting
-from lockstep._progress import Progress
-from lockstep._report import wording
-from lockstep._report.files import new_report
-from lockstep._report.outcome import exit_code
-from lockstep._report.schema import Report
-from lockstep._run import run_cases
+from lockstep._render import wording
+from lockstep._runner.cases import run_cases
+from lockstep._schema.files import new_report
+from lockstep._schema.outcome import exit_code
+from lockstep._schema.report import Report
 from lockstep_proto._tensors import Array
 
 _Path = str | os.PathLike[str]

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch.utils import _pytree
 
-from lockstep._errors import UsageError
-from lockstep._text import shape_text
+from lockstep._base.errors import UsageError
+from lockstep._base.text import shape_text
 from lockstep_msc._config import Config
 
 

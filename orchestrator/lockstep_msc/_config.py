@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from lockstep._backend import Backend, parse_backend
-from lockstep._compress.recipe import Distillation, Pruning, Quantization, Recipe, parse
-from lockstep._errors import UsageError, choices
-from lockstep._workload.spec import CaseSpec, parse_gates
+from lockstep._base.errors import UsageError, choices
+from lockstep._config.specs import CaseSpec, parse_gates
+from lockstep._engines.backends import Backend, parse_backend
+from lockstep._workflows.compress.recipe import Distillation, Pruning, Quantization, Recipe, parse
 from lockstep_proto._tensors import DTYPES
 
 

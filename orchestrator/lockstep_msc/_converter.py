@@ -8,10 +8,10 @@ import importlib.util
 import sys
 from pathlib import Path
 
-from lockstep._cache import build_once, cache_root, fingerprint
-from lockstep._engines import engine_named
-from lockstep._errors import BackendFailure
-from lockstep._launch.indexes import uv_pip
+from lockstep._base.cache import build_once, cache_root, fingerprint
+from lockstep._base.errors import BackendFailure
+from lockstep._engines.discovery import engine_named
+from lockstep._runtime.environments.indexes import uv_pip
 
 
 def provide_converter() -> None:

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from lockstep._compress.data import Dataset, rows_of, spool
-from lockstep._compress.pipeline import Data
-from lockstep._errors import UsageError
-from lockstep._workload.model import Model
-from lockstep._workload.spec import CaseSpec
+from lockstep._base.errors import UsageError
+from lockstep._config.specs import CaseSpec
+from lockstep._onnx.model import Model
+from lockstep._workflows.compress.data import Dataset, rows_of, spool
+from lockstep._workflows.compress.pipeline import Data
 from lockstep._workload.workload import Tensors
 from lockstep_msc._calling import Convention
 from lockstep_msc._config import Config, MSCStage

@@ -18,35 +18,35 @@ from typing import Any
 import torch
 from rich.console import Console
 
-from lockstep._cache import STAGED, build_once, cache_root, fingerprint, is_built, staging_root
-from lockstep._compress import saving
-from lockstep._compress.compiling import Compiler
-from lockstep._compress.data import Spool
-from lockstep._compress.pipeline import Pipeline
-from lockstep._compress.scoring import Infer, running, shared_batch
-from lockstep._engines import engine_named
-from lockstep._errors import BackendFailure, UsageError
-from lockstep._launch.services import Services
-from lockstep._progress import Progress
-from lockstep._report import wording
-from lockstep._report.files import new_report
-from lockstep._report.outcome import exit_code
-from lockstep._report.schema import Compression, Report
-from lockstep._report.terminal import Terminal
-from lockstep._run import RunSettings
+from lockstep._base.cache import STAGED, build_once, cache_root, fingerprint, is_built, staging_root
+from lockstep._base.errors import BackendFailure, UsageError
+from lockstep._base.progress import Progress
+from lockstep._engines.discovery import engine_named
+from lockstep._onnx.model import load_model
+from lockstep._onnx.shapes import ShapeRequest
+from lockstep._render import wording
+from lockstep._render.terminal import Terminal
+from lockstep._runner.cases import RunSettings
+from lockstep._runtime.pool import ServicePool
+from lockstep._schema.files import new_report
+from lockstep._schema.outcome import exit_code
+from lockstep._schema.report import Compression, Report
+from lockstep._workflows.compress import saving
+from lockstep._workflows.compress.compiling import Compiler
+from lockstep._workflows.compress.data import RowFile
+from lockstep._workflows.compress.pipeline import Pipeline
+from lockstep._workflows.compress.scoring import Infer, running, shared_batch
 from lockstep._workload.exports import is_export
-from lockstep._workload.model import load_model
-from lockstep._workload.shapes import ShapeRequest
 from lockstep._workload.transforms import connect, service_sources
 from lockstep_msc._calling import Convention
 from lockstep_msc._config import read_config
 from lockstep_msc._loading import load_data
 from lockstep_proto._blobs import file_sha256
-from lockstep_services._adapter import Unsupported
-from lockstep_services.engines.pytorch.compression.rows import Rows
-from lockstep_services.engines.pytorch.compression.simulation import Simulation
-from lockstep_services.engines.pytorch.compression.steps import Workshop
+from lockstep_services.engine_api.adapter import Unsupported
 from lockstep_services.engines.pytorch.onnx_export import export_for_any_batch
+from lockstep_services.tools.compression.rows import Rows
+from lockstep_services.tools.compression.simulation import Simulation
+from lockstep_services.tools.compression.steps import CompressionSteps
 
 _TOOLS = re.compile("torch|onnx|numpy", re.IGNORECASE)
 
@@ -107,7 +107,7 @@ class TorchWrapper:
         self._scratch = Path(
             self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix=STAGED, dir=workspace or staging_root()))
         )
-        self._services = Services(self._config.launcher, RunSettings().timeout_s, self._progress)
+        self._services = ServicePool(self._config.launcher, RunSettings().timeout_s, self._progress)
         self._cleanup.callback(self._services.close)
         # From `optimize` on. It takes tensors by position.
         self._student: Any = None
@@ -126,7 +126,7 @@ class TorchWrapper:
         if self._config.verbose.startswith("debug"):
             self._progress.say(message)
 
-    def _run_tool(self, title: str, tool: str, settings: Mapping[str, Any], rows: Spool, before: Path | None) -> Path:
+    def _run_tool(self, title: str, tool: str, settings: Mapping[str, Any], rows: RowFile, before: Path | None) -> Path:
         def run(folder: Path) -> None:
             self._progress.say(f"Running {title}")
             with _errors(tool):
@@ -155,7 +155,7 @@ class TorchWrapper:
         data = load_data(config, convention, spec, model, self._scratch / "loaded")
         self._pipeline = pipeline = Pipeline(spec, model, config.recipe, data, record, self._scratch)
         self._cleanup.callback(pipeline.scorer.close)
-        self._workshop = Workshop(baseline, convention.original, [*config.outputs], self._debug)
+        self._workshop = CompressionSteps(baseline, convention.original, [*config.outputs], self._debug)
         self._rows = Rows(pipeline.calibration.folder)
         with _errors("optimize"), contextlib.closing(self._services):
             pipeline.optimize(self._run_tool, self._services, self._progress)

@@ -72,7 +72,7 @@ def trim(folder: Path, kept: Collection[Path] = ()) -> None:
             shutil.rmtree(entry)
 
 
-class Tenancy:
+class CacheLock:
     """Any number of processes may use a cache at once. Only the last to leave may remove anything."""
 
     def __init__(self) -> None:

@@ -8,14 +8,15 @@ import sys
 import tempfile
 from pathlib import Path
 
-from lockstep_services._environment import inherited_variables
-from lockstep_services._server import serve
-from lockstep_services._settings import Settings
+from lockstep_services.server.environment import inherited_variables
+from lockstep_services.server.serving import serve
+from lockstep_services.server.settings import Settings
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="lockstep_services")
     parser.add_argument("--engine", type=Path, required=True, help="the engine's folder")
+    parser.add_argument("--name", help="the engine's name; by default that of its folder")
     parser.add_argument("--python", required=True, help="the interpreter of the engine's environment")
     parser.add_argument("--cache", type=Path, required=True)
     parser.add_argument("--scratch", type=Path, help="an empty folder, removed on exit")

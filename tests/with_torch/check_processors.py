@@ -7,9 +7,9 @@ import pytest
 import transformers
 from PIL import Image
 
-from lockstep._data.image_configs import PROCESSORS
+from lockstep._config.specs import CaseSpec
+from lockstep._workload.data.image_configs import PROCESSORS
 from lockstep._workload.sources import Source
-from lockstep._workload.spec import CaseSpec
 from lockstep._workload.workload import load_workload
 from support import Graph
 

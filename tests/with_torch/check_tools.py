@@ -6,17 +6,17 @@ import pytest
 import torch
 from onnx.reference import ReferenceEvaluator
 
-from lockstep._compress.data import rows_of, spool
-from lockstep._compress.recipe import Pruning, Quantization
-from lockstep_services._adapter import Unsupported
-from lockstep_services.engines.pytorch.compression.calibration import least_divergent_share, percentile_share
-from lockstep_services.engines.pytorch.compression.measures import Yardstick, count_macs
-from lockstep_services.engines.pytorch.compression.pruning import prune, weight_bytes
-from lockstep_services.engines.pytorch.compression.qdq import to_onnx
-from lockstep_services.engines.pytorch.compression.quantization import quantize
-from lockstep_services.engines.pytorch.compression.rows import Rows
-from lockstep_services.engines.pytorch.compression.simulation import Simulation
-from lockstep_services.engines.pytorch.compression.steps import Flat
+from lockstep._workflows.compress.data import rows_of, spool
+from lockstep._workflows.compress.recipe import Pruning, Quantization
+from lockstep_services.engine_api.adapter import Unsupported
+from lockstep_services.tools.compression.calibration import least_divergent_share, percentile_share
+from lockstep_services.tools.compression.measures import ReferenceOutputs, count_macs
+from lockstep_services.tools.compression.pruning import prune, weight_bytes
+from lockstep_services.tools.compression.qdq import to_onnx
+from lockstep_services.tools.compression.quantization import quantize
+from lockstep_services.tools.compression.rows import Rows
+from lockstep_services.tools.compression.simulation import Simulation
+from lockstep_services.tools.compression.steps import Flat
 from models import small
 from support import Graph
 
@@ -94,7 +94,7 @@ def test_a_channel_that_repeats_another_costs_nothing_to_cut(tmp_path, rows):
     with torch.no_grad():
         model[0].weight[4:] = model[0].weight[:4] / 4
         model[2].weight[:, 4:] = model[2].weight[:, :4] / 2
-    yardstick = Yardstick(Flat(model, [0], None), rows)
+    yardstick = ReferenceOutputs(Flat(model, [0], None), rows)
     assert yardstick.error(pruned(model, rows)[0]) < 2e-3
     assert yardstick.error(pruned(model, rows_for(tmp_path / "made", is_real=False))[0]) > 2e-2
 
@@ -104,7 +104,7 @@ def test_the_gym_beats_uniform_pruning_within_the_same_budget(tmp_path, rows):
     model.outer[1].weight.data /= 20  # random layers all matter alike, and trained ones do not
     uniform, share, _ = pruned(model, rows)
     searched, searched_share, _ = pruned(model, rows, gym=True, budget=f"macs={share + 1e-6}")
-    unseen = Yardstick(Flat(model, [0], None), rows_for(tmp_path / "unseen", IMAGES[::-1] * -1))
+    unseen = ReferenceOutputs(Flat(model, [0], None), rows_for(tmp_path / "unseen", IMAGES[::-1] * -1))
     assert searched_share <= share + 1e-6
     assert unseen.error(searched) < 0.8 * unseen.error(uniform)
 
@@ -224,7 +224,7 @@ def test_the_table_finds_the_layer_with_an_outlier_and_a_budget_leaves_it_in_flo
 
 
 def test_the_gym_finds_better_scales(rows):
-    yardstick, settings = Yardstick(Simulation(network()), rows), {"calibration": "max", "activation_bits": 3}
+    yardstick, settings = ReferenceOutputs(Simulation(network()), rows), {"calibration": "max", "activation_bits": 3}
     plain, searched = (yardstick.error(quantized(rows, gym=gym, **settings)[0]) for gym in (False, True))
     assert searched < 0.95 * plain
 

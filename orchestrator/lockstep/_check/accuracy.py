@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from lockstep._base.errors import UsageError, choices
+from lockstep._base.files import first_bytes
+from lockstep._base.text import shape_text
 from lockstep._check.blocks import blocks
-from lockstep._data.files import first_bytes
-from lockstep._errors import UsageError, choices
-from lockstep._report.schema import Accuracy
-from lockstep._text import shape_text
+from lockstep._config.specs import CaseSpec
+from lockstep._schema.report import Accuracy
 from lockstep._workload.sources import file_of
-from lockstep._workload.spec import CaseSpec
 from lockstep_proto._tensors import Array
 
 # Rounding must not decide a gate that is met exactly.
@@ -102,7 +102,7 @@ def _classes(labels: Sequence[Any], count: int | None) -> Array:
     return given[:, 0].astype(np.int64)
 
 
-class _Spool:
+class _RowFile:
     """Rows, kept on disk: a metric such as F1 needs them all at once."""
 
     def __init__(self) -> None:
@@ -124,14 +124,14 @@ class _Spool:
             return np.memmap(self._file, self._first.dtype, "c", shape=shape) if math.prod(shape) else np.zeros(shape)
 
 
-class Tally:
+class AccuracyCounter:
     def __init__(self, scores: str, metric: Metric | None) -> None:
         """`scores` names the output that holds them."""
         self._scores, self._metric = scores, metric
         self._samples = 0
         self._hits: dict[str, int] = {}
         # By output, and under None for the labels.
-        self._spools: dict[str | None, _Spool] = defaultdict(_Spool)
+        self._spools: dict[str | None, _RowFile] = defaultdict(_RowFile)
 
     def add(self, outputs: Mapping[str, Array], first: Array | None, rows: int, labels: Sequence[Any] | int) -> None:
         """Of a batch of `rows`, only as many count as there are labels. Without labels, pass that count instead.

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from lockstep._base.text import shape_text
 from lockstep._check.blocks import ELEMENTS, Where, blocks, place_of_largest
-from lockstep._text import shape_text
 from lockstep_proto._tensors import Array
 
 # Masks are filled with values near float32's limit, and one of those would drown every norm.

@@ -11,7 +11,7 @@ import numpy as np
 
 from lockstep._check.blocks import blocks
 from lockstep._check.compare import ChannelScales, compare, far_off, noise_floor, norm, special_codes
-from lockstep._report.schema import Fingerprint
+from lockstep._schema.report import Fingerprint
 from lockstep_proto._tensors import Array, array_sha256, decode, encode
 
 _KEPT_WHOLE = 1024

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from lockstep._text import listed
+from lockstep._base.text import listed
 
 
 def agreeing_groups(labels: Sequence[str], agreeing: Collection[frozenset[str]]) -> list[list[str]]:

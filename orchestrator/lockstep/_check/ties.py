@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from lockstep._artifacts import Artifact, ArtifactFile
-from lockstep._workload.graph import attribute
-from lockstep._workload.model import Model
+from lockstep._base.artifacts import Artifact, ArtifactFile
+from lockstep._onnx.graph import attribute
+from lockstep._onnx.model import Model
 from lockstep_proto._tensors import Array
 
 _KEEPS_ORDER = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")

@@ -8,9 +8,9 @@ import typer
 from typer import Argument, Option
 
 from lockstep import __version__
-from lockstep._cli.compress_flags import compress
+from lockstep._cli.compat.commands import LoadAndRunCommand, ProfileCommand, load_and_run, profile
+from lockstep._cli.compress import compress
 from lockstep._cli.flags import JsonFlag, LauncherFlag, LauncherName, OutFlag, RunFlags, with_run_flags
-from lockstep._cli.tool_flags import LoadAndRunCommand, ProfileCommand, load_and_run, profile
 
 app = typer.Typer(
     help="Run one model on several inference engines: do they agree, and which is faster?",
@@ -48,7 +48,7 @@ def _root(
 @with_run_flags
 def run(model: ModelArgument, flags: RunFlags) -> int:
     """Time one model on several backends, and cross-check their outputs."""
-    from lockstep._cli.running import case_for, run_and_report
+    from lockstep._cli.run import case_for, run_and_report
 
     return run_and_report([case_for(model, flags)], flags)
 
@@ -62,7 +62,7 @@ def suite(
     resume: Annotated[bool, Option("--resume", help="Keep the cases that are finished in --out.")] = False,
 ) -> int:
     """Run many cases into one report. Flags override the suite's settings."""
-    from lockstep._cli.suites import run_suite
+    from lockstep._cli.suite import run_suite
 
     return run_suite(name, flags, scheduler, resume=resume)
 
@@ -78,7 +78,7 @@ def bisect(
     pre: Annotated[bool, Option("--pre", help="Try pre-releases too.")] = False,
 ) -> int:
     """Find the first release of the -b engine in which outputs, or speed, changed."""
-    from lockstep._cli.bisecting import bisect_releases
+    from lockstep._cli.bisect import bisect_releases
 
     return bisect_releases(model, first, last, on, pre, flags)
 
@@ -87,7 +87,7 @@ def bisect(
 @with_run_flags
 def locate(model: ModelArgument, flags: RunFlags) -> int:
     """Find the nodes at which two backends part, or one fails, and write a reproducer."""
-    from lockstep._cli.locating import locate_fault
+    from lockstep._cli.locate import locate_fault
 
     return locate_fault(model, flags)
 
@@ -111,9 +111,9 @@ def conformance(
     json: JsonFlag = False,
 ) -> int:
     """Run ONNX's node tests, and count per operator what each backend gets right, gets wrong or refuses."""
-    from lockstep._cli.conforming import run_conformance
-    from lockstep._cli.values import amount
-    from lockstep._conformance.sitting import Conditions
+    from lockstep._cli.conformance import run_conformance
+    from lockstep._config.values import amount
+    from lockstep._workflows.conformance.workflow import Conditions
 
     conditions = Conditions(launcher, amount("--timeout", timeout, zero_allowed=False), threads, device)
     return run_conformance(backend or [], operator or [], conditions, out, regressions_only=regressions, json=json)
@@ -137,7 +137,7 @@ def import_log(
     json: JsonFlag = False,
 ) -> int:
     """Turn a board's timing log into a report that `compare` takes."""
-    from lockstep._cli.importing import import_log
+    from lockstep._cli.import_log import import_log
 
     return import_log(file, latency_key, name, label, RunFlags(encoding=encoding, out=out, json=json))
 
@@ -156,10 +156,10 @@ def compare(
     json: JsonFlag = False,
 ) -> int:
     """Compare two stored reports. Exit 1 on a regression in speed, outputs or status."""
-    from lockstep._cli.comparing import show_comparison
-    from lockstep._cli.values import amount, tolerances
-    from lockstep._report.files import report_json
-    from lockstep._versions.comparison import Gates, compare_reports
+    from lockstep._cli.compare import show_comparison
+    from lockstep._config.values import amount, tolerances
+    from lockstep._schema.files import report_json
+    from lockstep._workflows.compare.reports import Gates, compare_reports
 
     limit = None if max_slowdown is None else amount("--max-slowdown", max_slowdown, zero_allowed=True)
     comparison = compare_reports(old, new, Gates(tolerances(tolerance), limit, strict))
@@ -180,7 +180,7 @@ def report(
     schema: Annotated[bool, Option("--schema", help="Print the JSON Schema of report.json.")] = False,
 ) -> int:
     """Turn a report into HTML, Markdown, CSV or JUnit XML."""
-    from lockstep._cli.converting import convert_report
+    from lockstep._cli.report import convert_report
 
     return convert_report(source, format, out, schema)
 
@@ -209,7 +209,7 @@ def serve(
     gpu: Annotated[bool, Option("--gpu", help="Use the environment that --device cuda needs.")] = False,
 ) -> int:
     """Keep one backend's service running, for `-b grpc://...` and other clients."""
-    from lockstep._cli.serving import serve_until_stopped
+    from lockstep._cli.serve import serve_until_stopped
 
     return serve_until_stopped(backend, host, port, (tls_cert, tls_key), launcher, gpu)
 
@@ -221,7 +221,7 @@ def backends(
     json: JsonFlag = False,
 ) -> int:
     """List the engines, with their versions and options."""
-    from lockstep._cli.listing import list_backends
+    from lockstep._cli.backends import list_backends
 
     return list_backends(build, launcher, json)
 
@@ -242,6 +242,6 @@ def clean(
     launcher: Annotated[LauncherName | None, Option(help="Remove only what this launcher has made.")] = None,
 ) -> int:
     """Remove compiled code and exported models from the cache. Reports are never touched."""
-    from lockstep._cli.cleaning import clean_up
+    from lockstep._cli.clean import clean_up
 
     return clean_up(everything, launcher)

@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.table import Column, Table
 
-from lockstep._backend import default_backends
-from lockstep._cache import cache_root
-from lockstep._errors import FINDING, OK, BackendFailure
-from lockstep._launch.containers import DockerLauncher, connect
-from lockstep._launch.images import find_base_image
-from lockstep._launch.launchers import Launcher
-from lockstep._launch.local import LocalLauncher
-from lockstep._progress import Progress
-from lockstep._text import listed, plain
+from lockstep._base.cache import cache_root
+from lockstep._base.errors import FINDING, OK, BackendFailure
+from lockstep._base.progress import Progress
+from lockstep._base.text import listed, plain
+from lockstep._engines.backends import default_backends
+from lockstep._runtime.environments.images import find_base_image
+from lockstep._runtime.launchers.choice import Launcher
+from lockstep._runtime.launchers.containers import DockerLauncher, connect
+from lockstep._runtime.launchers.local import LocalLauncher
 from lockstep_proto._host import describe_host
 
 # ok, note or fail; the subject; what was found.

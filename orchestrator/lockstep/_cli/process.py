@@ -9,8 +9,8 @@ import traceback
 from types import FrameType
 from typing import Any, TextIO
 
+from lockstep._base.errors import OWN_FAILURE, Interrupted, describe, exit_code_of
 from lockstep._cli.app import app
-from lockstep._errors import OWN_FAILURE, Interrupted, describe, exit_code_of
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _REPEAT_S = 0.1
@@ -55,7 +55,7 @@ def _hide_lost_interrupt(unraisable: Any) -> None:
 
 
 def _report(error: BaseException) -> int:
-    from lockstep._text import printable
+    from lockstep._base.text import printable
 
     notes = getattr(error, "__notes__", [])
     # A library that is interrupted as it is imported raises an error of its own.

@@ -6,11 +6,11 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Column, Table
 
-from lockstep._errors import OK
+from lockstep._base.errors import OK
+from lockstep._base.text import plain
 from lockstep._output.folders import check_named_file, replacing_file
-from lockstep._records import best_per_task, default_records_file, holds_records, read_records
-from lockstep._report import wording
-from lockstep._text import plain
+from lockstep._render import wording
+from lockstep._schema.tuning_records import best_per_task, default_records_file, holds_records, read_records
 
 
 def show_records(files: list[Path] | None, best_file: Path | None) -> int:

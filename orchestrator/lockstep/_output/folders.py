@@ -13,7 +13,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from lockstep._errors import UsageError
+from lockstep._base.errors import UsageError
 from lockstep._output.recognising import unrecorded_files
 from lockstep_proto._blobs import file_sha256, inside
 

@@ -61,9 +61,9 @@ def _export_files(folder: Path, recorded: Container[Path]) -> Iterator[Path]:
 
 def _model_files(folder: Path, settings: dict[str, object]) -> Iterator[Path]:
     """Yields the files of an export's model/ folder that its model or its settings need."""
-    from lockstep._errors import UsageError
-    from lockstep._workload.model import load_model
-    from lockstep._workload.python_files import with_imports
+    from lockstep._base.errors import UsageError
+    from lockstep._base.python_files import with_imports
+    from lockstep._onnx.model import load_model
 
     with contextlib.suppress(UsageError):
         if isinstance(name := settings.get("model"), str):

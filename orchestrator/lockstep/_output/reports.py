@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 
-from lockstep._errors import NO_RESULT, UsageError, describe, exit_code_of
+from lockstep._base.errors import NO_RESULT, UsageError, describe, exit_code_of
 from lockstep._output.folders import Staging, check_files, make_folder
-from lockstep._report.files import json_text, new_report, read_report, report_json
-from lockstep._report.html import to_html
-from lockstep._report.schema import FORMAT, Case
+from lockstep._render.html import to_html
+from lockstep._schema.files import json_text, new_report, read_report, report_json
+from lockstep._schema.report import FORMAT, Case
 
 RESULTS = Path("lockstep-results")
 UNFINISHED = "unfinished"

@@ -1,1 +1,1 @@
-"""What is run: models, shapes, inputs and suites."""
+"""Turns a model's name and the user's data into a model with its inputs."""

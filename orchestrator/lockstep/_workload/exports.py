@@ -13,15 +13,15 @@ from typing import IO, Annotated
 
 from pydantic import BaseModel, Field, ValidationError
 
-from lockstep._backend import parse_backends
-from lockstep._cache import build_once, cache_root
-from lockstep._data.files import first_bytes
-from lockstep._data.text_files import read_text
-from lockstep._engines import engines
-from lockstep._errors import UsageError
-from lockstep._limits import UNPACKED_BYTES
-from lockstep._workload.shapes import ShapeRequest
-from lockstep._workload.spec import CaseSpec
+from lockstep._base.cache import build_once, cache_root
+from lockstep._base.errors import UsageError
+from lockstep._base.files import first_bytes
+from lockstep._base.limits import UNPACKED_BYTES
+from lockstep._base.text_files import read_text
+from lockstep._config.specs import CaseSpec
+from lockstep._engines.backends import parse_backends
+from lockstep._engines.discovery import engines
+from lockstep._onnx.shapes import ShapeRequest
 from lockstep_proto._blobs import file_sha256, inside
 
 FORMAT = 1

@@ -4,16 +4,16 @@ import contextlib
 import json
 from dataclasses import replace
 
-from lockstep._backend import Backend, default_backends
-from lockstep._errors import BackendFailure, UsageError
-from lockstep._launch.services import Services
-from lockstep._progress import Progress
+from lockstep._base.errors import BackendFailure, UsageError
+from lockstep._base.progress import Progress
+from lockstep._config.specs import CaseSpec
+from lockstep._engines.backends import Backend, default_backends
+from lockstep._onnx.model import Model, load_model
+from lockstep._onnx.shapes import Shapes
+from lockstep._runtime.pool import ServicePool
 from lockstep._workload.exports import is_export
 from lockstep._workload.hub import fetch_from_hub
-from lockstep._workload.model import Model, load_model
-from lockstep._workload.shapes import Shapes
 from lockstep._workload.sources import Source, file_of, format_of, generated
-from lockstep._workload.spec import CaseSpec
 from lockstep._workload.transforms import exporter, transformed
 from lockstep._workload.workload import Workload, load_workload
 
@@ -26,7 +26,7 @@ def backends_for(spec: CaseSpec) -> list[Backend]:
     return [replace(backend, gpu=spec.device != "cpu") for backend in backends]
 
 
-def fetch_model(spec: CaseSpec, services: Services, progress: Progress) -> Source:
+def fetch_model(spec: CaseSpec, services: ServicePool, progress: Progress) -> Source:
     """Raises Offline, or the BackendFailure of a service that was to read it."""
     kind, (scheme, _, rest) = format_of(spec.model), spec.model.partition(":")
     if spec.weights and kind != "factory":
@@ -46,7 +46,7 @@ def fetch_model(spec: CaseSpec, services: Services, progress: Progress) -> Sourc
     return Source(path, model=model, folders=folders, notes=notes, is_exported=bool(model.files))
 
 
-def with_fixed_shapes(model: Model, shapes: Shapes, services: Services, progress: Progress) -> Model:
+def with_fixed_shapes(model: Model, shapes: Shapes, services: ServicePool, progress: Progress) -> Model:
     """Our export computes its shapes in the graph, which trips importers. For one shape, that is folded away."""
     if any(node.op_type == "Shape" for node in model.graph.makers.values()):
         with contextlib.suppress(BackendFailure):  # the export as it is will do for most engines
@@ -58,7 +58,7 @@ def with_fixed_shapes(model: Model, shapes: Shapes, services: Services, progress
     return model
 
 
-def workload_for(spec: CaseSpec, source: Source, services: Services, progress: Progress) -> Workload:
+def workload_for(spec: CaseSpec, source: Source, services: ServicePool, progress: Progress) -> Workload:
     workload = load_workload(spec, source)
     model, shapes = workload.model, workload.shapes
     # Folding renames inner tensors, and drops some.

@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from lockstep._artifacts import Artifact, ArtifactFile
-from lockstep._cache import cache_root, fingerprint
-from lockstep._data.image_configs import own_preprocessing
-from lockstep._errors import BackendFailure, UsageError, is_disk_full
-from lockstep._launch.services import Services
-from lockstep._progress import Progress
-from lockstep._workload.model import external_locations
+from lockstep._base.artifacts import Artifact, ArtifactFile
+from lockstep._base.cache import cache_root, fingerprint
+from lockstep._base.errors import BackendFailure, UsageError, is_disk_full
+from lockstep._base.progress import Progress
+from lockstep._onnx.model import external_locations
+from lockstep._runtime.pool import ServicePool
+from lockstep._workload.data.image_configs import own_preprocessing
 from lockstep._workload.sources import Source
 from lockstep._workload.transforms import exporter, transformed
 
@@ -139,7 +139,7 @@ def _snapshot(repository: str, revision: str | None, progress: Progress) -> _Sna
     return found
 
 
-def fetch_from_hub(name: str, services: Services, progress: Progress) -> Source:
+def fetch_from_hub(name: str, services: ServicePool, progress: Progress) -> Source:
     if not (parts := re.fullmatch(r"([^@]+)(?:@(.+))?", name)):
         raise UsageError(f"hf:{name}: write hf:OWNER/NAME, or hf:OWNER/NAME@REVISION")
     snapshot = _snapshot(parts[1], parts[2], progress)

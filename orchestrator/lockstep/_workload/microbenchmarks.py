@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx.helper import make_node
 
-from lockstep._errors import UsageError, choices
+from lockstep._base.errors import UsageError, choices
 from lockstep_proto._tensors import Array
 
 

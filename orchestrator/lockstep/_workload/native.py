@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 import onnx
 
-from lockstep._artifacts import Artifact, ArtifactFile
-from lockstep._backend import Backend
-from lockstep._data.classes import Classes
-from lockstep._data.files import first_bytes
-from lockstep._data.samples import label_key, open_samples, tables
-from lockstep._data.text_files import TextReader
-from lockstep._errors import BackendFailure, UsageError
-from lockstep._launch.services import Services
-from lockstep._progress import Progress
-from lockstep._workload.graph import Graph
-from lockstep._workload.model import InputSpec, Model, load_model
-from lockstep._workload.python_files import with_imports
-from lockstep._workload.spec import CaseSpec
+from lockstep._base.artifacts import Artifact, ArtifactFile
+from lockstep._base.errors import BackendFailure, UsageError
+from lockstep._base.files import first_bytes
+from lockstep._base.progress import Progress
+from lockstep._base.python_files import with_imports
+from lockstep._base.text_files import TextReader
+from lockstep._config.specs import CaseSpec
+from lockstep._engines.backends import Backend
+from lockstep._onnx.graph import Graph
+from lockstep._onnx.model import Model, ModelInput, load_model
+from lockstep._runtime.pool import ServicePool
+from lockstep._workload.data.classes import Classes
+from lockstep._workload.data.samples import label_key, open_samples, tables
 from lockstep._workload.transforms import connect, exporter, transformed
 from lockstep._workload.workload import data_kind, holds_rows
 
@@ -83,7 +83,7 @@ def _hints(spec: CaseSpec) -> dict[str, Any]:
     return {"inputs": inputs, "if_named": if_named, "batch_size": spec.shape.batch_size, "image_size": size}
 
 
-def _readers(spec: CaseSpec, kind: str, backends: Sequence[Backend], services: Services) -> list[Backend]:
+def _readers(spec: CaseSpec, kind: str, backends: Sequence[Backend], services: ServicePool) -> list[Backend]:
     readers = [exporter()] if kind not in _TITLES else []
     for backend in backends:
         with contextlib.suppress(BackendFailure):  # the run reports a service that does not answer
@@ -97,7 +97,7 @@ def _readers(spec: CaseSpec, kind: str, backends: Sequence[Backend], services: S
 
 
 def _described(
-    spec: CaseSpec, source: Artifact, readers: Sequence[Backend], services: Services, progress: Progress
+    spec: CaseSpec, source: Artifact, readers: Sequence[Backend], services: ServicePool, progress: Progress
 ) -> Path:
     """By the first that can: a file from another release may need that release."""
     options, failures = {"hints": json.dumps(_hints(spec))}, []
@@ -118,7 +118,7 @@ def _described(
 
 
 def load_native(
-    spec: CaseSpec, kind: str, backends: Sequence[Backend], services: Services, progress: Progress
+    spec: CaseSpec, kind: str, backends: Sequence[Backend], services: ServicePool, progress: Progress
 ) -> tuple[Model, list[str]]:
     """With notes. Raises BackendFailure if no service could look at it."""
     source = _artifact(spec, kind)
@@ -133,6 +133,6 @@ def load_native(
     if (folder / "model.onnx").exists():
         notes.append("pytorch runs the model itself, and other engines run its ONNX export")
         return replace(load_model(folder / "model.onnx"), native=native, identity=identity), notes
-    inputs = tuple(InputSpec(one["name"], one["dtype"], tuple(one["dims"])) for one in signature["inputs"])
+    inputs = tuple(ModelInput(one["name"], one["dtype"], tuple(one["dims"])) for one in signature["inputs"])
     refusal = signature["refusal"] or f"the model is {_TITLES[kind]}, which this engine does not read"
     return Model((), inputs, tuple(signature["outputs"]), Graph(onnx.ModelProto()), native, refusal, identity), notes

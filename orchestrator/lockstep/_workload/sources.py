@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from lockstep._cache import build_once, cache_root
-from lockstep._data.files import first_bytes
-from lockstep._errors import UsageError
+from lockstep._base.cache import build_once, cache_root
+from lockstep._base.errors import UsageError
+from lockstep._base.files import first_bytes
+from lockstep._onnx.model import Model
 from lockstep._workload.microbenchmarks import microbenchmark
-from lockstep._workload.model import Model
 
 _FACTORY = re.compile(r"(.+\.py):(\w+)", re.DOTALL)
 _WEIGHTS = (".pth", ".pt", ".ckpt", ".safetensors", ".bin")

@@ -3,15 +3,16 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from lockstep._artifacts import Artifact
-from lockstep._backend import Backend, parse_backend
-from lockstep._cache import build_once, cache_root, fingerprint, is_built
-from lockstep._client import Client
-from lockstep._engines import Engine, package_folder
-from lockstep._errors import BackendFailure
-from lockstep._launch.services import Services
-from lockstep._progress import Progress
+from lockstep._base.artifacts import Artifact
+from lockstep._base.cache import build_once, cache_root, fingerprint, is_built
+from lockstep._base.errors import BackendFailure
+from lockstep._base.progress import Progress
+from lockstep._engines.backends import Backend, parse_backend
+from lockstep._engines.discovery import worker_sources
+from lockstep._runtime.client import Client
+from lockstep._runtime.pool import ServicePool
 from lockstep_proto._blobs import file_sha256
+from lockstep_proto._manifest import EngineManifest
 
 
 def exporter() -> Backend:
@@ -19,18 +20,16 @@ def exporter() -> Backend:
     return parse_backend("exporter=pytorch")
 
 
-def connect(backend: Backend, services: Services) -> Client:
+def connect(backend: Backend, services: ServicePool) -> Client:
     [client] = services.connect([backend])
     if isinstance(client, BackendFailure):
         raise client
     return client
 
 
-def service_sources(engine: Engine) -> list[str]:
+def service_sources(engine: EngineManifest) -> list[str]:
     """Returns the hashes of all code and pins that an engine's worker may use. A shorter list would go stale."""
-    shared = [path for name in ("lockstep_proto", "lockstep_services") for path in package_folder(name).glob("*.py")]
-    paths = [*sorted(shared), *sorted(engine.folder.rglob("*.py")), engine.folder / "engine.toml"]
-    return [file_sha256(path) for path in paths]
+    return [file_sha256(path) for path, _ in worker_sources(engine)]
 
 
 def transformed(
@@ -38,7 +37,7 @@ def transformed(
     name: str,
     source: Artifact,
     options: Mapping[str, str],
-    services: Services,
+    services: ServicePool,
     progress: Progress,
     title: str,
     if_cached: str = "",

@@ -7,21 +7,21 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from lockstep._backend import Backend
-from lockstep._data.batches import Batches
-from lockstep._data.binding import bind_inputs, bind_outputs, merged
-from lockstep._data.classes import Classes
-from lockstep._data.input_sets import read_sets
-from lockstep._data.preprocessing import Preprocessing
-from lockstep._data.samples import Samples, kind_of, label_key, open_samples, tables
-from lockstep._data.text_files import TextReader, read_config
-from lockstep._errors import UsageError, choices
-from lockstep._workload.generate import generate_inputs
-from lockstep._workload.model import Model, load_model
-from lockstep._workload.picking import pick_outputs
-from lockstep._workload.shapes import ShapeRequest, Shapes, resolve_shapes
+from lockstep._base.errors import UsageError, choices
+from lockstep._base.text_files import TextReader, read_config
+from lockstep._config.preprocessing import Preprocessing
+from lockstep._config.specs import CaseSpec
+from lockstep._engines.backends import Backend
+from lockstep._onnx.model import Model, load_model
+from lockstep._onnx.picking import pick_outputs
+from lockstep._onnx.shapes import ShapeRequest, Shapes, resolve_shapes
+from lockstep._workload.data.batches import Batches
+from lockstep._workload.data.binding import bind_inputs, bind_outputs, merged
+from lockstep._workload.data.classes import Classes
+from lockstep._workload.data.generate import generate_inputs
+from lockstep._workload.data.input_sets import read_sets
+from lockstep._workload.data.samples import Samples, kind_of, label_key, open_samples, tables
 from lockstep._workload.sources import Source, format_of
-from lockstep._workload.spec import CaseSpec
 from lockstep_proto._tensors import Array, set_sha256
 
 # Of data that is streamed, so many batches are kept as the input sets.

@@ -9,12 +9,12 @@ from megengine.core.ops import custom
 from megengine.core.tensor import megbrain_graph as G
 from megengine.utils import comp_graph_tools
 
-from lockstep_services._adapter import Order, Unsupported, refusing
-from lockstep_services._signature import Hints, Input, write_signature
+from lockstep_services.engine_api.adapter import TransformJob, Unsupported, refusing
+from lockstep_services.engine_api.signature import Hints, Input, write_signature
 from lockstep_services.engines.megengine.executable import named_variables
 
 
-def transform(order: Order) -> tuple[str, list[Path]]:
+def transform(order: TransformJob) -> tuple[str, list[Path]]:
     if library := order.options.get("custom-op-lib"):
         with refusing(f"MegEngine cannot load {Path(library).name}"):
             custom.load(str(order.source.parent / library))

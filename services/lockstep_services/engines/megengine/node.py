@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from lockstep_proto._tensors import Array
-from lockstep_services._onnx import attributes_of
+from lockstep_services.engine_api.onnx_models import attributes_of
 from lockstep_services.engines.megengine.dtypes import Refusal, narrow
 
 Tensor = Any

@@ -13,7 +13,7 @@ from megengine.utils import comp_graph_tools
 
 from lockstep_proto._host import cpu_features
 from lockstep_proto._tensors import Array
-from lockstep_services._adapter import Job, Unsupported
+from lockstep_services.engine_api.adapter import Job, Unsupported
 from lockstep_services.engines.megengine.executable import REWRITES, Executable, open_graph
 
 FAST_PATH = ("nchw88", "fuse-conv-bias-nonlinearity", "fast-run", "weight-preprocess")

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from lockstep_proto._tensors import Array
-from lockstep_services._adapter import Unsupported
+from lockstep_services.engine_api.adapter import Unsupported
 from lockstep_services.engines.megengine.dtypes import Refusal, narrow
 
 GRAPH_FILE = "model.mge"

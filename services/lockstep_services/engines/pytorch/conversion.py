@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from lockstep_services._adapter import Unsupported, last_line
-from lockstep_services._onnx import attributes_of, failing_node, opset_of
+from lockstep_services.engine_api.adapter import Unsupported, last_line
+from lockstep_services.engine_api.onnx_models import attributes_of, failing_node, opset_of
 from lockstep_services.engines.pytorch.replacements import replacement
 from lockstep_services.engines.pytorch.vision import import_converter
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from lockstep_services._adapter import Order, Unsupported, last_line, refusing
-from lockstep_services._signature import Hints, Input, write_signature
+from lockstep_services.engine_api.adapter import TransformJob, Unsupported, last_line, refusing
+from lockstep_services.engine_api.signature import Hints, Input, write_signature
 from lockstep_services.engines.pytorch.native import Model, named_outputs
 from lockstep_services.engines.pytorch.onnx_export import export_for_any_batch, export_onnx
 
@@ -111,7 +111,7 @@ def _first_that_runs(model: Model, inputs: list[Input]) -> tuple[list[Input], li
     raise Unsupported(f"it fails on {shapes}; --shape or --inputs gives others: {causes[0]}")
 
 
-def transform(order: Order) -> tuple[str, list[Path]]:
+def transform(order: TransformJob) -> tuple[str, list[Path]]:
     torch.set_grad_enabled(False)
     order.progress("loading the model")
     with refusing("PyTorch cannot load it"):

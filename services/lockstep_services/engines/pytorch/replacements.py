@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 import torch
 
-from lockstep_services._onnx import attributes_of
-from lockstep_services._resize import plan_resize
+from lockstep_services.engine_api.onnx_models import attributes_of
+from lockstep_services.engine_api.resize import plan_resize
 
 
 class _LayerNorm(torch.nn.Module):

@@ -10,8 +10,8 @@ from types import ModuleType
 
 import onnx
 
-from lockstep_services._adapter import refusing
-from lockstep_services._onnx import describe_node
+from lockstep_services.engine_api.adapter import refusing
+from lockstep_services.engine_api.onnx_models import describe_node
 
 _NEED_TORCHVISION = ("DeformConv", "ImageDecoder", "MaxRoiPool", "NonMaxSuppression", "RoiAlign")
 _MODULES = ("torchvision", "torchvision.io", "torchvision.ops")

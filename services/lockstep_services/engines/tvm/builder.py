@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lockstep_services._adapter import Job, last_line
+from lockstep_services.engine_api.adapter import Job, last_line
 from lockstep_services.engines.tvm.cpu import Tile
 from lockstep_services.engines.tvm.machine import open_machine
 from lockstep_services.engines.tvm.places import Address, Place
@@ -79,7 +79,7 @@ class Builder:
 
     @functools.cached_property
     def _model(self) -> "onnx.ModelProto":
-        from lockstep_services._onnx import load_with_shapes
+        from lockstep_services.engine_api.onnx_models import load_with_shapes
 
         return load_with_shapes(self._job)
 

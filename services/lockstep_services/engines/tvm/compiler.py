@@ -11,8 +11,8 @@ import tvm
 from tvm import relax, te
 from tvm.relax.frontend.onnx import from_onnx
 
-from lockstep_services._adapter import Unavailable, Unsupported, last_line, refusing
-from lockstep_services._onnx import failing_node
+from lockstep_services.engine_api.adapter import Unavailable, Unsupported, last_line, refusing
+from lockstep_services.engine_api.onnx_models import failing_node
 from lockstep_services.engines.tvm.cpu import Cpu, Tile
 from lockstep_services.engines.tvm.lowering import lower_to_kernels, tidy
 from lockstep_services.engines.tvm.quantized import Quantization

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import tvm
 
-from lockstep_services._adapter import Order, Unsupported, refusing
-from lockstep_services._signature import Hints, Input, write_signature
+from lockstep_services.engine_api.adapter import TransformJob, Unsupported, refusing
+from lockstep_services.engine_api.signature import Hints, Input, write_signature
 
 # The virtual machine has no call that gives its parameters' types, but its messages for a wrong one hold them.
 _PARAMETER = re.compile(
@@ -27,7 +27,7 @@ def _declared(library: Path) -> dict[int, Input]:
     return found
 
 
-def transform(order: Order) -> tuple[str, list[Path]]:
+def transform(order: TransformJob) -> tuple[str, list[Path]]:
     with refusing("this TVM cannot load it as a Relax library for this machine"):
         machine = tvm.runtime.vm.VirtualMachine(tvm.runtime.load_module(str(order.source)), tvm.cpu())
         count = machine.module["get_function_arity"]("main")

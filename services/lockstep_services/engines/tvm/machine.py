@@ -10,8 +10,8 @@ import numpy as np
 import tvm
 
 from lockstep_proto._tensors import Array
-from lockstep_services._adapter import Operator
-from lockstep_services._timing import time_calls
+from lockstep_services.engine_api.adapter import Operator
+from lockstep_services.engine_api.timing import time_calls
 from lockstep_services.engines.tvm.places import Place
 
 

@@ -13,7 +13,7 @@ import tvm
 from tvm import rpc
 
 from lockstep_proto._tensors import Array
-from lockstep_services._adapter import Job, Unavailable, last_line
+from lockstep_services.engine_api.adapter import Job, Unavailable, last_line
 
 _T = TypeVar("_T")
 

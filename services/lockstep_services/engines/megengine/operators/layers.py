@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import megengine.functional as F
 import numpy as np
 
-from lockstep_services._resize import ATTRIBUTES, plan_resize
+from lockstep_services.engine_api.resize import ATTRIBUTES, plan_resize
 from lockstep_services.engines.megengine.dtypes import Refusal
 from lockstep_services.engines.megengine.node import Node, Tensor, constant, operator
 from lockstep_services.engines.megengine.operators.elementwise import floating, select

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lockstep_proto._host import cpu_name
-from lockstep_services._adapter import Job
+from lockstep_services.engine_api.adapter import Job
 from lockstep_services.engines.tvm.cpu import Tile, variations
 from lockstep_services.engines.tvm.places import Address, Place
 from lockstep_services.engines.tvm.targets import Target

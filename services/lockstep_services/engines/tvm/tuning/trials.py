@@ -13,7 +13,7 @@ import numpy as np
 import tvm
 from tvm import te
 
-from lockstep_services._adapter import Unavailable, last_line
+from lockstep_services.engine_api.adapter import Unavailable, last_line
 from lockstep_services.engines.tvm.cpu import Tile
 from lockstep_services.engines.tvm.places import Place
 from lockstep_services.engines.tvm.schedules import schedule_function

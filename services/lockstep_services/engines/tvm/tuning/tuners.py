@@ -7,7 +7,7 @@ from dataclasses import astuple, dataclass
 
 import numpy as np
 
-from lockstep_services._adapter import Unavailable
+from lockstep_services.engine_api.adapter import Unavailable
 from lockstep_services.engines.tvm.cpu import Tile
 from lockstep_services.engines.tvm.tasks import Task
 from lockstep_services.engines.tvm.tuning.records import Record

@@ -1,0 +1,120 @@
+"""Where Lockstep keeps what it builds."""
+
+import atexit
+import contextlib
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import platformdirs
+
+from lockstep._base.errors import UsageError
+from lockstep_proto._entries import SEAL, CacheLock, entries, is_whole, limit_bytes, mark_used, seal, size_of, trim
+
+# Starts the name of every folder in `staging_root`.
+STAGED = "lockstep-"
+_GROWN = "grown-"
+_tenancy = CacheLock()
+# The entries that this process has used.
+_used: set[Path] = set()
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("LOCKSTEP_CACHE") or platformdirs.user_cache_dir("lockstep")).absolute()
+
+
+def fingerprint(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:12]
+
+
+def _hold_cache() -> None:
+    try:
+        limit_bytes()
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    _tenancy.enter(cache_root() / "locks")
+
+
+def _tidy() -> None:
+    """No other run is going on, so whatever is unfinished was left by one that was killed."""
+    root = cache_root()
+    for left in root.glob(f"staging/{STAGED}*"):
+        shutil.rmtree(left, ignore_errors=True)
+    marks = [*root.glob(f"locks/{_GROWN}*")]
+    grown = {root / mark.name.removeprefix(_GROWN) for mark in marks}
+    for mark in marks:
+        mark.unlink()
+    for folder in grown & {root / "models", root / "environments"}:
+        for entry in entries(folder):
+            if not (entry / SEAL).exists():
+                shutil.rmtree(entry)
+        trim(folder, _used)
+    # Environments hold hard links to these, and so lose nothing.
+    downloads = [root / "packages" / installer for installer in ("uv", "conda")]
+    if root / "packages" in grown and sum(map(size_of, downloads)) > limit_bytes():
+        for folder in downloads:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+@atexit.register
+def release_cache() -> None:
+    """Once this process needs nothing in it. If no other does, the cache is brought within its limit."""
+    _tenancy.leave(_tidy)
+    _used.clear()
+
+
+def note_growth(folder: Path) -> None:
+    """For whichever run is the last to leave."""
+    _hold_cache()
+    (cache_root() / "locks" / f"{_GROWN}{folder.name}").touch()
+
+
+def staging_root() -> Path:
+    _hold_cache()
+    (cache_root() / "staging").mkdir(parents=True, exist_ok=True)
+    return cache_root() / "staging"
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """In the cache, where the next run removes it if this one is killed."""
+    with tempfile.TemporaryDirectory(prefix=STAGED, dir=staging_root()) as folder:
+        yield Path(folder)
+
+
+@contextlib.contextmanager
+def locked(name: str) -> Iterator[None]:
+    """Keeps two runs from building the same thing at once."""
+    import filelock
+
+    (cache_root() / "locks").mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(cache_root() / "locks" / name):
+        yield
+
+
+def is_built(folder: Path) -> bool:
+    return is_whole(folder)
+
+
+def build_once(folder: Path, build: Callable[[Path], None]) -> Path:
+    """Builds in place, since an environment cannot be moved. A half-built folder is started again."""
+    _hold_cache()
+    if not is_built(folder):
+        with locked(folder.name):
+            if not is_built(folder):
+                note_growth(folder.parent)
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir(parents=True)
+                try:
+                    build(folder)
+                    seal(folder)
+                except BaseException:
+                    shutil.rmtree(folder, ignore_errors=True)
+                    raise
+    mark_used(folder)
+    _used.add(folder)
+    return folder

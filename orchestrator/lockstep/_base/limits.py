@@ -1,0 +1,24 @@
+"""What Lockstep refuses to take on. docs/limits.md gives the reasons."""
+
+import math
+from collections.abc import Sequence
+
+from lockstep._base.errors import UsageError
+from lockstep._base.text import shape_text
+
+TENSOR_BYTES = 8 << 30
+# NumPy 1.26's, which the oldest engines have.
+TENSOR_RANK = 32
+# Protobuf's.
+ONNX_FILE_BYTES = (2 << 30) - 1
+MODEL_BYTES = 256 << 30
+# Of If, Loop and Scan. Protobuf reads messages 100 deep, and each of these takes three.
+GRAPH_DEPTH = 30
+UNPACKED_BYTES = 32 << 30
+
+
+def check_tensor(what: str, shape: Sequence[int], itemsize: int) -> None:
+    if len(shape) > TENSOR_RANK:
+        raise UsageError(f"{what} has {len(shape)} axes, over the limit of {TENSOR_RANK}")
+    if math.prod(shape) * itemsize > TENSOR_BYTES:
+        raise UsageError(f"{what} of {shape_text([*shape])} is over the limit of {TENSOR_BYTES >> 30} GiB a tensor")

@@ -1,0 +1,67 @@
+"""The files that a user's Python file needs, found by reading it. Only a service runs it."""
+
+import ast
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from lockstep._base.artifacts import ArtifactFile
+from lockstep._base.errors import UsageError
+from lockstep._base.files import first_bytes
+
+
+def _parsed(path: Path) -> ast.Module:
+    first_bytes(path, "the Python file")
+    try:
+        return ast.parse(path.read_bytes(), str(path))
+    except (SyntaxError, ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid Python: {error}") from error
+
+
+def _imports(tree: ast.Module, path: Path, root: Path) -> Iterator[Path]:
+    """Those that lie in `root`, or are relative."""
+    for node in ast.walk(tree):
+        start, modules = root, []
+        if isinstance(node, ast.Import):
+            modules = [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            start = path.parents[min(node.level, len(path.parents)) - 1] if node.level else root
+            modules = [f"{node.module or ''}.{alias.name}".strip(".") for alias in node.names]
+        for parts in (module.split(".") for module in modules):
+            for stem in (start.joinpath(*parts[: count + 1]) for count in range(len(parts))):
+                yield from (
+                    file for file in (stem.with_name(f"{stem.name}.py"), stem / "__init__.py") if file.is_file()
+                )
+
+
+def _bases(tree: ast.Module, path: Path) -> Iterator[Path]:
+    for node in tree.body:
+        if isinstance(node, ast.Assign) and any(getattr(target, "id", "") == "_base_" for target in node.targets):
+            try:
+                names = ast.literal_eval(node.value)
+            except (ValueError, TypeError):
+                raise UsageError(f"{path}: _base_ must be a path, or a list of paths") from None
+            for name in map(str, names if isinstance(names, list | tuple) else [names]):
+                if "::" in name or not (path.parent / name).is_file():
+                    advice = "copy it out of that package, and name the copy" if "::" in name else "it does not exist"
+                    raise UsageError(f"{path}: its _base_ {name} cannot be read: {advice}")
+                yield path.parent / name
+
+
+def _gather(first: Path, needs: Callable[[ast.Module, Path], Iterable[Path]]) -> list[ArtifactFile]:
+    found = [Path(os.path.normpath(first.absolute()))]
+    for path in found:
+        others = needs(_parsed(path), path) if path.suffix == ".py" else ()
+        found += [one for one in dict.fromkeys(Path(os.path.normpath(other)) for other in others) if one not in found]
+    root = Path(os.path.commonpath([path.parent for path in found]))
+    return [ArtifactFile.of(path, path.relative_to(root).as_posix()) for path in found]
+
+
+def with_imports(path: Path) -> list[ArtifactFile]:
+    return _gather(path, lambda tree, file: _imports(tree, file, path.absolute().parent))
+
+
+def with_bases(config: Path) -> list[ArtifactFile]:
+    """An mmengine config."""
+    first_bytes(config, "the config")
+    return _gather(config, lambda tree, file: [*_bases(tree, file), *_imports(tree, file, config.absolute().parent)])

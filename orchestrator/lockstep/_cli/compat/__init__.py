@@ -1,0 +1,1 @@
+"""The commands that replace MegEngine's and MMDeploy's own tools."""

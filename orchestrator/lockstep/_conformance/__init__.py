@@ -1,1 +1,0 @@
-"""`lockstep conformance`: ONNX's own node tests, run through the services."""

@@ -1,1 +1,0 @@
-"""Users' data: files of tensors, images, texts and labels."""

@@ -1,0 +1,1 @@
+"""The engines that exist, and the syntax that names one as a backend."""

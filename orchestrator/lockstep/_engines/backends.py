@@ -1,0 +1,209 @@
+"""The backend syntax: `[LABEL=]ENGINE[@VERSION][:OPTION[=VALUE],...]` or `[LABEL=]grpc[s]://HOST:PORT`."""
+
+import hashlib
+import re
+import zipfile
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from lockstep._base.errors import UsageError, choices
+from lockstep._base.files import first_bytes, given_path
+from lockstep._engines.discovery import engine_named, engines
+from lockstep_proto._manifest import EngineManifest
+
+_LABEL = re.compile(r"([^=:]+)=")
+_ADDRESS = re.compile(r"(\[[0-9a-fA-F:]+\]|[\w.-]+):(\d{1,5})")
+_ENGINE = re.compile(r"([\w-]+)(?:@([\w.+!-]+))?(?::(.+))?", re.DOTALL)
+_OPTION = re.compile(r"([\w-]+)(?:=(?:'([^']*)'|([^,']+)))?(?:,(?=.)|$)")
+_FLAG_VALUES = {"true": "true", "on": "true", "1": "true", "false": "false", "off": "false", "0": "false"}
+# Every engine has these. They concern the orchestrator, and never reach the service.
+COMMON_OPTIONS = {
+    "model": "Another file with the same inputs and outputs, such as the int8 version.",
+    "wheel": "Your own build of the engine, as a wheel file.",
+    "image": "Your own build of the engine, as a Docker image whose python3 imports it.",
+}
+
+
+@dataclass(frozen=True)
+class Wheel:
+    path: Path
+    name: str
+    version: str
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Backend:
+    label: str
+    # As given, less the label.
+    text: str
+    # None for a service that already runs at `text`.
+    engine: EngineManifest | None = None
+    version: str = ""
+    options: Mapping[str, str] = field(default_factory=dict)
+    model: Path | None = None
+    wheel: Wheel | None = None
+    image: str | None = None
+    # The file of tuning records.
+    records: Path | None = None
+    gpu: bool = False
+    # By option: the files that it is sent, and where to put what it writes.
+    files: Mapping[str, Path] = field(default_factory=dict)
+    writes: Mapping[str, Path] = field(default_factory=dict)
+
+    @property
+    def needs_host(self) -> bool:
+        return any(self.engine and self.engine.options[name].on_host for name in self.options)
+
+    @property
+    def is_tested(self) -> bool:
+        """Whether it is a release that has pins."""
+        if not self.engine or self.wheel or (self.gpu and self.engine.gpu):
+            return False
+        return self.version in (self.engine.version, *self.engine.releases)
+
+
+def _read_wheel(path: Path, engine: EngineManifest) -> Wheel:
+    from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
+    try:
+        name, version, _, _ = parse_wheel_filename(path.name)
+        with path.open("rb") as file:
+            sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+            packages = {member.partition("/")[0] for member in zipfile.ZipFile(file).namelist()}
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from error
+    except (InvalidWheelFilename, zipfile.BadZipFile) as error:
+        raise UsageError(f"{path} is no wheel, or has been renamed: {error}") from error
+    if not packages & {engine.name, engine.package}:
+        raise UsageError(f"{path} holds {name}, not {engine.name}")
+    return Wheel(path, name, str(version), sha256)
+
+
+def _split_options(text: str, engine: EngineManifest) -> dict[str, str | None]:
+    options: dict[str, str | None] = {}
+    position = 0
+    while position < len(text):
+        match = _OPTION.match(text, position)
+        if not match:
+            raise UsageError(f"cannot read {text[position:]!r} as OPTION[=VALUE],...")
+        # MegEngine's own tool has enable- before its flags.
+        name = short if (short := match[1].removeprefix("enable-")) in engine.options else match[1]
+        if name in options:
+            raise UsageError(f"the option {name!r} is given twice")
+        options[name] = match[2] if match[2] is not None else match[3]
+        position = match.end()
+    return options
+
+
+def _option_value(engine: EngineManifest, name: str, value: str | None) -> str:
+    if name not in engine.options and name not in COMMON_OPTIONS:
+        raise UsageError(f"{engine.name} has no option {name!r}: {choices(name, [*engine.options, *COMMON_OPTIONS])}")
+    kind = engine.options[name].type if name in engine.options else "text"
+    if kind == "flag":
+        if value is not None and value.lower() not in _FLAG_VALUES:
+            raise UsageError(f"the option {name} is true or false, not {value!r}")
+        return "true" if value is None else _FLAG_VALUES[value.lower()]
+    if not value or (kind == "integer" and not re.fullmatch("[0-9]+", value)):
+        raise UsageError(f"the option {name} needs {'a whole number' if kind == 'integer' else 'a value'}: {name}=...")
+    if kind == "address" and not _is_address(value):
+        raise UsageError(f"the option {name} is HOST:PORT, not {value!r}")
+    if name in engine.options and (known := engine.options[name].choices) and value not in known:
+        raise UsageError(f"there is no {name} {value!r}: {choices(value, known)}")
+    return value
+
+
+def _is_address(text: str) -> bool:
+    address = _ADDRESS.fullmatch(text)
+    return bool(address and 0 < int(address[2]) < 65536)
+
+
+def _check_together(engine: EngineManifest, options: Mapping[str, str]) -> None:
+    given = [name for name, value in options.items() if value != "false" and name in engine.options]
+    for name in given:
+        needs, excludes = engine.options[name].needs, engine.options[name].excludes
+        if needs and not set(needs) & set(given):
+            raise UsageError(f"the option {name} needs {' or '.join(needs)}")
+        if clash := next((other for other in excludes if other in given), None):
+            raise UsageError(f"the options {name} and {clash} do not go together")
+
+
+def _records_file(engine: EngineManifest, given: Path | None, trials: int) -> Path | None:
+    if not given and not trials:
+        return None
+    from lockstep._schema.tuning_records import default_records_file, read_records
+
+    path = given or default_records_file(engine.name)
+    if path.exists() or not trials:
+        read_records(path)
+    return path
+
+
+def _parse(given: str, folder: Path) -> Backend:
+    if "\0" in given:
+        raise UsageError("it holds a NUL character")
+    labelled = _LABEL.match(given)
+    text = given[labelled.end() :] if labelled else given
+    label = labelled[1] if labelled else text
+    if "://" in text.partition("=")[0]:
+        scheme, _, address = text.partition("://")
+        if scheme not in ("grpc", "grpcs") or not _is_address(address):
+            raise UsageError("an address is grpc://HOST:PORT or grpcs://HOST:PORT")
+        return Backend(label, text)
+    parts = _ENGINE.fullmatch(text)
+    if not parts:
+        raise UsageError("a backend is [LABEL=]ENGINE[@VERSION][:OPTION[=VALUE],...]")
+    engine = engine_named(parts[1])
+    options = {
+        name: _option_value(engine, name, value) for name, value in _split_options(parts[3] or "", engine).items()
+    }
+    if sum(map(bool, (parts[2], options.get("wheel"), options.get("image")))) > 1:
+        raise UsageError("a version, a wheel and an image each say which build to run: give one")
+    _check_together(engine, options)
+    paths = [name for name in ("model", "wheel", *["records"] * bool(engine.tuning)) if name in options]
+    files = {name: given_path(options.pop(name), folder) for name in paths}
+    records = (
+        _records_file(engine, files.get("records"), int(options.get("trials", 0))) if bool(engine.tuning) else None
+    )
+    wheel, image = _read_wheel(files["wheel"], engine) if "wheel" in files else None, options.pop("image", None)
+    version = wheel.version if wheel else "" if image else parts[2] or engine.version
+    backend = Backend(label, text, engine, version, options, files.get("model"), wheel, image, records)
+    return with_paths(backend, {name: given_path(value, folder) for name, value in options.items()})
+
+
+def with_paths(backend: Backend, paths: Mapping[str, Path]) -> Backend:
+    """Takes those of `paths` whose option is for a file. The service learns only their names."""
+    kinds = {name: backend.engine.options[name].type if backend.engine else "" for name in paths}
+    files = {name: path for name, path in paths.items() if kinds[name] == "file"}
+    writes = {name: path for name, path in paths.items() if kinds[name].startswith("output")}
+    for name, path in files.items():
+        first_bytes(path, f"the {name}")
+    for name, path in writes.items():
+        if (path.is_file() if kinds[name] == "output-folder" else path.is_dir()) or not path.absolute().parent.is_dir():
+            raise UsageError(f"{name} cannot write the {kinds[name].removeprefix('output-')} {path}")
+    options = {**backend.options, **{name: path.absolute().name for name, path in (files | writes).items()}}
+    return replace(backend, options=options, files={**backend.files, **files}, writes={**backend.writes, **writes})
+
+
+def parse_backend(given: str, folder: Path = Path()) -> Backend:
+    """Relative paths in options start from `folder`."""
+    try:
+        return _parse(given, folder)
+    except UsageError as error:
+        raise UsageError(f"backend {given!r}: {error}") from None
+
+
+def parse_backends(texts: Iterable[str], folder: Path = Path()) -> tuple[Backend, ...]:
+    backends: dict[str, Backend] = {}
+    for backend in (parse_backend(text, folder) for text in texts):
+        label, count = backend.label, 1
+        while label in backends:
+            count += 1
+            label = f"{backend.label}#{count}"
+        backends[label] = replace(backend, label=label)
+    return tuple(backends.values())
+
+
+def default_backends() -> tuple[Backend, ...]:
+    return parse_backends(name for name, engine in engines().items() if engine.order is not None)

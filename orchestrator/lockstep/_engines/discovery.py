@@ -1,0 +1,67 @@
+"""Finds the engines that exist, and reads each one's manifest without importing it."""
+
+import functools
+import importlib.util
+import os
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+
+from lockstep._base.errors import UsageError, choices
+from lockstep_proto._manifest import EngineManifest, ModelFormat, read_manifest
+
+_ENTRY_POINTS = "lockstep.engines"
+
+
+def package_folder(name: str) -> Path:
+    """Returns the folder of an installed package, and runs none of its code."""
+    first, *rest = name.split(".")
+    if not (spec := importlib.util.find_spec(first)) or not spec.submodule_search_locations:
+        raise UsageError(f"there is no package {first}, which an entry point of {_ENTRY_POINTS} names")
+    return Path(next(iter(spec.submodule_search_locations)), *rest)
+
+
+def _folders() -> Iterator[tuple[Path, str]]:
+    """Yields each engine's folder and name. A later one replaces an earlier one of the same name."""
+    own = package_folder("lockstep_services")
+    yield from ((path.parent, path.parent.name) for path in sorted(own.glob("*/*/engine.toml")))
+    yield from ((package_folder(point.module), point.name) for point in metadata.entry_points(group=_ENTRY_POINTS))
+    for folder in filter(None, os.environ.get("LOCKSTEP_ENGINE_PATH", "").split(os.pathsep)):
+        yield from ((path.parent, path.parent.name) for path in sorted(Path(folder).glob("*/engine.toml")))
+
+
+@functools.cache
+def engines_and_tools() -> dict[str, EngineManifest]:
+    try:
+        found = {name: read_manifest(folder, name) for folder, name in _folders()}
+    except ValueError as error:
+        raise UsageError(str(error)) from error
+    return {engine.name: engine for engine in sorted(found.values(), key=lambda one: (one.order is None, one.order))}
+
+
+def engines() -> dict[str, EngineManifest]:
+    return {name: engine for name, engine in engines_and_tools().items() if engine.runs_models}
+
+
+def engine_named(name: str) -> EngineManifest:
+    if name not in engines():
+        raise UsageError(f"unknown engine {name!r}: {choices(name, engines())}")
+    return engines()[name]
+
+
+def model_formats() -> dict[str, ModelFormat]:
+    """Returns every format besides ONNX, as the first engine that reads it describes it."""
+    declared = [pair for engine in engines().values() for pair in engine.formats.items()]
+    return {name: next((one for key, one in declared if key == name and one.title), own) for name, own in declared}
+
+
+def worker_sources(engine: EngineManifest) -> Iterator[tuple[Path, str]]:
+    """Yields each of Lockstep's files that this engine's service may use, with its place in an image."""
+    services, own = package_folder("lockstep_services"), f"lockstep_services/engines/{engine.name}"
+    patterns = [(package_folder("lockstep_proto"), "*.py", "lockstep_proto"), (engine.folder, "**/*", own)]
+    for pattern in ("*.py", "engines/*.py", "engine_api/*.py", "server/*.py", "worker/*.py", "tools/**/*.py"):
+        patterns.append((services, pattern, "lockstep_services"))
+    for folder, pattern, target in patterns:
+        for path in sorted(folder.glob(pattern)):
+            if path.is_file() and "__pycache__" not in path.parts:
+                yield path, f"{target}/{path.relative_to(folder)}"

@@ -1,1 +1,0 @@
-"""`suite --scheduler`: whole cases on the workers of a Dask cluster."""

@@ -1,1 +1,0 @@
-"""Turning a backend into a running service: environments, images and launchers."""

@@ -1,1 +1,0 @@
-"""`lockstep locate`: from a model on which two backends part to the nodes at which they do."""

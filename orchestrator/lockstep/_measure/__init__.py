@@ -1,1 +1,0 @@
-"""Timing: who runs when, and what the samples say."""

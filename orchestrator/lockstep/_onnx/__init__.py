@@ -1,0 +1,1 @@
+"""Reads ONNX files, and answers questions about their graphs."""

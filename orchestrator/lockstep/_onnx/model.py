@@ -1,0 +1,205 @@
+"""An ONNX file, read and checked."""
+
+import math
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from lockstep._base.artifacts import Artifact, ArtifactFile
+from lockstep._base.errors import BackendFailure, UsageError
+from lockstep._base.files import first_bytes
+from lockstep._base.limits import GRAPH_DEPTH, MODEL_BYTES, ONNX_FILE_BYTES
+from lockstep._onnx.graph import Graph, all_nodes, all_tensors, dtype_name, subgraphs
+from lockstep._onnx.structure import DATA_FIELDS, TooDeep, skim
+from lockstep_proto._blobs import inside
+from lockstep_proto._tensors import DTYPES
+
+# Shape inference and the input generator read constants up to this size.
+_SMALL_ELEMENTS = 1024
+
+
+@dataclass(frozen=True)
+class ModelInput:
+    name: str
+    dtype: str
+    # A size, a symbolic name, or "" for an unnamed one. None if the rank is unknown.
+    dims: tuple[int | str, ...] | None
+
+
+@dataclass(frozen=True)
+class Model:
+    # The ONNX file, then its external data. Empty where there is none.
+    files: tuple[ArtifactFile, ...]
+    inputs: tuple[ModelInput, ...]
+    outputs: tuple[str, ...]
+    graph: Graph
+    # For the engines that read its own format.
+    native: Artifact | None = None
+    # Why there is no ONNX file.
+    refusal: str = ""
+    # The hash of what the user gave, where that is not the ONNX file.
+    identity: str = ""
+    # What it gave before `outputs` were picked, if they were.
+    all_outputs: tuple[str, ...] = ()
+
+    @property
+    def sha256(self) -> str:
+        return self.identity or ArtifactFile.digest_of(self.files)
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(file.path.stat().st_size for file in self.files)
+
+    @property
+    def onnx(self) -> Artifact:
+        return Artifact("onnx", self.files)
+
+    @property
+    def scores(self) -> str:
+        """The output that accuracy is taken from."""
+        return "logits" if "logits" in self.outputs else self.outputs[0]
+
+    def artifact_for(self, formats: Collection[str]) -> Artifact:
+        if self.native and self.native.format in formats:
+            return self.native
+        if not self.files:
+            raise BackendFailure("unsupported", self.refusal)
+        return self.onnx
+
+
+def _input_spec(value: onnx.ValueInfoProto, path: Path) -> ModelInput:
+    tensor = value.type.tensor_type
+    dtype = dtype_name(tensor.elem_type)
+    if dtype not in DTYPES:
+        kind = "text" if dtype == "object" else dtype
+        raise UsageError(f"{path}: input {value.name!r} is {kind}; inputs must be one of {', '.join(sorted(DTYPES))}")
+    dims = (
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param for dim in tensor.shape.dim
+    )
+    return ModelInput(value.name, dtype, tuple(dims) if tensor.HasField("shape") else None)
+
+
+def _depth(graph: onnx.GraphProto) -> int:
+    return max((1 + _depth(inner) for node in graph.node for inner in subgraphs(node)), default=0)
+
+
+def check_names(names: Iterable[str | bytes], path: Path) -> None:
+    """Protobuf gives a name that is not UTF-8 as bytes, which no engine's Python interface takes."""
+    if odd := next((name for name in names if isinstance(name, bytes)), None):
+        raise UsageError(f"{path}: the name {repr(odd)[1:]} is not UTF-8, which ONNX requires: rename it")
+
+
+def _parse(path: Path) -> onnx.ModelProto:
+    if (size := path.stat().st_size) > ONNX_FILE_BYTES:
+        raise UsageError(f"{path} is over the limit of 2 GiB for one ONNX file: save its weights as external data")
+    too_deep = UsageError(f"{path} nests its graphs deeper than the limit of {GRAPH_DEPTH}")
+    try:
+        with path.open("rb") as file:
+            model = onnx.load_model_from_string(bytes(skim(file, size)))
+    except (DecodeError, ValueError) as error:
+        if isinstance(error, TooDeep) or re.search("depth|deep", str(error), re.IGNORECASE):
+            raise too_deep from None
+        raise UsageError(f"{path} is no ONNX model, or is truncated") from None
+    if _depth(model.graph) > GRAPH_DEPTH:
+        raise too_deep
+    if not model.graph.output or not model.opset_import:
+        raise UsageError(f"{path} is no ONNX model, or is truncated: it has no outputs or no opset")
+    values = [*model.graph.input, *model.graph.output]
+    sizes = [dim.dim_param for value in model.graph.input for dim in value.type.tensor_type.shape.dim]
+    check_names([*(value.name for value in values), *sizes, *(node.op_type for node in all_nodes(model))], path)
+    return model
+
+
+def _external_ends(model: onnx.ModelProto) -> dict[str, int]:
+    """Returns how many bytes the model reads of each file of external data."""
+    ends: dict[str, int] = {}
+    for tensor in all_tensors(model):
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            entries = {entry.key: entry.value for entry in tensor.external_data}
+            location = entries.get("location", "")
+            if isinstance(location, bytes):
+                raise ValueError(f"the file name {location!r} is not UTF-8")
+            ends[location] = max(ends.get(location, 0), int(entries.get("offset", 0)) + int(entries.get("length", 0)))
+    return ends
+
+
+def external_locations(path: Path) -> list[str]:
+    """Returns the files that a model refers to, relative to its folder. `load_model` reports a faulty one."""
+    try:
+        return [location for location in sorted(_external_ends(_parse(path))) if inside(path.parent, location)]
+    except ValueError:
+        return []
+
+
+def _link_targets(path: Path) -> list[Path]:
+    """Returns the folders into which a model's external data may be linked."""
+    folders = [path.parent, path.resolve().parent]
+    # Hugging Face's cache is made of links, into a repository's own blobs or into those that all of them share.
+    for snapshots in path.absolute().parents:
+        if snapshots.name == "snapshots" and snapshots.parent.name.startswith("models--"):
+            folders += [snapshots.parent / "blobs", snapshots.parents[1] / "blobs"]
+    return [folder.resolve() for folder in folders]
+
+
+def _external_files(model: onnx.ModelProto, path: Path, folder: Path) -> list[ArtifactFile]:
+    ends = _external_ends(model)
+    if sum(ends.values()) > MODEL_BYTES:
+        raise ValueError(f"it is over the limit of {MODEL_BYTES >> 30} GiB")
+    files = []
+    for location, end in sorted(ends.items()):
+        file = inside(folder, location)
+        first_bytes(file, "the model's external data")
+        if folder == path.parent and not any(map(file.resolve().is_relative_to, _link_targets(path))):
+            raise ValueError(f"{file} is a link to a file outside the model's folder")
+        if file.stat().st_size < end:
+            raise ValueError(f"{file} is truncated: the model reads {end} bytes of it")
+        files.append(ArtifactFile.of(file, location))
+    return files
+
+
+def _without_weights(model: onnx.ModelProto) -> onnx.ModelProto:
+    for tensor in all_tensors(model):
+        if math.prod(tensor.dims) > _SMALL_ELEMENTS:
+            for name in DATA_FIELDS:
+                tensor.ClearField(name)
+            tensor.data_location = onnx.TensorProto.EXTERNAL
+    # Parsed afresh, because a message keeps the memory of its cleared fields.
+    return onnx.load_model_from_string(model.SerializeToString())
+
+
+def load_whole(model: Model) -> onnx.ModelProto:
+    """With all of its weights in memory. ONNX's own loader refuses the links that a model hub's cache is made of."""
+    whole = onnx.load_model_from_string(model.files[0].path.read_bytes())
+    paths = {file.name: file.path for file in model.files[1:]}
+    for tensor in all_tensors(whole):
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            entries = {entry.key: entry.value for entry in tensor.external_data}
+            with paths[entries["location"]].open("rb") as file:
+                file.seek(int(entries.get("offset", 0)))
+                tensor.raw_data = file.read(int(entries.get("length", -1)))
+            tensor.ClearField("data_location")
+            tensor.ClearField("external_data")
+    return whole
+
+
+def load_model(path: Path, data_folder: Path | None = None) -> Model:
+    """Its external data lies beside it, or in `data_folder` if it was cut from a model that lies there."""
+    first_bytes(path, "the model")
+    model = _parse(path)
+    try:
+        external = _external_files(model, path, data_folder or path.parent)
+    except (OSError, ValueError) as error:
+        raise UsageError(f"{path}: its external data cannot be used: {error}") from error
+    model = _without_weights(model)
+    weights = {tensor.name for tensor in model.graph.initializer}
+    weights |= {sparse.values.name for sparse in model.graph.sparse_initializer}
+    return Model(
+        files=(ArtifactFile.of(path), *external),
+        inputs=tuple(_input_spec(value, path) for value in model.graph.input if value.name not in weights),
+        outputs=tuple(dict.fromkeys(value.name for value in model.graph.output)),
+        graph=Graph(model),
+    )

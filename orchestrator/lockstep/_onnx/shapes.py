@@ -1,0 +1,147 @@
+"""Fixing a model's input shapes, from what the user gave and otherwise by default."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from lockstep._base.errors import UsageError, choices
+from lockstep._base.limits import check_tensor
+from lockstep._base.text import shape_text
+from lockstep._onnx.graph import attribute
+from lockstep._onnx.model import Model, ModelInput
+
+_SEQUENCE_LENGTH = 128
+_IMAGE_SIDE = 224
+
+
+@dataclass(frozen=True)
+class ShapeRequest:
+    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    dims: Mapping[str, int] = field(default_factory=dict)
+    batch_size: int | None = None
+
+
+@dataclass(frozen=True)
+class Shapes:
+    by_input: dict[str, tuple[int, ...]]
+    dims: dict[str, int]
+    # What was assumed, for the user to read.
+    note: str | None
+
+
+def parse_shape(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"\s*[1-9][0-9]*(\s*[x×,]\s*[1-9][0-9]*)*\s*", text, re.IGNORECASE):
+        raise UsageError(f"{text!r} is no shape: write sizes above zero, as in 1x3x224x224")
+    shape = tuple(int(size[:20]) for size in re.findall("[0-9]+", text))
+    check_tensor("a tensor", shape, 1)  # before any service starts
+    return shape
+
+
+def expected_text(spec: ModelInput) -> str:
+    return f"{spec.dtype} {shape_text(tuple(dim if dim != '' else '?' for dim in spec.dims or ()))}"
+
+
+def _is_symbol(dim: int | str) -> bool:
+    # Some exporters write one placeholder for every unknown size, which does not make them equal.
+    return isinstance(dim, str) and dim not in ("", "?", "None", "-1")
+
+
+def _is_batch(spec: ModelInput, axis: int) -> bool:
+    assert spec.dims is not None
+    names = [str(dim).lower() for dim in spec.dims]
+    if any("batch" in name for name in names):
+        return "batch" in names[axis]
+    return axis == 0 and len(names) > 1 and not re.search("seq|len|time|token", names[0])
+
+
+def _default_size(model: Model, spec: ModelInput, axis: int) -> int:
+    assert spec.dims is not None
+    for node in model.graph.readers[spec.name]:
+        weights = model.graph.dimensions(node.input[1]) if node.op_type in ("Conv", "MatMul") else []
+        if node.input[0] == spec.name and len(weights) > 1:
+            if node.op_type == "Conv" and axis == 1 and isinstance(weights[1], int):
+                return int(weights[1] * attribute(node, "group", 1))
+            if node.op_type == "MatMul" and axis == len(spec.dims) - 1 and isinstance(weights[-2], int):
+                return weights[-2]
+    name = str(spec.dims[axis]).lower()
+    if len(spec.dims) == 4 and not re.search("seq|len|token", name):
+        is_channels = "channel" in name or name == "c" or (axis == 1 and spec.dims[3] not in (1, 3) and name[:1] != "h")
+        return 3 if is_channels else _IMAGE_SIDE
+    return _SEQUENCE_LENGTH
+
+
+def _bind(spec: ModelInput, shape: Sequence[int], dims: dict[str, int], source: str) -> None:
+    if spec.dims is None:
+        return
+    if len(shape) != len(spec.dims) or any(
+        isinstance(d, int) and d != s for d, s in zip(spec.dims, shape, strict=True)
+    ):
+        raise UsageError(
+            f"{source}: {spec.name!r} is {shape_text(list(shape))}, but the model takes {expected_text(spec)}"
+        )
+    for dim, size in zip(spec.dims, shape, strict=True):
+        if _is_symbol(dim) and dims.setdefault(str(dim), size) != size:
+            raise UsageError(f"{source}: {spec.name!r} makes {dim} {size}, but it is {dims[str(dim)]} elsewhere")
+
+
+def _check_names(model: Model, request: ShapeRequest) -> None:
+    names = [spec.name for spec in model.inputs]
+    symbols = list(dict.fromkeys(str(dim) for spec in model.inputs for dim in spec.dims or () if _is_symbol(dim)))
+    for name in request.shapes:
+        if name not in names:
+            raise UsageError(f"--shape: the model has no input {name!r}: {choices(name, names)}")
+    for name in request.dims:
+        if name not in symbols:
+            raise UsageError(f"--dim: the model has no symbolic dimension {name!r}: {choices(name, symbols)}")
+
+
+def _check_batch_size(model: Model, by_input: Mapping[str, Sequence[int]], batch_size: int) -> None:
+    batches = [(s, axis) for s in model.inputs for axis in range(len(s.dims or ())) if _is_batch(s, axis)]
+    free = [(spec, axis) for spec, axis in batches if spec.dims and isinstance(spec.dims[axis], str)]
+    for spec, axis in free or batches[:1]:
+        if by_input[spec.name][axis] != batch_size:
+            raise UsageError(
+                f"--batch-size {batch_size}: the batch of {spec.name!r} is fixed at {by_input[spec.name][axis]}"
+            )
+    if not batches:
+        raise UsageError("--batch-size: no input of the model has a batch dimension; use --dim or --shape")
+
+
+def resolve_shapes(model: Model, request: ShapeRequest, source: str = "--shape") -> Shapes:
+    _check_names(model, request)
+    dims, assumed = dict(request.dims), {}
+    for spec in model.inputs:
+        if spec.name in request.shapes:
+            _bind(spec, request.shapes[spec.name], dims, source)
+        elif spec.dims is None:
+            raise UsageError(f"the model does not give the rank of {spec.name!r}: pass --shape {spec.name}=1x...")
+
+    def size_of(spec: ModelInput, axis: int, dim: int | str) -> int:
+        if isinstance(dim, int):
+            return dim
+        if dim in dims:
+            return dims[dim]
+        if "+" in dim:  # such as `past_sequence_length + 1`
+            terms = [term.strip() for term in dim.split("+")]
+            dims[dim] = sum(size_of(spec, axis, int(term) if term.isdecimal() else term) for term in terms)
+            return dims[dim]
+        is_batch = _is_batch(spec, axis)
+        size = (request.batch_size or 1) if is_batch else _default_size(model, spec, axis)
+        if not (is_batch and request.batch_size):
+            assumed[dim if _is_symbol(dim) else f"{spec.name}[{axis}]"] = size
+        if _is_symbol(dim):
+            dims[dim] = size
+        return size
+
+    by_input = {}
+    for spec in model.inputs:
+        given = request.shapes.get(spec.name)
+        shape = [size_of(spec, *pair) for pair in enumerate(spec.dims or ())] if given is None else given
+        check_tensor(f"input {spec.name!r}", shape, np.dtype(spec.dtype).itemsize)
+        by_input[spec.name] = tuple(shape)
+    if request.batch_size:
+        _check_batch_size(model, by_input, request.batch_size)
+    text = ", ".join(f"{name}={size}" for name, size in assumed.items())
+    return Shapes(by_input, dims, f"assumed {text}; --dim and --shape change that" if assumed else None)

@@ -1,0 +1,91 @@
+"""How a graph's nodes are connected. A node is known by its position in the file."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+import onnx
+
+from lockstep._onnx.graph import names_read
+
+
+class Topology:
+    def __init__(self, graph: onnx.GraphProto, random: Collection[str], *, with_dead_ends: bool) -> None:
+        """`with_dead_ends` counts nodes that lead to no output, which an engine can still refuse."""
+        self.nodes = graph.node
+        self.reads = [names_read(node) for node in graph.node]
+        self.maker = {name: index for index, node in enumerate(graph.node) for name in node.output if name}
+        self.outputs = {value.name for value in graph.output}
+        if with_dead_ends:
+            used = self.outputs.union(*self.reads)
+            ends = (node for node in graph.node if node.op_type != "Constant" and not used.intersection(node.output))
+            self.outputs.update(name for node in ends for name in node.output if name)
+        everything = self._sorted(self.ancestors(self.outputs, range(len(graph.node))))
+        # A Constant is a weight written as a node, and goes wherever it is read.
+        self.order = [i for i in everything if self.nodes[i].op_type != "Constant" or self.is_output(i)]
+        self.place = {index: place for place, index in enumerate(everything)}
+        self.readers: dict[str, list[int]] = defaultdict(list)
+        # What does not depend on the inputs' values: engines work it out as they compile.
+        self.static = {tensor.name for tensor in graph.initializer} | {s.values.name for s in graph.sparse_initializer}
+        for index in everything:
+            node = self.nodes[index]
+            for name in self.reads[index]:
+                self.readers[name].append(index)
+            if node.op_type in ("Shape", "Size") or self.static.issuperset(self.reads[index]):
+                self.static.update(name for name in node.output if name not in random)
+
+    def is_output(self, index: int) -> bool:
+        return not self.outputs.isdisjoint(self.nodes[index].output)
+
+    def is_watched(self, tensor: str) -> bool:
+        """Not every engine can return a static tensor, so those are judged by what they lead to."""
+        return tensor not in self.static or tensor in self.outputs
+
+    def made_by(self, nodes: Collection[int]) -> list[str]:
+        """Less optional outputs that nothing reads."""
+        names = (name for index in sorted(nodes, key=self.place.__getitem__) for name in self.nodes[index].output)
+        return [name for name in names if name in self.outputs or self.readers.get(name)]
+
+    def leaving(self, nodes: Collection[int]) -> list[str]:
+        """What the rest of the model needs of them. Only these become outputs, so the rest can still be fused."""
+        inside = set(nodes)
+        return [t for t in self.made_by(inside) if t in self.outputs or not inside.issuperset(self.readers[t])]
+
+    def ancestors(self, tensors: Collection[str], among: Collection[int]) -> set[int]:
+        found, pending = set[int](), list(tensors)
+        while pending:
+            index = self.maker.get(pending.pop())
+            if index is not None and index in among and index not in found:
+                found.add(index)
+                pending += self.reads[index]
+        return found
+
+    def around(self, start: int, among: Sequence[int]) -> list[int]:
+        """All of `among`, the nearest to `start` first, and of those its ancestors first."""
+        left = set(among) - {start}
+        upstream = self.ancestors(self.reads[start], left)
+        found, ring = [start], {start}
+        while ring:
+            tensors = {name for index in ring for name in (*self.reads[index], *self.nodes[index].output)}
+            ring = {self.maker[name] for name in tensors if name in self.maker}
+            ring |= {index for name in tensors - self.static for index in self.readers[name]}
+            ring &= left
+            left -= ring
+            found += sorted(ring, key=lambda index: (index not in upstream, -self.place[index]))
+        return found + sorted(left, key=lambda index: -self.place[index])
+
+    def _sorted(self, nodes: Collection[int]) -> list[int]:
+        """In the file's order, unless that is no order in which they can run."""
+        waiting = {i: {self.maker[name] for name in self.reads[i] if name in self.maker} for i in nodes}
+        followers = defaultdict(list)
+        for index, sources in waiting.items():
+            for source in sources:
+                followers[source].append(index)
+        ready, order = sorted(index for index, sources in waiting.items() if not sources), []
+        while ready:
+            order.append(heapq.heappop(ready))
+            for index in followers[order[-1]]:
+                waiting[index].remove(order[-1])
+                if not waiting[index]:
+                    heapq.heappush(ready, index)
+        return order

@@ -1,0 +1,1 @@
+"""Turns a report into the forms that people and other programs read."""

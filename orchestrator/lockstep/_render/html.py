@@ -1,0 +1,59 @@
+"""The report as one page that needs no network and runs no script."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import jinja2
+
+from lockstep import __version__
+from lockstep._base.cache import cache_root
+from lockstep._base.text import printable, shape_text
+from lockstep._render import charts, stages, wording
+from lockstep._render.error_plot import ErrorPlot
+from lockstep._schema import outcome
+from lockstep._schema.report import Case, Pair, Report
+
+_COLOURS = ("#2f6fdf", "#e07b1a", "#1a9e77", "#a04fc4", "#c9475f", "#1a9fb8", "#8a7a1c", "#6b7685")
+
+
+def _pairs(case: Case) -> dict[tuple[str, str], Pair]:
+    return {labels: pair for pair in case.agreement for labels in (pair.labels, pair.labels[::-1])}
+
+
+def _shown(value: object) -> object:
+    if value is None:
+        return ""
+    return printable(value) if type(value) is str else value
+
+
+def _compiled_templates() -> jinja2.BytecodeCache | None:
+    """Compiling them takes ten times as long as filling them in."""
+    folder = cache_root() / "templates" / f"{__version__}-{jinja2.__version__}"
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    return jinja2.FileSystemBytecodeCache(str(folder)) if os.access(folder, os.W_OK) else None
+
+
+def to_html(report: Report) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        bytecode_cache=_compiled_templates(),
+        autoescape=True,
+        finalize=_shown,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    labels = dict.fromkeys(result.label for case in report.cases for result in case.results)
+    templates.globals.update(
+        charts=charts,
+        error_plot=ErrorPlot,
+        outcome=outcome,
+        stages=stages,
+        wording=wording,
+        pairs_of=_pairs,
+        shape_text=shape_text,
+        colours={label: _COLOURS[index % len(_COLOURS)] for index, label in enumerate(labels)},
+    )
+    return templates.get_template("report.html.jinja").render(report=report)

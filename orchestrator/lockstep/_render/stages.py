@@ -1,0 +1,90 @@
+"""A compression's tables, and the geometry of its chart, for every form of the report."""
+
+from dataclasses import dataclass
+
+from lockstep._render import wording
+from lockstep._schema.report import Compression, Stage
+
+Table = list[list[str]]
+
+
+def _amount(value: int | None) -> str:
+    if value is None:
+        return ""
+    unit, size = next(((unit, size) for unit, size in (("G", 1e9), ("M", 1e6), ("k", 1e3)) if value >= size), ("", 1))
+    return f"{wording.figure(value / size)} {unit}" if unit else f"{value} "
+
+
+def _score(record: Compression, stage: Stage) -> tuple[str, float | None]:
+    """What it is called, and its value. Without labels, how often the class is the baseline's."""
+    has_labels = any(one.accuracy and one.accuracy.top1 is not None for one in record.stages)
+    title, key = (record.metric, "metric") if record.metric else ("top-1", "top1") if has_labels else ("", "agreement")
+    return title or "same top-1", getattr(stage.accuracy, key, None)
+
+
+def _cells(record: Compression, stage: Stage) -> dict[str, str]:
+    title, score = _score(record, stage)
+    is_baseline = stage is record.stages[0]
+    return {
+        title: "" if score is None else f"{score:.6g}" if record.metric else f"{score:.2%}",
+        "rel_rms": "NaN" if stage.not_finite else "" if is_baseline else wording.error_figure(stage.rel_rms),
+        "MACs": _amount(stage.macs).strip(),
+        "size": _amount(stage.size_bytes) + "B" * (stage.size_bytes is not None),
+        "speed-up": wording.speed(stage.speed_up).rpartition(" ")[0],
+    }
+
+
+def in_a_line(record: Compression, stage: Stage) -> str:
+    return ", ".join(f"{title} {cell}" for title, cell in _cells(record, stage).items() if cell and title != "MACs")
+
+
+def table(record: Compression) -> Table:
+    """A header, and a row for each stage."""
+    rows = [_cells(record, stage) for stage in record.stages]
+    titles = [title for title in next(iter(rows), ()) if any(row[title] for row in rows)]
+    named = zip(record.stages, rows, strict=True)
+    return [["stage", *titles], *([stage.name, *(row[title] for title in titles)] for stage, row in named)]
+
+
+def sensitivity_table(record: Compression, limit: int | None = None) -> Table:
+    """The most sensitive layer first."""
+    layers = sorted(record.sensitivity, key=lambda layer: -(layer.rel_rms or 0))[:limit]
+    rows = [
+        [x.name, f"{x.kind} {x.index}", wording.error_figure(x.rel_rms), "integer" if x.quantized else "float"]
+        for x in layers
+    ]
+    return [
+        ["layer", "index", f"rel_rms alone, on {max((x.samples for x in layers), default=0)} samples", "now"],
+        *rows,
+    ]
+
+
+def channel_table(record: Compression) -> Table:
+    rows = [[x.name, str(x.before), str(x.after), f"{x.after / max(x.before, 1):.0%}"] for x in record.channels]
+    return [["channels of", "before", "after", "kept"], *rows]
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    # For each stage: its bar's length as a percentage, and its figure.
+    bars: list[tuple[float, str]]
+
+
+def panels(record: Compression) -> list[Panel]:
+    """Every bar starts at zero, so accuracy is drawn as what is lost."""
+    stages = record.stages
+    (title, first), scores = _score(record, stages[0]), [_score(record, stage)[1] for stage in stages]
+    cells = [_cells(record, stage) for stage in stages]
+    series: dict[str, list[tuple[float | None, str]]] = {}
+    if first is not None:
+        unit, scale = ("", 1) if record.metric else (", points", 100)
+        lost = [None if score is None else (first - score) * scale for score in scores]
+        series[f"{title} lost{unit}"] = [(x, "" if x is None else f"{x:.3g}") for x in lost]
+    for name, key in (("rel_rms", "rel_rms"), ("MACs", "macs"), ("size", "size_bytes")):
+        series[name] = [(getattr(stage, key), row[name]) for stage, row in zip(stages, cells, strict=True)]
+    found = []
+    for name, values in series.items():
+        top = max(max(value or 0 for value, _ in values), 1e-30)
+        found.append(Panel(name, [(round(100 * max(value or 0, 0) / top, 1), text) for value, text in values]))
+    return found

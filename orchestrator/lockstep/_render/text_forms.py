@@ -1,0 +1,159 @@
+"""The report as Markdown, CSV and JUnit XML. Names come from models, and stay text in each."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from xml.etree import ElementTree
+
+from lockstep._base.errors import FINDING, OK
+from lockstep._base.text import one_line, printable
+from lockstep._render import stages, wording
+from lockstep._schema.outcome import headline, lacks_a_result, overall
+from lockstep._schema.report import Case, Report, Result
+
+
+def _escaped(text: str) -> str:
+    text = re.sub(r"([\\`*\[\]|#~$!]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", one_line(text))
+    text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    # An invisible comment keeps an address from becoming a link, and a name from calling on a person.
+    return re.sub(r"((?<!\w)@|:(?=//)|\bwww(?=\.))", r"\1<!-- -->", text)
+
+
+def _markdown_row(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def markdown_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    yield from (f"### {_escaped(title)}", "")
+    if rows:
+        yield from (_markdown_row([*map(_escaped, row)]) for row in (header, ["---"] * len(header), *rows))
+        yield ""
+
+
+def _markdown_case(case: Case) -> Iterator[str]:
+    yield from (f"### {_escaped(case.name)}: {case.verdict}", "")
+    if case.results:
+        yield from (f"Setting: {_escaped(wording.setting(case))}", "")
+        yield _markdown_row(["backend", "version", "median ms", "time ÷ first's", "rel_rms", "outputs"])
+        yield _markdown_row(["---", "---", "---:", "---", "---:", "---"])
+    for result in case.results:
+        median = wording.figure(result.latency_ms.median if result.latency_ms else None)
+        cells = [wording.title(result), result.version or "", median, wording.speed(result.vs_reference)]
+        cells += [wording.shown_error(case, result), wording.check(case, result)]
+        yield _markdown_row([*map(_escaped, cells)])
+    yield ""
+    if rows := wording.accuracy_table(case):
+        yield from list(markdown_table("", rows[0], rows[1:]))[2:]
+    groups = {"Result": [case.summary], "Problem": wording.problems(case)}
+    groups |= {"Warning": case.warnings, "Note": wording.remarks(case)}
+    yield from (f"- {kind}: {_escaped(line)}" for kind, lines in groups.items() for line in lines if line)
+    if case.locate_command:
+        yield from ("", "To find the nodes at fault:", "", f"    {wording.shell_line(case.locate_command)}")
+    yield ""
+
+
+def to_markdown(report: Report) -> str:
+    lines = [f"## Lockstep: {overall(report).lower()}", "", f"Result: {_escaped(headline(report))}", ""]
+    if report.location:
+        lines += [*(f"- {_escaped(line)}" for line in wording.location_remarks(report.location)), ""]
+    if record := report.compression:
+        tables = {"Stages": stages.table(record), "Sensitivity": stages.sensitivity_table(record)}
+        for title, rows in (tables | {"Channels": stages.channel_table(record)}).items():
+            lines += markdown_table(title, rows[0], rows[1:]) if rows[1:] else []
+        lines += [*(f"- Note: {_escaped(line)}" for line in record.notes), ""]
+    for case in report.cases:
+        lines += _markdown_case(case)
+    # Indented, since a command may hold a fence.
+    return "\n".join(
+        [*lines, f"Measured on {_escaped(report.host.cpu)} with:", "", f"    {wording.command(report)}", ""]
+    )
+
+
+def _cell(value: object) -> object:
+    """A spreadsheet takes text that starts like a formula for one."""
+    if not isinstance(value, str):
+        return value
+    return f"'{one_line(value)}" if value.lstrip().startswith(("=", "+", "-", "@")) else one_line(value)
+
+
+_OF_RESULT = ("label", "engine", "version", "status", "agrees", "threads", "schedules", "device")
+_OF_LATENCY = ("median", "mean", "std", "min", "max", "p90", "p99")
+_OF_RATIO = {"ratio": "ratio", "ratio_low": "low", "ratio_high": "high", "speed": "verdict"}
+_OF_ACCURACY = {"top1": "top1", "top5": "top5", "metric": "metric", "top1_agreement": "agreement"}
+_OF_COST = ("gflops", "compile_s", "compile_cached", "first_run_ms", "peak_rss_mb", "message")
+
+
+def _csv_row(result: Result) -> dict[str, object]:
+    row = {name: getattr(result, name) for name in (*_OF_RESULT, *_OF_COST)}
+    row |= {f"{name}_ms": getattr(result.latency_ms, name, None) for name in _OF_LATENCY}
+    row |= {title: getattr(result.vs_reference, name, None) for title, name in _OF_RATIO.items()}
+    row |= {title: getattr(result.accuracy, name, None) for title, name in _OF_ACCURACY.items()}
+    across_hosts = result.vs_reference and result.vs_reference.across_hosts
+    return row | {"rel_rms": wording.worst_error(result), "across_hosts": across_hosts}
+
+
+def to_csv(report: Report) -> str:
+    titles = ["case", "verdict", *_OF_RESULT, "rel_rms", *(f"{name}_ms" for name in _OF_LATENCY), *_OF_RATIO, *_OF_COST]
+    titles += [*_OF_ACCURACY, "across_hosts"]
+    text = io.StringIO()
+    writer = csv.DictWriter(text, titles)
+    writer.writeheader()
+    for case in report.cases:
+        for row in [*map(_csv_row, case.results)] or [{"message": case.summary}]:
+            writer.writerow({k: _cell(v) for k, v in {"case": case.name, "verdict": case.verdict, **row}.items()})
+    return text.getvalue()
+
+
+# A test's name, its kind of ending (None if it passed), and why.
+_Test = tuple[str, str | None, str]
+
+
+def _tests(case: Case) -> Iterator[_Test]:
+    for result in case.results:
+        if result.status != "ok":
+            is_excused = result.export or not lacks_a_result(case)
+            yield result.label, "skipped" if is_excused else "error", f"{result.status}: {result.message}"
+        elif result.agrees is False:
+            differences = [f"output {o.name!r}: {o.difference}" for o in result.outputs if o.difference]
+            yield result.label, "failure", "\n".join([case.summary, *differences])
+        else:
+            yield result.label, None, ""
+    if not case.results:
+        yield "run", "skipped" if case.verdict == "skipped" else "error", case.summary
+    elif case.error:
+        yield "run", "error", case.error
+    if case.verdict == "mismatch" and not any(r.agrees is False and r.status == "ok" for r in case.results):
+        yield "cross-check", "failure", case.summary
+    if case.findings:
+        yield "gates", "failure", "\n".join(case.findings)
+
+
+def _counts(tests: Sequence[_Test]) -> dict[str, str]:
+    kinds = [kind for _, kind, _ in tests]
+    counted = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+    return {"tests": str(len(tests)), **{title: str(kinds.count(kind)) for title, kind in counted.items()}}
+
+
+def to_junit(report: Report) -> str:
+    suites = [(case.name, list(_tests(case))) for case in report.cases]
+    if report.error or all(case.verdict == "skipped" for case in report.cases):
+        suites.append(("lockstep", [("run", "error", report.error or "every case was skipped")]))
+    if report.summary:  # its cases were only steps on the way
+        suites = [
+            (
+                "lockstep",
+                [("conclusion", {OK: None, FINDING: "failure"}.get(report.exit_code or OK, "error"), report.summary)],
+            )
+        ]
+    totals = _counts([test for _, tests in suites for test in tests])
+    del totals["skipped"]  # Jenkins's schema allows it on each suite, but not on the root
+    root = ElementTree.Element("testsuites", totals, name="lockstep")
+    for title, tests in suites:
+        suite = ElementTree.SubElement(root, "testsuite", _counts(tests), name=one_line(title))
+        for name, kind, why in tests:
+            test = ElementTree.SubElement(suite, "testcase", classname=one_line(title), name=one_line(name))
+            if kind:
+                ElementTree.SubElement(test, kind, message=printable(why).partition("\n")[0]).text = printable(why)
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'

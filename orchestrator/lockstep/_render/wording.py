@@ -1,0 +1,163 @@
+"""Figures and remarks as people read them, the same in every form of the report."""
+
+import math
+import shlex
+from collections import defaultdict
+from collections.abc import Sequence
+
+from lockstep._base.text import listed, one_line, shape_text
+from lockstep._schema.report import Case, Location, Node, NodeErrors, Ratio, Report, Result
+
+_MOST_NODES_NAMED = 5
+
+
+def figure(value: float | None) -> str:
+    """Three significant digits, without an exponent."""
+    if value is None:
+        return ""
+    return f"{value:,.{max(2 - math.floor(math.log10(value)), 0) if value > 0 else 0}f}"
+
+
+def error_figure(value: float | None) -> str:
+    return "" if value is None else f"{value:.1e}" if value else "0"
+
+
+def worst_error(result: Result) -> float | None:
+    return max((output.rel_rms for output in result.outputs if output.rel_rms is not None), default=None)
+
+
+def shown_error(case: Case, result: Result) -> str:
+    return "" if check(case, result) == "reference" else error_figure(worst_error(result))
+
+
+def speed(found: Ratio | None) -> str:
+    if not found:
+        return ""
+    spread = f" ±{100 * (math.sqrt(found.high / found.low) - 1):.0f}%" if found.low and found.high else ""
+    return (
+        f"{found.ratio:.{2 if found.ratio < 10 else 0}f}×{spread} {found.verdict}{', other host' * found.across_hosts}"
+    )
+
+
+def title(result: Result) -> str:
+    return result.label + " *" * bool(result.schedules)
+
+
+def time_by_kind(result: Result) -> list[tuple[str, float, float]]:
+    """Each kind of operator with its milliseconds and its share, the slowest first."""
+    totals: dict[str, float] = defaultdict(float)
+    for operator in result.profile:
+        totals[operator.kind] += operator.ms
+    whole = sum(totals.values()) or 1
+    return sorted(((kind, ms, ms / whole) for kind, ms in totals.items()), key=lambda row: -row[1])
+
+
+def check(case: Case, result: Result) -> str:
+    if result.status != "ok":
+        return result.status
+    if result.label == case.reference and case.agreement:
+        return "reference"
+    return {True: "agrees", False: "differs", None: "unchecked"}[result.agrees]
+
+
+def setting(case: Case) -> str:
+    inputs = [f"{spec.name} {shape_text(spec.shape)}" for spec in case.inputs[:3]] + ["..."] * (len(case.inputs) > 3)
+    threads = next((result.threads for result in case.results if result.threads), None)
+    return ", ".join([*inputs, *([f"{threads} thread{'s' * (threads > 1)}"] if threads else [])])
+
+
+def accuracy_table(case: Case) -> list[list[str]]:
+    """A header, and a row for each backend. Empty where there is nothing to show."""
+    titles = {"metric": case.metric or "metric", "top1": "top-1", "top5": "top-5", "agreement": "top-1 as the first's"}
+    found = {result.label: result.accuracy for result in case.results if result.accuracy}
+    keys = [key for key in titles if any(getattr(one, key) is not None for one in found.values())]
+
+    def shown(key: str, value: float | None) -> str:
+        return "" if value is None else f"{value:.6g}" if key == "metric" else f"{value:.2%}"
+
+    rows = [
+        [label, f"{one.samples:,}", *(shown(key, getattr(one, key)) for key in keys)] for label, one in found.items()
+    ]
+    return [["backend", "samples", *(titles[key] for key in keys)], *rows] if keys else []
+
+
+def problems(case: Case) -> list[str]:
+    """What went wrong: failures, differences and failed gates."""
+    lines = [f"{result.label}: {result.status}: {result.message}" for result in case.results if result.status != "ok"]
+    differing = [pair for pair in case.agreement if pair.differences] if case.verdict == "mismatch" else []
+    for pair in [pair for pair in differing if pair.labels[0] == case.reference] or differing:
+        lines += [f"{pair.labels[1]} against {pair.labels[0]}, {difference}" for difference in pair.differences[:3]]
+    return lines + case.findings
+
+
+def remarks(case: Case) -> list[str]:
+    lines = list(case.notes)
+    if any(result.schedules for result in case.results):
+        lines.append("* uses Lockstep's schedules, not the engine's own")
+    for result in case.results:
+        if "tf32" in result.options:
+            lines.append(
+                f"{result.label}: on {result.device}, TF32 {'on' if result.options['tf32'] == 'true' else 'off'}"
+            )
+        if result.simulates_int8:
+            lines.append(f"{result.label}: it only simulates int8 in float, so its time says nothing of int8's speed")
+        if result.experimental:
+            lines.append(f"{result.label}: experimental: Lockstep has never run this path on real hardware")
+        lines += [f"{result.label}: exported to {result.export}"] if result.export else []
+        lines += [f"{result.label}: converted from ONNX by {result.converter}"] if result.converter else []
+        lines += [f"{result.label}: {note}" for note in result.notes]
+        lines += [
+            f"{result.label}: output {o.name!r}: {o.note}" for o in result.outputs if o.note and o.rel_rms is not None
+        ]
+    loosened = {(o.tolerance, o.tolerance_reason) for r in case.results for o in r.outputs if o.tolerance_reason}
+    return lines + [f"tolerance {value:g} ({reason})" for value, reason in sorted(loosened) if reason != "float32"]
+
+
+def circumstances(result: Result) -> dict[str, str]:
+    facts = {
+        "options": ", ".join(f"{name}={value}" for name, value in result.options.items()),
+        "build": result.build,
+        "schedules": result.schedules,
+        "device": result.device,
+        "launcher": result.launcher,
+        "image": result.image_id,
+        "machine": result.host and f"{result.host.cpu}, {result.host.kernel}",
+        "CPUs": ",".join(map(str, result.cpuset)),
+        "packages": ", ".join(f"{name} {version}" for name, version in result.packages.items()),
+    }
+    return {title: text for title, text in facts.items() if text}
+
+
+def _shell_word(word: str) -> str:
+    if one_line(word) == word:
+        return shlex.quote(word)
+    return "$'" + one_line(word.replace("\\", "\\\\").replace("'", "\\'")) + "'"
+
+
+def shell_line(words: Sequence[str]) -> str:
+    return " ".join(map(_shell_word, words))
+
+
+def command(report: Report) -> str:
+    return shell_line(report.command)
+
+
+def node_title(node: Node | NodeErrors) -> str:
+    return f"{node.name!r} ({node.op_type}, #{node.index})" if node.name else f"#{node.index} ({node.op_type})"
+
+
+def location_remarks(found: Location) -> list[str]:
+    lines = []
+    if found.confirmed is not None:
+        outcome = "shows the same" if found.confirmed else "does not show it, so it may depend on chance or on timing"
+        lines.append(f"Run again from its files, the reduced model {outcome}.")
+    if found.third_opinion:
+        sides = [
+            f"{'agrees with' if agrees else 'differs from'} {label}" for label, agrees in found.third_opinion.items()
+        ]
+        lines.append(f"ONNX's reference evaluator, which can be wrong too, {listed(sides)}.")
+    if others := [*map(node_title, found.other_nodes)]:
+        more = [f"{len(others) - _MOST_NODES_NAMED} more"] * (len(others) > _MOST_NODES_NAMED)
+        opening = "Also differing" if found.nodes else "Differing"
+        lines.append(f"{opening} on their own: {listed(others[:_MOST_NODES_NAMED] + more)}.")
+    return lines + [f"note: {note}" for note in found.notes] + [f"It took {found.compiles} compiles."]

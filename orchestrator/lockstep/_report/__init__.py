@@ -1,1 +1,0 @@
-"""The report, and the forms that it is shown in."""

@@ -1,0 +1,1 @@
+"""Each scenario is one way of driving the backends while they are timed."""

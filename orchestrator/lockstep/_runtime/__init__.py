@@ -1,0 +1,1 @@
+"""Starts services, and talks to them."""

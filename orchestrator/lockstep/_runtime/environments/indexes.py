@@ -1,0 +1,104 @@
+"""Running the installers with the user's package index and certificate authority."""
+
+import configparser
+import json
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from lockstep._base.cache import cache_root, note_growth
+from lockstep._base.errors import BackendFailure
+from lockstep._base.files import given_path
+
+WHEEL_PLATFORMS = {"linux-64": "x86_64-manylinux_2_28", "linux-aarch64": "aarch64-manylinux_2_28"}
+_ALL_INDEXES = "unsafe-best-match"
+
+
+def _pip_settings() -> dict[str, str]:
+    """Reads pip's files and variables, in pip's order of precedence."""
+    folders = [*(Path(one, "pip") for one in os.environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(":")), Path("/etc")]
+    given = os.environ.get("PIP_CONFIG_FILE", "")
+    if not (given and Path(given).exists()):
+        folders += [Path.home() / ".pip", platformdirs.user_config_path("pip")]
+    files = (
+        [] if given == os.devnull else [*(folder / "pip.conf" for folder in (*folders, Path(sys.prefix))), Path(given)]
+    )
+    config = configparser.RawConfigParser(strict=False)
+    try:
+        config.read(files, encoding="utf-8-sig")
+    except (configparser.Error, UnicodeError) as error:
+        raise BackendFailure("unavailable", f"pip's configuration cannot be read: {error}") from error
+    pairs = [pair for section in ("global", "install") if section in config for pair in config[section].items()]
+    pairs += [(name[4:], value) for name, value in os.environ.items() if name.startswith("PIP_")]
+    return {
+        name.lower().replace("_", "-").lstrip("-"): " ".join(value.split()) for name, value in pairs if value.strip()
+    }
+
+
+def installer_environment() -> dict[str, str]:
+    """uv does not read pip's settings, and pip's are what most private indexes are set up with."""
+    pip = _pip_settings()
+    # pip passes over a folder that does not exist, where uv stops.
+    links = [one if "://" in one else str(given_path(one, Path.cwd())) for one in pip.get("find-links", "").split()]
+    defaults = {
+        "UV_DEFAULT_INDEX": "" if "UV_INDEX_URL" in os.environ else pip.get("index-url"),
+        "UV_EXTRA_INDEX_URL": pip.get("extra-index-url"),
+        # pip chooses among the versions of all its indexes, and uv by default among those of the first that has any.
+        "UV_INDEX_STRATEGY": "extra-index-url" in pip and _ALL_INDEXES,
+        "UV_FIND_LINKS": ",".join(link for link in links if "://" in link or Path(link).exists()),
+        "UV_INSECURE_HOST": pip.get("trusted-host"),
+        "SSL_CERT_FILE": pip.get("cert") or os.environ.get("REQUESTS_CA_BUNDLE"),
+        "SSL_CLIENT_CERT": pip.get("client-cert"),
+        "UV_SYSTEM_CERTS": "1",
+        # Beside the environments, so that their files are hard links.
+        "UV_CACHE_DIR": str(cache_root() / "packages" / "uv"),
+        "RATTLER_CACHE_DIR": str(cache_root() / "packages" / "conda"),
+    }
+    return {name: value for name, value in defaults.items() if value} | dict(os.environ)
+
+
+def merges_indexes() -> bool:
+    return installer_environment().get("UV_INDEX_STRATEGY", "").startswith("unsafe")
+
+
+def index_addresses(default: str) -> list[str]:
+    """In the order in which uv tries them."""
+    settings = installer_environment()
+    extra = f"{settings.get('UV_INDEX', '')} {settings.get('UV_EXTRA_INDEX_URL', '')}".split()
+    last = settings.get("UV_DEFAULT_INDEX") or settings.get("UV_INDEX_URL") or default
+    return [re.sub(r"^[\w.-]+=", "", address) for address in (*extra, last)]  # uv allows NAME=ADDRESS
+
+
+def _run_installer(command: Sequence[str], purpose: str, stdin: str = "") -> str:
+    (cache_root() / "locks").mkdir(parents=True, exist_ok=True)
+    note_growth(cache_root() / "packages")
+    command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("die_with_parent.py")), *command]
+    # From the cache, so that the settings of whatever project the user is in do not apply.
+    done = subprocess.run(
+        command, input=stdin, env=installer_environment(), cwd=cache_root(), capture_output=True, text=True, check=False
+    )
+    if done.returncode:
+        cause = " ".join(done.stderr.split())[-400:]
+        raise BackendFailure(
+            "unavailable", f"cannot {purpose}: {cause}", done.stderr[:1000] + done.stderr[1000:][-3000:]
+        )
+    return done.stdout
+
+
+def uv_pip(*arguments: str, purpose: str, stdin: str = "") -> str:
+    from uv import find_uv_bin
+
+    has_no_index = _pip_settings().get("no-index", "").lower() in ("1", "on", "true", "yes", "y", "t")
+    command = [find_uv_bin(), "--color=never", "--quiet", "pip", *arguments, *(["--no-index"] if has_no_index else [])]
+    return _run_installer(command, purpose, stdin)
+
+
+def run_conda(action: str, purpose: str, **arguments: object) -> Any:
+    command = [sys.executable, "-m", "lockstep._runtime.environments.conda", action]
+    return json.loads(_run_installer(command, purpose, json.dumps(arguments)))

@@ -1,0 +1,1 @@
+"""Starts a service as a local process or in a container."""

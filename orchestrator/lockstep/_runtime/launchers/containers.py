@@ -1,0 +1,164 @@
+"""The `docker` launcher: a service in a locked-down container that is removed afterwards."""
+
+import contextlib
+import os
+import secrets
+import threading
+from collections.abc import Sequence
+
+import docker
+from docker.errors import DockerException
+from docker.models.containers import Container
+from docker.types import DeviceRequest, Mount
+
+from lockstep._base.cache import cache_root, fingerprint
+from lockstep._base.errors import BackendFailure
+from lockstep._base.progress import Progress
+from lockstep._engines.backends import Backend
+from lockstep._runtime.environments.images import LABEL, PORT, Images, find_base_image, image_id
+from lockstep._runtime.environments.recipe import conda_platform
+from lockstep._runtime.launchers.forks import close_in_children
+from lockstep._runtime.launchers.listening import ListenSettings
+from lockstep._runtime.launchers.reachability import check_reachable
+from lockstep_proto._host import cpuset
+
+_PASSED_ON = ("CUDA_VISIBLE_DEVICES", "LOCKSTEP_CACHE_GB")
+
+
+def connect() -> docker.DockerClient:
+    """Raises BackendFailure where no Docker engine answers."""
+    try:
+        client = docker.from_env(timeout=300)
+        client.ping()
+    except (DockerException, OSError) as error:
+        denied = " (permission denied)" if "Permission denied" in str(error) else ""
+        raise BackendFailure("unavailable", f"no Docker engine answers{denied}", str(error)) from error
+    return client
+
+
+def cache_volume() -> str:
+    """The containers' share of the cache. It goes with the cache's folder."""
+    return f"lockstep-cache-{fingerprint(cache_root())}"
+
+
+def _remove(container: Container) -> None:
+    # It may be removing itself already.
+    with contextlib.suppress(DockerException, OSError):
+        container.remove(force=True, v=True)
+
+
+class _Container:
+    launcher = "docker"
+    patience_s = 60.0
+
+    def __init__(self, container: Container, listening: ListenSettings) -> None:
+        self.token, self._listening = listening.token, listening
+        self.image_id: str | None = container.attrs["Image"]
+        self._container = container
+        self._exit_code: int | None = None
+        self._log = b""
+        self._address = ""
+        # Its input ends when this is closed, as it is when we die.
+        self._input = container.attach_socket(params={"stdin": 1, "stream": 1})
+        close_in_children(self._input)
+        # Both before it starts: it is removed, with its log and its exit code, as soon as it stops.
+        self._watcher = threading.Thread(target=self._wait, daemon=True)
+        self._watcher.start()
+        threading.Thread(target=self._keep_log_tail, args=[container.attach(stream=True)], daemon=True).start()
+
+    @property
+    def address(self) -> str:
+        if not self._address:
+            try:
+                self._container.reload()
+                published = self._container.ports[f"{PORT}/tcp"] or []
+                self._address = (
+                    f"grpc{'s' if self._listening.tls else ''}://{self._listening.at(published[0]['HostPort'])}"
+                )
+            except (DockerException, OSError, LookupError) as error:
+                log = self._log.decode(errors="replace")
+                raise BackendFailure("unavailable", "the container stopped as it started", log) from error
+        return self._address
+
+    def _wait(self) -> None:
+        with contextlib.suppress(DockerException, OSError):
+            self._exit_code = self._container.wait(condition="removed")["StatusCode"]
+
+    def _keep_log_tail(self, stream: Sequence[bytes]) -> None:
+        with contextlib.suppress(DockerException, OSError, ValueError):
+            for data in stream:
+                self._log = (self._log + data)[-4000:]
+
+    def how_it_ended(self, wait_s: float) -> BackendFailure | None:
+        self._watcher.join(wait_s)
+        if self._exit_code is None:
+            return None
+        how = "was killed (exit code 137)" if self._exit_code == 137 else f"exited with code {self._exit_code}"
+        return BackendFailure("crashed", f"the container {how}", self._log.decode(errors="replace"))
+
+    def why_silent(self) -> str:
+        with contextlib.suppress(DockerException, OSError):
+            self._container.reload()
+        return "its container is paused" if self._container.status == "paused" else ""
+
+    def stop(self) -> None:
+        _remove(self._container)
+        self._watcher.join(10)
+        self._input.close()
+
+
+class DockerLauncher:
+    name = "docker"
+
+    def __init__(self, progress: Progress, *, only_builds: bool = False) -> None:
+        """Raises BackendFailure without a Docker engine or a base image, or if containers cannot be reached."""
+        self.client = connect()
+        base = find_base_image(self.client, pull=True)
+        assert base
+        if not only_builds:
+            check_reachable(self.client, base)
+        self.platform = conda_platform("linux", self.client.images.get(base).attrs["Architecture"])
+        self._images = Images(self.client, base, self.platform, progress)
+
+    def is_built(self, backend: Backend) -> bool:
+        return bool(image_id(self.client, self._images.tag(backend)))
+
+    def build(self, backend: Backend) -> str:
+        return self._images.build(backend)
+
+    def publish(self, backend: Backend, built: str) -> None:
+        self.client.images.get(built).tag(built.partition(":")[0], "latest")
+
+    def start(self, backend: Backend, built: str, arguments: Sequence[str], listening: ListenSettings) -> _Container:
+        # Under taskset, containers get the CPUs that a local service would inherit.
+        cpus = ",".join(map(str, cpuset())) if len(cpuset()) != os.cpu_count() else None
+        with contextlib.ExitStack() as on_failure:
+            try:
+                container = self.client.containers.create(
+                    built,
+                    [*arguments, "--tied"],
+                    name=f"lockstep-{backend.engine and backend.engine.name}-{secrets.token_hex(4)}",
+                    labels={LABEL: "service", f"{LABEL}.backend": backend.label, f"{LABEL}.owner": str(os.getpid())},
+                    environment={
+                        **listening.variables,
+                        **{name: os.environ[name] for name in _PASSED_ON if name in os.environ},
+                    },
+                    ports={f"{PORT}/tcp": (listening.host, listening.port or None)},  # type: ignore[dict-item]
+                    mounts=[Mount("/tmp", None), Mount("/cache", cache_volume())],
+                    device_requests=[DeviceRequest(count=-1, capabilities=[["gpu"]])] if backend.gpu else None,
+                    stdin_open=True,
+                    read_only=True,
+                    cap_drop=["ALL"],
+                    security_opt=["no-new-privileges"],
+                    cpuset_cpus=cpus,
+                    auto_remove=True,
+                    use_config_proxy=False,
+                )
+                on_failure.callback(_remove, container)
+                endpoint = _Container(container, listening)
+                on_failure.callback(endpoint.stop)
+                container.start()
+            except (DockerException, OSError) as error:
+                raise BackendFailure("unavailable", f"Docker cannot start {built}: {error}") from error
+            on_failure.pop_all()
+        return endpoint

@@ -1,0 +1,80 @@
+"""Finds out whether a port that Docker publishes on its loopback address can be reached from this process.
+
+It cannot with a remote daemon, nor from a container that has the daemon's socket or a Docker-in-Docker service.
+Addresses do not tell these from Docker Desktop or a sidecar, which work, so a small container is asked to answer.
+"""
+
+import contextlib
+import os
+import secrets
+import socket
+import time
+from pathlib import Path
+
+import docker
+from docker.errors import DockerException
+
+from lockstep._base.cache import cache_root, fingerprint
+from lockstep._base.errors import BackendFailure
+from lockstep._runtime.environments.images import LABEL, PORT
+from lockstep_proto._host import describe_host
+
+_PATIENCE_S = 5.0
+# Debian's and Ubuntu's smallest images have Perl. It ends by itself, in case we are killed.
+_ANSWER = (
+    f"$SIG{{ALRM}} = sub {{ exit }}; alarm 30; $s = IO::Socket::INET->new(LocalPort => {PORT}, Listen => 5); "
+    "while ($c = $s->accept) { print $c $ARGV[0]; close $c }"
+)
+
+
+def _answers(port: int, word: str) -> bool:
+    give_up = time.monotonic() + _PATIENCE_S
+    while time.monotonic() < give_up:
+        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port), 1) as connection:
+            if connection.recv(100) == word.encode():
+                return True
+        time.sleep(0.05)
+    return False
+
+
+def _is_unreachable(client: docker.DockerClient, image: str) -> bool:
+    """An image that cannot run the probe proves nothing, and gives False."""
+    word = secrets.token_hex(8)
+    with contextlib.suppress(DockerException, LookupError), contextlib.ExitStack() as cleanup:
+        container = client.containers.create(
+            image,
+            ["-MIO::Socket::INET", "-e", _ANSWER, word],
+            entrypoint="perl",
+            ports={f"{PORT}/tcp": ("127.0.0.1", None)},  # type: ignore[dict-item]
+            labels={LABEL: "probe"},
+            user="10001",
+            read_only=True,
+            cap_drop=["ALL"],
+            auto_remove=True,
+            use_config_proxy=False,
+        )
+        cleanup.callback(container.remove, force=True)
+        container.start()
+        container.reload()
+        if not _answers(int((container.ports[f"{PORT}/tcp"] or [])[0]["HostPort"]), word):
+            container.reload()
+            return container.status == "running"
+    return False
+
+
+def check_reachable(client: docker.DockerClient, image: str) -> None:
+    """Raises BackendFailure. A success is remembered for this daemon, this boot and this network."""
+    network = Path("/proc/self/ns/net")
+    setting = [describe_host()["machine_id"], network.is_symlink() and network.readlink(), os.getenv("DOCKER_HOST")]
+    mark, key = cache_root() / "locks" / "docker-reachable", fingerprint(client.info().get("ID"), setting)
+    if mark.is_file() and mark.read_text() == key:
+        return
+    if _is_unreachable(client, image):
+        raise BackendFailure(
+            "unavailable",
+            "the ports that Docker publishes cannot be reached from here, as with a remote daemon, Docker-in-Docker "
+            "or a mounted socket",
+        )
+    with contextlib.suppress(OSError):
+        mark.parent.mkdir(parents=True, exist_ok=True)
+        mark.write_text(key)

@@ -1,0 +1,185 @@
+"""The services of one run: built before anything is timed, started on demand, and all stopped at the end."""
+
+import contextlib
+import copy
+import functools
+import secrets
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from lockstep._base.errors import BackendFailure, UsageError
+from lockstep._base.progress import Progress
+from lockstep._engines.backends import Backend
+from lockstep._runtime.client import Client
+from lockstep._runtime.endpoints import Endpoint
+from lockstep._runtime.launchers.choice import Launcher, choose_launcher
+from lockstep._runtime.launchers.listening import ListenSettings, token_setting
+from lockstep_proto._gpus import gpu_names
+
+_Outcomes = dict[tuple[str, str], Client | BackendFailure]
+
+
+@dataclass
+class _Remote:
+    address: str
+    token: str
+    launcher: str = "remote"
+    image_id: str | None = None
+    patience_s: float = 3.0
+
+    def how_it_ended(self, wait_s: float) -> None:
+        time.sleep(min(wait_s, 0.1))
+
+    def why_silent(self) -> str:
+        return ""
+
+    def stop(self) -> None:
+        """It is not ours to stop."""
+
+
+def _key(backend: Backend) -> tuple[str, str]:
+    # One lease covers all backends at an address: a second would wait for the first for ever.
+    return (backend.text, backend.label if backend.engine else "")
+
+
+def _build_key(backend: Backend) -> object:
+    return backend.text, backend.wheel, backend.gpu
+
+
+class ServicePool:
+    def __init__(self, launcher_name: str | None, timeout_s: float, progress: Progress) -> None:
+        self._launcher_name = launcher_name
+        self._timeout_s = timeout_s
+        self._progress = progress
+        self._built: dict[object, str | BackendFailure] = {}
+        self._endpoints: dict[tuple[str, str], Endpoint] = {}
+        self._clients: dict[tuple[str, str], Client] = {}
+
+    @functools.cached_property
+    def launcher(self) -> Launcher:
+        return choose_launcher(self._launcher_name, self._progress)
+
+    @functools.cached_property
+    def _local(self) -> Launcher:
+        return choose_launcher("local", self._progress)
+
+    def apart(self) -> "ServicePool":
+        """For another thread: it knows what has been built, and starts services of its own."""
+        other = copy.copy(self)
+        other._endpoints, other._clients = {}, {}
+        return other
+
+    def _launcher_for(self, backend: Backend) -> Launcher:
+        if backend.needs_host and self._launcher_name == "docker":
+            raise UsageError(f"backend {backend.text!r} needs this machine's network and tools: use --launcher local")
+        return self._local if backend.needs_host else self.launcher
+
+    def launcher_name(self, backend: Backend) -> str:
+        return self._launcher_for(backend).name if backend.engine else "remote"
+
+    def _unbuilt(self, backends: Sequence[Backend]) -> Iterator[Backend]:
+        for backend in backends:
+            if backend.engine and _build_key(backend) not in self._built:
+                # Before a download of several GB.
+                if backend.gpu and not gpu_names():
+                    self._built[_build_key(backend)] = BackendFailure("unavailable", "there is no NVIDIA GPU here")
+                else:
+                    yield backend
+
+    def are_built(self, backends: Sequence[Backend]) -> bool:
+        """Raises UsageError for a version or an image that does not exist."""
+        answers = []
+        for backend in self._unbuilt(backends):
+            try:
+                answers.append(self._launcher_for(backend).is_built(backend))
+            except BackendFailure as failure:
+                self._built[_build_key(backend)] = failure
+        return all(answers)
+
+    def build(self, backends: Sequence[Backend]) -> None:
+        for backend in self._unbuilt(backends):
+            try:
+                self._built[_build_key(backend)] = self._launcher_for(backend).build(backend)
+            except BackendFailure as failure:
+                self._built[_build_key(backend)] = failure
+
+    def launch(self, backends: Sequence[Backend]) -> None:
+        """Starts what does not run yet, without waiting for it. Stops what has broken or is no longer needed."""
+        self.build(backends)
+        needed = {_key(backend) for backend in backends}
+        self._stop([k for k in self._endpoints if k not in needed or (k in self._clients and self._clients[k].broken)])
+        for backend in backends:
+            with contextlib.suppress(BackendFailure):  # `connect` meets it again, and reports it
+                self._endpoint(backend)
+
+    def connect(self, backends: Sequence[Backend]) -> list[Client | BackendFailure]:
+        self.launch(backends)
+        outcomes: _Outcomes = {}
+        # Our own first, which would give up waiting for us.
+        for backend in filter(lambda backend: backend.engine, backends):
+            with self._noting_failure(backend, outcomes):
+                outcomes[_key(backend)] = self._leased(backend, self._client(backend))
+        self._connect_remote([backend for backend in backends if not backend.engine], outcomes)
+        return [outcomes[_key(backend)] for backend in backends]
+
+    def _connect_remote(self, backends: Sequence[Backend], outcomes: _Outcomes) -> None:
+        """Every client takes its leases in one order, and holds none out of turn, so no two can deadlock."""
+        if any(_key(backend) not in self._clients for backend in backends):
+            self._stop([*{_key(backend) for backend in backends}])
+        ids = {}
+        for backend in backends:
+            with self._noting_failure(backend, outcomes):
+                ids[backend.text] = self._client(backend).description.service_id or backend.text
+        by_id: dict[str, Client] = {}
+        for backend in sorted((one for one in backends if one.text in ids), key=lambda one: (ids[one.text], one.text)):
+            with self._noting_failure(backend, outcomes):
+                # One service may go by two addresses.
+                client = by_id.get(ids[backend.text]) or self._leased(backend, self._client(backend))
+                outcomes[_key(backend)] = by_id[ids[backend.text]] = client
+
+    @contextlib.contextmanager
+    def _noting_failure(self, backend: Backend, outcomes: _Outcomes) -> Iterator[None]:
+        try:
+            yield
+        except BackendFailure as failure:
+            self._stop([_key(backend)])
+            outcomes[_key(backend)] = failure
+
+    def _leased(self, backend: Backend, client: Client) -> Client:
+        client.take_lease(lambda: self._progress.say(f"Waiting for {backend.text}, which another client is using."))
+        return client
+
+    def close(self) -> None:
+        self._stop(list(self._endpoints))
+
+    def _endpoint(self, backend: Backend) -> Endpoint:
+        if _key(backend) not in self._endpoints:
+            built = self._built.get(_build_key(backend))
+            if isinstance(built, BackendFailure):
+                raise built
+            if built is None:
+                self._endpoints[_key(backend)] = _Remote(backend.text, token_setting())
+            else:
+                launcher, listening = self._launcher_for(backend), ListenSettings(token=secrets.token_urlsafe())
+                self._endpoints[_key(backend)] = launcher.start(backend, built, ["--one-lease"], listening)
+        return self._endpoints[_key(backend)]
+
+    def _client(self, backend: Backend) -> Client:
+        if _key(backend) not in self._clients:
+            client = self._clients[_key(backend)] = Client(self._endpoint(backend), self._timeout_s)
+            client.open()
+        return self._clients[_key(backend)]
+
+    def _stop(self, keys: Sequence[tuple[str, str]]) -> None:
+        def stop(key: tuple[str, str]) -> None:
+            if client := self._clients.pop(key, None):
+                client.close()
+            if endpoint := self._endpoints.pop(key, None):
+                endpoint.stop()
+
+        with contextlib.suppress(RuntimeError), ThreadPoolExecutor() as pool:
+            list(pool.map(stop, keys))
+        for key in keys:  # no thread starts once the interpreter is shutting down
+            stop(key)

@@ -1,0 +1,1 @@
+"""The formats that Lockstep stores, and what can be read off them."""

@@ -1,0 +1,95 @@
+"""`conformance.json`, format 1, and what is counted from it."""
+
+from collections import Counter, defaultdict
+from typing import Literal
+
+from pydantic import BaseModel
+
+from lockstep._base.errors import FINDING, NO_RESULT, OK
+
+# `random`: the shapes and types are right, and the values cannot be judged.
+Verdict = Literal["right", "wrong", "refused", "crashed", "random"]
+VERDICTS: tuple[Verdict, ...] = ("right", "wrong", "refused", "crashed", "random")
+
+
+class Outcome(BaseModel):
+    verdict: Verdict
+    message: str | None = None
+
+
+class TestedBackend(BaseModel):
+    label: str
+    backend: str
+    engine: str | None = None
+    version: str | None = None
+    # Why it could not take the tests, or not all of them.
+    unavailable: str | None = None
+    totals: dict[Verdict, int] = {}
+    packages: dict[str, str] = {}
+
+
+class TestResults(BaseModel):
+    name: str
+    operator: str
+    # By label.
+    results: dict[str, Outcome] = {}
+
+
+class Change(BaseModel):
+    case: str
+    # Labels.
+    old: str
+    new: str
+    before: Verdict
+    after: Verdict
+
+    @property
+    def is_regression(self) -> bool:
+        """A refusal that becomes a wrong result or a crash is one too."""
+        order = {"right": 0, "random": 0, "refused": 1, "crashed": 2, "wrong": 3}
+        return order[self.after] > order[self.before]
+
+
+class Conformance(BaseModel):
+    format: int = 1
+    onnx_version: str
+    rtol: float
+    atol: float
+    command: list[str] = []
+    exit_code: int | None = None
+    backends: list[TestedBackend]
+    # Between the first backend of an engine and each later one.
+    changes: list[Change] = []
+    cases: list[TestResults]
+
+    def by_operator(self) -> dict[str, dict[str, Counter[Verdict]]]:
+        counts: dict[str, dict[str, Counter[Verdict]]] = defaultdict(lambda: defaultdict(Counter))
+        for case in self.cases:
+            for label, outcome in case.results.items():
+                counts[case.operator][label][outcome.verdict] += 1
+        return counts
+
+    def pairs(self) -> list[tuple[str, str]]:
+        firsts = {backend.engine: backend.label for backend in reversed(self.backends)}
+        return [(firsts[b.engine], b.label) for b in self.backends if b.engine and firsts[b.engine] != b.label]
+
+    def add_up(self) -> None:
+        for backend in self.backends:
+            counts = Counter(c.results[backend.label].verdict for c in self.cases if backend.label in c.results)
+            backend.totals = {verdict: counts[verdict] for verdict in VERDICTS}
+        self.changes = [
+            Change(case=case.name, old=old, new=new, before=before, after=after)
+            for old, new in self.pairs()
+            for case in self.cases
+            if old in case.results and new in case.results
+            if (before := case.results[old].verdict) != (after := case.results[new].verdict)
+        ]
+
+    def judge(self, *, regressions_only: bool, backends_named: bool) -> int:
+        if regressions_only:
+            is_finding = any(change.is_regression for change in self.changes)
+        else:
+            is_finding = any(backend.totals["wrong"] or backend.totals["crashed"] for backend in self.backends)
+        missing = sum(bool(backend.unavailable) for backend in self.backends)
+        is_excused = not backends_named and len(self.backends) - missing >= 2
+        return FINDING if is_finding else NO_RESULT if missing and not is_excused else OK

@@ -1,0 +1,45 @@
+"""How the circumstances of two results differ."""
+
+from lockstep._schema.report import Host, Result
+
+# By name: the old value and the new. None where one side lacks it.
+Changes = dict[str, tuple[str | None, str | None]]
+
+
+def _changes(old: dict[str, str], new: dict[str, str]) -> Changes:
+    return {name: (old.get(name), new.get(name)) for name in sorted(old | new) if old.get(name) != new.get(name)}
+
+
+def changed_packages(old: Result, new: Result) -> Changes:
+    return _changes(old.packages, new.packages)
+
+
+def _settings(result: Result) -> dict[str, str]:
+    host = result.host or Host()
+    settings = {
+        "engine": result.engine,
+        "version": result.version,
+        "build": result.build,
+        # Lockstep's own images change with Lockstep, and their packages are listed.
+        "image": result.build and result.image_id,
+        "converter": result.converter,
+        "model": result.model_sha256 and result.model_sha256[:12],
+        "schedules": result.schedules,
+        "device": result.device,
+        "launcher": result.launcher,
+        "threads": result.threads,
+        "cpuset": ",".join(map(str, result.cpuset)),
+        "cpu": host.cpu,
+        "cpu quota": host.cpu_quota,
+        "kernel": host.kernel,
+        **{f"option {name}": value for name, value in result.options.items()},
+    }
+    return {name: str(value) for name, value in settings.items() if value}
+
+
+def changed_environment(old: Result, new: Result) -> Changes:
+    return _changes(_settings(old), _settings(new)) | changed_packages(old, new)
+
+
+def changes_text(changes: Changes) -> str:
+    return ", ".join(f"{name} {old or 'none'} → {new or 'none'}" for name, (old, new) in changes.items())

@@ -1,0 +1,347 @@
+"""`report.json`, format 1. Fields may be added; none may change its meaning. docs/report.md describes them."""
+
+from typing import Annotated, Any, Final, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.json_schema import GenerateJsonSchema
+
+from lockstep._base.errors import Status
+
+FORMAT: Final = 1
+
+_Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class _Record(BaseModel):
+    # A later release's fields are kept. NaN is written as null.
+    model_config = ConfigDict(
+        extra="allow", defer_build=True, ser_json_inf_nan="null", allow_inf_nan=False, protected_namespaces=()
+    )
+
+
+class Host(_Record):
+    cpu: str = ""
+    architecture: str = ""
+    kernel: str = ""
+    cpuset: list[int] = []
+    cores: int = 0
+    cpu_quota: float = 0
+    machine_id: str = ""
+
+
+class TensorSpec(_Record):
+    name: str
+    shape: list[int]
+    dtype: str
+
+
+class Fingerprint(_Record):
+    shape: list[int]
+    sha256: str
+    # Whether the rest describes the sorted values, as for --unordered.
+    sorted: bool = False
+    sample: str = ""
+    # For large outputs of floats only.
+    scales: str = ""
+    rms: float = 0
+    sketch: list[float] = []
+    special_sha256: str = ""
+
+
+class Output(TensorSpec):
+    rms: float | None = None
+    rel_rms: float | None = None
+    max_abs: float | None = None
+    cosine: float | None = None
+    tolerance: float | None = None
+    tolerance_reason: str | None = None
+    difference: str | None = None
+    note: str | None = None
+    sha256: str | None = None
+    random: bool = False
+    # Whether it holds indices from ArgMax, ArgMin or TopK.
+    ranking: bool = False
+    # What applies between two runs of this backend.
+    own_tolerance: float | None = None
+    # One for each input set.
+    fingerprints: list[Fingerprint] = []
+
+
+class Call(_Record):
+    # With the inputs copied in and the outputs copied out.
+    duration_ms: float
+    output_rms: list[float | None]
+
+
+class Round(_Record):
+    process: int
+    calls_per_sample: int
+    samples_ms: Annotated[list[_Positive], Field(min_length=1)]
+    # One for each sample, from load-and-run.
+    calls: list[Call] = Field(default=[], exclude_if=lambda calls: not calls)
+
+
+class Recompile(_Record):
+    """For an input set of another shape than the first."""
+
+    input_set: int
+    compile_s: float
+    cached: bool
+
+
+class Accuracy(_Record):
+    """Shares, from 0 to 1."""
+
+    samples: int
+    top1: float | None = None
+    top5: float | None = None
+    # What the user's function gave, in its own unit.
+    metric: float | None = None
+    # Of its top-1 with the first backend's.
+    agreement: float | None = None
+
+
+class ImportedLog(_Record):
+    latency_key: str
+    blocks: list[str]
+    # As the log has it.
+    summary_text: str
+    summary: Any = None
+
+
+class Latency(_Record):
+    median: _Positive
+    mean: float
+    std: float
+    min: float
+    max: float
+    p90: float | None = None
+    p99: float | None = None
+
+
+class Ratio(_Record):
+    ratio: _Positive
+    low: _Positive | None
+    high: _Positive | None
+    verdict: Literal["faster", "slower", "same", "unclear"]
+    # Whether the two ran on different machines.
+    across_hosts: bool = False
+
+
+class OperatorTime(_Record):
+    """For one run of the model."""
+
+    name: str
+    kind: str
+    calls: float
+    ms: float
+
+
+class Result(_Record):
+    label: str
+    backend: str
+    engine: str | None = None
+    version: str | None = None
+    options: dict[str, str] = {}
+    # A user's own wheel or image.
+    build: str | None = None
+    launcher: str | None = None
+    host: Host | None = None
+    status: Status
+    message: str | None = None
+    details: str | None = None
+    notes: list[str] = []
+    # The format in which it was given the model.
+    format: str | None = None
+    converter: str | None = None
+    # Whose schedules it used, if not the engine's own.
+    schedules: str | None = None
+    # The GPU or the remote device.
+    device: str | None = None
+    experimental: bool = False
+    # None unless the model is in QDQ form.
+    simulates_int8: bool | None = None
+    model_sha256: str | None = None
+    inputs_sha256: str | None = None
+    threads: int | None = None
+    cpuset: list[int] = []
+    compile_s: float | None = None
+    compile_cached: bool | None = None
+    recompiles: list[Recompile] = []
+    transfer_ms: float | None = None
+    first_run_ms: float | None = None
+    peak_rss_mb: float | None = None
+    # In CPUs, while it was timed: taken by other processes, and by the hypervisor.
+    other_load: float | None = None
+    stolen_load: float | None = None
+    latency_ms: Latency | None = None
+    gflops: float | None = None
+    vs_reference: Ratio | None = None
+    agrees: bool | None = None
+    accuracy: Accuracy | None = None
+    log: ImportedLog | None = None
+    outputs: list[Output] = []
+    outputs_file: str | None = None
+    export: str | None = None
+    profile: list[OperatorTime] = []
+    image_id: str | None = None
+    packages: dict[str, str] = {}
+    rounds: list[Round] = []
+
+
+class Pair(_Record):
+    # The first is the one that errors are relative to.
+    labels: tuple[str, str]
+    agrees: bool | None
+    rel_rms: float | None = None
+    differences: list[str] = []
+
+
+class Case(_Record):
+    name: str
+    model: str = ""
+    model_sha256: str | None = None
+    # The commit that an hf: model came from.
+    model_commit: str | None = None
+    reference: str | None = None
+    verdict: Literal["agree", "mismatch", "incomplete", "unchecked", "skipped"] = "incomplete"
+    summary: str = ""
+    notes: list[str] = []
+    warnings: list[str] = []
+    # What ended this case of a suite early, such as a damaged model, and the exit code for that.
+    error: str | None = None
+    exit_code: int | None = None
+    # The gates that it failed.
+    findings: list[str] = []
+    # The command that narrows down a mismatch or a crash, word by word.
+    locate_command: list[str] = []
+    backends_named: bool = True
+    # Of a suite's case that has finished: a hash of what it was given, by which --resume knows it.
+    key: str | None = None
+    seed: int | None = None
+    inputs: list[TensorSpec] = []
+    input_sets: int = 0
+    input_set_sha256: list[str] = []
+    batch_size: int | None = None
+    # The name of the user's function that stands in for top-1.
+    metric: str | None = None
+    flops: int | None = None
+    agreement: list[Pair] = []
+    results: list[Result] = []
+
+
+Cause = Literal["operator", "fusion", "group", "rounding", "ties", "failure"]
+
+
+class Node(_Record):
+    # Its position in the model's list of nodes, from 0.
+    index: int
+    name: str
+    op_type: str
+    outputs: list[str]
+
+
+class ErrorPoint(_Record):
+    # None where there is no such figure, as for another shape.
+    rel_rms: float | None = None
+    differs: bool = False
+
+
+class NodeErrors(_Record):
+    index: int
+    name: str
+    op_type: str
+    # With the error of all nodes before it; on the reference's inputs; and with fusion left on up to there.
+    carried: ErrorPoint | None = None
+    own: ErrorPoint | None = None
+    fused: ErrorPoint | None = None
+
+
+class Location(_Record):
+    """`locate.json`, which has a format of its own."""
+
+    format: int = 1
+    backends: list[str]
+    nodes: list[Node] = []
+    # None where nothing was found.
+    cause: Cause | None = None
+    summary: str = "the run ended before the search had"
+    # What the reduced model gave.
+    evidence: list[str] = []
+    # Whether the reduced model, run again from its files, shows it too.
+    confirmed: bool | None = None
+    # By label: whether ONNX's reference evaluator agrees with it on the reduced model.
+    third_opinion: dict[str, bool] = {}
+    # Further nodes that differ on their own.
+    other_nodes: list[Node] = []
+    notes: list[str] = []
+    compiles: int = 0
+    tolerance: float | None = None
+    errors: list[NodeErrors] = []
+
+
+class Stage(_Record):
+    name: str
+    # The label of the backend that it was compiled for.
+    backend: str | None = None
+    accuracy: Accuracy | None = None
+    # Against the baseline, over all samples, for the output that is the farthest off.
+    rel_rms: float | None = None
+    # The outputs that have NaN or infinity where the baseline's have numbers.
+    not_finite: list[str] = []
+    # For one sample.
+    macs: int | None = None
+    # Of the ONNX file.
+    size_bytes: int | None = None
+    # The baseline's time ÷ its own. The verdict is on the baseline.
+    speed_up: Ratio | None = None
+
+
+class LayerSensitivity(_Record):
+    name: str
+    kind: Literal["conv", "dense"]
+    # Among the layers of its kind.
+    index: int
+    # Of the model's outputs, when this layer alone is quantized.
+    rel_rms: float | None = None
+    # Of the calibration samples, fewer are used the larger the model is.
+    samples: int = 0
+    quantized: bool
+
+
+class ChannelGroup(_Record):
+    name: str
+    before: int
+    after: int
+
+
+class Compression(_Record):
+    config: dict[str, Any] = {}
+    # The name of the user's function that stands in for top-1.
+    metric: str | None = None
+    stages: list[Stage] = []
+    sensitivity: list[LayerSensitivity] = []
+    channels: list[ChannelGroup] = []
+    notes: list[str] = []
+    export: str | None = None
+
+
+class Report(_Record):
+    format: Literal[1]
+    lockstep_version: str = ""
+    created: str = ""
+    command: list[str] = []
+    host: Host = Host()
+    exit_code: int | None = None
+    # Why the run ended early, if it did.
+    error: str | None = None
+    # The conclusion of a command that runs cases on the way to one, such as bisect.
+    title: str | None = None
+    summary: str | None = None
+    location: Location | None = None
+    compression: Compression | None = None
+    cases: list[Case]
+
+
+def json_schema() -> dict[str, Any]:
+    return {"$schema": GenerateJsonSchema.schema_dialect, **Report.model_json_schema(), "title": "Lockstep report"}

@@ -1,0 +1,110 @@
+"""Tuning records: a file with one line of JSON for each trial. The service makes them, and they are kept here."""
+
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
+
+from lockstep._base.cache import cache_root, fingerprint, locked
+from lockstep._base.errors import UsageError
+from lockstep._base.text_files import read_text
+
+_Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+# Records are matched by these, so an editor's stray spaces must not count.
+_Name = Annotated[str, AfterValidator(lambda text: " ".join(text.split()))]
+
+
+class _Open(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+
+class _Tile(_Open):
+    rows: PositiveInt
+    columns: PositiveInt
+    band_kb: NonNegativeInt
+    unroll: PositiveInt
+
+
+class Record(_Open):
+    format: Literal[1]
+    task: _Name
+    machine: _Name
+    sizes: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt]
+    tile: _Tile
+    ms: _Positive | None = None
+    relative: _Positive | None = None
+    error: str | None = None
+
+
+def default_records_file(engine: str) -> Path:
+    return cache_root() / "tuning" / f"{engine}.jsonl"
+
+
+def _foreign(table: object) -> str | None:
+    if isinstance(table, dict) and ({"input", "config", "result"} <= table.keys() or {"i", "r"} <= table.keys()):
+        is_ansor = "i" in table and str(table.get("v", "")).startswith("v")
+        return "an auto-scheduler log" if is_ansor else "an AutoTVM log"
+    return "a MetaSchedule database" if isinstance(table, list) and len(table) == 2 else None
+
+
+def _parse(line: str, where: str) -> Record | None:
+    try:
+        table = json.loads(line)
+    except (ValueError, RecursionError):
+        if '{"format"'.startswith(line[:9]) and line.count("{") > line.count("}"):  # cut short as it was written
+            return None
+        raise UsageError(f"{where} is no tuning record: each line must be one object of JSON") from None
+    if kind := _foreign(table):
+        raise UsageError(f"{where}: this is {kind}, whose schedules do not apply here: tune again with trials=N")
+    try:
+        return Record.model_validate(table)
+    except ValidationError as error:
+        first = error.errors()[0]
+        if first["loc"] == ("format",) and isinstance(first["input"], int):
+            raise UsageError(f"{where} has format {first['input']}, and this Lockstep reads 1: upgrade it") from None
+        field = ".".join(map(str, first["loc"]))
+        raise UsageError(f"{where} is no tuning record: {field}: {first['msg'].lower()}") from None
+
+
+def read_records(path: Path) -> list[Record]:
+    lines = enumerate(map(str.strip, read_text(path, "the records").split("\n")), 1)
+    found = (_parse(line, f"{path}, line {number}") for number, line in lines if line and not line.startswith("#"))
+    return [record for record in found if record]
+
+
+def holds_records(path: Path) -> bool:
+    try:
+        return bool(read_records(path))
+    except UsageError:
+        return False
+
+
+def record_lines(path: Path | None) -> list[str]:
+    """As a service takes them."""
+    return [record.model_dump_json() for record in read_records(path)] if path and path.exists() else []
+
+
+def append_record(path: Path, line: str) -> None:
+    """On disk before the next trial starts, and on a line of its own whatever an interrupt left."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with locked(f"records-{fingerprint(path.resolve())}"), path.open("a+b") as file:
+            size = file.tell()
+            if size and os.pread(file.fileno(), 2, 0) in (b"\xff\xfe", b"\xfe\xff"):
+                raise UsageError(f"cannot add to {path}, which is UTF-16: save it as UTF-8")
+            is_ragged = size and os.pread(file.fileno(), 1, size - 1) != b"\n"
+            file.write(b"\n" * bool(is_ragged) + line.encode() + b"\n")
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        raise UsageError(f"cannot write the records {path}: {error.strerror}") from error
+
+
+def best_per_task(records: Iterable[Record]) -> list[Record]:
+    best: dict[tuple[str, str], Record] = {}
+    for record in sorted((record for record in records if record.relative), key=lambda record: record.relative or 1):
+        best.setdefault((record.machine, record.task), record)
+    return [best[key] for key in sorted(best)]

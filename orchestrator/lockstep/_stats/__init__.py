@@ -1,0 +1,1 @@
+"""Turns timing samples into intervals, verdicts and warnings."""

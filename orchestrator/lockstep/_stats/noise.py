@@ -1,0 +1,59 @@
+"""Warnings about a measurement, each with its likely cause and the fix."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from lockstep._base.text import listed
+from lockstep._schema.report import Result
+
+# In CPUs.
+_NOTABLE_LOAD = 0.15
+# The spread between the quartiles of the rounds' medians.
+_NOTABLE_DRIFT = 0.15
+_FEWEST_ROUNDS_FOR_DRIFT = 8
+_FEWEST_SAMPLES_FOR_P99 = 100
+
+
+def _drift(result: Result) -> float:
+    if len(result.rounds) < _FEWEST_ROUNDS_FOR_DRIFT:
+        return 0.0
+    low, middle, high = np.percentile([np.median(one.samples_ms) for one in result.rounds], [25, 50, 75])
+    return float((high - low) / middle)
+
+
+def _causes(timed: Sequence[Result]) -> Iterator[str]:
+    for result in timed:
+        host = result.host
+        if host and result.threads and 0 < host.cpu_quota < min(result.threads + 0.5, len(host.cpuset)):
+            yield (
+                f"a CPU quota of {host.cpu_quota:g} can throttle the engines' threads: "
+                "raise the quota, or use a cpuset in its place"
+            )
+            break
+    if (load := max(result.other_load or 0 for result in timed)) > _NOTABLE_LOAD:
+        yield f"other load took {load:.1f} CPUs during the timing: stop it, or move the run to free CPUs with taskset"
+    if (stolen := max(result.stolen_load or 0 for result in timed)) > _NOTABLE_LOAD:
+        yield f"the hypervisor gave {stolen:.1f} CPUs to other load during the timing: use dedicated cores"
+
+
+def noise_warnings(results: Sequence[Result]) -> list[str]:
+    timed = [result for result in results if result.latency_ms]
+    if not timed:
+        return []
+    warnings = list(_causes(timed))
+    worst = max(timed, key=_drift)
+    if not warnings and _drift(worst) > _NOTABLE_DRIFT:
+        warnings.append(
+            f"{worst.label}'s time varies by {_drift(worst):.0%} between rounds, most likely from other load on the "
+            "host or a changing clock speed: use a quiet machine with the performance governor"
+        )
+    if unclear := [r.label for r in timed if r.vs_reference and r.vs_reference.verdict == "unclear"]:
+        warnings.append(f"the speed of {listed(unclear)} is unclear: raise --max-time or --iterations")
+    if any(
+        sum(len(one.samples_ms) for one in result.rounds) < _FEWEST_SAMPLES_FOR_P99
+        for result in timed
+        if result.latency_ms and result.latency_ms.p99 is not None
+    ):
+        warnings.append(f"too few samples for p99: it needs --iterations {_FEWEST_SAMPLES_FOR_P99} or more")
+    return warnings

@@ -1,1 +1,0 @@
-"""Testing an upgrade: bisecting releases, and comparing stored reports."""

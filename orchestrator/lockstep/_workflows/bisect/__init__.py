@@ -1,0 +1,1 @@
+"""Finds the release in which outputs or speed changed."""

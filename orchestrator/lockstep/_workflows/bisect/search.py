@@ -1,0 +1,159 @@
+"""`lockstep bisect`: the first release whose outputs, or speed, differ from those of an earlier one."""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from typing import Literal
+
+from pydantic import BaseModel
+
+from lockstep._base.errors import FINDING, NO_RESULT, OK
+from lockstep._render import wording
+from lockstep._schema.differences import Changes, changed_packages
+from lockstep._schema.report import Case, Ratio, Result
+
+Subject = Literal["outputs", "speed"]
+# Runs two releases side by side: the old one, the new one, and whether as `stock`.
+RunPair = Callable[[str, str, bool], Case]
+
+
+class Step(BaseModel):
+    old: str
+    new: str
+    stock: bool = False
+    # `skipped`: one of the two gave nothing to judge.
+    verdict: Literal["changed", "unchanged", "unclear", "skipped"]
+    reason: str
+    speed: Ratio | None = None
+
+
+class Bisection(BaseModel):
+    format: int = 1
+    engine: str
+    on: Subject
+    releases: list[str]
+    first_changed: str | None = None
+    last_unchanged: str | None = None
+    # The releases that were stepped over, each with the reason.
+    skipped: dict[str, str] = {}
+    # Between the last unchanged release and the first changed one, less the engine itself.
+    changed_packages: Changes = {}
+    # None where it was not run, or gave no answer.
+    stock_changes: bool | None = None
+    summary: str = "the run ended before the search had"
+    # Whether the ends could not be told apart, and could not be called the same either.
+    is_unclear: bool = False
+    warnings: list[str] = []
+    exit_code: int | None = None
+    steps: list[Step] = []
+
+
+class Bisector:
+    """Fills in `found` as it goes. `quick` are the releases that are cheap to set up, which are tried first."""
+
+    def __init__(self, found: Bisection, run_pair: RunPair, package: str, quick: Collection[str]) -> None:
+        self._found, self._run_pair, self._package, self._quick = found, run_pair, package, quick
+        self._results: dict[str, Result] = {}
+
+    def search(self, *, try_stock: bool) -> None:
+        found = self._found
+        whole = self._widest_step()
+        if whole is None or whole.verdict == "skipped":
+            found.summary, found.exit_code = "no two of the releases gave a result to compare", NO_RESULT
+            return
+        if all(self._results[end].status != "ok" for end in (whole.old, whole.new)):
+            found.summary, found.exit_code = f"neither end runs the model: {whole.reason}", NO_RESULT
+            return
+        if whole.verdict != "changed":
+            found.is_unclear = whole.verdict == "unclear"
+            outcome = "is unclear" if found.is_unclear else "found no change"
+            found.summary = f"comparing the {found.on} of {whole.old} and {whole.new} {outcome}: {whole.reason}"
+            found.exit_code = NO_RESULT if found.skipped else OK
+            return
+        unchanged, change, baseline = whole.old, whole, self._results[whole.old].status
+        while between := self._between(unchanged, change.new):
+            candidates = [version for version in between if version in self._quick] or between
+            step = self._step(whole.old, candidates[(len(candidates) - 1) // 2])
+            if (now := self._results[whole.old]).status != baseline:
+                found.summary = f"{whole.old} was {baseline} at first and then {now.status}, so it is no baseline"
+                found.exit_code = NO_RESULT
+                return
+            if step.verdict == "skipped":
+                found.skipped.setdefault(step.new, step.reason)
+            elif self._has_changed(step, whole):
+                change = step
+            else:
+                unchanged = step.new
+        self._conclude(unchanged, change)
+        if try_stock:
+            stock = self._step(unchanged, change.new, stock=True)
+            found.stock_changes = {"changed": True, "unchanged": False}.get(stock.verdict)
+
+    def _between(self, old: str, new: str, *, with_skipped: bool = False) -> Sequence[str]:
+        releases = self._found.releases
+        inside = releases[releases.index(old) + 1 : releases.index(new)]
+        return [version for version in inside if with_skipped or version not in self._found.skipped]
+
+    def _widest_step(self) -> Step | None:
+        while len(left := [version for version in self._found.releases if version not in self._found.skipped]) > 1:
+            step = self._step(left[0], left[-1])
+            if not {step.old, step.new} & self._found.skipped.keys():
+                return step
+        return None
+
+    def _has_changed(self, step: Step, whole: Step) -> bool:
+        if step.verdict == "changed" or not (step.speed and whole.speed):
+            return step.verdict == "changed"
+        # `same` reaches to 5%, which the whole change may not.
+        if step.verdict == "unchanged" and not (step.speed.low or 0) <= whole.speed.ratio <= (step.speed.high or 0):
+            return False
+        self._found.warnings.append(f"{step.new} was unclear, and was counted with the nearer end: raise --max-time")
+        return math.log(step.speed.ratio) / math.log(whole.speed.ratio) > 0.5
+
+    def _conclude(self, unchanged: str, change: Step) -> None:
+        found = self._found
+        found.last_unchanged, found.first_changed, found.exit_code = unchanged, change.new, FINDING
+        found.summary = f"{found.engine} {change.new} is the first release whose {found.on} changed: {change.reason}"
+        if hidden := self._between(unchanged, change.new, with_skipped=True):
+            found.warnings.append(f"the change may have come earlier, in {', '.join(hidden)}, which gave no result")
+        found.changed_packages = changed_packages(self._results[unchanged], self._results[change.new])
+        found.changed_packages.pop(self._package, None)
+
+    def _step(self, old: str, new: str, *, stock: bool = False) -> Step:
+        case = self._run_pair(old, new, stock)
+        verdict, reason = _judge(case, self._found.on)
+        if stock and all(result.status != "ok" for result in case.results):
+            verdict = "skipped"
+        speed = case.results[1].vs_reference if self._found.on == "speed" and case.results else None
+        self._found.steps.append(Step(old=old, new=new, stock=stock, verdict=verdict, reason=reason, speed=speed))
+        if not stock:
+            for version, result in zip((old, new), case.results, strict=False):
+                self._results[version] = result
+                if result.status not in _JUDGED[self._found.on]:
+                    self._found.skipped[version] = f"{result.status}: {result.message}"
+        return self._found.steps[-1]
+
+
+# Refusing a model, or crashing on it, is something that a release does. Not installing is not.
+_JUDGED = {"outputs": ("ok", "unsupported", "error", "crashed"), "speed": ("ok",)}
+
+
+def _judge(case: Case, subject: Subject) -> tuple[Literal["changed", "unchanged", "unclear", "skipped"], str]:
+    if not case.results:
+        return "skipped", case.summary
+    old, new = case.results
+    if failed := next((result for result in (old, new) if result.status not in _JUDGED[subject]), None):
+        return "skipped", f"{failed.label} is {failed.status}: {failed.message}"
+    if subject == "speed":
+        assert new.vs_reference
+        reason = f"{wording.speed(new.vs_reference)} against {old.label}"
+        if new.vs_reference.verdict in ("faster", "slower"):
+            return "changed", reason
+        return "unchanged" if new.vs_reference.verdict == "same" else "unclear", reason
+    if old.status != new.status:
+        return "changed", f"it was {old.status}, and is {new.status} ({new.message or old.message})"
+    if old.status != "ok":
+        return "unchanged", f"both are {old.status} ({new.message})"
+    pair = next(pair for pair in case.agreement if pair.labels == (old.label, new.label))
+    if pair.agrees is None:
+        return "unclear", "every output is random"
+    return ("unchanged", "they agree") if pair.agrees else ("changed", pair.differences[0])

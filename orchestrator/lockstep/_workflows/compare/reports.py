@@ -1,0 +1,212 @@
+"""`lockstep compare`: two stored reports, joined on case name and label."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+from lockstep._base.errors import FINDING, NO_RESULT, OK, UsageError, choices
+from lockstep._base.text import listed
+from lockstep._schema.differences import Changes, changed_environment
+from lockstep._schema.files import read_report, report_path
+from lockstep._schema.report import Case, Ratio, Result
+from lockstep._stats.across_runs import Runs, incomparable, movement, speed_change
+from lockstep._workflows.compare.outputs import output_changes, saved_outputs
+from lockstep._workflows.import_log.reading import names_one_figure
+
+# Changes of these are the machine's, and reach every backend. A backend with no others can be the control.
+_OF_THE_MACHINE = {"kernel", "cpuset", "cpu quota"}
+
+
+class Entry(BaseModel):
+    """One backend in one case."""
+
+    case: str
+    label: str | None = None
+    old_status: str | None = None
+    new_status: str | None = None
+    outputs: Literal["identical", "agree", "changed", "mended", "unclear"] | None = None
+    speed: Ratio | None = None
+    # The label of the backend that the machine's drift was taken from. The control names itself.
+    control: str | None = None
+    environment: Changes = {}
+    regressions: list[str] = []
+    unclear: list[str] = []
+    notes: list[str] = []
+
+
+class Comparison(BaseModel):
+    format: int = 1
+    verdict: Literal["regression", "unclear", "no regression"]
+    exit_code: int
+    entries: list[Entry]
+
+
+@dataclass(frozen=True)
+class Gates:
+    tolerances: Mapping[str | None, float] = field(default_factory=dict)
+    max_slowdown: float | None = None
+    strict: bool = False
+
+
+def _cpu(result: Result) -> str | None:
+    return result.device or (result.host.cpu if result.host else None)
+
+
+class _CaseComparer:
+    def __init__(self, old: Case, new: Case, folders: tuple[Path, Path], gates: Gates, is_one_cpu: bool) -> None:
+        self._old, self._new, self._folders, self._gates, self._is_one_cpu = old, new, folders, gates, is_one_cpu
+        before, after = ({result.label: result for result in case.results} for case in (old, new))
+        self._before, self._after = before, after
+        self._both = {
+            label: Runs(result, after[label])
+            for label, result in before.items()
+            if label in after and result.status == after[label].status == "ok"
+        }
+        known = [runs for runs in self._both.values() if not (runs.old.log or runs.new.log)]
+        if any(runs.old.inputs_sha256 != runs.new.inputs_sha256 for runs in known):
+            raise UsageError(
+                f"case {old.name!r} ran on different inputs in the two reports: run both with the same --inputs, "
+                "or with the same --seed and shapes"
+            )
+        for was, now in ((runs.old.log, runs.new.log) for runs in self._both.values()):
+            if was and now and not names_one_figure(was.latency_key, now.latency_key):
+                raise UsageError(
+                    f"case {old.name!r}: the old log's latency is its {was.latency_key!r}, and the new one's is its "
+                    f"{now.latency_key!r}: import both with the same --latency-key"
+                )
+        hashes = zip(old.input_set_sha256, new.input_set_sha256, strict=False)
+        self._input_sets = [index for index, (was, now) in enumerate(hashes) if was == now] or [0]
+        self._control = self._choose_control()
+
+    def _choose_control(self) -> str | None:
+        """Of the backends that are unchanged, the one that moved least."""
+        timed = {label: runs for label, runs in self._both.items() if runs.old.latency_ms and runs.new.latency_ms}
+        unchanged = [
+            label
+            for label, runs in timed.items()
+            if changed_environment(runs.old, runs.new).keys() <= _OF_THE_MACHINE
+            # A service on another machine says nothing of this one's drift.
+            and all(other.new.host == runs.new.host or not other.new.host for other in timed.values())
+        ]
+        if len(timed) < 2 or not self._is_one_cpu:
+            return None
+        return min(unchanged, key=lambda label: abs(movement(timed[label])), default=None)
+
+    def entries(self) -> list[Entry]:
+        entries = {label: self._entry(label) for label in self._before | self._after}
+        reference = entries.get(self._new.reference or "")
+        is_anchored = self._old.reference == self._new.reference and (not reference or reference.outputs != "changed")
+        for label, runs in self._both.items():
+            entry, agreement = entries[label], (runs.old.agrees, runs.new.agrees)
+            if entry.outputs == "changed" and agreement == (False, True) and is_anchored:
+                entry.outputs, entry.regressions = "mended", []
+                entry.notes.append(f"its outputs changed, and now agree with {self._new.reference}")
+            # The run had whole outputs to go by. But a tolerance that is given now has the last word.
+            elif (
+                entry.outputs in ("agree", "unclear")
+                and agreement == (True, False)
+                and is_anchored
+                and not self._gates.tolerances
+            ):
+                entry.outputs = "changed"
+                entry.regressions.append(f"it no longer agrees with {self._new.reference}")
+            self._judge_speed(entry, runs)
+        return list(entries.values())
+
+    def _entry(self, label: str) -> Entry:
+        old, new = self._before.get(label), self._after.get(label)
+        entry = Entry(case=self._old.name, label=label)
+        entry.old_status, entry.new_status = (result.status if result else None for result in (old, new))
+        if not old:
+            (entry.notes if self._old.results else entry.unclear).append("it is in the new report only")
+        elif not new:
+            hint = "; backends are matched by label, as in -b mine=tvm@0.26.0" * bool(self._after.keys() - self._before)
+            (entry.regressions if old.status == "ok" else entry.notes).append(f"it has vanished{hint}")
+        elif label in self._both:
+            entry.environment = changed_environment(old, new)
+            if not (old.log or new.log):  # a board's log has no outputs
+                self._judge_outputs(entry, old, new)
+        else:
+            # What a backend learns only by running is missing from the side that did not run.
+            entry.environment = {name: pair for name, pair in changed_environment(old, new).items() if all(pair)}
+            is_worse = old.status == "ok" or (old.status == "unsupported" and new.status in ("error", "crashed"))
+            text = f"it was {old.status}, and is {new.status}{f': {new.message}' if new.message else ''}"
+            if new.status == "ok" and new.agrees is False:
+                entry.regressions.append(f"{text}, but differs from {self._new.reference}")
+            elif new.status == "ok" and old.status != "unsupported":
+                entry.unclear.append(f"{text}, so there is nothing to compare it with")
+            else:
+                (entry.regressions if is_worse else entry.notes).append(text)
+        return entry
+
+    def _judge_outputs(self, entry: Entry, old: Result, new: Result) -> None:
+        saved = [saved_outputs(result, folder) for result, folder in zip((old, new), self._folders, strict=True)]
+        found = output_changes(old, new, self._input_sets, self._gates.tolerances, saved)
+        entry.regressions += found.differences
+        if found.unknown:
+            entry.unclear.append(f"the reports do not show whether {listed([*map(repr, found.unknown)])} changed")
+        if found.differences or found.unknown:
+            entry.outputs = "changed" if found.differences else "unclear"
+        else:
+            entry.outputs = "identical" if found.is_identical else "agree"
+
+    def _judge_speed(self, entry: Entry, runs: Runs) -> None:
+        if not (runs.old.latency_ms and runs.new.latency_ms):
+            return
+        if not self._is_one_cpu or _cpu(runs.old) != _cpu(runs.new) or runs.old.threads != runs.new.threads:
+            entry.speed = incomparable(runs)
+            entry.unclear.append(
+                f"its speed is unclear across {'thread counts' if 'threads' in entry.environment else 'CPUs'}"
+            )
+            return
+        entry.control = self._control
+        if entry.label == self._control:
+            entry.speed = incomparable(runs)
+            return
+        speed = entry.speed = speed_change(runs, self._both[self._control] if self._control else None)
+        assert speed.low and speed.high
+        limit = None if self._gates.max_slowdown is None else 1 + self._gates.max_slowdown / 100
+        if speed.verdict == "slower" if limit is None else speed.low > limit:
+            entry.regressions.append(f"it takes {speed.ratio:.2f} times as long")
+        elif speed.verdict == "unclear" if limit is None else speed.high > limit:
+            remedy = "run old and new side by side" + (
+                ", or add an unchanged backend to both runs" * (not self._control)
+            )
+            entry.unclear.append(f"its speed is unclear, since separate runs drift: {remedy}")
+
+
+def _without_results(old: Case, new: Case | None) -> Entry:
+    entry = Entry(case=old.name)
+    if not old.results and (not new or not new.results):
+        entry.notes.append("it ran in neither report")
+    else:
+        entry.regressions.append(f"the case has vanished{f': {new.summary}' if new else ''}")
+    return entry
+
+
+def compare_reports(old_path: Path, new_path: Path, gates: Gates) -> Comparison:
+    old, new = read_report(old_path), read_report(new_path)
+    names = {output.name for case in old.cases + new.cases for result in case.results for output in result.outputs}
+    if unknown := [name for name in gates.tolerances if name and name not in names]:
+        raise UsageError(
+            f"--tolerance: the reports have no output {unknown[0]!r}: {choices(unknown[0], sorted(names))}"
+        )
+    folders = (report_path(old_path).parent, report_path(new_path).parent)
+    later, entries = {case.name: case for case in new.cases}, []
+    for case in old.cases:
+        successor = later.pop(case.name, None)
+        if successor and successor.results:
+            entries += _CaseComparer(case, successor, folders, gates, old.host.cpu == new.host.cpu).entries()
+        else:
+            entries.append(_without_results(case, successor))
+    entries += [Entry(case=name, notes=["the case is in the new report only"]) for name in later]
+    if any(entry.regressions for entry in entries):
+        return Comparison(verdict="regression", exit_code=FINDING, entries=entries)
+    if not any(entry.outputs or entry.new_status == "ok" for entry in entries):  # nothing ran, so nothing is known
+        return Comparison(verdict="unclear", exit_code=FINDING if gates.strict else NO_RESULT, entries=entries)
+    if any(entry.unclear for entry in entries):
+        return Comparison(verdict="unclear", exit_code=FINDING if gates.strict else OK, entries=entries)
+    return Comparison(verdict="no regression", exit_code=OK, entries=entries)

@@ -1,0 +1,1 @@
+"""Prunes, quantizes and distills a model, and measures each stage."""

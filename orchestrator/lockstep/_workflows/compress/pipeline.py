@@ -1,0 +1,175 @@
+"""The order of the stages, and their record in the report."""
+
+import contextlib
+import itertools
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from lockstep import __version__
+from lockstep._base.artifacts import ArtifactFile
+from lockstep._base.cache import build_once, cache_root, fingerprint
+from lockstep._base.errors import UsageError
+from lockstep._base.progress import Progress
+from lockstep._check.accuracy import load_metric
+from lockstep._config.specs import CaseSpec
+from lockstep._engines.backends import parse_backend
+from lockstep._onnx.model import Model, load_model
+from lockstep._onnx.shapes import resolve_shapes
+from lockstep._render import stages
+from lockstep._runtime.client import Client
+from lockstep._runtime.pool import ServicePool
+from lockstep._schema.report import ChannelGroup, Compression, LayerSensitivity, Stage
+from lockstep._workflows.compress.data import Dataset, HeldOut, Row, RowFile, batched, rows_of, spool
+from lockstep._workflows.compress.recipe import Recipe
+from lockstep._workflows.compress.scoring import Infer, Scorer, filled_up, running, widest_batch
+from lockstep._workload.data.generate import generate_inputs
+from lockstep._workload.transforms import connect
+from lockstep._workload.workload import Tensors
+
+# Takes a step's title, its tool, its settings, its data and the folder of the step before. Returns its own folder.
+StepRunner = Callable[[str, str, Mapping[str, Any], RowFile, Path | None], Path]
+_INPUT_SETS = 3
+# Protobuf's limit, less room for the graph.
+_LARGEST_MODEL = 2_100_000_000
+
+
+@dataclass(frozen=True)
+class Data:
+    calibration: Dataset | None = None
+    train: Dataset | None = None
+    test: Dataset | None = None
+
+
+class Pipeline:
+    """Every stage is an ONNX file, and ONNX Runtime scores them all, so that only the model differs between them."""
+
+    def __init__(
+        self, spec: CaseSpec, baseline: Model, recipe: Recipe, data: Data, record: Compression, scratch: Path
+    ) -> None:
+        self.spec, self.baseline, self.model, self.record = spec, baseline, baseline, record
+        # Of the last step.
+        self.folder: Path | None = None
+        # What quantizing alone does to the outputs, as rel_rms.
+        self.rounding_error = 0.0
+        self._recipe, self._judge = recipe, parse_backend("onnxruntime")
+        self._check(data)
+        held_out, notes = HeldOut(data.test or ()), record.notes
+        first = data.test or data.calibration or data.train
+        self.shapes = first.shapes if first else resolve_shapes(baseline, spec.shape)
+        if given := data.calibration or data.train:
+            count, folder = recipe.calibration_samples, scratch / "calibration"
+            self.calibration = held_out.spool_others(given.shuffled(count), count, folder, given.flag, notes)
+            notes.append(f"the tools calibrate and search on {self.calibration.count} samples of {given.flag}")
+        else:
+            made = generate_inputs(baseline, self.shapes, spec)
+            rows = (row for inputs in made for row in rows_of(inputs, self.batch_size))
+            self.calibration = spool(rows, scratch / "calibration", "a generated input", is_real=False)
+        if recipe.distill and data.train:
+            self._train = held_out.spool_others(data.train, None, scratch / "train", data.train.flag, notes)
+        if data.test:
+            notes.append(f"the stages are measured on {data.test.flag}: {data.test.summary()}")
+        else:
+            where = "those samples, which flatters them" if given else "generated inputs, which says little"
+            notes.append(f"there is no test data, so the stages are measured on {where}")
+        scored: Iterable[Row] = data.test or self.calibration
+        self._data_sha256 = held_out.sha256 if data.test else HeldOut(scored).sha256
+        batches = itertools.islice(batched(scored, self.batch_size), _INPUT_SETS)
+        self.input_sets = [filled_up(batch.inputs, self.batch_size) for batch in batches]
+        # A dynamic range is that of the whole batch, so a wider one would be rounded otherwise.
+        is_dynamic = recipe.quantize and recipe.quantize.dynamic
+        size = self.batch_size if is_dynamic else widest_batch(baseline, self.input_sets[0])
+        metric = load_metric(spec.metric) if spec.metric else None
+        self.scorer = Scorer(scored, size, baseline.scores, metric, bool(data.test and data.test.has_labels))
+        record.metric = metric.name if metric else None
+
+    @property
+    def batch_size(self) -> int:
+        return next((shape[0] for shape in self.shapes.by_input.values() if shape), 1)
+
+    def _check(self, data: Data) -> None:
+        recipe, model = self._recipe, self.baseline
+        if not model.files:
+            raise UsageError(f"{self.spec.model}: compressing needs an ONNX form of it, but {model.refusal}")
+        if not model.inputs:
+            raise UsageError(f"{self.spec.model} has no inputs")
+        if model.size_bytes > _LARGEST_MODEL:
+            raise UsageError(f"{self.spec.model} is over the limit of 2.1 GB for a model that is compressed")
+        if model.graph.precision == "quantized":
+            raise UsageError(f"{self.spec.model} is quantized already: compress the float model")
+        if recipe.needs_samples and not (data.calibration or data.train):
+            raise UsageError("calibrating and the gym need samples: pass --calibration-data")
+        if recipe.distill and not data.train:
+            raise UsageError("distilling needs samples: pass --train-data")
+        if self.spec.needs_labels and not (data.test and data.test.has_labels):
+            raise UsageError("accuracy needs labels: pass --test-data, with --labels")
+
+    @contextlib.contextmanager
+    def judged(self, model: Model, like: Tensors, client: Client) -> Iterator[Infer]:
+        with running(model, like, self._judge, client, replace(self.spec, device="cpu")) as infer:
+            yield infer
+
+    def judge(self, services: ServicePool) -> Client:
+        return connect(self._judge, services)
+
+    def measure(self, name: str, model: Model, services: ServicePool, progress: Progress) -> Stage:
+        """Adds a stage to the record. The first must be the baseline."""
+        client = self.judge(services)
+
+        def score() -> Stage:
+            like = filled_up(self.input_sets[0], self.scorer.size)
+            with progress.step(f"Measuring {name}") as update, self.judged(model, like, client) as infer:
+                return self.scorer.score(name, infer, update)
+
+        def keep(folder: Path) -> None:
+            (folder / "stage.json").write_text(score().model_dump_json(), encoding="utf-8")
+
+        if not self.record.stages or self.spec.metric:  # the scorer needs the first, and a metric may have changed
+            stage = score()
+        else:
+            hashes = [ArtifactFile.digest_of(one.files) for one in (self.baseline, model)]
+            key = fingerprint(
+                name, __version__, hashes, self._data_sha256, self.scorer.size, client.description.version
+            )
+            kept = build_once(cache_root() / "models" / f"score-{key}", keep)
+            stage = Stage.model_validate_json((kept / "stage.json").read_bytes())
+        stage.size_bytes = model.size_bytes
+        stage.macs = self.record.stages[-1].macs if self.record.stages else None
+        self.record.stages.append(stage)
+        self.model = model
+        progress.say(f"{name}: {stages.in_a_line(self.record, stage)}")
+        return stage
+
+    def _steps(self, tool: str) -> Sequence[tuple[str, str, Mapping[str, Any], RowFile]]:
+        steps = [(tool, tool, getattr(self._recipe, tool).model_dump(), self.calibration)]
+        if distill := self._recipe.distill:
+            settings = distill.model_dump() | {"seed": self.spec.seed}
+            for epoch in range(1, distill.epochs + 1):
+                title = f"distill after {tool}, epoch {epoch}"
+                steps.append((title, "distill", settings | {"epoch": epoch}, self._train))
+        return steps
+
+    def optimize(self, toolbox: StepRunner, services: ServicePool, progress: Progress) -> None:
+        """Each tool is followed by distilling, so the quantizer calibrates on weights that have recovered."""
+        record = self.record
+        self.measure("baseline", self.baseline, services, progress)
+        for tool in (tool for tool in ("prune", "quantize") if getattr(self._recipe, tool)):
+            undistilled = None
+            for title, name, settings, rows in self._steps(tool):
+                self.folder = toolbox(title, name, settings, rows, self.folder)
+                details = json.loads((self.folder / "details.json").read_text(encoding="utf-8"))
+                record.channels += [ChannelGroup(**group) for group in details.get("channels", ())]
+                record.sensitivity += [LayerSensitivity(**layer) for layer in details.get("sensitivity", ())]
+                self.rounding_error = details.get("rounding_error") or self.rounding_error
+                stage = self.measure(title, load_model(self.folder / "model.onnx"), services, progress)
+                stage.macs = details.get("macs", stage.macs)
+                record.stages[0].macs = record.stages[0].macs or details.get("macs_before")
+                undistilled = undistilled or (self.folder, self.model)
+            if undistilled and not details.get("has_helped", True):
+                self.folder, self.model = undistilled
+                record.notes.append(
+                    f"distilling after {tool} did not lower the error on the training data, so its result was "
+                    "dropped: try more data, or another lr"
+                )

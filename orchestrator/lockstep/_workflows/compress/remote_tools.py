@@ -1,0 +1,51 @@
+"""The tools in the PyTorch service. Each step is cached by all that went into it, which is how a pipeline resumes."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from lockstep._base.artifacts import ArtifactFile
+from lockstep._base.errors import BackendFailure, UsageError
+from lockstep._base.progress import Progress
+from lockstep._onnx.model import Model
+from lockstep._runtime.pool import ServicePool
+from lockstep._workflows.compress.data import RowFile
+from lockstep._workflows.compress.pipeline import StepRunner
+from lockstep._workload.transforms import exporter, transformed
+
+
+def remote_tools(name: str, model: Model, services: ServicePool, progress: Progress) -> StepRunner:
+    source = model.native if model.native and model.native.format == "factory" else model.onnx
+    beside = Path(source.files[0].name).with_name(".compress")
+
+    def sent(path: Path, as_name: str) -> ArtifactFile:
+        return ArtifactFile.of(path, (beside / as_name).as_posix())
+
+    def run(title: str, tool: str, settings: Mapping[str, Any], rows: RowFile, before: Path | None) -> Path:
+        files = [*source.files, *(sent(path, path.name) for path in sorted(rows.folder.iterdir()))]
+        if source.format == "factory":
+            files += [
+                sent(model.files[0].path, "baseline.onnx"),
+                *(sent(one.path, one.name) for one in model.files[1:]),
+            ]
+        files += [sent(path, f"before/{path.name}") for path in sorted(before.glob("[!.]*"))] if before else []
+        options = {"tool": tool, "settings": json.dumps(settings)}
+        try:
+            return transformed(
+                exporter(),
+                "compress",
+                replace(source, files=files),
+                options,
+                services,
+                progress,
+                f"Running {title}",
+                if_cached=f"Resuming: {title} was finished by an earlier run",
+            )
+        except BackendFailure as failure:
+            if failure.status == "unsupported":
+                raise UsageError(f"cannot {tool} {name}: {failure.message}") from failure
+            raise
+
+    return run

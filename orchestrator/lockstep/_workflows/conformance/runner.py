@@ -1,0 +1,90 @@
+"""One backend takes the node tests.
+
+Starting an engine costs far more than a test, so tests share a worker. None is blamed for what an earlier one
+left behind: a wrong result or a crash counts only in a new worker, and after a refusal the worker has to pass a canary.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from lockstep._base.artifacts import Artifact, ArtifactFile
+from lockstep._base.errors import BackendFailure
+from lockstep._engines.backends import Backend
+from lockstep._runtime.client import Client
+from lockstep._runtime.pool import ServicePool
+from lockstep._schema.conformance import Outcome
+from lockstep._schema.tuning_records import record_lines
+from lockstep._workflows.conformance.node_tests import NodeTest, canary, wrong_form, wrong_values
+from lockstep_proto._tensors import Array
+
+_WORKER = "conformance"
+# Engines keep memory for each model that they have compiled.
+_MOST_MODELS_PER_WORKER = 300
+
+
+class NodeTestRunner:
+    def __init__(self, backend: Backend, services: ServicePool, folder: Path, threads: int, device: str) -> None:
+        self._backend, self._services, self._path = backend, services, folder / "model.onnx"
+        self._threads, self._device, self._records = threads, device, record_lines(backend.records)
+        self._models_in_worker = 0
+        self.client = self._connect()
+
+    def take(self, test: NodeTest) -> Outcome:
+        """Raises BackendFailure if the backend is not there at all."""
+        is_fresh = not self._models_in_worker
+        outcome = self._attempt(test)
+        if outcome.verdict in ("right", "random"):
+            is_sound = True
+        else:
+            is_sound = outcome.verdict == "refused" and self._attempt(canary(self._models_in_worker)).verdict == "right"
+        if not is_sound or self._models_in_worker >= _MOST_MODELS_PER_WORKER:
+            self.client.release(sessions=[_WORKER], blobs=True)
+            self._models_in_worker = 0
+        return outcome if is_sound or is_fresh else self.take(test)
+
+    def _connect(self) -> Client:
+        [client] = self._services.connect([self._backend])
+        if isinstance(client, BackendFailure):
+            raise client
+        return client
+
+    def _attempt(self, test: NodeTest) -> Outcome:
+        if self.client.broken:
+            self.client = self._connect()
+        self._models_in_worker += 1
+        try:
+            outputs = self._run(test)
+        except BackendFailure as failure:
+            if failure.status == "unavailable":
+                raise
+            has_died = failure.status in ("crashed", "timeout") or self.client.broken
+            return Outcome(verdict="crashed" if has_died else "refused", message=failure.message)
+        if fault := wrong_form(test, outputs):
+            return Outcome(verdict="wrong", message=fault)
+        if test.is_random:
+            return Outcome(verdict="random")
+        if fault := wrong_values(test, outputs):
+            return Outcome(verdict="wrong", message=fault)
+        return Outcome(verdict="right")
+
+    def _run(self, test: NodeTest) -> Mapping[str, Array]:
+        self._path.write_bytes(test.model.SerializeToString())
+        prepared = self.client.prepare(
+            Artifact("onnx", [ArtifactFile.of(self._path)]),
+            test.inputs,
+            lambda _: None,
+            self._records,
+            self._backend.files,
+            options=self._backend.options,
+            threads=self._threads,
+            device=self._device,
+            skip_cache=True,
+            shared_worker=_WORKER,
+        )
+        try:
+            if prepared.cannot_run:
+                raise BackendFailure("unavailable", prepared.cannot_run)
+            return self.client.fetch(self.client.infer(prepared.session, None).outputs)
+        finally:
+            if prepared.session != _WORKER:  # an older service starts a worker for each model
+                self.client.release(sessions=[prepared.session])

@@ -1,0 +1,1 @@
+"""Runs whole cases on the workers of a Dask cluster."""

@@ -1,0 +1,221 @@
+"""Handing cases out. Dask would put several on one machine, so each is pinned to a worker that we choose."""
+
+import contextlib
+import functools
+import logging
+import secrets
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from lockstep import __version__
+from lockstep._base.cache import STAGED, fingerprint
+from lockstep._base.errors import BackendFailure, UsageError
+from lockstep._base.progress import Progress
+from lockstep._config.specs import CaseSpec
+from lockstep._runner.cases import RunSettings, Turn
+from lockstep._schema.report import Case
+from lockstep._workflows.suite.case_files import CaseFiles, whole_path, with_paths_moved
+from lockstep_proto._blobs import inside, read_chunks
+
+try:
+    import distributed
+    from distributed.comm.core import CommClosedError
+except ImportError as error:
+    raise UsageError("--scheduler needs Dask: pip install 'lockstep-bench[fleet]'") from error
+
+from lockstep._workflows.fleet import worker_tasks as errand
+
+# A case may be what kills its workers.
+_MOST_ATTEMPTS = 3
+_PIECE_BYTES = 4 << 20
+_CONNECT_S = 10
+_POLL_S = 0.1
+
+
+def _check_portable(spec: CaseSpec) -> None:
+    for backend in spec.backends:
+        if not backend.engine:
+            raise UsageError(f"--scheduler keeps a case on one machine, so it takes no address such as {backend.text}")
+        if backend.writes or "trials" in backend.options:
+            raise UsageError(f"backend {backend.text!r} writes files, which would stay on a worker: drop --scheduler")
+
+
+def _pieces(files: Mapping[Path, str]) -> Iterator[list[tuple[str, bytes]]]:
+    batch, size = [], 0
+    for path in files:
+        batch.append((str(path), b""))  # so that an empty file arrives too
+        for chunk in read_chunks(path):
+            batch.append((str(path), chunk))
+            if (size := size + len(chunk)) >= _PIECE_BYTES:
+                yield batch
+                batch, size = [], 0
+    yield batch
+
+
+@dataclass(frozen=True)
+class _Job:
+    turn: Turn
+    worker: str
+    # None if the worker was lost before the case could start.
+    future: Any
+
+    def is_lost(self, workers: Container[str]) -> bool:
+        if self.future and self.future.status == "error":
+            return isinstance(self.future.exception(), distributed.KilledWorker)
+        return self.worker not in workers
+
+
+class _WorkerLost(Exception):
+    pass
+
+
+class _Dispatcher:
+    def __init__(self, client: Any, files: CaseFiles, settings: RunSettings, progress: Progress) -> None:
+        self._client, self._files, self._settings, self._progress = client, files, settings, progress
+        # By worker. None for one that cannot be used.
+        self._machines: dict[str, str | None] = {}
+        self._refusal = ""
+
+    def _submit(self, worker: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        # Bound first, or Dask would look for its own keys and tasks inside the arguments.
+        task = functools.partial(function, *arguments)
+        return self._client.submit(task, key=f"lockstep-{secrets.token_hex(8)}", workers=[worker])
+
+    def _ask(self, worker: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        return self._result(worker, self._submit(worker, function, *arguments))
+
+    def _result(self, worker: str, future: Any) -> Any:
+        while True:
+            try:
+                return future.result(timeout=1)
+            except (OSError, distributed.KilledWorker) as error:
+                if future.status == "error":  # such as a full disk there, which would fail every case that it is given
+                    self._leave_out(worker, f"failed: {error}")
+                    raise _WorkerLost from error
+                if not isinstance(error, TimeoutError):
+                    raise
+            if worker not in self._client.nthreads():
+                future.cancel()
+                raise _WorkerLost
+
+    def _machine_of(self, worker: str) -> str | None:
+        try:
+            machine, version = self._client.run(errand.introduce, workers=[worker])[worker]
+        except (OSError, KeyError):  # it has just left
+            return None
+        except Exception:
+            machine, version = "", "no Lockstep"
+        if version != __version__:
+            self._leave_out(worker, f"has {version}, and needs Lockstep {__version__}")
+        return str(machine) if version == __version__ else None
+
+    def _leave_out(self, worker: str, why: str) -> None:
+        self._machines[worker], self._refusal = None, f"the worker {worker} {why}"
+        self._progress.say(f"Leaving a worker out: {self._refusal}")
+
+    def _usable(self) -> dict[str, str]:
+        """Each worker's machine."""
+        workers = self._client.nthreads()
+        self._machines |= {worker: self._machine_of(worker) for worker in workers if worker not in self._machines}
+        return {worker: machine for worker in workers if (machine := self._machines[worker])}
+
+    def _start(self, turn: Turn, worker: str) -> _Job:
+        files = self._files.of(turn.spec)
+        hashes = {str(path): sha256 for path, sha256 in files.items()}
+        key, transfer = fingerprint(hashes), STAGED + secrets.token_hex(8)
+        self._progress.say(f"Running {turn.spec.name} on {worker}")
+        try:
+            if not (root := self._ask(worker, errand.has_files, hashes, key)):
+                for pieces in _pieces(files):
+                    self._ask(worker, errand.receive, transfer, pieces)
+                root = self._ask(worker, errand.keep, transfer, hashes, key)
+        except _WorkerLost:
+            root = None
+        if not root:
+            return _Job(turn, "", None)
+        settings = replace(self._settings, extras=replace(turn.extras, on_start=None))
+        spec = with_paths_moved(turn.spec, whole_path)
+        return _Job(turn, worker, self._submit(worker, errand.run_case, spec, turn.number, root, settings))
+
+    def _collect(self, job: _Job) -> bool:
+        """False if its worker was lost with the result."""
+        case = job.turn.case
+        try:
+            text, saved = self._result(job.worker, job.future)
+        except _WorkerLost:
+            return False
+        found = Case.model_validate_json(text)
+        for name in Case.model_fields.keys() - {"model"}:
+            setattr(case, name, getattr(found, name))
+        for name, data in saved.items():
+            assert self._settings.outputs_folder
+            inside(self._settings.outputs_folder, name).parent.mkdir(exist_ok=True)
+            inside(self._settings.outputs_folder, name).write_bytes(data)
+        return True
+
+    def _await_workers(self) -> dict[str, str]:
+        """For as long as --timeout, since a cluster may be starting new ones."""
+        give_up, is_told = time.monotonic() + self._settings.timeout_s, False
+        while not (workers := self._usable()):
+            if self._refusal or time.monotonic() > give_up:
+                cause = self._refusal or f"it has had no worker for {self._settings.timeout_s:g} s"
+                raise BackendFailure("unavailable", f"the cluster cannot run the rest: {cause}")
+            if not is_told:
+                self._progress.say("Waiting for a worker.")
+            is_told = True
+            time.sleep(_POLL_S)
+        return workers
+
+    def run(self, turns: Sequence[Turn], on_case: Callable[[Case], None]) -> None:
+        pending, losses = deque(turns), Counter[int]()
+        running: dict[str, _Job] = {}
+        while pending or running:
+            workers = self._usable() if running else self._await_workers()
+            for machine, job in list(running.items()):
+                if not (is_lost := job.is_lost(workers)) and not job.future.done():
+                    continue
+                turn = running.pop(machine).turn
+                if is_lost or not self._collect(job):
+                    losses[turn.number] += 1
+                    if losses[turn.number] < _MOST_ATTEMPTS:
+                        self._progress.say(f"The worker of {turn.spec.name} was lost, so that case runs again.")
+                        pending.appendleft(turn)
+                        continue
+                    turn.case.summary = f"{_MOST_ATTEMPTS} workers in a row were lost while they ran it"
+                on_case(turn.case)
+            for worker, machine in workers.items():
+                if pending and machine not in running and self._machines[worker]:
+                    running[machine] = self._start(pending.popleft(), worker)
+            time.sleep(_POLL_S)
+
+
+def run_on_fleet(
+    address: str,
+    files: CaseFiles,
+    turns: Sequence[Turn],
+    settings: RunSettings,
+    progress: Progress,
+    on_case: Callable[[Case], None],
+) -> None:
+    for turn in turns:
+        _check_portable(turn.spec)
+    for name in ("distributed", "distributed.client"):  # they would print tracebacks of what we report in a line
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    try:
+        client = distributed.Client(address, timeout=_CONNECT_S, set_as_default=False)
+    except (OSError, ValueError, TypeError) as error:
+        raise UsageError(f"--scheduler {address}: no Dask scheduler answers there: {error}") from error
+    try:
+        _Dispatcher(client, files, settings, progress).run(turns, on_case)
+    except (CommClosedError, CancelledError, RuntimeError, OSError, AttributeError) as error:
+        if client.status == "running" and not isinstance(error, CommClosedError | ConnectionError):
+            raise
+        raise BackendFailure("unavailable", f"the scheduler at {address} was lost: --resume goes on") from error
+    finally:
+        with contextlib.suppress(Exception):
+            client.close(timeout=2)

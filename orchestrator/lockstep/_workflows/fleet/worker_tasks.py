@@ -1,0 +1,95 @@
+"""What runs on a Dask worker."""
+
+import contextlib
+import platform
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import distributed
+
+from lockstep import __version__
+from lockstep._base.cache import build_once, cache_root, is_built, locked, release_cache, scratch_folder, staging_root
+from lockstep._base.progress import Progress, Update
+from lockstep._config.specs import CaseSpec
+from lockstep._runner.cases import RunSettings, Turn, new_case, run_here
+from lockstep._schema.files import json_text
+from lockstep._workflows.suite.case_files import with_paths_moved
+from lockstep_proto._blobs import file_sha256, inside
+from lockstep_proto._host import describe_host
+
+
+def introduce() -> tuple[str, str]:
+    """Containers on one machine give the same id, as they should: they share its CPUs."""
+    return describe_host()["machine_id"], __version__
+
+
+def _mirror(key: str) -> Path:
+    return cache_root() / "models" / f"sent-{key}"
+
+
+def _lie_below(root: Path, files: Mapping[str, str]) -> bool:
+    try:
+        return all(file_sha256(root / path.lstrip("/")) == sha256 for path, sha256 in files.items())
+    except OSError:
+        return False
+
+
+def has_files(files: Mapping[str, str], key: str) -> str | None:
+    """The folder below which a case's files lie here: the root, on a shared file system."""
+    if _lie_below(Path("/"), files):
+        return "/"
+    return str(_mirror(key)) if is_built(_mirror(key)) else None
+
+
+def receive(transfer: str, pieces: Sequence[tuple[str, bytes]]) -> None:
+    for path, data in pieces:
+        target = inside(staging_root() / transfer, path.lstrip("/"))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with target.open("ab") as file:
+            file.write(data)
+
+
+def keep(transfer: str, files: Mapping[str, str], key: str) -> str | None:
+    """None if they did not all arrive whole."""
+
+    def move(folder: Path) -> None:
+        for part in (staging_root() / transfer).iterdir():
+            shutil.move(part, folder)
+
+    return str(build_once(_mirror(key), move)) if _lie_below(staging_root() / transfer, files) else None
+
+
+class _UntilCancelled(Progress):
+    """Dask cannot stop a task, so the case looks between its steps whether it is still wanted."""
+
+    def __init__(self) -> None:
+        super().__init__(quiet=True)
+        worker = distributed.get_worker()
+        self._task = worker.state.tasks[worker.get_current_task()]
+
+    def _check(self, _detail: str = "", _done: float | None = None) -> None:
+        if self._task.state == "cancelled":
+            raise InterruptedError("the suite no longer wants this case")
+
+    @contextlib.contextmanager
+    def step(self, title: str) -> Iterator[Update]:
+        self._check()
+        yield self._check
+
+
+def run_case(spec: CaseSpec, number: int, root: str, settings: RunSettings) -> tuple[str, dict[str, bytes]]:
+    """The case as JSON, and the outputs that were to be saved, by file name."""
+    here = with_paths_moved(spec, lambda path: Path(root, *path.parts[1:]))
+    case = new_case(here)
+    # Another suite may be using the cluster too.
+    with locked("fleet"), contextlib.ExitStack() as stack:
+        stack.callback(release_cache)
+        folder = stack.enter_context(scratch_folder())
+        settings = replace(settings, outputs_folder=settings.outputs_folder and folder)
+        run_here([Turn(number, here, case, settings.extras)], settings, _UntilCancelled(), lambda _: None)
+        saved = {r.outputs_file: (folder / r.outputs_file).read_bytes() for r in case.results if r.outputs_file}
+    case.notes.append(f"it ran on {platform.node()}")
+    case.locate_command = [word.replace(root + "/", "/") for word in case.locate_command]
+    return json_text(case), saved

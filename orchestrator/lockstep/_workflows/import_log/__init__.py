@@ -1,0 +1,1 @@
+"""Turns a board's timing log into a result."""

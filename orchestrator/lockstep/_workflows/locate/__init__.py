@@ -1,0 +1,1 @@
+"""Narrows a mismatch or a failure down to a few nodes."""

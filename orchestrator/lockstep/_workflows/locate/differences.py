@@ -1,0 +1,105 @@
+"""Narrowing a mismatch down."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from lockstep._check.compare import Comparison
+from lockstep._engines.backends import Backend
+from lockstep._workflows.locate import tracing as survey
+from lockstep._workflows.locate.diagnosis import diagnose, harmless
+from lockstep._workflows.locate.extraction import Subgraph
+from lockstep._workflows.locate.search import Finding, Search
+from lockstep._workflows.locate.subgraph_runner import SubgraphRunner, Tensors, differing
+
+_MOST_CANDIDATES = 3
+# Rounding in one place must not hide a fault in a later one.
+_MOST_PLACES = 3
+
+
+def _worst(comparisons: Mapping[str, Comparison]) -> float:
+    return max(
+        (math.inf if c.rel_rms is None and c.difference else c.rel_rms or 0 for c in comparisons.values()), default=0
+    )
+
+
+class DifferenceSearch(Search):
+    def __init__(self, lab: SubgraphRunner, values: Tensors, source: Backend) -> None:
+        """`values` are every tensor, as `source` computes them."""
+        super().__init__(lab, values, next(backend for backend in lab.backends if backend is not source))
+        self.carried = survey.carried_errors(lab, self.suspect, values)
+        self.own, alone = survey.own_errors(lab, self.suspect, self.wiring.order, values)
+        # By node: the error of the model up to there, compiled as one.
+        self.fused: dict[int, Comparison] = {}
+        # Tensors that differ without a fault, and would lead the search astray.
+        self._excused = harmless(lab, source, differing(self.own), alone, values)
+        # Whether each piece runs on both backends, and not on the suspect alone against `values`.
+        self._runs_both = False
+        # The suspect's outputs, for each piece on which it differs.
+        self._shown: dict[Subgraph, Tensors] = {}
+
+    @property
+    def faulty_alone(self) -> list[int]:
+        return [*dict.fromkeys(self.wiring.maker[name] for name in differing(self.own) if name not in self._excused)]
+
+    def find(self, whole: Mapping[str, Tensors]) -> Finding | None:
+        """`whole` holds each backend's outputs for the whole model."""
+        self._choose_suspect(whole)
+        if self.carried and self.wiring.outputs.isdisjoint(differing(self.carried)):
+            self._excused |= set(differing(self.carried))
+        found = self._first_fault()
+        if not found and not self._runs_both:
+            self._run_both()
+            return self._first_fault()
+        return found
+
+    def _first_fault(self) -> Finding | None:
+        order, first = self.wiring.order, None
+        alone = (self._search([node]) for node in self.faulty_alone[:_MOST_CANDIDATES])
+        operator = next((found for found in alone if found and found.cause == "operator"), None)
+        nodes = order[: order.index(operator.piece.nodes[-1])] if operator else order
+        for _ in range(_MOST_PLACES):
+            if not (found := self._search(nodes)):
+                break
+            if found.cause not in ("rounding", "ties"):
+                return found
+            first, nodes = first or found, nodes[nodes.index(found.piece.nodes[-1]) + 1 :]
+        return operator or first
+
+    def _search(self, nodes: Sequence[int]) -> Finding | None:
+        while narrowed := self.narrow(nodes):
+            piece = narrowed[0]
+            if cause := diagnose(self.lab, piece, self.values, self.suspect, self.other, self._shown[piece]):
+                return Finding(*narrowed, *cause)
+            if self._runs_both:
+                break
+            self._run_both()
+        return None
+
+    def _run_both(self) -> None:
+        self._runs_both = True
+        self.forget()
+
+    def _choose_suspect(self, whole: Mapping[str, Tensors]) -> None:
+        """If one backend gives the whole model what `values` hold, the other is the one to try, whichever is first."""
+        outputs = [name for name in self.wiring.made_by(self.wiring.order) if name in self.wiring.outputs]
+        with self.lab.specimen(self.lab.cutter.piece(self.wiring.order, outputs, self.values), self.values) as model:
+            moves = {label: self.lab.compare(model, found, self.values, self.values) for label, found in whole.items()}
+        steady, self.suspect = sorted(
+            (self.other, self.suspect), key=lambda one: (bool(differing(moves[one.label])), _worst(moves[one.label]))
+        )
+        still, moved = moves[steady.label], moves[self.suspect.label]
+        self._runs_both = bool(differing(still)) or not differing(moved)
+
+    def shows_on(self, backend: Backend, piece: Subgraph) -> bool | None:
+        with self.lab.specimen(piece, self.values) as specimen:
+            found = self.lab.attempt(backend, specimen)
+            expected = self.lab.attempt(self.other, specimen) if found and self._runs_both else [self.values]
+            if not found or not expected:
+                return None
+            comparisons = self.lab.compare(specimen, found[0], expected[0], self.values)
+        counted = {n: c for n, c in comparisons.items() if n not in self._excused or n in self.wiring.outputs}
+        if counted and all(name not in self.wiring.maker for name in specimen.inputs):
+            self.fused[piece.nodes[-1]] = max(counted.values(), key=lambda c: (bool(c.difference), c.rel_rms or 0))
+        if differing(counted):
+            self._shown[piece] = found[0]
+        return bool(differing(counted))

@@ -1,0 +1,47 @@
+"""Narrowing down a refusal, an error, a crash or a timeout."""
+
+import difflib
+from collections.abc import Sequence
+
+from lockstep._base.errors import BackendFailure
+from lockstep._engines.backends import Backend
+from lockstep._schema.report import Result
+from lockstep._workflows.locate import tracing as survey
+from lockstep._workflows.locate.extraction import Subgraph
+from lockstep._workflows.locate.search import Finding, Search
+from lockstep._workflows.locate.subgraph_runner import SubgraphRunner, Tensors
+
+# A message changes with the piece, in its sizes and in its lists of operators.
+_LEAST_LIKENESS = 0.6
+
+
+class FailureSearch(Search):
+    """It asks for no values from beyond the fault, so it works where both backends fail."""
+
+    def __init__(self, lab: SubgraphRunner, inputs: Tensors, suspect: Backend, result: Result) -> None:
+        super().__init__(lab, inputs, suspect)
+        self._result = result
+
+    def find(self) -> Finding | None:
+        narrowed = self.narrow(self.wiring.order)
+        return Finding(*narrowed, "failure") if narrowed else None
+
+    def can_judge(self, tensor: str) -> bool:
+        return self.lab.cutter.can_return(tensor)
+
+    def values_after(self, nodes: Sequence[int]) -> Tensors:
+        traces = (survey.trace(self.lab, backend, nodes, self.values) for backend in (self.other, self.suspect))
+        return next((values for values in traces if values is not None), self.values)
+
+    def shows_on(self, backend: Backend, piece: Subgraph) -> bool | None:
+        try:
+            with self.lab.specimen(piece, self.values) as specimen:
+                self.lab.run(backend, specimen)
+        except BackendFailure as failure:
+            if failure.status == "unavailable":
+                raise
+            # Cutting can make a model that an engine refuses for reasons of its own.
+            likeness = difflib.SequenceMatcher(None, failure.message, self._result.message or "", False).ratio()
+            is_same = failure.status == self._result.status
+            return (is_same and (failure.status == "crashed" or likeness >= _LEAST_LIKENESS)) or None
+        return False

@@ -1,0 +1,153 @@
+"""From a run of the whole model on two backends to a `Location`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from lockstep._base.text import listed
+from lockstep._check.compare import Comparison
+from lockstep._check.cross_check import using_tf32
+from lockstep._check.pairs import Answer, PairChecker
+from lockstep._engines.backends import Backend
+from lockstep._render.wording import node_title
+from lockstep._runner.backend_run import BackendRun
+from lockstep._schema.report import ErrorPoint, Location, Node, NodeErrors
+from lockstep._workflows.locate import tracing as survey
+from lockstep._workflows.locate.differences import DifferenceSearch
+from lockstep._workflows.locate.failures import FailureSearch
+from lockstep._workflows.locate.search import Finding, Search
+from lockstep._workflows.locate.subgraph_runner import SubgraphRunner, Tensors
+from lockstep._workload.workload import Workload
+
+_MOST_NODES_NAMED = 4
+_DID_NOT_REPEAT = "that did not repeat in new processes: it may depend on chance, or on earlier runs"
+_VERBS = {"unsupported": "refuses", "error": "raises an error on", "crashed": "crashes on", "timeout": "times out on"}
+
+
+def _point(comparisons: Sequence[Comparison]) -> ErrorPoint | None:
+    if not comparisons:
+        return None
+    worst = max(comparisons, key=lambda one: (bool(one.difference), one.rel_rms or 0))
+    return ErrorPoint(rel_rms=worst.rel_rms, differs=bool(worst.difference))
+
+
+def failing_set(workload: Workload, contender: BackendRun) -> int:
+    answered = {answer.input_set for answer in contender.answers}
+    return next((index for index in range(len(workload.input_sets)) if index not in answered), 0)
+
+
+def furthest_apart(workload: Workload, contenders: Sequence[BackendRun]) -> tuple[int, dict[str, Tensors]]:
+    """The input set on which the two differ most, and their outputs for it."""
+    first, second = contenders
+    # Ties among indices are told from faults later, when there are inner tensors to tell them by.
+    checker = PairChecker(workload, lambda *_: None, using_tf32(contenders))
+
+    def distance(pair: tuple[Answer, Answer]) -> tuple[int, float]:
+        verdicts = checker.check({first.label: [pair[0]], second.label: [pair[1]]}, second.label, first.label)
+        found = [verdict.comparison for verdict in verdicts.values()]
+        return sum(bool(one.difference) for one in found), max(one.rel_rms or 0 for one in found)
+
+    ours, theirs = max(
+        ((a, b) for a in first.answers for b in second.answers if a.input_set == b.input_set), key=distance
+    )
+    return ours.input_set, {first.label: ours.outputs, second.label: theirs.outputs}
+
+
+class Locator:
+    """Fills in `found` as it goes."""
+
+    def __init__(self, found: Location, lab: SubgraphRunner, contenders: Sequence[BackendRun]) -> None:
+        self._found, self._lab, self._contenders = found, lab, contenders
+        self._wiring, self._inputs = lab.cutter.wiring, lab.workload.input_sets[0]
+
+    def failure(self, position: int) -> tuple[Search, Finding] | None:
+        """Of the backend at that position."""
+        lab, contender = self._lab, self._contenders[position]
+        search = FailureSearch(lab, self._inputs, lab.backends[position], contender.result)
+        fails = f"{contender.label} {_VERBS[contender.result.status]}"
+        if not (finding := search.find()):
+            self._found.summary = f"{fails} the model, but {_DID_NOT_REPEAT}"
+            return None
+        self._record(finding, f"{fails} {self._named(finding)}")
+        if (other := self._contenders[1 - position].result).status != "ok":
+            self._found.notes.append(
+                f"{other.label} {_VERBS[other.status]} the model too: name it second to narrow that"
+            )
+        return search, finding
+
+    def difference(self, whole: Mapping[str, Tensors], *, differs: bool) -> tuple[Search, Finding] | None:
+        found, lab = self._found, self._lab
+        pair = listed(found.backends)
+        traces = ((b, survey.trace(lab, b, self._wiring.order, self._inputs)) for b in lab.backends)
+        source, values = next(((b, values) for b, values in traces if values is not None), (lab.backends[0], None))
+        found.summary = f"{pair} agree on the model's outputs"
+        if values is None:
+            if differs:
+                found.summary = f"{pair} differ, but neither can give the model's inner tensors: try another backend"
+            return None
+        if source is not lab.backends[0]:
+            found.notes.append(
+                f"{found.backends[0]} cannot give every inner tensor, so those of {source.label} are used"
+            )
+        search = DifferenceSearch(lab, values, source)
+        finding = search.find(whole) if differs else None
+        self._record_errors(search)
+        inside = finding.piece.nodes if finding else ()
+        found.other_nodes = [self._node(index) for index in search.faulty_alone if index not in inside]
+        if finding:
+            self._record(finding, self._summary(finding, search.suspect))
+        elif differs:
+            found.summary = f"{pair} differ, but {_DID_NOT_REPEAT}"
+        return (search, finding) if finding else None
+
+    def _node(self, index: int) -> Node:
+        node = self._wiring.nodes[index]
+        return Node(index=index, name=node.name, op_type=node.op_type, outputs=[name for name in node.output if name])
+
+    def _named(self, finding: Finding) -> str:
+        titles = [node_title(self._node(index)) for index in finding.piece.nodes]
+        if len(titles) > _MOST_NODES_NAMED:
+            return f"{len(titles)} nodes, from {titles[0]} to {titles[-1]}"
+        return f"node{'s' * (len(titles) > 1)} {listed(titles)}"
+
+    def _summary(self, finding: Finding, suspect: Backend) -> str:
+        parting = f"{listed(self._found.backends)} part at {self._named(finding)}"
+        if finding.cause == "operator":
+            return f"{parting}: given the same inputs, this operator differs"
+        if finding.cause == "fusion":
+            return (
+                f"{parting}, only when {suspect.label} may fuse them: with their inner tensors as outputs, they agree"
+            )
+        if finding.cause == "rounding":
+            return f"no operator is at fault: rounding error grows past the tolerance at {self._named(finding)}"
+        if finding.cause == "ties":
+            ranking = node_title(self._node(finding.origin or 0))
+            return f"no operator is at fault: values tie in {ranking}, and the backends pick other indices among them"
+        if finding.origin is None:
+            return f"{parting}, which differ only together, and by more than rounding explains"
+        return f"{parting}: the error starts at {node_title(self._node(finding.origin))}, beyond rounding, and grows"
+
+    def _record(self, finding: Finding, summary: str) -> None:
+        found = self._found
+        found.nodes, found.cause, found.summary = [*map(self._node, finding.piece.nodes)], finding.cause, summary
+        if not finding.is_smallest:
+            found.notes.append("the search stopped at its limit of compiles, so fewer of these nodes may show it too")
+
+    def _record_errors(self, search: DifferenceSearch) -> None:
+        def of(index: int, errors: Mapping[str, Comparison]) -> ErrorPoint | None:
+            return _point([errors[name] for name in self._wiring.nodes[index].output if name in errors])
+
+        lab = self._lab
+        checker = PairChecker(
+            replace(lab.workload, spec=replace(lab.workload.spec, tolerances=lab.tolerances)),
+            lambda *_: None,
+            [""] * lab.uses_tf32,
+        )
+        self._found.tolerance, _ = checker.tolerance("", "")
+        for index in self._wiring.order:
+            points = {"carried": of(index, search.carried), "own": of(index, search.own)}
+            points["fused"] = _point([search.fused[index]] if index in search.fused else [])
+            if any(points.values()):
+                node = self._wiring.nodes[index]
+                self._found.errors.append(NodeErrors(index=index, name=node.name, op_type=node.op_type, **points))
+        if not search.carried or not search.own:
+            self._found.notes.append("the plot is incomplete: a backend fails when every tensor is made an output")

@@ -1,0 +1,164 @@
+"""`repro/`: the reduced model and all that a bug report needs, run again from its files."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import onnx
+
+from lockstep._base.errors import BackendFailure, UsageError
+from lockstep._base.progress import Progress
+from lockstep._base.tensor_files import read_npz, write_npz
+from lockstep._base.text import listed, one_line
+from lockstep._check.compare import rms
+from lockstep._config.specs import CaseSpec
+from lockstep._engines.backends import Backend
+from lockstep._engines.discovery import engines
+from lockstep._output.exports import file_names
+from lockstep._output.folders import check_part
+from lockstep._render import wording
+from lockstep._runner.backend_run import BackendRun
+from lockstep._runner.case_run import Extras, run_case
+from lockstep._runtime.pool import ServicePool
+from lockstep._schema.report import Case, Location, Result
+from lockstep._workflows.locate.evaluator import evaluate
+from lockstep._workflows.locate.script import direct_source, side_for, write_script
+from lockstep._workflows.locate.search import Finding, Search
+from lockstep._workflows.locate.subgraph_runner import SubgraphModel, Tensors
+from lockstep._workload.sources import Source
+from lockstep._workload.workload import load_workload
+
+_EVALUATOR = "onnx-reference"
+_EVALUATOR_S = 60.0
+FOLDER = "repro"
+
+
+def check_reproducer(out: Path, used: Sequence[Path | None]) -> None:
+    if any(path and path.resolve().is_relative_to((out / FOLDER).resolve()) for path in used):
+        raise UsageError(f"this run reads from {out / FOLDER}, which it would replace: choose another --out")
+    check_part(out, FOLDER, "reproducer", "repro.py")
+
+
+def _versions(results: Sequence[Result]) -> str:
+    lines = [f"# The model was cut, and evaluated, with onnx=={onnx.__version__}"]
+    for result in results:
+        facts = {name: text for name, text in wording.circumstances(result).items() if name != "packages"}
+        lines += ["", f"# {result.label}", *(f"# {name}: {text}" for name, text in facts.items())]
+        lines += [f"{name}=={version}" for name, version in result.packages.items()]
+    return "".join(f"{one_line(line)}\n" for line in lines)
+
+
+def _limits(case: Case, reference: Tensors) -> dict[str, float]:
+    """The cross-check's rules are too long for a short script, so it gets one bound that tells the same story."""
+    limits = dict.fromkeys(reference, 0.0)
+    for output in (output for result in case.results for output in result.outputs if output.name in reference):
+        limit = (output.tolerance or output.own_tolerance or 0) * (rms(reference[output.name]) or 1)
+        is_far_off = "far off for their channel" in (output.difference or "")
+        limits[output.name] = float(f"{min(limit, (output.max_abs or 0) / 2) if is_far_off else limit:.3g}")
+    return {
+        name: limit
+        for name, limit in limits.items()
+        if not any(o.random for o in case.results[0].outputs if o.name == name)
+    }
+
+
+class Reproducer:
+    def __init__(self, found: Location, search: Search, finding: Finding, whole: Case, folder: Path) -> None:
+        self._found, self._search, self._finding, self._folder = found, search, finding, folder
+        self._lab = search.lab
+        self._whole = {result.label: result for result in whole.results}
+
+    def write(self, case: Case, services: ServicePool, progress: Progress, timeout_s: float) -> None:
+        """Fills in `case` with the run that confirms it."""
+        lab, folder, piece = self._lab, self._folder, self._finding.piece
+        folder.mkdir(exist_ok=True)
+        write_npz(folder / "inputs.npz", lab.cutter.save(piece, self._search.values, folder / "model.onnx"))
+        sources = {backend.label: self._direct_source(backend) for backend in lab.backends}
+        whole = lab.workload.spec
+        spec = CaseSpec(
+            name=case.name,
+            model=case.model,
+            backends=lab.backends,
+            inputs=(read_npz(folder / "inputs.npz", "the reproducer's inputs"),),
+            threads=whole.threads,
+            device=whole.device,
+            warmup=whole.warmup,
+            iterations=whole.iterations,
+            tolerances={name: value for name, value in lab.tolerances.items() if name in (None, *piece.outputs)},
+            unordered=tuple(name for name in whole.unordered if name in piece.outputs),
+        )
+        workload = load_workload(spec, Source(folder / "model.onnx"))
+        extras = Extras(export=folder, not_exported=[label for label, source in sources.items() if source])
+        contenders = run_case(case, workload, lab.backends, services, progress, extras)
+        lab.compiles += len(contenders)
+        case.findings.clear()  # an export that failed, which the script's note covers
+        self._confirm(case)
+        outputs = {one.label: one.answers[0].outputs for one in contenders if one.answers}
+        saved = self._save_outputs(contenders)
+        self._ask_evaluator(SubgraphModel(piece, workload), outputs, min(timeout_s, _EVALUATOR_S))
+        # The suspect comes last, so that the other has had its say before a crash.
+        results = sorted(case.results, key=lambda result: result.label == self._search.suspect.label)
+        sides = [
+            side_for(r, engines().get(r.engine or ""), saved.get(r.label), sources[r.label], workload.shapes.dims)
+            for r in results
+        ]
+        if idle := [side.label for side in sides if side.function == "None"]:
+            self._found.notes.append(
+                f"repro.py cannot run {listed(idle)}, which takes this model only through Lockstep"
+            )
+        (folder / "versions.txt").write_text(_versions(case.results), encoding="utf-8")
+        script = write_script(sides, _limits(case, next(iter(outputs.values()), {})))
+        (folder / "repro.py").write_text(script, encoding="utf-8")
+        for result in case.results:  # the folder is only staged so far
+            result.export = result.export and str(Path(case.model).with_name(Path(result.export).name))
+
+    def _direct_source(self, backend: Backend) -> str:
+        """Its makers want a script that starts from the ONNX file, but only one that shows the same will do."""
+        result = self._whole[backend.label]
+        engine = engines().get(result.engine or "")
+        source, options = direct_source(engine), backend.options
+        if not engine or not source or result.device or self._lab.workload.spec.device != "cpu" or backend.files:
+            return ""
+        # Only an engine with schedules of ours does anything that the script does not.
+        if not (result.schedules or (engine.tuning and result.status != "ok" and options.get("stock") != "true")):
+            return source
+        if backend is not self._search.suspect:
+            return "" if result.status == "ok" else source
+        shows = self._search.shows_on(replace(backend, options={"stock": "true"}, records=None), self._finding.piece)
+        if shows is not None:
+            stock = "shows it too, so the cause lies in the engine"
+            if not shows:
+                stock = "does not show it, so the cause lies in what Lockstep's configuration uses"
+            self._found.notes.append(f"{result.engine}:stock {stock}")
+        return source if shows else ""
+
+    def _confirm(self, case: Case) -> None:
+        self._found.evidence = wording.problems(case)
+        if self._finding.cause == "failure":
+            label = self._search.suspect.label
+            self._found.confirmed = any(
+                r.label == label and r.status == self._whole[label].status for r in case.results
+            )
+        else:
+            self._found.confirmed = case.verdict == "mismatch"
+
+    def _save_outputs(self, contenders: Sequence[BackendRun]) -> dict[str, str]:
+        saved = {}
+        for contender, name in zip(contenders, file_names([_EVALUATOR, *self._whole])[1:], strict=True):
+            if contender.answers:
+                saved[contender.label] = f"outputs-{name}.npz"
+                contender.result.outputs_file = f"{self._folder.name}/{saved[contender.label]}"
+                write_npz(self._folder / saved[contender.label], contender.answers[0].outputs)
+        return saved
+
+    def _ask_evaluator(self, specimen: SubgraphModel, outputs: Mapping[str, Tensors], timeout_s: float) -> None:
+        path = self._folder / f"outputs-{_EVALUATOR}.npz"
+        try:
+            evaluate(self._folder / "model.onnx", self._folder / "inputs.npz", path, timeout_s)
+            third = read_npz(path, "its outputs")
+        except (BackendFailure, UsageError) as failure:
+            self._found.notes.append(f"ONNX's reference evaluator gives no third opinion: {failure}")
+            return
+        for label, theirs in outputs.items():
+            comparisons = self._lab.compare(specimen, theirs, third, self._search.values)
+            self._found.third_opinion[label] = not any(one.difference for one in comparisons.values())

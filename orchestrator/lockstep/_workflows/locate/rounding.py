@@ -1,0 +1,80 @@
+"""Whether rounding explains a difference: it does if a backend moves as far by itself when its inputs are nudged."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+
+from lockstep._check.compare import special_codes
+from lockstep._workflows.locate.subgraph_runner import SubgraphRunner, Tensors
+from lockstep_proto._tensors import Array
+
+_NUDGES = 8
+# How much further than a nudge rounding may move a result.
+_MARGIN = 10
+# Their sums can cancel, and the order of a sum is the engine's to choose. Any other node has one answer for its inputs.
+_SUMMING = (
+    "Attention", "AveragePool", "Conv", "CumSum", "DFT", "Det", "Einsum", "GRU", "Gemm", "LSTM", "MatMul", "Mean",
+    "Normalization", "RNN", "ReduceSum", "STFT", "Sum",
+)  # fmt: skip
+_JUMPING = (
+    "Arg", "Cast", "Ceil", "Equal", "Floor", "Greater", "Hardmax", "Less", "Mod", "NonMaxSuppression", "NonZero",
+    "Quantize", "Round", "Sign", "Thresholded", "TopK",
+)  # fmt: skip
+
+
+def sums(node: onnx.NodeProto) -> bool:
+    return any(part in node.op_type for part in _SUMMING)
+
+
+def _last_places(lab: SubgraphRunner) -> float:
+    return 2.0**-11 if lab.uses_tf32 or lab.cutter.graph.precision == "float16" else 2.0**-22
+
+
+def most_for_one_node(lab: SubgraphRunner) -> float:
+    """The rel_rms that rounding explains in a node whose sums do not cancel."""
+    return 2 * _MARGIN * _last_places(lab)
+
+
+@dataclass(frozen=True)
+class Perturbations:
+    size: float
+    margin: float
+
+    @staticmethod
+    def for_nodes(lab: SubgraphRunner, nodes: Iterable[onnx.NodeProto]) -> "Perturbations":
+        """A result that jumps does not move in proportion, so there the margin goes into the nudge."""
+        if any(part in node.op_type for node in nodes for part in _JUMPING):
+            return Perturbations(_MARGIN * _last_places(lab), 0)
+        return Perturbations(_last_places(lab), _MARGIN)
+
+    def applied_to(self, inputs: Tensors) -> list[Tensors]:
+        random = np.random.default_rng(0)
+
+        def nudge(array: Array) -> Array:
+            if array.dtype.kind != "f":
+                return array
+            with np.errstate(over="ignore"):
+                moved = np.asarray(array * (1 + self.size * random.standard_normal(array.shape)), array.dtype)
+            return np.where(special_codes(array.astype(np.float64)) == 0, moved, array)
+
+        return [{name: nudge(array) for name, array in inputs.items()} for _ in range(_NUDGES)]
+
+    def less_rounding(self, output: Array, runs: Sequence[Array]) -> Array:
+        """`output`, with the reference's value wherever the nudges explain it. The first run is the one not nudged.
+
+        Element by element, or one sensitive row would excuse a fault in all the others.
+        """
+        reference = runs[0]
+        if (output.shape, output.dtype) != (reference.shape, reference.dtype):
+            return output
+        values, explained = output.astype(np.float64), np.zeros(output.shape, bool)
+        low = high = reference.astype(np.float64)
+        for run in (run.astype(np.float64) for run in runs if run.shape == reference.shape):
+            low, high = np.fmin(low, run), np.fmax(high, run)
+            explained |= np.isnan(run) & np.isnan(values)
+        with np.errstate(invalid="ignore"):
+            room = np.nan_to_num(self.margin * (high - low) / 2, posinf=0)
+            explained |= (low - room <= values) & (values <= high + room)
+        return np.where(explained, reference, output)

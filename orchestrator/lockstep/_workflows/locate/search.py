@@ -1,0 +1,74 @@
+"""What the searches for a difference and for a failure share: which pieces to try, and in which order."""
+
+import abc
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lockstep._engines.backends import Backend
+from lockstep._schema.report import Cause
+from lockstep._workflows.locate.extraction import Subgraph
+from lockstep._workflows.locate.narrowing import nearest_group, pruned, shortest_run
+from lockstep._workflows.locate.subgraph_runner import SubgraphRunner, Tensors
+
+# Trying a group without each of its nodes is the one step that is not logarithmic, so it stops at so many compiles.
+_FEWEST_COMPILES, _COMPILES_PER_DOUBLING = 24, 3
+
+
+@dataclass(frozen=True)
+class Finding:
+    piece: Subgraph
+    # Whether it was tried without each of its nodes.
+    is_smallest: bool
+    cause: Cause
+    # The node of a group at which the error starts, if there is one.
+    origin: int | None = None
+
+
+class Search(abc.ABC):
+    def __init__(self, lab: SubgraphRunner, values: Tensors, suspect: Backend) -> None:
+        self.lab, self.wiring, self.values, self.suspect = lab, lab.cutter.wiring, values, suspect
+        self._answers: dict[Subgraph, bool | None] = {}
+
+    @property
+    def other(self) -> Backend:
+        return next(backend for backend in self.lab.backends if backend is not self.suspect)
+
+    @abc.abstractmethod
+    def shows_on(self, backend: Backend, piece: Subgraph) -> bool | None:
+        """Whether it shows the fault, with `backend` as the suspect. None if that cannot be told."""
+
+    def can_judge(self, tensor: str) -> bool:
+        return tensor in self.values
+
+    def values_after(self, nodes: Sequence[int]) -> Tensors:
+        """With the outputs of these nodes, which come before the fault."""
+        return self.values
+
+    def forget(self) -> None:
+        self._answers.clear()
+
+    def shows(self, nodes: Sequence[int]) -> bool | None:
+        piece = self._piece(nodes)
+        if piece not in self._answers:
+            self._answers[piece] = self.shows_on(self.suspect, piece) if piece.outputs else None
+        return self._answers[piece]
+
+    def narrow(self, nodes: Sequence[int]) -> tuple[Subgraph, bool] | None:
+        """The first few of them that show the fault, and whether each of those is needed."""
+        if not nodes or not self.shows(nodes):
+            return None
+        made = (self.wiring.made_by([node]) for node in nodes[:-1])
+        ends = [
+            n for n, names in enumerate(made, 1) if any(self.wiring.is_watched(t) and self.can_judge(t) for t in names)
+        ]
+        run = shortest_run(nodes, self.shows, [*ends, len(nodes)])
+        self.values = self.values_after(run[:-1])
+        group = nearest_group(self.wiring.around(run[-1], run), self.shows)
+        most = max(_FEWEST_COMPILES, _COMPILES_PER_DOUBLING * math.ceil(math.log2(len(self.wiring.order))))
+        group, is_smallest = pruned(group, self.shows, lambda: self.lab.compiles < most)
+        return (self._piece(group), is_smallest) if self.shows(group) else None
+
+    def _piece(self, nodes: Sequence[int]) -> Subgraph:
+        leaving = [name for name in self.wiring.leaving(nodes) if self.can_judge(name)]
+        return self.lab.cutter.piece(nodes, [*filter(self.wiring.is_watched, leaving)] or leaving, self.values)

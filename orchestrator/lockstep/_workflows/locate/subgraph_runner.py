@@ -1,0 +1,140 @@
+"""Running pieces of a model on the two backends, and comparing what comes out."""
+
+import contextlib
+import mmap
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lockstep._base.cache import scratch_folder
+from lockstep._base.errors import BackendFailure
+from lockstep._base.progress import Update
+from lockstep._check.compare import Comparison
+from lockstep._check.pairs import Answer, PairChecker
+from lockstep._engines.backends import Backend
+from lockstep._onnx.model import load_model
+from lockstep._runtime.pool import ServicePool
+from lockstep._schema.report import Case
+from lockstep._schema.tuning_records import record_lines
+from lockstep._workflows.locate.extraction import Cutter, Subgraph
+from lockstep._workload.workload import Workload
+from lockstep_proto._tensors import Array
+
+Tensors = Mapping[str, Array]
+_ALIGNMENT = 64
+
+
+def _on_disk(arrays: Iterable[tuple[str, Array]]) -> dict[str, Array]:
+    """Every tensor of a model is too much to keep in memory. The file goes when the last array does."""
+    places = {}
+    with tempfile.TemporaryFile() as file:
+        for name, array in arrays:
+            places[name] = (array.shape, array.dtype, file.tell())
+            file.write(array.tobytes())
+            file.write(bytes(_ALIGNMENT - file.tell() % _ALIGNMENT))
+        file.flush()
+        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if places else b""
+    return {name: np.ndarray(shape, dtype, data, offset) for name, (shape, dtype, offset) in places.items()}
+
+
+def differing(comparisons: Mapping[str, Comparison]) -> list[str]:
+    return [name for name, comparison in comparisons.items() if comparison.difference]
+
+
+@dataclass(frozen=True)
+class SubgraphModel:
+    """A piece as a file, with its inputs."""
+
+    piece: Subgraph
+    workload: Workload
+
+    @property
+    def inputs(self) -> Tensors:
+        return self.workload.input_sets[0]
+
+
+class SubgraphRunner:
+    def __init__(self, cutter: Cutter, workload: Workload, whole: Case, services: ServicePool, update: Update) -> None:
+        self.cutter, self.workload = cutter, workload
+        self.backends = workload.spec.backends
+        self.compiles = len(self.backends)
+        self.uses_tf32 = any(result.options.get("tf32") == "true" for result in whole.results)
+        self._threads = next((result.threads for result in whole.results if result.threads), workload.spec.threads)
+        self._services, self._update = services, update
+        # A looser tolerance for the outputs says that smaller errors on the way to them are of no interest.
+        given = workload.spec.tolerances
+        self.tolerances = {None: min(given.values()), **given} if given.keys() >= {*workload.model.outputs} else given
+
+    @contextlib.contextmanager
+    def specimen(self, piece: Subgraph, values: Tensors) -> Iterator[SubgraphModel]:
+        with scratch_folder() as folder:
+            path = folder / "model.onnx"
+            inputs = self.cutter.save(piece, values, path)
+            tolerances = {name and piece.output_name(name): value for name, value in self.tolerances.items()}
+            unordered = tuple(map(piece.output_name, self.workload.spec.unordered))
+            spec = replace(self.workload.spec, tolerances=tolerances, unordered=unordered)
+            yield SubgraphModel(piece, replace(self.workload, spec=spec, model=load_model(path), input_sets=[inputs]))
+
+    def run(self, backend: Backend, specimen: SubgraphModel, more_inputs: Sequence[Tensors] = ()) -> list[Tensors]:
+        """Its outputs for its own inputs, and then for each further set. Raises BackendFailure."""
+        self.compiles += 1
+        self._update(f"compile {self.compiles}, {len(specimen.piece.nodes)} nodes on {backend.label}", None)
+        labels = [one.label for one in self.backends]
+        client = self._services.connect(self.backends)[labels.index(backend.label)]
+        if isinstance(client, BackendFailure):
+            raise client
+        tensors = {specimen.piece.output_name(name): name for name in specimen.piece.outputs}
+        sessions = []
+        try:
+            prepared = client.prepare(
+                specimen.workload.model.onnx,
+                specimen.inputs,
+                lambda _: None,
+                record_lines(backend.records),
+                backend.files,
+                dims=self.workload.shapes.dims,
+                # The whole model has been tuned, and its records apply to the pieces.
+                options={name: "0" if name == "trials" else value for name, value in backend.options.items()},
+                threads=self._threads,
+                device=self.workload.spec.device,
+                skip_cache=True,
+            )
+            sessions.append(prepared.session)
+            return [
+                _on_disk((tensors[one.name], client.fetch([one])[one.name]) for one in inferred.outputs)
+                for inferred in (client.infer(prepared.session, inputs) for inputs in (None, *more_inputs))
+            ]
+        finally:
+            client.release(sessions=sessions, blobs=True)
+
+    def attempt(self, backend: Backend, specimen: SubgraphModel, more_inputs: Sequence[Tensors] = ()) -> list[Tensors]:
+        """Empty where the engine fails on it."""
+        try:
+            return self.run(backend, specimen, more_inputs)
+        except BackendFailure as failure:
+            if failure.status == "unavailable":
+                raise
+            return []
+
+    def compare(
+        self, specimen: SubgraphModel, outputs: Tensors, expected: Tensors, values: Tensors
+    ) -> dict[str, Comparison]:
+        """By the cross-check's rules, for those of the piece's outputs that both have."""
+        piece, names = specimen.piece, [name for name in specimen.piece.outputs if name in outputs and name in expected]
+        answers = {
+            label: [Answer(0, {piece.output_name(name): arrays[name] for name in names})]
+            for label, arrays in (("found", outputs), ("expected", expected))
+        }
+        checker = PairChecker(specimen.workload, lambda name, _: values.get(name), ["found"] * self.uses_tf32)
+        verdicts = checker.check(answers, "found", "expected")
+        return {
+            name: self._allowing_a_step(name, expected, verdicts[piece.output_name(name)].comparison) for name in names
+        }
+
+    def _allowing_a_step(self, name: str, expected: Tensors, found: Comparison) -> Comparison:
+        """Inside a quantized model, a value that lies half way between two steps may take either."""
+        is_quantized = self.cutter.graph.precision == "quantized" and expected[name].dtype.name in ("int8", "uint8")
+        is_inner = name not in self.cutter.wiring.outputs
+        return replace(found, difference=None) if is_quantized and is_inner and found.max_abs == 1 else found

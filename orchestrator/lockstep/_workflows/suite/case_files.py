@@ -1,0 +1,92 @@
+"""The user's files that a case reads: to tell whether it has changed, and to take it to another machine."""
+
+import contextlib
+import dataclasses
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from lockstep._base.files import find_files
+from lockstep._base.python_files import with_imports
+from lockstep._config.specs import CaseSpec
+from lockstep._engines.discovery import engine_named
+from lockstep._onnx.model import load_model
+from lockstep._workload.hub import FOR_DATA
+from lockstep._workload.sources import file_of, format_of, is_file_name
+from lockstep_proto._blobs import file_sha256
+from lockstep_proto._manifest import EngineManifest
+
+
+def whole_path(path: Path) -> Path:
+    """With its links left as they are, since files are found beside a link and not beside its target."""
+    whole = path.absolute()
+    last = max((index for index, part in enumerate(whole.parts) if part == ".."), default=0)
+    return Path(os.path.realpath(Path(*whole.parts[: last + 1])), *whole.parts[last + 1 :])
+
+
+def _moved(value: Any, move: Callable[[Path], Path]) -> Any:
+    if isinstance(value, Path):
+        return move(value)
+    if isinstance(value, EngineManifest):
+        return engine_named(value.name)
+    if isinstance(value, tuple):
+        return tuple(_moved(part, move) for part in value)
+    if isinstance(value, Mapping):
+        return {key: _moved(part, move) for key, part in value.items()}
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return dataclasses.replace(value, **{name: _moved(part, move) for name, part in vars(value).items()})
+    return value
+
+
+def with_paths_moved(spec: CaseSpec, move: Callable[[Path], Path]) -> CaseSpec:
+    """Its engines become those of this machine."""
+
+    def named(text: str) -> str:
+        file = file_of(text)
+        return f"{move(file)}{'' if file == Path(text) else ':' + text.rpartition(':')[2]}"
+
+    model = named(spec.model) if is_file_name(spec.model) else spec.model
+    moved: CaseSpec = _moved(spec, move)
+    return dataclasses.replace(moved, model=model, metric=spec.metric and named(spec.metric))
+
+
+class CaseFiles:
+    """Each file is hashed once, however many cases read it."""
+
+    def __init__(self) -> None:
+        self._known: dict[Path, dict[Path, str]] = {}
+
+    def of(self, spec: CaseSpec) -> dict[Path, str]:
+        """Their hashes, by whole path. What cannot be read is left for the run to report."""
+        named: list[Path] = []
+
+        def note(path: Path) -> Path:
+            named.append(whole_path(path))
+            return path
+
+        with_paths_moved(spec, note)
+        if is_file_name(spec.model):
+            model = whole_path(file_of(spec.model))
+            folders = model.parents[: 2 if model.parent.name == "onnx" else 1]
+            named += [folder / name for folder in folders for name in (*FOR_DATA, "model.json")]
+        for path in named:
+            if path not in self._known:
+                self._known[path] = {}
+                with contextlib.suppress(Exception):
+                    self._known[path].update(_with_what_it_needs(path))
+        return {file: sha256 for path in named for file, sha256 in self._known[path].items()}
+
+
+def _with_what_it_needs(path: Path) -> Iterator[tuple[Path, str]]:
+    if path.is_dir():
+        for file in filter(Path.is_file, find_files(path, None, Counter())):
+            with contextlib.suppress(OSError):
+                yield file, file_sha256(file)
+        return
+    yield path, file_sha256(path)
+    if path.suffix == ".py":
+        yield from ((file.path, file.sha256) for file in with_imports(path))
+    elif path.suffix.lower() == ".onnx" and format_of(str(path)) == "onnx":
+        yield from ((file.path, file.sha256) for file in load_model(path).files)

@@ -1,0 +1,58 @@
+"""`suite --resume`: which cases of an earlier report still stand."""
+
+import contextlib
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from lockstep import __version__
+from lockstep._base.cache import fingerprint
+from lockstep._base.errors import UsageError
+from lockstep._config.specs import CaseSpec
+from lockstep._output.reports import RESULTS, stored_cases
+from lockstep._schema.files import read_report
+from lockstep._schema.outcome import lacks_a_result
+from lockstep._schema.report import Case
+from lockstep._workflows.suite.case_files import CaseFiles, with_paths_moved
+
+
+def case_key(spec: CaseSpec, files: CaseFiles, settings: object) -> str:
+    """A hash of all that the case's result depends on, but not of where its files lie."""
+    # Tuning adds to its records as it runs.
+    backends = tuple(replace(one, records=None) if "trials" in one.options else one for one in spec.backends)
+    spec = replace(spec, backends=backends)
+    placeless = with_paths_moved(spec, lambda path: Path(path.name))
+    engines = [
+        (one.label, one.engine.name if one.engine else one.text, one.version, one.options, one.image)
+        for one in backends
+    ]
+    found = files.of(spec)
+    root = os.path.commonpath([path.parent for path in found] or [Path("/")])
+    hashes = [(path.relative_to(root), sha256) for path, sha256 in found.items()]
+    return fingerprint(__version__, repr(replace(placeless, backends=())), engines, hashes, settings)
+
+
+def latest_folder(keys: Mapping[str, str]) -> Path | None:
+    """Of the runs that were given no --out, the last of the same cases that has something to keep."""
+    for path in sorted(RESULTS.glob("*/report.json"), reverse=True):
+        with contextlib.suppress(UsageError):
+            found = {case.name: case.key for case, _ in stored_cases(path.parent) if case.key}
+            if {case.name for case in read_report(path).cases} == keys.keys() and found.items() & keys.items():
+                return path.parent
+    return None
+
+
+def is_reusable(case: Case) -> bool:
+    """A refusal will repeat. Any other failure may have been the machine's, as when a container is killed."""
+    may_pass = any(result.status not in ("ok", "unsupported") for result in case.results)
+    return bool(case.results) and not case.error and not (may_pass and lacks_a_result(case))
+
+
+def finished_cases(folder: Path, keys: Mapping[str, str]) -> dict[str, tuple[Case, Path]]:
+    """Returns the reusable cases of earlier runs by name, each with the folder of its saved outputs."""
+    return {
+        case.name: (case, source)
+        for case, source in stored_cases(folder)
+        if case.key and case.key == keys.get(case.name) and is_reusable(case)
+    }

@@ -1,0 +1,1 @@
+"""Reads or generates a model's inputs and labels."""

@@ -1,0 +1,163 @@
+"""Samples, fitted to a model and put into batches of its size. Only one batch is in memory at a time."""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lockstep._base.errors import UsageError
+from lockstep._base.text import listed, shape_text
+from lockstep._config.preprocessing import Preprocessing
+from lockstep._config.specs import CaseSpec
+from lockstep._onnx.model import Model
+from lockstep._onnx.shapes import ShapeRequest, Shapes, resolve_shapes
+from lockstep._workload.data.binding import bind_inputs
+from lockstep._workload.data.generate import generate_inputs
+from lockstep._workload.data.image_configs import own_preprocessing
+from lockstep._workload.data.input_sets import GivenSet
+from lockstep._workload.data.samples import Sample, Samples
+from lockstep_proto._tensors import Array
+
+# MMDeploy's.
+_RESAMPLING_SEED = 1234
+
+
+@dataclass(frozen=True)
+class Batch:
+    inputs: Mapping[str, Array]
+    # The last batch is filled up with repeats, which are not counted.
+    count: int
+    labels: Sequence[Any]
+    title: str
+
+
+class Batches:
+    def __init__(
+        self, samples: Samples, spec: CaseSpec, model: Model, folders: Sequence[Path], notes: list[str]
+    ) -> None:
+        """`folders` are where the model's own configs may lie."""
+        self._samples, self._spec, self._model, self._notes = samples, spec, model, notes
+        self.has_labels, self._seen = samples.has_labels, Counter[str]()
+        self._where = f"--inputs {spec.inputs[0]}" if isinstance(spec.inputs[0], Path) else "--inputs"
+        if not (first := next(samples.read(), None)):
+            raise UsageError(f"{self._where} holds no samples")
+        self._convert: Callable[[Sample], Mapping[str, Array] | None]
+        fit = {"images": self._fit_images, "texts": self._fit_texts, "rows": self._fit_rows}[samples.kind]
+        self._is_batched = True
+        self.shapes, fed = fit(first, folders)
+        self.size = self.shapes.by_input[fed[0]][0] if self._is_batched else 1
+        self._others: Mapping[str, Array] = {}
+        if rest := replace(model, inputs=tuple(one for one in model.inputs if one.name not in fed)).inputs:
+            self._others = generate_inputs(replace(model, inputs=rest), self.shapes, spec)[0]
+            notes.append(f"{listed([*map(repr, self._others)])}: generated, since the data gives no values for that")
+
+    def _fit_images(self, first: Sample, folders: Sequence[Path]) -> tuple[Shapes, list[str]]:
+        from lockstep._workload.data.images import decode, image_input
+
+        natural = (first[0].shape[0], first[0].shape[1]) if isinstance(first[0], np.ndarray) else None
+        request, config = self._spec.shape, own_preprocessing(folders, self._notes)
+        readable = filter(None, (decode(source) for source, _, _ in self._samples.read()))
+        example = next(readable, None) if config.keeps_proportions else None
+        taker = image_input(self._model, request, self._spec.images, config, natural, example)
+        origin = (
+            "by the model's config" if config != Preprocessing() else "--resize, --crop, --mean and --std change that"
+        )
+        self._notes.append(f"images are {taker.steps.describe(taker.channels)} ({origin})")
+
+        def convert(sample: Sample) -> Mapping[str, Array] | None:
+            if (image := decode(sample[0])) is None:
+                return None
+            is_cropped = config.keeps_proportions and config.resized(image.height, image.width) != taker.size
+            if is_cropped and not (self._spec.images.resize or self._spec.images.crop):
+                self._seen[f"cropped against the config, since all must be {shape_text(taker.size)}"] += 1
+            return {taker.spec.name: taker.tensor(image)}
+
+        self._convert = convert
+        self._is_batched, shape = taker.is_batched, taker.shape[0 if taker.is_batched else 1 :]
+        shapes = resolve_shapes(self._model, replace(request, shapes={**request.shapes, taker.spec.name: shape}))
+        return shapes, [taker.spec.name]
+
+    def _fit_texts(self, _first: Sample, folders: Sequence[Path]) -> tuple[Shapes, list[str]]:
+        from lockstep._workload.data.texts import TextInputs
+
+        shapes = resolve_shapes(self._model, self._spec.shape)
+        taker = TextInputs(self._model, shapes, self._spec.tokenizer, folders, self._notes)
+
+        def convert(sample: Sample) -> Mapping[str, Array]:
+            tensors, is_cut = taker.tensors(sample[0])
+            self._seen[f"cut short at {taker.length} tokens"] += is_cut
+            return tensors
+
+        self._convert = convert
+        return shapes, taker.names
+
+    def _fit_rows(self, first: Sample, _folders: Sequence[Path]) -> tuple[Shapes, list[str]]:
+        def convert(sample: Sample) -> Mapping[str, Array]:
+            row = bind_inputs(GivenSet(sample[1], sample[0]), self._model, self._notes)
+            if [x.shape for x in row.values()] != [x.shape for x in example.values()]:
+                raise UsageError(f"--inputs {sample[1]} has another shape than the first row")
+            return row
+
+        example, self._convert = bind_inputs(GivenSet(first[1], first[0]), self._model, self._notes), convert
+        fixed = next((one.dims[0] for one in self._model.inputs if one.dims and isinstance(one.dims[0], int)), 1)
+        size = self._spec.shape.batch_size or fixed
+        request = ShapeRequest({name: (size, *row.shape) for name, row in example.items()}, self._spec.shape.dims)
+        return resolve_shapes(self._model, request, self._where), [*example]
+
+    def _converted(self, samples: Iterator[Sample]) -> Iterator[tuple[Mapping[str, Array], str, Any]]:
+        for sample in samples:
+            if (row := self._convert(sample)) is None:
+                self._seen["unreadable"] += 1
+            else:
+                self._seen["read"] += 1
+                yield row, sample[1], sample[2]
+
+    def _batched(self, rows: Iterator[tuple[Mapping[str, Array], str, Any]]) -> Iterator[Batch]:
+        while taken := list(itertools.islice(rows, self.size)):
+            filled = [row for row, _, _ in taken] + [taken[-1][0]] * (self.size - len(taken))
+            stacked = {name: np.stack([row[name] for row in filled]) for name in filled[0]}
+            arrays = {**self._others, **(stacked if self._is_batched else filled[0])}
+            inputs = {one.name: arrays[one.name] for one in self._model.inputs}
+            title = taken[0][1] + f" and {len(taken) - 1} more" * (len(taken) > 1)
+            yield Batch(inputs, len(taken), [label for _, _, label in taken], title)
+
+    def __iter__(self) -> Iterator[Batch]:
+        self._seen.clear()
+        yield from self._batched(self._converted(self._samples.read()))
+        if not self._seen["read"]:
+            raise UsageError(f"{self._where}: none of its {self._seen['unreadable']} images can be read")
+
+    def only(self, indices: Container[int]) -> Iterator[Batch]:
+        """Of the samples at these places. The others are not decoded."""
+        return self._batched(self._converted(x for index, x in enumerate(self._samples.read()) if index in indices))
+
+    def resampled(self, count: int) -> Iterator[Batch]:
+        """So many full batches. Where the samples run out, more are drawn from them, the same ones each time."""
+
+        def rows() -> Iterator[tuple[Mapping[str, Array], str, Any]]:
+            readable = []
+            for sample in self._samples.read():
+                for row in self._converted(iter([sample])):
+                    readable.append(sample)
+                    yield row
+            for index in np.random.RandomState(_RESAMPLING_SEED).choice(
+                len(readable), count * self.size - len(readable)
+            ):
+                self._seen["drawn again"] += 1
+                yield self._convert(readable[index]) or {}, readable[index][1], readable[index][2]
+
+        self._seen.clear()
+        return itertools.islice(self._batched(rows()), count)
+
+    def summary(self) -> str:
+        """Of the last pass over them."""
+        others = {name: count for name, count in self._seen.items() if count and name not in ("read", "unreadable")}
+        skipped = +(self._samples.skipped + Counter(unreadable=self._seen["unreadable"]))
+        parts = [f"{self._seen['read']} {self._samples.kind}", *(f"{count} {name}" for name, count in others.items())]
+        return ", ".join(parts) + f"; skipped files: {', '.join(f'{n} {why}' for why, n in skipped.items())}" * bool(
+            skipped
+        )

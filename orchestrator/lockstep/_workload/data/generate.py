@@ -1,0 +1,175 @@
+"""Seeded inputs that are valid for the graph that reads them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import onnx
+
+from lockstep._base.errors import UsageError
+from lockstep._config.distributions import Distribution
+from lockstep._config.specs import CaseSpec
+from lockstep._onnx.graph import Graph, attribute
+from lockstep._onnx.model import Model, ModelInput
+from lockstep._onnx.shapes import Shapes
+from lockstep_proto._tensors import Array, spilled
+
+# The first set is timed. The second has padded masks. The third has floats in [0, 1), like scaled pixels.
+_TIMED, _PADDED, _POSITIVE = range(3)
+
+# Their first input's values come out unchanged.
+_MOVES = frozenset(
+    [
+        "Cast",
+        "CastLike",
+        "Clip",
+        "Compress",
+        "Expand",
+        "Flatten",
+        "Gather",
+        "GatherElements",
+        "GatherND",
+        "Identity",
+        "Pad",
+        "Reshape",
+        "Slice",
+        "Split",
+        "Squeeze",
+        "Tile",
+        "Transpose",
+        "Unsqueeze",
+    ]
+)
+_LOOKUPS = ("Gather", "GatherElements", "Scatter", "ScatterElements")
+# The inputs that set an operator up, for which a random value is no valid value.
+_SETTINGS = {
+    "ConstantOfShape": (0,), "CumSum": (1,), "Expand": (1,), "Pad": (1, 3), "Range": (0, 1, 2), "Reshape": (1,),
+    "Resize": (2, 3), "Slice": (1, 2, 3, 4), "Split": (1,), "Squeeze": (1,), "Tile": (1,), "TopK": (1,),
+    "Unsqueeze": (1,),
+}  # fmt: skip
+
+
+def _uses(graph: Graph, name: str) -> Iterator[tuple[onnx.NodeProto, int, int, int]]:
+    """Each node that an input's values reach, at which position, and the least and most added on the way."""
+    pending, seen = [(name, 0, 0)], {name}
+    while pending:
+        tensor, least, most = pending.pop()
+        for node in graph.readers[tensor]:
+            position = list(node.input).index(tensor)
+            yield node, position, least, most
+            offset = graph.constant(node.input[1 - position]) if node.op_type in ("Add", "Sub") else None
+            if (
+                offset is not None
+                and offset.size
+                and offset.dtype.kind in "iu"
+                and (node.op_type, position) != ("Sub", 1)
+            ):
+                offset = offset.astype(np.int64) * (-1 if node.op_type == "Sub" else 1)
+                onward = (least + int(offset.min()), most + int(offset.max()))
+            elif (
+                (node.op_type in _MOVES and position == 0)
+                or node.op_type == "Concat"
+                or (node.op_type == "Where" and position)
+            ):
+                onward = (least, most)
+            else:
+                continue
+            pending.extend((output, *onward) for output in node.output if output not in seen)
+            seen.update(node.output)
+
+
+def _table_size(graph: Graph, node: onnx.NodeProto, position: int, shapes: Shapes) -> int | None:
+    """How many entries an index may choose from; 1 where that is unknown, since only 0 is safe then."""
+    if (node.op_type, position) == ("OneHot", 0):
+        depth = graph.constant(node.input[1])
+        return 1 if depth is None else int(depth.item())
+    if node.op_type not in (*_LOOKUPS, "GatherND", "ScatterND") or position != 1:
+        return None
+    dims: Sequence[int | str] = shapes.by_input.get(node.input[0]) or graph.dimensions(node.input[0])
+    sizes = [dim if isinstance(dim, int) else shapes.dims.get(dim, 1) for dim in dims]
+    if node.op_type in _LOOKUPS:
+        axis = attribute(node, "axis", 0)
+        return sizes[axis] if -len(sizes) <= axis < len(sizes) else 1
+    depth = graph.dimensions(node.input[1])[-1:]
+    return min(
+        sizes[attribute(node, "batch_dims", 0) :][: depth[0] if depth and isinstance(depth[0], int) else None],
+        default=1,
+    )
+
+
+def _index_range(graph: Graph, spec: ModelInput, shapes: Shapes) -> tuple[int, int] | None:
+    """The values, from and below, that stay inside every table that the input looks up."""
+    bounds = []
+    for node, position, least, most in _uses(graph, spec.name):
+        if position in _SETTINGS.get(node.op_type, ()):
+            raise UsageError(f"input {spec.name!r} sets up a {node.op_type}, so it cannot be random: pass --inputs")
+        if size := _table_size(graph, node, position, shapes):
+            bounds.append((max(-least, 0), size - most))
+    if not bounds:
+        return None
+    low, high = max(bound[0] for bound in bounds), min(bound[1] for bound in bounds)
+    return low, max(high, low + 1)
+
+
+def _mask(shape: Sequence[int], dtype: str, kind: int) -> Array:
+    mask = np.ones(shape, dtype)
+    if kind == _PADDED and shape[-1] > 1:
+        mask[..., -max(shape[-1] // 4, 1) :] = 0
+    return mask
+
+
+def _generate(graph: Graph, spec: ModelInput, shapes: Shapes, kind: int, random: np.random.Generator) -> Array:
+    shape, dtype = shapes.by_input[spec.name], np.dtype(spec.dtype)
+    indices = _index_range(graph, spec, shapes)
+    if "mask" in spec.name.lower() and shape and (indices is None or indices[1] >= 2):
+        return _mask(shape, spec.dtype, kind)
+    values: Array | float
+    if dtype.kind == "b":
+        values = random.integers(0, 2, shape)
+    elif indices:
+        values = random.integers(
+            indices[0], indices[1] if dtype.kind == "f" else min(indices[1], np.iinfo(dtype).max + 1), shape
+        )
+    elif dtype.kind == "f":
+        draw = random.random if kind == _POSITIVE else random.standard_normal
+        values = draw(shape, dtype=np.float64 if dtype == np.float64 else np.float32)
+    elif dtype.itemsize == 1:
+        values = random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, endpoint=True)
+    else:  # small, and never a zero to divide by
+        values = random.integers(1, 10, shape)
+    return np.asarray(values).astype(dtype, copy=False)
+
+
+def _drawn(spec: ModelInput, shape: Sequence[int], distribution: Distribution, random: np.random.RandomState) -> Array:
+    values = distribution.draw(random, shape)
+    with np.errstate(all="ignore"):
+        cast = values.astype(spec.dtype)
+    if not (np.isfinite(cast).all() if cast.dtype.kind == "f" else np.array_equal(cast, values)):
+        raise UsageError(f"--rng {distribution.text}: its values do not fit the model's {spec.dtype}")
+    return cast
+
+
+def _as_megengines_tool(model: Model, shapes: Shapes, case: CaseSpec) -> Mapping[str, Array]:
+    """One generator for all inputs in turn. Integers come out as zeros."""
+    random, inputs = np.random.RandomState(case.seed), {}
+    for spec in model.inputs:
+        shape, given = shapes.by_input[spec.name], case.distributions.get(spec.name)
+        inputs[spec.name] = (
+            _drawn(spec, shape, given, random) if given else np.asarray(random.uniform(size=shape)).astype(spec.dtype)
+        )
+    return inputs
+
+
+def generate_inputs(model: Model, shapes: Shapes, case: CaseSpec) -> list[Mapping[str, Array]]:
+    if case.habits == "megengine":
+        return [_as_megengines_tool(model, shapes, case)]
+
+    def values(kind: int, index: int, spec: ModelInput) -> Array:
+        seed = [case.seed, kind, index]
+        if given := case.distributions.get(spec.name):
+            return _drawn(spec, shapes.by_input[spec.name], given, np.random.RandomState(np.random.PCG64(seed)))
+        return _generate(model.graph, spec, shapes, kind, np.random.default_rng(seed))
+
+    return [
+        {spec.name: spilled(values(kind, index, spec)) for index, spec in enumerate(model.inputs)}
+        for kind in ((_TIMED, _PADDED, _POSITIVE) if model.inputs else (_TIMED,))
+    ]

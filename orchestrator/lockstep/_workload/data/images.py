@@ -1,0 +1,146 @@
+"""From an image of any kind to a model's input."""
+
+import io
+import math
+import warnings
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from lockstep._base.errors import UsageError
+from lockstep._base.text import shape_text
+from lockstep._config.preprocessing import Preprocessing
+from lockstep._onnx.model import Model, ModelInput
+from lockstep._onnx.shapes import ShapeRequest, expected_text, resolve_shapes
+from lockstep_proto._tensors import Array
+
+# Pillow reads more, and some of those by running other programs.
+_FORMATS = ("JPEG", "PNG", "PPM", "BMP", "TIFF", "WEBP", "GIF", "JPEG2000")
+
+
+def decode(source: Path | bytes | Array) -> Image.Image | None:
+    """Upright, with 8 bits a channel. None if it cannot be read."""
+    if isinstance(source, np.ndarray):
+        return Image.fromarray(source)
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=_FORMATS) as opened,
+        ):
+            image = ImageOps.exif_transpose(opened)
+            if image.mode[0] in "IF":  # Pillow's own conversion clips at 255
+                values = np.asarray(image, np.float64)
+                white = 65535 if image.mode != "F" or values.max() > 255 else 255 if values.max() > 1 else 1
+                return Image.fromarray(np.round(np.clip(values / white, 0, 1) * 255).astype(np.uint8))
+            return image if image.mode in ("L", "RGB") else image.convert("RGBA").convert("RGB")
+    except Exception:  # Pillow's decoders raise many kinds
+        return None
+
+
+@dataclass(frozen=True)
+class ImageInput:
+    spec: ModelInput
+    # With the batch.
+    shape: tuple[int, ...]
+    channels: int
+    size: tuple[int, int]
+    has_channels_last: bool
+    steps: Preprocessing
+    # False where the model takes one image, with no axis for a batch.
+    is_batched: bool
+
+    def tensor(self, image: Image.Image) -> Array:
+        steps, (height, width) = self.steps, self.size
+        image = image.convert("L" if self.channels == 1 else "RGB")
+        target = steps.resized(image.height, image.width)
+        if steps.keeps_proportions and target != self.size:  # it is made to cover the input, and is then cropped
+            scale = max(height / image.height, width / image.width)
+            target = (max(round(image.height * scale), height), max(round(image.width * scale), width))
+        image = image.resize(target[::-1], Image.Resampling.BILINEAR if steps.filter is None else steps.filter)
+        left, top = (image.width - width) // 2, (image.height - height) // 2
+        pixels = np.asarray(image.crop((left, top, left + width, top + height))).reshape(height, width, self.channels)
+        pixels = pixels[..., ::-1] if steps.channel_order == "bgr" else pixels
+        if np.dtype(self.spec.dtype).kind == "f":
+            pixels = (pixels * ((steps.white or 1) / 255) - (steps.mean or 0)) / (steps.std or 1)
+        return (
+            (pixels if self.has_channels_last else pixels.transpose(2, 0, 1))
+            .reshape(self.shape[1:])
+            .astype(self.spec.dtype)
+        )
+
+
+def _image_spec(model: Model) -> ModelInput:
+    takers = [spec for spec in model.inputs if spec.dtype[0] == "f" or spec.dtype in ("uint8", "int32", "int64")]
+    spec = next((one for one in takers if len(one.dims or ()) == 4), takers[0] if len(takers) == 1 else None)
+    if not spec or (spec.dims is not None and len(spec.dims) not in (2, 3, 4)):
+        takes = ", ".join(f"{one.name!r} as {expected_text(one)}" for one in model.inputs) or "nothing"
+        raise UsageError(f"--inputs are images, but the model takes {takes}")
+    return spec
+
+
+def image_input(
+    model: Model,
+    request: ShapeRequest,
+    given: Preprocessing,
+    config: Preprocessing,
+    natural: tuple[int, int] | None,
+    example: Image.Image | None,
+) -> ImageInput:
+    """`natural` is the size that all of the images have, if they do.
+
+    Where the config crops nothing, `example` is the image whose proportions the input gets.
+    """
+    spec = _image_spec(model)
+    shape = list(resolve_shapes(model, request).by_input[spec.name])
+    # Three planes, as a detector takes one image, and not a batch of three grey ones.
+    is_batched = not (len(shape) == 3 and spec.dims and 3 in (spec.dims[0], spec.dims[2]))
+    dims = spec.dims if is_batched else (1, *(spec.dims or ()))
+    shape = shape if is_batched else [1, *shape]
+    is_last = len(shape) == 4 and shape[3] in (1, 3) and shape[1] not in (1, 3)
+    channels = shape[3 if is_last else 1] if len(shape) == 4 else 1
+    axes = [1, 2] if is_last else [len(shape) - 2, len(shape) - 1]
+    uncropped = config.resized(example.height, example.width) if example and not (given.resize or given.crop) else None
+    wanted = uncropped or given.over(config).size or natural
+    if len(shape) == 2:  # flattened
+        side = math.isqrt(shape[1])
+        size = wanted or (side, side)
+        channels = shape[1] // math.prod(size) if shape[1] % math.prod(size) == 0 else 0
+    else:
+        for axis, side in zip(axes, wanted or (), strict=False):
+            dim = dims[axis] if dims else 0
+            shape[axis] = (
+                side
+                if isinstance(dim, str) and dim not in request.dims and spec.name not in request.shapes
+                else shape[axis]
+            )
+        size = (shape[axes[0]], shape[axes[1]])
+    if channels not in (1, 3):
+        raise UsageError(f"--inputs are images, but the model takes {spec.name!r} as {expected_text(spec)}")
+    if given.crop not in (None, size) or (not given.crop and len(given.resize or ()) == 2 and given.size != size):
+        raise UsageError(
+            f"--resize and --crop give {shape_text(given.size or ())}, but the model takes {expected_text(spec)}"
+        )
+    steps = given.over(config if uncropped == size else config.scaled_to(size))
+    if not steps.resize:
+        steps = replace(steps, resize=(max(size),) if steps.crop else size)
+    if steps.resize != size and uncropped != size:
+        steps = replace(steps, crop=size)
+    if (
+        steps.resize
+        and steps.crop
+        and any(have < need for have, need in zip((steps.resize[0], steps.resize[-1]), size, strict=True))
+    ):
+        raise UsageError(
+            f"--resize {shape_text(steps.resize)} is smaller than the {shape_text(size)} that the model takes"
+        )
+    if any(len(figures) not in (1, channels) for figures in (steps.mean, steps.std) if figures):
+        raise UsageError(f"--mean and --std take one number, or one for each of the model's {channels} channels")
+    if spec.dtype[0] != "f":
+        if given.mean or given.std or given.white:
+            raise UsageError(
+                f"the model takes {spec.name!r} as {spec.dtype}, so --mean, --std and --white cannot apply"
+            )
+        steps = replace(steps, mean=None, std=None, white=255)
+    return ImageInput(spec, tuple(shape), channels, size, is_last, steps, is_batched)

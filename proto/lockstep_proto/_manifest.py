@@ -1,0 +1,147 @@
+"""An engine's `engine.toml`. The orchestrator and the service both read it with this parser."""
+
+import re
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+
+class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class EngineOption(_Table, frozen=True):
+    """One option that `-b ENGINE:OPTION` can set."""
+
+    help: str
+    # A `file` is sent to the service. An output is what the engine writes once it has been timed.
+    type: Literal["flag", "integer", "text", "address", "file", "output-file", "output-folder"] = "flag"
+    choices: tuple[str, ...] = ()
+    # At least one of the options in `needs` must be given with this one, and none of those in `excludes`.
+    needs: tuple[str, ...] = ()
+    excludes: tuple[str, ...] = ()
+    # The option needs this machine's network or tools, which a container does not have.
+    on_host: bool = False
+
+
+class ModelFormat(_Table, frozen=True):
+    """A model format besides ONNX, and how its files are recognised. The engine has a `describe` transform for it."""
+
+    # Messages call such a model by this title, as in "a MegEngine graph".
+    title: str = ""
+    # A file is in this format if it has one of the suffixes, starts with `magic`, or is a zip with one of the members.
+    suffixes: tuple[str, ...] = ()
+    magic: str = ""
+    members: tuple[str, ...] = ()
+    # The model is given as file.py:function.
+    is_factory: bool = False
+    # These files are sent along if they lie beside the model.
+    companions: tuple[str, ...] = ()
+    # `describe` also exports the model to ONNX, so that every engine can run it.
+    exports_onnx: bool = False
+    # `describe` takes the names of the tensors that are to be the outputs.
+    picks_outputs: bool = False
+
+
+class Tuning(_Table, frozen=True):
+    """Names the options of an engine that tunes. The orchestrator keeps its records."""
+
+    trials: str
+    records: str
+
+
+class Variables(_Table, frozen=True):
+    """The environment variables of an engine's workers. Names may hold `*`."""
+
+    # These pass from the user's environment, besides those that pass for every engine.
+    inherited: tuple[str, ...] = ()
+    # These do not pass even from a user's own image, since they would change the engine's threads.
+    blocked: tuple[str, ...] = ()
+    # These are set before the worker starts.
+    fixed: dict[str, str] = {}
+
+
+class Pins(_Table, frozen=True):
+    """The packages of an environment."""
+
+    # A pin that ends in `; linux-64`, or another of conda's platforms, applies there alone.
+    conda: tuple[str, ...] = ()
+    # This list must be complete, since the packages are installed without their dependencies.
+    pip: tuple[str, ...] = ()
+
+
+class UntestedPins(Pins, frozen=True):
+    """The packages that are added to a release without pins, a wheel or an image. `pip` holds the converter."""
+
+    # These are installed where the release has a version that goes with it.
+    optional: tuple[str, ...] = ()
+    # These dependencies are left out, because something in `pip` stands in for them.
+    omit: tuple[str, ...] = ()
+
+
+class GpuPackages(_Table, frozen=True):
+    """The environment for --device cuda, which is resolved like that of an untested release."""
+
+    # This is set where the GPU build is another package than the engine's.
+    package: str | None = None
+    requires: tuple[str, ...] = ()
+
+
+class EngineManifest(Pins, frozen=True, kw_only=True):
+    """All that Lockstep knows about an engine without importing it."""
+
+    name: str
+    folder: Path
+    summary: str
+    # This is its place in a run that names no backends. An engine without one runs only when it is named.
+    order: int | None = None
+    # This is its name on PyPI, and `conda_package` is its name on conda-forge if it is installed from there.
+    package: str
+    conda_package: str | None = None
+    version: str
+    # It has builds for these of conda's platforms, or for all if none is listed.
+    platforms: tuple[str, ...] = ()
+    devices: tuple[Literal["cpu", "cuda"], ...] = ("cpu", "cuda")
+    transforms: tuple[str, ...] = ()
+    formats: dict[str, ModelFormat] = {}
+    variables: Variables = Variables()
+    # This is false for a tool, which has only transforms.
+    runs_models: bool = True
+    # Each tested release adds its own pins to the ones above.
+    releases: dict[str, Pins] = {}
+    untested: UntestedPins = UntestedPins()
+    # This is None where the usual environment serves a GPU too.
+    gpu: GpuPackages | None = None
+    tuning: Tuning | None = None
+    options: dict[str, EngineOption] = {}
+
+    def __post_init__(self) -> None:
+        if not any(re.match(r"python\b", spec) for spec in self.conda):
+            raise ValueError('conda must pin Python, as in conda = ["python=3.12"]')
+        named = {name for option in self.options.values() for name in (*option.needs, *option.excludes)}
+        named |= {self.tuning.trials, self.tuning.records} if self.tuning else set()
+        if unknown := named - self.options.keys():
+            raise ValueError(f"it refers to the option {min(unknown)}, which it does not define")
+
+
+def _with_current_keys(table: dict[str, Any]) -> dict[str, Any]:
+    """Version 0.1.0 listed formats by name alone, and had `tunes = true` in place of [tuning]."""
+    if isinstance(table.get("formats"), list):
+        table["formats"] = {str(name): {} for name in table["formats"]}
+    if table.pop("tunes", False):
+        table["tuning"] = {"trials": "trials", "records": "records"}
+    return table
+
+
+def read_manifest(folder: Path, name: str) -> EngineManifest:
+    """Reads the manifest of the engine `name` from its folder. Raises ValueError with the file's name and the cause."""
+    path = folder / "engine.toml"
+    try:
+        table = _with_current_keys(msgspec.toml.decode(path.read_text(encoding="utf-8-sig")))
+        if derived := table.keys() & {"name", "folder"}:
+            raise ValueError(f"drop the key {min(derived)}, which comes from where the file lies")
+        table |= {"name": name, "folder": folder.absolute()}
+        return msgspec.convert(table, EngineManifest, dec_hook=lambda _, value: value)
+    except (OSError, ValueError, RecursionError, msgspec.MsgspecError) as error:
+        raise ValueError(f"{path}: {error}") from error

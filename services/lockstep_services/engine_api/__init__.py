@@ -1,0 +1,1 @@
+"""The interface between a worker and an engine."""

@@ -1,0 +1,61 @@
+"""The `describe` transform's two ends: what the user has said of a model's inputs, and what the model takes."""
+
+import json
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from lockstep_services.engine_api.adapter import TransformJob
+
+
+@dataclass(frozen=True)
+class Input:
+    # Empty where the user gave a bare array.
+    name: str
+    # Empty where only the shape is known.
+    dtype: str
+    # A size, or the name of a symbolic one.
+    dims: list[int | str]
+    # Sizes to try the model with.
+    example: list[int] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Hints:
+    inputs: list[Input]
+    batch_size: int | None
+    # Height and width, where the inputs are images.
+    image_size: list[int] | None
+
+    @staticmethod
+    def of(order: TransformJob, names: Collection[str] = ()) -> "Hints":
+        """Files can be read in two ways. The second holds if it gives only `names`, the model's parameters."""
+        given = json.loads(order.options.get("hints", "{}"))
+        second = given.get("if_named")
+        inputs = second if second and all(one["name"] in names for one in second) else given.get("inputs", [])
+        return Hints([Input(**one) for one in inputs], given.get("batch_size"), given.get("image_size"))
+
+    def applied_to(self, declared: Input, *, is_alone: bool) -> Input:
+        """For a model that takes other shapes than it was saved with."""
+        for hint in self.inputs:
+            if hint.name == declared.name or (is_alone and not hint.name):
+                return Input(declared.name, declared.dtype, hint.dims, hint.example)
+        if self.batch_size and declared.dims:
+            sizes = [self.batch_size, *declared.example[1:]]
+            return Input(declared.name, declared.dtype, [*sizes], sizes)
+        return declared
+
+
+def write_signature(
+    order: TransformJob,
+    inputs: list[Input],
+    outputs: list[str],
+    notes: list[str],
+    settings: dict[str, str],
+    refusal: str = "",
+) -> tuple[str, list[Path]]:
+    """`settings` are for the model's artifact. `refusal` says why there is no model.onnx beside it."""
+    signature = {"inputs": [*map(asdict, inputs)], "outputs": outputs, "notes": notes, "refusal": refusal}
+    path = order.folder / "signature.json"
+    path.write_text(json.dumps({**signature, "settings": settings}), encoding="utf-8")
+    return "signature", [path, *sorted(set(order.folder.iterdir()) - {path})]

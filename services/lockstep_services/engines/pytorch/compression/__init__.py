@@ -1,1 +1,0 @@
-"""Pruning, quantizing and distilling. Each model here takes tensors by position, and gives a tuple of them."""

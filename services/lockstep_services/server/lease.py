@@ -1,0 +1,132 @@
+"""The lease: one client at a time owns the service, its blobs and its workers."""
+
+import hashlib
+import os
+import re
+import secrets
+import shutil
+import tempfile
+import threading
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from lockstep_proto._entries import CacheLock, trim
+from lockstep_services.server.worker_process import WorkerProcess
+
+LEASE_SECONDS = 20.0
+
+
+class Missing(LookupError):
+    """The lease, blob or session that a call names does not exist."""
+
+
+class Lease:
+    """What a client owns while it holds the lease."""
+
+    def __init__(self, scratch: Path) -> None:
+        self.id = secrets.token_hex(16)
+        self.folder = Path(tempfile.mkdtemp(dir=scratch))
+        self.blobs = self.folder / "blobs"
+        self.blobs.mkdir()
+        self.renewed = time.monotonic()
+        # Held while a worker runs, so that a client's own calls cannot disturb each other's timing.
+        self.turn = threading.Lock()
+        self._workers: dict[str, WorkerProcess] = {}
+        self._ended = False
+        self.has_cached = False
+
+    def store(self, chunks: Iterable[bytes], expected_sha256: str) -> str:
+        digest = hashlib.sha256()
+        with tempfile.NamedTemporaryFile(dir=self.folder) as file:
+            for chunk in chunks:
+                digest.update(chunk)
+                file.write(chunk)
+                self.renewed = time.monotonic()
+            file.flush()
+            sha256 = digest.hexdigest()
+            if expected_sha256 and expected_sha256 != sha256:
+                raise ValueError(f"the upload has the SHA-256 {sha256}, not {expected_sha256}")
+            if not (self.blobs / sha256).exists():
+                os.link(file.name, self.blobs / sha256)
+        return sha256
+
+    def blob(self, sha256: str) -> Path:
+        if not re.fullmatch("[0-9a-f]{64}", sha256) or not (self.blobs / sha256).exists():
+            raise Missing(f"no blob {sha256[:64]!r} in this lease: upload it first")
+        return self.blobs / sha256
+
+    def adopt(self, worker: WorkerProcess, name: str = "") -> str:
+        session = name or secrets.token_hex(8)
+        self.end_session(session)
+        self._workers[session] = worker
+        if self._ended:
+            self.end_session(session)
+            raise Missing("the lease has ended")
+        return session
+
+    def worker(self, session: str) -> WorkerProcess:
+        try:
+            return self._workers[session]
+        except KeyError:
+            raise Missing(f"no session {session[:64]!r} in this lease: prepare the model first") from None
+
+    def shared_worker(self, session: str, setup: object) -> WorkerProcess | None:
+        worker = self._workers.get(session)
+        return worker if worker and worker.is_alive and worker.shared_setup == setup else None
+
+    def end_session(self, session: str) -> None:
+        if worker := self._workers.pop(session, None):
+            worker.end()
+
+    def end(self) -> None:
+        self._ended = True
+        for session in list(self._workers):
+            self.end_session(session)
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+class LeaseKeeper:
+    def __init__(self, scratch: Path, cache: Path) -> None:
+        self._scratch, self._cache, self._tenancy = scratch, cache, CacheLock()
+        self._lock = threading.RLock()
+        self._lease: Lease | None = None
+        self.ever_taken = False
+
+    @property
+    def held(self) -> bool:
+        return self._lease is not None
+
+    def take(self) -> Lease | None:
+        """A new lease, or None while another client holds it."""
+        with self._lock:
+            if self._lease:
+                return None
+            self._lease = Lease(self._scratch)
+            self._tenancy.enter(self._cache)
+            self.ever_taken = True
+            return self._lease
+
+    def renew(self, lease_id: str) -> Lease:
+        with self._lock:
+            if not self._lease or not secrets.compare_digest(self._lease.id.encode(), lease_id.encode()):
+                raise Missing(f"no such lease: one ends when no call names it for {LEASE_SECONDS:.0f} s")
+            self._lease.renewed = time.monotonic()
+            return self._lease
+
+    def end_if_expired(self) -> None:
+        with self._lock:
+            if self._lease and time.monotonic() - self._lease.renewed > LEASE_SECONDS:
+                self.end()
+
+    def end(self) -> None:
+        with self._lock:
+            if self._lease:
+                self._lease.end()
+                self._tenancy.leave(self._tidy if self._lease.has_cached else lambda: None)
+            self._lease = None
+
+    def _tidy(self) -> None:
+        for partial in self._cache.glob("compiled/*/partial-*"):  # of workers that were killed
+            shutil.rmtree(partial)
+        trim(self._cache / "compiled")

@@ -1,0 +1,323 @@
+"""The Benchmark service's methods. They check requests and move files; workers do the rest."""
+
+import contextlib
+import hashlib
+import itertools
+import json
+import os
+import re
+import secrets
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+import grpc
+import tomllib
+from google.protobuf.json_format import ParseDict
+
+from lockstep_proto import PROTOCOL_VERSION, benchmark_pb2_grpc
+from lockstep_proto import benchmark_pb2 as pb
+from lockstep_proto._blobs import inside, read_chunks
+from lockstep_proto._entries import SEAL, is_whole, mark_used
+from lockstep_proto._host import cpu_features, cpu_name, cpus_for, cpuset, describe_host
+from lockstep_services.server.lease import LEASE_SECONDS, Lease, LeaseKeeper, Missing
+from lockstep_services.server.settings import Settings
+from lockstep_services.server.worker_process import Message, WorkerProcess, list_packages
+
+_Context = grpc.ServicerContext
+_Method = TypeVar("_Method", bound=Callable[..., object])
+
+
+@contextlib.contextmanager
+def _statuses(context: _Context) -> Iterator[None]:
+    try:
+        yield
+    except Missing as error:
+        context.abort(grpc.StatusCode.NOT_FOUND, str(error))
+    except ValueError as error:
+        context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error)[:1000])
+    except OSError as error:
+        context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error)[:1000])
+
+
+def _tensors(lease: Lease, tensors: Iterable[pb.Tensor]) -> list[Message]:
+    return [
+        {"name": t.name, "dtype": t.dtype, "shape": list(t.shape), "path": str(lease.blob(t.sha256))} for t in tensors
+    ]
+
+
+def _lay_out(lease: Lease, artifact: pb.Artifact, folder: Path) -> str:
+    """Gives an artifact's blobs their file names, and returns the path of the first."""
+    if not artifact.files:
+        raise ValueError("the artifact has no files")
+    hashes: dict[Path, str] = {}
+    for file in artifact.files:
+        if hashes.setdefault(inside(folder, file.path), file.sha256) != file.sha256:
+            raise ValueError(f"the artifact lists {file.path!r} twice, with different contents")
+    if both := hashes.keys() & {parent for path in hashes for parent in path.parents}:
+        raise ValueError(f"the artifact lists {min(both).name!r} both as a file and as a folder")
+    for index, (path, sha256) in enumerate(hashes.items()):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # Neither kind of link will do for external data: ONNX refuses both as unsafe.
+        if index == 0 or (artifact.format != "onnx" and not path.name.endswith(".onnx.data")):
+            os.link(lease.blob(sha256), path)
+        else:
+            with path.open("xb") as copy:
+                copy.writelines(read_chunks(lease.blob(sha256)))
+    return str(inside(folder, artifact.files[0].path))
+
+
+def _uploaded_chunks(first: pb.UploadRequest, rest: Iterator[pb.UploadRequest]) -> Iterator[bytes]:
+    """Raises grpc.RpcError if the client cancels."""
+    yield from (request.data for request in itertools.chain([first], rest))
+    # A cancelled stream first ends like a whole one. Only the next read tells the two apart.
+    next(rest, None)
+
+
+def _in_own_threads(pool: ThreadPoolExecutor) -> Callable[[_Method], _Method]:
+    """Gives a method threads that other kinds of call cannot use up."""
+
+    def assign(method: _Method) -> _Method:
+        method.experimental_thread_pool = pool  # type: ignore[attr-defined]
+        return method
+
+    return assign
+
+
+_lease_call, _transfer_call, _worker_call = (_in_own_threads(ThreadPoolExecutor(count)) for count in (4, 64, 16))
+
+
+def _converse(lease: Lease, session: str, request: Message, timeout_s: float, context: _Context) -> Iterator[Message]:
+    """One exchange with a worker. A client that hangs up in the middle loses the session."""
+    worker = lease.worker(session)
+    answered = threading.Event()
+
+    def end_if_abandoned() -> None:
+        if not answered.is_set():
+            lease.end_session(session)
+
+    context.add_callback(end_if_abandoned)
+    with lease.turn:
+        for event in worker.call({**request, "blobs": str(lease.blobs)}, timeout_s):
+            if "progress" in event:
+                yield event
+    # A model that cannot be exported or profiled can still run.
+    is_harmless = worker.is_alive and (request["do"] in ("export", "profile") or worker.shared_setup is not None)
+    if "failure" in event and not is_harmless:
+        lease.end_session(session)
+    answered.set()
+    yield event
+
+
+class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
+    def __init__(self, settings: Settings, leases: LeaseKeeper) -> None:
+        self._settings = settings
+        self._leases = leases
+        self._id = secrets.token_hex(8)
+        self._manifest = tomllib.loads((settings.engine_folder / "engine.toml").read_text(encoding="utf-8-sig"))
+        self._packages = ThreadPoolExecutor(1).submit(list_packages, settings)
+
+    def Describe(self, request: pb.DescribeRequest, context: _Context) -> pb.DescribeResponse:
+        with _statuses(context):
+            packages = self._packages.result()
+        return pb.DescribeResponse(
+            protocol_version=PROTOCOL_VERSION,
+            engine=self._settings.engine_folder.name,
+            version=packages.get(self._manifest["package"], ""),
+            options=self._settings.options,
+            packages=packages,
+            host=pb.Host(**describe_host()),
+            formats=self._manifest.get("formats", []),
+            service_id=self._id,
+        )
+
+    @_lease_call
+    def Lease(self, request: pb.LeaseRequest, context: _Context) -> pb.LeaseResponse:
+        with _statuses(context):
+            lease = self._leases.renew(request.lease) if request.lease else self._leases.take()
+        return pb.LeaseResponse(lease=lease.id if lease else "", expires_in_s=LEASE_SECONDS)
+
+    @_transfer_call
+    def Upload(self, request_iterator: Iterator[pb.UploadRequest], context: _Context) -> pb.UploadResponse:
+        with _statuses(context):
+            first = next(request_iterator, pb.UploadRequest())
+            chunks = _uploaded_chunks(first, request_iterator)
+            return pb.UploadResponse(sha256=self._leases.renew(first.lease).store(chunks, first.sha256))
+
+    @_transfer_call
+    def Download(self, request: pb.DownloadRequest, context: _Context) -> Iterator[pb.DownloadResponse]:
+        with _statuses(context):
+            for chunk in read_chunks(self._leases.renew(request.lease).blob(request.sha256)):
+                yield pb.DownloadResponse(data=chunk)
+
+    @_worker_call
+    def Transform(self, request: pb.TransformRequest, context: _Context) -> Iterator[pb.TransformResponse]:
+        with _statuses(context):
+            lease = self._lease_for(request)
+            if request.name not in self._manifest.get("transforms", []):
+                raise ValueError(f"{self._settings.engine_folder.name} has no transform {request.name!r}")
+            session, source = self._spawn(lease, request.source, cpuset())
+            order = {
+                "do": "transform",
+                "name": request.name,
+                "model": source,
+                "format": request.source.format,
+                "settings": dict(request.source.settings),
+                "options": dict(request.options),
+            }
+            try:
+                for event in _converse(lease, session, order, request.timeout_s, context):
+                    yield ParseDict(event, pb.TransformResponse())
+            finally:
+                lease.end_session(session)
+
+    @_worker_call
+    def Prepare(self, request: pb.PrepareRequest, context: _Context) -> Iterator[pb.PrepareResponse]:
+        with _statuses(context):
+            lease = self._lease_for(request)
+            formats = ["onnx", *self._manifest.get("formats", [])]
+            if request.model.format not in formats:
+                raise ValueError(f"the model's format must be {' or '.join(formats)}, not {request.model.format!r}")
+            if request.threads < 0:
+                raise ValueError("threads must not be negative")
+            if not re.fullmatch(r"(cpu|cuda(:[0-9]{1,4})?)?", request.device):
+                raise ValueError(f"the device is cpu, cuda or cuda:N, not {request.device!r}")
+            threads = request.threads or describe_host()["cores"]
+            options = self._options(request.options)
+            order = {
+                "do": "prepare",
+                "format": request.model.format,
+                "settings": dict(request.model.settings),
+                "inputs": _tensors(lease, request.inputs),
+                "dims": dict(request.dims),
+                "options": options,
+                "threads": threads,
+                "device": request.device or "cpu",
+                "records": request.records and str(lease.blob(request.records)),
+            }
+            # Shared workers are not timed, and would otherwise crowd onto the same CPUs.
+            cpus = cpuset() if request.shared_worker else cpus_for(threads)
+            setup = (options, threads, order["device"]) if request.shared_worker else None
+            if setup and (worker := lease.shared_worker(request.shared_worker, setup)):
+                session = request.shared_worker
+                order["model"] = _lay_out(lease, request.model, Path(tempfile.mkdtemp(dir=worker.folder)))
+            else:
+                session, order["model"] = self._spawn(lease, request.model, cpus, request.shared_worker)
+                lease.worker(session).shared_setup = setup
+            scratch = Path(tempfile.mkdtemp(dir=lease.worker(session).folder))
+            cache = scratch / "cache" if request.skip_cache else self._cache_folder(request, options, threads)
+            if not all(is_whole(seal.parent) for seal in cache.glob(f"*/{SEAL}")):
+                shutil.rmtree(cache, ignore_errors=True)
+            mark_used(cache)
+            order["cache"] = str(cache)
+            order["files"] = {
+                name: _lay_out(lease, pb.Artifact(files=[file]), inside(scratch / "options", name))
+                for name, file in request.option_files.items()
+            }
+            for event in _converse(lease, session, order, request.timeout_s, context):
+                if "result" in event:
+                    event["result"] |= {"session": session, "threads": threads, "cpuset": cpus}
+                    event["result"]["newly_cached"] &= not request.skip_cache
+                    lease.has_cached |= event["result"]["newly_cached"]
+                yield ParseDict(event, pb.PrepareResponse())
+
+    @_worker_call
+    def Infer(self, request: pb.InferRequest, context: _Context) -> pb.InferResponse:
+        with _statuses(context):
+            lease = self._lease_for(request)
+            order = {"do": "outputs" if request.last_run else "infer", "inputs": _tensors(lease, request.inputs)}
+            *_, event = _converse(lease, request.session, order, request.timeout_s, context)
+            return ParseDict(event, pb.InferResponse())
+
+    @_worker_call
+    def Measure(self, request: pb.MeasureRequest, context: _Context) -> Iterator[pb.MeasureResponse]:
+        with _statuses(context):
+            if min(request.rounds, request.samples, request.calls_per_sample, request.discard) < 0:
+                raise ValueError("counts must not be negative")
+            order: Message = {
+                "do": "measure",
+                "with_copies": request.with_copies,
+                "samples": request.samples or 1,
+                "calls_per_sample": request.calls_per_sample or 1,
+                "discard": request.discard,
+            }
+            for _ in range(request.rounds or 1):
+                lease = self._lease_for(request)
+                order["inputs"] = _tensors(lease, request.inputs)
+                *_, event = _converse(lease, request.session, order, request.timeout_s, context)
+                yield ParseDict(event, pb.MeasureResponse())
+                if "failure" in event:
+                    return
+
+    @_worker_call
+    def Profile(self, request: pb.ProfileRequest, context: _Context) -> pb.ProfileResponse:
+        with _statuses(context):
+            lease, order = self._lease_for(request), {"do": "profile", "runs": max(request.runs, 1)}
+            *_, event = _converse(lease, request.session, order, request.timeout_s, context)
+            return ParseDict(event, pb.ProfileResponse())
+
+    @_worker_call
+    def Export(self, request: pb.ExportRequest, context: _Context) -> pb.ExportResponse:
+        with _statuses(context):
+            lease = self._lease_for(request)
+            order = {"do": "export", "option": request.option}
+            *_, event = _converse(lease, request.session, order, request.timeout_s, context)
+            return ParseDict(event, pb.ExportResponse())
+
+    @_lease_call
+    def Release(self, request: pb.ReleaseRequest, context: _Context) -> pb.ReleaseResponse:
+        with _statuses(context):
+            lease = self._leases.renew(request.lease)
+            for session in request.sessions:
+                lease.end_session(session)
+            for sha256 in request.blobs:
+                with contextlib.suppress(Missing):
+                    lease.blob(sha256).unlink()
+            if request.end_lease:
+                self._leases.end()
+        return pb.ReleaseResponse()
+
+    def _lease_for(self, request: Any) -> Lease:
+        """Renews the lease of a request that a worker is to answer, and checks its timeout."""
+        if not request.timeout_s >= 0:
+            raise ValueError(f"timeout_s must be 0 or more, not {request.timeout_s}")
+        return self._leases.renew(request.lease)
+
+    def _spawn(self, lease: Lease, artifact: pb.Artifact, cpus: list[int], name: str = "") -> tuple[str, str]:
+        folder = Path(tempfile.mkdtemp(dir=lease.folder))
+        path = _lay_out(lease, artifact, folder / "artifact")
+        return lease.adopt(WorkerProcess(self._settings, folder, cpus), name), path
+
+    def _options(self, requested: Mapping[str, str]) -> dict[str, str]:
+        options = {**self._settings.options, **requested}
+        known = self._manifest.get("options", {})
+        for name, value in options.items():
+            if name not in known:
+                raise ValueError(f"unknown option {name!r}; this engine has: {', '.join(known)}")
+            if known[name].get("type", "flag") == "flag" and value not in ("true", "false"):
+                raise ValueError(f"the option {name} is true or false, not {value!r}")
+        return options
+
+    def _cache_folder(self, request: pb.PrepareRequest, options: Mapping[str, str], threads: int) -> Path:
+        """Named by everything that compiled code depends on, the adapter's own source included."""
+        sources = [
+            *sorted(self._settings.engine_folder.rglob("*.py")),
+            *sorted(Path(__file__).parents[1].glob("[sw]*/*.py")),
+        ]
+        key = [
+            [[file.path, file.sha256] for file in request.model.files[1:]],
+            [file.sha256 for file in request.model.files[:1]],
+            sorted([tensor.name, tensor.dtype, list(tensor.shape)] for tensor in request.inputs),
+            [request.model.format, sorted(request.model.settings.items())],
+            sorted((name, file.sha256) for name, file in request.option_files.items()),
+            sorted(request.dims.items()),
+            sorted(options.items()),
+            [threads, request.device, cpu_name(), sorted(cpu_features())],
+            sorted(self._packages.result().items()),
+            [hashlib.sha256(path.read_bytes()).hexdigest() for path in sources],
+        ]
+        return self._settings.cache / "compiled" / hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]

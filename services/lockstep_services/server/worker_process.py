@@ -1,0 +1,144 @@
+"""The service's handle on one worker: spawn it, talk to it, pause it, and say how it ended."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import lockstep_proto
+from lockstep_services.server.settings import Settings
+
+Message = dict[str, Any]
+
+_BOOTSTRAP = Path(__file__).parents[1] / "worker" / "_bootstrap.py"
+_LOG_TAIL_BYTES = 4000
+# A socket cannot wait much longer than this, so a longer timeout counts as none.
+_FOREVER_S = 1e9
+
+
+def _command(settings: Settings, *arguments: str) -> list[str]:
+    # Images are read-only, so bytecode goes to the cache.
+    bytecode = f"pycache_prefix={settings.cache / 'bytecode'}"
+    return [settings.python, "-I", "-X", bytecode, str(_BOOTSTRAP), *arguments]
+
+
+def list_packages(settings: Settings) -> dict[str, str]:
+    """The packages in the engine's environment. Raises OSError if its Python does not run."""
+    done = subprocess.run(_command(settings, "packages"), capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise OSError(f"{settings.python} does not run: {done.stderr[-500:]}")
+    packages: dict[str, str] = json.loads(done.stdout)
+    return packages
+
+
+class WorkerProcess:
+    def __init__(self, settings: Settings, folder: Path, cpus: Sequence[int]) -> None:
+        self.folder = folder
+        # Set where it takes one model after another: what its engine was started with, which cannot change.
+        self.shared_setup: object = None
+        self._socket, theirs = socket.socketpair()
+        self._pending = b""
+        self._log = b""
+        self._lock = threading.Lock()
+        # The environment's own compiler comes first.
+        programs = Path(shutil.which(settings.python) or settings.python).parent
+        environment = {
+            **settings.environment,
+            "PATH": f"{programs}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
+            "TMPDIR": str(folder),
+            "HOME": str(folder),
+            # ONNX Runtime starts its uploader as it is imported, before any call could switch it off.
+            "ORT_DISABLE_TELEMETRY": "1",
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+        }
+        folders = [lockstep_proto.__path__[0], str(settings.engine_folder)]
+        arguments = [*folders, str(theirs.fileno()), ",".join(map(str, cpus))]
+        with theirs:
+            self._process = subprocess.Popen(
+                _command(settings, "work", *arguments),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                pass_fds=[theirs.fileno()],
+                env=environment,
+                cwd=folder,
+                start_new_session=True,
+            )
+        self._log_reader = threading.Thread(target=self._keep_log_tail, daemon=True)
+        self._log_reader.start()
+
+    def call(self, request: Message, timeout_s: float) -> Iterator[Message]:
+        """Any number of `progress` events, then one `result` or `failure`."""
+        deadline = time.monotonic() + timeout_s if 0 < timeout_s < _FOREVER_S else None
+        self._signal(signal.SIGCONT)
+        try:
+            self._socket.sendall(json.dumps(request).encode() + b"\n")
+            while "progress" in (event := self._receive(deadline)):
+                yield event
+                # Each trial of a tuning is a step of its own, and so is each part of a long transform.
+                if deadline and ("record" in event["progress"] or request["do"] == "transform"):
+                    deadline = time.monotonic() + timeout_s
+        except TimeoutError:
+            self.end()
+            event = self._failure("KIND_TIMEOUT", f"no answer within {timeout_s:g} s")
+        except (OSError, EOFError):
+            self.end()
+            event = self._failure("KIND_CRASHED", f"the engine's process {self._how_it_ended()}")
+        # Idle engines spin, and would take CPU from the one whose turn it is.
+        self._signal(signal.SIGSTOP)
+        yield event
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.returncode is None
+
+    def end(self) -> None:
+        with self._lock:
+            if self._process.returncode is None:
+                self._signal(signal.SIGKILL)
+                self._process.wait()
+                with contextlib.suppress(OSError):
+                    self._socket.shutdown(socket.SHUT_RDWR)
+                self._socket.close()
+                shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _signal(self, number: int) -> None:
+        if self._process.returncode is None:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, number)
+
+    def _receive(self, deadline: float | None) -> Message:
+        while b"\n" not in self._pending:
+            self._socket.settimeout(None if deadline is None else max(deadline - time.monotonic(), 1e-3))
+            data = self._socket.recv(1 << 16)
+            if not data:
+                raise EOFError
+            self._pending += data
+        line, _, self._pending = self._pending.partition(b"\n")
+        event: Message = json.loads(line)
+        return event
+
+    def _keep_log_tail(self) -> None:
+        assert self._process.stdout
+        with self._process.stdout as output:
+            while data := os.read(output.fileno(), 1 << 16):
+                self._log = (self._log + data)[-_LOG_TAIL_BYTES:]
+
+    def _how_it_ended(self) -> str:
+        code = self._process.returncode
+        if code >= 0:
+            return f"exited with code {code}"
+        hint = ", as when memory runs out" if code == -signal.SIGKILL else ""
+        return f"was ended by {signal.Signals(-code).name}{hint}"
+
+    def _failure(self, kind: str, message: str) -> Message:
+        self._log_reader.join(1.0)
+        return {"failure": {"kind": kind, "message": message, "details": self._log.decode(errors="replace")}}

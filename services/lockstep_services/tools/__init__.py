@@ -1,0 +1,1 @@
+"""Transforms that turn one artifact into another, and time nothing."""

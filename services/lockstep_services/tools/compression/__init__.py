@@ -1,0 +1,1 @@
+"""Pruning, quantization and distillation, in PyTorch."""

@@ -1,0 +1,128 @@
+"""The layers of an ONNX graph that can be quantized, and the tensors that are rounded around them."""
+
+import ast
+import contextlib
+import fnmatch
+import re
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+import onnx_ir
+import onnxscript.optimizer
+
+from lockstep_services.engine_api.adapter import Unsupported
+from lockstep_services.engine_api.onnx_models import attributes_of, opset_of
+from lockstep_services.engines.pytorch.onnx_export import SCOPES
+
+# The first with scales per channel.
+_OLDEST_OPSET = 13
+_ACTIVATIONS = ("Relu", "Clip")
+
+
+@dataclass(frozen=True)
+class Layer:
+    # The first is shown, and a skip list may give any.
+    names: tuple[str, ...]
+    # conv or dense
+    kind: str
+    # Among the layers of its kind.
+    number: int
+    # Among the graph's nodes.
+    position: int
+    # Of its weights' output channels.
+    axis: int
+
+
+def load_plain(path: Path) -> onnx.ModelProto:
+    """With constants folded and batch norms merged, so that each layer's weights are one initializer."""
+    model = onnx.load(path)
+    weights = {tensor.name for tensor in model.graph.initializer}
+    inputs = [value for value in model.graph.input if value.name not in weights]
+    del model.graph.input[:]
+    model.graph.input.extend(inputs)
+    model.ir_version = max(model.ir_version, 7)
+    if opset_of(model) < _OLDEST_OPSET:
+        model = onnx.version_converter.convert_version(model, _OLDEST_OPSET)
+    # Old exporters share a constant between layers through Identity nodes, and leave transposes of weights in.
+    folded = onnx_ir.from_proto(model)
+    onnxscript.optimizer.optimize(folded)
+    plain: onnx.ModelProto = onnx_ir.to_proto(folded)
+    return plain
+
+
+def short_name(name: str) -> str:
+    """Without the modules that Lockstep wraps a model in."""
+    return re.sub(r"^((model\.)*inner\.|model\.(model\.)?)", "", name)
+
+
+def _names(node: onnx.NodeProto) -> tuple[str, ...]:
+    scopes = next((entry.value for entry in node.metadata_props if entry.key == SCOPES), "")
+    module = ""
+    with contextlib.suppress(ValueError, SyntaxError, IndexError, TypeError):
+        module = short_name(ast.literal_eval(scopes)[-2])
+    weight = node.input[1]
+    module = short_name(weight.removesuffix(".weight")) if weight.endswith(".weight") and scopes else module
+    return tuple(dict.fromkeys(filter(None, (module, node.name, weight))))
+
+
+def find_layers(graph: onnx.GraphProto) -> list[Layer]:
+    floats = {tensor.name: tensor for tensor in graph.initializer if tensor.data_type == onnx.TensorProto.FLOAT}
+    layers: list[Layer] = []
+    for position, node in enumerate(graph.node):
+        if node.op_type not in ("Conv", "Gemm", "MatMul") or node.domain not in ("", "ai.onnx"):
+            continue
+        attributes, weight, bias = attributes_of(node), floats.get(node.input[1]), "".join(node.input[2:])
+        kind = "conv" if node.op_type == "Conv" else "dense"
+        axis = 0 if kind == "conv" or attributes.get("transB") else 1
+        if weight is None or node.input[0] in floats or (kind == "dense" and len(weight.dims) != 2):
+            continue
+        is_plain = (attributes.get("alpha", 1), attributes.get("beta", 1), attributes.get("transA", 0)) == (1, 1, 0)
+        if is_plain and (not bias or (bias in floats and list(floats[bias].dims) == [weight.dims[axis]])):
+            layers.append(Layer(_names(node), kind, sum(one.kind == kind for one in layers), position, axis))
+    return layers
+
+
+def matching(layers: Sequence[Layer], kind: str, wanted: Sequence[int | str]) -> list[Layer]:
+    """By number, from the end if negative, or by name, in which * stands for anything."""
+    own, found = [layer for layer in layers if layer.kind == kind], []
+    for one in wanted:
+        if isinstance(one, int):
+            hits = [own[one]] if -len(own) <= one < len(own) else []
+        else:
+            hits = [layer for layer in own if any(n == one or fnmatch.fnmatchcase(n, one) for n in layer.names)]
+        if not hits and (own or one != 0):  # 0 is the default, and not every model has convolutions
+            known = ", ".join(f"{layer.number} {layer.names[0]}" for layer in own[:12]) + ", ..." * (len(own) > 12)
+            raise Unsupported(f"it has no {kind} layer {one!r} to skip; there are: {known or 'none'}")
+        found += hits
+    return found
+
+
+def rounded_for_all(graph: onnx.GraphProto, chosen: Collection[Layer], layers: Collection[Layer]) -> dict[str, str]:
+    """The tensors that every reader gets rounded, each with the tensor whose range it takes.
+
+    A dense layer rounds only its own input. But engines run a convolution on integers only if its output is rounded
+    too, and they are fastest when the sums and pools between convolutions stay in integers.
+    """
+    readers = defaultdict(list)
+    for node in graph.node:
+        for name in node.input:
+            readers[name].append(node)
+    outputs = {value.name for value in graph.output}
+    read_in_float = {graph.node[layer.position].input[0] for layer in layers if layer not in chosen}
+    convolutions = {layer.position for layer in chosen if layer.kind == "conv"}
+
+    def activated(name: str) -> str:
+        is_fused = name not in outputs and len(readers[name]) == 1 and readers[name][0].op_type in _ACTIVATIONS
+        return str(readers[name][0].output[0]) if is_fused else name
+
+    rounded = {name: name for name in {graph.node[at].input[0] for at in convolutions} - read_in_float}
+    for position, node in enumerate(graph.node):
+        if position in convolutions or (node.op_type == "Add" and all(name in rounded for name in node.input)):
+            if (name := activated(node.output[0])) not in outputs:
+                rounded[name] = name
+        elif node.op_type == "MaxPool" and node.input[0] in rounded and node.output[0] not in outputs:
+            rounded[node.output[0]] = rounded[node.input[0]]
+    return rounded

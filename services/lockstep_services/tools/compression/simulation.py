@@ -1,0 +1,137 @@
+"""An ONNX graph as a module that can be trained, and that rounds as its quantized form will."""
+
+import copy
+import math
+from collections.abc import Callable
+from typing import Any
+
+import onnx
+import torch
+from torch.nn import functional
+
+from lockstep_services.engine_api.onnx_models import attributes_of
+from lockstep_services.engines.pytorch.conversion import convert
+from lockstep_services.tools.compression.grids import Grid, Plan
+from lockstep_services.tools.compression.layers import Layer, find_layers, rounded_for_all
+from lockstep_services.tools.compression.measures import in_chunks
+from lockstep_services.tools.compression.rows import Tensors
+
+
+class _Switches:
+    plan: Plan | None = None
+    # Is shown each tensor that might be rounded.
+    observe: Callable[[str, Any], None] | None = None
+
+
+class _Rounding(torch.nn.Module):
+    def __init__(self, tensor: str, switches: _Switches) -> None:
+        super().__init__()
+        self._tensor, self._switches = tensor, switches
+
+    def forward(self, x: Any) -> Any:
+        plan, observe = self._switches.plan, self._switches.observe
+        if observe:
+            observe(self._tensor, x)
+        return plan.grid(self._tensor).rounded(x) if plan and self._tensor in plan.rounded else x
+
+
+class _Product(torch.nn.Module):
+    def __init__(self, layer: Layer, node: onnx.NodeProto, arrays: list[Any], switches: _Switches) -> None:
+        super().__init__()
+        self.layer, self._input, self._attributes = layer, node.input[0], attributes_of(node)
+        self.weight, *bias = (torch.nn.Parameter(torch.tensor(array)) for array in arrays)
+        self.bias = next(iter(bias), None)
+        self._switches = switches
+
+    def forward(self, x: Any) -> Any:
+        plan, observe, weight, axis = self._switches.plan, self._switches.observe, self.weight, self.layer.axis
+        if observe and self.layer.kind == "dense":
+            observe(self._input, x)
+        if plan and self.layer.position in plan.layers:
+            if plan.ranges is None:
+                low, high = map(float, x.detach().aminmax())
+                x = Grid.between(low, high, plan.activation_bits).rounded(x)
+            elif self._input not in plan.rounded:
+                x = plan.grid(self._input).rounded(x)
+            scales, top = plan.weight_scales(weight, self.bias, axis, self._input), plan.largest_weight
+            weight = torch.fake_quantize_per_channel_affine(weight, scales, scales.int() * 0, axis, -top, top)
+        if self.layer.kind == "conv":
+            return self._convolve(x, weight)
+        return functional.linear(x, weight.T if axis else weight, self.bias)
+
+    def _convolve(self, x: Any, weight: Any) -> Any:
+        rank, given = x.ndim - 2, self._attributes
+        strides, dilations = given.get("strides", [1] * rank), given.get("dilations", [1] * rank)
+        pads = given.get("pads", [0] * 2 * rank)
+        if (automatic := given.get("auto_pad", "")).startswith("SAME"):
+            sizes = zip(x.shape[2:], weight.shape[2:], strides, dilations, strict=True)
+            totals = [max((math.ceil(n / s) - 1) * s + (k - 1) * d + 1 - n, 0) for n, k, s, d in sizes]
+            before = [(total + (automatic == "SAME_LOWER")) // 2 for total in totals]
+            pads = before + [total - first for total, first in zip(totals, before, strict=True)]
+        if pads[:rank] != pads[rank:]:
+            x = functional.pad(x, [pad for axis in reversed(range(rank)) for pad in pads[axis::rank]])
+            pads = [0] * rank
+        convolve = getattr(functional, f"conv{rank}d")
+        return convolve(x, weight, self.bias, strides, pads[:rank], dilations, given.get("group", 1))
+
+
+def fixed_batch(graph: onnx.GraphProto) -> int | None:
+    weights = {tensor.name for tensor in graph.initializer}
+    shapes = [value.type.tensor_type.shape.dim for value in graph.input if value.name not in weights]
+    return next((dims[0].dim_value for dims in shapes if dims and dims[0].dim_value > 0), None)
+
+
+def _stand_in(source: str, result: str) -> onnx.NodeProto:
+    """Any operator with one input would do: its module is replaced."""
+    return onnx.helper.make_node("Neg", [source], [result])
+
+
+class Simulation(torch.nn.Module):
+    """Its parameters are the weights and biases of the layers."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        super().__init__()
+        self.onnx, self.layers, self.switches = model, find_layers(model.graph), _Switches()
+        self._batch = fixed_batch(model.graph)
+        tensors = {tensor.name: tensor for tensor in model.graph.initializer}
+        by_position = {layer.position: layer for layer in self.layers}
+        renamed = {name: f"{name}/rounded" for name in rounded_for_all(model.graph, self.layers, self.layers)}
+        modules: dict[str, Any] = {new: _Rounding(name, self.switches) for name, new in renamed.items()}
+        nodes = [_stand_in(value.name, renamed[value.name]) for value in model.graph.input if value.name in renamed]
+        for position, node in enumerate(model.graph.node):
+            inputs = [renamed.get(name, name) for name in node.input]
+            if layer := by_position.get(position):
+                arrays = [onnx.numpy_helper.to_array(tensors[name]) for name in node.input[1:] if name]
+                modules[node.output[0]] = _Product(layer, node, arrays, self.switches)
+                nodes.append(_stand_in(inputs[0], node.output[0]))
+            else:
+                nodes.append(copy.deepcopy(node))
+                nodes[-1].input[:] = inputs
+            nodes += [_stand_in(name, renamed[name]) for name in node.output if name in renamed]
+        only_in_layers = {name for at in by_position for name in model.graph.node[at].input[1:]}
+        only_in_layers -= {name for node in nodes for name in node.input}
+        kept = [tensor for name, tensor in tensors.items() if name not in only_in_layers]
+        graph = onnx.helper.make_graph(nodes, "simulation", model.graph.input, model.graph.output, kept)
+        self.converted = convert(onnx.helper.make_model(graph, opset_imports=model.opset_import), stock=False)
+        self.converted.requires_grad_(False)
+        for result, module in modules.items():
+            setattr(self.converted, self.converted.mapping[result], module)
+
+    def products(self) -> list[Any]:
+        found = [module for module in self.converted.children() if isinstance(module, _Product)]
+        return sorted(found, key=lambda product: product.layer.position)
+
+    def train(self, mode: bool = True) -> "Simulation":
+        """Batch norms that could not be folded keep their statistics, as the file will."""
+        self.training = mode
+        return self
+
+    def parameters(self, recurse: bool = True) -> Any:
+        return (tensor for product in self.products() for tensor in product.parameters())
+
+    def forward(self, *tensors: Any) -> Tensors:
+        return in_chunks(self._run, tensors, self._batch)
+
+    def _run(self, *tensors: Any) -> Tensors:
+        outputs = self.converted(*tensors)
+        return tuple(outputs) if len(self.onnx.graph.output) > 1 else (outputs,)

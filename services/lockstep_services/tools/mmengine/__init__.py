@@ -1,0 +1,1 @@
+"""Reads OpenMMLab's configs."""

@@ -1,0 +1,31 @@
+"""The `configs` transform: an mmengine config, with its bases and overrides applied, as JSON."""
+
+import argparse
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config, DictAction
+
+from lockstep_services.engine_api.adapter import TransformJob, refusing
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(key): _plain(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [*map(_plain, value)]
+    return value if isinstance(value, str | int | float | None) else str(value)
+
+
+def transform(order: TransformJob) -> tuple[str, list[Path]]:
+    with refusing("mmengine cannot read it"):
+        config = Config.fromfile(order.source, import_custom_modules=False)
+    with refusing("--cfg-options do not fit it"):
+        overrides = argparse.Namespace()
+        DictAction([], "given")(None, overrides, json.loads(order.options.get("overrides", "[]")))
+        config.merge_from_dict(overrides.given)
+    path = order.folder / "config.json"
+    path.write_text(json.dumps(_plain(config.to_dict())), encoding="utf-8")
+    return "json", [path]

@@ -1,0 +1,57 @@
+"""Run as a script by an engine's Python, which has none of Lockstep's packages installed."""
+
+import contextlib
+import ctypes
+import importlib.util
+import json
+import os
+import re
+import signal
+import sys
+from pathlib import Path
+
+_PR_SET_PDEATHSIG = 1
+
+
+def _print_packages() -> None:
+    from importlib import metadata
+
+    packages = {"python": ".".join(map(str, sys.version_info[:3]))}
+    for distribution in metadata.distributions():
+        # The first lines are enough, and parsing whole descriptions would slow every start.
+        head = (distribution.read_text("METADATA") or distribution.read_text("PKG-INFO") or "")[:2000]
+        name, version = (re.search(rf"^{key}: (.+)$", head, re.MULTILINE) for key in ("Name", "Version"))
+        if name and version:
+            packages.setdefault(re.sub(r"[-_.]+", "-", name[1].strip()).lower(), version[1].strip())
+    print(json.dumps(packages))
+
+
+def _import_package(folder: Path) -> None:
+    """Imports one package without putting its neighbours, the service's libraries, on the path."""
+    spec = importlib.util.spec_from_file_location(folder.name, folder / "__init__.py")
+    assert spec and spec.loader
+    sys.modules[folder.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[folder.name])
+
+
+def _work(proto_folder: str, engine_folder: str, descriptor: str, cpus: str) -> None:
+    if sys.platform == "linux":
+        # Before any library starts threads, which inherit it.
+        os.sched_setaffinity(0, map(int, cpus.split(",")))
+        # A paused worker would not notice that its service has died.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        # When memory runs out, the kernel is to end the engine, and not the run that reports it.
+        with contextlib.suppress(OSError):
+            Path("/proc/self/oom_score_adj").write_text("1000")
+    _import_package(Path(proto_folder))
+    _import_package(Path(__file__).parents[1])
+    from lockstep_services.worker.commands import work
+
+    work(Path(engine_folder), int(descriptor))
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "packages":
+        _print_packages()
+    else:
+        _work(*sys.argv[2:])

@@ -1,0 +1,248 @@
+"""The worker: it holds one engine and one model, and obeys its service's JSON lines on its main thread."""
+
+import faulthandler
+import functools
+import importlib
+import json
+import os
+import shutil
+import socket
+import tempfile
+import time
+import traceback
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from lockstep_proto._blobs import file_sha256
+from lockstep_proto._gpus import gpu_names
+from lockstep_proto._tensors import DTYPES, Array, array_sha256, decode, encode, set_sha256
+from lockstep_services import engines
+from lockstep_services.engine_api.adapter import Job, Runner, TransformJob, Unavailable, Unsupported, last_line
+from lockstep_services.engine_api.timing import time_calls, time_with_copies
+from lockstep_services.worker.cpu_load import cpu_times
+from lockstep_services.worker.export import export
+from lockstep_services.worker.memory import peak_rss_mb, reset_peak
+
+Message = dict[str, Any]
+
+
+def _read_tensors(tensors: list[Message]) -> dict[str, Array]:
+    return {t["name"]: decode(Path(t["path"]).read_bytes(), t["dtype"], t["shape"]).copy() for t in tensors}
+
+
+def _write_tensor(name: str, array: Array, blobs: Path) -> Message:
+    if getattr(getattr(array, "dtype", None), "name", "") not in DTYPES:
+        raise Unsupported(f"output {name!r} is no tensor of numbers or booleans")
+    sha256 = array_sha256(array)
+    if not (blobs / sha256).exists():
+        partial = Path("output.partial")
+        partial.write_bytes(encode(array))
+        partial.rename(blobs / sha256)
+    return {"name": name, "dtype": array.dtype.name, "shape": list(array.shape), "sha256": sha256}
+
+
+def _layout(arrays: Mapping[str, Array]) -> dict[str, tuple[str, tuple[int, ...]]]:
+    return {name: (array.dtype.name, array.shape) for name, array in arrays.items()}
+
+
+@functools.cache  # a second call would choose among the one that is left
+def _choose_gpu(device: str, *, tf32: bool) -> str:
+    """Hides every other GPU, so that no engine picks one by itself. Returns the name of this one."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    if device == "cpu":
+        return ""
+    number = int(device.partition(":")[2] or 0)
+    os.environ["CUDA_VISIBLE_DEVICES"] = str(number) if visible is None else "".join(visible.split(",")[number:][:1])
+    if not tf32:
+        os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
+    if not (names := gpu_names()):
+        raise Unavailable(f"there is no GPU {device} here")
+    return names[0]
+
+
+def _store(folder: Path, paths: Iterable[Path], blobs: str) -> list[Message]:
+    files = []
+    for path in paths:
+        files.append({"path": path.relative_to(folder).as_posix(), "sha256": file_sha256(path)})
+        shutil.move(path, Path(blobs) / files[-1]["sha256"])
+    return files
+
+
+class _Worker:
+    def __init__(self, engine_folder: Path, send: Callable[[Message], None]) -> None:
+        self._engine_folder, self._engine = engine_folder, engine_folder.name
+        self._send = send
+        self._prepared: Runner | None = None
+        self._environment: dict[str, str] = {}
+        self._timed_inputs: dict[str, Array] = {}
+        self._timed_inputs_loaded = False
+        self._timed_sha256 = self._loaded_sha256 = ""
+
+    @property
+    def _runner(self) -> Runner:
+        if self._prepared is None:
+            raise ValueError("the last model that this worker was given did not compile")
+        return self._prepared
+
+    def _progress(self, message: str) -> None:
+        self._send({"progress": {"message": message}})
+
+    def _import(self, module: str) -> ModuleType:
+        is_own = (self._engine_folder / f"{module}.py").exists()
+        try:
+            package = f"{engines.__name__}.{self._engine}" if is_own else "lockstep_services.tools"
+            return importlib.import_module(f"{package}.{module}")
+        except Exception as error:
+            raise Unavailable(f"{self._engine} does not import: {last_line(error)}") from error
+
+    def prepare(self, order: Message) -> Message:
+        self._prepared = None
+        inputs = self._timed_inputs = _read_tensors(order["inputs"])
+        self._timed_sha256 = set_sha256(inputs)
+        job = Job(
+            model=Path(order["model"]),
+            inputs=inputs,
+            dims=order["dims"],
+            options=order["options"],
+            threads=order["threads"],
+            cache=Path(order["cache"]),
+            progress=self._progress,
+            device=order["device"].partition(":")[0],
+            records=Path(order["records"]).read_text(encoding="utf-8").splitlines() if order["records"] else [],
+            on_record=lambda line: self._send({"progress": {"record": line}}),
+            format=order["format"],
+            settings=order["settings"],
+            files={name: Path(path) for name, path in order["files"].items()},
+        )
+        gpu = _choose_gpu(order["device"], tf32=job.flag("tf32"))
+        package = importlib.import_module(f"{engines.__name__}.{self._engine}")
+        variables = package.environment(job) if hasattr(package, "environment") else {}
+        os.environ.update(variables)
+        # Paths mean nothing on the machine that an export goes to.
+        self._environment = {name: value for name, value in variables.items() if not value.startswith("/")}
+        adapter = self._import("adapter")
+        started = time.perf_counter()
+        self._prepared = adapter.prepare(job)
+        compile_s, build = time.perf_counter() - started, self._runner.build
+        options = {**build.options, **({"tf32": job.flag("tf32")} if gpu else {})}
+        prepared = {
+            "options": {k: str(v).lower() if isinstance(v, bool) else str(v) for k, v in options.items()},
+            "notes": build.notes,
+            "converter": build.converter,
+            "schedules": build.schedules,
+            "device": build.remote_device or gpu,
+            "experimental": build.experimental or bool(gpu),
+            "cannot_run": build.cannot_run,
+            "any_shape": build.any_shape,
+            "simulates_int8": build.simulates_int8,
+            "compile_s": compile_s,
+            "compile_cached": build.cached,
+            "newly_cached": not build.cached and job.cache.exists(),
+            "inputs_sha256": self._timed_sha256,
+        }
+        if not build.cannot_run:
+            reset_peak()
+            [prepared["transfer_ms"]] = time_calls(self._load_timed_inputs, 1, 1)
+            [prepared["first_run_ms"]] = time_calls(self._runner.run, 1, 1)
+        return prepared
+
+    def _load_timed_inputs(self) -> None:
+        self._runner.load(self._timed_inputs)
+        self._loaded_sha256, self._timed_inputs_loaded = self._timed_sha256, True
+
+    def _load_other_inputs(self, tensors: list[Message]) -> dict[str, Array]:
+        inputs = _read_tensors(tensors)
+        if _layout(inputs) != _layout(self._timed_inputs) and not self._runner.build.any_shape:
+            raise ValueError(f"prepared for {_layout(self._timed_inputs)}, but given {_layout(inputs)}")
+        self._loaded_sha256, self._timed_inputs_loaded = set_sha256(inputs), False
+        self._runner.load(inputs)
+        return inputs
+
+    def infer(self, order: Message) -> Message:
+        self._load_other_inputs(order["inputs"])
+        self._runner.run()
+        return self.outputs(order)
+
+    def outputs(self, order: Message) -> Message:
+        blobs = Path(order["blobs"])
+        outputs = [_write_tensor(name, array, blobs) for name, array in self._runner.outputs().items()]
+        return {"outputs": outputs, "inputs_sha256": self._loaded_sha256}
+
+    def measure(self, order: Message) -> Message:
+        inputs = self._load_other_inputs(order["inputs"]) if order["inputs"] else self._timed_inputs
+        if not order["inputs"] and not self._timed_inputs_loaded:
+            self._load_timed_inputs()
+        runner, count, before = self._runner, order["discard"] + order["samples"], cpu_times()
+        if order["with_copies"]:
+            samples, calls = time_with_copies(lambda: runner.load(inputs), runner.time, runner.outputs, count)
+        else:
+            samples, calls = runner.time(count, order["calls_per_sample"]), []
+        load = cpu_times().since(before)
+        of_this_machine = {} if self._runner.build.remote_device else {"peak_rss_mb": peak_rss_mb(), **load}
+        return {"samples_ms": samples[order["discard"] :], "calls": calls[order["discard"] :], **of_this_machine}
+
+    def profile(self, order: Message) -> Message:
+        if not self._timed_inputs_loaded:
+            self._load_timed_inputs()
+        calls = defaultdict(list)
+        for call in self._runner.profile(order["runs"]):
+            calls[call.name, call.kind].append(call.ms)
+        return {
+            "operators": [
+                {"name": name, "kind": kind, "calls": len(times) / order["runs"], "ms": sum(times) / order["runs"]}
+                for (name, kind), times in calls.items()
+            ]
+        }
+
+    def export(self, order: Message) -> Message:
+        folder = Path(tempfile.mkdtemp())
+        if order["option"]:
+            self._runner.write(order["option"], folder)
+        else:
+            export(self._runner, self._engine_folder, self._environment, folder)
+        paths = sorted((path for path in folder.rglob("*") if path.is_file()), key=lambda path: path.name != "run.py")
+        return {"format": "export", "files": _store(folder, paths, order["blobs"])}
+
+    def transform(self, order: Message) -> Message:
+        folder = Path("result").absolute()
+        folder.mkdir()
+        module = self._import(order["name"])
+        kind, paths = module.transform(
+            TransformJob(
+                Path(order["model"]), order["format"], order["settings"], order["options"], folder, self._progress
+            )
+        )
+        return {"format": kind, "files": _store(folder, paths, order["blobs"])}
+
+
+def _failure(error: Exception) -> Message:
+    kinds: dict[type, str] = {Unsupported: "KIND_UNSUPPORTED", Unavailable: "KIND_UNAVAILABLE"}
+    name = "it ran out of memory" if isinstance(error, MemoryError) else type(error).__name__
+    return {
+        "kind": kinds.get(type(error), "KIND_ERROR"),
+        "message": str(error)[:2000] if type(error) in kinds else f"{name}: {last_line(error)}",
+        "details": traceback.format_exc()[-8000:],
+    }
+
+
+def work(engine_folder: Path, descriptor: int) -> None:
+    faulthandler.enable()
+    # A compiler that inherited the socket would hide this process's death from the service.
+    os.set_inheritable(descriptor, False)
+    channel = socket.socket(fileno=descriptor)
+    engines.__path__.insert(0, str(engine_folder.parent))
+
+    def send(event: Message) -> None:
+        channel.sendall(json.dumps(event).encode() + b"\n")
+
+    worker = _Worker(engine_folder, send)
+    for line in channel.makefile("rb"):
+        order = json.loads(line)
+        try:
+            send({"result": getattr(worker, order["do"])(order)})
+        except Exception as error:
+            send({"failure": _failure(error)})

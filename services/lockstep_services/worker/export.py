@@ -1,0 +1,36 @@
+"""A folder that runs a prepared model without Lockstep."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from lockstep_services.engine_api.adapter import Runner
+
+_FORMAT = 1
+# Follows the engine's `standalone.py`, which defines `run`.
+_MAIN = """
+
+if __name__ == "__main__":
+    # python run.py [INPUTS.npz [OUTPUTS.npz]]
+    import json
+    import os
+    import sys
+
+    import numpy
+
+    here = Path(__file__).absolute().parent
+    saved = json.loads((here / "model.json").read_text(encoding="utf-8"))
+    os.environ.update(saved["environment"])
+    outputs = run(here, saved, numpy.load(sys.argv[1] if len(sys.argv) > 1 else here / "inputs.npz"))
+    for name, array in outputs.items():
+        print(name, array.dtype, array.shape)
+    if len(sys.argv) > 2:
+        numpy.savez(sys.argv[2], **outputs)
+"""
+
+
+def export(runner: Runner, engine_folder: Path, environment: Mapping[str, str], folder: Path) -> None:
+    settings = {"format": _FORMAT, **runner.export(folder), "environment": environment}
+    (folder / "model.json").write_text(json.dumps(settings, indent=1) + "\n", encoding="utf-8")
+    script = (engine_folder / "standalone.py").read_text(encoding="utf-8")
+    (folder / "run.py").write_text(script + _MAIN, encoding="utf-8")
