@@ -17,11 +17,11 @@ from lockstep_services.server.worker_process import WorkerProcess
 LEASE_SECONDS = 20.0
 
 
-class Missing(LookupError):
+class NotFound(LookupError):
     """The lease, blob or session that a call names does not exist."""
 
 
-class Lease:
+class HeldLease:
     """What a client owns while it holds the lease."""
 
     def __init__(self, scratch: Path) -> None:
@@ -31,7 +31,7 @@ class Lease:
         self.blobs.mkdir()
         self.renewed = time.monotonic()
         # Held while a worker runs, so that a client's own calls cannot disturb each other's timing.
-        self.turn = threading.Lock()
+        self.worker_lock = threading.Lock()
         self._workers: dict[str, WorkerProcess] = {}
         self._ended = False
         self.has_cached = False
@@ -53,23 +53,23 @@ class Lease:
 
     def blob(self, sha256: str) -> Path:
         if not re.fullmatch("[0-9a-f]{64}", sha256) or not (self.blobs / sha256).exists():
-            raise Missing(f"no blob {sha256[:64]!r} in this lease: upload it first")
+            raise NotFound(f"no blob {sha256[:64]!r} in this lease: upload it first")
         return self.blobs / sha256
 
-    def adopt(self, worker: WorkerProcess, name: str = "") -> str:
+    def add_session(self, worker: WorkerProcess, name: str = "") -> str:
         session = name or secrets.token_hex(8)
         self.end_session(session)
         self._workers[session] = worker
         if self._ended:
             self.end_session(session)
-            raise Missing("the lease has ended")
+            raise NotFound("the lease has ended")
         return session
 
     def worker(self, session: str) -> WorkerProcess:
         try:
             return self._workers[session]
         except KeyError:
-            raise Missing(f"no session {session[:64]!r} in this lease: prepare the model first") from None
+            raise NotFound(f"no session {session[:64]!r} in this lease: prepare the model first") from None
 
     def shared_worker(self, session: str, setup: object) -> WorkerProcess | None:
         worker = self._workers.get(session)
@@ -86,31 +86,31 @@ class Lease:
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
-class LeaseKeeper:
+class LeaseManager:
     def __init__(self, scratch: Path, cache: Path) -> None:
-        self._scratch, self._cache, self._tenancy = scratch, cache, CacheLock()
+        self._scratch, self._cache, self._cache_lock = scratch, cache, CacheLock()
         self._lock = threading.RLock()
-        self._lease: Lease | None = None
+        self._lease: HeldLease | None = None
         self.ever_taken = False
 
     @property
     def held(self) -> bool:
         return self._lease is not None
 
-    def take(self) -> Lease | None:
+    def take(self) -> HeldLease | None:
         """A new lease, or None while another client holds it."""
         with self._lock:
             if self._lease:
                 return None
-            self._lease = Lease(self._scratch)
-            self._tenancy.enter(self._cache)
+            self._lease = HeldLease(self._scratch)
+            self._cache_lock.enter(self._cache)
             self.ever_taken = True
             return self._lease
 
-    def renew(self, lease_id: str) -> Lease:
+    def renew(self, lease_id: str) -> HeldLease:
         with self._lock:
             if not self._lease or not secrets.compare_digest(self._lease.id.encode(), lease_id.encode()):
-                raise Missing(f"no such lease: one ends when no call names it for {LEASE_SECONDS:.0f} s")
+                raise NotFound(f"no such lease: one ends when no call names it for {LEASE_SECONDS:.0f} s")
             self._lease.renewed = time.monotonic()
             return self._lease
 
@@ -123,10 +123,10 @@ class LeaseKeeper:
         with self._lock:
             if self._lease:
                 self._lease.end()
-                self._tenancy.leave(self._tidy if self._lease.has_cached else lambda: None)
+                self._cache_lock.leave(self._trim_cache if self._lease.has_cached else lambda: None)
             self._lease = None
 
-    def _tidy(self) -> None:
+    def _trim_cache(self) -> None:
         for partial in self._cache.glob("compiled/*/partial-*"):  # of workers that were killed
             shutil.rmtree(partial)
         trim(self._cache / "compiled")

@@ -24,7 +24,7 @@ from lockstep_proto import benchmark_pb2 as pb
 from lockstep_proto._blobs import inside, read_chunks
 from lockstep_proto._entries import SEAL, is_whole, mark_used
 from lockstep_proto._host import cpu_features, cpu_name, cpus_for, cpuset, describe_host
-from lockstep_services.server.lease import LEASE_SECONDS, Lease, LeaseKeeper, Missing
+from lockstep_services.server.lease import LEASE_SECONDS, HeldLease, LeaseManager, NotFound
 from lockstep_services.server.settings import Settings
 from lockstep_services.server.worker_process import Message, WorkerProcess, list_packages
 
@@ -33,10 +33,10 @@ _Method = TypeVar("_Method", bound=Callable[..., object])
 
 
 @contextlib.contextmanager
-def _statuses(context: _Context) -> Iterator[None]:
+def _errors_as_statuses(context: _Context) -> Iterator[None]:
     try:
         yield
-    except Missing as error:
+    except NotFound as error:
         context.abort(grpc.StatusCode.NOT_FOUND, str(error))
     except ValueError as error:
         context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error)[:1000])
@@ -44,13 +44,13 @@ def _statuses(context: _Context) -> Iterator[None]:
         context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error)[:1000])
 
 
-def _tensors(lease: Lease, tensors: Iterable[pb.Tensor]) -> list[Message]:
+def _tensors(lease: HeldLease, tensors: Iterable[pb.Tensor]) -> list[Message]:
     return [
         {"name": t.name, "dtype": t.dtype, "shape": list(t.shape), "path": str(lease.blob(t.sha256))} for t in tensors
     ]
 
 
-def _lay_out(lease: Lease, artifact: pb.Artifact, folder: Path) -> str:
+def _write_artifact(lease: HeldLease, artifact: pb.Artifact, folder: Path) -> str:
     """Gives an artifact's blobs their file names, and returns the path of the first."""
     if not artifact.files:
         raise ValueError("the artifact has no files")
@@ -78,7 +78,7 @@ def _uploaded_chunks(first: pb.UploadRequest, rest: Iterator[pb.UploadRequest]) 
     next(rest, None)
 
 
-def _in_own_threads(pool: ThreadPoolExecutor) -> Callable[[_Method], _Method]:
+def _in_thread_pool(pool: ThreadPoolExecutor) -> Callable[[_Method], _Method]:
     """Gives a method threads that other kinds of call cannot use up."""
 
     def assign(method: _Method) -> _Method:
@@ -88,10 +88,12 @@ def _in_own_threads(pool: ThreadPoolExecutor) -> Callable[[_Method], _Method]:
     return assign
 
 
-_lease_call, _transfer_call, _worker_call = (_in_own_threads(ThreadPoolExecutor(count)) for count in (4, 64, 16))
+_lease_call, _transfer_call, _worker_call = (_in_thread_pool(ThreadPoolExecutor(count)) for count in (4, 64, 16))
 
 
-def _converse(lease: Lease, session: str, request: Message, timeout_s: float, context: _Context) -> Iterator[Message]:
+def _call_worker(
+    lease: HeldLease, session: str, request: Message, timeout_s: float, context: _Context
+) -> Iterator[Message]:
     """One exchange with a worker. A client that hangs up in the middle loses the session."""
     worker = lease.worker(session)
     answered = threading.Event()
@@ -101,7 +103,7 @@ def _converse(lease: Lease, session: str, request: Message, timeout_s: float, co
             lease.end_session(session)
 
     context.add_callback(end_if_abandoned)
-    with lease.turn:
+    with lease.worker_lock:
         for event in worker.call({**request, "blobs": str(lease.blobs)}, timeout_s):
             if "progress" in event:
                 yield event
@@ -114,7 +116,7 @@ def _converse(lease: Lease, session: str, request: Message, timeout_s: float, co
 
 
 class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
-    def __init__(self, settings: Settings, leases: LeaseKeeper) -> None:
+    def __init__(self, settings: Settings, leases: LeaseManager) -> None:
         self._settings = settings
         self._leases = leases
         self._id = secrets.token_hex(8)
@@ -122,7 +124,7 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
         self._packages = ThreadPoolExecutor(1).submit(list_packages, settings)
 
     def Describe(self, request: pb.DescribeRequest, context: _Context) -> pb.DescribeResponse:
-        with _statuses(context):
+        with _errors_as_statuses(context):
             packages = self._packages.result()
         return pb.DescribeResponse(
             protocol_version=PROTOCOL_VERSION,
@@ -137,27 +139,27 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
 
     @_lease_call
     def Lease(self, request: pb.LeaseRequest, context: _Context) -> pb.LeaseResponse:
-        with _statuses(context):
+        with _errors_as_statuses(context):
             lease = self._leases.renew(request.lease) if request.lease else self._leases.take()
         return pb.LeaseResponse(lease=lease.id if lease else "", expires_in_s=LEASE_SECONDS)
 
     @_transfer_call
     def Upload(self, request_iterator: Iterator[pb.UploadRequest], context: _Context) -> pb.UploadResponse:
-        with _statuses(context):
+        with _errors_as_statuses(context):
             first = next(request_iterator, pb.UploadRequest())
             chunks = _uploaded_chunks(first, request_iterator)
             return pb.UploadResponse(sha256=self._leases.renew(first.lease).store(chunks, first.sha256))
 
     @_transfer_call
     def Download(self, request: pb.DownloadRequest, context: _Context) -> Iterator[pb.DownloadResponse]:
-        with _statuses(context):
+        with _errors_as_statuses(context):
             for chunk in read_chunks(self._leases.renew(request.lease).blob(request.sha256)):
                 yield pb.DownloadResponse(data=chunk)
 
     @_worker_call
     def Transform(self, request: pb.TransformRequest, context: _Context) -> Iterator[pb.TransformResponse]:
-        with _statuses(context):
-            lease = self._lease_for(request)
+        with _errors_as_statuses(context):
+            lease = self._renew_lease(request)
             if request.name not in self._manifest.get("transforms", []):
                 raise ValueError(f"{self._settings.engine_folder.name} has no transform {request.name!r}")
             session, source = self._spawn(lease, request.source, cpuset())
@@ -170,15 +172,15 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
                 "options": dict(request.options),
             }
             try:
-                for event in _converse(lease, session, order, request.timeout_s, context):
+                for event in _call_worker(lease, session, order, request.timeout_s, context):
                     yield ParseDict(event, pb.TransformResponse())
             finally:
                 lease.end_session(session)
 
     @_worker_call
     def Prepare(self, request: pb.PrepareRequest, context: _Context) -> Iterator[pb.PrepareResponse]:
-        with _statuses(context):
-            lease = self._lease_for(request)
+        with _errors_as_statuses(context):
+            lease = self._renew_lease(request)
             formats = ["onnx", *self._manifest.get("formats", [])]
             if request.model.format not in formats:
                 raise ValueError(f"the model's format must be {' or '.join(formats)}, not {request.model.format!r}")
@@ -204,7 +206,7 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
             setup = (options, threads, order["device"]) if request.shared_worker else None
             if setup and (worker := lease.shared_worker(request.shared_worker, setup)):
                 session = request.shared_worker
-                order["model"] = _lay_out(lease, request.model, Path(tempfile.mkdtemp(dir=worker.folder)))
+                order["model"] = _write_artifact(lease, request.model, Path(tempfile.mkdtemp(dir=worker.folder)))
             else:
                 session, order["model"] = self._spawn(lease, request.model, cpus, request.shared_worker)
                 lease.worker(session).shared_setup = setup
@@ -215,10 +217,10 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
             mark_used(cache)
             order["cache"] = str(cache)
             order["files"] = {
-                name: _lay_out(lease, pb.Artifact(files=[file]), inside(scratch / "options", name))
+                name: _write_artifact(lease, pb.Artifact(files=[file]), inside(scratch / "options", name))
                 for name, file in request.option_files.items()
             }
-            for event in _converse(lease, session, order, request.timeout_s, context):
+            for event in _call_worker(lease, session, order, request.timeout_s, context):
                 if "result" in event:
                     event["result"] |= {"session": session, "threads": threads, "cpuset": cpus}
                     event["result"]["newly_cached"] &= not request.skip_cache
@@ -227,15 +229,15 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
 
     @_worker_call
     def Infer(self, request: pb.InferRequest, context: _Context) -> pb.InferResponse:
-        with _statuses(context):
-            lease = self._lease_for(request)
+        with _errors_as_statuses(context):
+            lease = self._renew_lease(request)
             order = {"do": "outputs" if request.last_run else "infer", "inputs": _tensors(lease, request.inputs)}
-            *_, event = _converse(lease, request.session, order, request.timeout_s, context)
+            *_, event = _call_worker(lease, request.session, order, request.timeout_s, context)
             return ParseDict(event, pb.InferResponse())
 
     @_worker_call
     def Measure(self, request: pb.MeasureRequest, context: _Context) -> Iterator[pb.MeasureResponse]:
-        with _statuses(context):
+        with _errors_as_statuses(context):
             if min(request.rounds, request.samples, request.calls_per_sample, request.discard) < 0:
                 raise ValueError("counts must not be negative")
             order: Message = {
@@ -246,51 +248,51 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
                 "discard": request.discard,
             }
             for _ in range(request.rounds or 1):
-                lease = self._lease_for(request)
+                lease = self._renew_lease(request)
                 order["inputs"] = _tensors(lease, request.inputs)
-                *_, event = _converse(lease, request.session, order, request.timeout_s, context)
+                *_, event = _call_worker(lease, request.session, order, request.timeout_s, context)
                 yield ParseDict(event, pb.MeasureResponse())
                 if "failure" in event:
                     return
 
     @_worker_call
     def Profile(self, request: pb.ProfileRequest, context: _Context) -> pb.ProfileResponse:
-        with _statuses(context):
-            lease, order = self._lease_for(request), {"do": "profile", "runs": max(request.runs, 1)}
-            *_, event = _converse(lease, request.session, order, request.timeout_s, context)
+        with _errors_as_statuses(context):
+            lease, order = self._renew_lease(request), {"do": "profile", "runs": max(request.runs, 1)}
+            *_, event = _call_worker(lease, request.session, order, request.timeout_s, context)
             return ParseDict(event, pb.ProfileResponse())
 
     @_worker_call
     def Export(self, request: pb.ExportRequest, context: _Context) -> pb.ExportResponse:
-        with _statuses(context):
-            lease = self._lease_for(request)
+        with _errors_as_statuses(context):
+            lease = self._renew_lease(request)
             order = {"do": "export", "option": request.option}
-            *_, event = _converse(lease, request.session, order, request.timeout_s, context)
+            *_, event = _call_worker(lease, request.session, order, request.timeout_s, context)
             return ParseDict(event, pb.ExportResponse())
 
     @_lease_call
     def Release(self, request: pb.ReleaseRequest, context: _Context) -> pb.ReleaseResponse:
-        with _statuses(context):
+        with _errors_as_statuses(context):
             lease = self._leases.renew(request.lease)
             for session in request.sessions:
                 lease.end_session(session)
             for sha256 in request.blobs:
-                with contextlib.suppress(Missing):
+                with contextlib.suppress(NotFound):
                     lease.blob(sha256).unlink()
             if request.end_lease:
                 self._leases.end()
         return pb.ReleaseResponse()
 
-    def _lease_for(self, request: Any) -> Lease:
+    def _renew_lease(self, request: Any) -> HeldLease:
         """Renews the lease of a request that a worker is to answer, and checks its timeout."""
         if not request.timeout_s >= 0:
             raise ValueError(f"timeout_s must be 0 or more, not {request.timeout_s}")
         return self._leases.renew(request.lease)
 
-    def _spawn(self, lease: Lease, artifact: pb.Artifact, cpus: list[int], name: str = "") -> tuple[str, str]:
+    def _spawn(self, lease: HeldLease, artifact: pb.Artifact, cpus: list[int], name: str = "") -> tuple[str, str]:
         folder = Path(tempfile.mkdtemp(dir=lease.folder))
-        path = _lay_out(lease, artifact, folder / "artifact")
-        return lease.adopt(WorkerProcess(self._settings, folder, cpus), name), path
+        path = _write_artifact(lease, artifact, folder / "artifact")
+        return lease.add_session(WorkerProcess(self._settings, folder, cpus), name), path
 
     def _options(self, requested: Mapping[str, str]) -> dict[str, str]:
         options = {**self._settings.options, **requested}

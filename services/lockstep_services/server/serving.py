@@ -14,7 +14,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from lockstep_proto import benchmark_pb2, benchmark_pb2_grpc
-from lockstep_services.server.lease import LeaseKeeper
+from lockstep_services.server.lease import LeaseManager
 from lockstep_services.server.servicer import BenchmarkServicer
 from lockstep_services.server.settings import Settings
 
@@ -46,7 +46,7 @@ def serve(
     settings: Settings, address: str, token: str, tls: tuple[bytes, bytes] | None, *, one_lease: bool, tied: bool
 ) -> None:
     """`tls` is the key, then the certificate."""
-    leases = LeaseKeeper(settings.scratch, settings.cache)
+    leases = LeaseManager(settings.scratch, settings.cache)
     server = grpc.server(
         ThreadPoolExecutor(max_workers=16),
         interceptors=[_RequireToken(token)] if token else [],
