@@ -8,6 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from lockstep_proto._manifest import read_manifest
 from lockstep_services.server.environment import inherited_variables
 from lockstep_services.server.serving import serve
 from lockstep_services.server.settings import Settings
@@ -36,8 +37,12 @@ def main() -> None:
             sys.exit(f"will not listen on {arguments.address} without a token: set LOCKSTEP_TOKEN")
         if not tls and not arguments.in_container:
             sys.exit(f"will not listen on {arguments.address} without TLS")
+    try:
+        engine = read_manifest(arguments.engine, arguments.name or arguments.engine.name)
+    except ValueError as error:
+        sys.exit(str(error))
     settings = Settings(
-        engine_folder=arguments.engine,
+        engine=engine,
         python=arguments.python,
         cache=arguments.cache,
         scratch=arguments.scratch or Path(tempfile.mkdtemp(prefix="lockstep-")),

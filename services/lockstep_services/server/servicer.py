@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import grpc
-import tomllib
 from google.protobuf.json_format import ParseDict
 
 from lockstep_proto import PROTOCOL_VERSION, benchmark_pb2_grpc
@@ -120,7 +119,7 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
         self._settings = settings
         self._leases = leases
         self._id = secrets.token_hex(8)
-        self._manifest = tomllib.loads((settings.engine_folder / "engine.toml").read_text(encoding="utf-8-sig"))
+        self._engine = settings.engine
         self._packages = ThreadPoolExecutor(1).submit(list_packages, settings)
 
     def Describe(self, request: pb.DescribeRequest, context: _Context) -> pb.DescribeResponse:
@@ -128,12 +127,12 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
             packages = self._packages.result()
         return pb.DescribeResponse(
             protocol_version=PROTOCOL_VERSION,
-            engine=self._settings.engine_folder.name,
-            version=packages.get(self._manifest["package"], ""),
+            engine=self._engine.name,
+            version=packages.get(self._engine.package, ""),
             options=self._settings.options,
             packages=packages,
             host=pb.Host(**describe_host()),
-            formats=self._manifest.get("formats", []),
+            formats=list(self._engine.formats),
             service_id=self._id,
         )
 
@@ -160,8 +159,8 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
     def Transform(self, request: pb.TransformRequest, context: _Context) -> Iterator[pb.TransformResponse]:
         with _errors_as_statuses(context):
             lease = self._renew_lease(request)
-            if request.name not in self._manifest.get("transforms", []):
-                raise ValueError(f"{self._settings.engine_folder.name} has no transform {request.name!r}")
+            if request.name not in self._engine.transforms:
+                raise ValueError(f"{self._engine.name} has no transform {request.name!r}")
             session, source = self._spawn(lease, request.source, cpuset())
             order = {
                 "do": "transform",
@@ -181,7 +180,7 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
     def Prepare(self, request: pb.PrepareRequest, context: _Context) -> Iterator[pb.PrepareResponse]:
         with _errors_as_statuses(context):
             lease = self._renew_lease(request)
-            formats = ["onnx", *self._manifest.get("formats", [])]
+            formats = ["onnx", *self._engine.formats]
             if request.model.format not in formats:
                 raise ValueError(f"the model's format must be {' or '.join(formats)}, not {request.model.format!r}")
             if request.threads < 0:
@@ -296,18 +295,18 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
 
     def _options(self, requested: Mapping[str, str]) -> dict[str, str]:
         options = {**self._settings.options, **requested}
-        known = self._manifest.get("options", {})
+        known = self._engine.options
         for name, value in options.items():
             if name not in known:
                 raise ValueError(f"unknown option {name!r}; this engine has: {', '.join(known)}")
-            if known[name].get("type", "flag") == "flag" and value not in ("true", "false"):
+            if known[name].type == "flag" and value not in ("true", "false"):
                 raise ValueError(f"the option {name} is true or false, not {value!r}")
         return options
 
     def _cache_folder(self, request: pb.PrepareRequest, options: Mapping[str, str], threads: int) -> Path:
         """Named by everything that compiled code depends on, the adapter's own source included."""
         sources = [
-            *sorted(self._settings.engine_folder.rglob("*.py")),
+            *sorted(self._engine.folder.rglob("*.py")),
             *sorted(Path(__file__).parents[1].glob("[sw]*/*.py")),
         ]
         key = [

@@ -1,16 +1,20 @@
-"""What a service was started with."""
+"""The settings that a service was started with."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from lockstep_proto._manifest import EngineManifest
+
 
 @dataclass(frozen=True)
 class Settings:
-    engine_folder: Path
+    """Holds what the command line says, and the manifest of the engine that it names."""
+
+    engine: EngineManifest
     python: str
     cache: Path
     scratch: Path
     options: Mapping[str, str]
-    # The variables that its workers inherit.
+    # Every worker starts with these variables.
     environment: Mapping[str, str]

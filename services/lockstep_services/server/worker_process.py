@@ -59,8 +59,8 @@ class WorkerProcess:
             "ORT_DISABLE_TELEMETRY": "1",
             "HF_HUB_DISABLE_TELEMETRY": "1",
         }
-        folders = [lockstep_proto.__path__[0], str(settings.engine_folder)]
-        arguments = [*folders, str(theirs.fileno()), ",".join(map(str, cpus))]
+        engine = [settings.engine.name, str(settings.engine.folder)]
+        arguments = [lockstep_proto.__path__[0], *engine, str(theirs.fileno()), ",".join(map(str, cpus))]
         with theirs:
             self._process = subprocess.Popen(
                 _command(settings, "work", *arguments),

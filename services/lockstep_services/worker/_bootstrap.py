@@ -34,7 +34,7 @@ def _import_package(folder: Path) -> None:
     spec.loader.exec_module(sys.modules[folder.name])
 
 
-def _work(proto_folder: str, engine_folder: str, descriptor: str, cpus: str) -> None:
+def _work(proto_folder: str, engine_name: str, engine_folder: str, descriptor: str, cpus: str) -> None:
     if sys.platform == "linux":
         # Before any library starts threads, which inherit it.
         os.sched_setaffinity(0, map(int, cpus.split(",")))
@@ -47,7 +47,7 @@ def _work(proto_folder: str, engine_folder: str, descriptor: str, cpus: str) -> 
     _import_package(Path(__file__).parents[1])
     from lockstep_services.worker.commands import work
 
-    work(Path(engine_folder), int(descriptor))
+    work(engine_name, Path(engine_folder), int(descriptor))
 
 
 if __name__ == "__main__":

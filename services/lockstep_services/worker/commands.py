@@ -7,6 +7,7 @@ import json
 import os
 import shutil
 import socket
+import sys
 import tempfile
 import time
 import traceback
@@ -19,10 +20,10 @@ from typing import Any
 from lockstep_proto._blobs import file_sha256
 from lockstep_proto._gpus import gpu_names
 from lockstep_proto._tensors import DTYPES, Array, array_sha256, decode, encode, set_sha256
-from lockstep_services import engines
 from lockstep_services.engine_api.adapter import Job, Runner, TransformJob, Unavailable, Unsupported, last_line
 from lockstep_services.engine_api.timing import time_calls, time_with_copies
 from lockstep_services.worker.cpu_load import cpu_times
+from lockstep_services.worker.engine_finder import EngineFinder
 from lockstep_services.worker.export import export
 from lockstep_services.worker.memory import peak_rss_mb, reset_peak
 
@@ -73,8 +74,11 @@ def _store(folder: Path, paths: Iterable[Path], blobs: str) -> list[Message]:
 
 
 class _Worker:
-    def __init__(self, engine_folder: Path, send: Callable[[Message], None]) -> None:
-        self._engine_folder, self._engine = engine_folder, engine_folder.name
+    def __init__(self, engine_name: str, engine_folder: Path, send: Callable[[Message], None]) -> None:
+        self._engine_name, self._engine_folder = engine_name, engine_folder
+        finder = EngineFinder(engine_name, engine_folder)
+        sys.meta_path.insert(0, finder)
+        self._package = finder.package
         self._send = send
         self._prepared: Runner | None = None
         self._environment: dict[str, str] = {}
@@ -94,10 +98,10 @@ class _Worker:
     def _import(self, module: str) -> ModuleType:
         is_own = (self._engine_folder / f"{module}.py").exists()
         try:
-            package = f"{engines.__name__}.{self._engine}" if is_own else "lockstep_services.tools"
+            package = self._package if is_own else "lockstep_services.tools"
             return importlib.import_module(f"{package}.{module}")
         except Exception as error:
-            raise Unavailable(f"{self._engine} does not import: {last_line(error)}") from error
+            raise Unavailable(f"{self._engine_name} does not import: {last_line(error)}") from error
 
     def prepare(self, order: Message) -> Message:
         self._prepared = None
@@ -119,7 +123,7 @@ class _Worker:
             files={name: Path(path) for name, path in order["files"].items()},
         )
         gpu = _choose_gpu(order["device"], tf32=job.flag("tf32"))
-        package = importlib.import_module(f"{engines.__name__}.{self._engine}")
+        package = importlib.import_module(self._package)
         variables = package.environment(job) if hasattr(package, "environment") else {}
         os.environ.update(variables)
         # Paths mean nothing on the machine that an export goes to.
@@ -229,17 +233,16 @@ def _failure(error: Exception) -> Message:
     }
 
 
-def work(engine_folder: Path, descriptor: int) -> None:
+def work(engine_name: str, engine_folder: Path, descriptor: int) -> None:
     faulthandler.enable()
     # A compiler that inherited the socket would hide this process's death from the service.
     os.set_inheritable(descriptor, False)
     channel = socket.socket(fileno=descriptor)
-    engines.__path__.insert(0, str(engine_folder.parent))
 
     def send(event: Message) -> None:
         channel.sendall(json.dumps(event).encode() + b"\n")
 
-    worker = _Worker(engine_folder, send)
+    worker = _Worker(engine_name, engine_folder, send)
     for line in channel.makefile("rb"):
         order = json.loads(line)
         try:
