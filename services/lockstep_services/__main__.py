@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from lockstep_proto._manifest import read_manifest
-from lockstep_services.server.environment import inherited_variables
+from lockstep_services.server.environment import worker_variables
 from lockstep_services.server.serving import serve
 from lockstep_services.server.settings import Settings
 
@@ -47,7 +47,7 @@ def main() -> None:
         cache=arguments.cache,
         scratch=arguments.scratch or Path(tempfile.mkdtemp(prefix="lockstep-")),
         options=dict(option.split("=", 1) for option in arguments.option),
-        environment=inherited_variables(in_container=arguments.in_container),
+        environment=worker_variables(engine.variables, in_container=arguments.in_container),
     )
     try:
         serve(settings, arguments.address, token, tls, one_lease=arguments.one_lease, tied=arguments.tied)

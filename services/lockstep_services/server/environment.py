@@ -1,38 +1,45 @@
 """Which of the service's environment variables reach a worker.
 
 Many variables change an engine's speed, and not that of all engines alike: thread counts, the allocator's thresholds,
-preloaded libraries. They cannot all be known, so only those that are listed here pass.
+preloaded libraries. They cannot all be known, so only those listed here or in the engine's manifest pass.
 """
 
 import os
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
-_PASSED = (
+from lockstep_proto._manifest import Variables
+
+_INHERITED = (
     *("LANG", "LANGUAGE", "LC_*", "TZ", "USER", "LOGNAME"),
     # Drivers, and the libraries of a user's own build, are found through these.
-    *("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "TVM_LIBRARY_PATH"),
+    *("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH"),
     *("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "CUDA_HOME", "CUDA_PATH", "NVIDIA_VISIBLE_DEVICES"),
-    # Cross-compiling needs these.
-    *("TVM_IOS_*", "TVM_NDK_CC", "ANDROID_*", "DEVELOPER_DIR", "SDKROOT"),
-    # A factory may download its weights.
-    *("HF_*", "TORCH_HOME", "*_proxy", "*_PROXY", "SSL_CERT_*", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
+    # Apple's compilers need these.
+    *("DEVELOPER_DIR", "SDKROOT"),
+    # A model's own code may download its weights.
+    *("*_proxy", "*_PROXY", "SSL_CERT_*", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
     # Old builds of OpenBLAS compute wrong results on some CPUs without these.
     *("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"),
 )
 # Even an image may not set these, which would give its engine other threads or packages than the rest.
-_NEVER_FROM_AN_IMAGE = ("PYTHON*", "OMP_*", "MKL_*", "KMP_*", "GOMP_*", "OPENBLAS_NUM*", "TVM_*", "MGE_*", "MGB_*")
+_BLOCKED = ("PYTHON*", "OMP_*", "MKL_*", "KMP_*", "GOMP_*", "OPENBLAS_NUM*")
 
 
 def _matches(name: str, patterns: tuple[str, ...]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def inherited_variables(*, in_container: bool, given: Mapping[str, str] = os.environ) -> dict[str, str]:
-    """A container's variables are its image's own, and so belong to the build that is being tested."""
-    passed = (*_PASSED, *given.get("LOCKSTEP_WORKER_ENV", "").replace(",", " ").split())
-    return {
+def worker_variables(engine: Variables, *, in_container: bool, given: Mapping[str, str] = os.environ) -> dict[str, str]:
+    """Returns the variables that a worker starts with: those of `given` that may pass, and the engine's fixed ones.
+
+    In a container all but the blocked ones pass. They are the image's own, and so belong to the build being tested.
+    """
+    inherited = (*_INHERITED, *engine.inherited, *given.get("LOCKSTEP_WORKER_ENV", "").replace(",", " ").split())
+    blocked = (*_BLOCKED, *engine.blocked)
+    passed = {
         name: value
         for name, value in given.items()
-        if _matches(name, passed) or (in_container and not _matches(name, _NEVER_FROM_AN_IMAGE))
+        if _matches(name, inherited) or (in_container and not _matches(name, blocked))
     }
+    return passed | engine.fixed

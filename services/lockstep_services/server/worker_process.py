@@ -55,9 +55,6 @@ class WorkerProcess:
             "PATH": f"{programs}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
             "TMPDIR": str(folder),
             "HOME": str(folder),
-            # ONNX Runtime starts its uploader as it is imported, before any call could switch it off.
-            "ORT_DISABLE_TELEMETRY": "1",
-            "HF_HUB_DISABLE_TELEMETRY": "1",
         }
         engine = [settings.engine.name, str(settings.engine.folder)]
         arguments = [lockstep_proto.__path__[0], *engine, str(theirs.fileno()), ",".join(map(str, cpus))]
