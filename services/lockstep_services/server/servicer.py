@@ -188,7 +188,11 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
             if not re.fullmatch(r"(cpu|cuda(:[0-9]{1,4})?)?", request.device):
                 raise ValueError(f"the device is cpu, cuda or cuda:N, not {request.device!r}")
             threads = request.threads or describe_host()["cores"]
-            options = self._options(request.options)
+            options, device = self._options(request.options), request.device or "cpu"
+            if (kind := device.partition(":")[0]) not in self._engine.devices:
+                message = f"{self._engine.name} does not run on {kind}, only on {' and '.join(self._engine.devices)}"
+                yield pb.PrepareResponse(failure=pb.Failure(kind=pb.Failure.KIND_UNAVAILABLE, message=message))
+                return
             order = {
                 "do": "prepare",
                 "format": request.model.format,
@@ -197,7 +201,7 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
                 "dims": dict(request.dims),
                 "options": options,
                 "threads": threads,
-                "device": request.device or "cpu",
+                "device": device,
                 "records": request.records and str(lease.blob(request.records)),
             }
             # Shared workers are not timed, and would otherwise crowd onto the same CPUs.
