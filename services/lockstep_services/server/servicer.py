@@ -25,6 +25,7 @@ from lockstep_proto._entries import SEAL, is_whole, mark_used
 from lockstep_proto._host import cpu_features, cpu_name, cpus_for, cpuset, describe_host
 from lockstep_services.server.lease import LEASE_SECONDS, HeldLease, LeaseManager, NotFound
 from lockstep_services.server.settings import Settings
+from lockstep_services.server.sources import source_hashes
 from lockstep_services.server.worker_process import Message, WorkerProcess, list_packages
 
 _Context = grpc.ServicerContext
@@ -309,10 +310,6 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
 
     def _cache_folder(self, request: pb.PrepareRequest, options: Mapping[str, str], threads: int) -> Path:
         """Named by everything that compiled code depends on, the adapter's own source included."""
-        sources = [
-            *sorted(self._engine.folder.rglob("*.py")),
-            *sorted(Path(__file__).parents[1].glob("[sw]*/*.py")),
-        ]
         key = [
             [[file.path, file.sha256] for file in request.model.files[1:]],
             [file.sha256 for file in request.model.files[:1]],
@@ -323,6 +320,6 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
             sorted(options.items()),
             [threads, request.device, cpu_name(), sorted(cpu_features())],
             sorted(self._packages.result().items()),
-            [hashlib.sha256(path.read_bytes()).hexdigest() for path in sources],
+            source_hashes(self._engine.folder),
         ]
         return self._settings.cache / "compiled" / hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]
