@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 
 import grpc
 from google.protobuf.json_format import ParseDict
+from google.protobuf.message import Message
 
 from lockstep_proto import PROTOCOL_VERSION, benchmark_pb2_grpc
 from lockstep_proto import benchmark_pb2 as pb
@@ -26,10 +27,12 @@ from lockstep_proto._host import cpu_features, cpu_name, cpus_for, cpuset, descr
 from lockstep_services.server.lease import LEASE_SECONDS, HeldLease, LeaseManager, NotFound
 from lockstep_services.server.settings import Settings
 from lockstep_services.server.sources import source_hashes
-from lockstep_services.server.worker_process import Message, WorkerProcess, list_packages
+from lockstep_services.server.worker_process import WorkerProcess, list_packages
+from lockstep_services.worker import messages
 
 _Context = grpc.ServicerContext
 _Method = TypeVar("_Method", bound=Callable[..., object])
+_Response = TypeVar("_Response", bound=Message)
 
 
 @contextlib.contextmanager
@@ -44,7 +47,7 @@ def _errors_as_statuses(context: _Context) -> Iterator[None]:
         context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error)[:1000])
 
 
-def _tensors(lease: HeldLease, tensors: Iterable[pb.Tensor]) -> list[Message]:
+def _tensors(lease: HeldLease, tensors: Iterable[pb.Tensor]) -> list[messages.TensorFile]:
     return [
         {"name": t.name, "dtype": t.dtype, "shape": list(t.shape), "path": str(lease.blob(t.sha256))} for t in tensors
     ]
@@ -92,8 +95,8 @@ _lease_call, _transfer_call, _worker_call = (_in_thread_pool(ThreadPoolExecutor(
 
 
 def _call_worker(
-    lease: HeldLease, session: str, request: Message, timeout_s: float, context: _Context
-) -> Iterator[Message]:
+    lease: HeldLease, session: str, command: messages.Command, timeout_s: float, context: _Context
+) -> Iterator[messages.Event]:
     """One exchange with a worker. A client that hangs up in the middle loses the session."""
     worker = lease.worker(session)
     answered = threading.Event()
@@ -104,15 +107,21 @@ def _call_worker(
 
     context.add_callback(end_if_abandoned)
     with lease.worker_lock:
-        for event in worker.call({**request, "blobs": str(lease.blobs)}, timeout_s):
+        for event in worker.call(command, timeout_s):
             if "progress" in event:
                 yield event
     # A model that cannot be exported or profiled can still run.
-    is_harmless = worker.is_alive and (request["do"] in ("export", "profile") or worker.shared_setup is not None)
+    is_harmless = worker.is_alive and (
+        isinstance(command, messages.Export | messages.Profile) or worker.shared_setup is not None
+    )
     if "failure" in event and not is_harmless:
         lease.end_session(session)
     answered.set()
     yield event
+
+
+def _to_protobuf(event: messages.Event, response: _Response) -> _Response:
+    return ParseDict(dict(event), response)
 
 
 class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
@@ -163,17 +172,17 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
             if request.name not in self._engine.transforms:
                 raise ValueError(f"{self._engine.name} has no transform {request.name!r}")
             session, source = self._spawn(lease, request.source, cpuset())
-            order = {
-                "do": "transform",
-                "name": request.name,
-                "model": source,
-                "format": request.source.format,
-                "settings": dict(request.source.settings),
-                "options": dict(request.options),
-            }
+            command = messages.Transform(
+                name=request.name,
+                source=source,
+                format=request.source.format,
+                settings=dict(request.source.settings),
+                options=dict(request.options),
+                blobs=str(lease.blobs),
+            )
             try:
-                for event in _call_worker(lease, session, order, request.timeout_s, context):
-                    yield ParseDict(event, pb.TransformResponse())
+                for event in _call_worker(lease, session, command, request.timeout_s, context):
+                    yield _to_protobuf(event, pb.TransformResponse())
             finally:
                 lease.end_session(session)
 
@@ -194,85 +203,87 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
                 message = f"{self._engine.name} does not run on {kind}, only on {' and '.join(self._engine.devices)}"
                 yield pb.PrepareResponse(failure=pb.Failure(kind=pb.Failure.KIND_UNAVAILABLE, message=message))
                 return
-            order = {
-                "do": "prepare",
-                "format": request.model.format,
-                "settings": dict(request.model.settings),
-                "inputs": _tensors(lease, request.inputs),
-                "dims": dict(request.dims),
-                "options": options,
-                "threads": threads,
-                "device": device,
-                "records": request.records and str(lease.blob(request.records)),
-            }
+            inputs, records = _tensors(lease, request.inputs), request.records and str(lease.blob(request.records))
             # Shared workers are not timed, and would otherwise crowd onto the same CPUs.
             cpus = cpuset() if request.shared_worker else cpus_for(threads)
-            setup = (options, threads, order["device"]) if request.shared_worker else None
+            setup = (options, threads, device) if request.shared_worker else None
             if setup and (worker := lease.shared_worker(request.shared_worker, setup)):
                 session = request.shared_worker
-                order["model"] = _write_artifact(lease, request.model, Path(tempfile.mkdtemp(dir=worker.folder)))
+                model = _write_artifact(lease, request.model, Path(tempfile.mkdtemp(dir=worker.folder)))
             else:
-                session, order["model"] = self._spawn(lease, request.model, cpus, request.shared_worker)
+                session, model = self._spawn(lease, request.model, cpus, request.shared_worker)
                 lease.worker(session).shared_setup = setup
             scratch = Path(tempfile.mkdtemp(dir=lease.worker(session).folder))
             cache = scratch / "cache" if request.skip_cache else self._cache_folder(request, options, threads)
             if not all(is_whole(seal.parent) for seal in cache.glob(f"*/{SEAL}")):
                 shutil.rmtree(cache, ignore_errors=True)
             mark_used(cache)
-            order["cache"] = str(cache)
-            order["files"] = {
-                name: _write_artifact(lease, pb.Artifact(files=[file]), inside(scratch / "options", name))
-                for name, file in request.option_files.items()
-            }
-            for event in _call_worker(lease, session, order, request.timeout_s, context):
+            command = messages.Prepare(
+                model=model,
+                format=request.model.format,
+                settings=dict(request.model.settings),
+                inputs=inputs,
+                dims=dict(request.dims),
+                options=options,
+                option_files={
+                    name: _write_artifact(lease, pb.Artifact(files=[file]), inside(scratch / "options", name))
+                    for name, file in request.option_files.items()
+                },
+                threads=threads,
+                device=device,
+                records=records,
+                cache=str(cache),
+            )
+            for event in _call_worker(lease, session, command, request.timeout_s, context):
+                response = _to_protobuf(event, pb.PrepareResponse())
                 if "result" in event:
-                    event["result"] |= {"session": session, "threads": threads, "cpuset": cpus}
-                    event["result"]["newly_cached"] &= not request.skip_cache
-                    lease.has_cached |= event["result"]["newly_cached"]
-                yield ParseDict(event, pb.PrepareResponse())
+                    response.result.MergeFrom(pb.Prepared(session=session, threads=threads, cpuset=cpus))
+                    response.result.newly_cached &= not request.skip_cache
+                    lease.has_cached |= response.result.newly_cached
+                yield response
 
     @_worker_call
     def Infer(self, request: pb.InferRequest, context: _Context) -> pb.InferResponse:
         with _errors_as_statuses(context):
             lease = self._renew_lease(request)
-            order = {"do": "outputs" if request.last_run else "infer", "inputs": _tensors(lease, request.inputs)}
-            *_, event = _call_worker(lease, request.session, order, request.timeout_s, context)
-            return ParseDict(event, pb.InferResponse())
+            inputs, blobs = _tensors(lease, request.inputs), str(lease.blobs)
+            command = messages.FetchOutputs(blobs) if request.last_run else messages.Infer(inputs, blobs)
+            *_, event = _call_worker(lease, request.session, command, request.timeout_s, context)
+            return _to_protobuf(event, pb.InferResponse())
 
     @_worker_call
     def Measure(self, request: pb.MeasureRequest, context: _Context) -> Iterator[pb.MeasureResponse]:
         with _errors_as_statuses(context):
             if min(request.rounds, request.samples, request.calls_per_sample, request.discard) < 0:
                 raise ValueError("counts must not be negative")
-            order: Message = {
-                "do": "measure",
-                "with_copies": request.with_copies,
-                "samples": request.samples or 1,
-                "calls_per_sample": request.calls_per_sample or 1,
-                "discard": request.discard,
-            }
             for _ in range(request.rounds or 1):
                 lease = self._renew_lease(request)
-                order["inputs"] = _tensors(lease, request.inputs)
-                *_, event = _call_worker(lease, request.session, order, request.timeout_s, context)
-                yield ParseDict(event, pb.MeasureResponse())
+                command = messages.Measure(
+                    inputs=_tensors(lease, request.inputs),
+                    samples=request.samples or 1,
+                    calls_per_sample=request.calls_per_sample or 1,
+                    discard=request.discard,
+                    with_copies=request.with_copies,
+                )
+                *_, event = _call_worker(lease, request.session, command, request.timeout_s, context)
+                yield _to_protobuf(event, pb.MeasureResponse())
                 if "failure" in event:
                     return
 
     @_worker_call
     def Profile(self, request: pb.ProfileRequest, context: _Context) -> pb.ProfileResponse:
         with _errors_as_statuses(context):
-            lease, order = self._renew_lease(request), {"do": "profile", "runs": max(request.runs, 1)}
-            *_, event = _call_worker(lease, request.session, order, request.timeout_s, context)
-            return ParseDict(event, pb.ProfileResponse())
+            lease, command = self._renew_lease(request), messages.Profile(max(request.runs, 1))
+            *_, event = _call_worker(lease, request.session, command, request.timeout_s, context)
+            return _to_protobuf(event, pb.ProfileResponse())
 
     @_worker_call
     def Export(self, request: pb.ExportRequest, context: _Context) -> pb.ExportResponse:
         with _errors_as_statuses(context):
             lease = self._renew_lease(request)
-            order = {"do": "export", "option": request.option}
-            *_, event = _call_worker(lease, request.session, order, request.timeout_s, context)
-            return ParseDict(event, pb.ExportResponse())
+            command = messages.Export(request.option, str(lease.blobs))
+            *_, event = _call_worker(lease, request.session, command, request.timeout_s, context)
+            return _to_protobuf(event, pb.ExportResponse())
 
     @_lease_call
     def Release(self, request: pb.ReleaseRequest, context: _Context) -> pb.ReleaseResponse:

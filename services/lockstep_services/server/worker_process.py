@@ -11,12 +11,10 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import lockstep_proto
 from lockstep_services.server.settings import Settings
-
-Message = dict[str, Any]
+from lockstep_services.worker.messages import Command, Event, FailureKind, Transform, decode_event, encode_command
 
 _BOOTSTRAP = Path(__file__).parents[1] / "worker" / "_bootstrap.py"
 _LOG_TAIL_BYTES = 4000
@@ -24,7 +22,7 @@ _LOG_TAIL_BYTES = 4000
 _FOREVER_S = 1e9
 
 
-def _command(settings: Settings, *arguments: str) -> list[str]:
+def _command_line(settings: Settings, *arguments: str) -> list[str]:
     # Images are read-only, so bytecode goes to the cache.
     bytecode = f"pycache_prefix={settings.cache / 'bytecode'}"
     return [settings.python, "-I", "-X", bytecode, str(_BOOTSTRAP), *arguments]
@@ -32,7 +30,7 @@ def _command(settings: Settings, *arguments: str) -> list[str]:
 
 def list_packages(settings: Settings) -> dict[str, str]:
     """The packages in the engine's environment. Raises OSError if its Python does not run."""
-    done = subprocess.run(_command(settings, "packages"), capture_output=True, text=True, check=False)
+    done = subprocess.run(_command_line(settings, "packages"), capture_output=True, text=True, check=False)
     if done.returncode:
         raise OSError(f"{settings.python} does not run: {done.stderr[-500:]}")
     packages: dict[str, str] = json.loads(done.stdout)
@@ -44,7 +42,7 @@ class WorkerProcess:
         self.folder = folder
         # Set where it takes one model after another: what its engine was started with, which cannot change.
         self.shared_setup: object = None
-        self._socket, theirs = socket.socketpair()
+        self._socket, worker_socket = socket.socketpair()
         self._pending = b""
         self._log = b""
         self._lock = threading.Lock()
@@ -57,14 +55,14 @@ class WorkerProcess:
             "HOME": str(folder),
         }
         engine = [settings.engine.name, str(settings.engine.folder)]
-        arguments = [lockstep_proto.__path__[0], *engine, str(theirs.fileno()), ",".join(map(str, cpus))]
-        with theirs:
+        arguments = [lockstep_proto.__path__[0], *engine, str(worker_socket.fileno()), ",".join(map(str, cpus))]
+        with worker_socket:
             self._process = subprocess.Popen(
-                _command(settings, "work", *arguments),
+                _command_line(settings, "work", *arguments),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[worker_socket.fileno()],
                 env=environment,
                 cwd=folder,
                 start_new_session=True,
@@ -72,16 +70,16 @@ class WorkerProcess:
         self._log_reader = threading.Thread(target=self._keep_log_tail, daemon=True)
         self._log_reader.start()
 
-    def call(self, request: Message, timeout_s: float) -> Iterator[Message]:
+    def call(self, command: Command, timeout_s: float) -> Iterator[Event]:
         """Any number of `progress` events, then one `result` or `failure`."""
         deadline = time.monotonic() + timeout_s if 0 < timeout_s < _FOREVER_S else None
         self._signal(signal.SIGCONT)
         try:
-            self._socket.sendall(json.dumps(request).encode() + b"\n")
+            self._socket.sendall(encode_command(command))
             while "progress" in (event := self._receive(deadline)):
                 yield event
                 # Each trial of a tuning is a step of its own, and so is each part of a long transform.
-                if deadline and ("record" in event["progress"] or request["do"] == "transform"):
+                if deadline and ("record" in event["progress"] or isinstance(command, Transform)):
                     deadline = time.monotonic() + timeout_s
         except TimeoutError:
             self.end()
@@ -112,7 +110,7 @@ class WorkerProcess:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, number)
 
-    def _receive(self, deadline: float | None) -> Message:
+    def _receive(self, deadline: float | None) -> Event:
         while b"\n" not in self._pending:
             self._socket.settimeout(None if deadline is None else max(deadline - time.monotonic(), 1e-3))
             data = self._socket.recv(1 << 16)
@@ -120,8 +118,7 @@ class WorkerProcess:
                 raise EOFError
             self._pending += data
         line, _, self._pending = self._pending.partition(b"\n")
-        event: Message = json.loads(line)
-        return event
+        return decode_event(line)
 
     def _keep_log_tail(self) -> None:
         assert self._process.stdout
@@ -136,6 +133,6 @@ class WorkerProcess:
         hint = ", as when memory runs out" if code == -signal.SIGKILL else ""
         return f"was ended by {signal.Signals(-code).name}{hint}"
 
-    def _failure(self, kind: str, message: str) -> Message:
+    def _failure(self, kind: FailureKind, message: str) -> Event:
         self._log_reader.join(1.0)
         return {"failure": {"kind": kind, "message": message, "details": self._log.decode(errors="replace")}}

@@ -3,7 +3,6 @@
 import faulthandler
 import functools
 import importlib
-import json
 import os
 import shutil
 import socket
@@ -15,26 +14,25 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 from lockstep_proto._blobs import file_sha256
 from lockstep_proto._gpus import gpu_names
 from lockstep_proto._tensors import DTYPES, Array, array_sha256, decode, encode, set_sha256
 from lockstep_services.engine_api.adapter import Job, Runner, TransformJob, Unavailable, Unsupported, last_line
-from lockstep_services.engine_api.timing import time_calls, time_with_copies
+from lockstep_services.engine_api.timing import time_calls
+from lockstep_services.worker import messages
 from lockstep_services.worker.cpu_load import cpu_times
 from lockstep_services.worker.engine_finder import EngineFinder
 from lockstep_services.worker.export import export
 from lockstep_services.worker.memory import peak_rss_mb, reset_peak
+from lockstep_services.worker.timing import time_with_copies
 
-Message = dict[str, Any]
 
-
-def _read_tensors(tensors: list[Message]) -> dict[str, Array]:
+def _read_tensors(tensors: list[messages.TensorFile]) -> dict[str, Array]:
     return {t["name"]: decode(Path(t["path"]).read_bytes(), t["dtype"], t["shape"]).copy() for t in tensors}
 
 
-def _write_tensor(name: str, array: Array, blobs: Path) -> Message:
+def _write_tensor(name: str, array: Array, blobs: Path) -> messages.TensorBlob:
     if getattr(getattr(array, "dtype", None), "name", "") not in DTYPES:
         raise Unsupported(f"output {name!r} is no tensor of numbers or booleans")
     sha256 = array_sha256(array)
@@ -65,8 +63,8 @@ def _choose_gpu(device: str, *, tf32: bool) -> str:
     return names[0]
 
 
-def _store(folder: Path, paths: Iterable[Path], blobs: str) -> list[Message]:
-    files = []
+def _store(folder: Path, paths: Iterable[Path], blobs: str) -> list[messages.FileBlob]:
+    files: list[messages.FileBlob] = []
     for path in paths:
         files.append({"path": path.relative_to(folder).as_posix(), "sha256": file_sha256(path)})
         shutil.move(path, Path(blobs) / files[-1]["sha256"])
@@ -74,7 +72,7 @@ def _store(folder: Path, paths: Iterable[Path], blobs: str) -> list[Message]:
 
 
 class _Worker:
-    def __init__(self, engine_name: str, engine_folder: Path, send: Callable[[Message], None]) -> None:
+    def __init__(self, engine_name: str, engine_folder: Path, send: Callable[[messages.Event], None]) -> None:
         self._engine_name, self._engine_folder = engine_name, engine_folder
         finder = EngineFinder(engine_name, engine_folder)
         sys.meta_path.insert(0, finder)
@@ -103,26 +101,43 @@ class _Worker:
         except Exception as error:
             raise Unavailable(f"{self._engine_name} does not import: {last_line(error)}") from error
 
-    def prepare(self, order: Message) -> Message:
+    def execute(self, command: messages.Command) -> messages.Result:
+        match command:
+            case messages.Prepare():
+                return self._prepare(command)
+            case messages.Infer():
+                return self._infer(command)
+            case messages.FetchOutputs():
+                return self._outputs(Path(command.blobs))
+            case messages.Measure():
+                return self._measure(command)
+            case messages.Profile():
+                return self._profile(command)
+            case messages.Export():
+                return self._export(command)
+            case messages.Transform():
+                return self._transform(command)
+
+    def _prepare(self, command: messages.Prepare) -> messages.Prepared:
         self._prepared = None
-        inputs = self._timed_inputs = _read_tensors(order["inputs"])
+        inputs = self._timed_inputs = _read_tensors(command.inputs)
         self._timed_sha256 = set_sha256(inputs)
         job = Job(
-            model=Path(order["model"]),
+            model=Path(command.model),
             inputs=inputs,
-            dims=order["dims"],
-            options=order["options"],
-            threads=order["threads"],
-            cache=Path(order["cache"]),
+            dims=command.dims,
+            options=command.options,
+            threads=command.threads,
+            cache=Path(command.cache),
             progress=self._progress,
-            device=order["device"].partition(":")[0],
-            records=Path(order["records"]).read_text(encoding="utf-8").splitlines() if order["records"] else [],
+            device=command.device.partition(":")[0],
+            records=Path(command.records).read_text(encoding="utf-8").splitlines() if command.records else [],
             on_record=lambda line: self._send({"progress": {"record": line}}),
-            format=order["format"],
-            settings=order["settings"],
-            files={name: Path(path) for name, path in order["files"].items()},
+            format=command.format,
+            settings=command.settings,
+            files={name: Path(path) for name, path in command.option_files.items()},
         )
-        gpu = _choose_gpu(order["device"], tf32=job.flag("tf32"))
+        gpu = _choose_gpu(command.device, tf32=job.flag("tf32"))
         package = importlib.import_module(self._package)
         variables = package.environment(job) if hasattr(package, "environment") else {}
         os.environ.update(variables)
@@ -133,7 +148,7 @@ class _Worker:
         self._prepared = adapter.prepare(job)
         compile_s, build = time.perf_counter() - started, self._runner.build
         options = {**build.options, **({"tf32": job.flag("tf32")} if gpu else {})}
-        prepared = {
+        prepared: messages.Prepared = {
             "options": {k: str(v).lower() if isinstance(v, bool) else str(v) for k, v in options.items()},
             "notes": build.notes,
             "converter": build.converter,
@@ -158,7 +173,7 @@ class _Worker:
         self._runner.load(self._timed_inputs)
         self._loaded_sha256, self._timed_inputs_loaded = self._timed_sha256, True
 
-    def _load_other_inputs(self, tensors: list[Message]) -> dict[str, Array]:
+    def _load_other_inputs(self, tensors: list[messages.TensorFile]) -> dict[str, Array]:
         inputs = _read_tensors(tensors)
         if _layout(inputs) != _layout(self._timed_inputs) and not self._runner.build.any_shape:
             raise ValueError(f"prepared for {_layout(self._timed_inputs)}, but given {_layout(inputs)}")
@@ -166,65 +181,69 @@ class _Worker:
         self._runner.load(inputs)
         return inputs
 
-    def infer(self, order: Message) -> Message:
-        self._load_other_inputs(order["inputs"])
+    def _infer(self, command: messages.Infer) -> messages.Inferred:
+        self._load_other_inputs(command.inputs)
         self._runner.run()
-        return self.outputs(order)
+        return self._outputs(Path(command.blobs))
 
-    def outputs(self, order: Message) -> Message:
-        blobs = Path(order["blobs"])
+    def _outputs(self, blobs: Path) -> messages.Inferred:
         outputs = [_write_tensor(name, array, blobs) for name, array in self._runner.outputs().items()]
         return {"outputs": outputs, "inputs_sha256": self._loaded_sha256}
 
-    def measure(self, order: Message) -> Message:
-        inputs = self._load_other_inputs(order["inputs"]) if order["inputs"] else self._timed_inputs
-        if not order["inputs"] and not self._timed_inputs_loaded:
+    def _measure(self, command: messages.Measure) -> messages.Round:
+        inputs = self._load_other_inputs(command.inputs) if command.inputs else self._timed_inputs
+        if not command.inputs and not self._timed_inputs_loaded:
             self._load_timed_inputs()
-        runner, count, before = self._runner, order["discard"] + order["samples"], cpu_times()
-        if order["with_copies"]:
+        runner, count, before = self._runner, command.discard + command.samples, cpu_times()
+        if command.with_copies:
             samples, calls = time_with_copies(lambda: runner.load(inputs), runner.time, runner.outputs, count)
         else:
-            samples, calls = runner.time(count, order["calls_per_sample"]), []
-        load = cpu_times().since(before)
-        of_this_machine = {} if self._runner.build.remote_device else {"peak_rss_mb": peak_rss_mb(), **load}
-        return {"samples_ms": samples[order["discard"] :], "calls": calls[order["discard"] :], **of_this_machine}
+            samples, calls = runner.time(count, command.calls_per_sample), []
+        after = cpu_times()
+        result: messages.Round = {"samples_ms": samples[command.discard :], "calls": calls[command.discard :]}
+        if not runner.build.remote_device:
+            result["peak_rss_mb"] = peak_rss_mb()
+            result["wall_s"] = after.wall - before.wall
+            result["other_cpu_s"] = after.others - before.others
+            result["stolen_cpu_s"] = after.stolen - before.stolen
+        return result
 
-    def profile(self, order: Message) -> Message:
+    def _profile(self, command: messages.Profile) -> messages.Profiled:
         if not self._timed_inputs_loaded:
             self._load_timed_inputs()
         calls = defaultdict(list)
-        for call in self._runner.profile(order["runs"]):
+        for call in self._runner.profile(command.runs):
             calls[call.name, call.kind].append(call.ms)
         return {
             "operators": [
-                {"name": name, "kind": kind, "calls": len(times) / order["runs"], "ms": sum(times) / order["runs"]}
+                {"name": name, "kind": kind, "calls": len(times) / command.runs, "ms": sum(times) / command.runs}
                 for (name, kind), times in calls.items()
             ]
         }
 
-    def export(self, order: Message) -> Message:
+    def _export(self, command: messages.Export) -> messages.Artifact:
         folder = Path(tempfile.mkdtemp())
-        if order["option"]:
-            self._runner.write(order["option"], folder)
+        if command.option:
+            self._runner.write(command.option, folder)
         else:
             export(self._runner, self._engine_folder, self._environment, folder)
         paths = sorted((path for path in folder.rglob("*") if path.is_file()), key=lambda path: path.name != "run.py")
-        return {"format": "export", "files": _store(folder, paths, order["blobs"])}
+        return {"format": "export", "files": _store(folder, paths, command.blobs)}
 
-    def transform(self, order: Message) -> Message:
+    def _transform(self, command: messages.Transform) -> messages.Artifact:
         folder = Path("result").absolute()
         folder.mkdir()
-        module = self._import(order["name"])
+        module = self._import(command.name)
         kind, paths = module.transform(
             TransformJob(
-                Path(order["model"]), order["format"], order["settings"], order["options"], folder, self._progress
+                Path(command.source), command.format, command.settings, command.options, folder, self._progress
             )
         )
-        return {"format": kind, "files": _store(folder, paths, order["blobs"])}
+        return {"format": kind, "files": _store(folder, paths, command.blobs)}
 
 
-def _failure(error: Exception) -> Message:
-    kinds: dict[type, str] = {Unsupported: "KIND_UNSUPPORTED", Unavailable: "KIND_UNAVAILABLE"}
+def _failure(error: Exception) -> messages.Failure:
+    kinds: dict[type, messages.FailureKind] = {Unsupported: "KIND_UNSUPPORTED", Unavailable: "KIND_UNAVAILABLE"}
     name = "it ran out of memory" if isinstance(error, MemoryError) else type(error).__name__
     return {
         "kind": kinds.get(type(error), "KIND_ERROR"),
@@ -239,13 +258,13 @@ def work(engine_name: str, engine_folder: Path, descriptor: int) -> None:
     os.set_inheritable(descriptor, False)
     channel = socket.socket(fileno=descriptor)
 
-    def send(event: Message) -> None:
-        channel.sendall(json.dumps(event).encode() + b"\n")
+    def send(event: messages.Event) -> None:
+        channel.sendall(messages.encode_event(event))
 
     worker = _Worker(engine_name, engine_folder, send)
     for line in channel.makefile("rb"):
-        order = json.loads(line)
+        command = messages.decode_command(line)
         try:
-            send({"result": getattr(worker, order["do"])(order)})
+            send({"result": worker.execute(command)})
         except Exception as error:
             send({"failure": _failure(error)})

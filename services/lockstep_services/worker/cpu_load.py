@@ -14,13 +14,6 @@ class CpuTimes:
     others: float
     stolen: float
 
-    def since(self, start: "CpuTimes") -> dict[str, float]:
-        return {
-            "wall_s": self.wall - start.wall,
-            "other_cpu_s": self.others - start.others,
-            "stolen_cpu_s": self.stolen - start.stolen,
-        }
-
 
 def cpu_times() -> CpuTimes:
     """The kernel counts in ticks, so only a sum over many rounds means much."""

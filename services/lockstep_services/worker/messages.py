@@ -1,0 +1,231 @@
+"""The messages between a server and its workers, each sent as one line of JSON.
+
+The server sends a command. The worker answers with any number of progress events, then one result or failure. Events
+have the field names of their counterparts in benchmark.proto, so the server converts them without a table.
+
+Both sides import this module, so it uses the standard library alone.
+"""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Literal, TypedDict, get_args
+
+
+class TensorFile(TypedDict):
+    """Describes an input tensor whose bytes are in the file at `path`."""
+
+    name: str
+    dtype: str
+    shape: list[int]
+    path: str
+
+
+@dataclass(frozen=True)
+class Prepare:
+    """Asks the worker to compile a model and run it once. The result is `Prepared`."""
+
+    model: str
+    format: str
+    settings: dict[str, str]
+    inputs: list[TensorFile]
+    dims: dict[str, int]
+    options: dict[str, str]
+    option_files: dict[str, str]
+    threads: int
+    device: str
+    # This is the path of the tuning records, or empty if there are none.
+    records: str
+    cache: str
+
+
+@dataclass(frozen=True)
+class Infer:
+    """Asks the worker to run the model on other inputs and store the outputs in `blobs`. The result is `Inferred`."""
+
+    inputs: list[TensorFile]
+    blobs: str
+
+
+@dataclass(frozen=True)
+class FetchOutputs:
+    """Asks the worker to store the outputs of its last run in `blobs`. The result is `Inferred`."""
+
+    blobs: str
+
+
+@dataclass(frozen=True)
+class Measure:
+    """Asks the worker to time one round. The result is `Round`."""
+
+    # If this is empty, the inputs that the model was prepared with are timed.
+    inputs: list[TensorFile]
+    samples: int
+    calls_per_sample: int
+    discard: int
+    with_copies: bool
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Asks the worker to time each operator. The result is `Profiled`."""
+
+    runs: int
+
+
+@dataclass(frozen=True)
+class Export:
+    """Asks the worker to store its export, or the files that `option` writes, in `blobs`. The result is `Artifact`."""
+
+    option: str
+    blobs: str
+
+
+@dataclass(frozen=True)
+class Transform:
+    """Asks the worker to run a transform and store its files in `blobs`. The result is `Artifact`."""
+
+    name: str
+    source: str
+    format: str
+    settings: dict[str, str]
+    options: dict[str, str]
+    blobs: str
+
+
+Command = Prepare | Infer | FetchOutputs | Measure | Profile | Export | Transform
+_COMMANDS: dict[str, type[Command]] = {kind.__name__: kind for kind in get_args(Command)}
+
+
+class _FirstRun(TypedDict, total=False):
+    transfer_ms: float
+    first_run_ms: float
+
+
+class Prepared(_FirstRun):
+    """Says how a model was compiled. The first run's times are missing if the model cannot run here."""
+
+    options: dict[str, str]
+    notes: list[str]
+    converter: str
+    schedules: str
+    device: str
+    experimental: bool
+    cannot_run: str
+    any_shape: bool
+    simulates_int8: bool
+    compile_s: float
+    compile_cached: bool
+    newly_cached: bool
+    inputs_sha256: str
+
+
+class TensorBlob(TypedDict):
+    """Describes an output tensor whose bytes are in the blob `sha256`."""
+
+    name: str
+    dtype: str
+    shape: list[int]
+    sha256: str
+
+
+class Inferred(TypedDict):
+    """Holds a run's outputs, and the hash of the inputs that they came from."""
+
+    outputs: list[TensorBlob]
+    inputs_sha256: str
+
+
+class TimedCall(TypedDict):
+    """Holds one call's time with its copies, and the root mean square of each output."""
+
+    duration_ms: float
+    # These are text, because that is how protobuf's JSON spells values that are not finite.
+    output_rms: list[str]
+
+
+class _MachineLoad(TypedDict, total=False):
+    peak_rss_mb: float
+    wall_s: float
+    other_cpu_s: float
+    stolen_cpu_s: float
+
+
+class Round(_MachineLoad):
+    """Holds one round's samples. The memory and CPU figures are missing if a remote device ran the model."""
+
+    samples_ms: list[float]
+    calls: list[TimedCall]
+
+
+class OperatorTime(TypedDict):
+    """Holds one operator's calls and milliseconds per run."""
+
+    name: str
+    kind: str
+    calls: float
+    ms: float
+
+
+class Profiled(TypedDict):
+    """Holds the times of a model's operators."""
+
+    operators: list[OperatorTime]
+
+
+class FileBlob(TypedDict):
+    """Describes a file of an artifact, whose bytes are in the blob `sha256`."""
+
+    path: str
+    sha256: str
+
+
+class Artifact(TypedDict):
+    """Lists the files that an export or a transform has made."""
+
+    format: str
+    files: list[FileBlob]
+
+
+Result = Prepared | Inferred | Round | Profiled | Artifact
+FailureKind = Literal["KIND_UNSUPPORTED", "KIND_UNAVAILABLE", "KIND_ERROR", "KIND_CRASHED", "KIND_TIMEOUT"]
+
+
+class Progress(TypedDict, total=False):
+    """Holds either a message for the user or a new tuning record."""
+
+    message: str
+    record: str
+
+
+class Failure(TypedDict):
+    """Says why a command has no result."""
+
+    kind: FailureKind
+    message: str
+    details: str
+
+
+class Event(TypedDict, total=False):
+    """Holds one reply of a worker, under exactly one of these keys."""
+
+    progress: Progress
+    result: Result
+    failure: Failure
+
+
+def encode_command(command: Command) -> bytes:
+    return json.dumps([type(command).__name__, asdict(command)]).encode() + b"\n"
+
+
+def decode_command(line: bytes) -> Command:
+    name, fields = json.loads(line)
+    return _COMMANDS[name](**fields)
+
+
+def encode_event(event: Event) -> bytes:
+    return json.dumps(event).encode() + b"\n"
+
+
+def decode_event(line: bytes) -> Event:
+    event: Event = json.loads(line)
+    return event
