@@ -4,9 +4,7 @@ from collections.abc import Mapping
 
 from onnx.reference import ReferenceEvaluator
 
-from lockstep_proto._tensors import Array
-from lockstep_services.engine_api.adapter import Build, Job, Runner, refusing
-from lockstep_services.engine_api.onnx_models import load_with_shapes
+from lockstep_services.engine_api import Array, Build, Job, Runner, load_with_shapes, refusing
 
 
 class Evaluator(Runner):

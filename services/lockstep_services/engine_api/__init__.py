@@ -1,1 +1,14 @@
-"""The interface between a worker and an engine."""
+"""The public interface for engine adapters.
+
+An engine is a folder with an `engine.toml` and an `adapter.py`. The adapter defines `prepare(job: Job) -> Runner`. If
+the engine reads environment variables as it is imported, its `__init__.py` returns them from `environment(job)`.
+
+The worker imports the folder as `lockstep_services.engines.NAME`, so its modules import each other by relative imports.
+Only the names in `__all__` are public. This package needs NumPy, so the server never imports it.
+"""
+
+from lockstep_proto._tensors import Array
+from lockstep_services.engine_api.adapter import Build, Job, Operator, Runner, Unavailable, Unsupported, refusing
+from lockstep_services.engine_api.model_loading import load_with_shapes
+
+__all__ = ["Array", "Build", "Job", "Operator", "Runner", "Unavailable", "Unsupported", "load_with_shapes", "refusing"]

@@ -5,24 +5,6 @@ from typing import Any
 
 import onnx
 
-from lockstep_services.engine_api.adapter import Job
-
-
-def load_with_shapes(job: Job) -> onnx.ModelProto:
-    """The model, with its inputs fixed to the job's shapes and its initializers no longer listed as inputs."""
-    model = onnx.load(job.model, format="protobuf")
-    real_inputs = [value for value in model.graph.input if value.name in job.inputs]
-    for value in real_inputs:
-        shape = value.type.tensor_type.shape
-        shape.Clear()
-        shape.SetInParent()
-        for size in job.inputs[value.name].shape:
-            shape.dim.add().dim_value = size
-    del model.graph.input[:]
-    model.graph.input.extend(real_inputs)
-    model.ir_version = max(model.ir_version, 4)  # before it, initializers had to be inputs
-    return model
-
 
 def opset_of(model: onnx.ModelProto) -> int:
     return next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 1)

@@ -5,7 +5,7 @@ import time
 import numpy as np
 import onnxruntime
 
-from lockstep_services.engine_api.adapter import Build, Runner, Unsupported
+from lockstep_services.engine_api import Build, Runner, Unsupported
 
 
 def _with(value):

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from lockstep_services.engine_api.adapter import Build, Runner, Unsupported, refusing
+from lockstep_services.engine_api import Build, Runner, Unsupported, refusing
 
 # What earlier models have left behind in this process.
 traces = set()

@@ -1,5 +1,5 @@
 from lockstep_proto._host import cpu_features
-from lockstep_services.engine_api.adapter import Job
+from lockstep_services.engine_api import Job
 
 
 def environment(job: Job) -> dict[str, str]:

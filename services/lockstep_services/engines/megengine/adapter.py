@@ -14,8 +14,17 @@ import numpy as np
 from megengine.core.ops import custom
 from megengine.core.tensor import megbrain_graph as G
 
-from lockstep_proto._tensors import Array
-from lockstep_services.engine_api.adapter import Build, Job, Operator, Runner, Unavailable, Unsupported, refusing
+from lockstep_services.engine_api import (
+    Array,
+    Build,
+    Job,
+    Operator,
+    Runner,
+    Unavailable,
+    Unsupported,
+    load_with_shapes,
+    refusing,
+)
 from lockstep_services.engines.megengine.executable import Executable, open_graph
 from lockstep_services.engines.megengine.optimisations import FAST_PATH, Chooser
 from lockstep_services.engines.megengine.signature import GRAPH_FILE, Signature, narrow_input
@@ -26,7 +35,6 @@ _INT32_LIMIT = 2.0**31 - 2.0**12
 
 def _import(job: Job, folder: Path) -> None:
     # Imported here: a cached graph needs neither, and they are slow to load.
-    from lockstep_services.engine_api.onnx_models import load_with_shapes
     from lockstep_services.engines.megengine.importer import import_model
 
     job.progress("importing")

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from lockstep_proto._tensors import Array
-from lockstep_services.engine_api.adapter import Build, Job, Operator, Runner, Unavailable, refusing
+from lockstep_services.engine_api import Array, Build, Job, Operator, Runner, Unavailable, refusing
 from lockstep_services.engines.onnxruntime.standalone import open_session
 
 

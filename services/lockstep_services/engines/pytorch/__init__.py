@@ -1,4 +1,4 @@
-from lockstep_services.engine_api.adapter import Job
+from lockstep_services.engine_api import Job
 
 
 def environment(job: Job) -> dict[str, str]:

@@ -11,8 +11,17 @@ from typing import Any, cast
 
 import torch
 
-from lockstep_proto._tensors import Array
-from lockstep_services.engine_api.adapter import Build, Job, Operator, Runner, Unavailable, Unsupported, refusing
+from lockstep_services.engine_api import (
+    Array,
+    Build,
+    Job,
+    Operator,
+    Runner,
+    Unavailable,
+    Unsupported,
+    load_with_shapes,
+    refusing,
+)
 from lockstep_services.engines.pytorch import native
 
 _OPERATORS = ("aten::", "mkldnn::", "mkl::", "torchvision::")
@@ -71,7 +80,6 @@ class _Module(Runner):
 
 class _Converted(_Module):
     def __init__(self, job: Job) -> None:
-        from lockstep_services.engine_api.onnx_models import load_with_shapes
         from lockstep_services.engines.pytorch.conversion import convert, refusal
         from lockstep_services.engines.pytorch.recording import NotRecordable, record
 

@@ -1,7 +1,7 @@
 import sysconfig
 from pathlib import Path
 
-from lockstep_services.engine_api.adapter import Job
+from lockstep_services.engine_api import Job
 
 
 def environment(job: Job) -> dict[str, str]:

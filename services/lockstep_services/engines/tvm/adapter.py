@@ -7,8 +7,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from lockstep_proto._tensors import Array
-from lockstep_services.engine_api.adapter import Build, Job, Operator, Runner, Unsupported, refusing
+from lockstep_services.engine_api import Array, Build, Job, Operator, Runner, Unsupported, refusing
 from lockstep_services.engines.tvm.builder import Builder, Library
 from lockstep_services.engines.tvm.machine import open_machine
 from lockstep_services.engines.tvm.places import address_for

@@ -9,7 +9,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lockstep_services.engine_api.adapter import Job, last_line
+from lockstep_services.engine_api import Job, load_with_shapes
+from lockstep_services.engine_api.adapter import last_line
 from lockstep_services.engines.tvm.cpu import Tile
 from lockstep_services.engines.tvm.machine import open_machine
 from lockstep_services.engines.tvm.places import Address, Place
@@ -79,7 +80,6 @@ class Builder:
 
     @functools.cached_property
     def _model(self) -> "onnx.ModelProto":
-        from lockstep_services.engine_api.onnx_models import load_with_shapes
 
         return load_with_shapes(self._job)
 
