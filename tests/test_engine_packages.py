@@ -1,0 +1,62 @@
+"""Engines that live outside Lockstep: in a folder, or in an installed package."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from lockstep_proto._manifest import Variables, read_manifest
+from lockstep_services.server.environment import worker_variables
+from lockstep_services.server.sources import source_hashes
+from support import assert_all_agree
+
+ROOT = Path(__file__).parents[1]
+EXAMPLE = ROOT / "examples" / "engines" / "reference"
+ENGINES = ROOT / "services" / "lockstep_services" / "engines"
+
+
+def test_an_engine_written_for_the_last_release_still_runs(lockstep, dense):
+    env = {"LOCKSTEP_ENGINE_PATH": ROOT / "tests" / "engines" / "released"}
+    assert_all_agree(lockstep.run(dense, "onnxruntime", "reference", env=env))
+
+
+def test_an_engine_is_unavailable_on_a_device_that_it_does_not_declare(lockstep, dense):
+    outcome = lockstep.run(dense, "reference", flags=["--device", "cuda"], env={"LOCKSTEP_ENGINE_PATH": EXAMPLE.parent})
+    assert outcome.statuses == ["unavailable"]
+
+
+@pytest.mark.parametrize(
+    ("module", "unwanted"),
+    [
+        ("lockstep_services.__main__", {"numpy", "lockstep_services.engine_api"}),
+        ("lockstep_services.worker.commands", {"grpc", "msgspec", "onnx"}),
+        ("lockstep_services.worker.messages", {"grpc", "msgspec", "numpy"}),
+        ("lockstep_services.engine_api", {"grpc", "msgspec", "onnx"}),
+    ],
+)
+def test_a_module_imports_nothing_that_its_environment_may_lack(module, unwanted):
+    code = f"import sys, {module}; print(*sys.modules)"
+    assert unwanted & set(subprocess.check_output([sys.executable, "-c", code], text=True).split()) == set()
+
+
+@pytest.mark.parametrize(("in_container", "passed"), [(False, {"TVM_NDK_CC"}), (True, {"TVM_NDK_CC", "OTHER"})])
+def test_a_manifest_says_which_variables_pass(in_container, passed):
+    given = dict.fromkeys(["TVM_NDK_CC", "TVM_NUM_THREADS", "OMP_NUM_THREADS", "OTHER"], "1")
+    variables = read_manifest(ENGINES / "tvm", "tvm").variables
+    assert worker_variables(variables, in_container=in_container, given=given).keys() == passed
+
+
+def test_a_fixed_variable_overrides_the_users():
+    variables = Variables(inherited=("A",), fixed={"A": "fixed"})
+    assert worker_variables(variables, in_container=False, given={"A": "given"}) == {"A": "fixed"}
+
+
+@pytest.mark.parametrize(
+    ("file", "changes"), [("adapter.py", True), ("kernels/add.c", True), ("__pycache__/adapter.pyc", False)]
+)
+def test_the_compile_cache_follows_the_engines_files(tmp_path, file, changes):
+    before = source_hashes(tmp_path)
+    (tmp_path / file).parent.mkdir(exist_ok=True)
+    (tmp_path / file).write_text("new")
+    assert (source_hashes(tmp_path) != before) == changes
