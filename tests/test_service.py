@@ -152,6 +152,17 @@ def test_a_timeout_may_be_endless_but_must_be_a_length_of_time(stub, lease, dens
     assert codes == {grpc.StatusCode.INVALID_ARGUMENT}
 
 
+def test_an_engine_is_unavailable_on_a_device_that_its_manifest_lacks(lockstep, dense):
+    with channel_to(serve(lockstep, "faulty")) as channel:
+        stub = BenchmarkStub(channel)
+        lease = stub.Lease(pb.LeaseRequest()).lease
+        failure = prepare_files(
+            stub, lease, [("m.onnx", upload(stub, lease, dense.read_bytes()))], device="cuda:1"
+        ).failure
+    assert failure.kind == pb.Failure.KIND_UNAVAILABLE
+    assert failure.message == "faulty does not run on cuda, only on cpu"
+
+
 def stalled_upload(stub, lease, data, done):
     def requests():
         yield pb.UploadRequest(lease=lease, data=data)

@@ -1,0 +1,1 @@
+"""This package adds the engine `reference` to Lockstep."""
