@@ -51,8 +51,9 @@ class Planted(Runner):
         model, fault = onnx.load(job.model), job.options.get("fault", "1.5")
         for node in _targets(model.graph, job.options):
             FAILURES[fault]() if fault in FAILURES else _scale(model.graph, node, float(fault))
-        for node in _targets(model.graph, {"node": job.options.get("slightly", "")}) * ("slightly" in job.options):
-            _scale(model.graph, node, 1.0000001)
+        if "slightly" in job.options:
+            for node in _targets(model.graph, {"node": job.options["slightly"]}):
+                _scale(model.graph, node, 1.0000001)
         if "refuse" in traces:
             raise Unsupported("planted, and for good")
         with refusing("ONNX Runtime refuses the model"):

@@ -81,7 +81,9 @@ class Chooser:
         if job.device == "cuda":
             return [(*_WITHOUT_NCHW88, "fast-run"), _WITHOUT_NCHW88, ()]  # nchw88 is a layout for CPUs
         has_nchw88 = job.flag("nchw88", not set(asked) & {*_LAYOUTS, "io16xc32", "ioc16"})
-        return [*[FAST_PATH] * (has_nchw88 and job.flag("optimize-for-inference", True)), _WITHOUT_NCHW88, ()]
+        if has_nchw88 and job.flag("optimize-for-inference", True):
+            return [FAST_PATH, _WITHOUT_NCHW88, ()]
+        return [_WITHOUT_NCHW88, ()]
 
     def _with_asked(self, defaults: Sequence[str]) -> tuple[str, ...]:
         job = self.job
@@ -90,7 +92,9 @@ class Chooser:
             names.append("optimize-for-inference")
         else:
             names = [name for name in names if name not in REWRITES]
-        return (*names, *["no-graph-opt"] * (not job.flag("graph-opt", True)))
+        if not job.flag("graph-opt", True):
+            names.append("no-graph-opt")
+        return tuple(names)
 
     def _operators(self, optimisations: Collection[str]) -> list[tuple[str, str, list[str]]]:
         operators = comp_graph_tools.get_oprs_seq(open_graph(self.file, self.outputs, optimisations)[1], False, False)
@@ -124,11 +128,11 @@ class Chooser:
         here = "NVIDIA" if self.job.device == "cuda" else "x86" if platform.machine() == "x86_64" else "Arm"
         if name in _OF_KERNELS:
             is_idle = not self._has("Conv", "MatrixMul", "BatchedMatrixMul", "Pooling")
-            return f"{name} does nothing: the graph has no operator with a choice of algorithms" * is_idle
+            return f"{name} does nothing: the graph has no operator with a choice of algorithms" if is_idle else ""
         if self._operators(chosen) == self._operators([other for other in chosen if other != name]):
             return f"{name} does nothing to this graph on this device"
         if _LAYOUTS.get(name, here) != here:
             return f"{name} is a layout for {_LAYOUTS[name]} devices, and has no fast kernels here"
-        return f"{name} has no fast kernels on x86, which lacks float16 arithmetic" * (
-            name[:2] == "io" and here == "x86"
-        )
+        if name.startswith("io") and here == "x86":
+            return f"{name} has no fast kernels on x86, which lacks float16 arithmetic"
+        return ""

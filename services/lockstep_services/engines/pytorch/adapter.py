@@ -63,17 +63,19 @@ class _Module(Runner):
     def profile(self, runs: int) -> list[Operator]:
         """Each call that the model makes, with the time of those that it makes in turn."""
         kinds = torch.profiler.ProfilerActivity
-        with torch.profiler.profile(activities=[kinds.CPU, *[kinds.CUDA] * (self._device == "cuda")]) as profiler:
+        activities = [kinds.CPU, kinds.CUDA] if self._device == "cuda" else [kinds.CPU]
+        with torch.profiler.profile(activities=activities) as profiler:
             for _ in range(runs):
                 self.run()
         found = []
         for event in profiler.events():
             parent = event.cpu_parent
             if event.device_type.name == "CPU" and (parent is None or not parent.name.startswith(_OPERATORS)):
-                own_us = event.cpu_time_total if event.name.startswith(_OPERATORS) else event.self_cpu_time_total
-                micros = (
-                    own_us if self._device == "cpu" else event.device_time_total * event.name.startswith(_OPERATORS)
-                )
+                is_operator = event.name.startswith(_OPERATORS)
+                if self._device == "cpu":
+                    micros = event.cpu_time_total if is_operator else event.self_cpu_time_total
+                else:
+                    micros = event.device_time_total if is_operator else 0
                 found.append(Operator(event.name, re.sub("^aten::|[:#].*", "", event.name).strip(), micros / 1000))
         return found
 

@@ -97,7 +97,8 @@ class _Hamming(torch.nn.Module):
 
     def forward(self, size: Any) -> Any:
         dtype = self.converted(size).dtype
-        return torch.hamming_window(int(size) + self.converted.periodic, periodic=False)[: int(size)].to(dtype)
+        length = int(size) + 1 if self.converted.periodic else int(size)
+        return torch.hamming_window(length, periodic=False)[: int(size)].to(dtype)
 
 
 class _GreyImage(torch.nn.Module):

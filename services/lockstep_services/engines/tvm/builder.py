@@ -131,8 +131,10 @@ class Builder:
         tuned, _ = self._compiled(tiles)
         if tiles and tuned.schedules and self._can_run:
             ratio = self._contest(tuned, untuned)
-            note += f"; with them the model took {ratio:.2f} times as long{', so it runs untuned' * (ratio > 1)}"
-            tuned = untuned if ratio > 1 else tuned
+            note += f"; with them the model took {ratio:.2f} times as long"
+            if ratio > 1:
+                note += ", so it runs untuned"
+                tuned = untuned
         chosen = tuned if tuned.schedules else untuned
         chosen.schedules = "lockstep" if chosen.folder == untuned.folder else "lockstep, tuned"
         chosen.notes.append(note)

@@ -200,7 +200,8 @@ class _Lowering(relax.PyExprMutator):
         if codes and quantized and is_dense and quantization.uses_integers and (task.window or not codes.is_image):
             product = Product.of(codes.grid, quantized.moved(as_matrix), task.result, task.window, self._cpu)
         if not (codes and product):
-            quantization.float_products += bool(codes or quantized)
+            if codes or quantized:
+                quantization.float_products += 1
             return None
         quantization.integer_products += 1
         tensor = self._channels_last(codes.tensor, _shape(left)) if task.window and not codes.is_image else codes.tensor

@@ -111,7 +111,8 @@ class _Scheduler:
         depth, work = self._extent(*loops[-reductions:]), self._extent(*loops)
         # Weights that fit in the cache are swept once per row tile. Others are swept once per band of rows.
         band_kb, unroll = (int(schedule.get(block).annotations[name]) for name in (BAND_KB, UNROLL))
-        band_bytes = band_kb << 10 or 4 * _CACHE_BYTES * (4 * depth * panels * width > _CACHE_BYTES)
+        weights_fit = 4 * depth * panels * width <= _CACHE_BYTES
+        band_bytes = band_kb << 10 or (0 if weights_fit else 4 * _CACHE_BYTES)
         band = _largest_divisor(row_tiles, band_bytes // (4 * height * self._extent(loops[-1])))
 
         *batch, rows, columns = schedule.get_loops(result)

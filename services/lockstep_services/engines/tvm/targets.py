@@ -99,7 +99,8 @@ def _cpu(name: str, mcpu: str | None, threads: int) -> Cpu:
     if mcpu and mcpu not in codegen.llvm_get_cpu_archlist(tvm.target.Target({"kind": "llvm", "mtriple": triple})):
         raise Unavailable(f"LLVM knows no CPU {mcpu!r} for {triple}")
     is_arm = not triple.startswith("x86")
-    target = tvm.target.Target({"kind": "llvm", "mtriple": triple, "mcpu": mcpu or usual, "mattr": ["+neon"] * is_arm})
+    mattr = ["+neon"] if is_arm else []
+    target = tvm.target.Target({"kind": "llvm", "mtriple": triple, "mcpu": mcpu or usual, "mattr": mattr})
     vectors = [] if is_arm else [f for f in _X86_VECTORS if codegen.llvm_cpu_has_features(f, target)]
     if name == "host" and (missing := set(vectors) - cpu_features()):
         raise Unavailable(f"mcpu={mcpu} needs {min(missing)}, which this CPU lacks")

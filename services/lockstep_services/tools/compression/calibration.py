@@ -50,7 +50,11 @@ def least_divergent_share(counts: Array, levels: int) -> float:
 def _global(simulation: Simulation, rows: Rows, scale: float) -> dict[str, list[float]]:
     ranges: dict[str, list[float]] = {}
     never_negative = {node.output[0] for node in simulation.onnx.graph.node if node.op_type == "Relu"}
-    _observe(simulation, rows, lambda name, _: ranges.update({name: [-scale * (name not in never_negative), scale]}))
+
+    def set_range(name: str, _: Any) -> None:
+        ranges[name] = [0.0 if name in never_negative else -scale, scale]
+
+    _observe(simulation, rows, set_range)
     return ranges
 
 
@@ -81,6 +85,7 @@ def calibrate(simulation: Simulation, rows: Rows, settings: Mapping[str, Any]) -
         if settings["calibration"] == "percentile":
             share = percentile_share(histogram, settings["percentile"])
         else:
-            share = least_divergent_share(histogram, 1 << (settings["activation_bits"] - (low < 0)))
+            magnitude_bits = settings["activation_bits"] - 1 if low < 0 else settings["activation_bits"]
+            share = least_divergent_share(histogram, 1 << magnitude_bits)
         ranges[name] = [max(low, -share * max(-low, high)), min(high, share * max(-low, high))]
     return ranges

@@ -94,7 +94,9 @@ def matching(layers: Sequence[Layer], kind: str, wanted: Sequence[int | str]) ->
         else:
             hits = [layer for layer in own if any(n == one or fnmatch.fnmatchcase(n, one) for n in layer.names)]
         if not hits and (own or one != 0):  # 0 is the default, and not every model has convolutions
-            known = ", ".join(f"{layer.number} {layer.names[0]}" for layer in own[:12]) + ", ..." * (len(own) > 12)
+            known = ", ".join(f"{layer.number} {layer.names[0]}" for layer in own[:12])
+            if len(own) > 12:
+                known += ", ..."
             raise Unsupported(f"it has no {kind} layer {one!r} to skip; there are: {known or 'none'}")
         found += hits
     return found

@@ -66,7 +66,7 @@ class _Product(torch.nn.Module):
         if (automatic := given.get("auto_pad", "")).startswith("SAME"):
             sizes = zip(x.shape[2:], weight.shape[2:], strides, dilations, strict=True)
             totals = [max((math.ceil(n / s) - 1) * s + (k - 1) * d + 1 - n, 0) for n, k, s, d in sizes]
-            before = [(total + (automatic == "SAME_LOWER")) // 2 for total in totals]
+            before = [(total + 1) // 2 if automatic == "SAME_LOWER" else total // 2 for total in totals]
             pads = before + [total - first for total, first in zip(totals, before, strict=True)]
         if pads[:rank] != pads[rank:]:
             x = functional.pad(x, [pad for axis in reversed(range(rank)) for pad in pads[axis::rank]])

@@ -196,8 +196,8 @@ def _pad(node: Node) -> Tensor:
             x = along(x, axis, slice(max(-before, 0), x.shape[axis] - max(-after, 0)))
             before, after = max(before, 0), max(after, 0)
         if mode == "constant":
-            only = [int(a == axis) for a in range(x.ndim)]
-            x = pad(x, [before * n for n in only], [after * n for n in only], value)
+            head, tail = ([count if a == axis else 0 for a in range(x.ndim)] for count in (before, after))
+            x = pad(x, head, tail, value)
         else:
             x = take(x, axis, np.pad(np.arange(x.shape[axis]), (before, after), mode).tolist())
     return x
