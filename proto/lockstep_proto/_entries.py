@@ -15,7 +15,7 @@ from typing import IO
 SEAL = ".complete"
 _DEFAULT_GB = 20.0
 # An environment has tens of thousands, and checking them would slow every start.
-_MOST_FILES_CHECKED = 200
+_MAX_FILES_CHECKED = 200
 
 
 def _files(folder: Path) -> Iterator[Path]:
@@ -23,9 +23,9 @@ def _files(folder: Path) -> Iterator[Path]:
 
 
 def seal(folder: Path) -> None:
-    files = list(itertools.islice(_files(folder), _MOST_FILES_CHECKED + 1))
+    files = list(itertools.islice(_files(folder), _MAX_FILES_CHECKED + 1))
     sizes = {str(file.relative_to(folder)): file.lstat().st_size for file in files}
-    (folder / SEAL).write_text(json.dumps(sizes if len(files) <= _MOST_FILES_CHECKED else {}), encoding="utf-8")
+    (folder / SEAL).write_text(json.dumps(sizes if len(files) <= _MAX_FILES_CHECKED else {}), encoding="utf-8")
 
 
 def is_whole(folder: Path) -> bool:
@@ -64,10 +64,10 @@ def entries(folder: Path) -> list[Path]:
 
 def trim(folder: Path, kept: Collection[Path] = ()) -> None:
     """Removes the entries that were used the longest ago, until the rest are within the limit."""
-    room = limit_bytes()
+    remaining = limit_bytes()
     for entry in sorted(entries(folder), key=lambda entry: -entry.stat().st_mtime):
-        room -= size_of(entry)
-        if room < 0 and entry not in kept:
+        remaining -= size_of(entry)
+        if remaining < 0 and entry not in kept:
             (entry / SEAL).unlink(missing_ok=True)
             shutil.rmtree(entry)
 

@@ -8,7 +8,7 @@ from typing import Any
 LARGE_BYTES = 64 << 20
 
 
-class _Spilled(mmap.mmap):
+class _FileMapping(mmap.mmap):
     """Shared with its file, so dropping its pages loses nothing."""
 
 
@@ -16,12 +16,12 @@ def spill(chunks: Iterable[bytes | memoryview]) -> memoryview:
     with tempfile.TemporaryFile() as file:
         file.writelines(chunks)
         file.flush()
-        return memoryview(_Spilled(file.fileno(), 0) if file.tell() else b"")
+        return memoryview(_FileMapping(file.fileno(), 0) if file.tell() else b"")
 
 
 def forget(array: Any) -> None:
     """Gives back the memory that reading a spilled array, or a view of one, has taken."""
-    while array is not None and not isinstance(array, _Spilled):
+    while array is not None and not isinstance(array, _FileMapping):
         array = array.obj if isinstance(array, memoryview) else getattr(array, "base", None)
     if array is not None:
         array.madvise(mmap.MADV_DONTNEED)

@@ -16,7 +16,7 @@ from lockstep_services.tools.compression.qdq import to_onnx
 from lockstep_services.tools.compression.quantization import quantize
 from lockstep_services.tools.compression.rows import Rows
 from lockstep_services.tools.compression.simulation import Simulation
-from lockstep_services.tools.compression.steps import Flat
+from lockstep_services.tools.compression.steps import SelectedOutputs
 from models import small
 from support import Graph
 
@@ -33,7 +33,7 @@ def rows(tmp_path):
 
 
 def pruned(module, rows, batch=None, **settings):
-    model, example = Flat(module, [0], batch).eval(), rows.take(range(batch or 2))
+    model, example = SelectedOutputs(module, [0], batch).eval(), rows.take(range(batch or 2))
     narrow, _, table = prune(model, example, rows, Pruning(**settings).model_dump(), lambda _: None)
     share = count_macs(narrow, example) / count_macs(model, example)
     return narrow, share, {row["name"].removeprefix("model."): row["after"] for row in table}
@@ -94,9 +94,9 @@ def test_a_channel_that_repeats_another_costs_nothing_to_cut(tmp_path, rows):
     with torch.no_grad():
         model[0].weight[4:] = model[0].weight[:4] / 4
         model[2].weight[:, 4:] = model[2].weight[:, :4] / 2
-    yardstick = ReferenceOutputs(Flat(model, [0], None), rows)
-    assert yardstick.error(pruned(model, rows)[0]) < 2e-3
-    assert yardstick.error(pruned(model, rows_for(tmp_path / "made", is_real=False))[0]) > 2e-2
+    reference = ReferenceOutputs(SelectedOutputs(model, [0], None), rows)
+    assert reference.error(pruned(model, rows)[0]) < 2e-3
+    assert reference.error(pruned(model, rows_for(tmp_path / "made", is_real=False))[0]) > 2e-2
 
 
 def test_the_gym_beats_uniform_pruning_within_the_same_budget(tmp_path, rows):
@@ -104,7 +104,7 @@ def test_the_gym_beats_uniform_pruning_within_the_same_budget(tmp_path, rows):
     model.outer[1].weight.data /= 20  # random layers all matter alike, and trained ones do not
     uniform, share, _ = pruned(model, rows)
     searched, searched_share, _ = pruned(model, rows, gym=True, budget=f"macs={share + 1e-6}")
-    unseen = ReferenceOutputs(Flat(model, [0], None), rows_for(tmp_path / "unseen", IMAGES[::-1] * -1))
+    unseen = ReferenceOutputs(SelectedOutputs(model, [0], None), rows_for(tmp_path / "unseen", IMAGES[::-1] * -1))
     assert searched_share <= share + 1e-6
     assert unseen.error(searched) < 0.8 * unseen.error(uniform)
 
@@ -186,7 +186,7 @@ def test_training_leaves_the_statistics_of_a_batch_norm_that_is_not_folded():
 
 
 def test_global_scale_is_every_range(rows):
-    ranges = quantized(rows, calibration="global_scale")[0].switches.plan.ranges
+    ranges = quantized(rows, calibration="global_scale")[0].quantization.plan.ranges
     assert {tuple(one) for one in ranges.values()} == {(-8, 8), (0, 8)}
 
 
@@ -224,8 +224,8 @@ def test_the_table_finds_the_layer_with_an_outlier_and_a_budget_leaves_it_in_flo
 
 
 def test_the_gym_finds_better_scales(rows):
-    yardstick, settings = ReferenceOutputs(Simulation(network()), rows), {"calibration": "max", "activation_bits": 3}
-    plain, searched = (yardstick.error(quantized(rows, gym=gym, **settings)[0]) for gym in (False, True))
+    reference, settings = ReferenceOutputs(Simulation(network()), rows), {"calibration": "max", "activation_bits": 3}
+    plain, searched = (reference.error(quantized(rows, gym=gym, **settings)[0]) for gym in (False, True))
     assert searched < 0.95 * plain
 
 

@@ -22,6 +22,6 @@ def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
 
 def failing_node(error: Exception) -> str:
     """Importers' errors seldom name a node, but the loop that they came from holds one."""
-    held = [frame.f_locals.get("node") for frame, _ in traceback.walk_tb(error.__traceback__)]
-    nodes = [node for node in held if isinstance(node, onnx.NodeProto)]
+    candidates = [frame.f_locals.get("node") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    nodes = [node for node in candidates if isinstance(node, onnx.NodeProto)]
     return describe_node(nodes[-1]) if nodes else "the model"

@@ -28,11 +28,11 @@ class Hints:
     image_size: list[int] | None
 
     @staticmethod
-    def of(order: TransformJob, names: Collection[str] = ()) -> "Hints":
-        """Files can be read in two ways. The second holds if it gives only `names`, the model's parameters."""
-        given = json.loads(order.options.get("hints", "{}"))
-        second = given.get("if_named")
-        inputs = second if second and all(one["name"] in names for one in second) else given.get("inputs", [])
+    def of(job: TransformJob, names: Collection[str] = ()) -> "Hints":
+        """Files can be read in two ways. The by_name holds if it gives only `names`, the model's parameters."""
+        given = json.loads(job.options.get("hints", "{}"))
+        by_name = given.get("if_named")
+        inputs = by_name if by_name and all(one["name"] in names for one in by_name) else given.get("inputs", [])
         return Hints([Input(**one) for one in inputs], given.get("batch_size"), given.get("image_size"))
 
     def applied_to(self, declared: Input, *, is_alone: bool) -> Input:
@@ -47,7 +47,7 @@ class Hints:
 
 
 def write_signature(
-    order: TransformJob,
+    job: TransformJob,
     inputs: list[Input],
     outputs: list[str],
     notes: list[str],
@@ -56,6 +56,6 @@ def write_signature(
 ) -> tuple[str, list[Path]]:
     """`settings` are for the model's artifact. `refusal` says why there is no model.onnx beside it."""
     signature = {"inputs": [*map(asdict, inputs)], "outputs": outputs, "notes": notes, "refusal": refusal}
-    path = order.folder / "signature.json"
+    path = job.folder / "signature.json"
     path.write_text(json.dumps({**signature, "settings": settings}), encoding="utf-8")
-    return "signature", [path, *sorted(set(order.folder.iterdir()) - {path})]
+    return "signature", [path, *sorted(set(job.folder.iterdir()) - {path})]

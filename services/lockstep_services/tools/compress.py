@@ -12,14 +12,14 @@ from lockstep_services.tools.compression.rows import Rows
 from lockstep_services.tools.compression.steps import CompressionSteps
 
 
-def transform(order: TransformJob) -> tuple[str, list[Path]]:
+def transform(job: TransformJob) -> tuple[str, list[Path]]:
     torch.set_num_threads(describe_host()["cores"])  # its own default knows nothing of a container's quota
-    sent, module = order.source.parent / ".compress", None
+    sent, module = job.source.parent / ".compress", None
     with refusing("PyTorch cannot work on it"):
-        if order.format == "factory":
-            module = Model(order.source, order.format, order.settings)
-        baseline = sent / "baseline.onnx" if module else order.source
-        workshop = CompressionSteps(baseline, module, json.loads(order.settings.get("outputs", "[]")), order.progress)
+        if job.format == "factory":
+            module = Model(job.source, job.format, job.settings)
+        baseline = sent / "baseline.onnx" if module else job.source
+        steps = CompressionSteps(baseline, module, json.loads(job.settings.get("outputs", "[]")), job.progress)
         before = sent / "before" if (sent / "before").exists() else None
-        workshop.run(order.options["tool"], json.loads(order.options["settings"]), Rows(sent), before, order.folder)
-    return "stage", sorted(order.folder.iterdir())
+        steps.run(job.options["tool"], json.loads(job.options["settings"]), Rows(sent), before, job.folder)
+    return "stage", sorted(job.folder.iterdir())

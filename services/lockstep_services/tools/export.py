@@ -51,10 +51,10 @@ def _load(folder: Path) -> Any:
     return model.float().eval()
 
 
-def _example(model: Any, order: TransformJob) -> dict[str, Any]:
+def _example(model: Any, job: TransformJob) -> dict[str, Any]:
     """A size of 1 would be taken for a constant."""
     if model.main_input_name == "pixel_values":
-        size = json.loads(order.options.get("image_size", "null")) or _image_size(order.source.parent, model.config)
+        size = json.loads(job.options.get("image_size", "null")) or _image_size(job.source.parent, model.config)
         return {"pixel_values": torch.zeros(2, getattr(model.config, "num_channels", 3), *size)}
     if model.main_input_name != "input_ids":
         raise ValueError(f"it takes {model.main_input_name}, and neither images nor text")
@@ -67,17 +67,17 @@ def _example(model: Any, order: TransformJob) -> dict[str, Any]:
     return example
 
 
-def transform(order: TransformJob) -> tuple[str, list[Path]]:
+def transform(job: TransformJob) -> tuple[str, list[Path]]:
     torch.set_grad_enabled(False)
-    order.progress("loading the checkpoint")
+    job.progress("loading the checkpoint")
     with refusing("it does not load as an image or text model"):
-        loaded = _load(order.source.parent)
-        example = _example(loaded, order)
+        loaded = _load(job.source.parent)
+        example = _example(loaded, job)
     dims = {
         name: ["batch", "sequence_length"] if x.ndim == 2 else ["batch", *x.shape[1:]] for name, x in example.items()
     }
     model, tensors = _ByPosition(loaded, [*example]), tuple(example.values())
-    order.progress("exporting to ONNX")
+    job.progress("exporting to ONNX")
     with refusing("PyTorch cannot export it"):
-        export_onnx(model, tensors, dims, [*named_outputs(model(*tensors))], order.folder / "model.onnx")
-    return "onnx", sorted(order.folder.iterdir())
+        export_onnx(model, tensors, dims, [*named_outputs(model(*tensors))], job.folder / "model.onnx")
+    return "onnx", sorted(job.folder.iterdir())

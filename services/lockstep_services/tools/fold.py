@@ -9,8 +9,8 @@ import onnxscript.optimizer
 from lockstep_services.engine_api.adapter import TransformJob
 
 
-def transform(order: TransformJob) -> tuple[str, list[Path]]:
-    model, shapes = onnx_ir.load(order.source), json.loads(order.options["shapes"])
+def transform(job: TransformJob) -> tuple[str, list[Path]]:
+    model, shapes = onnx_ir.load(job.source), json.loads(job.options["shapes"])
     for value in model.graph.inputs:
         value.shape = onnx_ir.Shape(shapes[value.name])
     for value in (output for node in model.graph for output in node.outputs):
@@ -22,6 +22,6 @@ def transform(order: TransformJob) -> tuple[str, list[Path]]:
         onnxscript.optimizer.optimize(model)
         if len(model.graph) == count or all(node.op_type != "Shape" for node in model.graph):
             break
-    has_data = len([*order.source.parent.iterdir()]) > 1
-    onnx_ir.save(model, order.folder / "model.onnx", external_data="model.onnx.data" if has_data else None)
-    return "onnx", sorted(order.folder.iterdir())
+    has_data = len([*job.source.parent.iterdir()]) > 1
+    onnx_ir.save(model, job.folder / "model.onnx", external_data="model.onnx.data" if has_data else None)
+    return "onnx", sorted(job.folder.iterdir())

@@ -48,7 +48,7 @@ def _layout(arrays: Mapping[str, Array]) -> dict[str, tuple[str, tuple[int, ...]
 
 
 @functools.cache  # a second call would choose among the one that is left
-def _choose_gpu(device: str, *, tf32: bool) -> str:
+def _select_gpu(device: str, *, tf32: bool) -> str:
     """Hides every other GPU, so that no engine picks one by itself. Returns the name of this one."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
@@ -63,7 +63,7 @@ def _choose_gpu(device: str, *, tf32: bool) -> str:
     return names[0]
 
 
-def _store(folder: Path, paths: Iterable[Path], blobs: str) -> list[messages.FileBlob]:
+def _store_files(folder: Path, paths: Iterable[Path], blobs: str) -> list[messages.FileBlob]:
     files: list[messages.FileBlob] = []
     for path in paths:
         files.append({"path": path.relative_to(folder).as_posix(), "sha256": file_sha256(path)})
@@ -137,7 +137,7 @@ class _Worker:
             settings=command.settings,
             files={name: Path(path) for name, path in command.option_files.items()},
         )
-        gpu = _choose_gpu(command.device, tf32=job.flag("tf32"))
+        gpu = _select_gpu(command.device, tf32=job.flag("tf32"))
         package = importlib.import_module(self._package)
         variables = package.environment(job) if hasattr(package, "environment") else {}
         os.environ.update(variables)
@@ -228,7 +228,7 @@ class _Worker:
         else:
             export(self._runner, self._engine_folder, self._environment, folder)
         paths = sorted((path for path in folder.rglob("*") if path.is_file()), key=lambda path: path.name != "run.py")
-        return {"format": "export", "files": _store(folder, paths, command.blobs)}
+        return {"format": "export", "files": _store_files(folder, paths, command.blobs)}
 
     def _transform(self, command: messages.Transform) -> messages.Artifact:
         folder = Path("result").absolute()
@@ -239,7 +239,7 @@ class _Worker:
                 Path(command.source), command.format, command.settings, command.options, folder, self._progress
             )
         )
-        return {"format": kind, "files": _store(folder, paths, command.blobs)}
+        return {"format": kind, "files": _store_files(folder, paths, command.blobs)}
 
 
 def _failure(error: Exception) -> messages.Failure:

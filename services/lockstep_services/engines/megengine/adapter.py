@@ -26,7 +26,7 @@ from lockstep_services.engine_api import (
     refusing,
 )
 from lockstep_services.engines.megengine.executable import Executable, open_graph
-from lockstep_services.engines.megengine.optimisations import FAST_PATH, Chooser
+from lockstep_services.engines.megengine.optimisations import FAST_PATH, OptimisationSelector
 from lockstep_services.engines.megengine.signature import GRAPH_FILE, Signature, narrow_input
 
 # The guards are float32, which cannot tell the last few values below 2**31 apart.
@@ -42,7 +42,7 @@ def _import(job: Job, folder: Path) -> None:
         import_model(load_with_shapes(job), job.inputs, folder)
 
 
-class _Graph(Runner):
+class _GraphRunner(Runner):
     def __init__(self, job: Job) -> None:
         self._job, self.build = job, Build({**job.options, "stock": job.flag("stock")})
         self.build.options.pop("tf32", None)
@@ -56,8 +56,8 @@ class _Graph(Runner):
             self._open_dumped(job)
         count, self._given, self._loaded = len(self._signature.outputs), job.inputs, self._feeds(job.inputs)
         self._guards = Executable(self._file, slice(count, None)) if self._signature.guards else None
-        chooser = Chooser(job, self._file, self._outputs, self._loaded)
-        choice, _ = job.cached("fast-path", lambda folder: _save(chooser.choose(), folder / "choice.json"))
+        selector = OptimisationSelector(job, self._file, self._outputs, self._loaded)
+        choice, _ = job.cached("fast-path", lambda folder: _save(selector.choose(), folder / "choice.json"))
         self._chosen, notes = json.loads((choice / "choice.json").read_text())
         self._embeds = job.flag("embed-input") or "dump-cpp-model" in job.options
         with refusing(f"MegEngine cannot apply {', '.join(self._chosen) or 'its plain graph'}"):
@@ -166,7 +166,7 @@ def _save(choice: object, file: Path) -> None:
     file.write_text(json.dumps(choice))
 
 
-def _quieten_sync_thread() -> None:
+def _deprioritise_sync_thread() -> None:
     """MegEngine's CompNodeSync thread wakes 15,000 times a second, and takes a core from the computation."""
     for task in Path("/proc/self/task").iterdir():
         with contextlib.suppress(OSError):
@@ -179,8 +179,8 @@ def prepare(job: Job) -> Runner:
         raise Unavailable("MegEngine cannot use this GPU")
     if not job.flag("stock"):
         megengine.Tensor([0.0]).numpy()  # starts that thread
-        _quieten_sync_thread()
+        _deprioritise_sync_thread()
     if library := job.files.get("custom-op-lib"):
         with refusing(f"MegEngine cannot load {library.name}"):
             custom.load(str(library))
-    return _Graph(job)
+    return _GraphRunner(job)

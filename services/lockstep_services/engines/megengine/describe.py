@@ -14,15 +14,15 @@ from lockstep_services.engine_api.signature import Hints, Input, write_signature
 from lockstep_services.engines.megengine.executable import named_variables
 
 
-def transform(order: TransformJob) -> tuple[str, list[Path]]:
-    if library := order.options.get("custom-op-lib"):
+def transform(job: TransformJob) -> tuple[str, list[Path]]:
+    if library := job.options.get("custom-op-lib"):
         with refusing(f"MegEngine cannot load {Path(library).name}"):
-            custom.load(str(order.source.parent / library))
+            custom.load(str(job.source.parent / library))
     with refusing("it is no MegEngine graph, or is truncated, or needs a custom-op-lib"):
-        loaded = G.load_graph(str(order.source))
+        loaded = G.load_graph(str(job.source))
     outputs, titles = loaded.output_vars_list, {one.id: name for name, one in loaded.output_vars_dict.items()}
     own_names = [titles.get(one.id, one.name) for one in outputs]
-    known, picked = named_variables(loaded), json.loads(order.options.get("outputs", "[]"))
+    known, picked = named_variables(loaded), json.loads(job.options.get("outputs", "[]"))
     for name in picked:
         if name not in known:
             close = difflib.get_close_matches(name, known, 1)
@@ -30,9 +30,9 @@ def transform(order: TransformJob) -> tuple[str, list[Path]]:
             raise Unsupported(f"it has no variable or operator {name!r}: {advice}")
     variables = comp_graph_tools.get_dep_vars(outputs, "Host2DeviceCopy")
     declared = [Input(one.name, np.dtype(one.dtype).name, [*one.shape], [*one.shape]) for one in variables]
-    hints = Hints.of(order, [one.name for one in declared])
+    hints = Hints.of(job, [one.name for one in declared])
     inputs = [hints.applied_to(one, is_alone=len(declared) == 1) for one in declared]
     names = picked or own_names
     names = [f"{name}#{index}" if name in names[:index] else name for index, name in enumerate(names)]
     settings = {"inputs": [one.name for one in inputs], "outputs": names, "picked": picked}
-    return write_signature(order, inputs, names, [], {key: json.dumps(value) for key, value in settings.items()})
+    return write_signature(job, inputs, names, [], {key: json.dumps(value) for key, value in settings.items()})

@@ -10,7 +10,7 @@ _INT32 = np.iinfo(np.int32)
 _NATIVE_DTYPES = ("float32", "int32", "int16", "int8", "uint8", "bool")
 
 
-class Refusal(Exception):
+class UnsupportedNode(Exception):
     """Why a node cannot be honoured. The importer adds the node's name."""
 
 
@@ -18,14 +18,14 @@ def native_dtype(dtype: "np.dtype[Any]") -> str:
     if dtype.name == "int64":
         return "int32"
     if dtype.name not in _NATIVE_DTYPES:
-        raise Refusal(f"MegEngine does not compute in {dtype.name} on the CPU")
+        raise UnsupportedNode(f"MegEngine does not compute in {dtype.name} on the CPU")
     return dtype.name
 
 
 def narrow(array: Array) -> Array:
     """The array in a dtype that MegEngine has. Left to itself, it would wrap and round in silence."""
     if array.dtype == np.int64 and array.size and (array.min() < _INT32.min or array.max() > _INT32.max):
-        raise Refusal("it holds int64 values that do not fit in 32 bits, and MegEngine has no int64")
+        raise UnsupportedNode("it holds int64 values that do not fit in 32 bits, and MegEngine has no int64")
     if not array.size:
-        raise Refusal("it is an empty tensor")
+        raise UnsupportedNode("it is an empty tensor")
     return array.astype(native_dtype(array.dtype), order="C")

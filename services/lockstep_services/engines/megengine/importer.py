@@ -19,7 +19,7 @@ from lockstep_proto._tensors import Array
 from lockstep_services.engine_api.adapter import Unsupported, last_line
 from lockstep_services.engine_api.onnx_models import describe_node, opset_of
 from lockstep_services.engines.megengine import operators  # noqa: F401  (fills OPERATORS)
-from lockstep_services.engines.megengine.dtypes import Refusal, narrow, native_dtype
+from lockstep_services.engines.megengine.dtypes import UnsupportedNode, narrow, native_dtype
 from lockstep_services.engines.megengine.node import OPERATORS, Node, Tensor
 from lockstep_services.engines.megengine.signature import GRAPH_FILE, Signature, narrow_input
 
@@ -27,12 +27,12 @@ _OPSETS = range(1, 30)
 _READ_SHAPE_ONLY = ("Shape", "Size")
 
 
-class _Walk:
+class _GraphTranslator:
     def __init__(self, model: onnx.ModelProto) -> None:
         self._graph = model.graph
         self.opset = opset_of(model)
         self._initializers = {tensor.name: tensor for tensor in model.graph.initializer}
-        self._makers = {name: node for node in model.graph.node for name in node.output}
+        self._producers = {name: node for node in model.graph.node for name in node.output}
         self._statics: dict[str, Array] = {}
         self.tensors: dict[str, Tensor] = {}
         self.guards: list[tuple[str, Tensor]] = []
@@ -58,7 +58,7 @@ class _Walk:
         """The tensors whose shapes a static value is worked out from."""
         sources, pending, seen = set[str](), [name], {name}
         while pending:
-            if node := self._makers.get(pending.pop()):
+            if node := self._producers.get(pending.pop()):
                 if node.op_type in _READ_SHAPE_ONLY:
                     sources.add(node.input[0])
                 else:
@@ -78,11 +78,11 @@ class _Walk:
         if name in self._initializers:
             return onnx.numpy_helper.to_array(self._initializers[name])
         if name not in self._statics:
-            node = self._makers.get(name)
+            node = self._producers.get(name)
             if node is None:
-                raise Refusal(f"it is set up from the values of input {name!r}, and the graph is static")
+                raise UnsupportedNode(f"it is set up from the values of input {name!r}, and the graph is static")
             if node.op_type.startswith(("Random", "Bernoulli", "Multinomial")):
-                raise Refusal(f"it is set up from the random numbers of {describe_node(node)}")
+                raise UnsupportedNode(f"it is set up from the random numbers of {describe_node(node)}")
             if node.op_type in _READ_SHAPE_ONLY:
                 feeds = {node.input[0]: np.broadcast_to(0, self.tensor(node.input[0]).shape)}
             else:
@@ -110,25 +110,25 @@ class _Walk:
         result = OPERATORS[proto.op_type].translate(node)
         results = list(result) if isinstance(result, list | tuple) else [result]
         if node.unread:
-            raise Refusal(f"{min(node.unread)} is not implemented")
+            raise UnsupportedNode(f"{min(node.unread)} is not implemented")
         for index, name in enumerate(proto.output):
             if node.wants(index):
                 if index >= len(results):
-                    raise Refusal(f"output {index} is not implemented")
+                    raise UnsupportedNode(f"output {index} is not implemented")
                 if 0 in results[index].shape:
-                    raise Refusal("it makes an empty tensor")
+                    raise UnsupportedNode("it makes an empty tensor")
                 self.tensors[name] = results[index]
 
     def output(self, value: onnx.ValueInfoProto) -> tuple[Tensor, str]:
         try:
             tensor = self.tensor(value.name)
             if not value.type.tensor_type.elem_type:
-                raise Refusal("the model declares no tensor type for it")
+                raise UnsupportedNode("the model declares no tensor type for it")
             dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
             if native_dtype(dtype) != np.dtype(tensor.dtype).name:
-                raise Refusal(f"it is declared {dtype.name}, but comes out as {np.dtype(tensor.dtype).name}")
-        except Refusal as refusal:
-            raise Unsupported(f"output {value.name!r}: {refusal}") from None
+                raise UnsupportedNode(f"it is declared {dtype.name}, but comes out as {np.dtype(tensor.dtype).name}")
+        except UnsupportedNode as error:
+            raise Unsupported(f"output {value.name!r}: {error}") from None
         return tensor, dtype.name
 
 
@@ -136,20 +136,20 @@ def import_model(model: onnx.ModelProto, inputs: Mapping[str, Array], folder: Pa
     """Writes the plain graph and its signature into `folder`."""
     if opset_of(model) not in _OPSETS:
         raise Unsupported(f"the MegEngine importer reads opsets {_OPSETS[0]} to {_OPSETS[-1]}, not {opset_of(model)}")
-    walk = _Walk(model)
+    translator = _GraphTranslator(model)
     signature = Signature(list(inputs), [], [])
 
     def forward(*arguments: Tensor) -> list[Tensor]:
         for name, argument in zip(inputs, arguments, strict=True):
-            walk.tensors[name] = argument if inputs[name].ndim else argument.reshape(())
-        walk.translate()
+            translator.tensors[name] = argument if inputs[name].ndim else argument.reshape(())
+        translator.translate()
         results = []
         for value in model.graph.output:
-            tensor, dtype = walk.output(value)
+            tensor, dtype = translator.output(value)
             signature.outputs.append((value.name, dtype, [int(size) for size in tensor.shape]))
             results.append(tensor.reshape(tensor.shape or (1,)))
-        signature.guards.extend(node for node, _ in walk.guards)
-        return results + [magnitude for _, magnitude in walk.guards]
+        signature.guards.extend(node for node, _ in translator.guards)
+        return results + [magnitude for _, magnitude in translator.guards]
 
     traced = megengine.jit.trace(forward, symbolic=True, capture_as_const=True, symbolic_shape=False)
     traced(*(megengine.Tensor(narrow_input(name, array)) for name, array in inputs.items()))

@@ -10,7 +10,7 @@ import onnx
 
 from lockstep_proto._tensors import Array
 from lockstep_services.engine_api.onnx_models import attributes_of
-from lockstep_services.engines.megengine.dtypes import Refusal, narrow
+from lockstep_services.engines.megengine.dtypes import UnsupportedNode, narrow
 
 Tensor = Any
 
@@ -77,7 +77,7 @@ class Node:
         """An attribute that only some values are honoured for. The first is its default."""
         value = self.attribute(name, allowed[0])
         if value not in allowed:
-            raise Refusal(f"{name}={value} is not implemented")
+            raise UnsupportedNode(f"{name}={value} is not implemented")
         return value
 
     def ignore(self, *names: str) -> None:
@@ -94,7 +94,7 @@ class Node:
 
 def wrap_axes(axes: Sequence[int], rank: int) -> list[int]:
     if any(not -rank <= axis < rank for axis in axes):
-        raise Refusal(f"axes {list(axes)} lie outside a tensor of rank {rank}")
+        raise UnsupportedNode(f"axes {list(axes)} lie outside a tensor of rank {rank}")
     return [axis % rank for axis in axes]
 
 
@@ -102,18 +102,18 @@ Translate = Callable[[Node], Any]
 
 
 @dataclass(frozen=True)
-class Operator:
+class Translation:
     translate: Translate
     # The inputs that must be known when the graph is built.
     static: tuple[int, ...]
 
 
-OPERATORS: dict[str, Operator] = {}
+OPERATORS: dict[str, Translation] = {}
 
 
 def operator(*op_types: str, static: tuple[int, ...] = ()) -> Callable[[Translate], Translate]:
     def register(translate: Translate) -> Translate:
-        OPERATORS.update(dict.fromkeys(op_types, Operator(translate, static)))
+        OPERATORS.update(dict.fromkeys(op_types, Translation(translate, static)))
         return translate
 
     return register

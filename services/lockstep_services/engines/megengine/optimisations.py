@@ -19,7 +19,7 @@ from lockstep_services.engines.megengine.executable import REWRITES, Executable,
 FAST_PATH = ("nchw88", "fuse-conv-bias-nonlinearity", "fast-run", "weight-preprocess")
 # Without nchw88, fast-run spends minutes on algorithms that never win.
 _WITHOUT_NCHW88 = ("fuse-conv-bias-nonlinearity", "weight-preprocess")
-_OF_KERNELS = ("fast-run", "weight-preprocess", "reproducible")
+_KERNEL_OPTIONS = ("fast-run", "weight-preprocess", "reproducible")
 # Each with what it is made for.
 _LAYOUTS = {
     "nchw88": "x86", "nchw44": "Arm", "nchw44-dot": "Arm", "nchw4": "NVIDIA", "nchw32": "NVIDIA", "chwn4": "NVIDIA",
@@ -30,7 +30,7 @@ _FATAL = "ends the process on AMD's CPUs with AVX-512"
 _FAST_PATH_TOLERANCE = 5e-5
 
 
-def _same(fast: Array, plain: Array) -> bool:
+def _is_close(fast: Array, plain: Array) -> bool:
     if fast.shape != plain.shape or plain.dtype.kind != "f":
         return bool(np.array_equal(fast, plain))
     ordinary = np.abs(plain) < 1e30
@@ -49,7 +49,7 @@ def _layout(variable: Any) -> str:
 
 
 @dataclass(frozen=True)
-class Chooser:
+class OptimisationSelector:
     job: Job
     file: Path
     outputs: slice | Sequence[str]
@@ -58,21 +58,21 @@ class Chooser:
     def choose(self) -> tuple[list[str], list[str]]:
         """The optimisations, and notes on them."""
         job = self.job
-        asked = [name for name in (*REWRITES, *_OF_KERNELS) if job.flag(name)]
+        asked = [name for name in (*REWRITES, *_KERNEL_OPTIONS) if job.flag(name)]
         if not job.flag("optimize-for-inference", True) and (clash := set(asked) & set(REWRITES)):
             raise Unsupported(f"{min(clash)} is part of optimize-for-inference, which is off")
         if "nchw88" in asked and self._nchw88_is_fatal():
             raise Unsupported(f"with nchw88 the graph {_FATAL}")
-        ladder = list(dict.fromkeys(self._with_asked(defaults) for defaults in self._defaults(asked)))
+        candidates = list(dict.fromkeys(self._with_asked(defaults) for defaults in self._defaults(asked)))
         notes = []
-        while len(ladder) > 1 and (fault := self._fault(ladder[0], ladder[-1])):
-            dropped = [name for name in ladder.pop(0) if name not in ladder[0] and name in FAST_PATH]
+        while len(candidates) > 1 and (fault := self._problem_with(candidates[0], candidates[-1])):
+            dropped = [name for name in candidates.pop(0) if name not in candidates[0] and name in FAST_PATH]
             notes.append(f"ran without {' and '.join(dropped)}: with them the graph {fault}")
         for name in asked:
             # A note is only advice. If MegEngine cannot apply the optimisation, compiling says so.
             with contextlib.suppress(Exception):
-                notes += filter(None, [self._caveat(name, ladder[0])])
-        return list(ladder[0]), notes
+                notes += filter(None, [self._note_on(name, candidates[0])])
+        return list(candidates[0]), notes
 
     def _defaults(self, asked: Collection[str]) -> list[Sequence[str]]:
         job = self.job
@@ -87,7 +87,7 @@ class Chooser:
 
     def _with_asked(self, defaults: Sequence[str]) -> tuple[str, ...]:
         job = self.job
-        names = [name for name in (*REWRITES, *_OF_KERNELS) if job.flag(name, name in defaults)]
+        names = [name for name in (*REWRITES, *_KERNEL_OPTIONS) if job.flag(name, name in defaults)]
         if job.flag("optimize-for-inference", bool(set(names) - {"reproducible"})):
             names.append("optimize-for-inference")
         else:
@@ -108,7 +108,7 @@ class Chooser:
         is_affected = {"avx512f", "sse4a"} <= cpu_features() and int(megengine.__version__.split(".")[1]) <= 13
         return is_affected and self.job.device == "cpu" and self._has("Conv")
 
-    def _fault(self, optimisations: Sequence[str], asked: Sequence[str]) -> str:
+    def _problem_with(self, optimisations: Sequence[str], asked: Sequence[str]) -> str:
         if "nchw88" in optimisations and self._nchw88_is_fatal():
             return _FATAL
         self.job.progress("checking the fast path against the plain graph")
@@ -122,11 +122,11 @@ class Chooser:
             results = [(fast(feeds), plain(feeds)) for feeds in (self.feeds, noisy)]
         except RuntimeError:
             return "raises an error"
-        return "" if all(all(map(_same, *pair)) for pair in results) else "gives other outputs"
+        return "" if all(all(map(_is_close, *pair)) for pair in results) else "gives other outputs"
 
-    def _caveat(self, name: str, chosen: Sequence[str]) -> str:
+    def _note_on(self, name: str, chosen: Sequence[str]) -> str:
         here = "NVIDIA" if self.job.device == "cuda" else "x86" if platform.machine() == "x86_64" else "Arm"
-        if name in _OF_KERNELS:
+        if name in _KERNEL_OPTIONS:
             is_idle = not self._has("Conv", "MatrixMul", "BatchedMatrixMul", "Pooling")
             return f"{name} does nothing: the graph has no operator with a choice of algorithms" if is_idle else ""
         if self._operators(chosen) == self._operators([other for other in chosen if other != name]):

@@ -8,7 +8,7 @@ import numpy as np
 
 from lockstep_proto._tensors import Array
 from lockstep_services.engine_api.adapter import Unsupported
-from lockstep_services.engines.megengine.dtypes import Refusal, narrow
+from lockstep_services.engines.megengine.dtypes import UnsupportedNode, narrow
 
 GRAPH_FILE = "model.mge"
 _SIGNATURE_FILE = "signature.json"
@@ -35,5 +35,5 @@ class Signature:
 def narrow_input(name: str, array: Array) -> Array:
     try:
         return np.atleast_1d(narrow(array))
-    except Refusal as refusal:
-        raise Unsupported(f"input {name!r}: {refusal}") from None
+    except UnsupportedNode as error:
+        raise Unsupported(f"input {name!r}: {error}") from None

@@ -13,7 +13,7 @@ from lockstep_services.engine_api import Array, Build, Job, Operator, Runner, Un
 from lockstep_services.engines.onnxruntime.standalone import open_session
 
 
-class _Session(Runner):
+class _SessionRunner(Runner):
     def __init__(self, job: Job) -> None:
         stock, optimize = job.flag("stock"), job.flag("optimize", True)
         self.build = Build({**job.options, "stock": stock, "optimize": optimize}, any_shape=stock or not job.dims)
@@ -58,7 +58,7 @@ class _Session(Runner):
         return {**self._settings, "model": f"model/{self._model.name}", "library": library}
 
 
-class _CudaSession(_Session):
+class _CudaSessionRunner(_SessionRunner):
     """Inputs and outputs stay on the GPU, as they do for the other engines."""
 
     def __init__(self, job: Job) -> None:
@@ -90,4 +90,4 @@ class _CudaSession(_Session):
 
 def prepare(job: Job) -> Runner:
     ort.disable_telemetry_events()
-    return _CudaSession(job) if job.device == "cuda" else _Session(job)
+    return _CudaSessionRunner(job) if job.device == "cuda" else _SessionRunner(job)

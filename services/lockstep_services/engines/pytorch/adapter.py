@@ -27,7 +27,7 @@ from lockstep_services.engines.pytorch import native
 _OPERATORS = ("aten::", "mkldnn::", "mkl::", "torchvision::")
 
 
-class _Module(Runner):
+class _ModuleRunner(Runner):
     """Its subclasses fill in the model and the names."""
 
     _module: Any
@@ -80,7 +80,7 @@ class _Module(Runner):
         return found
 
 
-class _Converted(_Module):
+class _ConvertedRunner(_ModuleRunner):
     def __init__(self, job: Job) -> None:
         from lockstep_services.engines.pytorch.conversion import convert, refusal
         from lockstep_services.engines.pytorch.recording import NotRecordable, record
@@ -122,7 +122,7 @@ class _Converted(_Module):
         return {"inputs": self._input_names, "outputs": self._output_names, **self._settings}
 
 
-class _Native(_Module):
+class _NativeRunner(_ModuleRunner):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self._job, self._input_names = job, json.loads(job.settings["inputs"])
@@ -168,4 +168,4 @@ def prepare(job: Job) -> Runner:
         torch.set_default_device("cuda")  # for the constants that the converter makes as it runs
     torch.set_num_threads(job.threads)
     torch.set_grad_enabled(False)
-    return _Converted(job) if job.format == "onnx" else _Native(job)
+    return _ConvertedRunner(job) if job.format == "onnx" else _NativeRunner(job)

@@ -7,8 +7,8 @@ import onnx
 
 from lockstep_services.engine_api.adapter import Unsupported, last_line
 from lockstep_services.engine_api.onnx_models import attributes_of, failing_node, opset_of
+from lockstep_services.engines.pytorch.converter_import import import_converter
 from lockstep_services.engines.pytorch.replacements import replacement
-from lockstep_services.engines.pytorch.vision import import_converter
 
 _LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 

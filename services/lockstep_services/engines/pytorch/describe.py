@@ -17,23 +17,25 @@ from lockstep_services.engines.pytorch.onnx_export import export_for_any_batch, 
 
 _IMAGE_SIZE = [224, 224]
 _SEQUENCE_LENGTH = 128
-_MOST_DTYPES_TRIED = 16
+_MAX_DTYPES_TRIED = 16
 
 
-def _described(name: str, tensor: Any) -> Input:
+def _describe_tensor(name: str, tensor: Any) -> Input:
     dims = [size if isinstance(size, int) else str(size) for size in tensor.shape]
     example = [size if isinstance(size, int) else size.node.hint or 2 for size in tensor.shape]
     return Input(name, str(tensor.dtype).removeprefix("torch."), dims, example)
 
 
-def _of_program(model: Model) -> list[Input]:
+def _program_inputs(model: Model) -> list[Input]:
     placeholders = {node.name: node for node in model.program.graph.nodes if node.op == "placeholder"}
     return [
-        _described(one.name, placeholders[one.name].meta["val"]) for one in model.arguments if not hasattr(one, "value")
+        _describe_tensor(one.name, placeholders[one.name].meta["val"])
+        for one in model.arguments
+        if not hasattr(one, "value")
     ]
 
 
-def _traced_with(path: Path) -> list[Any]:
+def _traced_inputs(path: Path) -> list[Any]:
     with contextlib.suppress(TypeError, RuntimeError, AttributeError):  # an older PyTorch, or a model that was scripted
         kinds = [one.type() for one in torch.jit.load(path, "cpu", _restore_shapes=True).graph.inputs()][1:]
         if all(kind.sizes() is not None for kind in kinds):
@@ -43,13 +45,13 @@ def _traced_with(path: Path) -> list[Any]:
 
 def _examples(example: Any, names: list[str]) -> list[Input]:
     if isinstance(example, Mapping):
-        return [_described(name, tensor) for name, tensor in example.items()]
+        return [_describe_tensor(name, tensor) for name, tensor in example.items()]
     tensors = [example] if isinstance(example, torch.Tensor) else example or []
     titles = itertools.chain(names, (f"input_{index}" for index in itertools.count(len(names))))
-    return [_described(name, tensor) for name, tensor in zip(titles, tensors, strict=False)]
+    return [_describe_tensor(name, tensor) for name, tensor in zip(titles, tensors, strict=False)]
 
 
-def _guess(model: Model, name: str, hints: Hints) -> Input | None:
+def _guess_input(model: Model, name: str, hints: Hints) -> Input | None:
     """From the first layer that has weights."""
     for layer in model.inner.modules():
         kind, weight = getattr(layer, "original_name", type(layer).__name__), getattr(layer, "weight", None)
@@ -77,7 +79,7 @@ def _inputs(model: Model, hints: Hints, notes: list[str]) -> list[Input]:
             raise Unsupported(f"it takes {', '.join(names)}, not {', '.join(hint.name for hint in given)}")
         # Names of the user's own are taken in their order.
         return [replace(hint, name=hint.name or next(iter(names), "input")) for hint in given]
-    if not given and needed <= 1 and (guess := _guess(model, next(iter(names), "input"), hints)):
+    if not given and needed <= 1 and (guess := _guess_input(model, next(iter(names), "input"), hints)):
         notes.append(
             f"assumed {guess.name} is {'x'.join(map(str, guess.dims))}, by the first layer; --shape changes that"
         )
@@ -102,7 +104,7 @@ def _tensors(inputs: list[Input]) -> tuple[Any, ...]:
 def _first_that_runs(model: Model, inputs: list[Input]) -> tuple[list[Input], list[str]]:
     """With the names of the outputs."""
     causes = []
-    for attempt in [inputs] if model.program else itertools.islice(_with_dtypes(inputs), _MOST_DTYPES_TRIED):
+    for attempt in [inputs] if model.program else itertools.islice(_with_dtypes(inputs), _MAX_DTYPES_TRIED):
         try:
             return attempt, [*named_outputs(model(*_tensors(attempt)))]
         except Exception as error:
@@ -111,15 +113,17 @@ def _first_that_runs(model: Model, inputs: list[Input]) -> tuple[list[Input], li
     raise Unsupported(f"it fails on {shapes}; --shape or --inputs gives others: {causes[0]}")
 
 
-def transform(order: TransformJob) -> tuple[str, list[Path]]:
+def transform(job: TransformJob) -> tuple[str, list[Path]]:
     torch.set_grad_enabled(False)
-    order.progress("loading the model")
+    job.progress("loading the model")
     with refusing("PyTorch cannot load it"):
-        model = Model(order.source, order.format, order.settings)
-    if order.format == "torchscript":
-        model.example = _traced_with(order.source)
+        model = Model(job.source, job.format, job.settings)
+    if job.format == "torchscript":
+        model.example = _traced_inputs(job.source)
     notes: list[str] = []
-    inputs = _of_program(model) if model.program else _inputs(model, Hints.of(order, model.parameter_names()[0]), notes)
+    inputs = (
+        _program_inputs(model) if model.program else _inputs(model, Hints.of(job, model.parameter_names()[0]), notes)
+    )
     names = [one.name for one in inputs]
     if not model.program and names != (parameters := model.parameter_names()[0])[: len(names)]:
         model.keywords = names if set(names) <= set(parameters) else []
@@ -128,16 +132,16 @@ def transform(order: TransformJob) -> tuple[str, list[Path]]:
         raise Unsupported("it returns no tensor")
     outputs = [f"{name}_out" if name in names else name for name in outputs]  # ONNX has one name for each tensor
     settings = {"inputs": json.dumps(names), "outputs": json.dumps(outputs), "keywords": json.dumps(model.keywords)}
-    if order.format == "factory" and not order.settings.get("weights"):
+    if job.format == "factory" and not job.settings.get("weights"):
         # Two releases of PyTorch need not draw the same random numbers.
         settings["weights"] = "lockstep-weights.pt"
-        torch.save(model.inner.state_dict(), order.folder / settings["weights"])
-    order.progress("exporting to ONNX")
-    export = export_for_any_batch if order.options.get("any_batch") and not model.program else export_onnx
+        torch.save(model.inner.state_dict(), job.folder / settings["weights"])
+    job.progress("exporting to ONNX")
+    export = export_for_any_batch if job.options.get("any_batch") and not model.program else export_onnx
     try:
-        export(model, _tensors(inputs), {one.name: one.dims for one in inputs}, outputs, order.folder / "model.onnx")
+        export(model, _tensors(inputs), {one.name: one.dims for one in inputs}, outputs, job.folder / "model.onnx")
     except Exception as error:
-        (order.folder / "model.onnx").unlink(missing_ok=True)
+        (job.folder / "model.onnx").unlink(missing_ok=True)
         cause = last_line(error.__cause__ or error)
-        return write_signature(order, inputs, outputs, notes, settings, f"PyTorch cannot export it to ONNX: {cause}")
-    return write_signature(order, inputs, outputs, notes, settings)
+        return write_signature(job, inputs, outputs, notes, settings, f"PyTorch cannot export it to ONNX: {cause}")
+    return write_signature(job, inputs, outputs, notes, settings)

@@ -59,7 +59,7 @@ def export_onnx(
         program = torch.export.export(_Flat(model).eval(), example, dynamic_shapes=(shapes,) if free else None)
     exported = torch.onnx.export(program, verbose=False, **names)
     _name_symbols(exported.model, symbols)
-    _drop_traces(exported.model)
+    _drop_metadata(exported.model)
     size = sum(tensor.nbytes for tensor in program.state_dict.values())
     exported.save(path, external_data=size > _LARGEST_SINGLE_FILE)
 
@@ -80,7 +80,7 @@ def export_for_any_batch(
     export_onnx(model, example, dims, outputs, path)
 
 
-def _drop_traces(model: Any) -> None:
+def _drop_metadata(model: Any) -> None:
     """The exporter's notes hold this machine's paths, and can outweigh a small model. Only the modules' names stay."""
     graph = model.graph
     for part in (graph, *graph.inputs, *graph.initializers.values(), *(x for n in graph for x in (n, *n.outputs))):

@@ -55,7 +55,7 @@ class _KernelMode(TorchDispatchMode):
         return False  # hiding from dynamo would import it, which takes seconds
 
 
-class _Watcher(_KernelMode):
+class _DataDependenceDetector(_KernelMode):
     """Sees the kernels under one recorded call."""
 
     def __init__(self, recorder: "_Recorder") -> None:
@@ -69,9 +69,9 @@ class _Watcher(_KernelMode):
         if function is torch.ops.aten.index.Tensor:  # only a mask makes its shape vary
             tensors = [index for index in tensors[1:] if index.dtype == torch.bool]
         if by_value and not all(id(tensor) in recorder.constants for tensor in tensors):
-            recorder.give_up(f"the result of {function} depends on the data")
+            recorder.mark_unrecordable(f"the result of {function} depends on the data")
         if function._schema.is_mutable and id(args[0]) in recorder.constants:
-            recorder.give_up(f"{function} writes into a constant")
+            recorder.mark_unrecordable(f"{function} writes into a constant")
         return function(*args, **(kwargs or {}))
 
 
@@ -79,13 +79,13 @@ class _Recorder(TorchFunctionMode):
     def __init__(self, inputs: Sequence[Any]) -> None:
         super().__init__()
         self.graph = torch.fx.Graph()
-        self.holder = torch.nn.Module()
+        self.root_module = torch.nn.Module()
         self.reason = ""
         # By id, with the tensor beside the node so that the id is not used again.
         self.variables = {id(x): (x, self.graph.placeholder(f"input{i}")) for i, x in enumerate(inputs)}
         self.constants: dict[int, tuple[Any, Any]] = {}
 
-    def give_up(self, reason: str) -> None:
+    def mark_unrecordable(self, reason: str) -> None:
         # Not raised here: the converter catches exceptions to try other ways.
         self.reason = self.reason or reason
 
@@ -100,7 +100,7 @@ class _Recorder(TorchFunctionMode):
             return self.variables[id(value)][1]
         if id(value) not in self.constants:
             name = f"constant{len(self.constants)}"
-            self.holder.register_buffer(name, value.detach())
+            self.root_module.register_buffer(name, value.detach())
             self.constants[id(value)] = (value, self.graph.get_attr(name))
         return self.constants[id(value)][1]
 
@@ -115,7 +115,7 @@ class _Recorder(TorchFunctionMode):
         elif name == "__getitem__" and isinstance(args[1], list) and not isinstance(args[1][-1], int):
             args = (args[0], tuple(args[1]))  # a list means the same, with a warning on every call
         call_args, call_kwargs = tree_map(self.argument, (args, kwargs))
-        with _Watcher(self):
+        with _DataDependenceDetector(self):
             result = function(*args, **kwargs)
         if function.__name__ == "__get__":
             node = self.graph.call_function(getattr, (call_args[0], name))
@@ -129,7 +129,7 @@ class _Recorder(TorchFunctionMode):
             for index, part in enumerate(result):
                 self.variables[id(part)] = (part, self.graph.call_function(operator.getitem, (node, index)))
         elif name != "__setitem__":
-            self.give_up(f"{name} hands the data to Python")
+            self.mark_unrecordable(f"{name} hands the data to Python")
         return result
 
     def _plain_size(self, size: Any) -> Any:
@@ -137,7 +137,7 @@ class _Recorder(TorchFunctionMode):
         return int(size) if isinstance(size, torch.Tensor) and id(size) not in self.variables else size
 
 
-class _Randomness(_KernelMode):
+class _RandomnessDetector(_KernelMode):
     seen = False
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -147,10 +147,10 @@ class _Randomness(_KernelMode):
 
 def record(module: Any, inputs: Sequence[Any]) -> Any:
     """A module that computes the same. Raises NotRecordable, or whatever the module raises."""
-    recorder, randomness = _Recorder(inputs), _Randomness()
+    recorder, randomness = _Recorder(inputs), _RandomnessDetector()
     with randomness, recorder:
         outputs = module(*inputs)
     if recorder.reason or randomness.seen:
         raise NotRecordable(recorder.reason or "it draws random numbers")
     recorder.graph.output(tree_map(recorder.argument, outputs))
-    return torch.fx.GraphModule(recorder.holder, recorder.graph)
+    return torch.fx.GraphModule(recorder.root_module, recorder.graph)

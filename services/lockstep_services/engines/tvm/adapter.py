@@ -9,18 +9,18 @@ from pathlib import Path
 
 from lockstep_services.engine_api import Array, Build, Job, Operator, Runner, Unsupported, refusing
 from lockstep_services.engines.tvm.builder import Builder, Library
-from lockstep_services.engines.tvm.machine import open_machine
-from lockstep_services.engines.tvm.places import address_for
+from lockstep_services.engines.tvm.devices import address_for
 from lockstep_services.engines.tvm.targets import target_for
+from lockstep_services.engines.tvm.virtual_machine import open_vm
 
 
-class _Library(Runner):
+class _LibraryRunner(Runner):
     def __init__(self, job: Job) -> None:
         self._target = target = target_for(job)
         address = address_for(job)
         builder = Builder(job, target, address)
         if address:
-            builder.place()  # a device that is missing should not wait for the compiler
+            builder.open_device()  # a device that is missing should not wait for the compiler
         if job.format == "onnx":
             self._library, cached = builder.build()
             self._path = builder.path(self._library)
@@ -41,32 +41,32 @@ class _Library(Runner):
             self.build.cannot_run = f"it is built for {target.name}: name a tracker, proxy or server to run it"
             return
         gc.collect()  # a device serves one session at a time, and a session ends with its last reference
-        place = builder.place()
+        session = builder.open_device()
         with (
             contextlib.nullcontext()
             if job.format == "onnx" or address
             else refusing("this TVM cannot load the library")
         ):
-            self._machine = open_machine(self._path, place)
+            self._vm = open_vm(self._path, session)
         if address:
             self.build.remote_device = str(address)
-            self.build.notes.append(f"timed on {address}, with {place.threads} threads there")
+            self.build.notes.append(f"timed on {address}, with {session.threads} threads there")
 
     def load(self, inputs: Mapping[str, Array]) -> None:
-        self._machine.load([inputs[name] for name in self._library.inputs])
+        self._vm.load([inputs[name] for name in self._library.inputs])
 
     def run(self) -> None:
-        self._machine.run()
+        self._vm.run()
 
     def time(self, samples: int, calls_per_sample: int) -> list[float]:
-        return self._machine.time(samples, calls_per_sample)
+        return self._vm.time(samples, calls_per_sample)
 
     def outputs(self) -> dict[str, Array]:
         names = self._library.outputs
-        return dict(zip(names, self._machine.outputs(len(names)), strict=True))
+        return dict(zip(names, self._vm.outputs(len(names)), strict=True))
 
     def profile(self, runs: int) -> list[Operator]:
-        return self._machine.profile(runs)
+        return self._vm.profile(runs)
 
     def export(self, folder: Path) -> dict[str, object]:
         shutil.copyfile(self._path, folder / self._path.name)
@@ -80,4 +80,4 @@ class _Library(Runner):
 
 
 def prepare(job: Job) -> Runner:
-    return _Library(job)
+    return _LibraryRunner(job)

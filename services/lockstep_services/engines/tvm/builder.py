@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any
 from lockstep_services.engine_api import Job, load_with_shapes
 from lockstep_services.engine_api.adapter import last_line
 from lockstep_services.engines.tvm.cpu import Tile
-from lockstep_services.engines.tvm.machine import open_machine
-from lockstep_services.engines.tvm.places import Address, Place
+from lockstep_services.engines.tvm.devices import DeviceSession, RpcAddress
 from lockstep_services.engines.tvm.targets import Target
+from lockstep_services.engines.tvm.virtual_machine import open_vm
 
 if TYPE_CHECKING:
     import onnx
 
-_CONTEST_ROUNDS = 9
-_CONTEST_TURN_MS = 30.0
+_COMPARISON_ROUNDS = 9
+_COMPARISON_TURN_MS = 30.0
 
 
 @dataclass
@@ -50,15 +50,15 @@ def _write(library: Library, folder: Path) -> None:
 class Builder:
     """The compiler is imported late: a cached library does not need it, and it is slow to load."""
 
-    def __init__(self, job: Job, target: Target, address: Address | None) -> None:
+    def __init__(self, job: Job, target: Target, address: RpcAddress | None) -> None:
         self._job, self._target, self._address = job, target, address
         self._can_run = target.name == "host" or address is not None
 
     def path(self, library: Library) -> Path:
         return self._job.cache / library.folder / self._target.library
 
-    def place(self) -> Place:
-        return Place(self._address, self._target.accelerator, self._job.threads)
+    def open_device(self) -> DeviceSession:
+        return DeviceSession(self._address, self._target.accelerator, self._job.threads)
 
     def build(self) -> tuple[Library, bool]:
         """The library, and whether it was in the cache."""
@@ -96,7 +96,7 @@ class Builder:
         return _read(folder), cached
 
     def _compile(self, name: str, folder: Path, tiles: Mapping[str, Tile]) -> Library:
-        from lockstep_services.engines.tvm.compiler import compile_as_it_comes, compile_with_schedules
+        from lockstep_services.engines.tvm.compiler import compile_stock, compile_with_schedules
 
         graph, module, target = self._model.graph, self._module, self._target
         library = Library(name, [value.name for value in graph.input], [value.name for value in graph.output])
@@ -112,7 +112,7 @@ class Builder:
             except Exception as error:
                 cause = last_line(error)[:200]
                 library.notes.append(f"ran without fusion and schedules, which failed on this model: {cause}")
-        compile_as_it_comes(module, folder / target.library, target)
+        compile_stock(module, folder / target.library, target)
         return library
 
     def _tuned(self) -> Library:
@@ -130,7 +130,7 @@ class Builder:
         note = f"tuning records cover {tuning.covered} of {len(tasks)} tasks, and improve {len(tiles)}"
         tuned, _ = self._compiled(tiles)
         if tiles and tuned.schedules and self._can_run:
-            ratio = self._contest(tuned, untuned)
+            ratio = self._tuned_time_ratio(tuned, untuned)
             note += f"; with them the model took {ratio:.2f} times as long"
             if ratio > 1:
                 note += ", so it runs untuned"
@@ -140,17 +140,17 @@ class Builder:
         chosen.notes.append(note)
         return chosen
 
-    def _contest(self, tuned: Library, untuned: Library) -> float:
+    def _tuned_time_ratio(self, tuned: Library, untuned: Library) -> float:
         """A kernel that wins alone, with warm caches and no epilogue, can still lose inside the model."""
         self._job.progress("timing the tuned model against the untuned")
-        place = self.place()
-        machines = [open_machine(self.path(library), place) for library in (tuned, untuned)]
-        for machine in machines:
-            machine.load([self._job.inputs[name] for name in tuned.inputs])
-        samples = max(round(_CONTEST_TURN_MS / min(machines[1].time(2, 1))), 1)
+        session = self.open_device()
+        vms = [open_vm(self.path(library), session) for library in (tuned, untuned)]
+        for vm in vms:
+            vm.load([self._job.inputs[name] for name in tuned.inputs])
+        samples = max(round(_COMPARISON_TURN_MS / min(vms[1].time(2, 1))), 1)
         ratios = []
-        for turn in range(_CONTEST_ROUNDS):
-            order = machines if turn % 2 else machines[::-1]
-            times = {machine: statistics.median(machine.time(samples + 1, 1)[1:]) for machine in order}
-            ratios.append(times[machines[0]] / times[machines[1]])
+        for turn in range(_COMPARISON_ROUNDS):
+            order = vms if turn % 2 else vms[::-1]
+            times = {vm: statistics.median(vm.time(samples + 1, 1)[1:]) for vm in order}
+            ratios.append(times[vms[0]] / times[vms[1]])
         return statistics.median(ratios)

@@ -14,7 +14,7 @@ from tvm.relax.frontend.onnx import from_onnx
 from lockstep_services.engine_api.adapter import Unavailable, Unsupported, last_line, refusing
 from lockstep_services.engine_api.onnx_models import failing_node
 from lockstep_services.engines.tvm.cpu import Cpu, Tile
-from lockstep_services.engines.tvm.lowering import lower_to_kernels, tidy
+from lockstep_services.engines.tvm.lowering import lower_to_kernels, simplify
 from lockstep_services.engines.tvm.quantized import Quantization
 from lockstep_services.engines.tvm.schedules import schedule_module
 from lockstep_services.engines.tvm.targets import Target
@@ -32,7 +32,7 @@ def import_model(model: onnx.ModelProto) -> Any:
 
 def _lowered(module: Any, cpu: Cpu, choose: ChooseTile, quantization: Quantization) -> Any:
     passes = relax.transform
-    module = tidy(passes.DecomposeOpsForInference()(module), quantization)
+    module = simplify(passes.DecomposeOpsForInference()(module), quantization)
     module = passes.CanonicalizeBindings()(passes.FoldConstant()(module))
     return lower_to_kernels(module, cpu, choose, quantization)
 
@@ -87,7 +87,7 @@ def _for_core_ml(module: Any) -> Any:
     return relax.transform.RunCodegen()(partition_for_coreml(module))
 
 
-def compile_as_it_comes(module: Any, library: Path, target: Target) -> None:
+def compile_stock(module: Any, library: Path, target: Target) -> None:
     """For a GPU, TVM's own pipeline fuses and schedules."""
     if target.accelerator == "coreml":
         module = _for_core_ml(module)

@@ -9,9 +9,9 @@ from typing import Any
 # A multiply-add's latency times the two units that run them: fewer accumulators leave the units waiting.
 _ACCUMULATORS_TO_HIDE_LATENCY = 8
 # Each row of a tile needs an address register.
-_MOST_ROWS = 8
+_MAX_ROWS = 8
 # The tuner tries the tiles that cost at most this many times the best, by the rules' reckoning.
-_WORTH_A_TRIAL = 1.6
+_MAX_COST_RATIO = 1.6
 _BANDS_KB = (0, 1, 64, 256, 4096)
 _UNROLLS = (1, 2, 4)
 
@@ -35,7 +35,7 @@ class Cpu:
     threads: int
 
     @classmethod
-    def having(cls, features: Collection[str], target: Any, threads: int) -> "Cpu":
+    def from_features(cls, features: Collection[str], target: Any, threads: int) -> "Cpu":
         if "avx512f" in features:
             return cls(target, lanes=16, registers=32, threads=threads)
         if "avx" in features:
@@ -53,9 +53,9 @@ class Cpu:
             for width in range(1, 5 * self.lanes + 1)
             if columns % width == 0 or (width % self.lanes == 0 and not must_divide)
         ]
-        heights = range(1, min(rows, _MOST_ROWS) + 1)
+        heights = range(1, min(rows, _MAX_ROWS) + 1)
         costs = {Tile(h, w): self._cost(Tile(h, w), rows, columns) for w in widths for h in heights}
-        limit = _WORTH_A_TRIAL * min(costs.values())
+        limit = _MAX_COST_RATIO * min(costs.values())
         return sorted((tile for tile, cost in costs.items() if cost <= limit), key=costs.__getitem__)
 
     def _cost(self, tile: Tile, rows: int, columns: int) -> float:
@@ -65,8 +65,8 @@ class Cpu:
             return math.inf
         # Loads overlap the arithmetic only in part, and the weights' come from the second cache.
         step = max(accumulators, _ACCUMULATORS_TO_HIDE_LATENCY) + 0.25 * tile.rows + 0.75 * vectors
-        awkward = 1.3 if columns % tile.columns else 1.0  # a ragged last tile makes the epilogue scalar
-        return math.ceil(rows / tile.rows) * math.ceil(columns / tile.columns) * step * awkward
+        penalty = 1.3 if columns % tile.columns else 1.0  # a ragged last tile makes the epilogue scalar
+        return math.ceil(rows / tile.rows) * math.ceil(columns / tile.columns) * step * penalty
 
 
 def variations(tiles: list[Tile]) -> list[Tile]:

@@ -27,11 +27,11 @@ def _declared(library: Path) -> dict[int, Input]:
     return found
 
 
-def transform(order: TransformJob) -> tuple[str, list[Path]]:
+def transform(job: TransformJob) -> tuple[str, list[Path]]:
     with refusing("this TVM cannot load it as a Relax library for this machine"):
-        machine = tvm.runtime.vm.VirtualMachine(tvm.runtime.load_module(str(order.source)), tvm.cpu())
+        machine = tvm.runtime.vm.VirtualMachine(tvm.runtime.load_module(str(job.source)), tvm.cpu())
         count = machine.module["get_function_arity"]("main")
-    declared, hints = _declared(order.source), Hints.of(order).inputs
+    declared, hints = _declared(job.source), Hints.of(job).inputs
     if len(declared) == count:
         inputs = [declared[position] for position in range(count)]
     elif len(hints) == count:
@@ -43,12 +43,12 @@ def transform(order: TransformJob) -> tuple[str, list[Path]]:
     is_single = hasattr(results, "numpy") or isinstance(results, tvm.runtime.ShapeTuple)
     outputs = ["output"] if is_single else [f"output_{index}" for index in range(len(results))]
     # An export of Lockstep's has the names that the ONNX model had.
-    beside = order.source.with_name("model.json")
+    beside = job.source.with_name("model.json")
     saved = json.loads(beside.read_text(encoding="utf-8")) if beside.exists() else {}
-    if isinstance(saved, dict) and saved.get("library") == order.source.name:
+    if isinstance(saved, dict) and saved.get("library") == job.source.name:
         inputs = [
             Input(name, one.dtype, one.dims, one.example) for name, one in zip(saved["inputs"], inputs, strict=True)
         ]
         outputs = saved["outputs"]
     settings = {"inputs": json.dumps([one.name for one in inputs]), "outputs": json.dumps(outputs)}
-    return write_signature(order, inputs, outputs, [], settings)
+    return write_signature(job, inputs, outputs, [], settings)

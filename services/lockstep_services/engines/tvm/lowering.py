@@ -15,9 +15,9 @@ from tvm import relax
 
 from lockstep_proto._tensors import Array
 from lockstep_services.engines.tvm import kernels, vector_math
+from lockstep_services.engines.tvm.compat import constant_value, float_shape, with_arguments
 from lockstep_services.engines.tvm.cpu import Cpu
-from lockstep_services.engines.tvm.quantized import Grid, Product, Quantization
-from lockstep_services.engines.tvm.releases import constant_value, float_shape, with_arguments
+from lockstep_services.engines.tvm.quantized import IntegerProduct, Quantization, QuantParams
 from lockstep_services.engines.tvm.tasks import ChooseTile, Task
 
 Expr = Any
@@ -49,11 +49,11 @@ _POINTWISE = frozenset(
 
 
 @dataclass(frozen=True)
-class _Codes:
+class _QuantizedTensor:
     tensor: Expr
     # Whether it is channels-last.
     is_image: bool
-    grid: Grid
+    params: QuantParams
 
 
 def _name(call: Expr) -> str:
@@ -70,7 +70,7 @@ def _mutate(module: Any, mutator: Any) -> Any:
 
 
 @relax.expr_functor.mutator
-class _Tidying(relax.PyExprMutator):
+class _Simplifier(relax.PyExprMutator):
     def __init__(self, module: Any, quantization: Quantization) -> None:
         super().__init__(module)
         self._quantization = quantization
@@ -92,7 +92,7 @@ class _Tidying(relax.PyExprMutator):
                 return array.reshape(shape)
 
             if (weights := self._constant(call.args[0])) is not None:
-                if quantized := self._quantization.behind(weights):
+                if quantized := self._quantization.lookup(weights):
                     self._quantization.remember(move(weights), quantized.moved(move))
                 return relax.const(move(weights))
         if _name(call) == "dequantize" and float_shape(call):
@@ -103,9 +103,9 @@ class _Tidying(relax.PyExprMutator):
         return call
 
 
-def tidy(module: Any, quantization: Quantization) -> Any:
+def simplify(module: Any, quantization: Quantization) -> Any:
     """Raises Clip again, and moves and dequantizes weights directly: FoldConstant would compile a kernel for each."""
-    return _mutate(module, _Tidying(module, quantization))
+    return _mutate(module, _Simplifier(module, quantization))
 
 
 @relax.expr_functor.mutator
@@ -122,7 +122,7 @@ class _Lowering(relax.PyExprMutator):
         # By the call that made an image: its [batch, pixels, channels] form.
         self._images: dict[Expr, Expr] = {}
         # By the call that quantized or dequantized a tensor.
-        self._codes: dict[Expr, _Codes] = {}
+        self._codes: dict[Expr, _QuantizedTensor] = {}
 
     def visit_call_(self, call: Expr) -> Expr:
         name = _name(call)
@@ -177,28 +177,32 @@ class _Lowering(relax.PyExprMutator):
         source = self._definitions.get(call.args[0])
         if not isinstance(source, relax.Call) or _name(source) != "quantize" or not float_shape(source.args[0]):
             return None
-        there, back = (Grid.of(*map(self._weights, one.args[1:])) for one in (source, call))
-        if not (there and back and float_shape(call)):
+        quantize_params, dequantize_params = (
+            QuantParams.of(*map(self._weights, one.args[1:])) for one in (source, call)
+        )
+        if not (quantize_params and dequantize_params and float_shape(call)):
             return None
         if source not in self._codes:
             image = self._known_image(source.args[0])
             values = self.visit_expr(source.args[0]) if image is None else image
-            self._codes[source] = _Codes(
-                self._kernel("quantize", _ELEMENTWISE, there.quantize, values), image is not None, there
+            self._codes[source] = _QuantizedTensor(
+                self._kernel("quantize", _ELEMENTWISE, quantize_params.quantize, values),
+                image is not None,
+                quantize_params,
             )
-        codes = self._codes[call] = replace(self._codes[source], grid=back)
-        values = self._kernel("dequantize", _ELEMENTWISE, back.dequantize, codes.tensor)
-        return self._made_image(call, values) if codes.is_image else values
+        codes = self._codes[call] = replace(self._codes[source], params=dequantize_params)
+        values = self._kernel("dequantize", _ELEMENTWISE, dequantize_params.dequantize, codes.tensor)
+        return self._register_image(call, values) if codes.is_image else values
 
     def _in_integers(self, call: Expr, task: Task, as_matrix: Callable[[Array], Array]) -> Expr | None:
         """Counts each product of a dequantized operand, whichever way it is computed."""
         left, weights, quantization = call.args[0], self._weights(call.args[1]), self._quantization
         codes = self._codes.get(self._definitions.get(left))
-        quantized = None if weights is None else quantization.behind(weights)
+        quantized = None if weights is None else quantization.lookup(weights)
         is_dense = len(task.right) == 2 and (not task.window or int(call.attrs.groups) == 1)
         product = None
         if codes and quantized and is_dense and quantization.uses_integers and (task.window or not codes.is_image):
-            product = Product.of(codes.grid, quantized.moved(as_matrix), task.result, task.window, self._cpu)
+            product = IntegerProduct.of(codes.params, quantized.moved(as_matrix), task.result, task.window, self._cpu)
         if not (codes and product):
             if codes or quantized:
                 quantization.float_products += 1
@@ -208,7 +212,7 @@ class _Lowering(relax.PyExprMutator):
         constants = map(relax.const, product.constants)
         return self._kernel(f"int8_{task.kind}", _TAKES_EPILOGUE, product.compute, tensor, *constants)
 
-    def _made_image(self, call: Expr, image: Expr) -> Expr:
+    def _register_image(self, call: Expr, image: Expr) -> Expr:
         self._images[call] = image
         return relax.op.reshape(self._emit(relax.op.permute_dims(image, (0, 2, 1))), _shape(call))
 
@@ -224,7 +228,7 @@ class _Lowering(relax.PyExprMutator):
         whole_planes = all([1, 1, *_shape(tensor)][-2:] in (shape[-2:], [1, 1]) for tensor in tensors)
         if len(shape) == 4 and whole_planes and any(self._known_image(tensor) is not None for tensor in tensors):
             operands = [self._image(x) if float_shape(x) else self.visit_expr(x) for x in call.args]
-            return self._made_image(call, self._apply(call, operands))
+            return self._register_image(call, self._apply(call, operands))
         return self._apply(call, [self.visit_expr(operand) for operand in call.args])
 
     def _matmul(self, call: Expr) -> Expr | None:
@@ -267,7 +271,7 @@ class _Lowering(relax.PyExprMutator):
             window,
         )
         image = self._in_integers(call, task, as_matrix)
-        return self._made_image(
+        return self._register_image(
             call, self._product(task, self._image(call.args[0]), matrix) if image is None else image
         )
 
@@ -284,7 +288,7 @@ class _Lowering(relax.PyExprMutator):
             layout="NHWC",
         )
         flat = relax.op.reshape(self._emit(pooled), (batch, math.prod(_shape(call)[2:]), channels))
-        return self._made_image(call, self._emit(flat))
+        return self._register_image(call, self._emit(flat))
 
     def _concat(self, call: Expr) -> Expr | None:
         parts = call.args[0].fields
@@ -292,7 +296,7 @@ class _Lowering(relax.PyExprMutator):
             return None
         if all(self._known_image(part) is None for part in parts):
             return None
-        return self._made_image(call, self._emit(relax.op.concat([self._image(part) for part in parts], 2)))
+        return self._register_image(call, self._emit(relax.op.concat([self._image(part) for part in parts], 2)))
 
     def _global_pool(self, call: Expr) -> Expr | None:
         return self._mean_of_pixels(call) if _shape(call)[2:] == [1, 1] else None
@@ -301,7 +305,7 @@ class _Lowering(relax.PyExprMutator):
         if (image := self._known_image(call.args[0])) is None:
             return None
         means = self._emit(relax.op.mean(image, 1, keepdims=True))
-        return self._made_image(call, means) if len(_shape(call)) == 4 else relax.op.reshape(means, _shape(call))
+        return self._register_image(call, means) if len(_shape(call)) == 4 else relax.op.reshape(means, _shape(call))
 
     def _axes(self, call: Expr, axes: Any) -> list[int]:
         rank = len(_shape(call.args[0]))

@@ -26,17 +26,17 @@ _SAFE_PAIR = 128
 
 
 @dataclass(frozen=True)
-class Grid:
+class QuantParams:
     """A whole tensor's scale and zero point, for unsigned codes."""
 
     scale: float
     zero: int
 
     @staticmethod
-    def of(scale: Array | None, zero: Array | None) -> "Grid | None":
+    def of(scale: Array | None, zero: Array | None) -> "QuantParams | None":
         if scale is None or zero is None or (scale.size, zero.size) != (1, 1) or zero.dtype.name not in _OFFSETS:
             return None
-        return Grid(float(scale.item()), int(zero.item()) + _OFFSETS[zero.dtype.name])
+        return QuantParams(float(scale.item()), int(zero.item()) + _OFFSETS[zero.dtype.name])
 
     def quantize(self, x: Tensor) -> Tensor:
         def code(*index: Expr) -> Expr:
@@ -54,14 +54,14 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class Weights:
+class QuantizedWeights:
     """Both have the shape of the float weights, which are their product."""
 
     steps: Array
     scales: Array
 
-    def moved(self, move: Callable[[Array], Array]) -> "Weights":
-        return Weights(move(self.steps), move(self.scales))
+    def moved(self, move: Callable[[Array], Array]) -> "QuantizedWeights":
+        return QuantizedWeights(move(self.steps), move(self.scales))
 
 
 @dataclass
@@ -72,16 +72,16 @@ class Quantization:
     integer_products: int = 0
     float_products: int = 0
     # By content: TVM's passes copy constants.
-    _weights: dict[object, Weights] = field(default_factory=dict)
+    _weights: dict[object, QuantizedWeights] = field(default_factory=dict)
 
     @staticmethod
     def _key(values: Array) -> object:
         return values.shape, hashlib.sha256(np.ascontiguousarray(values).data).digest()
 
-    def remember(self, values: Array, weights: Weights) -> None:
+    def remember(self, values: Array, weights: QuantizedWeights) -> None:
         self._weights[self._key(values)] = weights
 
-    def behind(self, values: Array) -> Weights | None:
+    def lookup(self, values: Array) -> QuantizedWeights | None:
         return self._weights.get(self._key(values)) if self._weights else None
 
     def dequantized(self, codes: Array, scale: Array, zero: Array, axis: int) -> Array:
@@ -89,7 +89,7 @@ class Quantization:
         steps, scales = codes.astype(np.int32) - zero.reshape(along if zero.size > 1 else ()), scale.reshape(along)
         values: Array = np.asarray(steps.astype(np.float32) * scales)
         if codes.ndim > 1 and steps.min() >= -128 and steps.max() <= 127:
-            self.remember(values, Weights(steps.astype(np.int8), np.broadcast_to(scales, codes.shape)))
+            self.remember(values, QuantizedWeights(steps.astype(np.int8), np.broadcast_to(scales, codes.shape)))
         return values
 
 
@@ -118,9 +118,9 @@ def _in_words(codes: Tensor) -> Tensor:
     *outer, depth = shape_of(codes)
 
     def word(*index: Expr) -> Expr:
-        places = (4 * index[-1] + offset for offset in range(4))
+        indices = (4 * index[-1] + offset for offset in range(4))
         first, *rest = (
-            codes(*index[:-1], tirx.min(at, depth - 1) if depth % 4 else at).astype("int32") for at in places
+            codes(*index[:-1], tirx.min(at, depth - 1) if depth % 4 else at).astype("int32") for at in indices
         )
         for offset, byte in enumerate(rest, 1):
             first = first | (byte << (8 * offset))
@@ -130,19 +130,21 @@ def _in_words(codes: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Product:
+class IntegerProduct:
     """A matrix product, or a convolution without groups, with constant weights."""
 
     method: Method
     tile: Tile
-    grid: Grid
+    params: QuantParams
     result: Sequence[int]
     window: Window | None
     # The weights in words of four bytes; what the zero point adds to each column; and each column's scale.
     constants: tuple[Array, Array, Array]
 
     @staticmethod
-    def of(grid: Grid, matrix: Weights, result: Sequence[int], window: Window | None, cpu: Cpu) -> "Product | None":
+    def of(
+        params: QuantParams, matrix: QuantizedWeights, result: Sequence[int], window: Window | None, cpu: Cpu
+    ) -> "IntegerProduct | None":
         """None where the CPU has no instructions for it, or a scale changes along the sum."""
         columns, taps = result[-1], math.prod(window.kernel) if window else 1
         by_tap = matrix.steps.reshape(taps, -1, columns)
@@ -154,9 +156,11 @@ class Product:
         tiles = spare.tiles(result[-2], math.ceil(columns / cpu.lanes) * cpu.lanes, must_divide=False)
         tile = next((tile for tile in tiles if tile.columns % cpu.lanes == 0), Tile(min(result[-2], 4), cpu.lanes))
         words = np.ascontiguousarray(steps.reshape(-1, 4, columns).swapaxes(1, 2)).view("<i4")[..., 0]
-        offsets = (grid.zero * steps.sum(0, dtype=np.int64)).astype(np.int32)
-        scales = (matrix.scales[0] * np.float32(grid.scale)).astype(np.float32)
-        return Product(method, tile, grid, result, window, (kernels.pack_weights(words, tile.columns), offsets, scales))
+        offsets = (params.zero * steps.sum(0, dtype=np.int64)).astype(np.int32)
+        scales = (matrix.scales[0] * np.float32(params.scale)).astype(np.float32)
+        return IntegerProduct(
+            method, tile, params, result, window, (kernels.pack_weights(words, tile.columns), offsets, scales)
+        )
 
     def compute(self, codes: Tensor, panels: Tensor, offsets: Tensor, scales: Tensor) -> Tensor:
         sums = kernels.tiled(
@@ -177,7 +181,7 @@ class Product:
     def _convolution(self, codes: Tensor, panels: Tensor) -> Callable[..., Expr]:
         assert self.window
         width, depth = self.window.kernel[1], shape_of(panels)[1] // math.prod(self.window.kernel)
-        zeros = tirx.const(int.from_bytes([self.grid.zero] * 4, signed=True, byteorder="little"), "int32")
+        zeros = tirx.const(int.from_bytes([self.params.zero] * 4, signed=True, byteorder="little"), "int32")
         read = self.window.reader(_in_words(codes), copy=True, filler=zeros)
         (y, x), k = self.window.axes(), te.reduce_axis((0, depth), "k")
 

@@ -16,7 +16,7 @@ Loop = Any
 
 _SPATIAL, _REDUCTION = 0, 2
 # Below this many operations, waking the other threads costs more than it saves.
-_WORTH_THREADS = 1 << 13
+_MIN_PARALLEL_WORK = 1 << 13
 # What one operand may take of the second cache while the other streams past it.
 _CACHE_BYTES = 1 << 18
 # Inlining multiplies expressions' sizes. This bounds the product of their printed lengths.
@@ -45,7 +45,7 @@ class _Scheduler:
         return math.prod(int(self.schedule.get(loop).extent) for loop in loops)
 
     def _parallel(self, loops: list[Loop], work: int) -> None:
-        if loops and self._cpu.threads > 1 and work >= _WORTH_THREADS and self._extent(*loops) > 1:
+        if loops and self._cpu.threads > 1 and work >= _MIN_PARALLEL_WORK and self._extent(*loops) > 1:
             self.schedule.parallel(self.schedule.fuse(*loops))
 
     def _vector_width(self, loop: Loop) -> int:

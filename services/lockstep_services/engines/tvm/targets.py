@@ -94,7 +94,7 @@ def _cpu(name: str, mcpu: str | None, threads: int) -> Cpu:
         settings: dict[str, Any] = {"kind": "llvm", "mcpu": codegen.llvm_get_system_cpu()}
         if "sse2" in features:  # a hypervisor may hide what the CPU's name promises
             settings["mattr"] = [f"-{feature}" for feature in _X86_VECTORS if feature not in features]
-        return Cpu.having(features, tvm.target.Target(settings), threads)
+        return Cpu.from_features(features, tvm.target.Target(settings), threads)
     triple, usual = _SYSTEMS[name][:2] if name != "host" else (codegen.llvm_get_system_triple(), "")
     if mcpu and mcpu not in codegen.llvm_get_cpu_archlist(tvm.target.Target({"kind": "llvm", "mtriple": triple})):
         raise Unavailable(f"LLVM knows no CPU {mcpu!r} for {triple}")
@@ -104,7 +104,7 @@ def _cpu(name: str, mcpu: str | None, threads: int) -> Cpu:
     vectors = [] if is_arm else [f for f in _X86_VECTORS if codegen.llvm_cpu_has_features(f, target)]
     if name == "host" and (missing := set(vectors) - cpu_features()):
         raise Unavailable(f"mcpu={mcpu} needs {min(missing)}, which this CPU lacks")
-    return Cpu.having(["asimd"] if is_arm else vectors, target, threads)
+    return Cpu.from_features(["asimd"] if is_arm else vectors, target, threads)
 
 
 def target_for(job: Job) -> Target:

@@ -13,15 +13,15 @@ from lockstep_services.tools.compression.rows import Rows
 from lockstep_services.tools.compression.simulation import Simulation
 
 _BINS = 2048
-_THRESHOLDS_APART = 8
+_THRESHOLD_STEP = 8
 
 
 def _observe(simulation: Simulation, rows: Rows, observe: Callable[[str, Any], None]) -> None:
-    simulation.switches.observe = observe
+    simulation.quantization.observe = observe
     with torch.no_grad():
         for batch in rows.batches():
             simulation(*batch)
-    simulation.switches.observe = None
+    simulation.quantization.observe = None
 
 
 def percentile_share(counts: Array, percentile: float) -> float:
@@ -36,7 +36,7 @@ def least_divergent_share(counts: Array, levels: int) -> float:
     neighbours = np.lib.stride_tricks.sliding_window_view(np.pad(counts, 4, "reflect"), 9)
     counts = np.minimum(counts, 2 * np.median(neighbours, axis=1) + 8)
     best = (math.inf, len(counts))
-    for end in range(len(counts), 2 * levels - 1, -_THRESHOLDS_APART):
+    for end in range(len(counts), 2 * levels - 1, -_THRESHOLD_STEP):
         clipped = counts[:end].copy()
         clipped[-1] += counts[end:].sum()
         level, is_used = np.arange(end) * levels // end, clipped > 0

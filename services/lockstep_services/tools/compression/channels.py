@@ -16,8 +16,8 @@ from lockstep_services.tools.compression.rows import Rows, Tensors
 
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 # Of a layer's input: the matrix of their products has the square of this many entries.
-_MOST_CHANNELS_REFITTED = 4096
-_MOST_POSITIONS = 4096
+_MAX_CHANNELS_REFITTED = 4096
+_MAX_POSITIONS = 4096
 _RIDGE = 1e-3
 
 
@@ -123,7 +123,7 @@ def find_groups(model: Any, example: Tensors) -> list[Group]:
     return sorted(groups, key=lambda group: [*names.values()].index(group.name))
 
 
-class Cutter:
+class ChannelPruner:
     """Makes narrower copies of a model.
 
     Given real samples, a layer takes over what it loses: each dropped channel is written, by least squares, as a
@@ -137,7 +137,7 @@ class Cutter:
         hooks = [
             layer.register_forward_pre_hook(lambda layer, inputs, name=name: self._observe(name, layer, inputs[0]))
             for name, layer in model.named_modules()
-            if name in names and layer.weight.shape[1] <= _MOST_CHANNELS_REFITTED
+            if name in names and layer.weight.shape[1] <= _MAX_CHANNELS_REFITTED
         ]
         with torch.no_grad():
             for batch in rows.batches() if hooks else ():
@@ -147,9 +147,9 @@ class Cutter:
 
     def _observe(self, name: str, layer: Any, x: Any) -> None:
         positions = (x if isinstance(layer, nn.Linear) else x.movedim(1, -1)).reshape(-1, layer.weight.shape[1])
-        if len(positions) > _MOST_POSITIONS:
+        if len(positions) > _MAX_POSITIONS:
             order = torch.randperm(len(positions), generator=torch.Generator().manual_seed(0))
-            positions = positions[order[:_MOST_POSITIONS]]
+            positions = positions[order[:_MAX_POSITIONS]]
         self._products[name] = self._products.get(name, 0) + positions.T.double() @ positions.double()
 
     def dropped(self, widths: Sequence[int]) -> dict[str, list[int]]:

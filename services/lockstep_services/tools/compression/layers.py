@@ -36,7 +36,7 @@ class Layer:
     axis: int
 
 
-def load_plain(path: Path) -> onnx.ModelProto:
+def load_folded(path: Path) -> onnx.ModelProto:
     """With constants folded and batch norms merged, so that each layer's weights are one initializer."""
     model = onnx.load(path)
     weights = {tensor.name for tensor in model.graph.initializer}
@@ -102,7 +102,9 @@ def matching(layers: Sequence[Layer], kind: str, wanted: Sequence[int | str]) ->
     return found
 
 
-def rounded_for_all(graph: onnx.GraphProto, chosen: Collection[Layer], layers: Collection[Layer]) -> dict[str, str]:
+def shared_quantized_tensors(
+    graph: onnx.GraphProto, chosen: Collection[Layer], layers: Collection[Layer]
+) -> dict[str, str]:
     """The tensors that every reader gets rounded, each with the tensor whose range it takes.
 
     A dense layer rounds only its own input. But engines run a convolution on integers only if its output is rounded

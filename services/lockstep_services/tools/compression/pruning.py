@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from lockstep_services.engine_api.adapter import Unsupported
-from lockstep_services.tools.compression.channels import Cutter, Group, find_groups
+from lockstep_services.tools.compression.channels import ChannelPruner, Group, find_groups
 from lockstep_services.tools.compression.measures import ReferenceOutputs, count_macs
 from lockstep_services.tools.compression.rows import Rows, Tensors
 
@@ -78,7 +78,7 @@ def prune(
     progress("finding the channels that go together")
     if not (groups := find_groups(model, example)):
         raise Unsupported("it has no convolution or dense layer whose channels can be cut")
-    cutter, budget = Cutter(model, example, groups, rows), settings["budget"]
+    pruner, budget = ChannelPruner(model, example, groups, rows), settings["budget"]
     choices = [allowed_widths(group, settings["channel_multiple"]) for group in groups]
 
     def cost_of(narrowed: Any) -> int:
@@ -86,20 +86,20 @@ def prune(
 
     whole = cost_of(model)
     limit = budget["amount"] * (whole if budget["is_share"] else 1)
-    least = cost_of(cutter.narrowed([some[-1] for some in choices], refit=False))
+    least = cost_of(pruner.narrowed([some[-1] for some in choices], refit=False))
     if least > limit:
         unit = "MACs" if budget["of"] == "macs" else "bytes"
         raise Unsupported(
             f"the budget is {limit:,.0f} {unit}, and pruning gets no lower than {least:,}, {least / whole:.1%} of all"
         )
-    widths = _uniform(choices, lambda widths: cost_of(cutter.narrowed(widths, refit=False)) <= limit)
+    widths = _uniform(choices, lambda widths: cost_of(pruner.narrowed(widths, refit=False)) <= limit)
     if settings["gym"]:
-        yardstick, tried = ReferenceOutputs(model, rows).require("the gym"), dict[Widths, tuple[float, int]]()
+        reference, tried = ReferenceOutputs(model, rows).require("the gym"), dict[Widths, tuple[float, int]]()
 
         def trial(widths: Widths) -> tuple[float, int]:
             if widths not in tried:
-                narrowed = cutter.narrowed(widths)
-                error, cost = tried[widths] = yardstick.error(narrowed), cost_of(narrowed)
+                narrowed = pruner.narrowed(widths)
+                error, cost = tried[widths] = reference.error(narrowed), cost_of(narrowed)
                 progress(f"gym, trial {len(tried)}: error {error:.3g} at {cost / whole:.0%}")
             return tried[widths]
 
@@ -107,4 +107,4 @@ def prune(
         _search(choices, trial, limit)
         widths = min((one for one, (_, cost) in tried.items() if cost <= limit), key=tried.__getitem__)
     table = [{"name": g.name, "before": g.width, "after": width} for g, width in zip(groups, widths, strict=True)]
-    return cutter.narrowed(widths), cutter.dropped(widths), table
+    return pruner.narrowed(widths), pruner.dropped(widths), table

@@ -9,11 +9,11 @@ import onnx
 from onnx.helper import make_node
 
 from lockstep_proto._tensors import Array
-from lockstep_services.tools.compression.grids import Plan
+from lockstep_services.tools.compression.quant_params import Plan
 from lockstep_services.tools.compression.simulation import Simulation
 
 
-class _Writer:
+class _QdqWriter:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self.nodes: list[onnx.NodeProto] = []
@@ -34,17 +34,20 @@ class _Writer:
         return outputs[0]
 
     def rounded(self, name: str) -> str:
-        grid, source = self._plan.grid(name), name
-        steps = [self.constant(f"{name}/scale", grid.scale, "float32"), self.constant(f"{name}/zero", grid.zero, "u1")]
+        params, source = self._plan.params(name), name
+        steps = [
+            self.constant(f"{name}/scale", params.scale, "float32"),
+            self.constant(f"{name}/zero", params.zero, "u1"),
+        ]
 
         def through_codes(floats: str, stem: str) -> str:
             codes = self.add("QuantizeLinear", [floats, *steps], f"{stem}/codes")
             return self.add("DequantizeLinear", [codes, *steps], f"{stem}/rounded")
 
-        if grid.top < 255:
+        if params.top < 255:
             # A convolution that is followed by anything but QuantizeLinear would run in float.
             source = through_codes(name, f"{name}/wide") if name in self._plan.rounded else name
-            highest = self.constant(f"{name}/highest", (grid.top - grid.zero) * grid.scale, "float32")
+            highest = self.constant(f"{name}/highest", (params.top - params.zero) * params.scale, "float32")
             source = self.add("Min", [source, highest], f"{name}/clipped")
         return through_codes(source, name)
 
@@ -72,7 +75,7 @@ class _Writer:
             self._dynamic(source, own, codes if axis else codes.T, scales, bias)
             return
         node.input[:] = [self.rounded(source), self._dequantized(f"{own}/weight", codes, scales, axis)]
-        of_sums = scales * np.float32(plan.grid(source).scale)
+        of_sums = scales * np.float32(plan.params(source).scale)
         if bias is not None:
             node.input.append(self._bias(f"{own}/bias", bias, of_sums))
         elif node.op_type == "MatMul":
@@ -112,9 +115,9 @@ def _names_read(node: onnx.NodeProto) -> set[str]:
 
 def to_onnx(simulation: Simulation) -> onnx.ModelProto:
     """With the weights as they are now, after any training."""
-    plan, model = simulation.switches.plan, copy.deepcopy(simulation.onnx)
+    plan, model = simulation.quantization.plan, copy.deepcopy(simulation.onnx)
     assert plan
-    writer, products = _Writer(plan), {product.layer.position: product for product in simulation.products()}
+    writer, products = _QdqWriter(plan), {product.layer.position: product for product in simulation.products()}
     floats = {tensor.name: tensor for tensor in simulation.onnx.graph.initializer}
     for position, original in enumerate(simulation.onnx.graph.node):
         node = copy.deepcopy(original)

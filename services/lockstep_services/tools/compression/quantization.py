@@ -6,10 +6,10 @@ from typing import Any
 
 from lockstep_services.engine_api.adapter import Unsupported
 from lockstep_services.tools.compression.calibration import calibrate
-from lockstep_services.tools.compression.grids import Plan
-from lockstep_services.tools.compression.layers import Layer, matching, rounded_for_all
+from lockstep_services.tools.compression.layers import Layer, matching, shared_quantized_tensors
 from lockstep_services.tools.compression.measures import ReferenceOutputs
 from lockstep_services.tools.compression.qdq import to_onnx
+from lockstep_services.tools.compression.quant_params import Plan
 from lockstep_services.tools.compression.rows import Rows
 from lockstep_services.tools.compression.simulation import Simulation
 
@@ -30,7 +30,7 @@ def _within_budget(
     """Leaves in float the layers that add the most error for their size, while there is room in the file."""
 
     def size_with(some: Collection[Layer]) -> int:
-        simulation.switches.plan = plan_for(some)
+        simulation.quantization.plan = plan_for(some)
         return to_onnx(simulation).ByteSize()
 
     whole, least = simulation.onnx.ByteSize(), size_with(chosen)
@@ -53,19 +53,19 @@ def _within_budget(
 
 
 def _search_scales(
-    simulation: Simulation, plan: Plan, yardstick: ReferenceOutputs, progress: Callable[[str], None]
+    simulation: Simulation, plan: Plan, reference: ReferenceOutputs, progress: Callable[[str], None]
 ) -> None:
     """Narrows or widens one range after another, where the model's output gains by it."""
     assert plan.ranges is not None
     inputs = (simulation.onnx.graph.node[position].input[0] for position in plan.layers)
     used = {plan.rounded.get(name, name) for name in (*inputs, *plan.rounded)}
-    best, names = yardstick.error(simulation), [name for name in plan.ranges if name in used]
+    best, names = reference.error(simulation), [name for name in plan.ranges if name in used]
     for number, name in enumerate(names, 1):
         progress(f"gym, scale {number} of {len(names)}: error {best:.3g}")
         first = kept = plan.ranges[name]
         for factor in _SCALE_FACTORS:
             plan.ranges[name] = [end * factor for end in first]
-            if (error := yardstick.error(simulation)) < best * _LEAST_GAIN:
+            if (error := reference.error(simulation)) < best * _LEAST_GAIN:
                 best, kept = error, plan.ranges[name]
         plan.ranges[name] = kept
 
@@ -85,25 +85,25 @@ def quantize(
     ranges = None if is_dynamic else calibrate(simulation, rows, settings)
 
     def plan_for(some: Collection[Layer]) -> Plan:
-        rounded, positions = rounded_for_all(graph, some, layers), sorted(layer.position for layer in some)
+        rounded, positions = shared_quantized_tensors(graph, some, layers), sorted(layer.position for layer in some)
         widths = settings["weight_bits"], settings["activation_bits"]
         return Plan(positions, rounded, copy.deepcopy(ranges), settings["weight_scale"], *widths)
 
     count = min(max(int(_SENSITIVITY_MACS / max(macs * len(layers), 1)), 2), rows.count)
-    few, errors = ReferenceOutputs(simulation, rows, count), {}
-    everything = ReferenceOutputs(simulation, rows).require("the gym") if settings["gym"] else None
-    for number, layer in enumerate(layers if few.is_usable else (), 1):
+    on_sample, errors = ReferenceOutputs(simulation, rows, count), {}
+    on_all_rows = ReferenceOutputs(simulation, rows).require("the gym") if settings["gym"] else None
+    for number, layer in enumerate(layers if on_sample.is_usable else (), 1):
         progress(f"sensitivity of layer {number} of {len(layers)}")
-        simulation.switches.plan = plan_for([layer])
-        errors[layer] = few.error(simulation)
+        simulation.quantization.plan = plan_for([layer])
+        errors[layer] = on_sample.error(simulation)
     if settings["budget"]:
-        few.require("a budget")
+        on_sample.require("a budget")
         chosen = _within_budget(simulation, chosen, errors, settings["budget"], plan_for)
-    plan = simulation.switches.plan = plan_for(chosen)
-    if everything and not is_dynamic:
-        _search_scales(simulation, plan, everything, progress)
+    plan = simulation.quantization.plan = plan_for(chosen)
+    if on_all_rows and not is_dynamic:
+        _search_scales(simulation, plan, on_all_rows, progress)
     return [
         {"name": x.names[0], "kind": x.kind, "index": x.number, "quantized": x in chosen}
         | {"rel_rms": errors.get(x), "samples": count}
         for x in layers
-    ], few.error(simulation)
+    ], on_sample.error(simulation)

@@ -11,48 +11,48 @@ from torch.nn import functional
 
 from lockstep_services.engine_api.onnx_models import attributes_of
 from lockstep_services.engines.pytorch.conversion import convert
-from lockstep_services.tools.compression.grids import Grid, Plan
-from lockstep_services.tools.compression.layers import Layer, find_layers, rounded_for_all
+from lockstep_services.tools.compression.layers import Layer, find_layers, shared_quantized_tensors
 from lockstep_services.tools.compression.measures import in_chunks
+from lockstep_services.tools.compression.quant_params import Plan, QuantParams
 from lockstep_services.tools.compression.rows import Tensors
 
 
-class _Switches:
+class _QuantizationState:
     plan: Plan | None = None
     # Is shown each tensor that might be rounded.
     observe: Callable[[str, Any], None] | None = None
 
 
-class _Rounding(torch.nn.Module):
-    def __init__(self, tensor: str, switches: _Switches) -> None:
+class _FakeQuantize(torch.nn.Module):
+    def __init__(self, tensor: str, quantization: _QuantizationState) -> None:
         super().__init__()
-        self._tensor, self._switches = tensor, switches
+        self._tensor, self._quantization = tensor, quantization
 
     def forward(self, x: Any) -> Any:
-        plan, observe = self._switches.plan, self._switches.observe
+        plan, observe = self._quantization.plan, self._quantization.observe
         if observe:
             observe(self._tensor, x)
-        return plan.grid(self._tensor).rounded(x) if plan and self._tensor in plan.rounded else x
+        return plan.params(self._tensor).rounded(x) if plan and self._tensor in plan.rounded else x
 
 
-class _Product(torch.nn.Module):
-    def __init__(self, layer: Layer, node: onnx.NodeProto, arrays: list[Any], switches: _Switches) -> None:
+class _QuantizableLayer(torch.nn.Module):
+    def __init__(self, layer: Layer, node: onnx.NodeProto, arrays: list[Any], quantization: _QuantizationState) -> None:
         super().__init__()
         self.layer, self._input, self._attributes = layer, node.input[0], attributes_of(node)
         self.weight, *bias = (torch.nn.Parameter(torch.tensor(array)) for array in arrays)
         self.bias = next(iter(bias), None)
-        self._switches = switches
+        self._quantization = quantization
 
     def forward(self, x: Any) -> Any:
-        plan, observe, weight, axis = self._switches.plan, self._switches.observe, self.weight, self.layer.axis
+        plan, observe, weight, axis = self._quantization.plan, self._quantization.observe, self.weight, self.layer.axis
         if observe and self.layer.kind == "dense":
             observe(self._input, x)
         if plan and self.layer.position in plan.layers:
             if plan.ranges is None:
                 low, high = map(float, x.detach().aminmax())
-                x = Grid.between(low, high, plan.activation_bits).rounded(x)
+                x = QuantParams.between(low, high, plan.activation_bits).rounded(x)
             elif self._input not in plan.rounded:
-                x = plan.grid(self._input).rounded(x)
+                x = plan.params(self._input).rounded(x)
             scales, top = plan.weight_scales(weight, self.bias, axis, self._input), plan.largest_weight
             weight = torch.fake_quantize_per_channel_affine(weight, scales, scales.int() * 0, axis, -top, top)
         if self.layer.kind == "conv":
@@ -81,7 +81,7 @@ def fixed_batch(graph: onnx.GraphProto) -> int | None:
     return next((dims[0].dim_value for dims in shapes if dims and dims[0].dim_value > 0), None)
 
 
-def _stand_in(source: str, result: str) -> onnx.NodeProto:
+def _placeholder(source: str, result: str) -> onnx.NodeProto:
     """Any operator with one input would do: its module is replaced."""
     return onnx.helper.make_node("Neg", [source], [result])
 
@@ -91,23 +91,23 @@ class Simulation(torch.nn.Module):
 
     def __init__(self, model: onnx.ModelProto) -> None:
         super().__init__()
-        self.onnx, self.layers, self.switches = model, find_layers(model.graph), _Switches()
+        self.onnx, self.layers, self.quantization = model, find_layers(model.graph), _QuantizationState()
         self._batch = fixed_batch(model.graph)
         tensors = {tensor.name: tensor for tensor in model.graph.initializer}
         by_position = {layer.position: layer for layer in self.layers}
-        renamed = {name: f"{name}/rounded" for name in rounded_for_all(model.graph, self.layers, self.layers)}
-        modules: dict[str, Any] = {new: _Rounding(name, self.switches) for name, new in renamed.items()}
-        nodes = [_stand_in(value.name, renamed[value.name]) for value in model.graph.input if value.name in renamed]
+        renamed = {name: f"{name}/rounded" for name in shared_quantized_tensors(model.graph, self.layers, self.layers)}
+        modules: dict[str, Any] = {new: _FakeQuantize(name, self.quantization) for name, new in renamed.items()}
+        nodes = [_placeholder(value.name, renamed[value.name]) for value in model.graph.input if value.name in renamed]
         for position, node in enumerate(model.graph.node):
             inputs = [renamed.get(name, name) for name in node.input]
             if layer := by_position.get(position):
                 arrays = [onnx.numpy_helper.to_array(tensors[name]) for name in node.input[1:] if name]
-                modules[node.output[0]] = _Product(layer, node, arrays, self.switches)
-                nodes.append(_stand_in(inputs[0], node.output[0]))
+                modules[node.output[0]] = _QuantizableLayer(layer, node, arrays, self.quantization)
+                nodes.append(_placeholder(inputs[0], node.output[0]))
             else:
                 nodes.append(copy.deepcopy(node))
                 nodes[-1].input[:] = inputs
-            nodes += [_stand_in(name, renamed[name]) for name in node.output if name in renamed]
+            nodes += [_placeholder(name, renamed[name]) for name in node.output if name in renamed]
         only_in_layers = {name for at in by_position for name in model.graph.node[at].input[1:]}
         only_in_layers -= {name for node in nodes for name in node.input}
         kept = [tensor for name, tensor in tensors.items() if name not in only_in_layers]
@@ -118,7 +118,7 @@ class Simulation(torch.nn.Module):
             setattr(self.converted, self.converted.mapping[result], module)
 
     def products(self) -> list[Any]:
-        found = [module for module in self.converted.children() if isinstance(module, _Product)]
+        found = [module for module in self.converted.children() if isinstance(module, _QuantizableLayer)]
         return sorted(found, key=lambda product: product.layer.position)
 
     def train(self, mode: bool = True) -> "Simulation":

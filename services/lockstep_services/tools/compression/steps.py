@@ -19,10 +19,10 @@ import torch
 from lockstep_services.engines.pytorch.native import named_tensors
 from lockstep_services.engines.pytorch.onnx_export import export_onnx
 from lockstep_services.tools.compression.distillation import distill_epoch, make_optimizer, rates_to_try
-from lockstep_services.tools.compression.grids import Plan
-from lockstep_services.tools.compression.layers import load_plain, short_name
+from lockstep_services.tools.compression.layers import load_folded, short_name
 from lockstep_services.tools.compression.measures import ReferenceOutputs, count_macs, in_chunks
 from lockstep_services.tools.compression.qdq import to_onnx
+from lockstep_services.tools.compression.quant_params import Plan
 from lockstep_services.tools.compression.quantization import quantize
 from lockstep_services.tools.compression.rows import Rows, Tensors
 from lockstep_services.tools.compression.simulation import Simulation, fixed_batch
@@ -31,7 +31,7 @@ from lockstep_services.tools.compression.simulation import Simulation, fixed_bat
 _PROBED_SAMPLES = 256
 
 
-class Flat(torch.nn.Module):
+class SelectedOutputs(torch.nn.Module):
     """A user's module, with any batch size and only the outputs of these numbers."""
 
     def __init__(self, model: Any, outputs: list[int], batch: int | None) -> None:
@@ -68,11 +68,13 @@ class CompressionSteps:
         }
         self._module: Any = None
         if module is not None:
-            self._module = Flat(module, [all_outputs.index(name) for name in self._outputs], self._batch).eval()
+            self._module = SelectedOutputs(
+                module, [all_outputs.index(name) for name in self._outputs], self._batch
+            ).eval()
 
     @functools.cached_property
     def _teacher(self) -> Any:
-        return self._module or Simulation(load_plain(self._baseline))
+        return self._module or Simulation(load_folded(self._baseline))
 
     def _example(self, rows: Rows) -> Tensors:
         return rows.take([index % rows.count for index in range(self._batch or 2)])
@@ -86,7 +88,7 @@ class CompressionSteps:
         state = torch.load(folder / "state.pt", weights_only=True)
         if "plan" in state:
             student = Simulation(onnx.load(folder / "float.onnx"))
-            student.switches.plan = Plan(**state["plan"])
+            student.quantization.plan = Plan(**state["plan"])
         else:
             from lockstep_services.tools.compression.channels import cut
 
@@ -128,19 +130,19 @@ class CompressionSteps:
 
     def _quantize(self, settings: Mapping[str, Any], rows: Rows, before: Path | None) -> tuple[Any, Any, Any]:
         self._progress("reading the graph")
-        student = Simulation(load_plain(before / "model.onnx" if before else self._baseline))
+        student = Simulation(load_folded(before / "model.onnx" if before else self._baseline))
         macs = self.macs(rows, student)
         layers, error = quantize(student, rows, macs, settings, self._progress)
-        assert student.switches.plan
+        assert student.quantization.plan
         sensitivity = [{key: _finite(value) for key, value in layer.items()} for layer in layers]
         details = {"macs_before": macs, "macs": macs, "sensitivity": sensitivity, "rounding_error": _finite(error)}
-        return student, {"plan": dataclasses.asdict(student.switches.plan)}, details
+        return student, {"plan": dataclasses.asdict(student.quantization.plan)}, details
 
     def _distill(self, settings: Mapping[str, Any], rows: Rows, before: Path) -> tuple[Any, Any, Any]:
         student, state = self.restore(before, rows)
-        yardstick = ReferenceOutputs(self._teacher, rows, _PROBED_SAMPLES).require("distilling")
+        reference = ReferenceOutputs(self._teacher, rows, _PROBED_SAMPLES).require("distilling")
         if settings["epoch"] == 1:
-            state["first_error"] = yardstick.error(student)
+            state["first_error"] = reference.error(student)
         weights = deepcopy(student.state_dict())
         for rate in [state["rate"]] if settings["epoch"] > 1 else rates_to_try(settings, state["first_error"], rows):
             _load(student, weights)
@@ -148,7 +150,7 @@ class CompressionSteps:
             if settings["epoch"] > 1:
                 optimizer.load_state_dict(state["optimizer"])
             distill_epoch(student, self._teacher, optimizer, rows, settings, self._progress)
-            if has_helped := yardstick.error(student) < state["first_error"]:
+            if has_helped := reference.error(student) < state["first_error"]:
                 break
         state |= {"weights": student.state_dict(), "optimizer": optimizer.state_dict(), "rate": rate}
         return student, state, {"has_helped": has_helped}

@@ -19,13 +19,13 @@ def _plain(value: Any) -> Any:
     return value if isinstance(value, str | int | float | None) else str(value)
 
 
-def transform(order: TransformJob) -> tuple[str, list[Path]]:
+def transform(job: TransformJob) -> tuple[str, list[Path]]:
     with refusing("mmengine cannot read it"):
-        config = Config.fromfile(order.source, import_custom_modules=False)
+        config = Config.fromfile(job.source, import_custom_modules=False)
     with refusing("--cfg-options do not fit it"):
         overrides = argparse.Namespace()
-        DictAction([], "given")(None, overrides, json.loads(order.options.get("overrides", "[]")))
+        DictAction([], "given")(None, overrides, json.loads(job.options.get("overrides", "[]")))
         config.merge_from_dict(overrides.given)
-    path = order.folder / "config.json"
+    path = job.folder / "config.json"
     path.write_text(json.dumps(_plain(config.to_dict())), encoding="utf-8")
     return "json", [path]

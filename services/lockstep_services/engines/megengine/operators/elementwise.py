@@ -10,7 +10,7 @@ import onnx
 from megengine.core._imperative_rt.core2 import apply
 from megengine.core.ops.builtin import Elemwise
 
-from lockstep_services.engines.megengine.dtypes import Refusal, native_dtype
+from lockstep_services.engines.megengine.dtypes import UnsupportedNode, native_dtype
 from lockstep_services.engines.megengine.node import Node, Tensor, constant, operator
 from lockstep_services.engines.megengine.operators.shapes import broadcast
 
@@ -24,9 +24,9 @@ def is_float(x: Tensor) -> bool:
     return bool(np.dtype(x.dtype).kind == "f")
 
 
-def floating(x: Tensor) -> Tensor:
+def require_float(x: Tensor) -> Tensor:
     if not is_float(x):
-        raise Refusal("it is implemented for float32 only")
+        raise UnsupportedNode("it is implemented for float32 only")
     return x
 
 
@@ -76,12 +76,12 @@ _ARITHMETIC = {"Add": "ADD", "Sub": "SUB", "Mul": "MUL", "Neg": "NEGATE", "Abs":
 
 @operator(*_FLOAT_KERNELS)
 def _float_kernel(node: Node) -> Tensor:
-    return elemwise(_FLOAT_KERNELS[node.op_type], floating(node[0]))
+    return elemwise(_FLOAT_KERNELS[node.op_type], require_float(node[0]))
 
 
 @operator(*_FLOAT_FUNCTIONS)
 def _float_function(node: Node) -> Tensor:
-    return _FLOAT_FUNCTIONS[node.op_type](floating(node[0]))
+    return _FLOAT_FUNCTIONS[node.op_type](require_float(node[0]))
 
 
 @operator(*_LOGIC)
@@ -121,7 +121,7 @@ def _mod(node: Node) -> Tensor:
     a, b = node.tensors()
     if is_float(a):
         if not node.attribute("fmod", 0):
-            raise Refusal("fmod=0 is not implemented for floats")
+            raise UnsupportedNode("fmod=0 is not implemented for floats")
         return elemwise("MOD", a, b)
     dtype, a, b = a.dtype, a.astype("int32"), b.astype("int32")
     rest = a - _truncated_quotient(node, a, b) * b
@@ -132,7 +132,7 @@ def _mod(node: Node) -> Tensor:
 
 @operator("Pow")
 def _pow(node: Node) -> Tensor:
-    return F.pow(floating(node[0]), node[1].astype("float32"))
+    return F.pow(require_float(node[0]), node[1].astype("float32"))
 
 
 @operator("Min", "Max")
@@ -143,7 +143,7 @@ def _extreme(node: Node) -> Tensor:
 
 @operator("Sum", "Mean")
 def _sum(node: Node) -> Tensor:
-    operands = [floating(x) for x in node.tensors()]
+    operands = [require_float(x) for x in node.tensors()]
     total = functools.reduce(F.add, operands)
     return total / len(operands) if node.op_type == "Mean" else total
 
@@ -161,12 +161,12 @@ def round_to_even(x: Tensor) -> Tensor:
 
 @operator("Round")
 def _round(node: Node) -> Tensor:
-    return round_to_even(floating(node[0]))
+    return round_to_even(require_float(node[0]))
 
 
 @operator("IsInf")
 def _is_inf(node: Node) -> Tensor:
-    x = floating(node[0])
+    x = require_float(node[0])
     # A side that is not wanted is compared with NaN, which nothing equals.
     positive = math.inf if node.attribute("detect_positive", 1) else math.nan
     negative = -math.inf if node.attribute("detect_negative", 1) else math.nan
@@ -205,16 +205,16 @@ def _clip(node: Node) -> Tensor:
 
 @operator("LeakyRelu", "PRelu")
 def _leaky_relu(node: Node) -> Tensor:
-    x = floating(node[0])
+    x = require_float(node[0])
     if node.op_type == "PRelu" and node.opset < 7:
-        raise Refusal("it is implemented from opset 7 on")
+        raise UnsupportedNode("it is implemented from opset 7 on")
     slope = node[1] if node.op_type == "PRelu" else node.attribute("alpha", 0.01)
     return F.relu(x) + slope * F.minimum(x, 0.0)
 
 
 @operator("Elu", "Selu", "Celu")
 def _elu(node: Node) -> Tensor:
-    x, is_selu = floating(node[0]), node.op_type == "Selu"
+    x, is_selu = require_float(node[0]), node.op_type == "Selu"
     alpha = node.attribute("alpha", 1.6732631921768188 if is_selu else 1.0)
     negative = F.minimum(x, 0.0)
     y = F.relu(x) + alpha * F.expm1(negative / alpha if node.op_type == "Celu" else negative)
@@ -223,25 +223,25 @@ def _elu(node: Node) -> Tensor:
 
 @operator("HardSigmoid")
 def _hard_sigmoid(node: Node) -> Tensor:
-    line = floating(node[0]) * node.attribute("alpha", 0.2) + node.attribute("beta", 0.5)
+    line = require_float(node[0]) * node.attribute("alpha", 0.2) + node.attribute("beta", 0.5)
     return F.minimum(F.relu(line), 1.0)
 
 
 @operator("ThresholdedRelu")
 def _thresholded_relu(node: Node) -> Tensor:
-    x = floating(node[0])
+    x = require_float(node[0])
     return select(x > node.attribute("alpha", 1.0), x, constant(0, x.dtype))
 
 
 @operator("Swish")
 def _swish(node: Node) -> Tensor:
-    x = floating(node[0])
+    x = require_float(node[0])
     return x * F.sigmoid(x * node.attribute("alpha", 1.0))
 
 
 @operator("Gelu")
 def _gelu(node: Node) -> Tensor:
-    x = floating(node[0])
+    x = require_float(node[0])
     if node.require("approximate", "none", "tanh") == "tanh":
         return 0.5 * x * (1.0 + F.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
     return 0.5 * x * (1.0 + elemwise("ERF", x * math.sqrt(0.5)))

@@ -7,10 +7,10 @@ import megengine.functional as F
 import numpy as np
 
 from lockstep_services.engine_api.resize import ATTRIBUTES, plan_resize
-from lockstep_services.engines.megengine.dtypes import Refusal
+from lockstep_services.engines.megengine.dtypes import UnsupportedNode
 from lockstep_services.engines.megengine.node import Node, Tensor, constant, operator
-from lockstep_services.engines.megengine.operators.elementwise import floating, select
-from lockstep_services.engines.megengine.operators.reductions import over, softmax
+from lockstep_services.engines.megengine.operators.elementwise import require_float, select
+from lockstep_services.engines.megengine.operators.reductions import reduce_axes, softmax
 from lockstep_services.engines.megengine.operators.shapes import broadcast, take
 
 
@@ -27,13 +27,13 @@ def _product(a: Tensor, b: Tensor) -> Tensor:
 
 @operator("MatMul")
 def _matmul(node: Node) -> Tensor:
-    return _product(floating(node[0]), node[1])
+    return _product(require_float(node[0]), node[1])
 
 
 @operator("Gemm")
 def _gemm(node: Node) -> Tensor:
     alpha, beta = node.attribute("alpha", 1.0), node.attribute("beta", 1.0)
-    a, b = floating(node[0]), node[1]
+    a, b = require_float(node[0]), node[1]
     if node.attribute("transA", 0) and a.ndim > 1:
         a = F.swapaxes(a, a.ndim - 2, a.ndim - 1)
     y = F.matmul(a.reshape(-1, a.shape[-1]), b, transpose_b=bool(node.attribute("transB", 0)))
@@ -49,9 +49,9 @@ def _per_channel(x: Tensor, rank: int) -> Tensor:
 
 def _standardise(x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
     """Spelled out, because nchw88 raises on F.layer_norm after a convolution."""
-    mean = over(F.mean, floating(x), axes)
+    mean = reduce_axes(F.mean, require_float(x), axes)
     centred = x - mean
-    inverse_deviation = (over(F.mean, centred * centred, axes) + epsilon) ** -0.5
+    inverse_deviation = (reduce_axes(F.mean, centred * centred, axes) + epsilon) ** -0.5
     return centred * inverse_deviation, mean, inverse_deviation
 
 
@@ -64,7 +64,7 @@ def _batch_norm(node: Node) -> Tensor:
     factor = scale / F.sqrt(variance + node.attribute("epsilon", 1e-5))
     if x.ndim == 1:
         return x * factor + (bias - mean * factor)
-    return floating(x) * _per_channel(factor, x.ndim) + _per_channel(bias - mean * factor, x.ndim)
+    return require_float(x) * _per_channel(factor, x.ndim) + _per_channel(bias - mean * factor, x.ndim)
 
 
 @operator("LayerNormalization")
@@ -78,8 +78,8 @@ def _layer_norm(node: Node) -> list[Tensor]:
 @operator("RMSNormalization")
 def _rms_norm(node: Node) -> Tensor:
     node.require("stash_type", 1)
-    x = floating(node[0])
-    power = over(F.mean, x * x, range(node.axis(x.ndim, -1), x.ndim))
+    x = require_float(node[0])
+    power = reduce_axes(F.mean, x * x, range(node.axis(x.ndim, -1), x.ndim))
     return x * (power + node.attribute("epsilon", 1e-5)) ** -0.5 * node[1]
 
 
@@ -96,9 +96,11 @@ def _group_norm(node: Node) -> Tensor:
 
 @operator("LpNormalization")
 def _lp_norm(node: Node) -> Tensor:
-    x = floating(node[0])
+    x = require_float(node[0])
     axes = [node.axis(x.ndim, -1)]
-    norm = F.sqrt(over(F.sum, x * x, axes)) if node.require("p", 2, 1) == 2 else over(F.sum, F.abs(x), axes)
+    norm = (
+        F.sqrt(reduce_axes(F.sum, x * x, axes)) if node.require("p", 2, 1) == 2 else reduce_axes(F.sum, F.abs(x), axes)
+    )
     return select(F.equal(norm, 0.0), constant(0, x.dtype), x / norm)
 
 
@@ -109,7 +111,7 @@ def _attention(node: Node) -> Tensor:
     heads = [node.attribute(name) for name in ("q_num_heads", "kv_num_heads", "kv_num_heads")]
     q, k, v = (
         x if x.ndim == 4 else F.transpose(x.reshape(*x.shape[:2], count, -1), (0, 2, 1, 3))
-        for x, count in zip((floating(node[0]), node[1], node[2]), heads, strict=True)
+        for x, count in zip((require_float(node[0]), node[1], node[2]), heads, strict=True)
     )
     shared = np.arange(q.shape[1]) // (q.shape[1] // k.shape[1])
     k, v = take(k, 1, shared.tolist()), take(v, 1, shared.tolist())
@@ -122,10 +124,10 @@ def _attention(node: Node) -> Tensor:
     weights = softmax(scores, [3])
     if node.has(3):
         if node[3].shape[-1] != k.shape[2]:
-            raise Refusal("a mask that is shorter than the keys is not implemented")
+            raise UnsupportedNode("a mask that is shorter than the keys is not implemented")
         scores = select(node[3], scores, hidden) if node[3].dtype == np.bool_ else scores + node[3]
         # A row that may attend to nothing gives zeros.
-        attends = over(F.max, (scores > hidden).astype("float32"), [3]) > 0
+        attends = reduce_axes(F.max, (scores > hidden).astype("float32"), [3]) > 0
         weights = select(attends, softmax(scores, [3]), constant(0, "float32"))
     y = _product(weights, v)
     return y if node[0].ndim == 4 else F.transpose(y, (0, 2, 1, 3)).reshape(*node[0].shape[:2], -1)
@@ -134,7 +136,7 @@ def _attention(node: Node) -> Tensor:
 @operator("Resize", static=(1, 2, 3))
 def _resize(node: Node) -> Tensor:
     if node.opset < 11:
-        raise Refusal("it is implemented from opset 11 on")
+        raise UnsupportedNode("it is implemented from opset 11 on")
     node.static(1)  # the region, which only a refused mode reads
     attributes = {name: node.attribute(name) for name in ATTRIBUTES if node.attribute(name) is not None}
     x = node[0]
@@ -144,5 +146,5 @@ def _resize(node: Node) -> Tensor:
             x = low
         else:
             share = constant(plan.share_of_high(x.ndim), "float32")
-            x = floating(low) * (1.0 - share) + take(x, plan.axis, plan.high) * share
+            x = require_float(low) * (1.0 - share) + take(x, plan.axis, plan.high) * share
     return x

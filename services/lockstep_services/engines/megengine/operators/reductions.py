@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 import megengine.functional as F
 import numpy as np
 
-from lockstep_services.engines.megengine.dtypes import Refusal
+from lockstep_services.engines.megengine.dtypes import UnsupportedNode
 from lockstep_services.engines.megengine.node import Node, Tensor, constant, operator, wrap_axes
-from lockstep_services.engines.megengine.operators.elementwise import floating, guarded, is_float, select
+from lockstep_services.engines.megengine.operators.elementwise import guarded, is_float, require_float, select
 from lockstep_services.engines.megengine.operators.shapes import along, pad, take
 
 
-def over(reduce: Callable[..., Tensor], x: Tensor, axes: Sequence[int]) -> Tensor:
+def reduce_axes(reduce: Callable[..., Tensor], x: Tensor, axes: Sequence[int]) -> Tensor:
     """A reduction that keeps its axes."""
     for axis in sorted(axes, reverse=True):
         x = reduce(x, axis=axis, keepdims=True)
@@ -20,28 +20,28 @@ def over(reduce: Callable[..., Tensor], x: Tensor, axes: Sequence[int]) -> Tenso
 
 
 def _log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
-    peak = over(F.max, x, axes)
+    peak = reduce_axes(F.max, x, axes)
     peak = select(F.isinf(peak), constant(0, x.dtype), peak)
-    return F.log(over(F.sum, F.exp(x - peak), axes)) + peak
+    return F.log(reduce_axes(F.sum, F.exp(x - peak), axes)) + peak
 
 
 _Reduction = Callable[[Tensor, Sequence[int]], Tensor]
 _SUMS: dict[str, _Reduction] = {
-    "ReduceSum": lambda x, axes: over(F.sum, x, axes),
-    "ReduceProd": lambda x, axes: over(F.prod, x, axes),
-    "ReduceSumSquare": lambda x, axes: over(F.sum, x * x, axes),
-    "ReduceL1": lambda x, axes: over(F.sum, F.abs(x), axes),
+    "ReduceSum": lambda x, axes: reduce_axes(F.sum, x, axes),
+    "ReduceProd": lambda x, axes: reduce_axes(F.prod, x, axes),
+    "ReduceSumSquare": lambda x, axes: reduce_axes(F.sum, x * x, axes),
+    "ReduceL1": lambda x, axes: reduce_axes(F.sum, F.abs(x), axes),
 }
 _EXTREMES = {"ReduceMax": F.max, "ReduceMin": F.min}
 _FLOAT_ONLY: dict[str, _Reduction] = {
-    "ReduceMean": lambda x, axes: over(F.mean, x, axes),
-    "ReduceL2": lambda x, axes: F.sqrt(over(F.sum, x * x, axes)),
-    "ReduceLogSum": lambda x, axes: F.log(over(F.sum, x, axes)),
+    "ReduceMean": lambda x, axes: reduce_axes(F.mean, x, axes),
+    "ReduceL2": lambda x, axes: F.sqrt(reduce_axes(F.sum, x * x, axes)),
+    "ReduceLogSum": lambda x, axes: F.log(reduce_axes(F.sum, x, axes)),
     "ReduceLogSumExp": _log_sum_exp,
 }
 
 
-def _drop(node: Node, x: Tensor, axes: Sequence[int]) -> Tensor:
+def _drop_axes(node: Node, x: Tensor, axes: Sequence[int]) -> Tensor:
     if node.attribute("keepdims", 1):
         return x
     return x.reshape(tuple(size for axis, size in enumerate(x.shape) if axis not in axes))
@@ -54,38 +54,40 @@ def _reduce(node: Node) -> Tensor:
     if node.op_type in _SUMS:
         y = guarded(node, lambda operand: _SUMS[node.op_type](operand, axes), x)
     elif node.op_type in _EXTREMES:
-        y = over(_EXTREMES[node.op_type], x if is_float(x) else x.astype("int32"), axes)
+        y = reduce_axes(_EXTREMES[node.op_type], x if is_float(x) else x.astype("int32"), axes)
     else:
-        y = _FLOAT_ONLY[node.op_type](floating(x), axes)
-    return _drop(node, y.astype(x.dtype), axes)
+        y = _FLOAT_ONLY[node.op_type](require_float(x), axes)
+    return _drop_axes(node, y.astype(x.dtype), axes)
 
 
 @operator("GlobalAveragePool", "GlobalMaxPool")
 def _global_pool(node: Node) -> Tensor:
-    return over(F.max if node.op_type == "GlobalMaxPool" else F.mean, floating(node[0]), range(2, node[0].ndim))
+    return reduce_axes(
+        F.max if node.op_type == "GlobalMaxPool" else F.mean, require_float(node[0]), range(2, node[0].ndim)
+    )
 
 
 @operator("GlobalLpPool")
 def _global_lp_pool(node: Node) -> Tensor:
     p = float(node.attribute("p", 2))
-    return over(F.sum, F.abs(floating(node[0])) ** p, range(2, node[0].ndim)) ** (1 / p)
+    return reduce_axes(F.sum, F.abs(require_float(node[0])) ** p, range(2, node[0].ndim)) ** (1 / p)
 
 
 def softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
     # Spelled out, because F.softmax after a convolution is silently wrong under nchw88.
-    exponentials = F.exp(x - over(F.max, x, axes))
-    return exponentials / over(F.sum, exponentials, axes)
+    exponentials = F.exp(x - reduce_axes(F.max, x, axes))
+    return exponentials / reduce_axes(F.sum, exponentials, axes)
 
 
 @operator("Softmax", "LogSoftmax")
 def _softmax(node: Node) -> Tensor:
-    x = floating(node[0])
+    x = require_float(node[0])
     # Before opset 13, everything from the axis on is one row.
     axes = [node.axis(x.ndim, -1)] if node.opset >= 13 else range(node.axis(x.ndim, 1), x.ndim)
     if node.op_type == "Softmax":
         return softmax(x, axes)
-    shifted = x - over(F.max, x, axes)
-    return shifted - F.log(over(F.sum, F.exp(shifted), axes))
+    shifted = x - reduce_axes(F.max, x, axes)
+    return shifted - F.log(reduce_axes(F.sum, F.exp(shifted), axes))
 
 
 @operator("ArgMax", "ArgMin")
@@ -97,7 +99,7 @@ def _arg_extreme(node: Node) -> Tensor:
         index = last - find(take(x, axis, range(last, -1, -1)), axis=axis, keepdims=True)
     else:
         index = find(x, axis=axis, keepdims=True)
-    return _drop(node, index, [axis])
+    return _drop_axes(node, index, [axis])
 
 
 @operator("TopK", static=(1,))
@@ -106,7 +108,7 @@ def _top_k(node: Node) -> list[Tensor]:
     axis, k = node.axis(x.ndim, -1), node.attribute("k", node.scalar(1))
     node.ignore("sorted")  # unsorted may be any order
     if x.dtype not in (np.float32, np.int32):
-        raise Refusal("it is implemented for float32 and 32-bit integers only")
+        raise UnsupportedNode("it is implemented for float32 and 32-bit integers only")
     swap = list(range(x.ndim))
     swap[axis], swap[-1] = swap[-1], swap[axis]
     rows = F.transpose(x, swap)

@@ -8,7 +8,7 @@ import megengine.functional as F
 import numpy as np
 import onnx
 
-from lockstep_services.engines.megengine.dtypes import Refusal
+from lockstep_services.engines.megengine.dtypes import UnsupportedNode
 from lockstep_services.engines.megengine.node import Node, Tensor, constant, operator, wrap_axes
 
 
@@ -46,7 +46,7 @@ def _identity(node: Node) -> Tensor:
 def _dropout(node: Node) -> list[Tensor]:
     node.ignore("seed")
     if node.setting("ratio", 1, 0.5) and node.scalar(2, False):
-        raise Refusal("training mode is not implemented")
+        raise UnsupportedNode("training mode is not implemented")
     node.static(2)
     return [node[0], broadcast(constant(True, "bool"), node[0].shape)] if node.wants(1) else [node[0]]
 
@@ -73,7 +73,7 @@ def _range(node: Node) -> Tensor:
     start, limit, step = (node.scalar(index) for index in range(3))
     count = math.ceil((limit - start) / step)
     if count <= 0:
-        raise Refusal("it makes an empty tensor")
+        raise UnsupportedNode("it makes an empty tensor")
     return node[0] + constant(range(count), "int32").astype(node[0].dtype) * node[2]
 
 
@@ -145,7 +145,7 @@ def _slice(node: Node) -> Tensor:
         # ONNX clamps a start before the first element to it, whichever way the slice runs.
         picked = range(x.shape[axis])[max(start, -x.shape[axis]) : end : step]
         if not picked:
-            raise Refusal("it makes an empty tensor")
+            raise UnsupportedNode("it makes an empty tensor")
         if step > 0:
             x = along(x, axis, slice(picked[0], picked[-1] + 1, min(step, x.shape[axis])))
         else:

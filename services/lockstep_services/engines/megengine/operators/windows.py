@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import megengine.functional as F
 import numpy as np
 
-from lockstep_services.engines.megengine.dtypes import Refusal
+from lockstep_services.engines.megengine.dtypes import UnsupportedNode
 from lockstep_services.engines.megengine.node import Node, Tensor, constant, operator
-from lockstep_services.engines.megengine.operators.elementwise import floating
+from lockstep_services.engines.megengine.operators.elementwise import require_float
 from lockstep_services.engines.megengine.operators.shapes import along, pad
 
 
@@ -62,7 +62,7 @@ def _axes(node: Node, sizes: Sequence[int], kernel: Sequence[int]) -> list[_Axis
             after = total - before
         room = size + before + after - span
         if room < 0:
-            raise Refusal("the window is larger than the padded input")
+            raise UnsupportedNode("the window is larger than the padded input")
         steps = room // stride + 1
         if ceil and room % stride and steps * stride < size + before:  # no window starts in the padding
             steps += 1
@@ -84,7 +84,7 @@ def _with_bias(node: Node, y: Tensor) -> Tensor:
 
 @operator("Conv")
 def _conv(node: Node) -> Tensor:
-    x, weight, groups = floating(node[0]), node[1], node.attribute("group", 1)
+    x, weight, groups = require_float(node[0]), node[1], node.attribute("group", 1)
     axes = _axes(node, x.shape[2:], node.require("kernel_shape", list(weight.shape[2:])))
     padding = [axis.before for axis in axes]
     if not all(axis.is_symmetric for axis in axes):
@@ -100,9 +100,9 @@ def _conv(node: Node) -> Tensor:
 
 @operator("ConvTranspose")
 def _conv_transpose(node: Node) -> Tensor:
-    x, weight, groups = floating(node[0]), node[1], node.attribute("group", 1)
+    x, weight, groups = require_float(node[0]), node[1], node.attribute("group", 1)
     if x.ndim != 4:
-        raise Refusal("it is implemented for images only")
+        raise UnsupportedNode("it is implemented for images only")
     node.require("auto_pad", "NOTSET", "VALID")
     node.require("kernel_shape", list(weight.shape[2:]))
     stride, dilation = (tuple(node.attribute(name, [1, 1])) for name in ("strides", "dilations"))
@@ -139,26 +139,26 @@ def _max_pool(node: Node) -> Tensor:
 
 @operator("AveragePool")
 def _average_pool(node: Node) -> Tensor:
-    x, padding_counts = floating(node[0]), bool(node.attribute("count_include_pad", 0))
+    x, padding_counts = require_float(node[0]), bool(node.attribute("count_include_pad", 0))
     axes = _axes(node, x.shape[2:], node.attribute("kernel_shape"))
     window = _native_window(axes)
     if window and all(axis.overhang <= axis.after for axis in axes):
         return F.avg_pool2d(x, *window, mode="average" if padding_counts else "average_count_exclude_padding")
     if padding_counts and any(a.overhang > a.after for a in axes) and any(a.dilation > 1 for a in axes):
-        raise Refusal("ONNX's tests and the engines disagree on a dilated window that reaches past the padding")
+        raise UnsupportedNode("ONNX's tests and the engines disagree on a dilated window that reaches past the padding")
     counts = functools.reduce(np.multiply.outer, (a.taps_inside(padding_counts=padding_counts) for a in axes))
     return _fold_taps(F.add, x, axes, 0) / constant(counts, "float32")
 
 
 @operator("LpPool")
 def _lp_pool(node: Node) -> Tensor:
-    x, p = floating(node[0]), float(node.attribute("p", 2))
+    x, p = require_float(node[0]), float(node.attribute("p", 2))
     return _fold_taps(F.add, F.abs(x) ** p, _axes(node, x.shape[2:], node.attribute("kernel_shape")), 0) ** (1 / p)
 
 
 @operator("LRN")
 def _local_response_norm(node: Node) -> Tensor:
-    x, size = floating(node[0]), node.attribute("size")
+    x, size = require_float(node[0]), node.attribute("size")
     rest, channels = [0] * (x.ndim - 2), x.shape[1]
     squares = pad(x * x, [0, (size - 1) // 2, *rest], [0, size // 2, *rest], constant(0, x.dtype))
     total = functools.reduce(F.add, [along(squares, 1, slice(tap, tap + channels)) for tap in range(size)])

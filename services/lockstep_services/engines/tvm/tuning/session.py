@@ -10,20 +10,20 @@ from typing import Any
 from lockstep_proto._host import cpu_name
 from lockstep_services.engine_api.adapter import Job
 from lockstep_services.engines.tvm.cpu import Tile, variations
-from lockstep_services.engines.tvm.places import Address, Place
+from lockstep_services.engines.tvm.devices import DeviceSession, RpcAddress
 from lockstep_services.engines.tvm.targets import Target
 from lockstep_services.engines.tvm.tasks import Task
 from lockstep_services.engines.tvm.tuning.records import Record
-from lockstep_services.engines.tvm.tuning.trials import in_a_fork, time_tile
+from lockstep_services.engines.tvm.tuning.trials import run_forked, time_tile
 from lockstep_services.engines.tvm.tuning.tuners import TUNERS, Search, warm_start
 
 # A smaller gain may be noise.
-_WORTH_USING = 0.98
+_MAX_USEFUL_RATIO = 0.98
 _TRIAL_TIMEOUT_S = 20
 
 
 class Tuning:
-    def __init__(self, job: Job, tasks: Mapping[Task, int], target: Target, address: Address | None) -> None:
+    def __init__(self, job: Job, tasks: Mapping[Task, int], target: Target, address: RpcAddress | None) -> None:
         self._job, self._counts, self._target, self._address = job, tasks, target, address
         where = " ".join(cpu_name().split()) if target.name == "host" and not address else target.name
         self._machine = f"{where}, {target.cpu.target.attrs['mcpu']}, {job.threads} threads"
@@ -44,13 +44,13 @@ class Tuning:
     def best_tiles(self) -> dict[str, Tile]:
         """By task name, for the tasks where a trial beat the rules."""
         winners = (self._best(task) for task in self._own)
-        return {best.task: best.tile for best in winners if best and (best.relative or 1) < _WORTH_USING}
+        return {best.task: best.tile for best in winners if best and (best.relative or 1) < _MAX_USEFUL_RATIO}
 
     def run(self) -> None:
         budget, done = int(self._job.options.get("trials", 0)), sum(map(len, self._own.values()))
         with tempfile.TemporaryDirectory() as scratch:
             while done < budget and (open_tasks := [task for task in self._own if self._is_open(task)]):
-                task = max(open_tasks, key=self._promise)
+                task = max(open_tasks, key=self._priority)
                 number, best = list(self._own).index(task) + 1, self._best(task)
                 gain = f", best {best.relative:.2f}×" if best else ""
                 sizes = "x".join(map(str, task.sizes))
@@ -69,10 +69,12 @@ class Tuning:
 
     def _is_open(self, task: Task) -> bool:
         own, best = self._own[task], self._best(task)
-        fruitless = len(own) - (own.index(best) + 1 if best else 0)
-        return fruitless < (int(self._job.options.get("early-stopping", 0)) or math.inf) and bool(self._untried(task))
+        without_gain = len(own) - (own.index(best) + 1 if best else 0)
+        return without_gain < (int(self._job.options.get("early-stopping", 0)) or math.inf) and bool(
+            self._untried(task)
+        )
 
-    def _promise(self, task: Task) -> float:
+    def _priority(self, task: Task) -> float:
         """Trials go to tasks in proportion to their share of the work."""
         # A depthwise convolution does little arithmetic for the time that it takes.
         work = math.prod(task.sizes) * (8 if task.kind == "depthwise" else 1)
@@ -87,13 +89,13 @@ class Tuning:
 
     def _try(self, task: Task, tile: Tile, folder: Path) -> None:
         def trial(start: Callable[[], None]) -> dict[str, Any]:
-            place = Place(self._address, "", self._job.threads)
+            session = DeviceSession(self._address, "", self._job.threads)
             start()
-            with place.failures():
-                return time_tile(task, tile, self._target, place, folder)
+            with session.detect_disconnect():
+                return time_tile(task, tile, self._target, session, folder)
 
         folder.mkdir(exist_ok=True)
-        outcome = in_a_fork(trial, int(self._job.options.get("trial-timeout", _TRIAL_TIMEOUT_S)))
+        outcome = run_forked(trial, int(self._job.options.get("trial-timeout", _TRIAL_TIMEOUT_S)))
         record = Record(task.name, self._machine, task.sizes, tile, **outcome)
         self._own[task].append(record)
         self._known.append(record)

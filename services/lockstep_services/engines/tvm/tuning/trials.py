@@ -15,7 +15,7 @@ from tvm import te
 
 from lockstep_services.engine_api.adapter import Unavailable, last_line
 from lockstep_services.engines.tvm.cpu import Tile
-from lockstep_services.engines.tvm.places import Place
+from lockstep_services.engines.tvm.devices import DeviceSession
 from lockstep_services.engines.tvm.schedules import schedule_function
 from lockstep_services.engines.tvm.targets import Target
 from lockstep_services.engines.tvm.tasks import Task
@@ -23,7 +23,7 @@ from lockstep_services.engines.tvm.tasks import Task
 _TURN_MS = 4
 _ROUNDS = 5
 # A tile that seems to win is timed for longer, or the luckiest of many would be taken for the best.
-_ROUNDS_OF_A_WINNER = 21
+_CONFIRMATION_ROUNDS = 21
 
 
 def _library(task: Task, tile: Tile, target: Target, panels: tuple[int, ...], path: Path) -> Path:
@@ -37,24 +37,24 @@ def _library(task: Task, tile: Tile, target: Target, panels: tuple[int, ...], pa
     return path
 
 
-def time_tile(task: Task, tile: Tile, target: Target, place: Place, folder: Path) -> dict[str, Any]:
+def time_tile(task: Task, tile: Tile, target: Target, session: DeviceSession, folder: Path) -> dict[str, Any]:
     """Its time, and that divided by the time of the rules' tile. `folder` keeps the task's libraries."""
     random = np.random.default_rng(0)
     left, right = (random.standard_normal(shape, np.float32) for shape in (task.left, task.right))
-    image, timers, results = place.tensor(left), [], []
+    image, timers, results = session.tensor(left), [], []
     for one in dict.fromkeys((task.tiles(target.cpu)[0], tile)):
         panels = task.packed(right, one)
         name = f"{one.rows}-{one.columns}-{one.band_kb}-{one.unroll}-{target.library}"
-        module = place.load(_library(task, one, target, panels.shape, folder / name))
-        arguments = (image, place.tensor(panels), place.tensor(np.zeros(task.result, np.float32)))
-        once_ms = 1000 * module.time_evaluator("kernel", place.device, number=1)(*arguments).mean
-        timer = module.time_evaluator("kernel", place.device, number=min(max(round(_TURN_MS / once_ms), 1), 2000))
+        module = session.load(_library(task, one, target, panels.shape, folder / name))
+        arguments = (image, session.tensor(panels), session.tensor(np.zeros(task.result, np.float32)))
+        once_ms = 1000 * module.time_evaluator("kernel", session.device, number=1)(*arguments).mean
+        timer = module.time_evaluator("kernel", session.device, number=min(max(round(_TURN_MS / once_ms), 1), 2000))
         timers.append((timer, arguments))
         results.append(arguments[2].numpy())
     if not np.linalg.norm(results[-1] - results[0]) <= 1e-5 * np.linalg.norm(results[0]):
         raise ValueError("it gives another result than the rules' tile")
     rounds: list[list[float]] = []
-    while len(rounds) < _ROUNDS or (len(rounds) < _ROUNDS_OF_A_WINNER and _relative(rounds) < 0.99):
+    while len(rounds) < _ROUNDS or (len(rounds) < _CONFIRMATION_ROUNDS and _relative(rounds) < 0.99):
         rounds.append([1000 * timer(*arguments).mean for timer, arguments in timers])
     return {"ms": statistics.median(times[-1] for times in rounds), "relative": _relative(rounds)}
 
@@ -63,7 +63,7 @@ def _relative(rounds: list[list[float]]) -> float:
     return statistics.median(times[-1] / times[0] for times in rounds)
 
 
-def in_a_fork(trial: Callable[[Callable[[], None]], dict[str, Any]], timeout_s: float) -> dict[str, Any]:
+def run_forked(trial: Callable[[Callable[[], None]], dict[str, Any]], timeout_s: float) -> dict[str, Any]:
     """The trial's result, or an `error`. Its time starts when it calls its argument, once it has its device."""
     reading, writing = os.pipe()
     if not (child := os.fork()):

@@ -14,8 +14,8 @@ from lockstep_services.engines.tvm.tuning.records import Record
 
 _KINDS = ("matmul", "conv", "depthwise")
 _EXPLORATION = 0.15
-_FEWEST_RECORDS_TO_LEARN_FROM = 8
-_MOST_RECORDS_TO_LEARN_FROM = 3000
+_MIN_TRAINING_RECORDS = 8
+_MAX_TRAINING_RECORDS = 3000
 _POPULATION = 4
 _SIMILAR_TASKS = 2
 # What a trial that failed counts as.
@@ -81,8 +81,8 @@ def _xgboost(search: Search) -> Tile:
         import xgboost
     except ImportError as error:
         raise Unavailable(f"this environment has no XGBoost ({error}): choose another tuner") from error
-    known = search.known[-_MOST_RECORDS_TO_LEARN_FROM:]
-    if sum(record.relative != 1 for record in known) < _FEWEST_RECORDS_TO_LEARN_FROM:
+    known = search.known[-_MAX_TRAINING_RECORDS:]
+    if sum(record.relative != 1 for record in known) < _MIN_TRAINING_RECORDS:
         return _evolutionary(search)
     if search.random.random() < _EXPLORATION:
         return _random(search)

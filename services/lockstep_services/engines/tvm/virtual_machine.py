@@ -1,4 +1,4 @@
-"""A compiled model in the Relax virtual machine."""
+"""A compiled model in the Relax virtual vm."""
 
 import re
 import time
@@ -12,7 +12,7 @@ import tvm
 from lockstep_proto._tensors import Array
 from lockstep_services.engine_api.adapter import Operator
 from lockstep_services.engine_api.timing import time_calls
-from lockstep_services.engines.tvm.places import Place
+from lockstep_services.engines.tvm.devices import DeviceSession
 
 
 def _to_numpy(value: Any) -> Any:
@@ -22,26 +22,26 @@ def _to_numpy(value: Any) -> Any:
     return np.array(value, np.int64) if isinstance(value, tvm.runtime.ShapeTuple) else value
 
 
-class Machine:
+class LocalVm:
     """In this process."""
 
-    def __init__(self, library: Path, place: Place) -> None:
-        self._place = place
-        self._module = place.load(library)
-        self._machine = tvm.runtime.vm.VirtualMachine(self._module, list(place.devices))
-        self._main = self._machine["main"]
-        self._is_asynchronous = len(place.devices) > 1
+    def __init__(self, library: Path, session: DeviceSession) -> None:
+        self._session = session
+        self._module = session.load(library)
+        self._vm = tvm.runtime.vm.VirtualMachine(self._module, list(session.devices))
+        self._main = self._vm["main"]
+        self._is_asynchronous = len(session.devices) > 1
         self._inputs: list[Any] = []
         self._outputs: Any = None
 
     def load(self, inputs: Sequence[Array]) -> None:
-        self._inputs = [self._place.tensor(array) for array in inputs]
-        self._place.device.sync()
+        self._inputs = [self._session.tensor(array) for array in inputs]
+        self._session.device.sync()
 
     def run(self) -> None:
         self._outputs = self._main(*self._inputs)
         if self._is_asynchronous:
-            self._place.device.sync()
+            self._session.device.sync()
 
     def time(self, samples: int, calls_per_sample: int) -> list[float]:
         return time_calls(self.run, samples, calls_per_sample)
@@ -50,54 +50,54 @@ class Machine:
         return [*map(_to_numpy, [self._outputs] if count == 1 else self._outputs)]
 
     def profile(self, runs: int) -> list[Operator]:
-        """In a machine of its own, since an instrument cannot be taken off again."""
+        """In a vm of its own, since an instrument cannot be taken off again."""
         found: list[Operator] = []
         began = 0.0
 
         def instrument(_function: Any, name: str, is_before: bool, *_: Any) -> int:
             nonlocal began
-            self._place.device.sync()
+            self._session.device.sync()
             if not is_before and not name.startswith("vm.builtin."):
                 kind = re.sub(r"(?<=[a-z])[0-9]+(?=_|$)|^fused_|_$", "", name)
                 found.append(Operator(name, kind, 1000 * (time.perf_counter() - began)))
             began = time.perf_counter()
             return 0
 
-        machine = tvm.runtime.vm.VirtualMachine(self._module, list(self._place.devices))
-        machine["main"](*self._inputs)
-        machine.set_instrument(instrument)
+        vm = tvm.runtime.vm.VirtualMachine(self._module, list(self._session.devices))
+        vm["main"](*self._inputs)
+        vm.set_instrument(instrument)
         for _ in range(runs):
-            machine["main"](*self._inputs)
+            vm["main"](*self._inputs)
         return found
 
 
-class RemoteMachine(Machine):
+class RemoteVm(LocalVm):
     """On a device, which keeps the inputs and outputs and times itself."""
 
     def load(self, inputs: Sequence[Array]) -> None:
-        with self._place.failures():
+        with self._session.detect_disconnect():
             super().load(inputs)
-            self._machine.set_input("main", *self._inputs)
+            self._vm.set_input("main", *self._inputs)
 
     def run(self) -> None:
-        with self._place.failures():
-            self._machine.invoke_stateful("main")
-            self._place.device.sync()
+        with self._session.detect_disconnect():
+            self._vm.invoke_stateful("main")
+            self._session.device.sync()
 
     def time(self, samples: int, calls_per_sample: int) -> list[float]:
-        with self._place.failures():
-            timer = self._machine.time_evaluator("invoke_stateful", self._place.device, calls_per_sample, samples)
+        with self._session.detect_disconnect():
+            timer = self._vm.time_evaluator("invoke_stateful", self._session.device, calls_per_sample, samples)
             return [1000 * seconds for seconds in timer("main").results]
 
     def outputs(self, count: int) -> list[Array]:
-        with self._place.failures():
-            self._outputs = self._machine.get_outputs("main")
+        with self._session.detect_disconnect():
+            self._outputs = self._vm.get_outputs("main")
             return super().outputs(count)
 
     def profile(self, runs: int) -> list[Operator]:
         return []
 
 
-def open_machine(library: Path, place: Place) -> Machine:
-    with place.failures():
-        return (RemoteMachine if place.address else Machine)(library, place)
+def open_vm(library: Path, session: DeviceSession) -> LocalVm:
+    with session.detect_disconnect():
+        return (RemoteVm if session.address else LocalVm)(library, session)

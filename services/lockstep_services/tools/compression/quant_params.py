@@ -10,7 +10,7 @@ _LARGEST_BIAS = 1 << 30
 
 
 @dataclass(frozen=True)
-class Grid:
+class QuantParams:
     """Unsigned codes from 0 to `top`, for one whole activation."""
 
     scale: float
@@ -18,10 +18,10 @@ class Grid:
     top: int
 
     @staticmethod
-    def between(low: float, high: float, bits: int) -> "Grid":
+    def between(low: float, high: float, bits: int) -> "QuantParams":
         low, high, top = min(low, 0.0), max(high, 0.0), (1 << bits) - 1
         scale = max((high - low) / top, _SMALLEST_SCALE) if high > low else 1 / top
-        return Grid(scale, min(round(-low / scale), top), top)
+        return QuantParams(scale, min(round(-low / scale), top), top)
 
     def rounded(self, x: Any) -> Any:
         """Gradients pass through it unchanged, within its range."""
@@ -32,7 +32,7 @@ class Grid:
 class Plan:
     # The positions of the layers that are quantized.
     layers: list[int]
-    # As `rounded_for_all` gives them.
+    # As `shared_quantized_tensors` gives them.
     rounded: dict[str, str]
     # Lowest and highest, by tensor. None where each call takes them from its own input.
     ranges: dict[str, list[float]] | None
@@ -40,10 +40,10 @@ class Plan:
     weight_bits: int
     activation_bits: int
 
-    def grid(self, tensor: str) -> Grid:
+    def params(self, tensor: str) -> QuantParams:
         assert self.ranges is not None
         low, high = self.ranges[self.rounded.get(tensor, tensor)]
-        return Grid.between(low, high, self.activation_bits)
+        return QuantParams.between(low, high, self.activation_bits)
 
     @property
     def largest_weight(self) -> int:
@@ -53,7 +53,7 @@ class Plan:
         """One for each output channel, even where they are all the same."""
         scales = weight.detach().movedim(axis, 0).flatten(1).abs().amax(1) / self.largest_weight
         if bias is not None and self.ranges is not None:  # a channel with next to no weights may have a large bias
-            scales = torch.maximum(scales, bias.detach().abs() / self.grid(input_tensor).scale / _LARGEST_BIAS)
+            scales = torch.maximum(scales, bias.detach().abs() / self.params(input_tensor).scale / _LARGEST_BIAS)
         scales = scales.clamp(min=_SMALLEST_SCALE)
         if self.weight_scale == "per_tensor":
             return scales.max().repeat(len(scales))
