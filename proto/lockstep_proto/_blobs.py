@@ -1,4 +1,4 @@
-"""Content addressing, shared by both ends of the wire."""
+"""Both ends of the wire address files by their content, with these helpers."""
 
 import hashlib
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ def file_sha256(path: Path) -> str:
 
 
 def inside(folder: Path, relative: str) -> Path:
-    """Where an artifact's file goes. Raises ValueError for a path that would leave the folder."""
+    """Returns the path of an artifact's file. Raises ValueError for a path that would leave the folder."""
     path = PurePosixPath(relative)
     if not path.parts or path.is_absolute() or ".." in path.parts or "\0" in relative:
         raise ValueError(f"the path {relative!r} does not lie inside its folder")

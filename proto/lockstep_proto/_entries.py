@@ -1,4 +1,4 @@
-"""Cache entries, at both ends of the wire: whether one is whole, who is using them, and which must go."""
+"""Both ends of the wire use these helpers to verify, lock and evict cache entries."""
 
 import contextlib
 import fcntl
@@ -14,7 +14,7 @@ from typing import IO
 
 SEAL = ".complete"
 _DEFAULT_GB = 20.0
-# An environment has tens of thousands, and checking them would slow every start.
+# An environment has tens of thousands of files, and checking them would slow every start.
 _MAX_FILES_CHECKED = 200
 
 
@@ -23,13 +23,14 @@ def _files(folder: Path) -> Iterator[Path]:
 
 
 def seal(folder: Path) -> None:
+    """Marks an entry as complete, and records its files' sizes for `is_whole`."""
     files = list(itertools.islice(_files(folder), _MAX_FILES_CHECKED + 1))
     sizes = {str(file.relative_to(folder)): file.lstat().st_size for file in files}
     (folder / SEAL).write_text(json.dumps(sizes if len(files) <= _MAX_FILES_CHECKED else {}), encoding="utf-8")
 
 
 def is_whole(folder: Path) -> bool:
-    """Whether it was sealed, and has lost nothing since, as it may in a power cut."""
+    """Says whether an entry was sealed and has lost nothing since, as it may in a power cut."""
     try:
         sizes = json.loads((folder / SEAL).read_bytes() or "{}")
         return all((folder / name).lstat().st_size == size for name, size in sizes.items())
@@ -43,7 +44,7 @@ def mark_used(entry: Path) -> None:
 
 
 def limit_bytes() -> float:
-    """Raises ValueError if the setting is no size."""
+    """Returns the cache's size limit. Raises ValueError if the setting is not a size."""
     text = os.environ.get("LOCKSTEP_CACHE_GB") or str(_DEFAULT_GB)
     with contextlib.suppress(ValueError):
         if 0 <= float(text) <= math.inf:
@@ -56,14 +57,17 @@ def size_of(folder: Path) -> int:
 
 
 def entries(folder: Path) -> list[Path]:
-    """Known by the hash that ends their names, since a user may keep other things in the cache's folder."""
+    """Returns the cache entries in a folder.
+
+    They are recognised by the hash that ends their names, since a user may keep other things in the same folder.
+    """
     return [
         x for x in folder.glob("*") if re.search("(^|-)[0-9a-f]{12,}$", x.name) and x.is_dir() and not x.is_symlink()
     ]
 
 
 def trim(folder: Path, kept: Collection[Path] = ()) -> None:
-    """Removes the entries that were used the longest ago, until the rest are within the limit."""
+    """Removes the least recently used entries until the rest are within the limit."""
     remaining = limit_bytes()
     for entry in sorted(entries(folder), key=lambda entry: -entry.stat().st_mtime):
         remaining -= size_of(entry)
@@ -73,19 +77,21 @@ def trim(folder: Path, kept: Collection[Path] = ()) -> None:
 
 
 class CacheLock:
-    """Any number of processes may use a cache at once. Only the last to leave may remove anything."""
+    """Lets any number of processes use a cache at once, and only the last to leave remove anything."""
 
     def __init__(self) -> None:
         self._lock: IO[bytes] | None = None
 
     def enter(self, folder: Path) -> None:
-        with contextlib.suppress(OSError):  # a cache that cannot be written cannot grow either
+        # A cache that cannot be written cannot grow either.
+        with contextlib.suppress(OSError):
             if not self._lock:
                 folder.mkdir(parents=True, exist_ok=True)
                 self._lock = (folder / "in-use").open("ab")
                 fcntl.flock(self._lock, fcntl.LOCK_SH)
 
     def leave(self, tidy: Callable[[], None]) -> None:
+        """Releases the lock, and calls `tidy` if no other process is using the cache."""
         lock, self._lock = self._lock, None
         if lock:
             with contextlib.suppress(OSError), lock:

@@ -1,4 +1,4 @@
-"""The NVIDIA GPUs that this process can use, asked of the driver itself."""
+"""Asks the NVIDIA driver which GPUs this process can use."""
 
 import ctypes
 

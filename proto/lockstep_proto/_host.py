@@ -1,4 +1,4 @@
-"""What this process can see of its machine: the contents of the Host message."""
+"""Describes what this process can see of its machine, for the Host message."""
 
 import hashlib
 import math
@@ -46,13 +46,13 @@ def _one_cpu_per_core() -> list[int]:
 
 
 def cpus_for(threads: int) -> list[int]:
-    """The CPUs for a worker: whole cores before hyperthreads, and the same for every engine."""
+    """Returns the CPUs for a worker. They are the same for every engine, and whole cores come before hyperthreads."""
     first = _one_cpu_per_core()
     return sorted((first + [cpu for cpu in cpuset() if cpu not in first])[:threads])
 
 
 def cpu_quota() -> float:
-    """The tightest cgroup limit above this process, in CPUs; 0 for none."""
+    """Returns the tightest cgroup limit above this process, in CPUs, or 0 if there is none."""
     limits = []
     for line in _read("/proc/self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)

@@ -1,4 +1,4 @@
-"""An engine's `engine.toml`. The orchestrator and the service both read it with this parser."""
+"""Parses an engine's `engine.toml`, for both the orchestrator and the server."""
 
 import re
 from pathlib import Path
@@ -12,7 +12,7 @@ class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class EngineOption(_Table, frozen=True):
-    """One option that `-b ENGINE:OPTION` can set."""
+    """Describes one option that `-b ENGINE:OPTION` can set."""
 
     help: str
     # A `file` is sent to the service. An output is what the engine writes once it has been timed.
@@ -26,7 +26,10 @@ class EngineOption(_Table, frozen=True):
 
 
 class ModelFormat(_Table, frozen=True):
-    """A model format besides ONNX, and how its files are recognised. The engine has a `describe` transform for it."""
+    """Describes a model format besides ONNX, and how its files are recognised.
+
+    The engine has a `describe` transform for it.
+    """
 
     # Messages call such a model by this title, as in "a MegEngine graph".
     title: str = ""
@@ -52,7 +55,7 @@ class Tuning(_Table, frozen=True):
 
 
 class Variables(_Table, frozen=True):
-    """The environment variables of an engine's workers. Names may hold `*`."""
+    """Declares the environment variables of an engine's workers. Inherited and blocked names may hold `*`."""
 
     # These pass from the user's environment, besides those that pass for every engine.
     inherited: tuple[str, ...] = ()
@@ -63,7 +66,7 @@ class Variables(_Table, frozen=True):
 
 
 class Pins(_Table, frozen=True):
-    """The packages of an environment."""
+    """Lists the packages of an environment."""
 
     # A pin that ends in `; linux-64`, or another of conda's platforms, applies there alone.
     conda: tuple[str, ...] = ()
@@ -72,7 +75,7 @@ class Pins(_Table, frozen=True):
 
 
 class UntestedPins(Pins, frozen=True):
-    """The packages that are added to a release without pins, a wheel or an image. `pip` holds the converter."""
+    """Lists the packages that are added to a release without pins, a wheel or an image. `pip` holds the converter."""
 
     # These are installed where the release has a version that goes with it.
     optional: tuple[str, ...] = ()
@@ -81,7 +84,7 @@ class UntestedPins(Pins, frozen=True):
 
 
 class GpuPackages(_Table, frozen=True):
-    """The environment for --device cuda, which is resolved like that of an untested release."""
+    """Describes the environment for --device cuda, which is resolved like that of an untested release."""
 
     # This is set where the GPU build is another package than the engine's.
     package: str | None = None
@@ -89,7 +92,7 @@ class GpuPackages(_Table, frozen=True):
 
 
 class EngineManifest(Pins, frozen=True, kw_only=True):
-    """All that Lockstep knows about an engine without importing it."""
+    """Holds all that Lockstep knows about an engine without importing it."""
 
     name: str
     folder: Path

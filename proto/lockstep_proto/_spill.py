@@ -1,4 +1,4 @@
-"""Large arrays live in nameless files, so that only the part that is being read takes memory."""
+"""Keeps large arrays in unnamed temporary files, so that only the part that is being read takes memory."""
 
 import mmap
 import tempfile
@@ -9,10 +9,11 @@ LARGE_BYTES = 64 << 20
 
 
 class _FileMapping(mmap.mmap):
-    """Shared with its file, so dropping its pages loses nothing."""
+    """Marks a mapping that is shared with its file, so that dropping its pages loses nothing."""
 
 
 def spill(chunks: Iterable[bytes | memoryview]) -> memoryview:
+    """Writes the chunks to a temporary file, and returns a view of its memory mapping."""
     with tempfile.TemporaryFile() as file:
         file.writelines(chunks)
         file.flush()

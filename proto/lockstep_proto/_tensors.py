@@ -1,4 +1,4 @@
-"""The tensor codec: an array is a dtype name, a shape and its raw bytes."""
+"""Encodes and hashes tensors. On the wire an array is a dtype name, a shape and its raw bytes."""
 
 import hashlib
 import json
@@ -25,13 +25,13 @@ def _wire_dtype(name: str) -> "np.dtype[Any]":
 
 
 def encode(array: Array) -> memoryview:
-    """The array's bytes, copied only if it is not already row-major and little-endian."""
+    """Returns the array's bytes, copied only if it is not already row-major and little-endian."""
     flat = np.ascontiguousarray(array, dtype=_wire_dtype(array.dtype.name)).reshape(-1)
     return flat.view(np.uint8).data
 
 
 def decode(data: bytes | bytearray | memoryview, dtype: str, shape: Sequence[int]) -> Array:
-    """An array that shares memory with `data`."""
+    """Returns an array that shares memory with `data`."""
     wire = _wire_dtype(dtype)
     if min(shape, default=0) < 0 or len(data) != math.prod(shape) * wire.itemsize:
         raise ValueError(f"{len(data)} bytes are no {dtype} tensor of shape {list(shape)}")
@@ -39,7 +39,7 @@ def decode(data: bytes | bytearray | memoryview, dtype: str, shape: Sequence[int
 
 
 def pieces(array: Array, size: int) -> Iterator[memoryview]:
-    """Its bytes, so many at a time."""
+    """Yields the array's bytes, `size` at a time."""
     data = encode(array)
     for start in range(0, len(data), size):
         yield data[start : start + size]
@@ -47,7 +47,7 @@ def pieces(array: Array, size: int) -> Iterator[memoryview]:
 
 
 def spilled(array: Array) -> Array:
-    """The same values, out of memory if they are many."""
+    """Returns the same values, backed by a temporary file if the array is large."""
     return array if array.nbytes < LARGE_BYTES else decode(spill([encode(array)]), array.dtype.name, array.shape)
 
 
@@ -59,6 +59,6 @@ def array_sha256(array: Array) -> str:
 
 
 def set_sha256(arrays: Mapping[str, Array]) -> str:
-    """One hash for the names, dtypes, shapes and values of a set of tensors, in any order."""
+    """Returns one hash of the names, dtypes, shapes and values of a set of tensors, whatever their order."""
     rows = [[name, a.dtype.name, list(a.shape), array_sha256(a)] for name, a in sorted(arrays.items())]
     return hashlib.sha256(json.dumps(rows, separators=(",", ":")).encode()).hexdigest()

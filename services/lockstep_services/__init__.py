@@ -1,3 +1,3 @@
-"""The Benchmark service and the engines behind it. Its interface is the gRPC protocol, not these modules."""
+"""This package holds the Benchmark service and its engines. Clients use gRPC, and adapters use `engine_api`."""
 
 __all__: list[str] = []

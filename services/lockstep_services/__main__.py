@@ -1,4 +1,4 @@
-"""The service's entry point. The launchers and `lockstep serve` call it; users need not."""
+"""Starts a service. The launchers and `lockstep serve` call this, so users need not."""
 
 import argparse
 import ipaddress
@@ -27,7 +27,7 @@ def main() -> None:
     parser.add_argument("--tied", action="store_true", help="exit when standard input ends, as when its parent dies")
     parser.add_argument("--in-container", action="store_true", help="whoever publishes the port decides who reaches it")
     arguments = parser.parse_args()
-    # Popped, so that workers, which run models, do not inherit them.
+    # These are removed so that workers, which run models, do not inherit them.
     token, key, certificate = (
         os.environ.pop(f"LOCKSTEP_{name}", "") for name in ("TOKEN", "SERVICE_KEY", "SERVICE_CERT")
     )

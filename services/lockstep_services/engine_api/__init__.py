@@ -1,4 +1,4 @@
-"""The public interface for engine adapters.
+"""This package is the public interface for engine adapters.
 
 An engine is a folder with an `engine.toml` and an `adapter.py`. The adapter defines `prepare(job: Job) -> Runner`. If
 the engine reads environment variables as it is imported, its `__init__.py` returns them from `environment(job)`.

@@ -1,4 +1,4 @@
-"""What an engine's `adapter.py` is given, and what it gives back: `prepare(job: Job) -> Runner`.
+"""Defines what an engine's `adapter.py` is given and what it returns, as in `prepare(job: Job) -> Runner`.
 
 An engine that reads variables as it is imported gives them from `environment(job)` in its `__init__.py`.
 """
@@ -19,44 +19,51 @@ from lockstep_services.engine_api.timing import time_calls
 
 
 class Unsupported(Exception):
-    """The engine cannot honour this model or these inputs."""
+    """Signals that the engine cannot run this model or these inputs."""
 
 
 class Unavailable(Exception):
-    """The engine or the device is not there."""
+    """Signals that the engine or the device is missing."""
 
 
 @dataclass(frozen=True)
 class Job:
+    """Describes the model that an adapter is to prepare, with its inputs and options."""
+
     model: Path
     inputs: Mapping[str, Array]
     dims: Mapping[str, int]
-    # Only those that the user set.
+    # This holds only the options that the user set.
     options: Mapping[str, str]
     threads: int
-    # Belongs to this model, these shapes and options, this environment and this CPU. It may not exist yet.
+    # This folder belongs to this model, these shapes and options, this environment and this CPU. It may not exist yet.
     cache: Path
     progress: Callable[[str], None]
-    # cpu or cuda. The worker sees one GPU at most, so it is always number 0.
+    # This is cpu or cuda. The worker sees one GPU at most, so it is always number 0.
     device: str = "cpu"
-    # Tuning records, one line each.
+    # Each tuning record is one line.
     records: list[str] = field(default_factory=list)
     on_record: Callable[[str], None] = lambda _: None
-    # One of the engine's `formats`, or onnx, and what that needs besides its files.
+    # The format is onnx or one of the engine's `formats`. The settings are what it needs besides its files.
     format: str = "onnx"
     settings: Mapping[str, str] = field(default_factory=dict)
-    # By option, for those whose value is a file.
+    # This maps each option of the type `file` to its file.
     files: Mapping[str, Path] = field(default_factory=dict)
 
     def add_record(self, line: str) -> None:
+        """Adds a tuning record, and sends it to the client at once."""
         self.records.append(line)
         self.on_record(line)
 
     def flag(self, name: str, default: bool = False) -> bool:
+        """Returns the value of an option of the type `flag`."""
         return self.options[name] == "true" if name in self.options else default
 
     def cached(self, name: str, build: Callable[[Path], None]) -> tuple[Path, bool]:
-        """A folder that `build` has filled, and whether it was there already. It appears whole or not at all."""
+        """Returns a folder that `build` has filled, and whether it was there already.
+
+        It appears whole or not at all.
+        """
         entry = self.cache / name
         if entry.exists():
             return entry, True
@@ -68,7 +75,8 @@ class Job:
             try:
                 partial.rename(entry)
             except OSError:
-                if not entry.exists():  # otherwise another run built it meanwhile
+                # If the entry exists, another run has built it meanwhile.
+                if not entry.exists():
                     raise
         finally:
             shutil.rmtree(partial, ignore_errors=True)
@@ -77,42 +85,45 @@ class Job:
 
 @dataclass(frozen=True)
 class TransformJob:
-    """What a transform is given: `transform(order) -> (format, files)`, in the engine's module of its name."""
+    """Describes the work of a transform.
+
+    A transform is the function `transform(job) -> (format, files)` in the engine's module of the transform's name.
+    """
 
     source: Path
     format: str
     settings: Mapping[str, str]
     options: Mapping[str, str]
-    # For the files that it returns.
+    # The transform writes the files that it returns into this folder.
     folder: Path
     progress: Callable[[str], None]
 
 
 @dataclass
 class Build:
-    """How a model was prepared."""
+    """Says how a model was prepared, for the report."""
 
     options: dict[str, bool | int | str]
     cached: bool = False
     converter: str = ""
     notes: list[str] = field(default_factory=list)
-    # Whose schedules it uses, if not the engine's own.
+    # This names whose schedules the model uses, if they are not the engine's own.
     schedules: str = ""
-    # Whether it takes a path that has never run on real hardware.
+    # This is true if the build takes a path that has never run on real hardware.
     experimental: bool = False
-    # The device that it runs on, if that is not in this machine.
+    # This names the device that the model runs on, if that is not in this machine.
     remote_device: str = ""
-    # Why it can only be exported.
+    # If the model can only be exported, this says why.
     cannot_run: str = ""
-    # Whether it takes inputs of other shapes as it is.
+    # This is true if the model takes inputs of other shapes without being prepared again.
     any_shape: bool = False
-    # Whether it computes in float between DequantizeLinear and QuantizeLinear, if the model has those.
+    # This is true if the engine computes in float between any DequantizeLinear and QuantizeLinear.
     simulates_int8: bool = True
 
 
 @dataclass(frozen=True)
 class Operator:
-    """One call of one kernel."""
+    """Records one call of one kernel."""
 
     name: str
     kind: str
@@ -120,7 +131,10 @@ class Operator:
 
 
 class Runner(abc.ABC):
-    """A compiled model. Only `run` is timed."""
+    """Runs a compiled model. Only `run` is timed.
+
+    A subclass sets `build` and implements `load`, `run` and `outputs`. The other methods are optional.
+    """
 
     build: Build
 
@@ -134,14 +148,17 @@ class Runner(abc.ABC):
 
     @abc.abstractmethod
     def outputs(self) -> dict[str, Array]:
-        """The last run's outputs, under the model's names."""
+        """Returns the last run's outputs, under the model's names."""
 
     def time(self, samples: int, calls_per_sample: int) -> list[float]:
-        """Only a remote device, which times itself, has a reason to override this."""
+        """Returns each sample's milliseconds per call.
+
+        Only a remote device, which times itself, needs to override this.
+        """
         return time_calls(self.run, samples, calls_per_sample)
 
     def profile(self, runs: int) -> list[Operator]:
-        """Every kernel call of so many warm runs, on the loaded inputs."""
+        """Returns every kernel call of `runs` warm runs on the loaded inputs."""
         return []
 
     def export(self, folder: Path) -> dict[str, object]:
@@ -149,12 +166,12 @@ class Runner(abc.ABC):
         raise Unsupported("this engine has no export")
 
     def write(self, option: str, folder: Path) -> None:
-        """What an option of the type `output` asks for."""
+        """Writes the files that an option of the type `output-file` or `output-folder` asks for."""
         raise Unsupported(f"this engine has no option {option} that writes files")
 
 
 def last_line(error: BaseException) -> str:
-    """The cause, from messages that engines wrap in native stack traces."""
+    """Returns an error's cause, without the native stack trace that engines wrap it in."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     if isinstance(error, KeyError) and frames and frames[-1].f_locals.get("self") is os.environ:
         return f"the variable {error} is not set here: the local launcher passes those in LOCKSTEP_WORKER_ENV"
@@ -169,7 +186,7 @@ def last_line(error: BaseException) -> str:
 
 @contextlib.contextmanager
 def refusing(prefix: str) -> Iterator[None]:
-    """Around an importer: whatever it raises means that it cannot take the model."""
+    """Turns an importer's errors into `Unsupported`, since they mean that it cannot take the model."""
     try:
         yield
     except (Unsupported, MemoryError, OSError):

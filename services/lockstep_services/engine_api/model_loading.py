@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 def load_with_shapes(job: Job) -> "onnx.ModelProto":
-    """The model, with its inputs fixed to the job's shapes and its initializers no longer listed as inputs."""
+    """Returns the model with its inputs fixed to the job's shapes, and no initializer listed as an input."""
     # Not every engine's environment has onnx, and it is slow to import.
     import onnx
 
@@ -23,5 +23,6 @@ def load_with_shapes(job: Job) -> "onnx.ModelProto":
             shape.dim.add().dim_value = size
     del model.graph.input[:]
     model.graph.input.extend(real_inputs)
-    model.ir_version = max(model.ir_version, 4)  # before it, initializers had to be inputs
+    # Before IR version 4, initializers had to be inputs.
+    model.ir_version = max(model.ir_version, 4)
     return model

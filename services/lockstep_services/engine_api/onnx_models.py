@@ -1,4 +1,4 @@
-"""Reading ONNX models, for the adapters that import them."""
+"""Inspects ONNX models, for the adapters that import them."""
 
 import traceback
 from typing import Any
@@ -21,7 +21,7 @@ def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
 
 
 def failing_node(error: Exception) -> str:
-    """Importers' errors seldom name a node, but the loop that they came from holds one."""
+    """Describes the node that an importer failed on. Errors seldom name it, but the loop that raised them holds it."""
     candidates = [frame.f_locals.get("node") for frame, _ in traceback.walk_tb(error.__traceback__)]
     nodes = [node for node in candidates if isinstance(node, onnx.NodeProto)]
     return describe_node(nodes[-1]) if nodes else "the model"

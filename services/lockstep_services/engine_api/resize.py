@@ -1,4 +1,4 @@
-"""Which input elements each output element of an ONNX Resize reads. The engines do the reading."""
+"""Works out which input elements each output element of an ONNX Resize reads. The engines do the reading."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
 }
-# The values that are honoured, the default first.
+# These are the supported values, with the default first.
 _CHOICES: dict[str, Sequence[Any]] = {
     "mode": ("nearest", "linear"),
     "nearest_mode": tuple(_ROUNDINGS),
@@ -30,8 +30,10 @@ ATTRIBUTES = (*_CHOICES, "axes", "cubic_coeff_a", "exclude_outside", "extrapolat
 
 @dataclass(frozen=True)
 class AxisPlan:
+    """Says how one axis is resized."""
+
     axis: int
-    # In the input, for each output position. Between two elements, it blends them.
+    # This holds the input position of each output element. A fractional position blends two elements.
     positions: Array
 
     @property
@@ -48,7 +50,7 @@ class AxisPlan:
 
 
 def _positions(coordinates: str, size: int, new_size: int, scale: float) -> Array:
-    # In float32, so that ties fall as they do in ONNX Runtime.
+    # This computes in float32, so that ties fall as they do in ONNX Runtime.
     position, factor = np.arange(new_size, dtype=np.float32), np.float32(scale)
     if coordinates == "asymmetric":
         return position / factor
@@ -65,7 +67,7 @@ def _positions(coordinates: str, size: int, new_size: int, scale: float) -> Arra
 def plan_resize(
     attributes: Mapping[str, Any], shape: Sequence[int], scales: Sequence[float], sizes: Sequence[int]
 ) -> Iterator[AxisPlan]:
-    """A plan for each axis that changes. Raises NotImplementedError for a mode that it does not know."""
+    """Yields a plan for each axis that changes. Raises NotImplementedError for a mode that it does not know."""
     chosen = {name: attributes.get(name, choices[0]) for name, choices in _CHOICES.items()}
     for name, value in chosen.items():
         if value not in _CHOICES[name]:

@@ -1,4 +1,4 @@
-"""The one loop that times every engine."""
+"""This one loop times every engine."""
 
 import gc
 import itertools
@@ -7,7 +7,7 @@ from time import perf_counter_ns
 
 
 def time_calls(run: Callable[[], object], samples: int, calls_per_sample: int) -> list[float]:
-    """Milliseconds per call, for each sample."""
+    """Returns the milliseconds per call of each sample."""
     elapsed = []
     collecting = gc.isenabled()
     gc.disable()

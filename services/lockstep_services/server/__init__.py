@@ -1,1 +1,1 @@
-"""The gRPC server. It checks requests and moves files, and its workers do the rest."""
+"""The gRPC server checks requests and moves files, and its workers do the rest."""

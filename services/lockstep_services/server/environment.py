@@ -1,4 +1,4 @@
-"""Which of the service's environment variables reach a worker.
+"""Decides which of the service's environment variables reach a worker.
 
 Many variables change an engine's speed, and not that of all engines alike: thread counts, the allocator's thresholds,
 preloaded libraries. They cannot all be known, so only those listed here or in the engine's manifest pass.

@@ -1,4 +1,4 @@
-"""The lease: one client at a time owns the service, its blobs and its workers."""
+"""A lease gives one client at a time the service, its blobs and its workers."""
 
 import hashlib
 import os
@@ -18,11 +18,11 @@ LEASE_SECONDS = 20.0
 
 
 class NotFound(LookupError):
-    """The lease, blob or session that a call names does not exist."""
+    """Signals that the lease, blob or session that a call names does not exist."""
 
 
 class HeldLease:
-    """What a client owns while it holds the lease."""
+    """Holds the blobs and workers that a client owns while it has the lease."""
 
     def __init__(self, scratch: Path) -> None:
         self.id = secrets.token_hex(16)
@@ -30,13 +30,14 @@ class HeldLease:
         self.blobs = self.folder / "blobs"
         self.blobs.mkdir()
         self.renewed = time.monotonic()
-        # Held while a worker runs, so that a client's own calls cannot disturb each other's timing.
+        # This is held while a worker runs, so that a client's own calls cannot disturb each other's timing.
         self.worker_lock = threading.Lock()
         self._workers: dict[str, WorkerProcess] = {}
         self._ended = False
         self.has_cached = False
 
     def store(self, chunks: Iterable[bytes], expected_sha256: str) -> str:
+        """Saves an upload as a blob, and returns its hash."""
         digest = hashlib.sha256()
         with tempfile.NamedTemporaryFile(dir=self.folder) as file:
             for chunk in chunks:
@@ -57,6 +58,7 @@ class HeldLease:
         return self.blobs / sha256
 
     def add_session(self, worker: WorkerProcess, name: str = "") -> str:
+        """Registers a worker under `name` or a random one, and returns the session's name."""
         session = name or secrets.token_hex(8)
         self.end_session(session)
         self._workers[session] = worker
@@ -72,6 +74,7 @@ class HeldLease:
             raise NotFound(f"no session {session[:64]!r} in this lease: prepare the model first") from None
 
     def shared_worker(self, session: str, setup: object) -> WorkerProcess | None:
+        """Returns the session's worker if it is alive and was started with the same setup."""
         worker = self._workers.get(session)
         return worker if worker and worker.is_alive and worker.shared_setup == setup else None
 
@@ -87,6 +90,8 @@ class HeldLease:
 
 
 class LeaseManager:
+    """Grants, renews and ends the service's one lease."""
+
     def __init__(self, scratch: Path, cache: Path) -> None:
         self._scratch, self._cache, self._cache_lock = scratch, cache, CacheLock()
         self._lock = threading.RLock()
@@ -98,7 +103,7 @@ class LeaseManager:
         return self._lease is not None
 
     def take(self) -> HeldLease | None:
-        """A new lease, or None while another client holds it."""
+        """Returns a new lease, or None while another client holds one."""
         with self._lock:
             if self._lease:
                 return None
@@ -127,6 +132,7 @@ class LeaseManager:
             self._lease = None
 
     def _trim_cache(self) -> None:
-        for partial in self._cache.glob("compiled/*/partial-*"):  # of workers that were killed
+        # Workers that were killed leave these behind.
+        for partial in self._cache.glob("compiled/*/partial-*"):
             shutil.rmtree(partial)
         trim(self._cache / "compiled")

@@ -1,4 +1,4 @@
-"""The Benchmark service's methods. They check requests and move files; workers do the rest."""
+"""Implements the Benchmark service's methods. They check requests and move files, and workers do the rest."""
 
 import contextlib
 import hashlib
@@ -97,7 +97,7 @@ _lease_call, _transfer_call, _worker_call = (_in_thread_pool(ThreadPoolExecutor(
 def _call_worker(
     lease: HeldLease, session: str, command: messages.Command, timeout_s: float, context: _Context
 ) -> Iterator[messages.Event]:
-    """One exchange with a worker. A client that hangs up in the middle loses the session."""
+    """Sends a command to a worker and yields its events. A client that hangs up meanwhile loses the session."""
     worker = lease.worker(session)
     answered = threading.Event()
 
@@ -125,6 +125,8 @@ def _to_protobuf(event: messages.Event, response: _Response) -> _Response:
 
 
 class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
+    """Serves one engine. benchmark.proto documents each method."""
+
     def __init__(self, settings: Settings, leases: LeaseManager) -> None:
         self._settings = settings
         self._leases = leases
@@ -305,11 +307,13 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
         return self._leases.renew(request.lease)
 
     def _spawn(self, lease: HeldLease, artifact: pb.Artifact, cpus: list[int], name: str = "") -> tuple[str, str]:
+        """Starts a worker for an artifact, and returns its session and the path of the artifact's first file."""
         folder = Path(tempfile.mkdtemp(dir=lease.folder))
         path = _write_artifact(lease, artifact, folder / "artifact")
         return lease.add_session(WorkerProcess(self._settings, folder, cpus), name), path
 
     def _options(self, requested: Mapping[str, str]) -> dict[str, str]:
+        """Returns the service's options overridden by the request's. Raises ValueError for an invalid one."""
         options = {**self._settings.options, **requested}
         known = self._engine.options
         for name, value in options.items():
@@ -320,7 +324,7 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
         return options
 
     def _cache_folder(self, request: pb.PrepareRequest, options: Mapping[str, str], threads: int) -> Path:
-        """Named by everything that compiled code depends on, the adapter's own source included."""
+        """Returns a folder named by everything that compiled code depends on, including the adapter's source."""
         key = [
             [[file.path, file.sha256] for file in request.model.files[1:]],
             [file.sha256 for file in request.model.files[:1]],

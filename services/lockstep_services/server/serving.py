@@ -1,4 +1,4 @@
-"""The gRPC server around the servicer: token, health, reflection, and when to stop."""
+"""Runs the gRPC server around the servicer, with the token check, health, reflection and shutdown."""
 
 import hmac
 import os
@@ -22,6 +22,8 @@ _SERVICE = benchmark_pb2.DESCRIPTOR.services_by_name["Benchmark"].full_name
 
 
 class _RequireToken(grpc.ServerInterceptor):
+    """Refuses every call that lacks the bearer token."""
+
     def __init__(self, token: str) -> None:
         self._expected = f"Bearer {token}".encode()
 
@@ -45,7 +47,7 @@ def _set_when_input_ends(stop: threading.Event) -> None:
 def serve(
     settings: Settings, address: str, token: str, tls: tuple[bytes, bytes] | None, *, one_lease: bool, tied: bool
 ) -> None:
-    """`tls` is the key, then the certificate."""
+    """Serves until it is told to stop. `tls` holds the key and then the certificate."""
     leases = LeaseManager(settings.scratch, settings.cache)
     server = grpc.server(
         ThreadPoolExecutor(max_workers=16),

@@ -1,4 +1,4 @@
-"""The settings that a service was started with."""
+"""Defines the settings that a service was started with."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The service's handle on one worker: spawn it, talk to it, pause it, and say how it ended."""
+"""Starts a worker, talks to it, pauses it, and says how it ended."""
 
 import contextlib
 import json
@@ -29,7 +29,7 @@ def _command_line(settings: Settings, *arguments: str) -> list[str]:
 
 
 def list_packages(settings: Settings) -> dict[str, str]:
-    """The packages in the engine's environment. Raises OSError if its Python does not run."""
+    """Returns the packages in the engine's environment. Raises OSError if its Python does not run."""
     done = subprocess.run(_command_line(settings, "packages"), capture_output=True, text=True, check=False)
     if done.returncode:
         raise OSError(f"{settings.python} does not run: {done.stderr[-500:]}")
@@ -38,9 +38,11 @@ def list_packages(settings: Settings) -> dict[str, str]:
 
 
 class WorkerProcess:
+    """Controls one worker process, which is paused whenever it has no command."""
+
     def __init__(self, settings: Settings, folder: Path, cpus: Sequence[int]) -> None:
         self.folder = folder
-        # Set where it takes one model after another: what its engine was started with, which cannot change.
+        # A worker that takes one model after another keeps here what its engine started with, which cannot change.
         self.shared_setup: object = None
         self._socket, worker_socket = socket.socketpair()
         self._pending = b""
@@ -71,7 +73,7 @@ class WorkerProcess:
         self._log_reader.start()
 
     def call(self, command: Command, timeout_s: float) -> Iterator[Event]:
-        """Any number of `progress` events, then one `result` or `failure`."""
+        """Sends a command, and yields any number of `progress` events and then one `result` or `failure`."""
         deadline = time.monotonic() + timeout_s if 0 < timeout_s < _FOREVER_S else None
         self._signal(signal.SIGCONT)
         try:

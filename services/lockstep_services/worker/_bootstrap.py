@@ -1,4 +1,4 @@
-"""Run as a script by an engine's Python, which has none of Lockstep's packages installed."""
+"""An engine's Python runs this file as a script, because it has none of Lockstep's packages installed."""
 
 import contextlib
 import ctypes
@@ -36,7 +36,7 @@ def _import_package(folder: Path) -> None:
 
 def _work(proto_folder: str, engine_name: str, engine_folder: str, descriptor: str, cpus: str) -> None:
     if sys.platform == "linux":
-        # Before any library starts threads, which inherit it.
+        # This comes before any library starts threads, because they inherit the affinity.
         os.sched_setaffinity(0, map(int, cpus.split(",")))
         # A paused worker would not notice that its service has died.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""The worker: it holds one engine and one model, and obeys its service's JSON lines on its main thread."""
+"""Carries out the server's commands on the worker's main thread."""
 
 import faulthandler
 import functools
@@ -47,7 +47,8 @@ def _layout(arrays: Mapping[str, Array]) -> dict[str, tuple[str, tuple[int, ...]
     return {name: (array.dtype.name, array.shape) for name, array in arrays.items()}
 
 
-@functools.cache  # a second call would choose among the one that is left
+# It is cached because a second call would see only the one GPU that is left.
+@functools.cache
 def _select_gpu(device: str, *, tf32: bool) -> str:
     """Hides every other GPU, so that no engine picks one by itself. Returns the name of this one."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -64,6 +65,7 @@ def _select_gpu(device: str, *, tf32: bool) -> str:
 
 
 def _store_files(folder: Path, paths: Iterable[Path], blobs: str) -> list[messages.FileBlob]:
+    """Moves files into the folder of blobs, and returns their relative paths and hashes."""
     files: list[messages.FileBlob] = []
     for path in paths:
         files.append({"path": path.relative_to(folder).as_posix(), "sha256": file_sha256(path)})
@@ -72,6 +74,8 @@ def _store_files(folder: Path, paths: Iterable[Path], blobs: str) -> list[messag
 
 
 class _Worker:
+    """Holds one engine and the model that it last prepared."""
+
     def __init__(self, engine_name: str, engine_folder: Path, send: Callable[[messages.Event], None]) -> None:
         self._engine_name, self._engine_folder = engine_name, engine_folder
         finder = EngineFinder(engine_name, engine_folder)
@@ -94,6 +98,7 @@ class _Worker:
         self._send({"progress": {"message": message}})
 
     def _import(self, module: str) -> ModuleType:
+        """Imports a module from the engine's folder, or else the shared tool of that name."""
         is_own = (self._engine_folder / f"{module}.py").exists()
         try:
             package = self._package if is_own else "lockstep_services.tools"
@@ -253,6 +258,7 @@ def _failure(error: Exception) -> messages.Failure:
 
 
 def work(engine_name: str, engine_folder: Path, descriptor: int) -> None:
+    """Answers the commands that arrive on the socket `descriptor` until the server closes it."""
     faulthandler.enable()
     # A compiler that inherited the socket would hide this process's death from the service.
     os.set_inheritable(descriptor, False)

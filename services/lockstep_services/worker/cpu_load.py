@@ -1,4 +1,4 @@
-"""What else ran on a worker's CPUs while it was timed."""
+"""Measures what else ran on a worker's CPUs while it was timed."""
 
 import os
 import time
@@ -8,7 +8,7 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class CpuTimes:
-    """Seconds since some fixed moment."""
+    """Holds seconds since some fixed moment: elapsed, used by other processes, and stolen by the hypervisor."""
 
     wall: float
     others: float
@@ -16,7 +16,10 @@ class CpuTimes:
 
 
 def cpu_times() -> CpuTimes:
-    """The kernel counts in ticks, so only a sum over many rounds means much."""
+    """Returns the times of this worker's CPUs.
+
+    The kernel counts in ticks, so only a sum over many rounds means much.
+    """
     try:
         rows = [line.split() for line in Path("/proc/stat").read_text().splitlines() if line.startswith("cpu")]
         names = {f"cpu{number}" for number in os.sched_getaffinity(0)}

@@ -1,4 +1,4 @@
-"""A folder that runs a prepared model without Lockstep."""
+"""Writes a folder that runs a prepared model without Lockstep."""
 
 import json
 from collections.abc import Mapping
@@ -7,7 +7,8 @@ from pathlib import Path
 from lockstep_services.engine_api.adapter import Runner
 
 _FORMAT = 1
-# Follows the engine's `standalone.py`, which defines `run`.
+# This follows the engine's `standalone.py`, which defines `run`. Released exports are recognised by the hash of the two
+# together, so neither may change.
 _MAIN = """
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A worker's peak memory."""
+"""Measures a worker's peak memory."""
 
 import contextlib
 import ctypes

@@ -16,7 +16,7 @@ def time_with_copies(
     fetch: Callable[[], Mapping[str, Array]],
     count: int,
 ) -> tuple[list[float], list[TimedCall]]:
-    """Each call's own milliseconds, and beside them those with its copies and its outputs' RMS."""
+    """Returns each call's own milliseconds, and beside them its time with copies and its outputs' RMS."""
     samples: list[float] = []
     calls: list[TimedCall] = []
     for _ in range(count):
