@@ -1,1 +1,1 @@
-"""One folder per engine: `engine.toml` registers it, and `adapter.py` loads and runs models."""
+"""Each engine has one folder, in which `engine.toml` registers it and `adapter.py` loads and runs models."""

@@ -1,4 +1,4 @@
-"""MegEngine: import the model or take its dumped graph, find the fastest form that computes the same, and run it."""
+"""Imports a model into MegEngine or loads a dumped graph, and runs its fastest form that computes the same."""
 
 import contextlib
 import ctypes
@@ -34,7 +34,7 @@ _INT32_LIMIT = 2.0**31 - 2.0**12
 
 
 def _import(job: Job, folder: Path) -> None:
-    # Imported here: a cached graph needs neither, and they are slow to load.
+    # This is imported late, because it is slow to load and a cached graph does not need it.
     from lockstep_services.engines.megengine.importer import import_model
 
     job.progress("importing")
@@ -43,6 +43,8 @@ def _import(job: Job, folder: Path) -> None:
 
 
 class _GraphRunner(Runner):
+    """Runs a static graph with the optimisations that were selected for it."""
+
     def __init__(self, job: Job) -> None:
         self._job, self.build = job, Build({**job.options, "stock": job.flag("stock")})
         self.build.options.pop("tf32", None)
@@ -143,7 +145,8 @@ class _GraphRunner(Runner):
         if option == "dump-cpp-model":
             (folder / GRAPH_FILE).write_bytes(G.dump_graph(self._executable.variables, keep_var_name=2)[0])
         elif option == "get-static-mem-info":
-            self._compiled().function.get_static_memory_alloc_info("memory")  # it refuses most other paths
+            # MegEngine refuses most paths other than this plain relative one.
+            self._compiled().function.get_static_memory_alloc_info("memory")
             shutil.copytree("memory", folder, dirs_exist_ok=True)
         else:
             (folder / "profile.json").write_text(self._profiles(1)[0])
@@ -167,7 +170,7 @@ def _save(choice: object, file: Path) -> None:
 
 
 def _deprioritise_sync_thread() -> None:
-    """MegEngine's CompNodeSync thread wakes 15,000 times a second, and takes a core from the computation."""
+    """Gives idle priority to the CompNodeSync thread, which wakes 15,000 times a second and would take a core."""
     for task in Path("/proc/self/task").iterdir():
         with contextlib.suppress(OSError):
             if (task / "comm").read_text().startswith("CompNodeSync"):
@@ -178,7 +181,8 @@ def prepare(job: Job) -> Runner:
     if job.device == "cuda" and not megengine.is_cuda_available():
         raise Unavailable("MegEngine cannot use this GPU")
     if not job.flag("stock"):
-        megengine.Tensor([0.0]).numpy()  # starts that thread
+        # The first computation starts the sync thread.
+        megengine.Tensor([0.0]).numpy()
         _deprioritise_sync_thread()
     if library := job.files.get("custom-op-lib"):
         with refusing(f"MegEngine cannot load {library.name}"):

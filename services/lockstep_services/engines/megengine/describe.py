@@ -1,4 +1,4 @@
-"""The `describe` transform for a dumped graph."""
+"""Implements the `describe` transform for a dumped graph."""
 
 import difflib
 import json

@@ -1,4 +1,4 @@
-"""The dtypes that MegEngine has, and what becomes of the others."""
+"""Maps ONNX's dtypes to those that MegEngine has."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ _NATIVE_DTYPES = ("float32", "int32", "int16", "int8", "uint8", "bool")
 
 
 class UnsupportedNode(Exception):
-    """Why a node cannot be honoured. The importer adds the node's name."""
+    """Says why a node cannot be translated. The importer adds the node's name."""
 
 
 def native_dtype(dtype: "np.dtype[Any]") -> str:
@@ -23,7 +23,7 @@ def native_dtype(dtype: "np.dtype[Any]") -> str:
 
 
 def narrow(array: Array) -> Array:
-    """The array in a dtype that MegEngine has. Left to itself, it would wrap and round in silence."""
+    """Returns the array in a dtype that MegEngine has. MegEngine itself would wrap and round silently."""
     if array.dtype == np.int64 and array.size and (array.min() < _INT32.min or array.max() > _INT32.max):
         raise UnsupportedNode("it holds int64 values that do not fit in 32 bits, and MegEngine has no int64")
     if not array.size:

@@ -1,4 +1,4 @@
-"""A dumped graph, optimised and compiled."""
+"""Optimises, compiles and runs a dumped graph."""
 
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -12,7 +12,7 @@ from megengine.utils import comp_graph_tools
 # This file goes into exports as it is, so it imports nothing of Lockstep's.
 Array = Any
 
-# What optimize_for_inference takes, as enable_NAME.
+# optimize_for_inference takes each of these as enable_NAME.
 REWRITES = (
     "nchw88", "nchw44", "nchw44-dot", "nchw4", "nchw32", "chwn4", "hwcd4", "io16xc32", "ioc16",
     "fuse-conv-bias-nonlinearity", "fuse-conv-bias-with-z",
@@ -20,7 +20,7 @@ REWRITES = (
 
 
 def named_variables(loaded: Any) -> dict[str, Any]:
-    """Every variable of a loaded graph: under its operator's name, its own, and the one that it was dumped with."""
+    """Returns every variable of a graph, under its operator's name, its own, and the one it was dumped with."""
     variables = [*comp_graph_tools.get_dep_vars(loaded.output_vars_list), *loaded.output_vars_list]
     return (
         {one.owner.name: one for one in variables}
@@ -32,7 +32,7 @@ def named_variables(loaded: Any) -> dict[str, Any]:
 def open_graph(
     graph_file: Path, outputs: slice | Sequence[str], optimisations: Collection[str] = ()
 ) -> tuple[Any, Any]:
-    """The graph, and the variables that are to come out of it."""
+    """Returns the graph and its output variables."""
     with graph_file.open("rb") as file:
         loaded = G.load_graph(file)
     if isinstance(outputs, slice):
@@ -46,6 +46,8 @@ def open_graph(
 
 
 class Executable:
+    """Holds a compiled graph with its inputs and outputs."""
+
     def __init__(
         self,
         graph_file: Path,
@@ -55,7 +57,7 @@ class Executable:
         embedded: Mapping[str, Array] | None = None,
         profiling: bool = False,
     ) -> None:
-        """`embedded` are inputs that become part of the graph."""
+        """Compiles the graph. The inputs in `embedded` become part of it."""
         graph, variables = open_graph(graph_file, outputs, optimisations)
         graph.options.var_sanity_check_first_run = False
         if "no-graph-opt" in optimisations:

@@ -1,4 +1,4 @@
-"""ONNX to a static MegEngine graph.
+"""Translates an ONNX model into a static MegEngine graph.
 
 Every value that reaches an output is computed by MegEngine. Only what sets an operator up (a Reshape's shape,
 a Slice's bounds) is worked out beforehand, since a static graph has to know it.
@@ -28,6 +28,8 @@ _READ_SHAPE_ONLY = ("Shape", "Size")
 
 
 class _GraphTranslator:
+    """Translates the nodes that the outputs need, in order, and evaluates static inputs on demand."""
+
     def __init__(self, model: onnx.ModelProto) -> None:
         self._graph = model.graph
         self.opset = opset_of(model)
@@ -55,7 +57,7 @@ class _GraphTranslator:
         return nodes
 
     def _shape_sources(self, name: str) -> set[str]:
-        """The tensors whose shapes a static value is worked out from."""
+        """Returns the tensors whose shapes a static value is worked out from."""
         sources, pending, seen = set[str](), [name], {name}
         while pending:
             if node := self._producers.get(pending.pop()):

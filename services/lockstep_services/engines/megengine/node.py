@@ -1,4 +1,4 @@
-"""An ONNX node as an operator's translation sees it, and the table of translations."""
+"""Defines how an operator's translation sees an ONNX node, and the table of translations."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,6 +20,8 @@ def constant(value: Any, dtype: Any) -> Tensor:
 
 
 class Scope(Protocol):
+    """Gives a node access to the graph that is being translated."""
+
     opset: int
 
     def tensor(self, name: str) -> Tensor: ...
@@ -55,7 +57,7 @@ class Node:
         return [self[index] for index in range(len(self._proto.input))]
 
     def static(self, index: int, default: Any = None) -> Any:
-        """An input that sets the operator up (a shape, axes), as plain Python values."""
+        """Returns an input that configures the operator, such as a shape or axes, as plain Python values."""
         if not self.has(index):
             return default
         self.unread.discard(f"input {index}")
@@ -70,25 +72,25 @@ class Node:
         return self._attributes.get(name, default)
 
     def setting(self, name: str, index: int, default: Any = None) -> Any:
-        """What older opsets give as an attribute and newer ones as an input."""
+        """Returns a value that older opsets give as an attribute and newer ones as an input."""
         return self.attribute(name, self.static(index, default))
 
     def require(self, name: str, *allowed: Any) -> Any:
-        """An attribute that only some values are honoured for. The first is its default."""
+        """Returns an attribute, and refuses any value but the `allowed` ones. The first of them is the default."""
         value = self.attribute(name, allowed[0])
         if value not in allowed:
             raise UnsupportedNode(f"{name}={value} is not implemented")
         return value
 
     def ignore(self, *names: str) -> None:
-        """Attributes that cannot change the result here."""
+        """Marks as read the attributes that cannot change the result here."""
         self.unread -= {f"attribute {name}" for name in names}
 
     def axis(self, rank: int, default: int | None = None) -> int:
         return wrap_axes([self.attribute("axis", default)], rank)[0]
 
     def guard(self, in_float: Tensor) -> None:
-        """An integer result computed again in float32, where it cannot wrap."""
+        """Registers an overflow check: an integer result computed again in float32, where it cannot wrap."""
         self._scope.guard(self._proto, in_float)
 
 
@@ -103,8 +105,10 @@ Translate = Callable[[Node], Any]
 
 @dataclass(frozen=True)
 class Translation:
+    """Says how one ONNX operator is translated."""
+
     translate: Translate
-    # The inputs that must be known when the graph is built.
+    # These inputs must be known when the graph is built.
     static: tuple[int, ...]
 
 
@@ -112,6 +116,8 @@ OPERATORS: dict[str, Translation] = {}
 
 
 def operator(*op_types: str, static: tuple[int, ...] = ()) -> Callable[[Translate], Translate]:
+    """Registers the decorated function as the translation of `op_types`."""
+
     def register(translate: Translate) -> Translate:
         OPERATORS.update(dict.fromkeys(op_types, Translation(translate, static)))
         return translate

@@ -1,4 +1,4 @@
-"""Which optimisations a graph runs with. Defaults are given up where they change the result, and asked ones never."""
+"""Selects a graph's optimisations. A default is dropped if it changes the result, but a requested one never is."""
 
 import contextlib
 import platform
@@ -20,13 +20,13 @@ FAST_PATH = ("nchw88", "fuse-conv-bias-nonlinearity", "fast-run", "weight-prepro
 # Without nchw88, fast-run spends minutes on algorithms that never win.
 _WITHOUT_NCHW88 = ("fuse-conv-bias-nonlinearity", "weight-preprocess")
 _KERNEL_OPTIONS = ("fast-run", "weight-preprocess", "reproducible")
-# Each with what it is made for.
+# This maps each layout to the hardware that it is made for.
 _LAYOUTS = {
     "nchw88": "x86", "nchw44": "Arm", "nchw44-dot": "Arm", "nchw4": "NVIDIA", "nchw32": "NVIDIA", "chwn4": "NVIDIA",
     "hwcd4": "OpenCL",
 }  # fmt: skip
 _FATAL = "ends the process on AMD's CPUs with AVX-512"
-# Half the cross-check's tolerance, so that the fast path alone cannot tip it.
+# This is half the cross-check's tolerance, so that the fast path alone cannot exceed that.
 _FAST_PATH_TOLERANCE = 5e-5
 
 
@@ -44,19 +44,22 @@ def _is_close(fast: Array, plain: Array) -> bool:
 def _layout(variable: Any) -> str:
     try:
         return f"{variable.dtype}{variable.shape}"
-    except RuntimeError:  # a workspace, such as a batch norm's, has a type that NumPy lacks
+    except RuntimeError:
+        # A workspace, such as a batch norm's, has a type that NumPy lacks.
         return "workspace"
 
 
 @dataclass(frozen=True)
 class OptimisationSelector:
+    """Tries the default optimisations from the fastest set down, and keeps the first that is correct."""
+
     job: Job
     file: Path
     outputs: slice | Sequence[str]
     feeds: Mapping[str, Array]
 
     def choose(self) -> tuple[list[str], list[str]]:
-        """The optimisations, and notes on them."""
+        """Returns the optimisations, and notes on them for the report."""
         job = self.job
         asked = [name for name in (*REWRITES, *_KERNEL_OPTIONS) if job.flag(name)]
         if not job.flag("optimize-for-inference", True) and (clash := set(asked) & set(REWRITES)):
@@ -79,7 +82,8 @@ class OptimisationSelector:
         if job.flag("stock"):
             return [()]
         if job.device == "cuda":
-            return [(*_WITHOUT_NCHW88, "fast-run"), _WITHOUT_NCHW88, ()]  # nchw88 is a layout for CPUs
+            # nchw88 is a layout for CPUs.
+            return [(*_WITHOUT_NCHW88, "fast-run"), _WITHOUT_NCHW88, ()]
         has_nchw88 = job.flag("nchw88", not set(asked) & {*_LAYOUTS, "io16xc32", "ioc16"})
         if has_nchw88 and job.flag("optimize-for-inference", True):
             return [FAST_PATH, _WITHOUT_NCHW88, ()]
@@ -104,11 +108,15 @@ class OptimisationSelector:
         return any(kind.startswith(kinds) for kind, _, _ in self._operators(()))
 
     def _nchw88_is_fatal(self) -> bool:
-        """Where it finds AVX-512, the MKL-DNN inside MegEngine asks for Intel's core count, and exits without one."""
+        """Says whether nchw88 would end the process.
+
+        Where it finds AVX-512, the MKL-DNN inside MegEngine asks for Intel's core count, and exits without one.
+        """
         is_affected = {"avx512f", "sse4a"} <= cpu_features() and int(megengine.__version__.split(".")[1]) <= 13
         return is_affected and self.job.device == "cpu" and self._has("Conv")
 
     def _problem_with(self, optimisations: Sequence[str], asked: Sequence[str]) -> str:
+        """Says what goes wrong with these optimisations, or returns an empty string."""
         if "nchw88" in optimisations and self._nchw88_is_fatal():
             return _FATAL
         self.job.progress("checking the fast path against the plain graph")
@@ -125,6 +133,7 @@ class OptimisationSelector:
         return "" if all(all(map(_is_close, *pair)) for pair in results) else "gives other outputs"
 
     def _note_on(self, name: str, chosen: Sequence[str]) -> str:
+        """Says why a requested optimisation does not help here, or returns an empty string."""
         here = "NVIDIA" if self.job.device == "cuda" else "x86" if platform.machine() == "x86_64" else "Arm"
         if name in _KERNEL_OPTIONS:
             is_idle = not self._has("Conv", "MatrixMul", "BatchedMatrixMul", "Pooling")

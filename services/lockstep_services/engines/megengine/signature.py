@@ -1,4 +1,4 @@
-"""How a dumped graph's inputs and outputs map to the model's."""
+"""Maps a dumped graph's inputs and outputs to the model's."""
 
 import json
 from dataclasses import asdict, dataclass
@@ -16,12 +16,12 @@ _SIGNATURE_FILE = "signature.json"
 
 @dataclass(frozen=True)
 class Signature:
-    """The graph's inputs are `input0`, `input1`, ... Its outputs are these outputs, then the guards."""
+    """Names a graph's tensors. Its inputs are `input0`, `input1` and so on, and its guards follow its outputs."""
 
     inputs: list[str]
-    # Name, dtype and shape as ONNX has them: the graph has no int64 and no scalars.
+    # Each output has its name, dtype and shape as in ONNX, because the graph has no int64 and no scalars.
     outputs: list[tuple[str, str, list[int]]]
-    # The node that each guard watches for integer overflow.
+    # This names the node that each guard checks for integer overflow.
     guards: list[str]
 
     @staticmethod

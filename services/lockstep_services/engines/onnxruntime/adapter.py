@@ -1,4 +1,4 @@
-"""ONNX Runtime, on its CPU or CUDA provider."""
+"""Runs models with ONNX Runtime, on its CPU or CUDA provider."""
 
 import json
 import shutil
@@ -14,6 +14,8 @@ from lockstep_services.engines.onnxruntime.standalone import open_session
 
 
 class _SessionRunner(Runner):
+    """Runs a model in an inference session on the CPU."""
+
     def __init__(self, job: Job) -> None:
         stock, optimize = job.flag("stock"), job.flag("optimize", True)
         self.build = Build({**job.options, "stock": stock, "optimize": optimize}, any_shape=stock or not job.dims)
@@ -53,13 +55,14 @@ class _SessionRunner(Runner):
         ]
 
     def export(self, folder: Path) -> dict[str, object]:
-        shutil.copytree(self._model.parent, folder / "model")  # with its external data
+        # The whole folder is copied because it holds the model's external data.
+        shutil.copytree(self._model.parent, folder / "model")
         library = self._library and Path(shutil.copy(self._library, folder)).name
         return {**self._settings, "model": f"model/{self._model.name}", "library": library}
 
 
 class _CudaSessionRunner(_SessionRunner):
-    """Inputs and outputs stay on the GPU, as they do for the other engines."""
+    """Keeps inputs and outputs on the GPU, as the other engines do."""
 
     def __init__(self, job: Job) -> None:
         if "CUDAExecutionProvider" not in ort.get_available_providers():

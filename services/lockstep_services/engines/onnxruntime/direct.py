@@ -1,4 +1,4 @@
-"""ONNX Runtime as its own users call it. The function goes into reproducers as it is."""
+"""Calls ONNX Runtime as its own users do. The function goes into reproducers as it is."""
 
 from pathlib import Path
 from typing import Any

@@ -1,3 +1,5 @@
+"""PyTorch reads these environment variables as it is imported."""
+
 from lockstep_services.engine_api import Job
 
 

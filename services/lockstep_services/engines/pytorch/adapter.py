@@ -1,4 +1,4 @@
-"""PyTorch, eager or under torch.compile."""
+"""Runs models with PyTorch, eagerly or under torch.compile."""
 
 import json
 import re
@@ -28,7 +28,7 @@ _OPERATORS = ("aten::", "mkldnn::", "mkl::", "torchvision::")
 
 
 class _ModuleRunner(Runner):
-    """Its subclasses fill in the model and the names."""
+    """Runs a PyTorch module. Its subclasses fill in the module and the names."""
 
     _module: Any
     _input_names: list[str]
@@ -45,7 +45,8 @@ class _ModuleRunner(Runner):
 
         job.progress("compiling")
         inductor.freezing = True
-        inductor.compile_threads = 1  # a pool of compilers would live on beside the timed calls
+        # A pool of compilers would live on beside the timed calls.
+        inductor.compile_threads = 1
         self._module = torch.compile(self._module, dynamic=False)
         self.run()
         _, self.build.cached = job.cached("compiled-once", lambda _: None)
@@ -61,7 +62,7 @@ class _ModuleRunner(Runner):
             torch.cuda.synchronize()
 
     def profile(self, runs: int) -> list[Operator]:
-        """Each call that the model makes, with the time of those that it makes in turn."""
+        """Returns each call that the model makes. A call's time includes the calls that it makes in turn."""
         kinds = torch.profiler.ProfilerActivity
         activities = [kinds.CPU, kinds.CUDA] if self._device == "cuda" else [kinds.CPU]
         with torch.profiler.profile(activities=activities) as profiler:
@@ -81,6 +82,8 @@ class _ModuleRunner(Runner):
 
 
 class _ConvertedRunner(_ModuleRunner):
+    """Runs an ONNX model that onnx2pytorch has converted."""
+
     def __init__(self, job: Job) -> None:
         from lockstep_services.engines.pytorch.conversion import convert, refusal
         from lockstep_services.engines.pytorch.recording import NotRecordable, record
@@ -123,6 +126,8 @@ class _ConvertedRunner(_ModuleRunner):
 
 
 class _NativeRunner(_ModuleRunner):
+    """Runs a model in one of PyTorch's own formats."""
+
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self._job, self._input_names = job, json.loads(job.settings["inputs"])
@@ -165,7 +170,8 @@ def prepare(job: Job) -> Runner:
             raise Unavailable("this build of PyTorch cannot use the GPU: does the driver suit its CUDA version?")
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = job.flag("tf32")
         torch.backends.cudnn.benchmark = not job.flag("stock")
-        torch.set_default_device("cuda")  # for the constants that the converter makes as it runs
+        # The converter makes constants as it runs, and they must be on the GPU too.
+        torch.set_default_device("cuda")
     torch.set_num_threads(job.threads)
     torch.set_grad_enabled(False)
     return _ConvertedRunner(job) if job.format == "onnx" else _NativeRunner(job)

@@ -1,4 +1,4 @@
-"""ONNX to a PyTorch module through onnx2pytorch, mended where its faults would be taken for PyTorch's."""
+"""Converts ONNX to a module with onnx2pytorch, and corrects the converter's faults so that PyTorch is not blamed."""
 
 from typing import Any
 
@@ -14,8 +14,11 @@ _LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 
 def _keep_matmul_operands(graph: onnx.GraphProto) -> None:
-    """The converter takes any initializer of a MatMul for a dense layer's weights, on either side and of
-    any rank, and whatever is added next for its bias. It leaves computed operands alone."""
+    """Hides a MatMul's initializers behind Identity nodes, unless the node is a plain dense layer.
+
+    The converter takes any initializer of a MatMul for a dense layer's weights, on either side and of any rank, and
+    whatever is added next for its bias. It leaves computed operands alone.
+    """
     weights = {tensor.name: tensor for tensor in graph.initializer}
     nodes = list(graph.node)
     outputs = {value.name for value in graph.output}
@@ -42,7 +45,7 @@ def _keep_matmul_operands(graph: onnx.GraphProto) -> None:
 
 
 def _dequantize_weights(graph: onnx.GraphProto) -> None:
-    """The converter's layers take their weights only from initializers."""
+    """Turns quantized weights into float initializers, since the converter's layers take no other weights."""
     constants = {tensor.name: tensor for tensor in graph.initializer}
     weights = {name for node in graph.node if node.op_type in _LAYERS for name in node.input[1:]}
     for index, node in reversed([*enumerate(graph.node)]):

@@ -1,4 +1,4 @@
-"""Importing onnx2pytorch, which imports torchvision for five operators.
+"""Imports onnx2pytorch without torchvision, unless the model has one of the five operators that need it.
 
 Some releases of PyTorch and most users' own builds have no torchvision, and it is slow to import.
 """

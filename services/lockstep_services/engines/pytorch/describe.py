@@ -1,4 +1,4 @@
-"""The `describe` transform for PyTorch's own formats: a model's inputs and outputs, and its ONNX export."""
+"""Implements the `describe` transform for PyTorch's own formats, which also exports the model to ONNX."""
 
 import contextlib
 import itertools
@@ -36,7 +36,8 @@ def _program_inputs(model: Model) -> list[Input]:
 
 
 def _traced_inputs(path: Path) -> list[Any]:
-    with contextlib.suppress(TypeError, RuntimeError, AttributeError):  # an older PyTorch, or a model that was scripted
+    # This fails with an older PyTorch, or for a model that was scripted.
+    with contextlib.suppress(TypeError, RuntimeError, AttributeError):
         kinds = [one.type() for one in torch.jit.load(path, "cpu", _restore_shapes=True).graph.inputs()][1:]
         if all(kind.sizes() is not None for kind in kinds):
             return [torch.empty(kind.sizes(), dtype=kind.dtype(), device="meta") for kind in kinds]
@@ -52,7 +53,7 @@ def _examples(example: Any, names: list[str]) -> list[Input]:
 
 
 def _guess_input(model: Model, name: str, hints: Hints) -> Input | None:
-    """From the first layer that has weights."""
+    """Guesses the input's shape from the first layer that has weights."""
     for layer in model.inner.modules():
         kind, weight = getattr(layer, "original_name", type(layer).__name__), getattr(layer, "weight", None)
         if isinstance(weight, torch.Tensor):
@@ -89,7 +90,10 @@ def _inputs(model: Model, hints: Hints, notes: list[str]) -> list[Input]:
 
 
 def _with_dtypes(inputs: list[Input]) -> Iterator[list[Input]]:
-    """NumPy's default for floats is seldom the model's, and a shape alone may be that of indices."""
+    """Yields the inputs with each plausible combination of dtypes.
+
+    NumPy's default for floats is seldom the model's, and a shape alone may be that of indices.
+    """
     others = {"": ["float32", "int64"], "float64": ["float32", "float64"], "uint8": ["uint8", "float32"]}
     for dtypes in itertools.product(
         *(others.get(one.dtype) or dict.fromkeys([one.dtype, "float32"]) for one in inputs)
@@ -102,7 +106,7 @@ def _tensors(inputs: list[Input]) -> tuple[Any, ...]:
 
 
 def _first_that_runs(model: Model, inputs: list[Input]) -> tuple[list[Input], list[str]]:
-    """With the names of the outputs."""
+    """Returns the inputs with the first dtypes that the model accepts, and the names of its outputs."""
     causes = []
     for attempt in [inputs] if model.program else itertools.islice(_with_dtypes(inputs), _MAX_DTYPES_TRIED):
         try:
@@ -130,7 +134,8 @@ def transform(job: TransformJob) -> tuple[str, list[Path]]:
     inputs, outputs = _first_that_runs(model, inputs)
     if not outputs:
         raise Unsupported("it returns no tensor")
-    outputs = [f"{name}_out" if name in names else name for name in outputs]  # ONNX has one name for each tensor
+    # An output cannot share an input's name, because ONNX has one name for each tensor.
+    outputs = [f"{name}_out" if name in names else name for name in outputs]
     settings = {"inputs": json.dumps(names), "outputs": json.dumps(outputs), "keywords": json.dumps(model.keywords)}
     if job.format == "factory" and not job.settings.get("weights"):
         # Two releases of PyTorch need not draw the same random numbers.

@@ -1,4 +1,4 @@
-"""PyTorch's own formats. This file goes into exports as it is, so it imports nothing of Lockstep's."""
+"""Loads PyTorch's own formats. This file goes into exports as it is, so it imports nothing of Lockstep's."""
 
 import importlib.util
 import inspect
@@ -14,9 +14,9 @@ import numpy as np
 import torch
 from torch.utils import _pytree
 
-# Where training scripts keep the weights, beside the optimiser's state.
+# Training scripts keep the weights under these keys, beside the optimiser's state.
 _CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model")
-# What DataParallel and torch.compile put before every name.
+# DataParallel and torch.compile put these before every name.
 _PREFIXES = ("module.", "_orig_mod.")
 
 
@@ -42,7 +42,8 @@ def _load_weights(module: Any, path: Path) -> None:
         if not state.keys() & own.keys():
             state = {name.removeprefix(prefix): tensor for name, tensor in state.items()}
     missing, unexpected = module.load_state_dict(state, strict=False)
-    loaded = {id(own[name]) for name in state.keys() & own.keys()}  # a file keeps tied weights once
+    # A file keeps tied weights only once.
+    loaded = {id(own[name]) for name in state.keys() & own.keys()}
     missing = [name for name in missing if id(own[name]) not in loaded]
     if missing or unexpected:
         fault = (
@@ -52,11 +53,12 @@ def _load_weights(module: Any, path: Path) -> None:
 
 
 def _build(path: Path, name: str) -> tuple[Any, Any]:
-    """The module, and the example inputs that came with it, if any."""
+    """Calls a factory, and returns the module and any example inputs that came with it."""
     sys.path.insert(0, str(path.parent))
     spec = importlib.util.spec_from_file_location(path.stem if path.stem not in sys.modules else "factory", path)
     assert spec and spec.loader
-    for seed in (random.seed, np.random.seed, torch.manual_seed):  # every process must build the same model
+    # Every process must build the same model.
+    for seed in (random.seed, np.random.seed, torch.manual_seed):
         seed(0)
     source = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(source)
@@ -93,7 +95,7 @@ class Model(torch.nn.Module):
         self.arguments = [spec.arg for spec in specs if spec.kind.name == "USER_INPUT"]
 
     def parameter_names(self) -> tuple[list[str], int]:
-        """Those of `forward`, and how many of them it cannot do without."""
+        """Returns the names of the parameters of `forward`, and how many of them are required."""
         if isinstance(self.inner, torch.jit.ScriptModule):
             arguments = self.inner.forward.schema.arguments[1:]
             return [one.name for one in arguments], sum(not one.has_default_value() for one in arguments)
@@ -111,7 +113,10 @@ class Model(torch.nn.Module):
 
 
 def named_tensors(result: Any, name: str = "") -> dict[str, Any]:
-    """A dict's keys name its tensors. Others are `output`, or `output_0` and so on."""
+    """Returns a result's tensors by name.
+
+    A dict's keys name its tensors, and others are `output`, or `output_0` and so on.
+    """
     if isinstance(result, torch.Tensor):
         return {name or "output": result}
     if isinstance(result, tuple) and hasattr(result, "_asdict"):

@@ -1,4 +1,4 @@
-"""A PyTorch model as an ONNX file."""
+"""Exports a PyTorch model to an ONNX file."""
 
 import contextlib
 from collections.abc import Mapping, Sequence
@@ -17,6 +17,8 @@ _LARGEST_SINGLE_FILE = 1 << 30
 
 
 class _Flat(torch.nn.Module):
+    """Returns a model's outputs as a flat tuple."""
+
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model
@@ -26,7 +28,7 @@ class _Flat(torch.nn.Module):
 
 
 def _restore_inputs(path: Path, names: Sequence[str], example: Sequence[Any]) -> None:
-    """The TorchScript exporter drops inputs that nothing reads, and every backend is sent them all."""
+    """Adds back the unread inputs that the TorchScript exporter drops, because every backend is sent them all."""
     import onnx
 
     model = onnx.load(path, load_external_data=False)
@@ -40,7 +42,7 @@ def _restore_inputs(path: Path, names: Sequence[str], example: Sequence[Any]) ->
 def export_onnx(
     model: Any, example: tuple[Any, ...], dims: Mapping[str, Sequence[int | str]], outputs: Sequence[str], path: Path
 ) -> None:
-    """`model` takes its tensors by position. A name among `dims` makes that size symbolic."""
+    """Exports a model that takes its tensors by position. A name among `dims` makes that size symbolic."""
     symbols = {
         name: {axis: dim for axis, dim in enumerate(sizes) if isinstance(dim, str)} for name, sizes in dims.items()
     }
@@ -67,7 +69,7 @@ def export_onnx(
 def export_for_any_batch(
     model: Any, example: tuple[Any, ...], dims: Mapping[str, Sequence[int | str]], outputs: Sequence[str], path: Path
 ) -> None:
-    """As `export_onnx`, with a symbolic batch if the model's code allows one."""
+    """Exports like `export_onnx`, with a symbolic batch if the model's code allows one."""
     import onnx
 
     with contextlib.suppress(Exception):
@@ -81,7 +83,10 @@ def export_for_any_batch(
 
 
 def _drop_metadata(model: Any) -> None:
-    """The exporter's notes hold this machine's paths, and can outweigh a small model. Only the modules' names stay."""
+    """Removes the exporter's metadata, except for the modules' names.
+
+    It holds this machine's paths, and can outweigh a small model.
+    """
     graph = model.graph
     for part in (graph, *graph.inputs, *graph.initializers.values(), *(x for n in graph for x in (n, *n.outputs))):
         scopes = part.metadata_props.get(SCOPES) if getattr(part, "op_type", "") in _LAYERS else None
@@ -90,7 +95,7 @@ def _drop_metadata(model: Any) -> None:
 
 
 def _name_symbols(model: Any, symbols: Mapping[str, Mapping[int, str]]) -> None:
-    """The exporter calls them s77 and the like."""
+    """Gives symbolic sizes their own names, where the exporter calls them s77 and the like."""
     import onnx_ir
 
     graph, titles = model.graph, dict[str | None, str]()

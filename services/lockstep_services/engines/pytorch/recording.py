@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_map
 
-# What may be asked of a tensor without the answer depending on its values.
+# The answers to these queries do not depend on a tensor's values.
 _METADATA = frozenset(
     [
         "shape",
@@ -36,12 +36,12 @@ _METADATA = frozenset(
         "__len__",
     ]
 )
-# By function, because some methods go by another name than their own: `__pow__` calls itself `pow`.
+# This is keyed by function, because some methods go by another name: `__pow__` calls itself `pow`.
 _METHODS = {member: name for name in dir(torch.Tensor) if callable(member := getattr(torch.Tensor, name))}
 
 
 class NotRecordable(Exception):
-    """The calls depend on the inputs' values, so one recording would not hold for other inputs."""
+    """Signals that the calls depend on the inputs' values, so one recording would not hold for other inputs."""
 
 
 def _name(function: Any) -> str:
@@ -52,11 +52,12 @@ def _name(function: Any) -> str:
 class _KernelMode(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        return False  # hiding from dynamo would import it, which takes seconds
+        # Hiding from dynamo would import it, which takes seconds.
+        return False
 
 
 class _DataDependenceDetector(_KernelMode):
-    """Sees the kernels under one recorded call."""
+    """Checks the kernels under one recorded call for results that depend on the data."""
 
     def __init__(self, recorder: "_Recorder") -> None:
         super().__init__()
@@ -66,7 +67,8 @@ class _DataDependenceDetector(_KernelMode):
         recorder = self._recorder
         by_value = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(function.tags)
         tensors = [leaf for leaf in tree_flatten((args, kwargs))[0] if isinstance(leaf, torch.Tensor)]
-        if function is torch.ops.aten.index.Tensor:  # only a mask makes its shape vary
+        # Only a boolean mask makes the result's shape vary.
+        if function is torch.ops.aten.index.Tensor:
             tensors = [index for index in tensors[1:] if index.dtype == torch.bool]
         if by_value and not all(id(tensor) in recorder.constants for tensor in tensors):
             recorder.mark_unrecordable(f"the result of {function} depends on the data")
@@ -76,17 +78,19 @@ class _DataDependenceDetector(_KernelMode):
 
 
 class _Recorder(TorchFunctionMode):
+    """Adds each call that depends on the inputs to an FX graph."""
+
     def __init__(self, inputs: Sequence[Any]) -> None:
         super().__init__()
         self.graph = torch.fx.Graph()
         self.root_module = torch.nn.Module()
         self.reason = ""
-        # By id, with the tensor beside the node so that the id is not used again.
+        # These are keyed by id. Each keeps its tensor beside the node, so that the id is not used again.
         self.variables = {id(x): (x, self.graph.placeholder(f"input{i}")) for i, x in enumerate(inputs)}
         self.constants: dict[int, tuple[Any, Any]] = {}
 
     def mark_unrecordable(self, reason: str) -> None:
-        # Not raised here: the converter catches exceptions to try other ways.
+        # Nothing is raised here, because the converter catches exceptions to try other ways.
         self.reason = self.reason or reason
 
     def argument(self, value: Any) -> Any:
@@ -113,7 +117,8 @@ class _Recorder(TorchFunctionMode):
         if name in ("reshape", "view", "expand"):
             args = (args[0], *tree_map(self._plain_size, args[1:]))
         elif name == "__getitem__" and isinstance(args[1], list) and not isinstance(args[1][-1], int):
-            args = (args[0], tuple(args[1]))  # a list means the same, with a warning on every call
+            # A list means the same, but gives a warning on every call.
+            args = (args[0], tuple(args[1]))
         call_args, call_kwargs = tree_map(self.argument, (args, kwargs))
         with _DataDependenceDetector(self):
             result = function(*args, **kwargs)
@@ -133,11 +138,13 @@ class _Recorder(TorchFunctionMode):
         return result
 
     def _plain_size(self, size: Any) -> Any:
-        """The converter passes sizes as tensors, which cost a kernel call each."""
+        """Turns a constant size into an int. The converter passes sizes as tensors, which cost a kernel call each."""
         return int(size) if isinstance(size, torch.Tensor) and id(size) not in self.variables else size
 
 
 class _RandomnessDetector(_KernelMode):
+    """Notes whether any kernel draws random numbers."""
+
     seen = False
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -146,7 +153,7 @@ class _RandomnessDetector(_KernelMode):
 
 
 def record(module: Any, inputs: Sequence[Any]) -> Any:
-    """A module that computes the same. Raises NotRecordable, or whatever the module raises."""
+    """Returns a straight-line module that computes the same. Raises NotRecordable, or whatever the module raises."""
     recorder, randomness = _Recorder(inputs), _RandomnessDetector()
     with randomness, recorder:
         outputs = module(*inputs)

@@ -1,4 +1,4 @@
-"""Stand-ins for the converter's operators where those are wrong, or slower than PyTorch's own kernel."""
+"""Replaces the converter's operators where those are wrong, or slower than PyTorch's own kernel."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +12,7 @@ from lockstep_services.engine_api.resize import plan_resize
 
 
 class _LayerNorm(torch.nn.Module):
-    """One kernel, where the converter spells the formula out in nine calls."""
+    """Normalises with one kernel, where the converter spells the formula out in nine calls."""
 
     def __init__(self, spelled_out: Any) -> None:
         super().__init__()
@@ -26,14 +26,14 @@ class _LayerNorm(torch.nn.Module):
 
 
 class _Sign(torch.nn.Module):
-    """torch.sign gives 0 for NaN, and ONNX's Sign gives NaN."""
+    """Gives NaN for NaN as ONNX's Sign does, where torch.sign gives 0."""
 
     def forward(self, x: Any) -> Any:
         return torch.where(x.isnan(), x, x.sign())
 
 
 class _InstanceNorm(torch.nn.Module):
-    """The converter drops a scale and a bias that are no initializers."""
+    """Applies the scale and the bias, which the converter drops unless they are initializers."""
 
     def __init__(self, epsilon: float) -> None:
         super().__init__()
@@ -44,7 +44,7 @@ class _InstanceNorm(torch.nn.Module):
 
 
 class _KeepingDtype(torch.nn.Module):
-    """PyTorch promotes where ONNX keeps the first input's type."""
+    """Keeps the first input's type as ONNX does, where PyTorch promotes it."""
 
     def __init__(self, converted: Any) -> None:
         super().__init__()
@@ -56,7 +56,7 @@ class _KeepingDtype(torch.nn.Module):
 
 
 class _LpNorm(torch.nn.Module):
-    """Where the norm is zero, the converter divides by it."""
+    """Avoids dividing by a norm of zero, which the converter does."""
 
     def __init__(self, attributes: Mapping[str, Any]) -> None:
         super().__init__()
@@ -68,7 +68,7 @@ class _LpNorm(torch.nn.Module):
 
 
 def _dynamic_quantize(x: Any) -> Any:
-    """For an input of zeros, the converter takes 0 for the scale."""
+    """Quantizes with a scale of 1 for an input of zeros, where the converter takes 0."""
     low, high = x.min().clamp(max=0), x.max().clamp(min=0)
     scale = torch.where(low == high, 1, (high - low) / 255)
     zero = (-low / scale).clamp(0, 255).round()
@@ -76,7 +76,7 @@ def _dynamic_quantize(x: Any) -> Any:
 
 
 class _InverseRealFourier(torch.nn.Module):
-    """The converter takes a one-sided spectrum for a whole one."""
+    """Inverts a one-sided spectrum, which the converter takes for a whole one."""
 
     def __init__(self, axis: int) -> None:
         super().__init__()
@@ -89,7 +89,7 @@ class _InverseRealFourier(torch.nn.Module):
 
 
 class _Hamming(torch.nn.Module):
-    """The converter has the coefficients that ONNX used before opset 29."""
+    """Uses the current coefficients, where the converter has those that ONNX used before opset 29."""
 
     def __init__(self, converted: Any) -> None:
         super().__init__()
@@ -102,7 +102,7 @@ class _Hamming(torch.nn.Module):
 
 
 class _GreyImage(torch.nn.Module):
-    """The converter takes a JPEG's own luma, and ONNX's tests weigh the decoded colours."""
+    """Weighs the decoded colours as ONNX's tests do, where the converter takes a JPEG's own luma."""
 
     def __init__(self, converted: Any) -> None:
         super().__init__()
@@ -117,7 +117,10 @@ class _GreyImage(torch.nn.Module):
 
 
 class _Resize(torch.nn.Module):
-    """The converter hands every coordinate and rounding mode to `interpolate`, which has only some."""
+    """Resizes in ONNX's coordinate and rounding modes.
+
+    The converter hands them all to `interpolate`, which has only some.
+    """
 
     def __init__(self, attributes: Mapping[str, Any]) -> None:
         super().__init__()
@@ -142,18 +145,20 @@ class _Resize(torch.nn.Module):
 
 
 def _interpolate_reads(mode: str, size: int, positions: Any) -> bool:
-    """Whether `interpolate` reads these positions: resizing a ramp gives its positions away."""
+    """Says whether `interpolate` reads these positions, which resizing a ramp reveals."""
     ramp = torch.arange(size, dtype=torch.float32).reshape(1, 1, 1, size)
     read = torch.nn.functional.interpolate(ramp, (1, len(positions)), mode=mode)
     return bool(np.allclose(read.flatten().tolist(), positions, rtol=1e-6, atol=1e-6))
 
 
 def replacement(node: onnx.NodeProto, converted: Any, opset: int, *, stock: bool) -> Any:
+    """Returns the module to run for a node, which is `converted` unless that needs replacing."""
     attributes = attributes_of(node)
     if node.op_type == "LpNormalization":
         return _LpNorm(attributes)
     if node.op_type == "DynamicQuantizeLinear":
-        converted.forward = _dynamic_quantize  # the converter knows by its class that it has three outputs
+        # Only the method is replaced, because the converter knows by the class that it has three outputs.
+        converted.forward = _dynamic_quantize
     if node.op_type == "DFT" and attributes.get("inverse") and attributes.get("onesided"):
         return _InverseRealFourier(converted.dim)
     if node.op_type == "ImageDecoder" and attributes.get("pixel_format") == "Grayscale":
@@ -169,7 +174,7 @@ def replacement(node: onnx.NodeProto, converted: Any, opset: int, *, stock: bool
     if node.op_type == "Sign":
         return _Sign()
     if node.op_type == "Resize" and opset >= 11:
-        # The one cubic mode that `interpolate` shares with ONNX.
+        # This is the one cubic mode that `interpolate` shares with ONNX.
         plain_cubic = {
             "mode": "cubic", "coordinate_transformation_mode": "half_pixel", "cubic_coeff_a": -0.75,
             "antialias": 0, "exclude_outside": 0, "keep_aspect_ratio_policy": "stretch",

@@ -1,3 +1,5 @@
+"""TVM reads these environment variables as it is imported."""
+
 import sysconfig
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""TVM: compile a model to a library, or find it in the cache, and run it here or on a device."""
+"""Compiles a model to a TVM library or finds it in the cache, and runs it here or on a remote device."""
 
 import contextlib
 import gc
@@ -15,12 +15,15 @@ from lockstep_services.engines.tvm.virtual_machine import open_vm
 
 
 class _LibraryRunner(Runner):
+    """Runs a compiled library in the Relax virtual machine."""
+
     def __init__(self, job: Job) -> None:
         self._target = target = target_for(job)
         address = address_for(job)
         builder = Builder(job, target, address)
         if address:
-            builder.open_device()  # a device that is missing should not wait for the compiler
+            # Connecting first reports a missing device without waiting for the compiler.
+            builder.open_device()
         if job.format == "onnx":
             self._library, cached = builder.build()
             self._path = builder.path(self._library)
@@ -40,7 +43,8 @@ class _LibraryRunner(Runner):
         if target.name != "host" and not address:
             self.build.cannot_run = f"it is built for {target.name}: name a tracker, proxy or server to run it"
             return
-        gc.collect()  # a device serves one session at a time, and a session ends with its last reference
+        # A device serves one session at a time, and a session ends with its last reference.
+        gc.collect()
         session = builder.open_device()
         with (
             contextlib.nullcontext()

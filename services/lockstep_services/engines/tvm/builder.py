@@ -1,4 +1,4 @@
-"""From a job to a library in the cache: tuning, compiling, and choosing between tuned and untuned."""
+"""Builds a job's library in the cache. It tunes, compiles, and chooses between the tuned and the untuned library."""
 
 import functools
 import hashlib
@@ -25,11 +25,13 @@ _COMPARISON_TURN_MS = 30.0
 
 @dataclass
 class Library:
+    """Describes a compiled library in the cache."""
+
     folder: str
     # TVM renames tensors, so they are matched by position.
     inputs: list[str]
     outputs: list[str]
-    # Whose they are, if they are not TVM's own.
+    # This names whose schedules it has, if they are not TVM's own.
     schedules: str = ""
     notes: list[str] = field(default_factory=list)
     has_integer_kernels: bool = False
@@ -48,7 +50,10 @@ def _write(library: Library, folder: Path) -> None:
 
 
 class Builder:
-    """The compiler is imported late: a cached library does not need it, and it is slow to load."""
+    """Builds one job's library.
+
+    It imports the compiler late, since that is slow and a cached library does not need it.
+    """
 
     def __init__(self, job: Job, target: Target, address: RpcAddress | None) -> None:
         self._job, self._target, self._address = job, target, address
@@ -61,21 +66,22 @@ class Builder:
         return DeviceSession(self._address, self._target.accelerator, self._job.threads)
 
     def build(self) -> tuple[Library, bool]:
-        """The library, and whether it was in the cache."""
+        """Returns the library, and whether it was in the cache."""
         job = self._job
         if not job.records and not int(job.options.get("trials", 0)):
             return self._compiled({})
         if (job.cache / self._plan_name()).exists():
             return _read(job.cache / self._plan_name()), True
         library = self._tuned()
-        job.cached(self._plan_name(), functools.partial(_write, library))  # under the records that it has added
+        # The name is computed again, so that it covers the records that tuning has added.
+        job.cached(self._plan_name(), functools.partial(_write, library))
         return library, False
 
     def _plan_name(self) -> str:
         return f"plan-{_digest((self._variant(), self._job.records))}"
 
     def _variant(self) -> tuple[str, str]:
-        """What variables and tools decide, beside the options that name the cache's folder."""
+        """Returns what variables and tools decide about the library. The options already name the cache's folder."""
         return self._target.name, self._target.library
 
     @functools.cached_property
@@ -141,7 +147,10 @@ class Builder:
         return chosen
 
     def _tuned_time_ratio(self, tuned: Library, untuned: Library) -> float:
-        """A kernel that wins alone, with warm caches and no epilogue, can still lose inside the model."""
+        """Returns the tuned model's time divided by the untuned model's.
+
+        A kernel that wins alone, with warm caches and no epilogue, can still lose inside the model.
+        """
         self._job.progress("timing the tuned model against the untuned")
         session = self.open_device()
         vms = [open_vm(self.path(library), session) for library in (tuned, untuned)]

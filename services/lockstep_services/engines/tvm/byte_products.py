@@ -1,6 +1,6 @@
-"""The sum of four products of an unsigned and a signed byte, added to an int32: as the CPU's own instructions.
+"""Adds four products of an unsigned and a signed byte to an int32, with the CPU's own instructions.
 
-Each is an operator of TVM's that schedules treat like any scalar one. It becomes an instruction once it is a vector.
+Each method is a TVM operator that schedules treat like any scalar one. It becomes an instruction once it is a vector.
 """
 
 import functools
@@ -15,8 +15,9 @@ from lockstep_services.engines.tvm.vector_math import Expr
 # `pairs` adds two products in 16 bits, which saturates unless the weights are small. `singles` never does.
 Method = Literal["vnni", "pairs", "singles"]
 
-_PURE = 1  # TVM's CallEffectKind
-# By the number of int32 lanes.
+# This is a value of TVM's CallEffectKind.
+_PURE = 1
+# These are keyed by the number of int32 lanes.
 _VNNI = {4: "avx512.vpdpbusd.128", 8: "avx512.vpdpbusd.256", 16: "avx512.vpdpbusd.512"}
 _BYTE_PAIRS = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}
 _SHORT_PAIRS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
@@ -63,7 +64,10 @@ _LOWERINGS = {method: functools.partial(_lower, method) for method in ("vnni", "
 
 
 def sum_of_products(method: Method, unsigned: Expr, signed: Expr, axes: list[Any]) -> Expr:
-    """Each operand is an int32 that holds four bytes. A reduction takes one term, so the two travel as one."""
+    """Returns the reduction of two int32 operands that hold four bytes each.
+
+    A reduction takes one term, so the two are wrapped in one call.
+    """
     step = _operator(method, _LOWERINGS[method])
     reducer = te.comm_reducer(
         lambda total, both: tirx.call_intrin("int32", step, total, both), lambda _: tirx.const(0, "int32")

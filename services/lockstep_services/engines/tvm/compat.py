@@ -1,4 +1,4 @@
-"""The parts of TVM's IR that are spelled differently from one release to the next."""
+"""Hides the parts of TVM's IR that are spelled differently from one release to the next."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ def _type_of(expr: Any) -> Any:
 
 
 def float_shape(expr: Any) -> list[int] | None:
-    """The shape of a float32 tensor, if it is known and not empty."""
+    """Returns the shape of a float32 tensor, if it is known and not empty."""
     kind = _type_of(expr)
     if "float32" not in str(getattr(kind, "dtype", "")) or not isinstance(getattr(kind, "shape", 0), relax.ShapeExpr):
         return None

@@ -1,4 +1,4 @@
-"""ONNX to a library. Both pipelines start from TVM's own importer, so its faults show in both."""
+"""Compiles ONNX to a library. Both pipelines start from TVM's own importer, so its faults show in both."""
 
 import shutil
 from collections import Counter
@@ -38,7 +38,7 @@ def _lowered(module: Any, cpu: Cpu, choose: ChooseTile, quantization: Quantizati
 
 
 def tasks_of(module: Any, cpu: Cpu) -> Counter[Task]:
-    """With the number of times that each occurs."""
+    """Returns a module's tasks, with the number of times that each occurs."""
     tasks: Counter[Task] = Counter()
 
     def count(task: Task) -> Tile:
@@ -50,14 +50,15 @@ def tasks_of(module: Any, cpu: Cpu) -> Counter[Task]:
 
 
 def optimise(module: Any, cpu: Cpu, tiles: Mapping[str, Tile], quantization: Quantization | None = None) -> Any:
-    """`tiles` overrides the rules, by task name."""
+    """Lowers, fuses and schedules a module. `tiles` overrides the rules' choice, by task name."""
     passes = relax.transform
     module = _lowered(
         module, cpu, lambda task: tiles.get(task.name) or task.tiles(cpu)[0], quantization or Quantization()
     )
     with cpu.target:
         for step in (
-            passes.CanonicalizeBindings(),  # an alias would end a fusion
+            # An alias would end a fusion.
+            passes.CanonicalizeBindings(),
             passes.DeadCodeElimination(),
             relax.backend.DispatchSampling(),
             relax.backend.DispatchSortScan(),
@@ -71,7 +72,7 @@ def optimise(module: Any, cpu: Cpu, tiles: Mapping[str, Tile], quantization: Qua
 
 
 def _with_a_kernel(module: Any) -> Any:
-    """A module that only reshapes has no LLVM part, and exporting it would need a C compiler."""
+    """Adds an unused kernel. A module that only reshapes has no LLVM part, and exporting it would need a C compiler."""
     source = te.placeholder((1,))
     kernel = te.create_prim_func([source, te.compute((1,), lambda index: source[index])])
     module = module.clone()
@@ -88,7 +89,7 @@ def _for_core_ml(module: Any) -> Any:
 
 
 def compile_stock(module: Any, library: Path, target: Target) -> None:
-    """For a GPU, TVM's own pipeline fuses and schedules."""
+    """Compiles with TVM's own pipeline, which fuses and schedules only for a GPU."""
     if target.accelerator == "coreml":
         module = _for_core_ml(module)
     with refusing("TVM cannot compile the model"):

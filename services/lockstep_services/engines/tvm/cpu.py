@@ -1,4 +1,4 @@
-"""What the schedules know of a CPU, and the tile sizes that follow from it."""
+"""Describes a CPU for the schedules, and derives tile sizes from it."""
 
 import itertools
 import math
@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
-# A multiply-add's latency times the two units that run them: fewer accumulators leave the units waiting.
+# This is a multiply-add's latency times the two units that run them. Fewer accumulators leave the units waiting.
 _ACCUMULATORS_TO_HIDE_LATENCY = 8
 # Each row of a tile needs an address register.
 _MAX_ROWS = 8
@@ -18,18 +18,22 @@ _UNROLLS = (1, 2, 4)
 
 @dataclass(frozen=True)
 class Tile:
+    """Describes the block of a product's result that is accumulated in registers."""
+
     rows: int
     columns: int
-    # How much of the left operand is used with one panel of the right before the next. 0 leaves it to the rules.
+    # This much of the left operand is used with one panel of the right before the next. 0 leaves it to the rules.
     band_kb: int = 0
-    # Steps of the sum in one pass of the inner loop.
+    # One pass of the inner loop does this many steps of the sum.
     unroll: int = 1
 
 
 @dataclass(frozen=True)
 class Cpu:
+    """Holds what the schedules need to know about a CPU."""
+
     target: Any
-    # float32 elements in a vector register.
+    # A vector register holds this many float32 elements.
     lanes: int
     registers: int
     threads: int
@@ -43,11 +47,11 @@ class Cpu:
         return cls(target, lanes=4, registers=32 if "asimd" in features else 16, threads=threads)
 
     def vector_width(self, extent: int) -> int:
-        """The widest native vector that divides a loop. LLVM keeps any other width in memory."""
+        """Returns the widest native vector that divides a loop. LLVM keeps any other width in memory."""
         return math.gcd(extent, self.lanes)
 
     def tiles(self, rows: int, columns: int, *, must_divide: bool) -> list[Tile]:
-        """The register tiles for a rows × columns product, those that take the fewest cycles first."""
+        """Returns the register tiles for a rows × columns product, with those that take the fewest cycles first."""
         widths = [
             width
             for width in range(1, 5 * self.lanes + 1)
@@ -65,11 +69,12 @@ class Cpu:
             return math.inf
         # Loads overlap the arithmetic only in part, and the weights' come from the second cache.
         step = max(accumulators, _ACCUMULATORS_TO_HIDE_LATENCY) + 0.25 * tile.rows + 0.75 * vectors
-        penalty = 1.3 if columns % tile.columns else 1.0  # a ragged last tile makes the epilogue scalar
+        # A partial last tile makes the epilogue scalar.
+        penalty = 1.3 if columns % tile.columns else 1.0
         return math.ceil(rows / tile.rows) * math.ceil(columns / tile.columns) * step * penalty
 
 
 def variations(tiles: list[Tile]) -> list[Tile]:
-    """What a tuner may try: every tile before any other band or unrolling."""
+    """Returns the tiles that a tuner may try. Every size comes before any other band or unrolling."""
     settings = itertools.product(_BANDS_KB, _UNROLLS, tiles)
     return [replace(tile, band_kb=band_kb, unroll=unroll) for band_kb, unroll, tile in settings]

@@ -1,4 +1,4 @@
-"""The `describe` transform for a compiled library."""
+"""Implements the `describe` transform for a compiled library."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Where a library runs: in this process, or on a device behind TVM's RPC."""
+"""Opens the device that a library runs on, in this process or behind TVM's RPC."""
 
 import contextlib
 import os
@@ -21,12 +21,14 @@ _ROUTES = ("tracker", "proxy", "server")
 _IOS_PROXY_PORT = 9090
 _IOS_KEY = "iphone"
 _DEVICE_TIMEOUT_S = 30
-# TVM's AffinityMode for a phone's fast cores.
+# This is TVM's AffinityMode for a phone's fast cores.
 _BIG_CORES = 1
 
 
 @dataclass(frozen=True)
 class RpcAddress:
+    """Says how to reach a remote device: through a tracker, through a proxy, or at its own server."""
+
     route: str
     host: str
     port: int
@@ -51,7 +53,7 @@ def address_for(job: Job) -> RpcAddress | None:
 
 
 def _call_with_timeout(seconds: float, action: Callable[[], _T]) -> _T:
-    """TVM's RPC calls wait for ever. The thread is left behind, to end with the worker."""
+    """Calls `action` in a thread, since TVM's RPC calls wait for ever. A thread that times out ends with the worker."""
     outcome: list[Any] = []
 
     def act() -> None:
@@ -94,6 +96,8 @@ def _connect(address: RpcAddress) -> Any:
 
 
 class DeviceSession:
+    """Loads libraries and tensors onto a local device, or onto a remote one if it is given an address."""
+
     def __init__(self, address: RpcAddress | None, accelerator: str, threads: int) -> None:
         self.address = address
         self.threads = threads
@@ -111,7 +115,7 @@ class DeviceSession:
 
     @contextlib.contextmanager
     def detect_disconnect(self) -> Iterator[None]:
-        """Tells a device that has gone from a model that fails on it."""
+        """Turns an error into `Unavailable` if the device has gone, and leaves a model's own failure as it is."""
         try:
             yield
         except Exception as error:

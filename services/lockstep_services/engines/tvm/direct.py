@@ -1,4 +1,4 @@
-"""TVM as its own users call it. The function goes into reproducers as it is."""
+"""Calls TVM as its own users do. The function goes into reproducers as it is."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""Tensor expressions in the shapes that `schedules` makes fast. It knows the stages by their names.
+"""Defines tensor expressions in the forms that `schedules` makes fast. That module knows the stages by their names.
 
 Images are [batch, pixels, channels], so that a convolution is a matrix product with one row per pixel.
 """
@@ -17,13 +17,13 @@ from lockstep_services.engines.tvm.vector_math import Expr, exp, real
 
 Tensor = Any
 
-# Accumulates one register tile: [..., row tile, column tile, row, column].
+# This stage accumulates one register tile: [..., row tile, column tile, row, column].
 TILE = "register_tile"
-# Worth storing, because its elements are read many times.
+# This stage is stored, because its elements are read many times.
 STAGED = "staged"
-# A staged copy that packs bytes into words.
+# This stage is a stored copy that packs bytes into words.
 WORDS = f"{STAGED}_words"
-# Works on one row at a time, which stays in the first cache.
+# This stage works on one row at a time, which stays in the L1 cache.
 ROW = "row_stage"
 # A tile's settings reach its schedule as annotations.
 BAND_KB, UNROLL = "lockstep_band_kb", "lockstep_unroll"
@@ -34,7 +34,7 @@ def shape_of(tensor: Tensor) -> list[int]:
 
 
 def tiled(shape: Sequence[int], tile: Tile, term: Callable[..., Expr]) -> Tensor:
-    """A [..., rows, columns] tensor. `term(batch, row, panel, column)` gives the sum for one element."""
+    """Returns a [..., rows, columns] tensor. `term(batch, row, panel, column)` gives the sum for one element."""
     *batch, rows, columns = shape
 
     def accumulate(*index: Expr) -> Expr:
@@ -54,13 +54,13 @@ def tiled(shape: Sequence[int], tile: Tile, term: Callable[..., Expr]) -> Tensor
 
 
 def pack_weights(matrix: Array, width: int) -> Array:
-    """[..., depth, columns] to panels that are read front to back: [..., panel, depth, width]."""
+    """Rearranges [..., depth, columns] into panels that are read front to back: [..., panel, depth, width]."""
     padded = np.pad(matrix, [(0, 0)] * (matrix.ndim - 1) + [(0, -matrix.shape[-1] % width)])
     return np.ascontiguousarray(padded.reshape(*matrix.shape[:-1], -1, width).swapaxes(-2, -3))
 
 
 def pack(matrix: Tensor, width: int) -> Tensor:
-    """`pack_weights` for an operand that is only known at run time."""
+    """Does what `pack_weights` does, for an operand that is only known at run time."""
     *batch, depth, columns = shape_of(matrix)
 
     def element(*index: Expr) -> Expr:
@@ -86,20 +86,20 @@ def matmul(left: Tensor, panels: Tensor, shape: Sequence[int], tile: Tile) -> Te
 
 @dataclass(frozen=True)
 class Window:
-    """A convolution's geometry. Each pair is height, width."""
+    """Describes a convolution's geometry. Each pair is a height and a width."""
 
     source: tuple[int, ...]
     result: tuple[int, ...]
     kernel: tuple[int, ...]
     stride: tuple[int, ...]
     dilation: tuple[int, ...]
-    # Top, left, bottom, right.
+    # The order is top, left, bottom, right.
     padding: tuple[int, ...]
 
     def reader(
         self, image: Tensor, *, copy: bool, filler: Expr = None
     ) -> Callable[[Expr, Expr, Expr, Expr, Expr], Expr]:
-        """`read(batch, output pixel, kernel row, kernel column, channel)`. A padded copy spares it a branch."""
+        """Returns `read(batch, output pixel, kernel row, kernel column, channel)`. A padded copy spares it a branch."""
         (height, width), (top, left, bottom, right) = self.source, self.padding
 
         def padded(batch: Expr, y: Expr, x: Expr, channel: Expr) -> Expr:
@@ -125,7 +125,10 @@ class Window:
 
 
 def convolution(image: Tensor, panels: Tensor, window: Window, channels: int, tile: Tile) -> Tensor:
-    """Dense or grouped. The panels' depth runs over kernel row, kernel column and the group's channels."""
+    """Returns a dense or grouped convolution.
+
+    The panels' depth runs over kernel row, kernel column and the group's channels.
+    """
     depth = shape_of(panels)[1] // math.prod(window.kernel)
     groups = shape_of(image)[2] // depth
     read, (y, x), k = window.reader(image, copy=True), window.axes(), te.reduce_axis((0, depth), "k")
@@ -151,7 +154,7 @@ def depthwise(image: Tensor, panels: Tensor, window: Window, tile: Tile) -> Tens
 
 
 class _Rows:
-    """Stages over the last axis of a tensor, padded to whole vectors."""
+    """Builds stages over the last axis of a tensor, padded to whole vectors."""
 
     def __init__(self, x: Tensor, lanes: int) -> None:
         *self.outer, self.length = shape_of(x)

@@ -22,7 +22,7 @@ from lockstep_services.engines.tvm.tasks import ChooseTile, Task
 
 Expr = Any
 
-# What FuseOps may join a kernel with: TVM's OpPatternKind.
+# These values of TVM's OpPatternKind say what FuseOps may join a kernel with.
 _ELEMENTWISE, _INJECTIVE, _REDUCTION, _TAKES_EPILOGUE = 0, 2, 3, 4
 
 _POINTWISE = frozenset(
@@ -50,8 +50,10 @@ _POINTWISE = frozenset(
 
 @dataclass(frozen=True)
 class _QuantizedTensor:
+    """Holds a tensor of integer codes with its scale and zero point."""
+
     tensor: Expr
-    # Whether it is channels-last.
+    # This is true if the tensor is channels-last.
     is_image: bool
     params: QuantParams
 
@@ -71,6 +73,8 @@ def _mutate(module: Any, mutator: Any) -> Any:
 
 @relax.expr_functor.mutator
 class _Simplifier(relax.PyExprMutator):
+    """Rewrites the importer's output as `simplify` describes."""
+
     def __init__(self, module: Any, quantization: Quantization) -> None:
         super().__init__(module)
         self._quantization = quantization
@@ -104,14 +108,20 @@ class _Simplifier(relax.PyExprMutator):
 
 
 def simplify(module: Any, quantization: Quantization) -> Any:
-    """Raises Clip again, and moves and dequantizes weights directly: FoldConstant would compile a kernel for each."""
+    """Turns a lowered Clip back into operators, and rearranges and dequantizes weights.
+
+    It does the latter directly, because FoldConstant would compile a kernel for each weight.
+    """
     return _mutate(module, _Simplifier(module, quantization))
 
 
 @relax.expr_functor.mutator
 class _Lowering(relax.PyExprMutator):
-    """A rule returns the operator's value in its usual layout. Where every reader takes the channels-last
-    form instead, the transpose back is dead code."""
+    """Applies one rule to each operator that has a kernel.
+
+    A rule returns the operator's value in its usual layout. Where every reader takes the channels-last form instead,
+    the transpose back is dead code.
+    """
 
     def __init__(self, module: Any, cpu: Cpu, choose: ChooseTile, quantization: Quantization) -> None:
         super().__init__(module)
@@ -119,9 +129,9 @@ class _Lowering(relax.PyExprMutator):
         self._choose = choose
         self._cpu = cpu
         self._definitions = relax.analysis.get_var2val(module["main"])
-        # By the call that made an image: its [batch, pixels, channels] form.
+        # This maps the call that made an image to its [batch, pixels, channels] form.
         self._images: dict[Expr, Expr] = {}
-        # By the call that quantized or dequantized a tensor.
+        # This is keyed by the call that quantized or dequantized a tensor.
         self._codes: dict[Expr, _QuantizedTensor] = {}
 
     def visit_call_(self, call: Expr) -> Expr:
@@ -195,7 +205,10 @@ class _Lowering(relax.PyExprMutator):
         return self._register_image(call, values) if codes.is_image else values
 
     def _in_integers(self, call: Expr, task: Task, as_matrix: Callable[[Array], Array]) -> Expr | None:
-        """Counts each product of a dequantized operand, whichever way it is computed."""
+        """Returns an integer kernel for a product, if there is one.
+
+        It counts each product of a dequantized operand, whichever way that is computed.
+        """
         left, weights, quantization = call.args[0], self._weights(call.args[1]), self._quantization
         codes = self._codes.get(self._definitions.get(left))
         quantized = None if weights is None else quantization.lookup(weights)
@@ -213,6 +226,7 @@ class _Lowering(relax.PyExprMutator):
         return self._kernel(f"int8_{task.kind}", _TAKES_EPILOGUE, product.compute, tensor, *constants)
 
     def _register_image(self, call: Expr, image: Expr) -> Expr:
+        """Remembers a call's channels-last result, and returns it in the usual layout."""
         self._images[call] = image
         return relax.op.reshape(self._emit(relax.op.permute_dims(image, (0, 2, 1))), _shape(call))
 

@@ -1,4 +1,4 @@
-"""Integer kernels for products whose operands were quantized and dequantized again, as in a QDQ model.
+"""Defines integer kernels for products whose operands were quantized and dequantized again, as in a QDQ model.
 
 Between kernels a quantized tensor is always unsigned, since that is what the CPU's instructions take.
 """
@@ -27,7 +27,7 @@ _SAFE_PAIR = 128
 
 @dataclass(frozen=True)
 class QuantParams:
-    """A whole tensor's scale and zero point, for unsigned codes."""
+    """Holds a whole tensor's scale and zero point, for unsigned codes."""
 
     scale: float
     zero: int
@@ -55,7 +55,7 @@ class QuantParams:
 
 @dataclass(frozen=True)
 class QuantizedWeights:
-    """Both have the shape of the float weights, which are their product."""
+    """Holds integer steps and scales. Both have the shape of the float weights, which are their product."""
 
     steps: Array
     scales: Array
@@ -66,12 +66,12 @@ class QuantizedWeights:
 
 @dataclass
 class Quantization:
-    """What one compile knows of a model's quantized weights, and what it has made of them."""
+    """Holds the quantized weights that one compilation has found, and counts how their products are computed."""
 
     uses_integers: bool = True
     integer_products: int = 0
     float_products: int = 0
-    # By content: TVM's passes copy constants.
+    # This is keyed by content, because TVM's passes copy constants.
     _weights: dict[object, QuantizedWeights] = field(default_factory=dict)
 
     @staticmethod
@@ -82,6 +82,7 @@ class Quantization:
         self._weights[self._key(values)] = weights
 
     def lookup(self, values: Array) -> QuantizedWeights | None:
+        """Returns the quantized weights that these float values came from, if any."""
         return self._weights.get(self._key(values)) if self._weights else None
 
     def dequantized(self, codes: Array, scale: Array, zero: Array, axis: int) -> Array:
@@ -110,7 +111,7 @@ def _method(cpu: Cpu, steps: Array) -> Method | None:
 
 
 def _in_words(codes: Tensor) -> Tensor:
-    """Four bytes of the last axis in each int32. What fills the last word meets weights of zero.
+    """Packs four bytes of the last axis into each int32. What fills the last word meets weights of zero.
 
     It is a copy. If the kernel read the bytes themselves, LLVM could not rule out that they are its own sums, and
     would store those after every step, which halves its speed.
@@ -131,21 +132,21 @@ def _in_words(codes: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class IntegerProduct:
-    """A matrix product, or a convolution without groups, with constant weights."""
+    """Computes a matrix product, or a convolution without groups, with constant integer weights."""
 
     method: Method
     tile: Tile
     params: QuantParams
     result: Sequence[int]
     window: Window | None
-    # The weights in words of four bytes; what the zero point adds to each column; and each column's scale.
+    # These are the weights in words of four bytes, what the zero point adds to each column, and each column's scale.
     constants: tuple[Array, Array, Array]
 
     @staticmethod
     def of(
         params: QuantParams, matrix: QuantizedWeights, result: Sequence[int], window: Window | None, cpu: Cpu
     ) -> "IntegerProduct | None":
-        """None where the CPU has no instructions for it, or a scale changes along the sum."""
+        """Returns the kernel, or None if the CPU has no instructions for it or a scale changes along the sum."""
         columns, taps = result[-1], math.prod(window.kernel) if window else 1
         by_tap = matrix.steps.reshape(taps, -1, columns)
         steps = np.pad(by_tap, [(0, 0), (0, -by_tap.shape[1] % 4), (0, 0)]).reshape(-1, columns)

@@ -1,5 +1,7 @@
-"""Loop schedules for fused functions, chosen from their stages' shapes. Every primitive used here is
-checked by TVM, so a schedule that it accepts changes no result."""
+"""Schedules the loops of fused functions, by their stages' shapes.
+
+TVM checks every primitive that is used here, so a schedule that it accepts changes no result.
+"""
 
 import contextlib
 import math
@@ -17,7 +19,7 @@ Loop = Any
 _SPATIAL, _REDUCTION = 0, 2
 # Below this many operations, waking the other threads costs more than it saves.
 _MIN_PARALLEL_WORK = 1 << 13
-# What one operand may take of the second cache while the other streams past it.
+# One operand may take this much of the L2 cache while the other streams past it.
 _CACHE_BYTES = 1 << 18
 # Inlining multiplies expressions' sizes. This bounds the product of their printed lengths.
 _INLINE_BUDGET = 4_000_000
@@ -28,6 +30,8 @@ def _largest_divisor(number: int, limit: int) -> int:
 
 
 class _Scheduler:
+    """Applies the scheduling rules to one function."""
+
     def __init__(self, function: Any, cpu: Cpu) -> None:
         self.schedule = s_tir.Schedule(function)
         self._cpu = cpu
@@ -103,7 +107,7 @@ class _Scheduler:
         return bool(self.schedule.get_sref(one).same_as(self.schedule.get_sref(other)))
 
     def _tiles(self, block: Block, result: Block) -> None:
-        """Each tile is summed in registers, and passes through the fused epilogue on its way to memory."""
+        """Sums each tile in registers, and passes it through the fused epilogue on its way to memory."""
         schedule = self.schedule
         reductions = self._kinds(block).count(_REDUCTION)
         loops = schedule.get_loops(block)
@@ -151,7 +155,7 @@ class _Scheduler:
             schedule.decompose_reduction(stage, loops[-1])
 
     def _any_block(self, block: Block) -> None:
-        """Threads over the outer axes, and vectors along the last one."""
+        """Spreads the outer axes over threads, and vectorises the last one."""
         schedule, kinds = self.schedule, self._kinds(block)
         loops = list(schedule.get_loops(block))
         spatial = kinds.count(_SPATIAL)

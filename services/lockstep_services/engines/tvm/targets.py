@@ -1,4 +1,4 @@
-"""What a library is compiled for, and how it is linked."""
+"""Decides what a library is compiled for, and how it is linked."""
 
 import functools
 import os
@@ -18,7 +18,7 @@ from lockstep_services.engines.tvm.cpu import Cpu
 
 Link = Callable[..., None]
 
-# The triple, the CPU unless `mcpu` names one, and Xcode's SDK.
+# Each system has a triple, a CPU that applies unless `mcpu` names one, and Xcode's SDK.
 _SYSTEMS = {
     "linux-x86_64": ("x86_64-linux-gnu", "x86-64-v3", ""),
     "linux-arm64": ("aarch64-linux-gnu", "generic", ""),
@@ -35,15 +35,17 @@ _X86_VECTORS = ("avx", "avx2", "avx512f")
 
 @dataclass(frozen=True)
 class Target:
+    """Describes the system that a library is compiled and linked for."""
+
     name: str
     cpu: Cpu
-    # cuda, metal or coreml, if any.
+    # This is cuda, metal, coreml or empty.
     accelerator: str
-    # What TVM is given.
+    # This is the target that TVM is given.
     tvm_target: Any
     library: str
     link: Link
-    # Why the library is a bundle of object files, if it is.
+    # If the library is a bundle of object files, this says why.
     unlinked_because: str = ""
 
     @property
@@ -75,7 +77,7 @@ def _linking(name: str, triple: str, sdk: str) -> tuple[str, Link, str]:
 
 
 def _apple_system(name: str) -> str:
-    """As for xcodebuild, TVM_IOS_RPC_DESTINATION says whether `ios` is a phone or the simulator."""
+    """Resolves `ios` to a phone or the simulator by TVM_IOS_RPC_DESTINATION, which is written as for xcodebuild."""
     destination = os.environ.get("TVM_IOS_RPC_DESTINATION", "")
     if name != "ios" or not destination:
         return name
@@ -92,7 +94,8 @@ def _cpu(name: str, mcpu: str | None, threads: int) -> Cpu:
     if name == "host" and not mcpu:
         features = cpu_features()
         settings: dict[str, Any] = {"kind": "llvm", "mcpu": codegen.llvm_get_system_cpu()}
-        if "sse2" in features:  # a hypervisor may hide what the CPU's name promises
+        # A hypervisor may hide what the CPU's name promises.
+        if "sse2" in features:
             settings["mattr"] = [f"-{feature}" for feature in _X86_VECTORS if feature not in features]
         return Cpu.from_features(features, tvm.target.Target(settings), threads)
     triple, usual = _SYSTEMS[name][:2] if name != "host" else (codegen.llvm_get_system_triple(), "")

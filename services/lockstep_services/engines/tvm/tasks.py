@@ -1,4 +1,4 @@
-"""A matrix product or convolution of known shapes: what a tile is chosen for, by the rules or by tuning."""
+"""Defines the tasks that a tile is chosen for, by the rules or by tuning."""
 
 import math
 from collections.abc import Callable
@@ -14,6 +14,8 @@ Shape = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Task:
+    """Describes a matrix product or a convolution of known shapes."""
+
     kind: Literal["matmul", "conv", "depthwise"]
     # Images are [batch, pixels, channels]. A convolution's right operand is [kernel × a group's channels, filters].
     left: Shape
@@ -23,7 +25,7 @@ class Task:
 
     @property
     def name(self) -> str:
-        """It names the task in tuning records too, so it must tell any two apart and never change."""
+        """Returns the task's name. Tuning records use it too, so it must tell any two tasks apart and never change."""
         text = f"{self.kind} {_text(self.left)} by {_text(self.right)}"
         if window := self.window:
             text += f" on {_text(window.source)} kernel {_text(window.kernel)} stride {_text(window.stride)}"
@@ -32,15 +34,16 @@ class Task:
 
     @property
     def sizes(self) -> list[int]:
-        """Batch, rows, columns and depth of the product."""
+        """Returns the batch, rows, columns and depth of the product."""
         return [math.prod(self.result[:-2]), *self.result[-2:], self.right[-2]]
 
     def tiles(self, cpu: Cpu) -> list[Tile]:
-        """The first is the rules' choice."""
+        """Returns the candidate tiles. The first is the rules' choice."""
         groups = self.left[-1] * math.prod(self.window.kernel) // self.right[0] if self.window else 1
         columns = self.result[-1] // (groups if self.kind == "conv" else 1)
         tiles = cpu.tiles(self.result[-2], columns, must_divide=groups > 1 or self.kind == "depthwise")
-        if self.kind == "depthwise":  # each row costs an address and a branch, so wide tiles come first
+        # Each row costs an address and a branch, so wide tiles come first.
+        if self.kind == "depthwise":
             tiles.sort(key=lambda tile: -tile.columns * cpu.vector_width(tile.columns))
         return tiles
 

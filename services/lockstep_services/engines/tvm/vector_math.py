@@ -1,4 +1,4 @@
-"""Transcendental functions as arithmetic. LLVM would call the C library once per element instead.
+"""Computes transcendental functions with arithmetic, where LLVM would call the C library once per element.
 
 Unlike TVM's fast-math pass, these keep float32's accuracy, its infinities and NaN.
 """
@@ -11,7 +11,7 @@ from tvm import te, tirx, topi
 
 Expr = Any
 
-# ln 2 in two parts. The first has few enough bits that its product with the exponent is exact.
+# ln 2 is split in two parts. The first has few enough bits that its product with the exponent is exact.
 _LN2_HIGH = 0.693359375
 _LN2_LOW = math.log(2) - _LN2_HIGH
 # Beyond these, exp is 0 and infinity.
@@ -43,7 +43,7 @@ def exp(argument: Expr) -> Expr:
     def reduced(x: Expr, n: Expr) -> Expr:
         rest = n * real(-_LN2_LOW) + (n * real(-_LN2_HIGH) + x)
         small = _let(rest, lambda r: _series(r, [1 / math.factorial(k) for k in range(8)]))
-        # In two halves, so that neither power leaves the normal range.
+        # The exponent is applied in two halves, so that neither power leaves the normal range.
         return _let(n.astype("int32"), lambda i: small * _power_of_two(i >> 1) * _power_of_two(i - (i >> 1)), "int32")
 
     def clamped(x: Expr) -> Expr:
@@ -89,7 +89,7 @@ def _gelu_tanh(x: Expr) -> Expr:
     return x * _sigmoid(real(2 * math.sqrt(2 / math.pi)) * (x + real(0.044715) * x * x * x))
 
 
-# Tensor to tensor, by Relax operator.
+# This maps each Relax operator to a function from tensor to tensor.
 FUNCTIONS: dict[str, Callable[[Any], Any]] = {
     "exp": _map(exp),
     "sigmoid": _map(_sigmoid),

@@ -1,4 +1,4 @@
-"""A compiled model in the Relax virtual vm."""
+"""Runs a compiled model in the Relax virtual machine."""
 
 import re
 import time
@@ -23,7 +23,7 @@ def _to_numpy(value: Any) -> Any:
 
 
 class LocalVm:
-    """In this process."""
+    """Runs a library in this process."""
 
     def __init__(self, library: Path, session: DeviceSession) -> None:
         self._session = session
@@ -50,7 +50,7 @@ class LocalVm:
         return [*map(_to_numpy, [self._outputs] if count == 1 else self._outputs)]
 
     def profile(self, runs: int) -> list[Operator]:
-        """In a vm of its own, since an instrument cannot be taken off again."""
+        """Times each kernel in a second virtual machine, since an instrument cannot be removed again."""
         found: list[Operator] = []
         began = 0.0
 
@@ -72,7 +72,7 @@ class LocalVm:
 
 
 class RemoteVm(LocalVm):
-    """On a device, which keeps the inputs and outputs and times itself."""
+    """Runs a library on a remote device, which keeps the inputs and outputs and times itself."""
 
     def load(self, inputs: Sequence[Array]) -> None:
         with self._session.detect_disconnect():

@@ -1,4 +1,4 @@
-"""Translations of ONNX operators into `megengine.functional`. Importing a module registers its operators."""
+"""These modules translate ONNX operators into `megengine.functional`. Importing one registers its operators."""
 
 from lockstep_services.engines.megengine.operators import elementwise, layers, quantized, reductions, shapes, windows
 

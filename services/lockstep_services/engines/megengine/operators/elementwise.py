@@ -1,4 +1,4 @@
-"""Arithmetic, logic, activations and casts."""
+"""Translates arithmetic, logic, activations and casts."""
 
 import functools
 import math
@@ -16,7 +16,7 @@ from lockstep_services.engines.megengine.operators.shapes import broadcast
 
 
 def elemwise(mode: str, *operands: Tensor) -> Tensor:
-    """One kernel, without the functional API's promotion of integers to float."""
+    """Applies one kernel, without the functional API's promotion of integers to float."""
     return apply(Elemwise(getattr(Elemwise.Mode, mode)), *operands)[0]
 
 
@@ -31,7 +31,7 @@ def require_float(x: Tensor) -> Tensor:
 
 
 def guarded(node: Node, compute: Callable[..., Tensor], *operands: Tensor) -> Tensor:
-    """int32 may stand for int64, so a result that would wrap must be noticed."""
+    """Computes a result with an overflow check, because int32 may stand for int64 and must not wrap unnoticed."""
     if operands[0].dtype == np.int32:
         node.guard(compute(*(operand.astype("float32") for operand in operands)))
     return compute(*operands)
@@ -46,7 +46,7 @@ def select(mask: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
 
 
 def _keep_nan(result: Tensor, *operands: Tensor) -> Tensor:
-    """MegEngine's comparisons drop NaN where ONNX passes it on."""
+    """Restores the operands' NaN values, which MegEngine's comparisons drop and ONNX passes on."""
     for x in filter(is_float, operands):
         result = select(F.isnan(x), x, result)
     return result
@@ -100,7 +100,8 @@ def _arithmetic(node: Node) -> Tensor:
 
 
 def _truncated_quotient(node: Node, a: Tensor, b: Tensor) -> Tensor:
-    for operand in (a, b):  # the lowest int32 has no absolute value
+    # The lowest int32 has no absolute value.
+    for operand in (a, b):
         node.guard(operand.astype("float32"))
     node.guard(a.astype("float32") / b.astype("float32"))
     # That guard refuses a zero divisor; meanwhile it must not kill the process.
@@ -125,7 +126,8 @@ def _mod(node: Node) -> Tensor:
         return elemwise("MOD", a, b)
     dtype, a, b = a.dtype, a.astype("int32"), b.astype("int32")
     rest = a - _truncated_quotient(node, a, b) * b
-    if not node.attribute("fmod", 0):  # the divisor's sign, not the dividend's
+    # The remainder takes the divisor's sign, not the dividend's.
+    if not node.attribute("fmod", 0):
         rest = select(F.logical_and(rest != 0, F.logical_xor(rest < 0, b < 0)), rest + b, rest)
     return rest.astype(dtype)
 
@@ -155,7 +157,8 @@ def _sign(node: Node) -> Tensor:
 
 
 def round_to_even(x: Tensor) -> Tensor:
-    is_tie = F.equal(x - F.floor(x), 0.5)  # MegEngine rounds ties away from zero, and ONNX to even
+    # MegEngine rounds ties away from zero, and ONNX rounds them to even.
+    is_tie = F.equal(x - F.floor(x), 0.5)
     return select(is_tie, F.round(x * 0.5) * 2.0, F.round(x))
 
 
@@ -249,7 +252,8 @@ def _gelu(node: Node) -> Tensor:
 
 @operator("Cast", "CastLike")
 def _cast(node: Node) -> Tensor:
-    node.ignore("saturate", "round_mode")  # they apply to float8
+    # These apply only to float8.
+    node.ignore("saturate", "round_mode")
     x = node[0]
     if node.op_type == "Cast":
         dtype = native_dtype(onnx.helper.tensor_dtype_to_np_dtype(node.attribute("to")))

@@ -1,4 +1,4 @@
-"""Matrix products, normalisations, attention and resizing."""
+"""Translates matrix products, normalisations, attention and resizing."""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from lockstep_services.engines.megengine.operators.shapes import broadcast, take
 
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
-    """NumPy's matmul, as one plain or batched kernel."""
+    """Computes NumPy's matmul with one plain or batched kernel."""
     shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ()))
     if b.ndim <= 2:
         return F.matmul(a.reshape(-1, a.shape[-1]), b.reshape(b.shape[0], -1)).reshape(shape)
@@ -48,7 +48,10 @@ def _per_channel(x: Tensor, rank: int) -> Tensor:
 
 
 def _standardise(x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
-    """Spelled out, because nchw88 raises on F.layer_norm after a convolution."""
+    """Returns the standardised tensor, its mean and its inverse deviation.
+
+    The formula is spelled out, because nchw88 raises on F.layer_norm after a convolution.
+    """
     mean = reduce_axes(F.mean, require_float(x), axes)
     centred = x - mean
     inverse_deviation = (reduce_axes(F.mean, centred * centred, axes) + epsilon) ** -0.5
@@ -107,7 +110,8 @@ def _lp_norm(node: Node) -> Tensor:
 @operator("Attention")
 def _attention(node: Node) -> Tensor:
     node.require("softmax_precision", 1)
-    node.ignore("qk_matmul_output_mode")  # it picks the fourth output, which is refused
+    # It selects the fourth output, which is refused.
+    node.ignore("qk_matmul_output_mode")
     heads = [node.attribute(name) for name in ("q_num_heads", "kv_num_heads", "kv_num_heads")]
     q, k, v = (
         x if x.ndim == 4 else F.transpose(x.reshape(*x.shape[:2], count, -1), (0, 2, 1, 3))
@@ -137,7 +141,8 @@ def _attention(node: Node) -> Tensor:
 def _resize(node: Node) -> Tensor:
     if node.opset < 11:
         raise UnsupportedNode("it is implemented from opset 11 on")
-    node.static(1)  # the region, which only a refused mode reads
+    # Only a refused mode reads the region of interest.
+    node.static(1)
     attributes = {name: node.attribute(name) for name in ATTRIBUTES if node.attribute(name) is not None}
     x = node[0]
     for plan in plan_resize(attributes, x.shape, node.static(2), node.static(3)):

@@ -1,4 +1,4 @@
-"""QuantizeLinear and DequantizeLinear. What lies between them is computed in float, so int8 is only simulated."""
+"""Translates QuantizeLinear and DequantizeLinear. What lies between them runs in float, so int8 is only simulated."""
 
 import numpy as np
 import onnx
@@ -9,7 +9,7 @@ from lockstep_services.engines.megengine.operators.elementwise import elemwise, 
 
 
 def _scale_and_zero_point(node: Node, rank: int) -> tuple[Tensor, Tensor]:
-    """The scale and the zero point, as floats that broadcast along the node's axis."""
+    """Returns the scale and the zero point, as floats that broadcast along the node's axis."""
     node.require("block_size", 0)
     axis, scale = node.attribute("axis", 1), require_float(node[1])
     shape = [-1 if index == axis % rank else 1 for index in range(rank)] if rank else [1]
@@ -19,7 +19,8 @@ def _scale_and_zero_point(node: Node, rank: int) -> tuple[Tensor, Tensor]:
 
 @operator("QuantizeLinear")
 def _quantize(node: Node) -> Tensor:
-    node.ignore("saturate")  # it applies to float8
+    # It applies only to float8.
+    node.ignore("saturate")
     x, declared = require_float(node[0]), node.attribute("output_dtype") or onnx.TensorProto.UINT8
     dtype = np.dtype(node[2].dtype if node.has(2) else onnx.helper.tensor_dtype_to_np_dtype(declared))
     if dtype.name not in ("uint8", "int8", "int16"):

@@ -1,4 +1,4 @@
-"""Operators that work along axes: reductions, softmax, ranking, running sums."""
+"""Translates the operators that work along axes: reductions, softmax, ranking and running sums."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ from lockstep_services.engines.megengine.operators.shapes import along, pad, tak
 
 
 def reduce_axes(reduce: Callable[..., Tensor], x: Tensor, axes: Sequence[int]) -> Tensor:
-    """A reduction that keeps its axes."""
+    """Reduces over `axes`, and keeps them with size 1."""
     for axis in sorted(axes, reverse=True):
         x = reduce(x, axis=axis, keepdims=True)
     return x
@@ -74,7 +74,7 @@ def _global_lp_pool(node: Node) -> Tensor:
 
 
 def softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
-    # Spelled out, because F.softmax after a convolution is silently wrong under nchw88.
+    # The formula is spelled out, because F.softmax after a convolution is silently wrong under nchw88.
     exponentials = F.exp(x - reduce_axes(F.max, x, axes))
     return exponentials / reduce_axes(F.sum, exponentials, axes)
 
@@ -106,7 +106,8 @@ def _arg_extreme(node: Node) -> Tensor:
 def _top_k(node: Node) -> list[Tensor]:
     x = node[0]
     axis, k = node.axis(x.ndim, -1), node.attribute("k", node.scalar(1))
-    node.ignore("sorted")  # unsorted may be any order
+    # An unsorted result may be in any order.
+    node.ignore("sorted")
     if x.dtype not in (np.float32, np.int32):
         raise UnsupportedNode("it is implemented for float32 and 32-bit integers only")
     swap = list(range(x.ndim))
@@ -123,7 +124,7 @@ def _cumulative_sum(node: Node) -> Tensor:
     order = range(shape[axis])[:: -1 if node.attribute("reverse", 0) else 1]
 
     def running(x: Tensor) -> Tensor:
-        # Three axes, so that nchw88 never takes it for an image: F.cumsum is silently wrong there.
+        # It has three axes so that nchw88 never takes it for an image, where F.cumsum is silently wrong.
         y = F.cumsum(take(x, axis, order).reshape(math.prod(shape[:axis]), shape[axis], -1), 1)
         if node.attribute("exclusive", 0):
             y = along(pad(y, [0, 1, 0], [0, 0, 0], constant(0, x.dtype)), 1, slice(0, shape[axis]))

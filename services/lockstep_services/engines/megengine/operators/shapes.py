@@ -1,4 +1,4 @@
-"""Operators that move, pick or make elements without computing on them."""
+"""Translates the operators that move, pick or make elements without computing on them."""
 
 import itertools
 import math
@@ -29,7 +29,7 @@ def take(x: Tensor, axis: int, indices: Sequence[int]) -> Tensor:
 
 
 def pad(x: Tensor, before: Sequence[int], after: Sequence[int], value: Tensor) -> Tensor:
-    """By concatenation, which is exact for every dtype and value."""
+    """Pads by concatenation, which is exact for every dtype and value."""
     for axis, counts in enumerate(zip(before, after, strict=True)):
         if any(counts):
             head, tail = ([broadcast(value, (*x.shape[:axis], n, *x.shape[axis + 1 :]))] if n else [] for n in counts)
@@ -162,7 +162,7 @@ def _gather(node: Node) -> Tensor:
 
 
 def _positions(shape: Sequence[int], axis: int) -> Tensor:
-    """Each element's index along one axis."""
+    """Returns each element's index along one axis."""
     line = constant(np.arange(shape[axis]).reshape([-1 if a == axis else 1 for a in range(len(shape))]), "int32")
     return broadcast(line, shape)
 

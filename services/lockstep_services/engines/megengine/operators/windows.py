@@ -1,4 +1,4 @@
-"""Sliding windows: convolution and pooling."""
+"""Translates the operators with a sliding window: convolution and pooling."""
 
 import functools
 import math
@@ -16,7 +16,7 @@ from lockstep_services.engines.megengine.operators.shapes import along, pad
 
 @dataclass(frozen=True)
 class _Axis:
-    """A window along one spatial axis."""
+    """Describes a window along one spatial axis."""
 
     size: int
     kernel: int
@@ -28,12 +28,12 @@ class _Axis:
 
     @property
     def overhang(self) -> int:
-        """How far the last window reaches past the input."""
+        """Returns how far the last window reaches past the input."""
         return max((self.steps - 1) * self.stride + (self.kernel - 1) * self.dilation + 1 - self.size - self.before, 0)
 
     @property
     def is_symmetric(self) -> bool:
-        """Whether padding both ends by `before`, which is all that MegEngine can do, gives the same windows."""
+        """Says whether padding both ends by `before`, which is all that MegEngine can do, gives the same windows."""
         return (self.size + 2 * self.before - (self.kernel - 1) * self.dilation - 1) // self.stride + 1 == self.steps
 
     def tap(self, index: int) -> slice:
@@ -64,7 +64,8 @@ def _axes(node: Node, sizes: Sequence[int], kernel: Sequence[int]) -> list[_Axis
         if room < 0:
             raise UnsupportedNode("the window is larger than the padded input")
         steps = room // stride + 1
-        if ceil and room % stride and steps * stride < size + before:  # no window starts in the padding
+        # No window may start in the padding.
+        if ceil and room % stride and steps * stride < size + before:
             steps += 1
         axes.append(_Axis(size, width, stride, dilation, before, after, steps))
     return axes
@@ -113,7 +114,7 @@ def _conv_transpose(node: Node) -> Tensor:
 
 
 def _fold_taps(combine: Callable[[Tensor, Tensor], Tensor], x: Tensor, axes: Sequence[_Axis], fill: float) -> Tensor:
-    """Any window at all, as strided slices of the padded input, one axis at a time."""
+    """Pools any window by combining strided slices of the padded input, one axis at a time."""
     x = _padded(x, axes, fill)
     for index, axis in enumerate(axes):
         x = functools.reduce(combine, [along(x, index + 2, axis.tap(tap)) for tap in range(axis.kernel)])
@@ -121,7 +122,7 @@ def _fold_taps(combine: Callable[[Tensor, Tensor], Tensor], x: Tensor, axes: Seq
 
 
 def _native_window(axes: Sequence[_Axis]) -> list[tuple[int, ...]] | None:
-    """Kernel, stride and padding for MegEngine's own pooling, where that can express the window."""
+    """Returns the kernel, stride and padding for MegEngine's own pooling, if that can express the window."""
     if len(axes) == 2 and all(a.is_symmetric and a.dilation == 1 and a.before < a.kernel for a in axes):
         return list(zip(*((a.kernel, a.stride, a.before) for a in axes), strict=True))
     return None
@@ -129,8 +130,10 @@ def _native_window(axes: Sequence[_Axis]) -> list[tuple[int, ...]] | None:
 
 @operator("MaxPool")
 def _max_pool(node: Node) -> Tensor:
-    node.ignore("storage_order")  # it applies to the indices, which are refused
-    x = node[0].astype("float32")  # exact for the 8-bit types that ONNX also allows
+    # It applies only to the indices, which are refused.
+    node.ignore("storage_order")
+    # float32 is exact for the 8-bit types that ONNX also allows.
+    x = node[0].astype("float32")
     axes = _axes(node, x.shape[2:], node.attribute("kernel_shape"))
     window = _native_window(axes)
     y = F.max_pool2d(x, *window) if window else _fold_taps(F.maximum, x, axes, -math.inf)

@@ -1,1 +1,1 @@
-"""A search over the tile sizes of Lockstep's rules. docs/tuning.md describes it."""
+"""Tuning searches for better tile sizes than those that Lockstep's rules choose."""

@@ -1,4 +1,4 @@
-"""One trial, as a line of a records file."""
+"""Reads and writes the lines of a records file."""
 
 import json
 from dataclasses import asdict, dataclass, fields
@@ -10,14 +10,16 @@ _FORMAT = 1
 
 @dataclass(frozen=True)
 class Record:
+    """Holds the result of one trial."""
+
     task: str
-    # The target and thread count that it was timed with.
+    # This names the target and the thread count that the trial was timed with.
     machine: str
-    # Batch, rows, columns and depth, by which similar tasks are found.
+    # These are the batch, rows, columns and depth, by which similar tasks are found.
     sizes: list[int]
     tile: Tile
     ms: float | None = None
-    # Its time ÷ that of the rules' own tile, the two timed in turns.
+    # This is the trial's time divided by that of the rules' own tile. The two are timed in turns.
     relative: float | None = None
     error: str | None = None
 

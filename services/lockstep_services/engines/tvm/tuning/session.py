@@ -1,4 +1,4 @@
-"""Spending a budget of trials on a model's tasks. All its state is in the records, so it resumes from them."""
+"""Spends a budget of trials on a model's tasks."""
 
 import math
 import random
@@ -23,6 +23,8 @@ _TRIAL_TIMEOUT_S = 20
 
 
 class Tuning:
+    """Tunes one model. All its state is in the records, so it resumes from them."""
+
     def __init__(self, job: Job, tasks: Mapping[Task, int], target: Target, address: RpcAddress | None) -> None:
         self._job, self._counts, self._target, self._address = job, tasks, target, address
         where = " ".join(cpu_name().split()) if target.name == "host" and not address else target.name
@@ -42,7 +44,7 @@ class Tuning:
         return sum(map(bool, self._own.values()))
 
     def best_tiles(self) -> dict[str, Tile]:
-        """By task name, for the tasks where a trial beat the rules."""
+        """Returns the best tile of each task where a trial beat the rules, keyed by task name."""
         winners = (self._best(task) for task in self._own)
         return {best.task: best.tile for best in winners if best and (best.relative or 1) < _MAX_USEFUL_RATIO}
 
@@ -75,7 +77,7 @@ class Tuning:
         )
 
     def _priority(self, task: Task) -> float:
-        """Trials go to tasks in proportion to their share of the work."""
+        """Ranks a task, so that trials go to tasks in proportion to their share of the work."""
         # A depthwise convolution does little arithmetic for the time that it takes.
         work = math.prod(task.sizes) * (8 if task.kind == "depthwise" else 1)
         return self._counts[task] * work / (len(self._own[task]) + 1)

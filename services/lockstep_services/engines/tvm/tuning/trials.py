@@ -1,4 +1,4 @@
-"""Building and timing one kernel. Each trial is a forked process: it has TVM imported already, and can be killed."""
+"""Builds and times one kernel. Each trial is a forked process, which has TVM imported already and can be killed."""
 
 import json
 import os
@@ -38,7 +38,7 @@ def _library(task: Task, tile: Tile, target: Target, panels: tuple[int, ...], pa
 
 
 def time_tile(task: Task, tile: Tile, target: Target, session: DeviceSession, folder: Path) -> dict[str, Any]:
-    """Its time, and that divided by the time of the rules' tile. `folder` keeps the task's libraries."""
+    """Returns a tile's time, and that time divided by the rules' tile's. `folder` keeps the task's libraries."""
     random = np.random.default_rng(0)
     left, right = (random.standard_normal(shape, np.float32) for shape in (task.left, task.right))
     image, timers, results = session.tensor(left), [], []
@@ -64,7 +64,10 @@ def _relative(rounds: list[list[float]]) -> float:
 
 
 def run_forked(trial: Callable[[Callable[[], None]], dict[str, Any]], timeout_s: float) -> dict[str, Any]:
-    """The trial's result, or an `error`. Its time starts when it calls its argument, once it has its device."""
+    """Returns the trial's result, or an `error`.
+
+    The timeout starts when the trial has its device and calls its argument.
+    """
     reading, writing = os.pipe()
     if not (child := os.fork()):
         try:

@@ -1,4 +1,4 @@
-"""Ways to pick a task's next trial from the tiles that have not been tried."""
+"""Each tuner picks a task's next trial from the tiles that have not been tried."""
 
 import math
 import random
@@ -18,17 +18,19 @@ _MIN_TRAINING_RECORDS = 8
 _MAX_TRAINING_RECORDS = 3000
 _POPULATION = 4
 _SIMILAR_TASKS = 2
-# What a trial that failed counts as.
+# A trial that failed counts as this relative time.
 _FAILED = 3.0
 
 
 @dataclass(frozen=True)
 class Search:
+    """Holds what a tuner knows when it picks a trial."""
+
     task: Task
-    # In the rules' order of preference.
+    # These are in the rules' order of preference.
     untried: Sequence[Tile]
     own: Sequence[Record]
-    # Of every task and machine.
+    # These are the records of every task and machine.
     known: Sequence[Record]
     random: random.Random
 
@@ -38,7 +40,7 @@ def _score(record: Record) -> float:
 
 
 def warm_start(search: Search) -> Tile | None:
-    """The winner of one of the most similar tasks."""
+    """Returns the best tile of one of the most similar tasks, if it has not been tried."""
 
     def distance(record: Record) -> float:
         return math.dist(np.log(record.sizes), np.log(search.task.sizes))
@@ -60,7 +62,7 @@ def _random(search: Search) -> Tile:
 
 
 def _evolutionary(search: Search) -> Tile:
-    """A cross of two of the best so far, moved to the nearest tile that is new."""
+    """Crosses two of the best tiles so far, and returns the nearest tile that is new."""
     if search.random.random() < _EXPLORATION:
         return _random(search)
     population = sorted(search.own, key=_score)[:_POPULATION]
@@ -87,7 +89,7 @@ def _xgboost(search: Search) -> Tile:
     if search.random.random() < _EXPLORATION:
         return _random(search)
     seen = np.array([_features(record.kind, record.sizes, record.tile) for record in known])
-    # One thread, since trials are forked from this process and threads do not survive that.
+    # It uses one thread, since trials are forked from this process and threads do not survive that.
     data = xgboost.DMatrix(seen, np.log([_score(record) for record in known]), nthread=1)
     model = xgboost.train({"max_depth": 4, "eta": 0.2, "nthread": 1, "verbosity": 0}, data, 40)
     candidates = np.array([_features(search.task.kind, search.task.sizes, tile) for tile in search.untried])
