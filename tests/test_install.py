@@ -77,7 +77,7 @@ def test_a_worker_has_its_telemetry_off_and_only_the_variables_that_may_pass(loc
 
 @pytest.fixture(scope="module")
 def home():
-    """Of a user who is not root, with a Python of their own, since ours may lie where they cannot read."""
+    """Returns the home of a user who is not root. It has its own Python, since ours may lie where they cannot read."""
     if os.geteuid() != 0:
         pytest.skip("only root can become another user")
     with tempfile.TemporaryDirectory() as folder:

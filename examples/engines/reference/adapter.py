@@ -1,4 +1,4 @@
-"""ONNX's reference evaluator as a Lockstep engine."""
+"""Runs ONNX's reference evaluator as a Lockstep engine."""
 
 from collections.abc import Mapping
 

@@ -1,1 +1,1 @@
-"""Transforms that turn one artifact into another, and time nothing."""
+"""These transforms turn one artifact into another, and time nothing."""

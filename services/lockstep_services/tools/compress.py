@@ -1,4 +1,4 @@
-"""The `compress` transform: one step of a pipeline. Its data, and the step before, lie in `.compress`."""
+"""The `compress` transform runs one step of a pipeline. Its data and the previous step's files lie in `.compress`."""
 
 import json
 from pathlib import Path
@@ -13,7 +13,8 @@ from lockstep_services.tools.compression.steps import CompressionSteps
 
 
 def transform(job: TransformJob) -> tuple[str, list[Path]]:
-    torch.set_num_threads(describe_host()["cores"])  # its own default knows nothing of a container's quota
+    # PyTorch's own default ignores a container's quota.
+    torch.set_num_threads(describe_host()["cores"])
     sent, module = job.source.parent / ".compress", None
     with refusing("PyTorch cannot work on it"):
         if job.format == "factory":

@@ -1,4 +1,4 @@
-"""The `export` transform: a Hugging Face image or text model to ONNX, with a symbolic batch and sequence length."""
+"""The `export` transform writes a Hugging Face image or text model as ONNX, with a symbolic batch and sequence length.."""
 
 import inspect
 import json
@@ -16,6 +16,8 @@ _DEFAULT_SIDE = 224
 
 
 class _ByPosition(torch.nn.Module):
+    """Passes tensors to a model under their names, and keeps only the outputs that are tensors."""
+
     def __init__(self, model: Any, names: list[str]) -> None:
         super().__init__()
         self.model, self.names = model, names
@@ -52,7 +54,7 @@ def _load(folder: Path) -> Any:
 
 
 def _example(model: Any, job: TransformJob) -> dict[str, Any]:
-    """A size of 1 would be taken for a constant."""
+    """Returns example inputs. Their batch is 2, because a size of 1 would be taken for a constant."""
     if model.main_input_name == "pixel_values":
         size = json.loads(job.options.get("image_size", "null")) or _image_size(job.source.parent, model.config)
         return {"pixel_values": torch.zeros(2, getattr(model.config, "num_channels", 3), *size)}

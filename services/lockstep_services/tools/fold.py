@@ -1,4 +1,4 @@
-"""The `fold` transform: an export with symbolic sizes, as it would be had it been exported for the given ones."""
+"""The `fold` transform fixes an export's symbolic sizes, as if it had been exported for the given ones."""
 
 import json
 from pathlib import Path

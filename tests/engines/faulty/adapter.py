@@ -1,3 +1,5 @@
+"""Runs ONNX Runtime, and fails or corrupts its outputs as the options ask."""
+
 import ctypes
 import os
 import time

@@ -1,3 +1,5 @@
+"""Runs ONNX Runtime with a fault planted in chosen nodes."""
+
 import ctypes
 import os
 import signal
@@ -9,7 +11,7 @@ import onnxruntime
 
 from lockstep_services.engine_api import Build, Runner, Unsupported, refusing
 
-# What earlier models have left behind in this process.
+# This holds what earlier models have left behind in this process.
 traces = set()
 
 

@@ -1,1 +1,1 @@
-"""Pruning, quantization and distillation, in PyTorch."""
+"""These modules prune, quantize and distill models in PyTorch."""

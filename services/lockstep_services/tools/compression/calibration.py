@@ -1,4 +1,4 @@
-"""The range that each activation is rounded within. Memory does not grow with the samples: only histograms are kept."""
+"""Finds each activation's quantization range. Only histograms are kept, so memory does not grow with the samples."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -25,12 +25,12 @@ def _observe(simulation: Simulation, rows: Rows, observe: Callable[[str, Any], N
 
 
 def percentile_share(counts: Array, percentile: float) -> float:
-    """How much of the histogram's width holds so many percent of the values."""
+    """Returns the share of the histogram's width that holds `percentile` percent of the values."""
     return min(int(np.searchsorted(np.cumsum(counts), counts.sum() * percentile / 100)) + 1, len(counts)) / len(counts)
 
 
 def least_divergent_share(counts: Array, levels: int) -> float:
-    """How much of the histogram's width, once cut there and merged into `levels`, is the most like the whole."""
+    """Returns the share of the histogram's width with the least KL divergence, once clipped and merged into `levels`.."""
     # A value that comes again and again, as an image's background does, loses nothing by rounding. Left as a
     # spike, it would pull the threshold down until it had a level to itself.
     neighbours = np.lib.stride_tricks.sliding_window_view(np.pad(counts, 4, "reflect"), 9)
@@ -59,6 +59,7 @@ def _global(simulation: Simulation, rows: Rows, scale: float) -> dict[str, list[
 
 
 def calibrate(simulation: Simulation, rows: Rows, settings: Mapping[str, Any]) -> dict[str, list[float]]:
+    """Returns the lowest and highest value to represent for each tensor that may be quantized."""
     if settings["calibration"] == "global_scale":
         return _global(simulation, rows, settings["global_scale"])
     ranges: dict[str, list[float]] = {}
@@ -74,7 +75,8 @@ def calibrate(simulation: Simulation, rows: Rows, settings: Mapping[str, Any]) -
     def count(name: str, x: Any) -> None:
         if largest := max(map(abs, ranges[name])):
             found = torch.histc(x.abs(), _BINS, 0, largest).double().numpy()
-            found[0] = max(found[0] - float((x == 0).sum()), 0)  # zero is exact on every grid
+            # Zero is exact at every scale.
+            found[0] = max(found[0] - float((x == 0).sum()), 0)
             counts[name] = counts.get(name, 0) + found
 
     _observe(simulation, rows, widen)

@@ -1,4 +1,4 @@
-"""Which channels of a module go together, by Torch-Pruning's dependency graph, and cutting them out."""
+"""Finds a module's coupled channels with Torch-Pruning's dependency graph, and removes them."""
 
 import copy
 import math
@@ -15,7 +15,7 @@ from lockstep_services.engine_api.adapter import refusing
 from lockstep_services.tools.compression.rows import Rows, Tensors
 
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
-# Of a layer's input: the matrix of their products has the square of this many entries.
+# This limits a layer's input channels, because the matrix of their products grows with the square.
 _MAX_CHANNELS_REFITTED = 4096
 _MAX_POSITIONS = 4096
 _RIDGE = 1e-3
@@ -23,12 +23,15 @@ _RIDGE = 1e-3
 
 @dataclass(frozen=True)
 class Group:
-    """Channels that must go together, as those on both sides of a residual link. It is named after one layer."""
+    """Holds channels that must be pruned together, such as both sides of a residual link.
+
+    It is named after one layer.
+    """
 
     name: str
-    # From the least important to the most, for each part that has to keep as many channels as the others.
+    # Each part must keep as many channels as the others, and lists its own from the least important to the most.
     ranked: Sequence[Sequence[int]]
-    # By the name of each layer that mixes these channels: for each channel, its places in that layer's input.
+    # For each layer that mixes these channels, this maps each channel to its indices in that layer's input.
     readers: Mapping[str, Mapping[int, Sequence[int]]]
 
     @property
@@ -47,7 +50,7 @@ def _trace(model: Any, example: Tensors) -> Any:
 
 
 def cut(model: Any, example: Tensors, dropped: Mapping[str, Sequence[int]]) -> Any:
-    """In place. `dropped` holds output channels, by the group's name."""
+    """Removes channels in place. `dropped` maps each group's name to its output channels."""
     graph = _trace(model, example)
     for name, channels in dropped.items():
         if channels:
@@ -90,7 +93,10 @@ def _trains(model: Any, example: Tensors) -> bool:
 
 
 def _can_be_cut(model: Any, example: Tensors, group: Group, found: Any) -> bool:
-    """Cutting must give what silencing the channels gives. A reshape into heads, or a size in the code, breaks that."""
+    """Says whether cutting gives what zeroing the channels gives.
+
+    A reshape into heads, or a size in the code, breaks that.
+    """
     channels, silenced = group.dropped(group.width - max(group.width // 4, len(group.ranked))), copy.deepcopy(model)
     layers = [item.dep.target.module for item in found]
     with torch.no_grad():
@@ -102,8 +108,9 @@ def _can_be_cut(model: Any, example: Tensors, group: Group, found: Any) -> bool:
     except Exception:
         return False
     if not _trains(silenced, example) and _trains(copy.deepcopy(model), example):
-        return False  # a branch that only training takes, such as an auxiliary head, reads these channels
-    # These see the channels too, and silencing does not reach them.
+        # A branch that only training takes, such as an auxiliary head, reads these channels.
+        return False
+    # These layers see the channels too, and zeroing does not reach them.
     is_exact = len(group.ranked) == 1 and not any(
         isinstance(layer, nn.GroupNorm) or getattr(layer, "transposed", False) for layer in layers
     )
@@ -115,7 +122,7 @@ def _can_be_cut(model: Any, example: Tensors, group: Group, found: Any) -> bool:
 
 
 def find_groups(model: Any, example: Tensors) -> list[Group]:
-    """Those that can lose channels, in the model's order."""
+    """Returns the groups that can lose channels, in the model's order."""
     with refusing("Torch-Pruning cannot follow its channels, as when a model shuffles them"):
         graph, names = _trace(model, example), {layer: name for name, layer in model.named_modules()}
         described = [(_describe(found, graph, names), found) for found in graph.get_all_groups()]

@@ -1,4 +1,4 @@
-"""One epoch in which a compressed model learns to give the original's outputs. It needs no labels."""
+"""Trains a compressed model to give the original's outputs, one epoch at a time. It needs no labels."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -17,7 +17,10 @@ _STEPS_OF_A_SHORT_EPOCH = 200
 
 
 def rates_to_try(settings: Mapping[str, Any], error: float, rows: Rows) -> list[float]:
-    """Steps that repair a pruned model would wreck one that is nearly right. A short run has no time to recover."""
+    """Returns the learning rates to try, largest first.
+
+    Steps that repair a pruned model would wreck one that is nearly right, and a short run has no time to recover.
+    """
     rate = min(error / 200, 1e-3) * (10 if settings["optimizer"] == "sgd" else 1)
     is_short = rows.count / settings["batch_size"] <= _STEPS_OF_A_SHORT_EPOCH and "lr" not in settings["opt_config"]
     return [rate, rate / 5, rate / 25] if is_short else [rate]
@@ -34,7 +37,10 @@ def make_optimizer(student: Any, settings: Mapping[str, Any], rate: float) -> An
 def distill_epoch(
     student: Any, teacher: Any, optimizer: Any, rows: Rows, settings: Mapping[str, Any], progress: Callable[[str], None]
 ) -> None:
-    """The student stays in evaluation mode: dropout and fresh batch statistics would only move it off the teacher."""
+    """Trains the student for one epoch.
+
+    It stays in evaluation mode, because dropout and fresh batch statistics would only move it away from the teacher.
+    """
     epoch, size, peak = settings["epoch"], settings["batch_size"], optimizer.defaults["lr"]
     order = np.random.default_rng([settings["seed"], epoch]).permutation(rows.count)
     for start in range(0, rows.count, size):

@@ -1,4 +1,4 @@
-"""The layers of an ONNX graph that can be quantized, and the tensors that are rounded around them."""
+"""Finds the layers of an ONNX graph that can be quantized, and the tensors that are quantized around them."""
 
 import ast
 import contextlib
@@ -17,27 +17,29 @@ from lockstep_services.engine_api.adapter import Unsupported
 from lockstep_services.engine_api.onnx_models import attributes_of, opset_of
 from lockstep_services.engines.pytorch.onnx_export import SCOPES
 
-# The first with scales per channel.
+# This is the first opset with scales per channel.
 _OLDEST_OPSET = 13
 _ACTIVATIONS = ("Relu", "Clip")
 
 
 @dataclass(frozen=True)
 class Layer:
-    # The first is shown, and a skip list may give any.
+    """Describes a convolution or dense layer with constant float weights."""
+
+    # The first name is shown, and a skip list may give any.
     names: tuple[str, ...]
-    # conv or dense
+    # This is conv or dense.
     kind: str
-    # Among the layers of its kind.
+    # This is its index among the layers of its kind.
     number: int
-    # Among the graph's nodes.
+    # This is its index among the graph's nodes.
     position: int
-    # Of its weights' output channels.
+    # This is the axis of its weights' output channels.
     axis: int
 
 
 def load_folded(path: Path) -> onnx.ModelProto:
-    """With constants folded and batch norms merged, so that each layer's weights are one initializer."""
+    """Loads a model with constants folded and batch norms merged, so that each layer's weights are one initializer."""
     model = onnx.load(path)
     weights = {tensor.name for tensor in model.graph.initializer}
     inputs = [value for value in model.graph.input if value.name not in weights]
@@ -54,7 +56,7 @@ def load_folded(path: Path) -> onnx.ModelProto:
 
 
 def short_name(name: str) -> str:
-    """Without the modules that Lockstep wraps a model in."""
+    """Returns a module's name without the modules that Lockstep wraps a model in."""
     return re.sub(r"^((model\.)*inner\.|model\.(model\.)?)", "", name)
 
 
@@ -86,14 +88,18 @@ def find_layers(graph: onnx.GraphProto) -> list[Layer]:
 
 
 def matching(layers: Sequence[Layer], kind: str, wanted: Sequence[int | str]) -> list[Layer]:
-    """By number, from the end if negative, or by name, in which * stands for anything."""
+    """Returns the layers that `wanted` gives by number or by name.
+
+    A negative number counts from the end, and * in a name stands for anything.
+    """
     own, found = [layer for layer in layers if layer.kind == kind], []
     for one in wanted:
         if isinstance(one, int):
             hits = [own[one]] if -len(own) <= one < len(own) else []
         else:
             hits = [layer for layer in own if any(n == one or fnmatch.fnmatchcase(n, one) for n in layer.names)]
-        if not hits and (own or one != 0):  # 0 is the default, and not every model has convolutions
+        # 0 is the default, and not every model has convolutions.
+        if not hits and (own or one != 0):
             known = ", ".join(f"{layer.number} {layer.names[0]}" for layer in own[:12])
             if len(own) > 12:
                 known += ", ..."
@@ -105,7 +111,7 @@ def matching(layers: Sequence[Layer], kind: str, wanted: Sequence[int | str]) ->
 def shared_quantized_tensors(
     graph: onnx.GraphProto, chosen: Collection[Layer], layers: Collection[Layer]
 ) -> dict[str, str]:
-    """The tensors that every reader gets rounded, each with the tensor whose range it takes.
+    """Returns the tensors that are quantized for every reader, each with the tensor whose range it takes.
 
     A dense layer rounds only its own input. But engines run a convolution on integers only if its output is rounded
     too, and they are fastest when the sums and pools between convolutions stay in integers.

@@ -1,4 +1,4 @@
-"""What a model costs, and how far it is from another."""
+"""Measures what a model costs, and how far its outputs are from another's."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ def _attention_flops(query: Sequence[int], key: Sequence[int], value: Sequence[i
 
 
 def count_macs(model: Any, example: Tensors) -> int:
-    """Multiply-accumulates for one sample, in convolutions and matrix products."""
+    """Returns the multiply-accumulates for one sample, in convolutions and matrix products."""
     uncounted = {torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention_flops}
     # Without gradients, PyTorch's transformer layers take a fused path that hides their products.
     with torch.enable_grad(), FlopCounterMode(display=False, custom_mapping=uncounted) as counter:
@@ -25,14 +25,17 @@ def count_macs(model: Any, example: Tensors) -> int:
 
 
 def float_pairs(outputs: Tensors, targets: Tensors, rows: Rows, batch: Tensors) -> list[tuple[Any, Any]]:
-    """Without the places where the target is no number. Indices, and outputs whose shape varies, have no distance."""
+    """Pairs outputs with targets, without the elements where the target is not a number.
+
+    Indices, and outputs whose shape varies, have no distance and are left out.
+    """
     pairs = [(x, y) for x, y in zip(outputs, targets, strict=True) if y.is_floating_point() and x.shape == y.shape]
     pairs = [(rows.unpadded(x, batch), rows.unpadded(y, batch)) for x, y in pairs]
     return [(x[kept], y[kept]) for x, y in pairs if (kept := y.abs() < 1e30).any()]
 
 
 class ReferenceOutputs:
-    """A model's outputs on some samples, to hold others against."""
+    """Holds a model's outputs on some samples, to compare other models with."""
 
     def __init__(self, model: Any, rows: Rows, limit: int | None = None) -> None:
         self._rows, self._limit = rows, limit
@@ -46,7 +49,7 @@ class ReferenceOutputs:
         return self
 
     def error(self, model: Callable[..., Tensors]) -> float:
-        """rel_rms, with each output and each batch counting the same."""
+        """Returns a model's rel_rms error, with each output and each batch counting the same."""
         shares = []
         with torch.no_grad():
             for batch, targets in zip(self._rows.batches(self._limit), self._targets, strict=True):
@@ -62,8 +65,9 @@ def relative_square(output: Any, target: Any) -> Any:
 
 
 def in_chunks(model: Callable[..., Tensors], tensors: Tensors, size: int | None) -> Tensors:
-    """For a model that takes only batches of `size`. The last is filled up with repeats."""
-    if size is None or (count := len(tensors[0])) == size:  # `len` would fix a symbolic batch during an export
+    """Runs a model that takes only batches of `size`. The last batch is filled up with repeats."""
+    # The size is tested first, because `len` would fix a symbolic batch during an export.
+    if size is None or (count := len(tensors[0])) == size:
         return model(*tensors)
     order = torch.arange(count + -count % size).clamp(max=count - 1)
     parts = [model(*(tensor[chunk] for tensor in tensors)) for chunk in order.split(size)]

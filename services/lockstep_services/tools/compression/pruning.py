@@ -1,4 +1,4 @@
-"""How many channels each group keeps within a budget: the same share everywhere, or what the gym finds."""
+"""Decides how many channels each group keeps within a budget: the same share everywhere, or what a search finds."""
 
 import bisect
 import heapq
@@ -13,7 +13,7 @@ from lockstep_services.tools.compression.measures import ReferenceOutputs, count
 from lockstep_services.tools.compression.rows import Rows, Tensors
 
 Widths = tuple[int, ...]
-# The gym takes about this share of a group's channels in one move.
+# The search that the `gym` setting turns on takes about this share of a group's channels in one move.
 _MOVE = 1 / 8
 
 
@@ -22,14 +22,20 @@ def weight_bytes(model: Any) -> int:
 
 
 def allowed_widths(group: Group, multiple: int | None) -> list[int]:
-    """From the widest down. Kernels work on 8 or 16 channels at once, so the widths between are hardly faster."""
+    """Returns a group's widths from the widest down.
+
+    Kernels work on 8 or 16 channels at once, so the widths between are hardly faster.
+    """
     step = multiple or next((step for step in (16, 8) if group.width >= 4 * step), 2 if group.width > 8 else 1)
     step = math.lcm(step, len(group.ranked))
     return [group.width, *range((group.width - 1) // step * step, 0, -step)]
 
 
 def _uniform(choices: Sequence[Sequence[int]], fits: Callable[[Widths], bool]) -> Widths:
-    """Each group moves on to its next width as the common share passes half way there."""
+    """Returns the widths that fit with about the same share everywhere.
+
+    Each group moves on to its next width as the common share passes half way there.
+    """
     moves = sorted(
         (-(wide + narrow) / widths[0], index, narrow)
         for index, widths in enumerate(choices)
@@ -74,7 +80,7 @@ def _search(choices: Sequence[Sequence[int]], trial: Callable[[Widths], tuple[fl
 def prune(
     model: Any, example: Tensors, rows: Rows, settings: Mapping[str, Any], progress: Callable[[str], None]
 ) -> tuple[Any, dict[str, list[int]], list[dict[str, Any]]]:
-    """A narrower copy, the channels that it lost, and each group's widths."""
+    """Returns a narrower copy of the model, the channels that it lost, and each group's widths."""
     progress("finding the channels that go together")
     if not (groups := find_groups(model, example)):
         raise Unsupported("it has no convolution or dense layer whose channels can be cut")
@@ -103,7 +109,8 @@ def prune(
                 progress(f"gym, trial {len(tried)}: error {error:.3g} at {cost / whole:.0%}")
             return tried[widths]
 
-        trial(widths)  # the uniform choice competes too
+        # The uniform choice competes too.
+        trial(widths)
         _search(choices, trial, limit)
         widths = min((one for one, (_, cost) in tried.items() if cost <= limit), key=tried.__getitem__)
     table = [{"name": g.name, "before": g.width, "after": width} for g, width in zip(groups, widths, strict=True)]

@@ -1,4 +1,4 @@
-"""A simulation as a standard ONNX file: QuantizeLinear and DequantizeLinear around float operators."""
+"""Writes a simulation as a standard ONNX file, with QuantizeLinear and DequantizeLinear around float operators."""
 
 import copy
 from collections.abc import Mapping
@@ -14,12 +14,14 @@ from lockstep_services.tools.compression.simulation import Simulation
 
 
 class _QdqWriter:
+    """Collects the nodes and constants of the quantized graph."""
+
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[str, onnx.TensorProto] = {}
         self._made: set[str] = set()
-        # By the output of each MatMul that is quantized: what one step of its integer sums is worth.
+        # This maps the output of each quantized MatMul to the scale of its integer sums.
         self._sum_scales: dict[str, Array] = {}
 
     def constant(self, name: str, value: Any, dtype: str) -> str:
@@ -27,7 +29,7 @@ class _QdqWriter:
         return name
 
     def add(self, op_type: str, inputs: list[str], *outputs: str, **attributes: Any) -> str:
-        """Once only, however many layers read the result."""
+        """Adds a node only once, however many layers read its result."""
         if outputs[0] not in self._made:
             self._made.add(outputs[0])
             self.nodes.append(make_node(op_type, inputs, outputs, f"{outputs[0]}/{op_type}", **attributes))
@@ -59,7 +61,7 @@ class _QdqWriter:
         return self.add("DequantizeLinear", inputs, name, **along)
 
     def layer(self, node: onnx.NodeProto, product: Any, source: str) -> None:
-        """`node` reads `source` in the float graph."""
+        """Adds a convolution or dense layer. `node` reads `source` in the float graph."""
         plan, axis, own = self._plan, product.layer.axis, node.output[0]
         weight, bias = (None if x is None else x.detach().cpu().numpy() for x in (product.weight, product.bias))
         assert weight is not None
@@ -86,7 +88,10 @@ class _QdqWriter:
         return self._dequantized(name, np.rint(values / scales).astype(np.int32), scales, 0)
 
     def other(self, node: onnx.NodeProto, floats: Mapping[str, onnx.TensorProto]) -> None:
-        """ONNX Runtime joins a MatMul to a float bias that follows it, and then finds no integer kernel for the two."""
+        """Adds any other node, and quantizes a bias that follows a quantized MatMul.
+
+        ONNX Runtime joins a MatMul to a float bias that follows it, and then finds no integer kernel for the two.
+        """
         for index, name in enumerate(node.input) if node.op_type == "Add" else ():
             scales = self._sum_scales.get(node.input[1 - index])
             if scales is not None and name in floats and tuple(floats[name].dims) == scales.shape:
@@ -96,7 +101,10 @@ class _QdqWriter:
         self.nodes.append(node)
 
     def _dynamic(self, source: str, own: str, codes: Array, scales: Array, bias: Array | None) -> None:
-        """QDQ has no form for it. This is the one that ONNX Runtime fuses into a single kernel."""
+        """Adds a dynamically quantized layer.
+
+        QDQ has no form for it, and ONNX Runtime fuses this one into a single kernel.
+        """
         x, x_scale, x_zero = (f"{source}/{part}" for part in ("codes", "scale", "zero"))
         self.add("DynamicQuantizeLinear", [source], x, x_scale, x_zero)
         weight, zero = self.constant(f"{own}/weight", codes, "int8"), self.constant(f"{own}/weight/zero", 0, "int8")
@@ -114,7 +122,7 @@ def _names_read(node: onnx.NodeProto) -> set[str]:
 
 
 def to_onnx(simulation: Simulation) -> onnx.ModelProto:
-    """With the weights as they are now, after any training."""
+    """Returns the quantized model, with the weights as they are after any training."""
     plan, model = simulation.quantization.plan, copy.deepcopy(simulation.onnx)
     assert plan
     writer, products = _QdqWriter(plan), {product.layer.position: product for product in simulation.products()}

@@ -1,4 +1,4 @@
-"""The integers that stand for floats: what a quantized model is, apart from its float graph."""
+"""Defines the quantization parameters, which are all that a quantized model has besides its float graph."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +11,7 @@ _LARGEST_BIAS = 1 << 30
 
 @dataclass(frozen=True)
 class QuantParams:
-    """Unsigned codes from 0 to `top`, for one whole activation."""
+    """Maps one whole activation to unsigned codes from 0 to `top`."""
 
     scale: float
     zero: int
@@ -24,17 +24,19 @@ class QuantParams:
         return QuantParams(scale, min(round(-low / scale), top), top)
 
     def rounded(self, x: Any) -> Any:
-        """Gradients pass through it unchanged, within its range."""
+        """Fake-quantizes a tensor. Gradients pass through unchanged within the range."""
         return torch.fake_quantize_per_tensor_affine(x, self.scale, self.zero, 0, self.top)
 
 
 @dataclass
 class Plan:
-    # The positions of the layers that are quantized.
+    """Says which layers and tensors of a model are quantized, and how."""
+
+    # These are the positions of the layers that are quantized.
     layers: list[int]
-    # As `shared_quantized_tensors` gives them.
+    # This is the result of `shared_quantized_tensors`.
     rounded: dict[str, str]
-    # Lowest and highest, by tensor. None where each call takes them from its own input.
+    # This holds each tensor's lowest and highest value. It is None if each call takes them from its own input.
     ranges: dict[str, list[float]] | None
     weight_scale: str
     weight_bits: int
@@ -50,9 +52,10 @@ class Plan:
         return (1 << (self.weight_bits - 1)) - 1
 
     def weight_scales(self, weight: Any, bias: Any, axis: int, input_tensor: str) -> Any:
-        """One for each output channel, even where they are all the same."""
+        """Returns one scale for each output channel, even where they are all the same."""
         scales = weight.detach().movedim(axis, 0).flatten(1).abs().amax(1) / self.largest_weight
-        if bias is not None and self.ranges is not None:  # a channel with next to no weights may have a large bias
+        # A channel with next to no weights may have a large bias.
+        if bias is not None and self.ranges is not None:
             scales = torch.maximum(scales, bias.detach().abs() / self.params(input_tensor).scale / _LARGEST_BIAS)
         scales = scales.clamp(min=_SMALLEST_SCALE)
         if self.weight_scale == "per_tensor":

@@ -1,4 +1,4 @@
-"""Choosing what is quantized, and on which grids."""
+"""Chooses which layers are quantized, and with which ranges."""
 
 import copy
 from collections.abc import Callable, Collection, Mapping
@@ -39,7 +39,7 @@ def _within_budget(
         raise Unsupported(
             f"the budget is {limit:,.0f} bytes, and quantizing gets no lower than {least:,}, {least / whole:.1%} of all"
         )
-    # No less than it really takes to leave one in float, which also saves its scales and nodes.
+    # This is no less than it really takes to leave a layer in float, which also saves its scales and nodes.
     cost = {product.layer: product.weight.numel() * 3 for product in simulation.products()}
     kept = []
     for layer in sorted(chosen, key=lambda layer: -(errors[layer] ** 2) / cost[layer]):

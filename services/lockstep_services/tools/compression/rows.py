@@ -1,4 +1,4 @@
-"""Samples as the orchestrator spools them: a file of rows for each input, read only as they are needed."""
+"""Reads the samples that the orchestrator has spooled."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -9,16 +9,18 @@ import numpy as np
 import torch
 
 Tensors = Sequence[Any]
-# Bounds the activations that are alive at once.
+# This bounds the activations that are alive at once.
 _BATCH_ELEMENTS = 1 << 19
 _LARGEST_BATCH = 64
 
 
 class Rows:
+    """Reads samples from one file of rows for each input, only as they are needed."""
+
     def __init__(self, folder: Path) -> None:
         layout = json.loads((folder / "rows.json").read_text(encoding="utf-8"))
         self.count: int = layout["count"]
-        # False for generated inputs, which say nothing of what the model will meet.
+        # This is false for generated inputs, which say nothing of what the model will meet.
         self.is_real: bool = layout["is_real"]
         self._mask: int | None = layout["mask"]
         self._arrays = [
@@ -35,12 +37,12 @@ class Rows:
         return [torch.from_numpy(np.array(array[list(indices)])) for array in self._arrays]
 
     def unpadded(self, output: Any, batch: Tensors) -> Any:
-        """Of an output with a vector for each token: the vectors of the real tokens."""
+        """Returns only the real tokens' vectors if the output has a vector for each token, and else the whole output.."""
         is_by_token = self._mask is not None and output.shape[:-1] == batch[self._mask].shape
         return output[batch[self._mask or 0] != 0] if is_by_token else output
 
     def batches(self, limit: int | None = None) -> Iterator[Tensors]:
-        """With a limit, spread over all the rows, which may be sorted by class."""
+        """Yields the rows in batches. A limited number is spread over all the rows, which may be sorted by class."""
         count, size = min(limit or self.count, self.count), self._batch_size
         indices = [number * self.count // count for number in range(count)]
         return (self.take(indices[start : start + size]) for start in range(0, count, size))

@@ -1,4 +1,4 @@
-"""An ONNX graph as a module that can be trained, and that rounds as its quantized form will."""
+"""Turns an ONNX graph into a module that can be trained, and that rounds as its quantized form will."""
 
 import copy
 import math
@@ -18,12 +18,16 @@ from lockstep_services.tools.compression.rows import Tensors
 
 
 class _QuantizationState:
+    """Holds the settings that all modules of a simulation share."""
+
     plan: Plan | None = None
-    # Is shown each tensor that might be rounded.
+    # This is called with each tensor that might be quantized.
     observe: Callable[[str, Any], None] | None = None
 
 
 class _FakeQuantize(torch.nn.Module):
+    """Rounds one tensor if the plan quantizes it."""
+
     def __init__(self, tensor: str, quantization: _QuantizationState) -> None:
         super().__init__()
         self._tensor, self._quantization = tensor, quantization
@@ -36,6 +40,8 @@ class _FakeQuantize(torch.nn.Module):
 
 
 class _QuantizableLayer(torch.nn.Module):
+    """Computes a convolution or dense layer, with rounded operands if the plan quantizes it."""
+
     def __init__(self, layer: Layer, node: onnx.NodeProto, arrays: list[Any], quantization: _QuantizationState) -> None:
         super().__init__()
         self.layer, self._input, self._attributes = layer, node.input[0], attributes_of(node)
@@ -82,12 +88,12 @@ def fixed_batch(graph: onnx.GraphProto) -> int | None:
 
 
 def _placeholder(source: str, result: str) -> onnx.NodeProto:
-    """Any operator with one input would do: its module is replaced."""
+    """Returns a node whose module is replaced after conversion. Any operator with one input would do."""
     return onnx.helper.make_node("Neg", [source], [result])
 
 
 class Simulation(torch.nn.Module):
-    """Its parameters are the weights and biases of the layers."""
+    """Simulates a quantized model in float. Its parameters are the weights and biases of the layers."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
         super().__init__()
@@ -122,7 +128,7 @@ class Simulation(torch.nn.Module):
         return sorted(found, key=lambda product: product.layer.position)
 
     def train(self, mode: bool = True) -> "Simulation":
-        """Batch norms that could not be folded keep their statistics, as the file will."""
+        """Sets the mode of this module alone, so that unfolded batch norms keep their statistics, as the file will."""
         self.training = mode
         return self
 

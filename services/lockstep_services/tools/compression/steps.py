@@ -1,4 +1,4 @@
-"""One step of a pipeline: from the folder that the step before left, to a new one.
+"""Runs one step of a pipeline, from the folder that the previous step left to a new one.
 
 A folder holds model.onnx, details.json for the report, and state.pt, from which the model that can be trained is
 made again. Once it is quantized, float.onnx is the graph behind it.
@@ -27,12 +27,12 @@ from lockstep_services.tools.compression.quantization import quantize
 from lockstep_services.tools.compression.rows import Rows, Tensors
 from lockstep_services.tools.compression.simulation import Simulation, fixed_batch
 
-# Of the training data, to tell whether an epoch has helped.
+# This many training samples tell whether an epoch has helped.
 _PROBED_SAMPLES = 256
 
 
 class SelectedOutputs(torch.nn.Module):
-    """A user's module, with any batch size and only the outputs of these numbers."""
+    """Wraps a user's module so that it takes any batch size and returns only the outputs at these indices."""
 
     def __init__(self, model: Any, outputs: list[int], batch: int | None) -> None:
         super().__init__()
@@ -51,14 +51,19 @@ def _finite(value: Any) -> Any:
 
 
 def _load(model: Any, weights: Mapping[str, Any]) -> None:
-    """Not load_state_dict, which trips over the dots in ONNX's names."""
+    """Copies weights into a model. load_state_dict would fail on the dots in ONNX's names."""
     for name, tensor in model.state_dict().items():
         tensor.copy_(weights[name])
 
 
 class CompressionSteps:
+    """Prunes, quantizes or distills one baseline model, a step at a time."""
+
     def __init__(self, baseline: Path, module: Any, all_outputs: list[str], progress: Callable[[str], None]) -> None:
-        """`module` is the model itself, if it is PyTorch's. It takes its tensors by position, and is not changed."""
+        """Reads the baseline's signature.
+
+        `module` is the model itself, if it is PyTorch's. It takes its tensors by position, and is not changed.
+        """
         self._baseline, self._progress = baseline, progress
         graph = onnx.load(baseline, load_external_data=False).graph
         self._batch, self._outputs = fixed_batch(graph), [value.name for value in graph.output]
@@ -80,11 +85,11 @@ class CompressionSteps:
         return rows.take([index % rows.count for index in range(self._batch or 2)])
 
     def copy(self) -> Any:
-        """Of the module, for training."""
+        """Returns a copy of the module for training."""
         return deepcopy(self._module).requires_grad_(True)
 
     def restore(self, folder: Path, rows: Rows) -> tuple[Any, dict[str, Any]]:
-        """The model as a step left it, and that step's state."""
+        """Returns the model as a step left it, and that step's state."""
         state = torch.load(folder / "state.pt", weights_only=True)
         if "plan" in state:
             student = Simulation(onnx.load(folder / "float.onnx"))

@@ -1,1 +1,1 @@
-"""Reads OpenMMLab's configs."""
+"""This tool reads OpenMMLab's configs."""

@@ -1,4 +1,4 @@
-"""The `configs` transform: an mmengine config, with its bases and overrides applied, as JSON."""
+"""The `configs` transform writes an mmengine config as JSON, with its bases and overrides applied."""
 
 import argparse
 import json
