@@ -44,7 +44,7 @@ class Hints:
         return Hints([Input(**one) for one in inputs], given.get("batch_size"), given.get("image_size"))
 
     def applied_to(self, declared: Input, *, is_alone: bool) -> Input:
-        """Returns a declared input with the hinted shape, for a model that takes other shapes than it was saved with.."""
+        """Returns a declared input with the hinted shape, for a model that takes others than it was saved with."""
         for hint in self.inputs:
             if hint.name == declared.name or (is_alone and not hint.name):
                 return Input(declared.name, declared.dtype, hint.dims, hint.example)

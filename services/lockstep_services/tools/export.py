@@ -1,4 +1,4 @@
-"""The `export` transform writes a Hugging Face image or text model as ONNX, with a symbolic batch and sequence length.."""
+"""The `export` transform writes a Hugging Face image or text model as ONNX, with symbolic batch and sequence sizes."""
 
 import inspect
 import json

@@ -18,7 +18,7 @@ from onnx.reference import ReferenceEvaluator
 from lockstep_proto._tensors import Array
 from lockstep_services.engine_api.adapter import Unsupported, last_line
 from lockstep_services.engine_api.onnx_models import describe_node, opset_of
-from lockstep_services.engines.megengine import operators  # noqa: F401  (fills OPERATORS)
+from lockstep_services.engines.megengine import operators  # noqa: F401  (This fills OPERATORS.)
 from lockstep_services.engines.megengine.dtypes import UnsupportedNode, narrow, native_dtype
 from lockstep_services.engines.megengine.node import OPERATORS, Node, Tensor
 from lockstep_services.engines.megengine.signature import GRAPH_FILE, Signature, narrow_input

@@ -30,7 +30,7 @@ def percentile_share(counts: Array, percentile: float) -> float:
 
 
 def least_divergent_share(counts: Array, levels: int) -> float:
-    """Returns the share of the histogram's width with the least KL divergence, once clipped and merged into `levels`.."""
+    """Returns the share of the histogram's width that diverges least once clipped and merged into `levels`."""
     # A value that comes again and again, as an image's background does, loses nothing by rounding. Left as a
     # spike, it would pull the threshold down until it had a level to itself.
     neighbours = np.lib.stride_tricks.sliding_window_view(np.pad(counts, 4, "reflect"), 9)

@@ -37,7 +37,7 @@ class Rows:
         return [torch.from_numpy(np.array(array[list(indices)])) for array in self._arrays]
 
     def unpadded(self, output: Any, batch: Tensors) -> Any:
-        """Returns only the real tokens' vectors if the output has a vector for each token, and else the whole output.."""
+        """Drops the padding's vectors from an output that has a vector for each token."""
         is_by_token = self._mask is not None and output.shape[:-1] == batch[self._mask].shape
         return output[batch[self._mask or 0] != 0] if is_by_token else output
 
