@@ -129,7 +129,7 @@ class EngineManifest(Pins, frozen=True, kw_only=True):
 
 
 def _with_current_keys(table: dict[str, Any]) -> dict[str, Any]:
-    """Version 0.1.0 listed formats by name alone, and had `tunes = true` in place of [tuning]."""
+    """Updates a manifest of version 0.1.0, which listed formats by name and had `tunes = true` for [tuning]."""
     if isinstance(table.get("formats"), list):
         table["formats"] = {str(name): {} for name in table["formats"]}
     if table.pop("tunes", False):

@@ -1,4 +1,4 @@
-"""The messages between a server and its workers, each sent as one line of JSON.
+"""Defines the messages between a server and its workers. Each is sent as one line of JSON.
 
 The server sends a command. The worker answers with any number of progress events, then one result or failure. Events
 have the field names of their counterparts in benchmark.proto, so the server converts them without a table.
