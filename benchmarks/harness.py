@@ -23,12 +23,11 @@ import numpy as np
 import onnx
 
 from lockstep._base.progress import Progress, Update
-from lockstep._config.specs import CaseSpec
+from lockstep._config.specs import CaseSpec, RunSettings
 from lockstep._engines.backends import parse_backend
-from lockstep._runner.cases import RunSettings, run_cases
 from lockstep._runtime.launchers.local import LocalLauncher
 from lockstep._runtime.pool import ServicePool
-from lockstep._schema.files import new_report
+from lockstep._workflows.run import Plan, run_plan
 from lockstep._workload.fetching import fetch_model
 from lockstep_proto._host import cpus_for, describe_host
 from lockstep_services.engine_api.timing import time_calls
@@ -132,8 +131,8 @@ def _reported_by_bare(engine: str, launcher: str, model: str, command: Sequence[
             bare_ms.append(float(loop.stdout.readline()))
             loop.send_signal(signal.SIGSTOP)
 
-        report, spec = new_report(), CaseSpec("chain", model, (parse_backend(engine),), max_time_s=4)
-        run_cases(report, [spec], RunSettings(launcher), _BetweenRounds(burst), lambda _: None)
+        spec = CaseSpec.of(model, backends=(parse_backend(engine),), max_time_s=4)
+        report = run_plan(Plan([spec], RunSettings(launcher)), None, _BetweenRounds(burst), lambda _: None)
     latency = report.cases[0].results[0].latency_ms
     assert latency, report.cases[0].results[0].message
     return latency.median / statistics.median(bare_ms)
@@ -169,14 +168,13 @@ def _cpu_seconds(pid: int) -> float:
 def waiting(options: argparse.Namespace) -> Iterator[Figure]:
     """A service and its worker, in the 5 s that follow a turn."""
     from lockstep._onnx.model import load_model
-    from lockstep._runtime.client import Client
+    from lockstep._runtime.session import Session
 
     model, inputs = load_model(Path(save_chain("10.onnx", 10))), {"x": np.ones((192, 256), np.float32)}
     for engine in options.engines:
-        with contextlib.closing(ServicePool("local", 300, Progress(quiet=True))) as services:
-            [client] = services.connect([parse_backend(engine)])
-            assert isinstance(client, Client), client
-            client.measure(client.prepare(model.onnx, inputs, lambda _: None).session, 20, 1, 0)
+        with contextlib.closing(ServicePool(RunSettings("local", 300), Progress(quiet=True))) as services:
+            backend = parse_backend(engine)
+            Session(services.client_for(backend), backend, model.onnx, inputs).measure(samples=20, calls_per_sample=1)
             [service] = map(int, Path(f"/proc/self/task/{os.getpid()}/children").read_text().split())
             before = _cpu_seconds(service)
             time.sleep(5)
@@ -187,8 +185,8 @@ def waiting(options: argparse.Namespace) -> Iterator[Figure]:
 def polygraphy(options: argparse.Namespace) -> Iterator[Figure]:
     if not shutil.which(options.polygraphy):
         sys.exit("install polygraphy and the pinned onnxruntime in an environment, and name it with --polygraphy")
-    with contextlib.closing(ServicePool("local", 900, Progress())) as services:
-        model = str(fetch_model(CaseSpec("", "hf:microsoft/resnet-50"), services, Progress()).path)
+    with contextlib.closing(ServicePool(RunSettings("local", 900), Progress())) as services:
+        model = str(fetch_model(CaseSpec.of("hf:microsoft/resnet-50"), services, Progress()).path)
     commands = [
         [*LOCKSTEP, "run", model, "-b", "onnxruntime", "--launcher", "local", "--warmup", "3", "--iterations", "20"],
         [options.polygraphy, "run", model, "--onnxrt", "--warm-up", "3", "--iters", "20", "--sequential-runners"],

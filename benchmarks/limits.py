@@ -19,9 +19,9 @@ import onnx.parser
 
 from lockstep._base.artifacts import ArtifactFile
 from lockstep._base.progress import Progress
+from lockstep._config.specs import RunSettings
 from lockstep._engines.backends import parse_backend
 from lockstep._runtime.pool import ServicePool
-from lockstep._workload.transforms import connect
 
 Figures = Iterator[tuple[str, bool]]
 _LOCKSTEP = Path(sys.executable).with_name("lockstep")
@@ -89,8 +89,8 @@ def transfer(folder: Path) -> Figures:
     (folder / "blob").write_bytes(np.random.default_rng(0).bytes(_GB))
     file = ArtifactFile.of(folder / "blob")
     for launcher in ("local", "docker"):
-        with contextlib.closing(ServicePool(launcher, 900, Progress())) as services:
-            client, start = connect(parse_backend("onnxruntime"), services), time.perf_counter()
+        with contextlib.closing(ServicePool(RunSettings(launcher, 900), Progress())) as services:
+            client, start = services.client_for(parse_backend("onnxruntime")), time.perf_counter()
             client.upload_file(file)
             middle = time.perf_counter()
             assert sum(map(len, client.download(file.sha256))) == _GB

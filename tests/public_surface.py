@@ -16,7 +16,10 @@ def _signature(title, function):
         place = "by keyword" if parameter.kind is parameter.KEYWORD_ONLY else f"at {position}"
         default = "" if parameter.default is parameter.empty else f" with the default {parameter.default!r}"
         yield f"{title} takes {parameter.name} {place}{default}"
-    yield f"{title} requires {[one.name for one in parameters if one.default is one.empty]}"
+    without_default = [one for one in parameters if one.default is one.empty]
+    yield f"{title} requires {[one.name for one in without_default]}"
+    # A function that gains **options requires no more than it did.
+    yield f"{title} requires {[one.name for one in without_default if one.kind is not one.VAR_KEYWORD]}"
 
 
 def _names(package):
@@ -75,10 +78,10 @@ def _report_fields():
 
 
 def _suite_keys():
-    from lockstep._config.suite_files import _Entry, _File
+    from lockstep._config.suite_files import FILE_KEYS, MODEL_KEYS
 
-    yield from (f"a suite file has {name}" for name in _File.model_fields)
-    yield from (f"a suite's model has {name}" for name in _Entry.model_fields)
+    yield from (f"a suite file has {name}" for name in FILE_KEYS)
+    yield from (f"a suite's model has {name}" for name in MODEL_KEYS)
 
 
 def _protocol():

@@ -1,7 +1,8 @@
 import pytest
 
+from lockstep._schema.bisection import Bisection
 from lockstep._schema.report import Case, Pair, Ratio, Result
-from lockstep._workflows.bisect.search import Bisection, Bisector
+from lockstep._workflows.bisect.search import Bisector
 from support import CASES, given, read_json
 
 FULL = pytest.mark.full

@@ -224,7 +224,7 @@ def test_budgets(text, budget):
 
 def test_calibration_draws_from_all_of_a_sorted_file(tmp_path):
     sorted_by_class = np.repeat(np.arange(10, dtype=np.float32), 100).reshape(-1, 1, 1, 1) + images(1000, 0) / 100
-    spec = CaseSpec("", "", inputs=({"image": sorted_by_class},))
+    spec = CaseSpec.of("", sources=({"image": sorted_by_class},))
     data = Dataset("--calibration-data", spec, load_model(classifier(tmp_path / "m.onnx")), [], [])
     drawn = HeldOut([]).spool_others(data.shuffled(64), 64, tmp_path / "rows", "", [])
     assert (drawn.count, len({round(float(row["image"].mean())) for row, _ in drawn})) == (64, 10)
@@ -238,7 +238,7 @@ def test_an_archive_cannot_write_outside_its_folder(tmp_path, monkeypatch, membe
         entry.type, entry.linkname = (tarfile.SYMTYPE, "..") if member == "link" else (tarfile.REGTYPE, "")
         packed.addfile(entry)
     with pytest.raises(UsageError, match="cannot be unpacked"):
-        opened(CaseSpec("", str(tmp_path / "a.tar.gz")))
+        opened(CaseSpec.of(str(tmp_path / "a.tar.gz")))
     assert not [*(tmp_path / "cache" / "models").iterdir()]
 
 
@@ -246,10 +246,10 @@ def test_exports_that_are_repacked_truncated_or_newer(tmp_path):
     shutil.copytree(SAMPLES / "export-1", folder := tmp_path / "export")
     for kind in ("zip", "gztar"):
         archive = Path(shutil.make_archive(str(tmp_path / "by-hand"), kind, tmp_path, "export"))
-        assert opened(CaseSpec("", str(archive))).expected.name == "outputs.npz"
+        assert opened(CaseSpec.of(str(archive))).check.expected.name == "outputs.npz"
         archive.write_bytes(archive.read_bytes()[:-200])
     with pytest.raises(UsageError, match="is truncated"):
-        opened(CaseSpec("", str(archive)))
+        opened(CaseSpec.of(str(archive)))
     (folder / "config.json").write_text(json.dumps({"format": 2}))
     with pytest.raises(UsageError, match="has format 2, and this Lockstep reads 1"):
-        opened(CaseSpec("", str(folder)))
+        opened(CaseSpec.of(str(folder)))

@@ -14,8 +14,8 @@ import pytest
 
 from lockstep._config.specs import CaseSpec
 from lockstep._engines.backends import parse_backends
-from lockstep._workflows.suite.case_files import CaseFiles
 from lockstep._workflows.suite.resuming import case_key
+from lockstep._workload.case_files import CaseFiles
 from support import Graph, assert_all_agree, processes_using, wait_for
 
 
@@ -164,7 +164,7 @@ def test_a_cases_key_follows_its_files_through_links_and_its_addresses(tmp_path)
 
     def key(address="a"):
         backends = parse_backends([f"board=grpc://{address}:1"])
-        spec = CaseSpec("", str(tmp_path / "link/../m.mge"), backends, inputs=(tmp_path / "real" / "photos",))
+        spec = CaseSpec.of(str(tmp_path / "link/../m.mge"), backends=backends, sources=(tmp_path / "real" / "photos",))
         return case_key(spec, CaseFiles(), [])
 
     keys = [key(), key(), key("b")]

@@ -51,9 +51,10 @@ def test_a_forked_child_does_not_keep_a_killed_runs_service_alive(tmp_path):
     script = """if True:
         import os, time
         from lockstep._engines.backends import parse_backend
-        from lockstep._runtime.pool import Services
+        from lockstep._runtime.pool import ServicePool
+        from lockstep._config.specs import RunSettings
         from lockstep._base.progress import Progress
-        services = Services("local", 60, Progress())
+        services = ServicePool(RunSettings("local", 60), Progress())
         services.connect([parse_backend("onnxruntime")])
         if child := os.fork():
             open("child", "w").write(str(child))

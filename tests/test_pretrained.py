@@ -12,7 +12,7 @@ from PIL import Image
 from skimage import data, transform
 
 from lockstep._base.progress import Progress
-from lockstep._config.specs import CaseSpec
+from lockstep._config.specs import CaseSpec, RunSettings
 from lockstep._onnx.topology import Topology
 from lockstep._runtime.pool import ServicePool
 from lockstep._workload.fetching import fetch_model
@@ -60,8 +60,8 @@ def _inputs_behind(wiring, node):
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("model", ["hf:microsoft/resnet-50", "hf:Xenova/all-MiniLM-L6-v2"])
 def test_a_fault_at_a_random_depth_is_located_in_thirty_compiles(lockstep, model, seed):
-    with contextlib.closing(ServicePool("local", 900, Progress())) as services:
-        pairs = _joined_pairs(fetch_model(CaseSpec("", model), services, Progress()).path)
+    with contextlib.closing(ServicePool(RunSettings("local", 900), Progress())) as services:
+        pairs = _joined_pairs(fetch_model(CaseSpec.of(model), services, Progress()).path)
     needs_fusion = seed % 2
     before, node = random.Random(seed).choice([pair for pair in pairs if pair[0] or not needs_fusion])
     fault = f"planted:node='{node}',fault=-1.5" + f",after='{before}'" * needs_fusion

@@ -15,6 +15,7 @@ from lockstep._check.compare import compare, rms
 from lockstep._check.fingerprint import take_fingerprint
 from lockstep._config.distributions import parse_distributions
 from lockstep._engines.backends import parse_backend, parse_backends
+from lockstep._workload.data.generate import draw
 from lockstep_proto._tensors import DTYPES, array_sha256, decode, encode
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
@@ -72,14 +73,14 @@ def test_a_label_and_a_quoted_value_come_back_as_they_were(label, value, is_stoc
 def test_any_rng_text_is_drawn_from_or_refused(text):
     with contextlib.suppress(UsageError):
         for found in parse_distributions([text]).values():
-            assert found.draw(np.random.RandomState(0), (2, 3)).shape == (2, 3)
+            assert draw(found, np.random.RandomState(0), (2, 3)).shape == (2, 3)
 
 
 @given(st.from_regex(r"[\w/:.]+", fullmatch=True), st.floats(-1e9, 1e9), st.floats(0, 1e9), st.integers(0, 99))
 def test_rng_draws_what_numpy_would(name, mean, deviation, seed):
     found = parse_distributions([f"{name}:normal({mean!r}, scale={deviation!r}, size={{}})"])[name]
     expected = np.random.RandomState(seed).normal(mean, abs(deviation), 5)
-    assert np.array_equal(found.draw(np.random.RandomState(seed), [5]), expected)
+    assert np.array_equal(draw(found, np.random.RandomState(seed), [5]), expected)
 
 
 @given(TENSORS)

@@ -15,7 +15,7 @@ QUICK = {"iterations": 1, "launcher": "local"}
 
 
 def test_the_public_names():
-    assert lockstep.__all__ == ["Report", "UsageError", "__version__", "assert_agree", "run"]
+    assert lockstep.__all__ == ["Report", "UsageError", "__version__", "assert_agree", "run", "suite"]
     assert all(getattr(lockstep, name) for name in lockstep.__all__)
 
 

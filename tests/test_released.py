@@ -12,12 +12,12 @@ import pytest
 
 from lockstep._render.html import to_html
 from lockstep._render.text_forms import to_csv, to_junit, to_markdown
+from lockstep._schema.bisection import Bisection
+from lockstep._schema.comparison import Comparison
 from lockstep._schema.conformance import Conformance
 from lockstep._schema.files import read_report, report_json
 from lockstep._schema.report import Location
 from lockstep._schema.tuning_records import read_records
-from lockstep._workflows.bisect.search import Bisection
-from lockstep._workflows.compare.reports import Comparison
 from public_surface import surface
 from support import assert_all_agree, holds, python_with_torch, read_json, serve
 

@@ -11,6 +11,7 @@ import pytest
 import trustme
 
 from lockstep._base.progress import Progress
+from lockstep._config.specs import RunSettings
 from lockstep._engines.backends import parse_backends
 from lockstep._render.text_forms import to_csv, to_markdown
 from lockstep._runtime.pool import ServicePool
@@ -77,7 +78,7 @@ def connected(texts, services):
 
 
 def test_the_second_client_waits_and_is_told(lockstep, addresses, dense):
-    first = ServicePool("local", 60, Progress())
+    first = ServicePool(RunSettings("local", 60), Progress())
     connected(addresses[:1], first)
     second = lockstep.start("run", dense, "-b", addresses[0], "--iterations", 1, "--out", "out")
     assert "which another client is using" in second.stderr.readline()
@@ -90,7 +91,7 @@ def test_two_clients_that_each_hold_what_the_other_wants_next_both_finish(addres
     both_hold_one = threading.Barrier(2)
 
     def client(own, wanted):
-        services = ServicePool("local", 20, Progress(quiet=True))
+        services = ServicePool(RunSettings("local", 20), Progress(quiet=True))
         connected([own], services)
         both_hold_one.wait()
         outcomes = connected([own, wanted], services)

@@ -18,13 +18,23 @@ def test_the_built_in_suites():
 def test_format_1_opens_whole():
     cases = {case.name: case for case in load_suite(str(SAMPLES / "suite-1.toml"))}
     assert len(cases) == len(OPS) + 4 + 2 + 1
-    assert ([b.label for b in cases["matmul"].backends], cases["matmul"].max_time_s) == (["onnxruntime", "fast"], 2.5)
-    lookup, text, ranking = cases["lookup ids=2x6 threads=2"], cases["text sequence_length=64"], cases["ranking"]
-    assert (lookup.shape.shapes, lookup.threads, lookup.seed) == ({"ids": (2, 6)}, 2, 7)
-    assert (lookup.tolerances, ranking.tolerances, ranking.unordered) == ({None: 1e-3}, {"values": 0}, ("values",))
-    assert (text.shape.dims, text.shape.batch_size, text.warmup, text.iterations) == ({"sequence_length": 64}, 8, 3, 20)
+    matmul, lookup = cases["matmul"], cases["lookup ids=2x6 threads=2"]
+    text, ranking = cases["text sequence_length=64"], cases["ranking"]
+    assert [backend.label for backend in matmul.backends] == ["onnxruntime", "fast"]
+    assert matmul.timing.max_time_s == 2.5
+    assert lookup.inputs.shape.shapes == {"ids": (2, 6)}
+    assert lookup.timing.threads == 2
+    assert lookup.inputs.seed == 7
+    assert lookup.check.tolerances == {None: 1e-3}
+    assert ranking.check.tolerances == {"values": 0}
+    assert ranking.check.unordered == ("values",)
+    assert text.inputs.shape.dims == {"sequence_length": 64}
+    assert text.inputs.shape.batch_size == 8
+    assert text.timing.warmup == 3
+    assert text.timing.iterations == 20
     assert [backend.label for backend in text.backends] == ["pytorch"]
-    assert (ranking.inputs[0].name, ranking.expected.name) == ("inputs.npz", "expected.npz")
+    assert ranking.inputs.sources[0].name == "inputs.npz"
+    assert ranking.check.expected.name == "expected.npz"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -3,16 +3,15 @@ import onnx
 import pytest
 
 from lockstep._base.errors import UsageError
-from lockstep._config.specs import CaseSpec
+from lockstep._config.specs import CaseSpec, ShapeRequest
 from lockstep._onnx.model import load_model
-from lockstep._onnx.shapes import ShapeRequest
 from lockstep._workload.sources import Source
 from lockstep._workload.workload import load_workload
 from support import CASES, Graph
 
 
 def load(path, **settings):
-    return load_workload(CaseSpec("case", str(path), **settings), Source(path))
+    return load_workload(CaseSpec.of(str(path), **settings), Source(path))
 
 
 @pytest.fixture
@@ -98,12 +97,12 @@ def test_shapes_that_cannot_be(dense, request_, message):
 def test_inputs_that_do_not_fit(tmp_path, arrays, message):
     np.savez(tmp_path / "in.npz", **arrays)
     with pytest.raises(UsageError, match=message):
-        load(CASES / "token-lookup/model.onnx", inputs=(tmp_path / "in.npz",))
+        load(CASES / "token-lookup/model.onnx", sources=(tmp_path / "in.npz",))
 
 
 def test_a_cast_is_never_silent(dense, tmp_path):
     np.savez(tmp_path / "in.npz", x=np.full((3, 32), 0.1))
-    workload = load(dense, inputs=(tmp_path / "in.npz",))
+    workload = load(dense, sources=(tmp_path / "in.npz",))
     assert workload.notes == ["rounded 'x' from float64 to float32"]
     assert (workload.input_sets[0]["x"].dtype, workload.shapes.dims) == (np.float32, {"batch": 3})
 

@@ -10,11 +10,11 @@ import sys
 
 TYPE_CHECKING = False  # importing typing would delay the handling of Ctrl-C
 if TYPE_CHECKING:
-    from lockstep._api import assert_agree, run
+    from lockstep._api import assert_agree, run, suite
     from lockstep._base.errors import UsageError
     from lockstep._schema.report import Report
 
-__all__ = ["Report", "UsageError", "__version__", "assert_agree", "run"]
+__all__ = ["Report", "UsageError", "__version__", "assert_agree", "run", "suite"]
 
 __version__ = "0.2.0"
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from lockstep._base.errors import UsageError, choices
-from lockstep._config.specs import CaseSpec, parse_gates
+from lockstep._config.options import Origin
+from lockstep._config.specs import CaseSpec, Request, RunSettings
 from lockstep._engines.backends import Backend, parse_backend
 from lockstep._workflows.compress.recipe import Distillation, Pruning, Quantization, Recipe, parse
 from lockstep_proto._tensors import DTYPES
@@ -35,7 +36,8 @@ _TOOLS: dict[str, tuple[str, Any]] = {
 _VERBOSITIES = ("info", "debug", "debug:1", "debug:2", "debug:3", "warn", "error", "critical")
 # They set up and check MSC's own stages, which do not exist here.
 _IGNORED = ("skip_config", "run_config", "baseline_type", "optimize_type")
-_OPTIONS = ("calibration_samples", "launcher", "threads", "max_time", "min_accuracy", "max_drop", "min_speedup")
+_OF_A_RUN = ("launcher", "threads", "max_time", "min_accuracy", "max_drop")
+_OPTIONS = ("calibration_samples", *_OF_A_RUN, "min_speedup")
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class Config:
     verbose: str
     dynamic: bool
     spec: CaseSpec
-    launcher: str | None
+    settings: RunSettings
     min_speedup: float | None
 
 
@@ -128,8 +130,6 @@ def read_config(
         raise UsageError(f"create_config has no argument {name!r}: {choices(name, _OPTIONS)}")
     if verbose not in _VERBOSITIES:
         raise UsageError(f"verbose cannot be {verbose!r}: {choices(str(verbose), _VERBOSITIES)}")
-    if options.get("launcher") not in (None, "docker", "local"):
-        raise UsageError(f"launcher is docker or local, not {options['launcher']!r}")
     for name in ("threads", "max_time", "min_speedup"):
         if options.get(name) is not None and not (isinstance(options[name], int | float) and options[name] > 0):
             raise UsageError(f"{name} must be a number above 0, not {options[name]!r}")
@@ -139,14 +139,13 @@ def read_config(
     if len({one.shape[0] for one in taken}) > 1:
         raise UsageError("inputs: each must have the batch as its first size")
     loaders = {stage: _loader(stage, given) for stage, given in dataset.items()}
-    gates = parse_gates(options.get("min_accuracy"), options.get("max_drop"), has_metric=False)
-    if gates and MSCStage.TEST not in loaders:
+    request = Request({name: options.get(name) for name in _OF_A_RUN}, Origin(prefix=""))
+    spec = request.applied_to(CaseSpec("model").updated(source="the model", max_time_s=5))
+    if spec.check.has_gates and MSCStage.TEST not in loaders:
         raise UsageError("min_accuracy and max_drop need a loader for MSCStage.TEST that yields (inputs, labels)")
-    spec = CaseSpec(
-        "model", "the model", threads=options.get("threads"), max_time_s=options.get("max_time") or 5, **gates
-    )
     kind, separator, rest = compile_type.partition(":")
     backend = parse_backend({"torch": "pytorch"}.get(kind, kind) + separator + rest)
     recipe = _recipe(tools, options.get("calibration_samples"), loaders)
-    launcher, min_speedup = options.get("launcher"), options.get("min_speedup")
-    return Config(taken, names, backend, loaders, recipe, verbose, dynamic, spec, launcher, min_speedup)
+    return Config(
+        taken, names, backend, loaders, recipe, verbose, dynamic, spec, request.settings, options.get("min_speedup")
+    )

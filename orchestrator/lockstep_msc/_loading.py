@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +13,9 @@ from lockstep._config.specs import CaseSpec
 from lockstep._onnx.model import Model
 from lockstep._workflows.compress.data import Dataset, rows_of, spool
 from lockstep._workflows.compress.pipeline import Data
-from lockstep._workload.workload import Tensors
 from lockstep_msc._calling import Convention
 from lockstep_msc._config import Config, MSCStage
+from lockstep_proto._tensors import Tensors
 
 # So that a loader without end will do for calibration. The samples are drawn from these.
 _READ_FOR_EACH_CALIBRATED = 16
@@ -53,10 +52,10 @@ def load_data(config: Config, convention: Convention, spec: CaseSpec, model: Mod
             raise UsageError(f"{title} yields nothing")
         if labels and len(labels) != rows.count:
             raise UsageError(f"{title} yields {len(labels)} labels for {rows.count} samples")
-        own = replace(spec, inputs=(rows.arrays(),), min_accuracy=None, max_drop=None)
+        own = spec.updated(sources=(rows.arrays(),), min_accuracy=None, max_drop=None)
         if labels:
             np.save(scratch / stage / "labels.npy", labels)
-            own = replace(own, labels=scratch / stage / "labels.npy")
+            own = own.updated(labels=scratch / stage / "labels.npy")
         return Dataset(title, own, model, [], [])
 
     calibration = read(MSCStage.PREPARE, _READ_FOR_EACH_CALIBRATED * config.recipe.calibration_samples)

@@ -23,10 +23,8 @@ from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._base.progress import Progress
 from lockstep._engines.discovery import engine_named
 from lockstep._onnx.model import load_model
-from lockstep._onnx.shapes import ShapeRequest
 from lockstep._render import wording
 from lockstep._render.terminal import Terminal
-from lockstep._runner.cases import RunSettings
 from lockstep._runtime.pool import ServicePool
 from lockstep._schema.files import new_report
 from lockstep._schema.outcome import exit_code
@@ -37,7 +35,7 @@ from lockstep._workflows.compress.data import RowFile
 from lockstep._workflows.compress.pipeline import Pipeline
 from lockstep._workflows.compress.scoring import Infer, running, shared_batch
 from lockstep._workload.exports import is_export
-from lockstep._workload.transforms import connect, service_sources
+from lockstep._workload.transforms import service_sources
 from lockstep_msc._calling import Convention
 from lockstep_msc._config import read_config
 from lockstep_msc._loading import load_data
@@ -107,7 +105,7 @@ class TorchWrapper:
         self._scratch = Path(
             self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix=STAGED, dir=workspace or staging_root()))
         )
-        self._services = ServicePool(self._config.launcher, RunSettings().timeout_s, self._progress)
+        self._services = ServicePool(self._config.settings, self._progress)
         self._cleanup.callback(self._services.close)
         # From `optimize` on. It takes tensors by position.
         self._student: Any = None
@@ -130,7 +128,7 @@ class TorchWrapper:
         def run(folder: Path) -> None:
             self._progress.say(f"Running {title}")
             with _errors(tool):
-                self._workshop.run(tool, settings, Rows(rows.folder), before, folder)
+                self._steps.run(tool, settings, Rows(rows.folder), before, folder)
 
         code = [torch.__version__, _package_versions(), service_sources(engine_named("pytorch"))]
         data = [file_sha256(path) for path in sorted(rows.folder.iterdir())]
@@ -149,18 +147,18 @@ class TorchWrapper:
         shapes = {one.name: one.shape for one in config.inputs}
         with torch.no_grad():
             export_for_any_batch(convention.original, convention.example, shapes, config.outputs, baseline)
-        model, spec = load_model(baseline), replace(config.spec, name=name, model=name, shape=ShapeRequest(shapes))
-        spec = replace(spec, shape=replace(spec.shape, batch_size=config.inputs[0].shape[0]))
+        model = load_model(baseline)
+        spec = config.spec.updated(name=name, source=name, shapes=shapes, batch_size=config.inputs[0].shape[0])
         record = self.report.compression = Compression(config=config.recipe.model_dump(mode="json"))
         data = load_data(config, convention, spec, model, self._scratch / "loaded")
         self._pipeline = pipeline = Pipeline(spec, model, config.recipe, data, record, self._scratch)
         self._cleanup.callback(pipeline.scorer.close)
-        self._workshop = CompressionSteps(baseline, convention.original, [*config.outputs], self._debug)
+        self._steps = CompressionSteps(baseline, convention.original, [*config.outputs], self._debug)
         self._rows = Rows(pipeline.calibration.folder)
         with _errors("optimize"), contextlib.closing(self._services):
             pipeline.optimize(self._run_tool, self._services, self._progress)
-        record.stages[0].macs = self._workshop.macs(self._rows)
-        student = self._workshop.restore(pipeline.folder, self._rows)[0] if pipeline.folder else self._workshop.copy()
+        record.stages[0].macs = self._steps.macs(self._rows)
+        student = self._steps.restore(pipeline.folder, self._rows)[0] if pipeline.folder else self._steps.copy()
         self._student = student.to(self._device).train(self._model.training)
         self._measured = _sha256(self._student)
         return self
@@ -171,7 +169,7 @@ class TorchWrapper:
         student, folder = self.optimize()._student, Path(tempfile.mkdtemp(dir=self._scratch))
         was_training = student.training
         try:
-            self._workshop.write_onnx(student.cpu().eval(), self._rows, folder)
+            self._steps.write_onnx(student.cpu().eval(), self._rows, folder)
         finally:
             student.to(self._device).train(was_training)
         with _errors("measure"), contextlib.closing(self._services):
@@ -189,13 +187,13 @@ class TorchWrapper:
         report.cases = []
         shutil.rmtree(folder, ignore_errors=True)
         with _errors("compile"):
-            compiler = Compiler(pipeline, RunSettings(), self._services, self._progress)
+            compiler = Compiler(pipeline, config.settings, self._services, self._progress)
             compiler.compile(report, [config.backend], config.min_speedup, folder / saving.LIBRARIES)
             report.exit_code, [case], workload = exit_code(report), report.cases, compiler.workload
             saving.fill(folder, pipeline.model, workload, [config.backend], report)
             if (result := case.results[1]).status != "ok":
                 raise BackendFailure(result.status, result.message or "")
-            client = connect(replace(config.backend, label=result.label), self._services)
+            client = self._services.client_for(replace(config.backend, label=result.label))
             session = running(workload.model, workload.input_sets[0], config.backend, client, pipeline.spec)
             self._infer = self._cleanup.enter_context(session)
         terminal = Terminal(Console(stderr=True, highlight=False, quiet=self._progress.is_quiet))

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy.typing as npt
 from lockstep_proto._spill import LARGE_BYTES, forget, spill
 
 Array = npt.NDArray[Any]
+Tensors = Mapping[str, Array]
 
 DTYPES = frozenset(
     ["bool", "float16", "float32", "float64"] + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -58,7 +59,12 @@ def array_sha256(array: Array) -> str:
     return digest.hexdigest()
 
 
+def hash_of_set(tensors: Iterable[tuple[str, str, Sequence[int], str]]) -> str:
+    """Hashes a set of tensors, in any order. Each is given by its name, its dtype, its shape and its own hash."""
+    rows = sorted([name, dtype, list(shape), sha256] for name, dtype, shape, sha256 in tensors)
+    return hashlib.sha256(json.dumps(rows, separators=(",", ":")).encode()).hexdigest()
+
+
 def set_sha256(arrays: Mapping[str, Array]) -> str:
     """Returns one hash of the names, dtypes, shapes and values of a set of tensors, whatever their order."""
-    rows = [[name, a.dtype.name, list(a.shape), array_sha256(a)] for name, a in sorted(arrays.items())]
-    return hashlib.sha256(json.dumps(rows, separators=(",", ":")).encode()).hexdigest()
+    return hash_of_set((name, x.dtype.name, x.shape, array_sha256(x)) for name, x in arrays.items())

@@ -36,7 +36,7 @@ CONFIGS = [
 def ours(folder, shape):
     graph = Graph()
     graph.output(graph.input("x", *shape), name="y")
-    spec = CaseSpec("", str(graph.save(folder / "m.onnx")), inputs=(folder / "photo.png",))
+    spec = CaseSpec.of(str(graph.save(folder / "m.onnx")), sources=(folder / "photo.png",))
     return load_workload(spec, Source(folder / "m.onnx", folders=[folder])).input_sets[0]["x"]
 
 

@@ -1,6 +1,7 @@
 """Text from models, files and engines, made safe to show."""
 
 import re
+from collections.abc import Mapping, Sequence
 
 from rich.text import Text
 
@@ -17,6 +18,11 @@ def valid_text(text: str) -> str:
     return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
+def valid_values(texts: Mapping[str, str]) -> dict[str, str]:
+    """Spells the values as `valid_text` does, since they may name files that are sent along."""
+    return {name: valid_text(value) for name, value in texts.items()}
+
+
 def one_line(text: str) -> str:
     return printable(text).replace("\n", "\\n")
 
@@ -30,5 +36,5 @@ def listed(names: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
-def shape_text(shape: "tuple[int | str, ...] | list[int]") -> str:
+def shape_text(shape: Sequence[int | str]) -> str:
     return "x".join(map(str, shape)) or "scalar"

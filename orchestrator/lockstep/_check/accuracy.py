@@ -1,73 +1,23 @@
 """Top-1, top-5 and a user's own metric, added up batch by batch."""
 
-import contextlib
-import importlib.util
 import math
-import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from lockstep._base.errors import UsageError, choices
-from lockstep._base.files import first_bytes
+from lockstep._base.errors import UsageError
 from lockstep._base.text import shape_text
 from lockstep._check.blocks import blocks
-from lockstep._config.specs import CaseSpec
+from lockstep._check.metric import Metric
+from lockstep._config.specs import CheckSpec
 from lockstep._schema.report import Accuracy
-from lockstep._workload.sources import file_of
 from lockstep_proto._tensors import Array
 
 # Rounding must not decide a gate that is met exactly.
 _SLACK = 1e-9
-
-
-@contextlib.contextmanager
-def _running_users_code(prefix: str) -> Iterator[None]:
-    """It must not choose our exit code, or print into the JSON on our standard output."""
-    try:
-        with contextlib.redirect_stdout(sys.stderr):
-            yield
-    except SystemExit as error:
-        advice = 'put what only a script should do under `if __name__ == "__main__":`'
-        raise UsageError(f"{prefix}: it calls sys.exit({error.code!r}); {advice}") from error
-    except Exception as error:
-        raise UsageError(f"{prefix}: {error!r}") from error
-
-
-@dataclass(frozen=True)
-class Metric:
-    name: str
-    function: Callable[[Any, Array], Any]
-
-    def of(self, outputs: Mapping[str, Array], labels: Array) -> float:
-        with _running_users_code(f"--metric {self.name}(outputs, labels) must give a number, but"):
-            return float(self.function(next(iter(outputs.values())) if len(outputs) == 1 else dict(outputs), labels))
-
-
-def load_metric(given: str) -> Metric:
-    path, name = file_of(given), given.rpartition(":")[2]
-    if (
-        str(path) == given
-        or not (spec := importlib.util.spec_from_file_location("lockstep_metric", path))
-        or not spec.loader
-    ):
-        raise UsageError(f"--metric {given}: write it as file.py:function")
-    first_bytes(path, "the metric")
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    sys.path.insert(0, str(path.absolute().parent))
-    try:
-        with _running_users_code(f"--metric {given}: {path} does not run"):
-            spec.loader.exec_module(module)
-    finally:
-        sys.path.remove(str(path.absolute().parent))
-    functions = {key: value for key, value in vars(module).items() if callable(value)}
-    if name not in functions:
-        raise UsageError(f"--metric {given}: there is no such function: {choices(name, functions)}")
-    return Metric(name, functions[name])
 
 
 def class_scores(output: Array, rows: int) -> Array | None:
@@ -185,22 +135,23 @@ class AccuracyCounter:
 
 
 def missed_gates(
-    found: Mapping[str, Accuracy | None], first: str, gated: Sequence[str], spec: CaseSpec, metric: str | None
+    found: Mapping[str, Accuracy | None], first: str, gated: Sequence[str], check: CheckSpec, metric: str | None
 ) -> list[str]:
-    """`found` is by label. A drop is measured from `first`."""
+    """Returns a finding for each gate that is missed. `found` is keyed by label, and a drop counts from `first`."""
 
     def shown(value: float) -> str:
         return f"{value:.6g}" if metric else f"{value:.2%}"
 
     scores = {label: getattr(one, "metric" if metric else "top1", None) for label, one in found.items()}
     findings, best = [], scores.get(first)
-    for label in gated if spec.min_accuracy is not None or spec.max_drop is not None else ():
+    least, most_drop = check.limit("min_accuracy"), check.limit("max_drop")
+    for label in gated if check.has_gates else ():
         its = f"{label}: its {metric or 'top-1'}"
         if (score := scores[label]) is None:
             findings.append(f"{its} is no number")
             continue
-        if spec.min_accuracy is not None and score < spec.min_accuracy - _SLACK:
-            findings.append(f"{its} of {shown(score)} is below --min-accuracy {shown(spec.min_accuracy)}")
-        if spec.max_drop is not None and best is not None and best - score > spec.max_drop + _SLACK:
+        if least is not None and score < least - _SLACK:
+            findings.append(f"{its} of {shown(score)} is below --min-accuracy {shown(least)}")
+        if most_drop is not None and best is not None and best - score > most_drop + _SLACK:
             findings.append(f"{its} of {shown(score)} is below {first}'s {shown(best)} by more than --max-drop")
     return findings

@@ -1,53 +1,59 @@
-"""From the contenders' outputs to a case's verdict."""
+"""Compares the outputs of a case's backends, and gives the verdict."""
 
 import itertools
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
-from lockstep._base.cache import scratch_folder
 from lockstep._base.text import listed
 from lockstep._check.compare import proves_nothing, rms
 from lockstep._check.fingerprint import take_fingerprint
 from lockstep._check.groups import agreeing_groups, describe_split
-from lockstep._check.pairs import Answer, OutputVerdict, PairChecker
-from lockstep._check.ties import exposing, ranking_behind
-from lockstep._runner.backend_run import BackendRun
-from lockstep._schema.report import Case, Output, Pair
+from lockstep._check.pairs import Answer, OutputVerdict, PairChecker, Probe
+from lockstep._check.ties import ranking_behind
+from lockstep._schema.report import CaseVerdict, Output, Pair
 from lockstep._workload.workload import Workload
-from lockstep_proto._tensors import Array, array_sha256
+from lockstep_proto._tensors import array_sha256
 
 
-class _Prober:
-    """Runs the model again with an inner tensor as an output. It is needed only when indices differ."""
+@dataclass(frozen=True)
+class Candidate:
+    """One backend's outputs. Those that came before a failure still count, and a mismatch in them is a finding."""
 
-    def __init__(self, workload: Workload, contenders: Sequence[BackendRun]) -> None:
-        self._workload = workload
-        self._contenders = [contender for contender in contenders if contender.is_running]
-        self._known: dict[tuple[str, int], Array | None] = {}
+    label: str
+    answers: list[Answer]
+    has_finished: bool = True
+    uses_tf32: bool = False
 
-    def __call__(self, tensor: str, input_set: int) -> Array | None:
-        if tensor in self._workload.input_sets[input_set]:
-            return self._workload.input_sets[input_set][tensor]
-        if (tensor, input_set) not in self._known:
-            with scratch_folder() as folder:
-                model = exposing(self._workload.model, tensor, folder)
-                attempts = (contender.probe(model, tensor, input_set) for contender in self._contenders)
-                self._known[tensor, input_set] = next((values for values in attempts if values is not None), None)
-        return self._known[tensor, input_set]
+
+@dataclass(frozen=True)
+class CrossCheck:
+    verdict: CaseVerdict
+    summary: str
+    pairs: list[Pair]
+    warnings: list[str]
+    # These are keyed by label: whether a backend agrees with the reference, and what its outputs are like.
+    agrees: Mapping[str, bool | None]
+    outputs: Mapping[str, list[Output]]
+
+
+def reference_label(workload: Workload, labels: Sequence[str]) -> str:
+    """Returns the first backend's label or, if outputs are expected, a label for those that no backend has."""
+    names = (f"expected{' outputs' * count}" for count in itertools.count())
+    return next(name for name in names if name not in labels) if workload.expected else labels[0]
 
 
 def _describe_outputs(
-    contender: BackendRun, verdicts: Mapping[str, OutputVerdict], workload: Workload, checker: PairChecker
+    candidate: Candidate, verdicts: Mapping[str, OutputVerdict], workload: Workload, checker: PairChecker
 ) -> list[Output]:
-    # The first answer to each input set.
-    answers = {answer.input_set: answer.outputs for answer in reversed(contender.answers)}
-    described = []
+    # The first answer to each input set is described.
+    answers, described = {answer.input_set: answer.outputs for answer in reversed(candidate.answers)}, []
     for name, array in answers[0].items():
         output = Output(name=name, shape=list(array.shape), dtype=array.dtype.name, rms=rms(array))
         output.sha256, output.random = array_sha256(array), name in workload.model.graph.random_tensors
         output.ranking = ranking_behind(workload.model, name) is not None
-        output.own_tolerance, _ = checker.tolerance(name, contender.label)
+        output.own_tolerance, _ = checker.tolerance(name, candidate.label)
         output.fingerprints = [
-            take_fingerprint(answers[index][name], unordered=name in workload.spec.unordered)
+            take_fingerprint(answers[index][name], unordered=name in workload.spec.check.unordered)
             for index in sorted(answers)
             if not output.random
         ]
@@ -61,16 +67,11 @@ def _describe_outputs(
 
 
 def _pair(labels: tuple[str, str], verdicts: Mapping[str, OutputVerdict]) -> Pair:
-    differences = [
-        f"output {name!r}: {v.comparison.difference}" for name, v in verdicts.items() if v.comparison.difference
-    ]
-    errors = [v.comparison.rel_rms for v in verdicts.values() if v.comparison.rel_rms is not None]
-    return Pair(
-        labels=labels,
-        agrees=not differences if any(verdict.checked for verdict in verdicts.values()) else None,
-        rel_rms=max(errors, default=None),
-        differences=differences,
-    )
+    found = {name: verdict.comparison for name, verdict in verdicts.items()}
+    differences = [f"output {name!r}: {one.difference}" for name, one in found.items() if one.difference]
+    error = max((one.rel_rms for one in found.values() if one.rel_rms is not None), default=None)
+    agrees = not differences if any(verdict.checked for verdict in verdicts.values()) else None
+    return Pair(labels=labels, agrees=agrees, rel_rms=error, differences=differences)
 
 
 def _weak_evidence(answers: Sequence[Answer], workload: Workload) -> list[str]:
@@ -84,58 +85,43 @@ def _weak_evidence(answers: Sequence[Answer], workload: Workload) -> list[str]:
     return warnings
 
 
-def using_tf32(contenders: Sequence[BackendRun]) -> list[str]:
-    return [contender.label for contender in contenders if contender.result.options.get("tf32") == "true"]
+def _without_mismatch(deciding: Sequence[Pair], labels: list[str], failed: list[str]) -> tuple[CaseVerdict, str]:
+    any_agree = any(pair.agrees for pair in deciding)
+    if failed:
+        return "incomplete", f"no result from {listed(failed)}{'; the others agree' if any_agree else ''}"
+    if any_agree:
+        return "agree", f"{listed(labels)} agree"
+    return "unchecked", "every output is random" if deciding else "there is nothing to compare with"
 
 
-def cross_check(case: Case, workload: Workload, contenders: Sequence[BackendRun]) -> None:
-    """Fills in the case's agreement, verdict and summary, and each result's outputs."""
-    assert case.reference
-    answers = {case.reference: [Answer(*one) for one in enumerate(workload.expected)]} if workload.expected else {}
-    # Outputs that came before a crash still count: a mismatch in them is a finding.
-    answers |= {contender.label: contender.answers for contender in contenders if contender.answers}
-    checker = PairChecker(workload, _Prober(workload, contenders), using_tf32(contenders))
+def cross_check(workload: Workload, candidates: Sequence[Candidate], probe: Probe = lambda *_: None) -> CrossCheck:
+    """Compares every pair. `probe` gives the values behind indices, which tell a tie from a fault."""
+    reference = reference_label(workload, [candidate.label for candidate in candidates])
+    answers = {reference: [Answer(*one) for one in enumerate(workload.expected)]} if workload.expected else {}
+    answers |= {candidate.label: candidate.answers for candidate in candidates if candidate.answers}
+    checker = PairChecker(workload, probe, [candidate.label for candidate in candidates if candidate.uses_tf32])
     verdicts = {(one, other): checker.check(answers, other, one) for one, other in itertools.combinations(answers, 2)}
-    case.agreement = [_pair(labels, by_output) for labels, by_output in verdicts.items()]
-    has_reference = bool(workload.expected) or contenders[0].is_running
-    with_reference = {pair.labels[1]: pair for pair in case.agreement if pair.labels[0] == case.reference}
+    pairs = [_pair(labels, by_output) for labels, by_output in verdicts.items()]
+    has_reference = bool(workload.expected) or candidates[0].has_finished
+    with_reference = {pair.labels[1]: pair for pair in pairs if has_reference and pair.labels[0] == reference}
 
-    for contender in contenders:
-        if not contender.answers:
-            continue
-        label, own = contender.label, {}
-        if has_reference and label in with_reference:
-            own, contender.result.agrees = verdicts[case.reference, label], with_reference[label].agrees
-        elif has_reference and with_reference:  # the reference itself
-            first_runs = {label: [a for a in contender.answers if a.input_set == 0][:1]}
-            own = checker.check(first_runs, label, label)
-            contender.result.agrees = True if any(verdict.checked for verdict in own.values()) else None
-        contender.result.outputs = _describe_outputs(contender, own, workload, checker)
-    if len(answers) > 1:
-        case.warnings += _weak_evidence(next(iter(answers.values())), workload)
+    agrees, outputs = {}, {}
+    for candidate in (candidate for candidate in candidates if candidate.answers):
+        label, own = candidate.label, {}
+        if label in with_reference:
+            own, agrees[label] = verdicts[reference, label], with_reference[label].agrees
+        elif with_reference:  # This is the reference itself.
+            own = checker.check({label: [one for one in candidate.answers if one.input_set == 0][:1]}, label, label)
+            agrees[label] = True if any(verdict.checked for verdict in own.values()) else None
+        outputs[label] = _describe_outputs(candidate, own, workload, checker)
+    warnings = _weak_evidence(next(iter(answers.values())), workload) if len(answers) > 1 else []
 
-    deciding = list(with_reference.values()) if has_reference else case.agreement
-    failed = [contender.label for contender in contenders if not contender.is_running]
+    deciding = [*with_reference.values()] if has_reference else pairs
     if any(pair.agrees is False for pair in deciding):
-        groups = agreeing_groups(
-            list(answers), {frozenset(pair.labels) for pair in case.agreement if pair.agrees is not False}
-        )
-        case.verdict, case.summary = (
-            "mismatch",
-            describe_split(groups, case.reference if workload.expected else None),
-        )
-    elif failed:
-        others = "; the others agree" if any(pair.agrees for pair in deciding) else ""
-        case.verdict, case.summary = "incomplete", f"no result from {listed(failed)}{others}"
-    elif any(pair.agrees for pair in deciding):
-        case.verdict, case.summary = "agree", f"{listed(list(answers))} agree"
-    else:
-        case.verdict, case.summary = (
-            "unchecked",
-            "every output is random" if deciding else "there is nothing to compare with",
-        )
-    if case.verdict != "mismatch":
-        split = [pair for pair in case.agreement if pair.agrees is False]
-        case.warnings += [
-            f"{listed(list(pair.labels))} agree with the reference, but not with each other" for pair in split
-        ]
+        groups = agreeing_groups([*answers], {frozenset(pair.labels) for pair in pairs if pair.agrees is not False})
+        summary = describe_split(groups, reference if workload.expected else None)
+        return CrossCheck("mismatch", summary, pairs, warnings, agrees, outputs)
+    split = (listed([*pair.labels]) for pair in pairs if pair.agrees is False)
+    warnings += [f"{labels} agree with the reference, but not with each other" for labels in split]
+    failed = [candidate.label for candidate in candidates if not candidate.has_finished]
+    return CrossCheck(*_without_mismatch(deciding, [*answers], failed), pairs, warnings, agrees, outputs)

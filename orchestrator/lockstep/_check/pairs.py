@@ -54,7 +54,7 @@ class PairChecker:
         return verdicts
 
     def tolerance(self, name: str, *labels: str) -> tuple[float, str]:
-        given = self._workload.spec.tolerances
+        given = self._workload.spec.check.tolerances
         if name in given or None in given:
             return given[name if name in given else None], "given"
         precisions = [self._workload.model_for(label).graph.precision for label in labels]
@@ -88,9 +88,9 @@ class PairChecker:
                 return replace(
                     verdict, comparison=Comparison(None, 0.0, 0.0), note="indices differ only where values tie"
                 )
-        is_tried = name in self._workload.spec.unordered or output.nbytes < LARGE_BYTES  # it takes several copies
+        is_tried = name in self._workload.spec.check.unordered or output.nbytes < LARGE_BYTES  # it takes several copies
         reordered = compare(reordered_like(output, reference), reference, tolerance) if is_tried else comparison
-        if reordered.difference is None and name in self._workload.spec.unordered:
+        if reordered.difference is None and name in self._workload.spec.check.unordered:
             return replace(verdict, comparison=reordered, note="its rows come in another order")
         difference = comparison.difference
         if reordered.difference is None:

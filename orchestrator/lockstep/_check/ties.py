@@ -1,13 +1,9 @@
 """ArgMax and TopK may pick other indices where the values tie. Only the values can tell that from a fault."""
 
-import shutil
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
-import onnx
 
-from lockstep._base.artifacts import Artifact, ArtifactFile
 from lockstep._onnx.graph import attribute
 from lockstep._onnx.model import Model
 from lockstep_proto._tensors import Array
@@ -32,16 +28,6 @@ def ranking_behind(model: Model, output: str) -> Ranking | None:
     if node and node.op_type == "TopK" and output == node.output[1]:
         return Ranking(node.input[0], attribute(node, "axis", -1))
     return None
-
-
-def exposing(model: Model, tensor: str, folder: Path) -> Artifact:
-    """The model with one more output. Protobuf merges what is appended, so no weights are parsed."""
-    value = onnx.helper.make_tensor_value_info(tensor, model.graph.element_type(tensor) or onnx.TensorProto.FLOAT, None)
-    main, path = model.files[0], folder / "exposed.onnx"
-    shutil.copyfile(main.path, path)
-    with path.open("ab") as file:
-        file.write(onnx.ModelProto(graph=onnx.GraphProto(output=[value])).SerializeToString())
-    return Artifact("onnx", [ArtifactFile.of(path, main.name), *model.files[1:]])
 
 
 def only_ties_differ(indices: Array, reference: Array, values: Array, axis: int, tolerance: float) -> bool:

@@ -10,7 +10,8 @@ from typer import Argument, Option
 from lockstep import __version__
 from lockstep._cli.compat.commands import LoadAndRunCommand, ProfileCommand, load_and_run, profile
 from lockstep._cli.compress import compress
-from lockstep._cli.flags import JsonFlag, LauncherFlag, LauncherName, OutFlag, RunFlags, with_run_flags
+from lockstep._cli.flags import JsonFlag, with_options
+from lockstep._config.specs import CaseSpec, Request
 
 app = typer.Typer(
     help="Run one model on several inference engines: do they agree, and which is faster?",
@@ -45,101 +46,125 @@ def _root(
 
 
 @app.command()
-@with_run_flags
-def run(model: ModelArgument, flags: RunFlags) -> int:
+@with_options()
+def run(model: ModelArgument, request: Request, json: JsonFlag = False) -> int:
     """Time one model on several backends, and cross-check their outputs."""
-    from lockstep._cli.run import case_for, run_and_report
+    from lockstep._cli.printing import run_and_print
+    from lockstep._workflows.run import Plan, case_for
 
-    return run_and_report([case_for(model, flags)], flags)
+    return run_and_print(Plan([case_for(model, request)], request.settings), as_json=json)
 
 
 @app.command()
-@with_run_flags
+@with_options()
 def suite(
     name: Annotated[str, Argument(metavar="NAME|FILE", help="ops, default, full or a TOML file.")],
-    flags: RunFlags,
+    request: Request,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run the cases on this Dask cluster.")] = None,
     resume: Annotated[bool, Option("--resume", help="Keep the cases that are finished in --out.")] = False,
+    json: JsonFlag = False,
 ) -> int:
     """Run many cases into one report. Flags override the suite's settings."""
-    from lockstep._cli.suite import run_suite
+    from lockstep._base.progress import Progress
+    from lockstep._cli.printing import run_and_print
+    from lockstep._workflows.suite.planning import plan_suite
 
-    return run_suite(name, flags, scheduler, resume=resume)
+    return run_and_print(plan_suite(name, request, Progress(), scheduler, resume=resume), as_json=json)
 
 
 @app.command()
-@with_run_flags
+@with_options()
 def bisect(
     model: ModelArgument,
     first: Annotated[str, Option("--from", metavar="V1", help="The release to compare with.")],
     last: Annotated[str, Option("--to", metavar="V2", help="A later release.")],
-    flags: RunFlags,
+    request: Request,
     on: Annotated[Literal["outputs", "speed"], Option(help="The kind of change to look for.")] = "outputs",
     pre: Annotated[bool, Option("--pre", help="Try pre-releases too.")] = False,
+    json: JsonFlag = False,
 ) -> int:
     """Find the first release of the -b engine in which outputs, or speed, changed."""
-    from lockstep._cli.bisect import bisect_releases
+    from lockstep._cli.printing import Printer
+    from lockstep._render.bisection import show_bisection
+    from lockstep._workflows.bisect.workflow import bisect_releases
 
-    return bisect_releases(model, first, last, on, pre, flags)
+    (found, folder), printer = bisect_releases(model, first, last, on, pre, request), Printer(as_json=json)
+    show_bisection(found, printer.console)
+    printer.path("Report", folder.path / "bisect.json")
+    printer.json(found)
+    return found.exit_code or 0
 
 
 @app.command()
-@with_run_flags
-def locate(model: ModelArgument, flags: RunFlags) -> int:
+@with_options()
+def locate(model: ModelArgument, request: Request, json: JsonFlag = False) -> int:
     """Find the nodes at which two backends part, or one fails, and write a reproducer."""
-    from lockstep._cli.locate import locate_fault
+    from lockstep._base.progress import Progress
+    from lockstep._cli.printing import Printer
+    from lockstep._render.location import show_location
+    from lockstep._workflows.locate.workflow import locate_fault
 
-    return locate_fault(model, flags)
+    (found, folder), printer = locate_fault(model, request, Progress()), Printer(as_json=json)
+    show_location(found, folder.report.cases[0], printer.console)
+    if found.nodes:
+        printer.path("Reproducer", folder.path / folder.parts[0])
+    printer.path("Report", folder.path / "locate.json", ", with report.html beside it")
+    printer.json(found)
+    return folder.report.exit_code or 0
 
 
 @app.command()
+@with_options("backends", "device", "launcher", "out")
 def conformance(
-    backend: Annotated[
-        list[str] | None, Option("--backend", "-b", metavar="BACKEND", help="Default: all four.")
-    ] = None,
+    request: Request,
     operator: Annotated[
         list[str] | None, Option("--operator", "--op", metavar="NAME,...", help="Such as Conv. Default: all.")
     ] = None,
     regressions: Annotated[
         bool, Option("--regressions", help="Exit 1 only where a later -b does worse than its engine's first.")
     ] = False,
-    threads: Annotated[int, Option(min=1, max=4096, metavar="N", help="For every backend.")] = 1,
-    device: Annotated[str, Option("--device", metavar="DEVICE", help="cpu, cuda or cuda:N.")] = "cpu",
+    threads: Annotated[int, Option(metavar="N", help="For every backend.")] = 1,
     timeout: Annotated[float, Option(metavar="SECONDS", help="A test that takes longer counts as crashed.")] = 120,
-    launcher: LauncherFlag = None,
-    out: OutFlag = None,
     json: JsonFlag = False,
 ) -> int:
     """Run ONNX's node tests, and count per operator what each backend gets right, gets wrong or refuses."""
-    from lockstep._cli.conformance import run_conformance
-    from lockstep._config.values import amount
-    from lockstep._workflows.conformance.workflow import Conditions
+    from lockstep._cli.printing import Printer
+    from lockstep._render.conformance import show
+    from lockstep._workflows.conformance.workflow import run_conformance
 
-    conditions = Conditions(launcher, amount("--timeout", timeout, zero_allowed=False), threads, device)
-    return run_conformance(backend or [], operator or [], conditions, out, regressions_only=regressions, json=json)
+    request, printer = request.with_options(threads=threads, timeout=timeout), Printer(as_json=json)
+    found, folder = run_conformance(request, operator or [], regressions_only=regressions)
+    show(found, printer.console)
+    printer.path("Report", folder / "conformance.json", ", with conformance.md beside it")
+    printer.json(found)
+    return found.exit_code or 0
 
 
-app.command()(with_run_flags(compress))
-app.command("load-and-run", cls=LoadAndRunCommand)(with_run_flags(load_and_run))
-app.command(cls=ProfileCommand)(with_run_flags(profile))
+app.command()(with_options()(compress))
+app.command("load-and-run", cls=LoadAndRunCommand)(with_options()(load_and_run))
+app.command(cls=ProfileCommand)(with_options()(profile))
 
 
 @app.command("import-log")
+@with_options("encoding", "out")
 def import_log(
     file: Annotated[Path, Argument(metavar="FILE", help="A board's timing log.")],
+    request: Request,
     latency_key: Annotated[
         str | None, Option(metavar="KEY[.KEY]", help="The summary's figure to take as latency.")
     ] = None,
     name: Annotated[str, Option(help="The case's name. compare joins on it.")] = "board log",
     label: Annotated[str, Option(help="The backend's label. compare joins on it too.")] = "board",
-    encoding: Annotated[str | None, Option(metavar="NAME", help="Default: detected.")] = None,
-    out: OutFlag = None,
     json: JsonFlag = False,
 ) -> int:
     """Turn a board's timing log into a report that `compare` takes."""
-    from lockstep._cli.import_log import import_log
+    from lockstep._cli.printing import Printer
+    from lockstep._workflows.import_log.workflow import import_log
 
-    return import_log(file, latency_key, name, label, RunFlags(encoding=encoding, out=out, json=json))
+    folder, printer = import_log(file, latency_key, name, label, request), Printer(as_json=json)
+    printer.terminal.show_case(folder.report.cases[0])
+    printer.json(folder.report)
+    return printer.end(folder)
 
 
 @app.command()
@@ -156,17 +181,17 @@ def compare(
     json: JsonFlag = False,
 ) -> int:
     """Compare two stored reports. Exit 1 on a regression in speed, outputs or status."""
-    from lockstep._cli.compare import show_comparison
-    from lockstep._config.values import amount, tolerances
-    from lockstep._schema.files import report_json
+    from lockstep._cli.printing import Printer
+    from lockstep._render.comparison import show_comparison
     from lockstep._workflows.compare.reports import Gates, compare_reports
 
-    limit = None if max_slowdown is None else amount("--max-slowdown", max_slowdown, zero_allowed=True)
-    comparison = compare_reports(old, new, Gates(tolerances(tolerance), limit, strict))
-    if json:
-        sys.stdout.write(report_json(comparison))
-    else:
-        show_comparison(comparison)
+    spec, printer = (
+        Request({"max_slowdown": max_slowdown, "tolerance": tolerance}).applied_to(CaseSpec()),
+        Printer(as_json=json),
+    )
+    comparison = compare_reports(old, new, Gates(spec.check.tolerances, spec.timing.max_slowdown, strict))
+    show_comparison(comparison, printer.console)
+    printer.json(comparison)
     return comparison.exit_code
 
 
@@ -197,41 +222,43 @@ def records(
 
 
 @app.command()
+@with_options("launcher")
 def serve(
     backend: Annotated[str, Argument(metavar="BACKEND", help="Such as tvm or megengine:stock.")],
+    request: Request,
     port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 for any that is free.")] = 50051,
     host: Annotated[
         str, Option(metavar="ADDRESS", help="Any but loopback needs LOCKSTEP_TOKEN and TLS.")
     ] = "127.0.0.1",
     tls_cert: Annotated[Path | None, Option(metavar="FILE", help="The service's certificate, as PEM.")] = None,
     tls_key: Annotated[Path | None, Option(metavar="FILE", help="Its key.")] = None,
-    launcher: LauncherFlag = None,
     gpu: Annotated[bool, Option("--gpu", help="Use the environment that --device cuda needs.")] = False,
 ) -> int:
     """Keep one backend's service running, for `-b grpc://...` and other clients."""
-    from lockstep._cli.serve import serve_until_stopped
+    from lockstep._workflows.serve import serve_until_stopped
 
-    return serve_until_stopped(backend, host, port, (tls_cert, tls_key), launcher, gpu)
+    return serve_until_stopped(backend, host, port, (tls_cert, tls_key), request.settings.launcher, gpu)
 
 
 @app.command()
+@with_options("launcher")
 def backends(
+    request: Request,
     build: Annotated[bool, Option("--build", help="Set all of them up now, and tag the images `latest`.")] = False,
-    launcher: LauncherFlag = None,
     json: JsonFlag = False,
 ) -> int:
     """List the engines, with their versions and options."""
     from lockstep._cli.backends import list_backends
 
-    return list_backends(build, launcher, json)
+    return list_backends(build, request.settings.launcher, json)
 
 
 @app.command()
 def doctor() -> int:
     """Check what this machine can run, and what would spoil its timings."""
-    from lockstep._cli.doctor import examine
+    from lockstep._cli.doctor import show_findings
 
-    return examine()
+    return show_findings()
 
 
 @app.command()
@@ -239,9 +266,12 @@ def clean(
     everything: Annotated[
         bool, Option("--all", help="Also remove environments, images and downloaded packages.")
     ] = False,
-    launcher: Annotated[LauncherName | None, Option(help="Remove only what this launcher has made.")] = None,
+    launcher: Annotated[
+        Literal["docker", "local"] | None, Option(help="Remove only what this launcher has made.")
+    ] = None,
 ) -> int:
     """Remove compiled code and exported models from the cache. Reports are never touched."""
-    from lockstep._cli.clean import clean_up
+    from lockstep._workflows.clean import clean_up
 
-    return clean_up(everything, launcher)
+    print("\n".join(clean_up(everything, launcher)) or "There was nothing to remove.")
+    return 0

@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from lockstep._cli.flags import RunFlags, panel_flag
+from lockstep._cli.flags import JsonFlag, panel_flag
+from lockstep._config.specs import Request
 
 _Paths = list[Path] | None
 
@@ -14,8 +15,8 @@ def compress(
     model: Annotated[
         str, Argument(metavar="MODEL", help="file.py:factory; or, but for --prune, any with an ONNX form.")
     ],
-    flags: RunFlags,
-    backend: Annotated[
+    request: Request,
+    backends: Annotated[
         list[str] | None,
         Option("--backend", "-b", metavar="BACKEND", help="What to compile for. Default: onnxruntime."),
     ] = None,
@@ -73,9 +74,17 @@ def compress(
         str | None, panel_flag("Accuracy", "Exit 1 if top-1 is lower than the baseline's by more.", metavar="POINTS")
     ] = None,
     min_speedup: Annotated[float | None, panel_flag("Gates", "Exit 1 below this speed-up.", metavar="X")] = None,
+    json: JsonFlag = False,
 ) -> int:
     """Prune, quantize and distill a model, measure each stage, then compile, time and export it."""
     given = dict(locals())
+    from lockstep._cli.printing import Printer
     from lockstep._workflows.compress.workflow import compress_model
 
-    return compress_model(model, flags, given)
+    printer = Printer(as_json=json)
+    folder = compress_model(model, request, given, printer.json)
+    assert folder.report.compression
+    printer.terminal.show_compression(folder.report.compression)
+    for case in folder.report.cases:
+        printer.terminal.show_case(case)
+    return printer.end(folder, "report.html and export/")

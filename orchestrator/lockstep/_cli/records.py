@@ -8,13 +8,16 @@ from rich.table import Column, Table
 
 from lockstep._base.errors import OK
 from lockstep._base.text import plain
+from lockstep._engines.discovery import engines
 from lockstep._output.folders import check_named_file, replacing_file
 from lockstep._render import wording
 from lockstep._schema.tuning_records import best_per_task, default_records_file, holds_records, read_records
 
 
 def show_records(files: list[Path] | None, best_file: Path | None) -> int:
-    records = [record for path in files or [default_records_file("tvm")] for record in read_records(path)]
+    defaults = [default_records_file(name) for name, engine in engines().items() if engine.tuning]
+    files = files or [*filter(Path.exists, defaults)] or defaults
+    records = [record for path in files for record in read_records(path)]
     best, trials = best_per_task(records), Counter((record.machine, record.task) for record in records)
     console = Console(highlight=False)
     for machine in dict.fromkeys(record.machine for record in best):

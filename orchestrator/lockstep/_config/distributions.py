@@ -2,14 +2,11 @@
 
 import ast
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from lockstep._base.errors import UsageError, choices
-from lockstep_proto._tensors import Array
 
 _DISTRIBUTIONS = (
     "beta", "binomial", "chisquare", "choice", "exponential", "gamma", "geometric", "gumbel", "laplace", "logistic",
@@ -29,12 +26,6 @@ class Distribution:
     method: str
     arguments: tuple[Any, ...]
     keywords: Mapping[str, Any]
-
-    def draw(self, random: np.random.RandomState, shape: Sequence[int]) -> Array:
-        try:
-            return np.asarray(getattr(random, self.method)(*self.arguments, **self.keywords, size=tuple(shape)))
-        except (TypeError, ValueError, OverflowError, MemoryError) as error:
-            raise UsageError(f"--rng {self.text}: {error}") from error
 
 
 def _is_size(node: ast.expr) -> bool:

@@ -1,23 +1,47 @@
 """How an image becomes a tensor: the user's options, laid over the model's own config."""
 
+import contextlib
 import math
+import re
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 from lockstep._base.text import shape_text
+from lockstep._config.options import Parser, Spec, option
+from lockstep._config.values import one_of, parse_shape
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp", ".gif")
 
 
+def _sizes(given: Any) -> tuple[int, ...]:
+    if len(sizes := parse_shape(given)) > 2:
+        raise ValueError(f"{given}: give one size, or HxW")
+    return sizes
+
+
+def _numbers(given: Any, above: float = 0) -> tuple[float, ...]:
+    parts = given if isinstance(given, list | tuple) else re.split(r"[,; ]+", str(given).strip("[]() "))
+    with contextlib.suppress(ValueError):
+        if (values := tuple(map(float, parts))) and all(above < value < math.inf for value in values):
+            return values
+    raise ValueError(f"{given}: give {'numbers above 0' if above == 0 else 'numbers'}, as in 0.5,0.5,0.5")
+
+
+_RESIZE, _CROP = Parser(lambda given, _: _sizes(given)), Parser(lambda given, _: (_sizes(given) * 2)[:2])
+_MEAN, _STD = Parser(lambda given, _: _numbers(given, -math.inf)), Parser(lambda given, _: _numbers(given))
+_WHITE = Parser(lambda given, _: _numbers(given)[0], float)
+
+
 @dataclass(frozen=True)
-class Preprocessing:
-    # The shorter side, or height and width.
-    resize: tuple[int, ...] | None = None
-    crop: tuple[int, int] | None = None
-    mean: tuple[float, ...] | None = None
-    std: tuple[float, ...] | None = None
-    channel_order: str | None = None
-    # A white pixel's value, before the mean is taken off.
-    white: float | None = None
+class Preprocessing(Spec):
+    resize: tuple[int, ...] | None = option(None, _RESIZE, "The shorter side, or both.", "N|HxW")
+    crop: tuple[int, int] | None = option(None, _CROP, "From the centre.", "N|HxW")
+    mean: tuple[float, ...] | None = option(None, _MEAN, "Taken off each channel.", "X[,X,X]")
+    std: tuple[float, ...] | None = option(None, _STD, "Divides each channel.", "X[,X,X]")
+    channel_order: str | None = option(None, one_of("rgb", "bgr"), "Default: rgb.")
+    white: float | None = option(
+        None, _WHITE, "A white pixel's value. Default: 1, or 255 if --mean or --std is above 1.", "X"
+    )
     filter: int | None = None
     # The most that the longer side may grow to, where nothing is cropped.
     longest_side: int | None = None

@@ -1,122 +1,217 @@
-"""A case as the user asks for it."""
+"""A case as the user asks for it, and the settings of a whole run.
 
-import contextlib
+A field that is declared with `option` is a flag, a key of a suite file and an argument of the Python functions.
+"""
+
 import math
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from lockstep._base.errors import UsageError
 from lockstep._base.text_files import check_encoding
-from lockstep._config.distributions import Distribution
+from lockstep._config.distributions import Distribution, parse_distributions
+from lockstep._config.options import FLAGS, Origin, Parser, Spec, option, part
 from lockstep._config.preprocessing import IMAGE_SUFFIXES, Preprocessing
-from lockstep._engines.backends import Backend
-from lockstep._onnx.shapes import ShapeRequest, parse_shape
-from lockstep_proto._tensors import Array
+from lockstep._config.values import (
+    CODE,
+    DATA,
+    PATH,
+    SWITCH,
+    TEXT,
+    TOLERANCES,
+    amount,
+    as_list,
+    by_name,
+    case_name,
+    matching,
+    one_of,
+    parse_shape,
+    parse_whole,
+    several,
+    whole,
+)  # fmt: skip
+from lockstep._engines.backends import Backend, parse_backends
 
+if TYPE_CHECKING:
+    from lockstep_proto._tensors import Array
 
-def check_device(device: str) -> None:
-    if not re.fullmatch(r"cpu|cuda(:[0-9]+)?", device):
-        raise UsageError(f"--device is cpu, cuda or cuda:N, not {device!r}")
-
-
-def _numbers(name: str, given: object) -> tuple[float, ...]:
-    parts = given if isinstance(given, list | tuple) else re.split(r"[,; ]+", str(given).strip("[]() "))
-    with contextlib.suppress(ValueError):
-        values = tuple(map(float, parts))
-        if values and all(math.isfinite(x) and (x > 0 or name == "mean") for x in values):
-            return values
-    raise UsageError(f"--{name} {given}: give {'numbers' if name == 'mean' else 'numbers above 0'}, as in 0.5,0.5,0.5")
-
-
-def parse_preprocessing(given: Mapping[str, object], base: Preprocessing) -> Preprocessing:
-    """From flags, a suite's keys or the arguments of a call. What is None stays as in `base`."""
-    changes: dict[str, Any] = {}
-    for name, value in given.items():
-        if value is None:
-            continue
-        if name in ("resize", "crop"):
-            sizes = parse_shape("x".join(map(str, value)) if isinstance(value, list | tuple) else str(value))
-            if len(sizes) > 2:
-                raise UsageError(f"--{name} {value}: give one size, or HxW")
-            changes[name] = sizes if name == "resize" else (sizes[0], sizes[-1])
-        elif name == "channel_order":
-            if value not in ("rgb", "bgr"):
-                raise UsageError(f"--channel-order is rgb or bgr, not {value!r}")
-            changes[name] = value
-        else:
-            changes[name] = _numbers(name, value)[0] if name == "white" else _numbers(name, value)
-    return replace(base, **changes)
-
-
-def parse_gates(min_accuracy: str | float | None, max_drop: str | float | None, *, has_metric: bool) -> dict[str, Any]:
-    """As shares, or in the metric's own unit. Nobody asks for under 1% of top-1, so 0.76 is 76%."""
-    gates = {}
-    for name, given in (("min_accuracy", min_accuracy), ("max_drop", max_drop)):
-        if given is None:
-            continue
-        text, flag = str(given).strip(), f"--{name.replace('_', '-')} {given}"
-        try:
-            value = float(text.removesuffix("%"))
-        except ValueError:
-            raise UsageError(f"{flag}: give a number") from None
-        is_percent = text.endswith("%") or (not has_metric and (name == "max_drop" or value > 1))
-        gates[name] = value / 100 if is_percent else value
-        if not (math.isfinite(value) if has_metric else 0 <= gates[name] <= 1):
-            raise UsageError(f"{flag}: give a number from 0 to 100")
-    return gates
+_BACKENDS = Parser(lambda texts, origin: parse_backends(map(str, as_list(texts)), origin.folder or Path()), list[str])
+_DISTRIBUTIONS = Parser(lambda texts, _: parse_distributions(map(str, as_list(texts))), list[str])
+_NUMBER = matching(r"\s*[-+]?[0-9]*\.?[0-9]+\.?([eE][-+]?[0-9]+)?\s*%?\s*", "a number")
 
 
 @dataclass(frozen=True)
-class CaseSpec:
-    name: str
-    model: str
-    # Empty for the default four, which may then be unsupported or unavailable without failing the run.
-    backends: tuple[Backend, ...] = ()
-    shape: ShapeRequest = field(default_factory=ShapeRequest)
-    weights: Path | None = None
-    output_names: tuple[str, ...] = ()
-    # Whether a PyTorch model is exported with a symbolic batch, where its code allows.
+class ModelSpec(Spec):
+    """Says which model runs."""
+
+    # This is a path, file.py:factory, hf:OWNER/NAME or ops:NAME.
+    source: str = ""
+    weights: Path | None = option(None, PATH, "A .pth or .safetensors file, for file.py:factory.", "FILE")
+    output_names: tuple[str, ...] = option(
+        (), several(TEXT), "Only this output, or inner tensor.", "NAME", flags=("--output-name",)
+    )
+    # A PyTorch model is exported with a symbolic batch, where its code allows.
     any_batch: bool = False
 
-    # Paths, or arrays by name.
-    inputs: tuple[Path | Mapping[str, Array], ...] = ()
-    expected: Path | Mapping[str, Array] | None = None
-    distributions: Mapping[str, Distribution] = field(default_factory=dict)
-    images: Preprocessing = field(default_factory=Preprocessing)
+
+@dataclass(frozen=True)
+class ShapeRequest(Spec):
+    """Holds the sizes that the user has fixed."""
+
+    shapes: Mapping[str, Sequence[int]] = option(
+        {}, by_name(parse_shape, "input_ids=1x128"), "An input's shape.", "NAME=1x128", flags=("--shape",), adds=True
+    )
+    dims: Mapping[str, int] = option(
+        {}, by_name(parse_whole, "length=128"), "A symbolic dimension's size.", "NAME=N", flags=("--dim",), adds=True
+    )
+    batch_size: int | None = option(None, whole(1), "The symbolic batch dimension's size.", "N")
+
+
+@dataclass(frozen=True)
+class InputSpec(Spec):
+    """Says where the inputs come from, and how they are fitted to the model."""
+
+    sources: "tuple[Path | Mapping[str, Array], ...]" = option(
+        (), several(DATA), "Tensors, images or text. Default: three generated sets.", "PATH", key="inputs"
+    )
+    shape: ShapeRequest = part(ShapeRequest, "Inputs")
+    distributions: Mapping[str, Distribution] = option(
+        {}, _DISTRIBUTIONS, "A generated input's distribution.", "NAME:normal(0,2)", key="rng", adds=True
+    )
+    seed: int = option(0, whole(0), "For generated inputs. Default: 0.", "N")
+    tokenizer: Path | None = option(None, PATH, "Default: the one beside the model.", "PATH")
+    encoding: str | None = option(None, TEXT, "Of text, labels and classes. Default: detected.", "NAME")
+    images: Preprocessing = part(Preprocessing, "Images")
     image_suffixes: tuple[str, ...] = IMAGE_SUFFIXES
-    tokenizer: Path | None = None
-    # Of text, labels and classes. By default it is detected.
-    encoding: str | None = None
-    seed: int = 0
-
-    labels: Path | None = None
-    classes: Path | None = None
-    metric: str | None = None
-    # As shares, or in the metric's own unit.
-    min_accuracy: float | None = None
-    max_drop: float | None = None
-    # By output, and under None for the rest.
-    tolerances: Mapping[str | None, float] = field(default_factory=dict)
-    unordered: tuple[str, ...] = ()
-
-    threads: int | None = None
-    device: str = "cpu"
-    warmup: int | None = None
-    iterations: int | None = None
-    max_time_s: float = 15.0
-    # The tool whose inputs and calls it copies. MegEngine's draws one uniform set, and times the copies too.
-    # MMDeploy's gives each call new images, and reads no more of them than that.
-    habits: Literal["megengine", "mmdeploy"] | None = None
+    # One set is drawn from NumPy's legacy uniform generator, in place of the three usual sets.
+    draws_one_uniform_set: bool = False
 
     def __post_init__(self) -> None:
-        check_device(self.device)
         check_encoding(self.encoding or "utf-8")
-        if self.max_drop is not None and len(self.backends) == 1:
-            raise UsageError("--max-drop compares with the first backend: name at least two with -b")
+
+
+@dataclass(frozen=True)
+class CheckSpec(Spec):
+    """Says what the outputs are checked against, and how closely."""
+
+    expected: "Path | Mapping[str, Array] | None" = option(None, DATA, "Outputs, as the reference.", "FILE")
+    # These are keyed by output, and under None for all other outputs.
+    tolerances: Mapping[str | None, float] = option(
+        {}, TOLERANCES, "The largest rel_rms that agrees.", "[OUTPUT=]X", key="tolerance", adds=True
+    )
+    unordered: tuple[str, ...] = option((), several(TEXT), "Accept its rows in any order.", "OUTPUT", adds=True)
+    labels: Path | None = option(None, PATH, "Class folders, a list, .npz, .npy or IDX.", "PATH")
+    classes: Path | None = option(None, PATH, "Class names in the model's order, or numbered.", "FILE")
+    metric: str | None = option(None, CODE, "In place of top-1.", "FILE.py:FUNCTION")
+    min_accuracy: str | None = option(None, _NUMBER, "Exit 1 below this top-1: 76% or 0.76.", "X")
+    max_drop: str | None = option(None, _NUMBER, "Exit 1 if top-1 is below the first backend's by more.", "POINTS")
+    # The report says how often each backend's top-1 on whole input sets is the first backend's.
+    compares_top1: bool = True
+
+    def __post_init__(self) -> None:
+        for name in ("min_accuracy", "max_drop"):
+            if (value := self.limit(name)) is not None and not (
+                math.isfinite(value) if self.metric else 0 <= value <= 1
+            ):
+                raise UsageError(f"--{name.replace('_', '-')} {getattr(self, name)}: give a number from 0 to 100")
+
+    def limit(self, gate: str) -> float | None:
+        """Returns a gate's limit as a share, or in the metric's unit. Nobody asks for under 1%, so 0.76 is 76%."""
+        if (text := getattr(self, gate)) is None:
+            return None
+        value = float(text.strip().removesuffix("%"))
+        return value / 100 if "%" in text or (not self.metric and (gate == "max_drop" or value > 1)) else value
+
+    @property
+    def has_gates(self) -> bool:
+        return self.min_accuracy is not None or self.max_drop is not None
 
     @property
     def needs_labels(self) -> bool:
-        return bool(self.labels or self.metric) or self.min_accuracy is not None or self.max_drop is not None
+        return bool(self.labels or self.metric) or self.has_gates
+
+
+@dataclass(frozen=True)
+class TimingSpec(Spec):
+    """Says where and for how long the backends are timed."""
+
+    warmup: int | None = option(None, whole(0), "Calls before timing. Default: until steady.", "N")
+    iterations: int | None = option(None, whole(1), "Timed calls. Default: until within 2%.", "N")
+    max_time_s: float = option(
+        15.0, amount(zero_allowed=False), "Timing for each case. Default: 15.", "SECONDS", key="max_time"
+    )
+    threads: int | None = option(None, whole(1, 4096), "For every backend. Default: one a core.", "N")
+    device: str = option(
+        "cpu", matching(r"cpu|cuda(:[0-9]+)?", "cpu, cuda or cuda:N"), "cpu (the default), cuda or cuda:N.", "DEVICE"
+    )
+    max_slowdown: float | None = option(
+        None, amount(zero_allowed=True), "Exit 1 if a backend is slower than the first by more.", "PERCENT"
+    )
+    scenario: Literal["latency", "new_batches"] = "latency"
+    # Each call is also timed with the copying of its inputs and outputs.
+    with_copies: bool = False
+
+
+@dataclass(frozen=True)
+class CaseSpec(Spec):
+    """Describes one model on some backends."""
+
+    name: str = ""
+    # If none is named, the default engines run, and may be unsupported or unavailable without failing the run.
+    backends: tuple[Backend, ...] = option(
+        (),
+        _BACKENDS,
+        "Such as tvm:stock. The first is the reference. Default: all four.",
+        "BACKEND",
+        flags=("--backend", "-b"),
+    )
+    model: ModelSpec = part(ModelSpec, "Model")
+    inputs: InputSpec = part(InputSpec, "Inputs")
+    check: CheckSpec = part(CheckSpec, "Checks and accuracy")
+    timing: TimingSpec = part(TimingSpec, "Timing")
+
+    @staticmethod
+    def of(model: str | Path, **fields: Any) -> "CaseSpec":
+        """Returns the case of a model, named after it, with any other fields of its parts."""
+        return CaseSpec(case_name(str(model))).updated(source=str(model), **fields)
+
+    def __post_init__(self) -> None:
+        if self.check.max_drop is not None and len(self.backends) == 1:
+            raise UsageError("--max-drop compares with the first backend: name at least two with -b")
+
+
+@dataclass(frozen=True)
+class RunSettings(Spec):
+    """Holds what applies to all cases of a run."""
+
+    launcher: str | None = option(None, one_of("docker", "local"), "Default: docker where it answers, and else local.")
+    timeout_s: float = option(
+        900.0, amount(zero_allowed=False), "For any one step of a backend. Default: 900.", "SECONDS", key="timeout"
+    )
+    out: Path | None = option(None, PATH, "Default: a new folder in lockstep-results/.", "DIR")
+    save_outputs: bool = option(False, SWITCH, "Save each backend's outputs as an .npz file.")
+    profile: bool = option(False, SWITCH, "Also give the time per operator.")
+    export: Path | None = option(None, PATH, "Save what each backend timed, with a script that runs it.", "DIR")
+
+
+@dataclass(frozen=True)
+class Request:
+    """Holds the options of one command or call, before they are applied to its cases."""
+
+    given: Mapping[str, Any]
+    origin: Origin = FLAGS
+
+    @property
+    def settings(self) -> RunSettings:
+        return RunSettings().with_options({key: self.given.get(key) for key in _RUN_KEYS}, self.origin)
+
+    def applied_to(self, spec: CaseSpec) -> CaseSpec:
+        return spec.with_options({key: x for key, x in self.given.items() if key not in _RUN_KEYS}, self.origin)
+
+    def with_options(self, **given: Any) -> "Request":
+        return Request({**self.given, **given}, self.origin)
+
+
+_RUN_KEYS = [one.key for one in RunSettings.options().values()]

@@ -57,6 +57,16 @@ class Backend:
         return any(self.engine and self.engine.options[name].on_host for name in self.options)
 
     @property
+    def trials(self) -> int:
+        """Returns how many tuning trials it is to run."""
+        return int(self.options.get(self.engine.tuning.trials, 0)) if self.engine and self.engine.tuning else 0
+
+    def without_tuning(self) -> "Backend":
+        """Returns the backend that uses its tuning records and adds none."""
+        no_trials = {self.engine.tuning.trials: "0"} if self.engine and self.engine.tuning and self.trials else {}
+        return replace(self, options={**self.options, **no_trials})
+
+    @property
     def is_tested(self) -> bool:
         """Whether it is a release that has pins."""
         if not self.engine or self.wheel or (self.gpu and self.engine.gpu):
@@ -129,12 +139,16 @@ def _check_together(engine: EngineManifest, options: Mapping[str, str]) -> None:
             raise UsageError(f"the options {name} and {clash} do not go together")
 
 
-def _records_file(engine: EngineManifest, given: Path | None, trials: int) -> Path | None:
+def _records_file(engine: EngineManifest, options: dict[str, str], folder: Path) -> Path | None:
+    """Takes the file out of `options`, since the orchestrator keeps the records."""
+    if not engine.tuning:
+        return None
+    given, trials = options.pop(engine.tuning.records, ""), int(options.get(engine.tuning.trials, 0))
     if not given and not trials:
         return None
     from lockstep._schema.tuning_records import default_records_file, read_records
 
-    path = given or default_records_file(engine.name)
+    path = given_path(given, folder) if given else default_records_file(engine.name)
     if path.exists() or not trials:
         read_records(path)
     return path
@@ -161,11 +175,8 @@ def _parse(given: str, folder: Path) -> Backend:
     if sum(map(bool, (parts[2], options.get("wheel"), options.get("image")))) > 1:
         raise UsageError("a version, a wheel and an image each say which build to run: give one")
     _check_together(engine, options)
-    paths = [name for name in ("model", "wheel", *["records"] * bool(engine.tuning)) if name in options]
-    files = {name: given_path(options.pop(name), folder) for name in paths}
-    records = (
-        _records_file(engine, files.get("records"), int(options.get("trials", 0))) if bool(engine.tuning) else None
-    )
+    files = {name: given_path(options.pop(name), folder) for name in ("model", "wheel") if name in options}
+    records = _records_file(engine, options, folder)
     wheel, image = _read_wheel(files["wheel"], engine) if "wheel" in files else None, options.pop("image", None)
     version = wheel.version if wheel else "" if image else parts[2] or engine.version
     backend = Backend(label, text, engine, version, options, files.get("model"), wheel, image, records)
@@ -207,3 +218,7 @@ def parse_backends(texts: Iterable[str], folder: Path = Path()) -> tuple[Backend
 
 def default_backends() -> tuple[Backend, ...]:
     return parse_backends(name for name, engine in engines().items() if engine.order is not None)
+
+
+def on_device(backends: Iterable[Backend], device: str) -> list[Backend]:
+    return [replace(backend, gpu=device != "cpu") for backend in backends]

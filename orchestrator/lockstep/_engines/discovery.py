@@ -55,6 +55,11 @@ def model_formats() -> dict[str, ModelFormat]:
     return {name: next((one for key, one in declared if key == name and one.title), own) for name, own in declared}
 
 
+def exporting_engine() -> str:
+    """Returns the name of the engine that exports other formats to ONNX."""
+    return next(name for name, one in engines().items() if any(x.exports_onnx for x in one.formats.values()))
+
+
 def worker_sources(engine: EngineManifest) -> Iterator[tuple[Path, str]]:
     """Yields each of Lockstep's files that this engine's service may use, with its place in an image."""
     services, own = package_folder("lockstep_services"), f"lockstep_services/engines/{engine.name}"

@@ -51,6 +51,11 @@ class Model:
         return self.identity or ArtifactFile.digest_of(self.files)
 
     @property
+    def picked_outputs(self) -> tuple[str, ...]:
+        """Returns the outputs that the user has picked, and none if all are wanted."""
+        return self.outputs if self.all_outputs else ()
+
+    @property
     def size_bytes(self) -> int:
         return sum(file.path.stat().st_size for file in self.files)
 

@@ -1,11 +1,13 @@
 """`--output-name`: the model with only some of its outputs, or with inner tensors as outputs."""
 
+import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import onnx
 
+from lockstep._base.artifacts import Artifact, ArtifactFile
 from lockstep._base.cache import build_once, cache_root, fingerprint
 from lockstep._base.errors import UsageError, choices
 from lockstep._onnx.graph import names_read
@@ -62,3 +64,13 @@ def pick_outputs(model: Model, given: Sequence[str], notes: list[str]) -> Model:
     build_once(folder, lambda folder: _cut(model, names, folder / "model.onnx"))
     cut = load_model(folder / "model.onnx", model.files[0].path.parent)
     return replace(picked, files=cut.files, graph=cut.graph)
+
+
+def with_extra_output(model: Model, tensor: str, folder: Path) -> Artifact:
+    """Returns the model with one more output. Protobuf merges what is appended, so no weights are parsed."""
+    value = onnx.helper.make_tensor_value_info(tensor, model.graph.element_type(tensor) or onnx.TensorProto.FLOAT, None)
+    main, path = model.files[0], folder / "exposed.onnx"
+    shutil.copyfile(main.path, path)
+    with path.open("ab") as file:
+        file.write(onnx.ModelProto(graph=onnx.GraphProto(output=[value])).SerializeToString())
+    return Artifact("onnx", [ArtifactFile.of(path, main.name), *model.files[1:]])

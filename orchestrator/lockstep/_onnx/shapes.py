@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from lockstep._base.errors import UsageError, choices
 from lockstep._base.limits import check_tensor
 from lockstep._base.text import shape_text
+from lockstep._config.specs import ShapeRequest
 from lockstep._onnx.graph import attribute
 from lockstep._onnx.model import Model, ModelInput
 
@@ -17,26 +18,11 @@ _IMAGE_SIDE = 224
 
 
 @dataclass(frozen=True)
-class ShapeRequest:
-    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    dims: Mapping[str, int] = field(default_factory=dict)
-    batch_size: int | None = None
-
-
-@dataclass(frozen=True)
 class Shapes:
     by_input: dict[str, tuple[int, ...]]
     dims: dict[str, int]
     # What was assumed, for the user to read.
     note: str | None
-
-
-def parse_shape(text: str) -> tuple[int, ...]:
-    if not re.fullmatch(r"\s*[1-9][0-9]*(\s*[x×,]\s*[1-9][0-9]*)*\s*", text, re.IGNORECASE):
-        raise UsageError(f"{text!r} is no shape: write sizes above zero, as in 1x3x224x224")
-    shape = tuple(int(size[:20]) for size in re.findall("[0-9]+", text))
-    check_tensor("a tensor", shape, 1)  # before any service starts
-    return shape
 
 
 def expected_text(spec: ModelInput) -> str:

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from lockstep._base.tensor_files import write_npz
 from lockstep._output.folders import check_part, publishing, replacing_file
-from lockstep._schema.report import Result
-from lockstep_proto._tensors import Array
+from lockstep_proto._tensors import Tensors
 
 
 def file_names(titles: list[str]) -> list[str]:
@@ -25,11 +24,11 @@ def check_export(folder: Path) -> None:
     check_part(folder, "", "export", "run.py")
 
 
-def save_export(folder: Path, download: Callable[[Path], None], result: Result, inputs: Mapping[str, Array]) -> None:
+def save_export(folder: Path, download: Callable[[Path], None], packages: Mapping[str, str], inputs: Tensors) -> None:
     with publishing(folder, is_whole_folder=True) as staging:
         download(staging.files)
         write_npz(staging.files / "inputs.npz", inputs)
-        staging.write("versions.txt", "".join(f"{name}=={version}\n" for name, version in result.packages.items()))
+        staging.write("versions.txt", "".join(f"{name}=={version}\n" for name, version in sorted(packages.items())))
 
 
 def save_written(path: Path, download: Callable[[Path], None], is_folder: bool) -> None:

@@ -9,7 +9,7 @@ import jinja2
 from lockstep import __version__
 from lockstep._base.cache import cache_root
 from lockstep._base.text import printable, shape_text
-from lockstep._render import charts, stages, wording
+from lockstep._render import charts, headlines, stages, wording
 from lockstep._render.error_plot import ErrorPlot
 from lockstep._schema import outcome
 from lockstep._schema.report import Case, Pair, Report
@@ -50,6 +50,7 @@ def to_html(report: Report) -> str:
         charts=charts,
         error_plot=ErrorPlot,
         outcome=outcome,
+        headlines=headlines,
         stages=stages,
         wording=wording,
         pairs_of=_pairs,

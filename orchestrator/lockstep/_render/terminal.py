@@ -6,7 +6,7 @@ from rich.table import Column, Table
 
 from lockstep._base.text import plain
 from lockstep._render import stages, wording
-from lockstep._schema.outcome import headline
+from lockstep._render.headlines import headline
 from lockstep._schema.report import Case, Compression, Report, Result
 
 _STYLES = {

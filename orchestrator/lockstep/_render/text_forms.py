@@ -9,7 +9,8 @@ from xml.etree import ElementTree
 from lockstep._base.errors import FINDING, OK
 from lockstep._base.text import one_line, printable
 from lockstep._render import stages, wording
-from lockstep._schema.outcome import headline, lacks_a_result, overall
+from lockstep._render.headlines import headline, overall
+from lockstep._schema.outcome import lacks_a_result
 from lockstep._schema.report import Case, Report, Result
 
 

@@ -1,185 +1,130 @@
-"""Running one case: prepare, collect outputs, time, and judge."""
+"""Runs one case on its backends: it prepares them, collects their outputs, times them and checks them."""
 
 import functools
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from lockstep._base.cache import scratch_folder
 from lockstep._base.progress import Progress, Update
 from lockstep._base.tensor_files import write_npz
-from lockstep._base.text import listed
-from lockstep._check.accuracy import load_metric
-from lockstep._check.cross_check import cross_check
+from lockstep._check.cross_check import Candidate, CrossCheck, cross_check
+from lockstep._check.metric import load_metric
+from lockstep._config.specs import CaseSpec, RunSettings
 from lockstep._engines.backends import Backend
+from lockstep._onnx.picking import with_extra_output
 from lockstep._output.exports import check_export, file_names
 from lockstep._output.folders import writing
 from lockstep._runner.backend_run import BackendRun
-from lockstep._runner.evaluation import evaluate
-from lockstep._runner.scenarios.latency import Timing
-from lockstep._runtime.client import Client
+from lockstep._runner.evaluation import Evaluation, evaluate
+from lockstep._runner.scenarios import SCENARIOS
 from lockstep._runtime.pool import ServicePool
-from lockstep._schema.report import Case, TensorSpec
-from lockstep._stats import intervals as statistics
-from lockstep._stats.noise import noise_warnings
 from lockstep._workload.workload import Workload
 from lockstep_proto._host import describe_host
+from lockstep_proto._tensors import Array
 
 
-@dataclass(frozen=True)
-class Extras:
-    """What is asked of each backend once it has been timed."""
+@dataclass
+class CaseRun:
+    """The working state of one case. `assemble` turns it into a report's case at any time."""
 
-    profile: bool = False
-    export: Path | None = None
-    # Labels.
-    not_exported: Sequence[str] = ()
-    # Called once a case has results to report, though unfinished ones.
-    on_start: Callable[[], None] | None = None
-    # Called before the workers end.
-    then: Callable[[Sequence[BackendRun], Update], None] | None = None
+    spec: CaseSpec
+    workload: Workload | None = None
+    backends: list[BackendRun] = field(default_factory=list)
+    evaluation: Evaluation = field(default_factory=Evaluation)
+    check: CrossCheck | None = None
+    warnings: list[str] = field(default_factory=list)
+    # These are the gates that it has failed.
+    findings: list[str] = field(default_factory=list)
 
-    def folders(self, labels: list[str]) -> list[Path | None]:
-        named = zip(labels, file_names(labels), strict=True)
-        return [self.export / name if self.export and label not in self.not_exported else None for label, name in named]
-
-
-def _common_threads(case: Case, workload: Workload, contenders: Sequence[BackendRun]) -> int:
-    hosts = [contender.result.host for contender in contenders if contender.result.host]
-    cores = [host.cores for host in hosts]
-    if any(contender.result.launcher != "remote" for contender in contenders):
-        cores.append(describe_host()["cores"])  # a container does not see the quota that we run under
-    threads = workload.spec.threads or min(cores, default=1)
-    if hosts and threads > (cpus := min(len(host.cpuset) for host in hosts)):
-        case.warnings.append(f"{threads} threads share {cpus} CPUs, which hurts engines unequally: lower --threads")
-    return threads
-
-
-def _prepare_and_time(workload: Workload, contenders: Sequence[BackendRun], threads: int, update: Update) -> None:
-    def show(label: str, done: float, detail: str) -> None:
-        update(f"{label}, {detail}", done)
-
-    def renew() -> None:
-        for contender in contenders:
-            if contender.is_running:
-                contender.renew()
-
-    for index, contender in enumerate(contenders):
-        if contender.is_running:
-            progress = functools.partial(show, contender.label, index / len(contenders))
-            progress("preparing")
-            contender.prepare(threads, progress)
-            for input_set in range(len(workload.input_sets)):
-                contender.answer(input_set)
-    Timing(contenders, workload, renew, update).run()
-    for contender in contenders:
-        contender.answer()  # an engine that goes wrong after many runs was timed going wrong
-
-
-def _after_timing(case: Case, contenders: Sequence[BackendRun], extras: Extras, update: Update) -> None:
-    if extras.then:
-        extras.then(contenders, update)
-    for contender, folder in zip(contenders, extras.folders([one.label for one in contenders]), strict=True):
-        if folder:
-            update(f"{contender.label}, exporting", None)
-            if not contender.export(folder):
-                case.findings.append(f"{contender.label} could not be exported")
-        case.findings += [f"{contender.label} could not write {path}" for path in contender.write_files()]
-        if extras.profile:
-            update(f"{contender.label}, profiling", None)
-            contender.profile()
-        contender.finish()
-
-
-def _summarise_timing(workload: Workload, contenders: Sequence[BackendRun]) -> None:
-    first = contenders[0]
-    for contender in contenders:
-        result = contender.result
-        if contender.is_running:
-            result.latency_ms = statistics.latency(result.rounds)
-            result.gflops = workload.flops and workload.flops / result.latency_ms.median / 1e6
-            if first.is_running and contender is not first:
-                result.vs_reference = statistics.ratio(result.rounds, first.result.rounds)
-                machines = {one.host.machine_id for one in (result, first.result) if one.host}
-                result.vs_reference.across_hosts = len(machines) > 1
-
-
-def _unlike_hardware(case: Case) -> list[str]:
-    timed = [(result, result.vs_reference) for result in case.results if result.vs_reference]
-    apart = {
-        "device": [result.label for result, _ in timed if result.device != case.results[0].device],
-        "host": [result.label for result, ratio in timed if ratio.across_hosts],
-    }
-    return [
-        f"{listed(labels)} ran on another {kind} than the first, so the ratio compares {kind}s too"
-        for kind, labels in apart.items()
-        if labels
-    ]
-
-
-def _other_shapes(workload: Workload, contenders: Sequence[BackendRun]) -> list[str]:
-    shapes = [[array.shape for array in inputs.values()] for inputs in workload.input_sets]
-    if not (count := sum(one != shapes[0] for one in shapes)):
-        return []
-    results = [contender.result for contender in contenders if contender.is_running]
-    costs = [f"{r.label} ({sum(one.compile_s for one in r.recompiles):.2g} s)" for r in results if r.recompiles]
-    free = [result.label for result in results if not result.recompiles]
-    parts = [f"{count} of {len(shapes)} input sets differ in shape from the first, which is the one timed"]
-    parts += [f"compiled again for each: {listed(costs)}"] * bool(costs) + [
-        f"one build for all: {listed(free)}"
-    ] * bool(free)
-    return ["; ".join(parts)]
-
-
-def run_case(
-    case: Case,
-    workload: Workload,
-    backends: Sequence[Backend],
-    services: ServicePool,
-    progress: Progress,
-    extras: Extras,
-) -> list[BackendRun]:
-    """Fills in `case` as it goes, so that an interrupted run still reports what it has."""
-    case.model_sha256, case.flops, case.notes = workload.model.sha256, workload.flops, workload.notes
-    case.model_commit = workload.commit
-    metric = load_metric(workload.spec.metric) if workload.spec.metric else None
-    case.inputs = [
-        TensorSpec(name=n, shape=list(a.shape), dtype=a.dtype.name) for n, a in workload.input_sets[0].items()
-    ]
-    case.input_sets, case.input_set_sha256 = len(workload.input_sets), workload.input_set_sha256
-    case.batch_size = workload.spec.shape.batch_size
-    case.reference = backends[0].label if not workload.expected else "expected"
-    while workload.expected and case.reference in [backend.label for backend in backends]:
-        case.reference += " outputs"
-    for folder in filter(None, extras.folders([backend.label for backend in backends])):
-        check_export(folder)
-    clients = services.connect(backends)
-    contenders = [
-        BackendRun(b, services.launcher_name(b), client, workload) for b, client in zip(backends, clients, strict=True)
-    ]
-    case.results = [contender.result for contender in contenders]
-    if extras.on_start:
-        extras.on_start()
-    with progress.step(f"Running {case.name}") as update:
-        _prepare_and_time(workload, contenders, _common_threads(case, workload, contenders), update)
-        evaluate(case, workload, contenders, metric, update)
-        case.input_sets = len(workload.input_set_sha256)
-        _after_timing(case, contenders, extras, update)
-        _summarise_timing(workload, contenders)
-        update("cross-checking", None)
-        cross_check(case, workload, [one for one in contenders if one.label not in workload.only_timed])
-        case.notes += _other_shapes(workload, contenders)
-        case.warnings += _unlike_hardware(case) + noise_warnings(case.results)
-    for client in clients:
-        if isinstance(client, Client):
+    def run(
+        self,
+        workload: Workload,
+        backends: Sequence[Backend],
+        pool: ServicePool,
+        progress: Progress,
+        settings: RunSettings,
+        *,
+        on_start: Callable[[], None] = lambda: None,
+        after_timing: Callable[[Update], None] = lambda _: None,
+    ) -> None:
+        """Calls `on_start` once the services answer, and `after_timing` while the workers are still there."""
+        self.workload, check = workload, workload.spec.check
+        metric = load_metric(check.metric) if check.metric else None
+        names = file_names([backend.label for backend in backends])
+        folders = [settings.export and settings.export / name for name in names]
+        for export in filter(None, folders):
+            check_export(export)
+        pairs = zip(backends, pool.connect(backends), strict=True)
+        self.backends = [BackendRun(one, pool.launcher_name(one), client, workload) for one, client in pairs]
+        on_start()
+        with progress.step(f"Running {self.spec.name}") as update:
+            self._prepare_and_time(workload, update)
+            self.evaluation = evaluate(workload, self.backends, metric, update)
+            after_timing(update)
+            for backend, folder in zip(self.backends, folders, strict=True):
+                self._finish(backend, folder, update, wants_profile=settings.profile)
+            update("cross-checking", None)
+            checked = [one for one in self.backends if one.label not in workload.only_timed]
+            candidates = [Candidate(one.label, one.answers, one.is_running, one.uses_tf32) for one in checked]
+            self.check = cross_check(
+                workload, candidates, functools.cache(functools.partial(_probe, workload, checked))
+            )
+        for client in filter(None, (backend.client for backend in self.backends)):
             client.release(blobs=True)
-    return contenders
+
+    def _common_threads(self, wanted: int | None) -> int:
+        hosts = [backend.client.description.host for backend in self.backends if backend.client]
+        cores = [host.cores for host in hosts]
+        if any(backend.launcher != "remote" for backend in self.backends):
+            cores.append(describe_host()["cores"])  # A container does not see the quota that we run under.
+        threads = wanted or min(cores, default=1)
+        if hosts and threads > (cpus := min(len(host.cpuset) for host in hosts)):
+            self.warnings.append(f"{threads} threads share {cpus} CPUs, which hurts engines unequally: lower --threads")
+        return threads
+
+    def _prepare_and_time(self, workload: Workload, update: Update) -> None:
+        def show(index: int, detail: str) -> None:
+            update(f"{self.backends[index].label}, {detail}", index / len(self.backends))
+
+        threads = self._common_threads(workload.spec.timing.threads)
+        for index, backend in enumerate(self.backends):
+            if backend.is_running:
+                show(index, "preparing")
+                backend.prepare(threads, functools.partial(show, index))
+                for input_set in range(len(workload.input_sets)):
+                    backend.collect(input_set)
+        SCENARIOS[workload.spec.timing.scenario](self.backends, workload, update).run()
+        for backend in self.backends:
+            backend.collect()  # An engine that goes wrong after many runs was timed going wrong.
+
+    def _finish(self, backend: BackendRun, export: Path | None, update: Update, *, wants_profile: bool) -> None:
+        if export:
+            update(f"{backend.label}, exporting", None)
+            if not backend.export(export):
+                self.findings.append(f"{backend.label} could not be exported")
+        self.findings += [f"{backend.label} could not write {path}" for path in backend.write_files()]
+        if wants_profile:
+            update(f"{backend.label}, profiling", None)
+            backend.profile()
+        backend.finish()
+
+    def save_outputs(self, number: int, folder: Path | None) -> None:
+        """Saves each backend's outputs for the first input set. `number` is the case's place in its report."""
+        for index, backend in enumerate(self.backends, 1):
+            if folder and backend.answers:
+                label = re.sub(r"[^\w.@-]+", "_", backend.label)[:60]
+                backend.outputs_file = f"outputs/{number}-{index}-{label}.npz"
+                with writing(Path(backend.outputs_file)):
+                    write_npz(folder / backend.outputs_file, backend.answers[0].outputs)
 
 
-def save_outputs(contenders: Sequence[BackendRun], case_number: int, folder: Path) -> None:
-    for index, contender in enumerate(contenders):
-        if contender.answers:
-            label = re.sub(r"[^\w.@-]+", "_", contender.label)[:60]
-            contender.result.outputs_file = f"outputs/{case_number}-{index + 1}-{label}.npz"
-            with writing(Path(contender.result.outputs_file)):
-                write_npz(folder / contender.result.outputs_file, contender.answers[0].outputs)
+def _probe(workload: Workload, backends: Sequence[BackendRun], tensor: str, input_set: int) -> Array | None:
+    """Runs the model again with an inner tensor as an output. That is needed only where indices differ."""
+    if tensor in workload.input_sets[input_set]:
+        return workload.input_sets[input_set][tensor]
+    with scratch_folder() as folder:
+        model = with_extra_output(workload.model, tensor, folder)
+        attempts = (backend.probe(model, tensor, input_set) for backend in backends if backend.is_running)
+        return next((values for values in attempts if values is not None), None)

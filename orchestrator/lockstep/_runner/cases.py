@@ -1,27 +1,20 @@
-"""Running cases into one report."""
+"""Runs cases one after another on this machine, from fetching their models to their finished results."""
 
 import contextlib
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from lockstep._base.errors import (
-    BAD_USAGE,
-    OWN_FAILURE,
-    BackendFailure,
-    UsageError,
-    describe,
-    exit_code_of,
-    is_disk_full,
-)
+from lockstep._base.errors import OWN_FAILURE, BackendFailure, describe, exit_code_of, is_disk_full
 from lockstep._base.progress import Progress
-from lockstep._config.specs import CaseSpec
-from lockstep._output.exports import file_names
-from lockstep._runner.case_run import Extras, run_case, save_outputs
+from lockstep._config.specs import CaseSpec, RunSettings
+from lockstep._runner.assembly import assemble
+from lockstep._runner.case_run import CaseRun
 from lockstep._runner.locate_command import locate_command
 from lockstep._runtime.pool import ServicePool
-from lockstep._schema.report import Case, Report
+from lockstep._schema.report import Case
 from lockstep._workload.exports import opened
 from lockstep._workload.fetching import backends_for, fetch_model, workload_for
 from lockstep._workload.hub import Offline
@@ -29,110 +22,85 @@ from lockstep._workload.sources import Source
 
 
 @dataclass(frozen=True)
-class RunSettings:
-    launcher: str | None = None
-    timeout_s: float = 900.0
-    # Where to save the outputs, if anywhere.
-    outputs_folder: Path | None = None
-    extras: Extras = field(default_factory=Extras)
-    # Whether an error in one case leaves the others to run.
-    goes_on: bool = False
+class CaseJob:
+    """A case that is still to run, with all that another machine would need to know."""
 
-
-@dataclass(frozen=True)
-class Turn:
-    """A case that is still to run."""
-
-    # In its report, from 1.
+    # This is its place in the report, from 1.
     number: int
     spec: CaseSpec
-    case: Case
-    extras: Extras
+    settings: RunSettings
+    outputs_folder: Path | None = None
+    # An error in this case is recorded, and leaves the other cases to run.
+    goes_on: bool = False
+    # This is called once the model and its inputs have been read without an error.
+    on_loaded: Callable[[], None] | None = None
 
 
-Runner = Callable[[Sequence[Turn], RunSettings, Progress, Callable[[Case], None]], None]
-
-
-def new_case(spec: CaseSpec) -> Case:
-    summary = "the run ended before this case had"
-    return Case(name=spec.name, model=spec.model, backends_named=bool(spec.backends), seed=spec.seed, summary=summary)
-
-
-def _fetch(spec: CaseSpec, case: Case, services: ServicePool, progress: Progress) -> Source | None:
-    try:
-        return fetch_model(opened(spec), services, progress)
-    except Offline as reason:
-        case.verdict, case.summary = "skipped", str(reason)
-    except BackendFailure as failure:
-        # An exporter that cannot be set up is what being offline looks like, too.
-        case.verdict = "skipped" if failure.status == "unavailable" else "incomplete"
-        case.summary = f"the model could not be fetched, read or exported: {failure.message}"
-    return None
+# This is told a job's case whenever it has changed, and whether it is finished.
+Publish = Callable[[CaseJob, Case, bool], None]
+Executor = Callable[[Sequence[CaseJob], Progress, Publish], None]
 
 
 @contextlib.contextmanager
-def _confined_to(case: Case, settings: RunSettings) -> Iterator[None]:
-    """Records an error in the case, where other cases are still to run. A full disk would end those too."""
+def _recording_errors(job: CaseJob, ending: dict[str, Any]) -> Iterator[None]:
+    """Puts the fields that describe an error into `ending`. A full disk would end the later cases too."""
     try:
         yield
     except Exception as error:
-        if not settings.goes_on or isinstance(error, InterruptedError) or is_disk_full(error):
+        if not job.goes_on or isinstance(error, InterruptedError) or is_disk_full(error):
             raise
-        case.error, case.exit_code = describe(error), exit_code_of(error)
-        case.verdict, case.summary = "incomplete", case.error
-        if case.exit_code == OWN_FAILURE:
+        ending.update(
+            verdict="incomplete", summary=describe(error), error=describe(error), exit_code=exit_code_of(error)
+        )
+        if exit_code_of(error) == OWN_FAILURE:
             traceback.print_exc()
-            case.summary = f"Lockstep itself failed on this case, so please report it: {error!r}"
+            ending["summary"] = f"Lockstep itself failed on this case, so please report it: {error!r}"
 
 
-def _run_turn(turn: Turn, source: Source, settings: RunSettings, services: ServicePool, progress: Progress) -> None:
-    spec, case, backends = turn.spec, turn.case, backends_for(turn.spec)
-    # Services start while the model is read, but a mistake in it should not wait for an image to build.
-    if services.are_built(backends):
-        services.launch(backends)
-    case.backends_named |= len(backends) == 1
-    workload = workload_for(spec, source, services, progress)
-    contenders = run_case(case, workload, backends, services, progress, turn.extras)
-    case.locate_command = locate_command(case, spec, backends, settings.launcher)
-    if settings.outputs_folder:
-        save_outputs(contenders, turn.number, settings.outputs_folder)
+def _fetch(job: CaseJob, ending: dict[str, Any], pool: ServicePool, progress: Progress) -> Source | None:
+    with _recording_errors(job, ending):
+        try:
+            return fetch_model(opened(job.spec), pool, progress)
+        except Offline as reason:
+            ending.update(verdict="skipped", summary=str(reason))
+        except BackendFailure as failure:
+            # An exporter that cannot be set up is what being offline looks like, too.
+            ending["verdict"] = "skipped" if failure.status == "unavailable" else "incomplete"
+            ending["summary"] = f"the model could not be fetched, read or exported: {failure.message}"
+    return None
 
 
-def run_here(turns: Sequence[Turn], settings: RunSettings, progress: Progress, on_case: Callable[[Case], None]) -> None:
-    with contextlib.closing(ServicePool(settings.launcher, settings.timeout_s, progress)) as services:
+def _run(job: CaseJob, source: Source, pool: ServicePool, progress: Progress, publish: Publish) -> Case:
+    run, backends, ending = CaseRun(job.spec), backends_for(job.spec), dict[str, Any]()
+
+    def publish_so_far() -> None:
+        publish(job, assemble(run), False)
+
+    try:
+        with _recording_errors(job, ending):
+            # Services start while the model is read, but a mistake in it should not wait for an image to build.
+            if pool.are_built(backends):
+                pool.launch(backends)
+            workload = workload_for(job.spec, source, pool, progress)
+            if job.on_loaded:
+                job.on_loaded()
+            run.run(workload, backends, pool, progress, job.settings, on_start=publish_so_far)
+            run.save_outputs(job.number, job.outputs_folder)
+    except BaseException:
+        publish_so_far()
+        raise
+    if ending and run.backends:
+        pool.close()  # The services still hold the case's workers and files.
+    case = assemble(run)
+    return case.model_copy(update=ending or {"locate_command": locate_command(case, job.spec, backends, job.settings)})
+
+
+def run_here(jobs: Sequence[CaseJob], progress: Progress, publish: Publish) -> None:
+    with contextlib.closing(ServicePool(jobs[0].settings, progress)) as pool:
         # A version that does not exist should not wait for the others to build.
-        services.are_built([backend for turn in turns if turn.spec.backends for backend in backends_for(turn.spec)])
-        sources = {}
-        for turn in turns:
-            with _confined_to(turn.case, settings):
-                sources[turn.number] = _fetch(turn.spec, turn.case, services, progress)
-        for turn in turns:
-            if source := sources.pop(turn.number, None):
-                with _confined_to(turn.case, settings):
-                    _run_turn(turn, source, settings, services, progress)
-            if turn.case.error and turn.case.results:
-                services.close()  # they still hold the case's workers and files
-            on_case(turn.case)
-
-
-def run_cases(
-    report: Report,
-    specs: Sequence[CaseSpec],
-    settings: RunSettings,
-    progress: Progress,
-    on_case: Callable[[Case], None],
-    finished: Mapping[str, Case] | None = None,
-    runner: Runner = run_here,
-) -> None:
-    """Adds the cases to `report` at once, and fills each in as it runs. Those that are `finished` are only added."""
-    turns, finished, extras = [], finished or {}, settings.extras
-    for spec, folder in zip(specs, file_names([spec.name for spec in specs]), strict=True):
-        report.cases.append(finished.get(spec.name) or new_case(spec))
-        if spec.name not in finished:
-            own = replace(extras, export=extras.export / folder) if extras.export and len(specs) > 1 else extras
-            turns.append(Turn(len(report.cases), spec, report.cases[-1], own))
-    if turns:
-        runner(turns, replace(settings, goes_on=len(specs) > 1), progress, on_case)
-    # A mistake in the command fails every case, and must not cost the report that is already there.
-    if all(case.exit_code == BAD_USAGE and not case.results for case in report.cases):
-        raise UsageError(f"no case could run: {report.cases[0].error}")
+        pool.are_built([backend for job in jobs if job.spec.backends for backend in backends_for(job.spec)])
+        endings = [dict[str, Any]() for _ in jobs]
+        sources = [_fetch(job, ending, pool, progress) for job, ending in zip(jobs, endings, strict=True)]
+        for job, source, ending in zip(jobs, sources, endings, strict=True):
+            case = _run(job, source, pool, progress, publish) if source else assemble(CaseRun(job.spec))
+            publish(job, case.model_copy(update=ending), True)

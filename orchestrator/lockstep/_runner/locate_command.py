@@ -1,12 +1,20 @@
 """The `locate` command that follows up on a case."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from lockstep._config.specs import CaseSpec
+from lockstep._config.distributions import Distribution
+from lockstep._config.specs import CaseSpec, RunSettings
+from lockstep._config.values import as_list
 from lockstep._engines.backends import Backend
 from lockstep._schema.report import Case
+
+# `locate` compares two backends with each other, and neither times nor scores them.
+_NOT_FOR_LOCATE = (
+    "backends", "expected", "metric", "min_accuracy", "max_drop", "warmup", "iterations", "max_time_s", "max_slowdown",
+)  # fmt: skip
 
 
 def _pair(case: Case, labels: Sequence[str]) -> Sequence[str]:
@@ -33,35 +41,29 @@ def _given(backend: Backend) -> str:
     return text if backend.label.partition("#")[0] == backend.text else f"{backend.label}={text}"
 
 
-def locate_command(case: Case, spec: CaseSpec, backends: Sequence[Backend], launcher: str | None) -> list[str]:
+def _flag_values(value: Any) -> list[str]:
+    """Writes an option's value as its flag takes it, once for each time that the flag is given."""
+    if isinstance(value, Mapping):
+        return [
+            one.text if isinstance(one, Distribution) else f"{name}={_flag_values(one)[0]}" if name else str(one)
+            for name, one in value.items()
+        ]
+    if isinstance(value, tuple) and all(isinstance(one, int | float) for one in value):
+        return [("x" if isinstance(value[0], int) else ",").join(map(str, value))]
+    return [*map(str, as_list(value))]
+
+
+def locate_command(case: Case, spec: CaseSpec, backends: Sequence[Backend], settings: RunSettings) -> list[str]:
     same_model = {backend.label: backend for backend in backends if not backend.model}
-    # It takes ONNX, and inputs that a command can name.
-    is_nameable = spec.habits != "megengine" and all(isinstance(one, Path) for one in spec.inputs)
-    if (
-        not is_nameable
-        or not (pair := _pair(case, [*same_model]))
-        or all(r.format != "onnx" for r in case.results if r.status == "ok")
-    ):
+    # `locate` takes ONNX, and inputs that a command can name.
+    is_nameable = not spec.inputs.draws_one_uniform_set and all(isinstance(one, Path) for one in spec.inputs.sources)
+    has_onnx = any(result.format == "onnx" for result in case.results if result.status == "ok")
+    if not (is_nameable and has_onnx and (pair := _pair(case, [*same_model]))):
         return []
-    flags: list[tuple[str, object]] = [("-b", _given(same_model[label])) for label in pair]
-    images = spec.images
-    flags += [("--weights", spec.weights), *(("--output-name", name) for name in spec.output_names)]
-    flags += [*(("--inputs", path) for path in spec.inputs), ("--labels", spec.labels), ("--classes", spec.classes)]
-    flags += [("--tokenizer", spec.tokenizer), ("--encoding", spec.encoding)]
-    flags += [*(("--rng", one.text) for one in spec.distributions.values())]
-    flags += [
-        (flag, "x".join(map(str, sizes or ())))
-        for flag, sizes in (("--resize", images.resize), ("--crop", images.crop))
-    ]
-    flags += [
-        (flag, ",".join(map(str, values or ()))) for flag, values in (("--mean", images.mean), ("--std", images.std))
-    ]
-    flags += [("--white", images.white), ("--channel-order", images.channel_order)]
-    flags += [("--seed", spec.seed), ("--batch-size", spec.shape.batch_size)]
-    flags += [("--shape", f"{name}={'x'.join(map(str, shape))}") for name, shape in spec.shape.shapes.items()]
-    flags += [("--dim", f"{name}={size}") for name, size in spec.shape.dims.items()]
-    flags += [("--tolerance", f"{name}={value}" if name else str(value)) for name, value in spec.tolerances.items()]
-    flags += [("--unordered", name) for name in spec.unordered]
-    flags += [("--threads", spec.threads), ("--device", spec.device != "cpu" and spec.device), ("--launcher", launcher)]
-    model = f"./{spec.model}" if spec.model.startswith("-") else spec.model
-    return ["lockstep", "locate", model, *(word for flag, value in flags if value for word in (flag, str(value)))]
+    flags, values, defaults = [("-b", _given(same_model[label])) for label in pair], spec.values(), CaseSpec().values()
+    for name, option in CaseSpec.options().items():
+        if name not in _NOT_FOR_LOCATE and values[name] != defaults[name]:
+            flags += [(option.flags[0], text) for text in _flag_values(values[name])]
+    flags += [("--launcher", settings.launcher)] if settings.launcher else []
+    model = f"./{spec.model.source}" if spec.model.source.startswith("-") else spec.model.source
+    return ["lockstep", "locate", model, *(word for pair in flags for word in pair)]

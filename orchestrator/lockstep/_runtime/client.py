@@ -15,7 +15,7 @@ import numpy as np
 from lockstep._base.artifacts import Artifact, ArtifactFile
 from lockstep._base.errors import BackendFailure, Status
 from lockstep._base.limits import TENSOR_BYTES
-from lockstep._base.text import valid_text
+from lockstep._base.text import valid_text, valid_values
 from lockstep._runtime.endpoints import Endpoint, open_channel, why_no_answer
 from lockstep_proto import PROTOCOL_VERSION, benchmark_pb2_grpc
 from lockstep_proto import benchmark_pb2 as pb
@@ -38,7 +38,13 @@ _STATUSES: dict[int, Status] = {
 }
 
 
+def _ignore(_: pb.Progress) -> None:
+    pass
+
+
 class Client:
+    """Holds the connection and the lease, and moves files and tensors. `Session` makes the calls on a model."""
+
     def __init__(self, endpoint: Endpoint, timeout_s: float) -> None:
         self.endpoint = endpoint
         self.description = pb.DescribeResponse()
@@ -93,77 +99,31 @@ class Client:
                 self._stub.Release(request, timeout=3.0, metadata=self._metadata)
         self._channel.close()
 
-    def prepare(
-        self,
-        model: Artifact,
-        inputs: Mapping[str, Array],
-        progress: Callable[[pb.Progress], None],
-        records: Sequence[str] = (),
-        option_files: Mapping[str, Path] | None = None,
-        **fields: Any,
-    ) -> pb.Prepared:
+    def work(self, method: str, request: Any, progress: Callable[[pb.Progress], None] = _ignore, steps: int = 1) -> Any:
+        """Calls a method that a worker carries out, and returns its result. Each step may take the whole timeout."""
+        request.lease, request.timeout_s = self._lease, self._timeout_s
         with self._failures():
-            fields["options"] = _valid(fields.get("options", {}))
-            request = pb.PrepareRequest(model=self._send(model), inputs=self._send_tensors(inputs), **fields)
-            for name, path in (option_files or {}).items():
-                request.option_files[name].CopyFrom(self._send(Artifact("", [ArtifactFile.of(path)])).files[0])
-            if records:
-                data = "\n".join(records).encode()
-                request.records = hashlib.sha256(data).hexdigest()
-                self._upload(request.records, _chunks(memoryview(data)))
-            trials = int(request.options.get("trials") or 0)
-            prepared: pb.Prepared = _result(self._work("Prepare", request, steps=1 + trials), progress)
-            return prepared
-
-    def infer(self, session: str, inputs: Mapping[str, Array] | None) -> pb.Inferred:
-        """Without inputs: the outputs of the last run."""
-        with self._failures():
-            request = pb.InferRequest(session=session, inputs=self._send_tensors(inputs or {}), last_run=inputs is None)
-            inferred: pb.Inferred = _result([self._work("Infer", request)])
-            self._blobs.update(tensor.sha256 for tensor in inferred.outputs)
-            return inferred
-
-    def measure(
-        self,
-        session: str,
-        samples: int,
-        calls_per_sample: int,
-        discard: int,
-        inputs: Mapping[str, Array] | None = None,
-        *,
-        with_copies: bool = False,
-    ) -> pb.Round:
-        counts: dict[str, Any] = {"samples": samples, "calls_per_sample": calls_per_sample, "discard": discard}
-        with self._failures():
-            tensors = self._send_tensors(inputs or {})
-            request = pb.MeasureRequest(session=session, inputs=tensors, with_copies=with_copies, **counts)
-            measured: pb.Round = _result(self._work("Measure", request))
-            return measured
+            answer = self._call(method, request, steps * self._timeout_s + _GRACE_S)
+            return _result(answer if isinstance(answer, Iterator) else [answer], progress)
 
     def transform(
         self, name: str, source: Artifact, options: Mapping[str, str], folder: Path, progress: Callable[[str], None]
     ) -> None:
         """Saves the result's files in `folder`."""
-        with self._failures():
-            request = pb.TransformRequest(name=name, source=self._send(source), options=_valid(options))
-            events = self._work("Transform", request, steps=_MOST_TRANSFORM_STEPS)
-            self._save(_result(events, lambda event: progress(event.message)), folder)
+        request = pb.TransformRequest(name=name, source=self.send_artifact(source), options=valid_values(options))
+        result = self.work("Transform", request, lambda event: progress(event.message), _MOST_TRANSFORM_STEPS)
+        self.save_artifact(result, folder)
 
-    def profile(self, session: str, runs: int) -> Sequence[pb.OperatorTime]:
-        with self._failures():
-            profiled: pb.Profiled = _result([self._work("Profile", pb.ProfileRequest(session=session, runs=runs))])
-            return profiled.operators
-
-    def export(self, session: str, folder: Path, option: str = "") -> None:
-        with self._failures():
-            self._save(_result([self._work("Export", pb.ExportRequest(session=session, option=option))]), folder)
-
-    def _save(self, artifact: pb.Artifact, folder: Path) -> None:
+    def save_artifact(self, artifact: pb.Artifact, folder: Path) -> None:
         for file in artifact.files:
             self._blobs.add(file.sha256)
             inside(folder, file.path).parent.mkdir(parents=True, exist_ok=True)
-            with inside(folder, file.path).open("wb") as target:
+            with self._failures(), inside(folder, file.path).open("wb") as target:
                 target.writelines(self.download(file.sha256))
+
+    def note_tensors(self, tensors: Iterable[pb.Tensor]) -> None:
+        """Remembers tensors that the service has made, so that `release` frees them."""
+        self._blobs.update(tensor.sha256 for tensor in tensors)
 
     def fetch(self, tensors: Iterable[pb.Tensor]) -> dict[str, Array]:
         arrays = {}
@@ -199,10 +159,6 @@ class Client:
                 self._silent_s = allowed_s
                 self._channel.close()
                 return
-
-    def _work(self, method: str, request: Any, steps: int = 1) -> Any:
-        request.lease, request.timeout_s = self._lease, self._timeout_s
-        return self._call(method, request, steps * self._timeout_s + _GRACE_S)
 
     def describe(self) -> pb.DescribeResponse:
         """Waits for the service to answer."""
@@ -245,10 +201,8 @@ class Client:
             self._channel.close()
 
     def _silence(self) -> BackendFailure:
-        cause = self.endpoint.why_silent()
-        return BackendFailure(
-            "timeout", f"the service did not answer for {self._silent_s:g} s" + f": {cause}" * bool(cause)
-        )
+        message, cause = f"the service did not answer for {self._silent_s:g} s", self.endpoint.why_silent()
+        return BackendFailure("timeout", f"{message}: {cause}" if cause else message)
 
     @contextlib.contextmanager
     def _failures(self) -> Iterator[None]:
@@ -275,21 +229,24 @@ class Client:
             yield from (pb.UploadRequest(data=chunk) for chunk in chunks)
 
         if sha256 not in self._blobs:
-            self._call("Upload", requests(), self._timeout_s + _GRACE_S)
+            with self._failures():
+                self._call("Upload", requests(), self._timeout_s + _GRACE_S)
             self._blobs.add(sha256)
 
     def upload_file(self, file: ArtifactFile) -> None:
-        with self._failures():
-            self._upload(file.sha256, read_chunks(file.path))
+        self._upload(file.sha256, read_chunks(file.path))
         self._files.add(file.sha256)
 
-    def _send(self, artifact: Artifact) -> pb.Artifact:
+    def send_bytes(self, sha256: str, data: bytes) -> None:
+        self._upload(sha256, (data[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES)))
+
+    def send_artifact(self, artifact: Artifact) -> pb.Artifact:
         for file in artifact.files:
             self.upload_file(file)
         files = [pb.File(path=valid_text(file.name), sha256=file.sha256) for file in artifact.files]
-        return pb.Artifact(format=artifact.format, files=files, settings=_valid(artifact.settings))
+        return pb.Artifact(format=artifact.format, files=files, settings=valid_values(artifact.settings))
 
-    def _send_tensors(self, arrays: Mapping[str, Array]) -> list[pb.Tensor]:
+    def send_tensors(self, arrays: Mapping[str, Array]) -> list[pb.Tensor]:
         tensors = []
         for name, array in arrays.items():
             tensors.append(pb.Tensor(name=name, dtype=array.dtype.name, shape=array.shape, sha256=array_sha256(array)))
@@ -306,16 +263,7 @@ class Client:
             raise BackendFailure("error", "a download from the service does not match its hash")
 
 
-def _valid(texts: Mapping[str, str]) -> dict[str, str]:
-    """The values may be the names of files, which must be spelt as the files are."""
-    return {name: valid_text(value) for name, value in texts.items()}
-
-
-def _chunks(data: memoryview) -> Iterator[bytes]:
-    return (bytes(data[start : start + CHUNK_BYTES]) for start in range(0, len(data), CHUNK_BYTES))
-
-
-def _result(responses: Iterable[Any], progress: Callable[[pb.Progress], None] = lambda _: None) -> Any:
+def _result(responses: Iterable[Any], progress: Callable[[pb.Progress], None]) -> Any:
     last = None
     for last in responses:
         if last.WhichOneof("event") == "progress":

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._base.progress import Progress
+from lockstep._config.specs import RunSettings
 from lockstep._engines.backends import Backend
 from lockstep._runtime.client import Client
 from lockstep._runtime.endpoints import Endpoint
@@ -49,10 +50,8 @@ def _build_key(backend: Backend) -> object:
 
 
 class ServicePool:
-    def __init__(self, launcher_name: str | None, timeout_s: float, progress: Progress) -> None:
-        self._launcher_name = launcher_name
-        self._timeout_s = timeout_s
-        self._progress = progress
+    def __init__(self, settings: RunSettings, progress: Progress) -> None:
+        self._launcher_name, self._timeout_s, self._progress = settings.launcher, settings.timeout_s, progress
         self._built: dict[object, str | BackendFailure] = {}
         self._endpoints: dict[tuple[str, str], Endpoint] = {}
         self._clients: dict[tuple[str, str], Client] = {}
@@ -82,8 +81,10 @@ class ServicePool:
     def _unbuilt(self, backends: Sequence[Backend]) -> Iterator[Backend]:
         for backend in backends:
             if backend.engine and _build_key(backend) not in self._built:
-                # Before a download of several GB.
-                if backend.gpu and not gpu_names():
+                # Both are known before a download of several GB.
+                if (device := "cuda" if backend.gpu else "cpu") not in backend.engine.devices:
+                    self._built[_build_key(backend)] = BackendFailure("unsupported", f"it does not run on {device}")
+                elif backend.gpu and not gpu_names():
                     self._built[_build_key(backend)] = BackendFailure("unavailable", "there is no NVIDIA GPU here")
                 else:
                     yield backend
@@ -113,6 +114,13 @@ class ServicePool:
         for backend in backends:
             with contextlib.suppress(BackendFailure):  # `connect` meets it again, and reports it
                 self._endpoint(backend)
+
+    def client_for(self, backend: Backend) -> Client:
+        """Stops the other services. Raises BackendFailure if this one does not answer."""
+        [client] = self.connect([backend])
+        if isinstance(client, BackendFailure):
+            raise client
+        return client
 
     def connect(self, backends: Sequence[Backend]) -> list[Client | BackendFailure]:
         self.launch(backends)

@@ -197,6 +197,9 @@ class Pair(_Record):
     differences: list[str] = []
 
 
+CaseVerdict = Literal["agree", "mismatch", "incomplete", "unchecked", "skipped"]
+
+
 class Case(_Record):
     name: str
     model: str = ""
@@ -204,7 +207,7 @@ class Case(_Record):
     # The commit that an hf: model came from.
     model_commit: str | None = None
     reference: str | None = None
-    verdict: Literal["agree", "mismatch", "incomplete", "unchecked", "skipped"] = "incomplete"
+    verdict: CaseVerdict = "incomplete"
     summary: str = ""
     notes: list[str] = []
     warnings: list[str] = []

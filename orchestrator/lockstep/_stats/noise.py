@@ -57,3 +57,16 @@ def noise_warnings(results: Sequence[Result]) -> list[str]:
     ):
         warnings.append(f"too few samples for p99: it needs --iterations {_FEWEST_SAMPLES_FOR_P99} or more")
     return warnings
+
+
+def unlike_hardware(results: Sequence[Result]) -> list[str]:
+    timed = [(result, result.vs_reference) for result in results if result.vs_reference]
+    apart = {
+        "device": [result.label for result, _ in timed if result.device != results[0].device],
+        "host": [result.label for result, ratio in timed if ratio.across_hosts],
+    }
+    return [
+        f"{listed(labels)} ran on another {kind} than the first, so the ratio compares {kind}s too"
+        for kind, labels in apart.items()
+        if labels
+    ]

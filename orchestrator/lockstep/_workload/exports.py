@@ -7,7 +7,6 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import IO, Annotated
 
@@ -18,10 +17,9 @@ from lockstep._base.errors import UsageError
 from lockstep._base.files import first_bytes
 from lockstep._base.limits import UNPACKED_BYTES
 from lockstep._base.text_files import read_text
-from lockstep._config.specs import CaseSpec
+from lockstep._config.specs import CaseSpec, ShapeRequest
 from lockstep._engines.backends import parse_backends
 from lockstep._engines.discovery import engines
-from lockstep._onnx.shapes import ShapeRequest
 from lockstep_proto._blobs import file_sha256, inside
 
 FORMAT = 1
@@ -95,7 +93,7 @@ def _read_manifest(path: Path) -> _Manifest:
 
 def opened(spec: CaseSpec) -> CaseSpec:
     """As it is, unless its model is an export. The user's own inputs or shapes take the place of the golden ones."""
-    path, name = Path(spec.model), spec.model.lower()
+    path, name = Path(spec.model.source), spec.model.source.lower()
     # PyTorch's files are zip archives too.
     is_packed = name.endswith(ARCHIVES) and (not name.endswith(".zip") or is_export(path)) and not path.is_dir()
     if not is_packed and not (path.is_dir() and (path / MANIFEST).exists() and (path / "inputs.npz").exists()):
@@ -105,12 +103,11 @@ def opened(spec: CaseSpec) -> CaseSpec:
         raise UsageError(f"{path} is no export of `lockstep compress`: it lacks {missing[0]}")
     manifest = _read_manifest(folder / MANIFEST)
     tolerances = {name or None: value for name, value in manifest.tolerances.items()}
-    spec = replace(
-        spec,
-        model=str(folder / "model.onnx"),
+    spec = spec.updated(
+        source=str(folder / "model.onnx"),
         backends=spec.backends or parse_backends(name for name in manifest.engines if name in engines()),
-        tolerances=spec.tolerances if None in spec.tolerances else {**tolerances, **spec.tolerances},
+        tolerances=spec.check.tolerances if None in spec.check.tolerances else {**tolerances, **spec.check.tolerances},
     )
-    if spec.inputs or spec.distributions or spec.shape != ShapeRequest():
+    if spec.inputs.sources or spec.inputs.distributions or spec.inputs.shape != ShapeRequest():
         return spec
-    return replace(spec, inputs=(folder / "inputs.npz",), expected=spec.expected or folder / "outputs.npz")
+    return spec.updated(sources=(folder / "inputs.npz",), expected=spec.check.expected or folder / "outputs.npz")

@@ -7,35 +7,37 @@ from dataclasses import replace
 from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._base.progress import Progress
 from lockstep._config.specs import CaseSpec
-from lockstep._engines.backends import Backend, default_backends
+from lockstep._config.values import FUNCTION_IN_FILE, file_of
+from lockstep._engines.backends import Backend, default_backends, on_device
+from lockstep._engines.discovery import model_formats
 from lockstep._onnx.model import Model, load_model
 from lockstep._onnx.shapes import Shapes
 from lockstep._runtime.pool import ServicePool
 from lockstep._workload.exports import is_export
 from lockstep._workload.hub import fetch_from_hub
-from lockstep._workload.sources import Source, file_of, format_of, generated
+from lockstep._workload.sources import Source, format_of, generated
 from lockstep._workload.transforms import exporter, transformed
 from lockstep._workload.workload import Workload, load_workload
 
 
 def backends_for(spec: CaseSpec) -> list[Backend]:
-    """By default all engines, or the one that alone reads the model."""
-    backends = spec.backends or default_backends()
-    if not spec.backends and (kind := format_of(spec.model)) in ("mge", "tvm-library"):
+    """Returns those that are named. The default is all engines, or those that read a model with no ONNX form."""
+    backends, kind = spec.backends or default_backends(), "onnx" if spec.backends else format_of(spec.model.source)
+    if kind != "onnx" and not model_formats()[kind].exports_onnx:
         backends = tuple(backend for backend in backends if backend.engine and kind in backend.engine.formats)
-    return [replace(backend, gpu=spec.device != "cpu") for backend in backends]
+    return on_device(backends, spec.timing.device)
 
 
 def fetch_model(spec: CaseSpec, services: ServicePool, progress: Progress) -> Source:
     """Raises Offline, or the BackendFailure of a service that was to read it."""
-    kind, (scheme, _, rest) = format_of(spec.model), spec.model.partition(":")
-    if spec.weights and kind != "factory":
+    kind, (scheme, _, rest) = format_of(spec.model.source), spec.model.source.partition(":")
+    if spec.model.weights and not FUNCTION_IN_FILE.fullmatch(spec.model.source):
         raise UsageError("--weights go with a model that is given as file.py:factory")
     if scheme == "ops":
         return generated(rest)
     if scheme == "hf":
         return fetch_from_hub(rest, services, progress)
-    path = file_of(spec.model)
+    path = file_of(spec.model.source)
     # Hugging Face's layout keeps the ONNX file one folder down.
     folders = [path.parent, path.absolute().parents[1]] if path.absolute().parent.name == "onnx" else [path.parent]
     if kind == "onnx":

@@ -18,28 +18,29 @@ from lockstep._base.python_files import with_imports
 from lockstep._base.text_files import TextReader
 from lockstep._config.specs import CaseSpec
 from lockstep._engines.backends import Backend
+from lockstep._engines.discovery import model_formats
 from lockstep._onnx.graph import Graph
 from lockstep._onnx.model import Model, ModelInput, load_model
 from lockstep._runtime.pool import ServicePool
 from lockstep._workload.data.classes import Classes
 from lockstep._workload.data.samples import label_key, open_samples, tables
-from lockstep._workload.transforms import connect, exporter, transformed
+from lockstep._workload.transforms import exporter, transformed
 from lockstep._workload.workload import data_kind, holds_rows
-
-_TITLES = {"mge": "a MegEngine graph", "tvm-library": "a compiled TVM library"}
 
 
 def _artifact(spec: CaseSpec, kind: str) -> Artifact:
-    if kind != "factory":
-        path = Path(spec.model)
-        beside = [path.with_name("model.json")] if kind == "tvm-library" else []
+    if not model_formats()[kind].is_factory:
+        path = Path(spec.model.source)
+        beside = map(path.with_name, model_formats()[kind].companions)
         return Artifact(kind, [ArtifactFile.of(file) for file in (path, *beside) if file.is_file()])
-    file, _, factory = spec.model.rpartition(":")
+    file, _, factory = spec.model.source.rpartition(":")
     files, settings = with_imports(Path(file)), {"factory": factory}
-    if spec.weights:
-        first_bytes(spec.weights, "the weights")
-        settings["weights"] = spec.weights.name
-        files.append(ArtifactFile.of(spec.weights, Path(files[0].name).with_name(spec.weights.name).as_posix()))
+    if spec.model.weights:
+        first_bytes(spec.model.weights, "the weights")
+        settings["weights"] = spec.model.weights.name
+        files.append(
+            ArtifactFile.of(spec.model.weights, Path(files[0].name).with_name(spec.model.weights.name).as_posix())
+        )
     return Artifact(kind, files, settings)
 
 
@@ -53,20 +54,24 @@ def _hint(name: str, dtype: "np.dtype[Any]", shapes: Sequence[Sequence[int]]) ->
 def _of_arrays(spec: CaseSpec, input_names: Sequence[str]) -> list[dict[str, Any]]:
     """As they would be read for a model with inputs of these names."""
     if holds_rows(spec, input_names):
-        for _, arrays in tables(spec.inputs, input_names):
+        for _, arrays in tables(spec.inputs.sources, input_names):
             kept = {name: rows for name, rows in arrays.items() if name != label_key(arrays, input_names)}
-            shapes = {name: (spec.shape.batch_size or 1, *rows.shape[1:]) for name, rows in kept.items()}
+            shapes = {name: (spec.inputs.shape.batch_size or 1, *rows.shape[1:]) for name, rows in kept.items()}
             return [_hint(name, kept[name].dtype, [shape]) for name, shape in shapes.items()]
-    sets = [{n: (x.dtype, x.shape) for n, x in arrays.items()} for _, arrays in tables(spec.inputs, input_names)]
+    sets = [
+        {n: (x.dtype, x.shape) for n, x in arrays.items()} for _, arrays in tables(spec.inputs.sources, input_names)
+    ]
     return [_hint(name, dtype, [one[name][1] for one in sets if name in one]) for name, (dtype, _) in sets[0].items()]
 
 
 def _hints(spec: CaseSpec) -> dict[str, Any]:
-    inputs = [{"name": n, "dtype": "", "dims": [*shape], "example": [*shape]} for n, shape in spec.shape.shapes.items()]
-    kind, size, if_named = data_kind(spec) if spec.inputs else "", spec.images.size, []
+    inputs = [
+        {"name": n, "dtype": "", "dims": [*shape], "example": [*shape]} for n, shape in spec.inputs.shape.shapes.items()
+    ]
+    kind, size, if_named = data_kind(spec) if spec.inputs.sources else "", spec.inputs.images.size, []
     if kind in ("idx", "cifar"):
         samples = open_samples(
-            spec.inputs,
+            spec.inputs.sources,
             kind,
             None,
             Classes({}, None),
@@ -78,21 +83,21 @@ def _hints(spec: CaseSpec) -> dict[str, Any]:
         size = size or next((pixels.shape[:2] for pixels, _, _ in samples.read()), None)
     elif kind == "sets":
         # Is `y` the labels, and are a.npy and b.npy two sets? Not if the model has parameters of those names.
-        names = [name or Path(title).stem for title, arrays in tables(spec.inputs, []) for name in arrays]
+        names = [name or Path(title).stem for title, arrays in tables(spec.inputs.sources, []) for name in arrays]
         inputs, if_named = _of_arrays(spec, []), _of_arrays(spec, [*dict.fromkeys(names)])
-    return {"inputs": inputs, "if_named": if_named, "batch_size": spec.shape.batch_size, "image_size": size}
+    return {"inputs": inputs, "if_named": if_named, "batch_size": spec.inputs.shape.batch_size, "image_size": size}
 
 
 def _readers(spec: CaseSpec, kind: str, backends: Sequence[Backend], services: ServicePool) -> list[Backend]:
-    readers = [exporter()] if kind not in _TITLES else []
+    readers = [exporter()] if model_formats()[kind].exports_onnx else []
     for backend in backends:
         with contextlib.suppress(BackendFailure):  # the run reports a service that does not answer
-            formats = backend.engine.formats if backend.engine else connect(backend, services).description.formats
+            formats = backend.engine.formats if backend.engine else services.client_for(backend).description.formats
             is_repeat = any((one.engine, one.version) == (backend.engine, backend.version) for one in readers)
             if kind in formats and (not is_repeat or backend.wheel or backend.image or not backend.engine):
                 readers.append(backend)
     if not readers:
-        raise UsageError(f"{spec.model} is {_TITLES[kind]}, which none of the backends reads")
+        raise UsageError(f"{spec.model.source} is {model_formats()[kind].title}, which none of the backends reads")
     return readers
 
 
@@ -101,19 +106,19 @@ def _described(
 ) -> Path:
     """By the first that can: a file from another release may need that release."""
     options, failures = {"hints": json.dumps(_hints(spec))}, []
-    options |= {"outputs": json.dumps(spec.output_names)} if source.format == "mge" else {}
-    options |= {"any_batch": "true"} if spec.any_batch else {}
+    options |= {"outputs": json.dumps(spec.model.output_names)} if model_formats()[source.format].picks_outputs else {}
+    options |= {"any_batch": "true"} if spec.model.any_batch else {}
     for backend in readers:
         libraries = {name: ArtifactFile.of(path) for name, path in backend.files.items()}
         sent = replace(source, files=[*source.files, *libraries.values()])
         named: Mapping[str, str] = {**options, **{name: file.name for name, file in libraries.items()}}
         try:
-            return transformed(backend, "describe", sent, named, services, progress, f"Reading {spec.model}")
+            return transformed(backend, "describe", sent, named, services, progress, f"Reading {spec.model.source}")
         except BackendFailure as failure:
             failures.append(failure)
     last = next((one for one in failures[::-1] if one.status != "unavailable"), failures[0])
     if last.status in ("unsupported", "error"):
-        raise UsageError(f"{spec.model}: {last.message}")
+        raise UsageError(f"{spec.model.source}: {last.message}")
     raise last
 
 
@@ -131,8 +136,7 @@ def load_native(
     native = Artifact(kind, files, settings)
     identity = ArtifactFile.digest_of(source.files)
     if (folder / "model.onnx").exists():
-        notes.append("pytorch runs the model itself, and other engines run its ONNX export")
         return replace(load_model(folder / "model.onnx"), native=native, identity=identity), notes
     inputs = tuple(ModelInput(one["name"], one["dtype"], tuple(one["dims"])) for one in signature["inputs"])
-    refusal = signature["refusal"] or f"the model is {_TITLES[kind]}, which this engine does not read"
+    refusal = signature["refusal"] or f"the model is {model_formats()[kind].title}, which this engine does not read"
     return Model((), inputs, tuple(signature["outputs"]), Graph(onnx.ModelProto()), native, refusal, identity), notes

@@ -1,7 +1,6 @@
 """What a model's name stands for."""
 
 import hashlib
-import re
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,10 +9,11 @@ from pathlib import Path
 from lockstep._base.cache import build_once, cache_root
 from lockstep._base.errors import UsageError
 from lockstep._base.files import first_bytes
+from lockstep._config.values import FUNCTION_IN_FILE, file_of, is_file_name
+from lockstep._engines.discovery import model_formats
 from lockstep._onnx.model import Model
 from lockstep._workload.microbenchmarks import microbenchmark
 
-_FACTORY = re.compile(r"(.+\.py):(\w+)", re.DOTALL)
 _WEIGHTS = (".pth", ".pt", ".ckpt", ".safetensors", ".bin")
 _FOREIGN = {
     ".engine": "TensorRT", ".trt": "TensorRT", ".param": "ncnn", ".xml": "OpenVINO", ".mlpackage": "Core ML",
@@ -36,49 +36,38 @@ class Source:
     commit: str | None = None
 
 
-def is_file_name(name: str) -> bool:
-    return not name.startswith(("ops:", "hf:"))
-
-
-def file_of(name: str) -> Path:
-    factory = _FACTORY.fullmatch(name)
-    return Path(factory[1] if factory else name)
-
-
-def case_name(name: str) -> str:
-    return file_of(name).stem if is_file_name(name) else name.partition(":")[2].partition("@")[0]
-
-
-def _of_archive(path: Path) -> str | None:
+def _members(archive: Path) -> set[str]:
     try:
-        with zipfile.ZipFile(path) as archive:
-            names = {name.partition("/")[2] for name in archive.namelist()} | set(archive.namelist())
+        with zipfile.ZipFile(archive) as zipped:
+            return {name.partition("/")[2] for name in zipped.namelist()} | set(zipped.namelist())
     except zipfile.BadZipFile:
-        raise UsageError(f"{path} is truncated: it starts like a PyTorch file, and lacks the end of one") from None
-    if names & {"archive_format", "serialized_exported_program.json"}:
-        return "pt2"
-    return "torchscript" if "constants.pkl" in names else None
+        raise UsageError(f"{archive} is truncated: it starts like a PyTorch file, and lacks the end of one") from None
 
 
 def format_of(name: str) -> str:
-    """By what the file holds, since `.pt` can be any of three things."""
+    """Tells the format by what the file holds, since `.pt` can be any of three things."""
     if not is_file_name(name):
         return "onnx"
-    path, suffix = file_of(name), file_of(name).suffix.lower()
-    if suffix in _FOREIGN:
+    path, suffix, formats = file_of(name), file_of(name).suffix.lower(), model_formats()
+    by_suffix = [kind for kind, one in formats.items() if suffix in one.suffixes]
+    if suffix in _FOREIGN and not by_suffix:
         raise UsageError(f"{path} is a model for {_FOREIGN[suffix]}, which Lockstep has no backend for")
     head = first_bytes(path, "the model")
-    if _FACTORY.fullmatch(name):
-        return "factory"
+    if FUNCTION_IN_FILE.fullmatch(name):
+        return next(kind for kind, one in formats.items() if one.is_factory)
     if suffix == ".py":
         raise UsageError(f"name the function that builds the model too: {path}:FUNCTION")
-    if head.startswith(b"PK") and (kind := _of_archive(path)):
-        return kind
-    if head.startswith(b"PK") or (suffix in _WEIGHTS and head[:1] != b"\x08"):  # ONNX starts with its version
+    members = _members(path) if head.startswith(b"PK") else set()
+    for kind, one in formats.items():
+        if members & {*one.members} or (one.magic and head.startswith(one.magic.encode("latin-1"))):
+            return kind
+    if by_suffix:
+        return by_suffix[0]
+    if members or (suffix in _WEIGHTS and head[:1] != b"\x08"):  # ONNX starts with its version.
         raise UsageError(f"{path} holds weights, but no model: run file.py:factory with --weights {path}")
     if suffix == ".pt2":
         raise UsageError(f"{path} is no exported program, or is truncated")
-    return "tvm-library" if head.startswith(b"\x7fELF") else "mge" if suffix == ".mge" or head[:3] == b"mgb" else "onnx"
+    return "onnx"
 
 
 def generated(name: str) -> Source:

@@ -5,26 +5,17 @@ from pathlib import Path
 
 from lockstep._base.artifacts import Artifact
 from lockstep._base.cache import build_once, cache_root, fingerprint, is_built
-from lockstep._base.errors import BackendFailure
 from lockstep._base.progress import Progress
 from lockstep._engines.backends import Backend, parse_backend
-from lockstep._engines.discovery import worker_sources
-from lockstep._runtime.client import Client
+from lockstep._engines.discovery import exporting_engine, worker_sources
 from lockstep._runtime.pool import ServicePool
 from lockstep_proto._blobs import file_sha256
 from lockstep_proto._manifest import EngineManifest
 
 
 def exporter() -> Backend:
-    """One pinned PyTorch exports for every backend."""
-    return parse_backend("exporter=pytorch")
-
-
-def connect(backend: Backend, services: ServicePool) -> Client:
-    [client] = services.connect([backend])
-    if isinstance(client, BackendFailure):
-        raise client
-    return client
+    """Returns the one pinned release that exports for every backend."""
+    return parse_backend(f"exporter={exporting_engine()}")
 
 
 def service_sources(engine: EngineManifest) -> list[str]:
@@ -46,12 +37,12 @@ def transformed(
     if engine := backend.engine:
         build: object = [engine.name, backend.version, backend.wheel, backend.image, service_sources(engine)]
     else:
-        build = sorted(connect(backend, services).description.packages.items())
+        build = sorted(services.client_for(backend).description.packages.items())
     files = [(file.name, file.sha256) for file in source.files]
     key = fingerprint(name, source.format, files, dict(source.settings), dict(options), build)
 
     def run(folder: Path) -> None:
-        client = connect(backend, services)
+        client = services.client_for(backend)
         try:
             with progress.step(title if if_cached else f"{title} (first use)") as update:
                 client.transform(name, source, options, folder, lambda detail: update(detail, None))

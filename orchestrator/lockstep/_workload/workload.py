@@ -10,11 +10,12 @@ from pathlib import Path
 from lockstep._base.errors import UsageError, choices
 from lockstep._base.text_files import TextReader, read_config
 from lockstep._config.preprocessing import Preprocessing
-from lockstep._config.specs import CaseSpec
+from lockstep._config.specs import CaseSpec, ShapeRequest
 from lockstep._engines.backends import Backend
+from lockstep._engines.discovery import exporting_engine
 from lockstep._onnx.model import Model, load_model
 from lockstep._onnx.picking import pick_outputs
-from lockstep._onnx.shapes import ShapeRequest, Shapes, resolve_shapes
+from lockstep._onnx.shapes import Shapes, resolve_shapes
 from lockstep._workload.data.batches import Batches
 from lockstep._workload.data.binding import bind_inputs, bind_outputs, merged
 from lockstep._workload.data.classes import Classes
@@ -22,11 +23,10 @@ from lockstep._workload.data.generate import generate_inputs
 from lockstep._workload.data.input_sets import read_sets
 from lockstep._workload.data.samples import Samples, kind_of, label_key, open_samples, tables
 from lockstep._workload.sources import Source, format_of
-from lockstep_proto._tensors import Array, set_sha256
+from lockstep_proto._tensors import Tensors, set_sha256
 
 # Of data that is streamed, so many batches are kept as the input sets.
 _KEPT_BATCHES = 3
-Tensors = Mapping[str, Array]
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def _other_model(backend: Backend, spec: CaseSpec, model: Model, shapes: Shapes)
     assert backend.model
     if format_of(str(backend.model)) != "onnx":
         raise UsageError(f"backend {backend.text!r}: the option model takes an ONNX file")
-    other = pick_outputs(load_model(backend.model), spec.output_names, [])
+    other = pick_outputs(load_model(backend.model), spec.model.output_names, [])
     ours, theirs = ({spec.name: spec.dtype for spec in m.inputs} for m in (model, other))
     if ours != theirs:
         raise UsageError(f"{backend.model} takes the inputs {theirs}, but the main model takes {ours}")
@@ -78,19 +78,19 @@ def _other_model(backend: Backend, spec: CaseSpec, model: Model, shapes: Shapes)
 
 
 def _of_sets(spec: CaseSpec, model: Model, notes: list[str]) -> Workload:
-    given = merged([one for source in spec.inputs for one in read_sets(source, "--inputs")], model)
+    given = merged([one for source in spec.inputs.sources for one in read_sets(source, "--inputs")], model)
     input_sets: list[Tensors] = [bind_inputs(one, model, notes) for one in given]
     all_shapes = []
     for one, inputs in zip(given, input_sets, strict=True):
         sizes, where = {name: array.shape for name, array in inputs.items()}, f"--inputs {one.title}".strip()
-        for name, shape in spec.shape.shapes.items():
+        for name, shape in spec.inputs.shape.shapes.items():
             if tuple(shape) != sizes.get(name):
                 raise UsageError(f"--shape {name} does not match {where}: drop --shape")
-        all_shapes.append(resolve_shapes(model, replace(spec.shape, shapes=sizes), where))
+        all_shapes.append(resolve_shapes(model, replace(spec.inputs.shape, shapes=sizes), where))
     workload = Workload(spec, model, all_shapes[0], input_sets, notes, titles=[one.title for one in given])
     # Test data holds the model's own outputs, and not the inner tensors that may have been picked.
     if (
-        spec.expected is None
+        spec.check.expected is None
         and all(one.expected for one in given)
         and {*model.outputs} <= {*(model.all_outputs or model.outputs)}
     ):
@@ -105,25 +105,25 @@ def _class_count(model: Model) -> int | None:
 
 
 def samples_for(spec: CaseSpec, kind: str, model: Model, folders: Sequence[Path], notes: list[str]) -> Samples:
-    reader = TextReader(spec.encoding, notes)
-    classes = Classes.read(spec.classes, read_config(folders, "config.json"), _class_count(model), reader)
+    reader = TextReader(spec.inputs.encoding, notes)
+    classes = Classes.read(spec.check.classes, read_config(folders, "config.json"), _class_count(model), reader)
     samples = open_samples(
-        spec.inputs,
+        spec.inputs.sources,
         kind,
-        spec.labels,
+        spec.check.labels,
         classes,
         reader,
-        image_suffixes=spec.image_suffixes,
+        image_suffixes=spec.inputs.image_suffixes,
         input_names=[one.name for one in model.inputs],
-        needs_labels=spec.needs_labels,
+        needs_labels=spec.check.needs_labels,
     )
-    if spec.needs_labels and not samples.has_labels:
+    if spec.check.needs_labels and not samples.has_labels:
         raise UsageError("accuracy needs labels: pass --labels, or put each class's files into a subfolder")
     return samples
 
 
 def _of_samples(spec: CaseSpec, kind: str, model: Model, source: Source, notes: list[str]) -> Workload:
-    if spec.expected is not None:
+    if spec.check.expected is not None:
         raise UsageError("--expected goes with whole input sets, and not with images, text or labels")
     batches = Batches(samples_for(spec, kind, model, source.folders, notes), spec, model, source.folders, notes)
     kept = list(itertools.islice(batches, _KEPT_BATCHES))
@@ -135,54 +135,58 @@ def _of_samples(spec: CaseSpec, kind: str, model: Model, source: Source, notes: 
 
 def holds_rows(spec: CaseSpec, input_names: Sequence[str]) -> bool:
     """Whether arrays are samples along their first axis, and not one input set."""
-    if spec.needs_labels:
+    if spec.check.needs_labels:
         return True
     # The reader of whole sets says best what is wrong with a file.
     with contextlib.suppress(UsageError):
-        for _, arrays in tables(spec.inputs, input_names):
+        for _, arrays in tables(spec.inputs.sources, input_names):
             sizes = {rows.shape[:1] for rows in arrays.values()}
-            is_longer = min(sizes, default=()) > (spec.shape.batch_size or math.inf,)
+            is_longer = min(sizes, default=()) > (spec.inputs.shape.batch_size or math.inf,)
             return len(sizes) == 1 and (is_longer or label_key(arrays, input_names) is not None)
     return False
 
 
 def data_kind(spec: CaseSpec) -> str:
-    kinds = {kind_of(one, spec.image_suffixes) if isinstance(one, Path) else "sets" for one in spec.inputs}
+    kinds = {
+        kind_of(one, spec.inputs.image_suffixes) if isinstance(one, Path) else "sets" for one in spec.inputs.sources
+    }
     if len(kinds) > 1:
         raise UsageError("--inputs are of different kinds: give one kind at a time")
     return kinds.pop()
 
 
 def _with_inputs(spec: CaseSpec, model: Model, source: Source, notes: list[str]) -> Workload:
-    kind = data_kind(spec) if spec.inputs else ""
-    if spec.images != Preprocessing() and kind in ("", "sets", "lines", "texts"):
+    kind = data_kind(spec) if spec.inputs.sources else ""
+    if spec.inputs.images != Preprocessing() and kind in ("", "sets", "lines", "texts"):
         raise UsageError("--resize, --crop, --mean, --std, --white and --channel-order apply to images in --inputs")
-    if not spec.inputs:
-        if spec.needs_labels:
+    if not spec.inputs.sources:
+        if spec.check.needs_labels:
             raise UsageError("accuracy needs data: pass --inputs, with --labels")
-        if spec.expected is not None and model.inputs:
+        if spec.check.expected is not None and model.inputs:
             raise UsageError("--expected needs --inputs: the outputs that it holds belong to certain inputs")
-        shapes = resolve_shapes(model, spec.shape)
+        shapes = resolve_shapes(model, spec.inputs.shape)
         return Workload(spec, model, shapes, generate_inputs(model, shapes, spec), notes)
     if kind != "sets" or holds_rows(spec, [one.name for one in model.inputs]):
         return _of_samples(spec, kind, model, source, notes)
-    if spec.distributions:
+    if spec.inputs.distributions:
         raise UsageError("--rng is for generated inputs: drop it, or --inputs")
     return _of_sets(spec, model, notes)
 
 
 def load_workload(spec: CaseSpec, source: Source) -> Workload:
     notes = list(source.notes)
-    model = pick_outputs(source.model or load_model(source.path), spec.output_names, notes)
-    for flag, names in (("--tolerance", filter(None, spec.tolerances)), ("--unordered", spec.unordered)):
+    if source.model and source.model.native and source.model.files:
+        notes.append(f"{exporting_engine()} runs the model itself, and other engines run its ONNX export")
+    model = pick_outputs(source.model or load_model(source.path), spec.model.output_names, notes)
+    for flag, names in (("--tolerance", filter(None, spec.check.tolerances)), ("--unordered", spec.check.unordered)):
         for name in names:
             if name not in model.outputs:
                 raise UsageError(f"{flag}: the model has no output {name!r}: {choices(name, model.outputs)}")
-    for name in spec.distributions.keys() - (inputs := [one.name for one in model.inputs]):
+    for name in spec.inputs.distributions.keys() - (inputs := [one.name for one in model.inputs]):
         raise UsageError(f"--rng: the model has no input {name!r}: {choices(name, inputs)}")
     workload = _with_inputs(spec, model, source, notes)
-    if spec.expected is not None:
-        given = read_sets(spec.expected, "--expected")
+    if spec.check.expected is not None:
+        given = read_sets(spec.check.expected, "--expected")
         if len(given) != len(workload.input_sets):
             raise UsageError(f"--expected has {len(given)} sets of outputs, for {len(workload.input_sets)} of inputs")
         expected = [bind_outputs(x.arrays, model, f"--expected {x.title}", is_ordered=x.is_ordered) for x in given]

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 from typer.core import TyperCommand
 
-from lockstep._cli.flags import RunFlags
+from lockstep._cli.flags import JsonFlag
+from lockstep._config.specs import Request
 
 
 class _Greedy(TyperCommand):
@@ -44,7 +45,7 @@ def _path(help_text: str, metavar: str = "FILE") -> Any:
 
 def load_and_run(
     net: Annotated[str, Argument(metavar="NET", help="A .mge file, or any model that run takes.")],
-    flags: RunFlags,
+    request: Request,
     device: Annotated[str | None, Option("--device", "-d", help="Such as cpux, gpux or multithread4:0.")] = None,
     iterations: Annotated[int, Option("--iter", "--iterations", min=1, metavar="N", help="Timed calls.")] = 1,
     warmup: Annotated[int, Option("--warm-up", "--warmup", min=0, metavar="N", help="Calls before those.")] = 0,
@@ -79,33 +80,33 @@ def load_and_run(
     dump_cpp_model: Annotated[Path | None, _path("Write the graph here. Implies --embed-input.")] = None,
     get_static_mem_info: Annotated[Path | None, _path("Write the static memory plan here.", "DIR")] = None,
     custom_op_lib: Annotated[Path | None, _path("A shared library of custom operators.")] = None,
+    json: JsonFlag = False,
 ) -> int:
     """Run a model as MegEngine's load_network_and_run does."""
     given = {name.replace("_", "-"): value for name, value in locals().items()}
-    from dataclasses import replace
-
     from lockstep._cli.compat.megengine_tool import Printing, run_as_megengines_tool
 
-    flags = replace(flags, device=device, iterations=iterations, warmup=warmup, batch_size=batch_size)
+    request = request.with_options(device=device, iterations=iterations, warmup=warmup, batch_size=batch_size)
     return run_as_megengines_tool(
-        net, flags, given, input_desc, load_input_data, Printing(calc_output_rms, verbose, log)
+        net, request, given, input_desc, load_input_data, Printing(calc_output_rms, verbose, log, json)
     )
 
 
 def profile(
     paths: Annotated[list[Path], Argument(metavar="[DEPLOY_CFG MODEL_CFG] IMAGE_DIR")],
     model: Annotated[list[str], Option(metavar="FILE...", help="Any model that run takes.")],
-    flags: RunFlags,
-    shape: Annotated[str | None, Option(metavar="HxW", help="Default: the deploy config's, or the model's.")] = None,
+    request: Request,
+    shapes: Annotated[
+        str | None, Option("--shape", metavar="HxW", help="Default: the deploy config's, or the model's.")
+    ] = None,
     warmup: Annotated[int, Option(min=0, metavar="N", help="Batches before timing.")] = 10,
     iterations: Annotated[int, Option("--num-iter", "--iterations", min=1, metavar="N", help="Timed batches.")] = 100,
     img_ext: Annotated[list[str] | None, Option(metavar="EXT...", help="Default: those of common images.")] = None,
     cfg_options: Annotated[list[str] | None, Option(metavar="KEY=VALUE...", help="Override the model config.")] = None,
+    json: JsonFlag = False,
 ) -> int:
     """Time a model on a folder of images, as MMDeploy's profiler does."""
-    from dataclasses import replace
-
     from lockstep._cli.compat.mmdeploy_profiler import run_as_mmdeploys_profiler
 
-    flags = replace(flags, warmup=warmup, iterations=iterations)
-    return run_as_mmdeploys_profiler(paths, model, flags, shape, img_ext or [], cfg_options or [])
+    request = request.with_options(warmup=warmup, iterations=iterations)
+    return run_as_mmdeploys_profiler(paths, model, request, shapes, img_ext or [], cfg_options or [], as_json=json)

@@ -12,13 +12,14 @@ from rich.console import Console
 from lockstep._base.errors import UsageError
 from lockstep._base.files import first_bytes
 from lockstep._base.text import plain, printable, shape_text
-from lockstep._cli.flags import RunFlags
-from lockstep._cli.run import case_for, run_and_report
+from lockstep._cli.printing import run_and_print
+from lockstep._config.specs import Request
+from lockstep._config.values import SHAPE
 from lockstep._engines.backends import Backend, parse_backend, with_paths
 from lockstep._engines.discovery import engine_named
-from lockstep._onnx.shapes import parse_shape
 from lockstep._render import wording
 from lockstep._schema.report import Case, Result
+from lockstep._workflows.run import Plan, case_for
 from lockstep._workload.data.input_sets import read_sets
 from lockstep._workload.data.pickles import read_pickle
 from lockstep_proto._tensors import Array
@@ -33,15 +34,17 @@ class Printing:
     with_rms: bool
     is_verbose: bool
     log: Path | None
+    as_json: bool
 
 
-def _placed(flags: RunFlags) -> RunFlags:
+def _placed(request: Request) -> Request:
     """The tool runs on one thread, unless the device has more."""
-    if gpu := _GPU.fullmatch(flags.device or ""):
-        return replace(flags, device=f"cuda:{int(gpu[1] or 0)}")
-    if not (cpu := _DEVICE.fullmatch(flags.device or "cpu")):
-        raise UsageError(f"--device {flags.device}: there are cpux, cpuN, gpux, gpuN and multithreadN:0")
-    return replace(flags, device="cpu", threads=flags.threads or int(cpu[1] or 1) or 1)
+    device, threads = request.given["device"] or "cpu", request.given["threads"]
+    if gpu := _GPU.fullmatch(device):
+        return request.with_options(device=f"cuda:{int(gpu[1] or 0)}")
+    if not (cpu := _DEVICE.fullmatch(device)):
+        raise UsageError(f"--device {device}: there are cpux, cpuN, gpux, gpuN and multithreadN:0")
+    return request.with_options(device="cpu", threads=(int(cpu[1] or 1) or 1) if threads is None else threads)
 
 
 def _with_flags(backend: Backend, given: Mapping[str, Any]) -> Backend:
@@ -63,7 +66,7 @@ def _shapes(descriptors: str, batch_size: int | None) -> dict[str, tuple[int, ..
         name, _, sizes = entry.rpartition(":")
         if not name or name in shapes:
             raise UsageError(f"--input-desc {entry}: write each input once, as in data:1,3,224,224;label:1")
-        shape = parse_shape(sizes)
+        shape = SHAPE.read("--input-desc", sizes)
         shapes[name] = (batch_size or shape[0], *shape[1:])
     return shapes
 
@@ -109,7 +112,7 @@ def _append(log: Path, lines: list[str]) -> None:
 
 def run_as_megengines_tool(
     net: str,
-    flags: RunFlags,
+    request: Request,
     arguments: Mapping[str, Any],
     descriptors: str | None,
     data: Path | None,
@@ -119,19 +122,21 @@ def run_as_megengines_tool(
     given = {name: value for name, value in arguments.items() if name in engine_named("megengine").options and value}
     if (rewrites := [*filter(_REWRITES.fullmatch, given)]) and "optimize-for-inference" not in given:
         raise UsageError(f"--enable-{rewrites[0]} needs --optimize-for-inference")
-    flags = _placed(flags)
-    spec = case_for(net, replace(flags, backend=flags.backend or ["megengine"]))
+    spec = case_for(net, _placed(request).with_options(backends=request.given["backends"] or ["megengine"]))
     ours = [backend for backend in spec.backends if backend.engine and backend.engine.name == "megengine"]
     if given and not ours:
         raise UsageError(f"--{next(iter(given))} is for MegEngine, which none of the backends is")
-    spec = replace(
-        spec,
+    batch_size = spec.inputs.shape.batch_size
+    spec = spec.updated(
         backends=tuple(_with_flags(b, given) if b in ours else b for b in spec.backends),
-        shape=replace(spec.shape, shapes={**spec.shape.shapes, **_shapes(descriptors or "", flags.batch_size)}),
-        inputs=(_loaded(data, flags.batch_size),) if data else spec.inputs,
-        habits="megengine",
+        shapes={**spec.inputs.shape.shapes, **_shapes(descriptors or "", batch_size)},
+        sources=(_loaded(data, batch_size),) if data else spec.inputs.sources,
+        # As that tool does, it draws one uniform set and times the copies too.
+        draws_one_uniform_set=True,
+        with_copies=True,
+        compares_top1=False,
     )
-    if data and (descriptors or spec.distributions or flags.inputs):
+    if data and (descriptors or spec.inputs.distributions or request.given["inputs"]):
         raise UsageError("--load-input-data gives shapes and values: drop --input-desc, --rng and --inputs")
     if printing.log:
         _append(printing.log, [])
@@ -144,4 +149,4 @@ def run_as_megengines_tool(
         if printing.log:
             _append(printing.log, lines + wording.problems(case) + wording.remarks(case))
 
-    return run_and_report([spec], flags, show)
+    return run_and_print(Plan([spec], request.settings), as_json=printing.as_json, show_too=show)

@@ -10,7 +10,6 @@ from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._base.progress import Progress
 from lockstep._base.python_files import with_bases
 from lockstep._config.preprocessing import Preprocessing
-from lockstep._config.specs import parse_preprocessing
 from lockstep._engines.backends import Backend
 from lockstep._engines.discovery import engines_and_tools
 from lockstep._runtime.pool import ServicePool
@@ -90,4 +89,4 @@ def normalisation(model: Config) -> Preprocessing:
     _, table = _normalising_table(model)
     is_rgb = table.get("bgr_to_rgb") or table.get("rgb_to_bgr") or table.get("to_rgb", table.get("type") == "Normalize")
     figures = {"mean": table.get("mean"), "std": table.get("std"), "white": 255}
-    return parse_preprocessing({**figures, "channel_order": "rgb" if is_rgb else "bgr"}, Preprocessing())
+    return Preprocessing().with_options({**figures, "channel_order": "rgb" if is_rgb else "bgr"})

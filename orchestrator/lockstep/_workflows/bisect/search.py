@@ -4,47 +4,14 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Literal
 
-from pydantic import BaseModel
-
 from lockstep._base.errors import FINDING, NO_RESULT, OK
 from lockstep._render import wording
-from lockstep._schema.differences import Changes, changed_packages
-from lockstep._schema.report import Case, Ratio, Result
+from lockstep._schema.bisection import Bisection, Step, Subject
+from lockstep._schema.differences import changed_packages
+from lockstep._schema.report import Case, Result
 
-Subject = Literal["outputs", "speed"]
 # Runs two releases side by side: the old one, the new one, and whether as `stock`.
 RunPair = Callable[[str, str, bool], Case]
-
-
-class Step(BaseModel):
-    old: str
-    new: str
-    stock: bool = False
-    # `skipped`: one of the two gave nothing to judge.
-    verdict: Literal["changed", "unchanged", "unclear", "skipped"]
-    reason: str
-    speed: Ratio | None = None
-
-
-class Bisection(BaseModel):
-    format: int = 1
-    engine: str
-    on: Subject
-    releases: list[str]
-    first_changed: str | None = None
-    last_unchanged: str | None = None
-    # The releases that were stepped over, each with the reason.
-    skipped: dict[str, str] = {}
-    # Between the last unchanged release and the first changed one, less the engine itself.
-    changed_packages: Changes = {}
-    # None where it was not run, or gave no answer.
-    stock_changes: bool | None = None
-    summary: str = "the run ended before the search had"
-    # Whether the ends could not be told apart, and could not be called the same either.
-    is_unclear: bool = False
-    warnings: list[str] = []
-    exit_code: int | None = None
-    steps: list[Step] = []
 
 
 class Bisector:

@@ -3,45 +3,19 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
-
-from pydantic import BaseModel
 
 from lockstep._base.errors import FINDING, NO_RESULT, OK, UsageError, choices
 from lockstep._base.text import listed
-from lockstep._schema.differences import Changes, changed_environment
+from lockstep._schema.comparison import Comparison, Entry
+from lockstep._schema.differences import changed_environment
 from lockstep._schema.files import read_report, report_path
-from lockstep._schema.report import Case, Ratio, Result
+from lockstep._schema.report import Case, Result
 from lockstep._stats.across_runs import Runs, incomparable, movement, speed_change
 from lockstep._workflows.compare.outputs import output_changes, saved_outputs
 from lockstep._workflows.import_log.reading import names_one_figure
 
 # Changes of these are the machine's, and reach every backend. A backend with no others can be the control.
 _OF_THE_MACHINE = {"kernel", "cpuset", "cpu quota"}
-
-
-class Entry(BaseModel):
-    """One backend in one case."""
-
-    case: str
-    label: str | None = None
-    old_status: str | None = None
-    new_status: str | None = None
-    outputs: Literal["identical", "agree", "changed", "mended", "unclear"] | None = None
-    speed: Ratio | None = None
-    # The label of the backend that the machine's drift was taken from. The control names itself.
-    control: str | None = None
-    environment: Changes = {}
-    regressions: list[str] = []
-    unclear: list[str] = []
-    notes: list[str] = []
-
-
-class Comparison(BaseModel):
-    format: int = 1
-    verdict: Literal["regression", "unclear", "no regression"]
-    exit_code: int
-    entries: list[Entry]
 
 
 @dataclass(frozen=True)

@@ -9,33 +9,33 @@ from lockstep._base.errors import BackendFailure
 from lockstep._base.progress import Progress, Update
 from lockstep._check.accuracy import missed_gates
 from lockstep._check.pairs import TOLERANCES
+from lockstep._config.specs import RunSettings
 from lockstep._engines.backends import Backend
 from lockstep._output.exports import file_names
-from lockstep._runner.backend_run import BackendRun
-from lockstep._runner.case_run import Extras, run_case, save_outputs
-from lockstep._runner.cases import RunSettings
+from lockstep._runner.assembly import reported_in
+from lockstep._runner.case_run import CaseRun
 from lockstep._runtime.pool import ServicePool
-from lockstep._schema.outcome import gate_speed_up
-from lockstep._schema.report import Case, Report, Stage
+from lockstep._schema.report import Report, Stage
+from lockstep._stats.gates import speed_up_gate
 from lockstep._stats.intervals import ratio
 from lockstep._workflows.compress.pipeline import Pipeline
 from lockstep._workflows.compress.scoring import in_chunks
 from lockstep._workload.fetching import with_fixed_shapes
 from lockstep._workload.workload import Workload
+from lockstep_proto._tensors import Tensors
 
 _BASELINE, _COMPRESSED = "baseline", "compressed"
 _LOOSEST_TOLERANCE = 0.2
 
 
-def _gate(case: Case, pipeline: Pipeline, stage: Stage, min_speedup: float | None) -> None:
+def _gates(pipeline: Pipeline, stage: Stage, min_speedup: float | None) -> tuple[list[str], list[str]]:
+    """Returns the findings and the warnings of a compiled stage."""
     record = pipeline.record
     accuracies = {_BASELINE: record.stages[0].accuracy, _COMPRESSED: stage.accuracy}
-    case.findings += missed_gates(accuracies, _BASELINE, [_COMPRESSED], pipeline.spec, record.metric)
-    case.findings += [
-        f"its output {name!r} has NaN or infinity where the baseline's has not" for name in stage.not_finite
-    ]
-    if min_speedup is not None and stage.speed_up:
-        gate_speed_up(case, stage.speed_up, min_speedup)
+    missed = missed_gates(accuracies, _BASELINE, [_COMPRESSED], pipeline.spec.check, record.metric)
+    missed += [f"its output {name!r} has NaN or infinity where the baseline's has not" for name in stage.not_finite]
+    slow, warnings = speed_up_gate(stage.speed_up, min_speedup) if min_speedup and stage.speed_up else ([], [])
+    return missed + slow, warnings
 
 
 class Compiler:
@@ -51,47 +51,57 @@ class Compiler:
             with_fixed_shapes(replace(model, native=None), shapes, services, progress)
             for model in (pipeline.baseline, pipeline.model)
         )
-        spec = replace(pipeline.spec, inputs=(), min_accuracy=None, max_drop=None, metric=None)
+        spec = pipeline.spec.updated(sources=(), min_accuracy=None, max_drop=None, metric=None)
         others, notes = {_BASELINE: baseline}, ["compressed is checked against its own outputs on ONNX Runtime"]
-        if pipeline.rounding_error > TOLERANCES["quantized"] and None not in spec.tolerances:
+        if pipeline.rounding_error > TOLERANCES["quantized"] and None not in spec.check.tolerances:
             # One value that rounds the other way moves all that follow, so engines differ by a part of that error.
             tolerance = round(min(pipeline.rounding_error, _LOOSEST_TOLERANCE), 3)
-            spec = replace(spec, tolerances={**spec.tolerances, None: tolerance})
+            spec = spec.updated(tolerances={**spec.check.tolerances, None: tolerance})
             notes.append(f"the tolerance is {tolerance:g}, since quantizing moves this model's outputs by as much")
         self.workload = Workload(
             spec, compressed, shapes, inputs, notes, golden, other_models=others, only_timed=others
         )
 
-    def compile(self, report: Report, backends: Sequence[Backend], min_speedup: float | None, libraries: Path) -> None:
+    def compile(
+        self,
+        report: Report,
+        backends: Sequence[Backend],
+        min_speedup: float | None,
+        libraries: Path,
+        outputs_folder: Path | None = None,
+    ) -> None:
         """Adds a case and a stage for each backend, and exports what it timed into `libraries`."""
-        spec = self.workload.spec
+        spec, record = self.workload.spec, self._pipeline.record
         for backend, name in zip(backends, file_names([backend.label for backend in backends]), strict=True):
-            report.cases.append(case := Case(name=f"{spec.name} on {backend.label}", model=spec.model, seed=spec.seed))
-            if stage := self._run(case, len(report.cases), backend, libraries / name):
-                self._pipeline.record.stages.append(stage)
-                _gate(case, self._pipeline, stage, min_speedup)
+            with reported_in(report.cases, CaseRun(spec.updated(name=f"{spec.name} on {backend.label}"))) as run:
+                if stage := self._run(run, backend, libraries / name):
+                    record.stages.append(stage)
+                    findings, warnings = _gates(self._pipeline, stage, min_speedup)
+                    run.findings += findings
+                    run.warnings += warnings
+                run.save_outputs(len(report.cases) + 1, outputs_folder)
 
-    def _run(self, case: Case, number: int, backend: Backend, library: Path) -> Stage | None:
+    def _run(self, run: CaseRun, backend: Backend, library: Path) -> Stage | None:
         pipeline, scored = self._pipeline, list[Stage]()
 
-        def score_and_export(contenders: Sequence[BackendRun], update: Update) -> None:
-            with contextlib.suppress(BackendFailure):  # its result says why
-                infer = in_chunks(contenders[1], pipeline.batch_size)
-                scored.append(pipeline.scorer.score(f"compiled for {backend.label}", infer, update))
-            if not contenders[1].export(library):
-                case.findings.append("the compiled model could not be exported")
-            contenders[1].result.export = None  # that folder is not where it will stay
+        def infer(inputs: Tensors) -> Tensors:
+            if (outputs := run.backends[1].infer(inputs)) is None:
+                raise run.backends[1].failure or BackendFailure("error", "its worker has ended")
+            return outputs
+
+        def score_and_export(update: Update) -> None:
+            with contextlib.suppress(BackendFailure):  # Its result says why.
+                title = f"compiled for {backend.label}"
+                scored.append(pipeline.scorer.score(title, in_chunks(infer, pipeline.batch_size), update))
+            if not run.backends[1].export(library):
+                run.findings.append("the compiled model could not be exported")
+            run.backends[1].export_folder = None  # That folder is not where it will stay.
 
         pair = [replace(backend, label=label) for label in (_BASELINE, _COMPRESSED)]
-        extras = Extras(self._settings.extras.profile, then=score_and_export)
-        contenders = run_case(case, self.workload, pair, self._services, self._progress, extras)
-        if self._settings.outputs_folder:
-            save_outputs(contenders, number, self._settings.outputs_folder)
+        run.run(self.workload, pair, self._services, self._progress, self._settings, after_timing=score_and_export)
+        slow, fast = run.backends
         for stage in scored:
-            slow, fast = case.results
             stage.size_bytes, stage.macs = pipeline.model.size_bytes, pipeline.record.stages[-1].macs
-            stage.backend, stage.speed_up = (
-                backend.label,
-                ratio(slow.rounds, fast.rounds) if fast.vs_reference else None,
-            )
+            stage.backend = backend.label
+            stage.speed_up = ratio(slow.rounds, fast.rounds) if slow.is_running and fast.is_running else None
         return next(iter(scored), None)

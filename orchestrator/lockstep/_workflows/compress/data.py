@@ -15,8 +15,8 @@ from lockstep._base.errors import UsageError
 from lockstep._config.specs import CaseSpec
 from lockstep._onnx.model import Model
 from lockstep._workload.data.batches import Batch, Batches
-from lockstep._workload.workload import Tensors, data_kind, samples_for
-from lockstep_proto._tensors import Array
+from lockstep._workload.workload import data_kind, samples_for
+from lockstep_proto._tensors import Array, Tensors
 
 # One sample's inputs, and its label or None.
 Row = tuple[Tensors, Any]
@@ -48,7 +48,7 @@ def batched(rows: Iterable[Row], size: int) -> Iterator[Batch]:
 
 class Dataset:
     def __init__(self, flag: str, spec: CaseSpec, model: Model, folders: Sequence[Path], notes: list[str]) -> None:
-        """`spec.inputs` holds it, and `flag` is what the user calls it."""
+        """`spec.inputs.sources` holds it, and `flag` is what the user calls it."""
         self.flag, self._spec = flag, spec
         with self._under_its_name():
             self._samples = samples_for(spec, data_kind(spec), model, folders, notes)
@@ -78,7 +78,7 @@ class Dataset:
         Each pass decodes only those that it has drawn: `first` of them, and then twice as many each time.
         """
         with self._under_its_name():
-            order = np.random.default_rng(self._spec.seed).permutation(sum(1 for _ in self._samples.read()))
+            order = np.random.default_rng(self._spec.inputs.seed).permutation(sum(1 for _ in self._samples.read()))
         while len(order):
             drawn, order, first = set(order[:first].tolist()), order[first:], 2 * first
             yield from self._rows(self._batches.only(drawn))

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from lockstep._base.artifacts import ArtifactFile
 from lockstep._base.cache import build_once, cache_root, fingerprint
 from lockstep._base.errors import UsageError
 from lockstep._base.progress import Progress
-from lockstep._check.accuracy import load_metric
+from lockstep._check.metric import load_metric
 from lockstep._config.specs import CaseSpec
 from lockstep._engines.backends import parse_backend
 from lockstep._onnx.model import Model, load_model
@@ -26,8 +26,7 @@ from lockstep._workflows.compress.data import Dataset, HeldOut, Row, RowFile, ba
 from lockstep._workflows.compress.recipe import Recipe
 from lockstep._workflows.compress.scoring import Infer, Scorer, filled_up, running, widest_batch
 from lockstep._workload.data.generate import generate_inputs
-from lockstep._workload.transforms import connect
-from lockstep._workload.workload import Tensors
+from lockstep_proto._tensors import Tensors
 
 # Takes a step's title, its tool, its settings, its data and the folder of the step before. Returns its own folder.
 StepRunner = Callable[[str, str, Mapping[str, Any], RowFile, Path | None], Path]
@@ -58,7 +57,7 @@ class Pipeline:
         self._check(data)
         held_out, notes = HeldOut(data.test or ()), record.notes
         first = data.test or data.calibration or data.train
-        self.shapes = first.shapes if first else resolve_shapes(baseline, spec.shape)
+        self.shapes = first.shapes if first else resolve_shapes(baseline, spec.inputs.shape)
         if given := data.calibration or data.train:
             count, folder = recipe.calibration_samples, scratch / "calibration"
             self.calibration = held_out.spool_others(given.shuffled(count), count, folder, given.flag, notes)
@@ -81,7 +80,7 @@ class Pipeline:
         # A dynamic range is that of the whole batch, so a wider one would be rounded otherwise.
         is_dynamic = recipe.quantize and recipe.quantize.dynamic
         size = self.batch_size if is_dynamic else widest_batch(baseline, self.input_sets[0])
-        metric = load_metric(spec.metric) if spec.metric else None
+        metric = load_metric(spec.check.metric) if spec.check.metric else None
         self.scorer = Scorer(scored, size, baseline.scores, metric, bool(data.test and data.test.has_labels))
         record.metric = metric.name if metric else None
 
@@ -92,27 +91,27 @@ class Pipeline:
     def _check(self, data: Data) -> None:
         recipe, model = self._recipe, self.baseline
         if not model.files:
-            raise UsageError(f"{self.spec.model}: compressing needs an ONNX form of it, but {model.refusal}")
+            raise UsageError(f"{self.spec.model.source}: compressing needs an ONNX form of it, but {model.refusal}")
         if not model.inputs:
-            raise UsageError(f"{self.spec.model} has no inputs")
+            raise UsageError(f"{self.spec.model.source} has no inputs")
         if model.size_bytes > _LARGEST_MODEL:
-            raise UsageError(f"{self.spec.model} is over the limit of 2.1 GB for a model that is compressed")
+            raise UsageError(f"{self.spec.model.source} is over the limit of 2.1 GB for a model that is compressed")
         if model.graph.precision == "quantized":
-            raise UsageError(f"{self.spec.model} is quantized already: compress the float model")
+            raise UsageError(f"{self.spec.model.source} is quantized already: compress the float model")
         if recipe.needs_samples and not (data.calibration or data.train):
             raise UsageError("calibrating and the gym need samples: pass --calibration-data")
         if recipe.distill and not data.train:
             raise UsageError("distilling needs samples: pass --train-data")
-        if self.spec.needs_labels and not (data.test and data.test.has_labels):
+        if self.spec.check.needs_labels and not (data.test and data.test.has_labels):
             raise UsageError("accuracy needs labels: pass --test-data, with --labels")
 
     @contextlib.contextmanager
     def judged(self, model: Model, like: Tensors, client: Client) -> Iterator[Infer]:
-        with running(model, like, self._judge, client, replace(self.spec, device="cpu")) as infer:
+        with running(model, like, self._judge, client, self.spec.updated(device="cpu")) as infer:
             yield infer
 
     def judge(self, services: ServicePool) -> Client:
-        return connect(self._judge, services)
+        return services.client_for(self._judge)
 
     def measure(self, name: str, model: Model, services: ServicePool, progress: Progress) -> Stage:
         """Adds a stage to the record. The first must be the baseline."""
@@ -126,7 +125,9 @@ class Pipeline:
         def keep(folder: Path) -> None:
             (folder / "stage.json").write_text(score().model_dump_json(), encoding="utf-8")
 
-        if not self.record.stages or self.spec.metric:  # the scorer needs the first, and a metric may have changed
+        if (
+            not self.record.stages or self.spec.check.metric
+        ):  # the scorer needs the first, and a metric may have changed
             stage = score()
         else:
             hashes = [ArtifactFile.digest_of(one.files) for one in (self.baseline, model)]
@@ -145,20 +146,20 @@ class Pipeline:
     def _steps(self, tool: str) -> Sequence[tuple[str, str, Mapping[str, Any], RowFile]]:
         steps = [(tool, tool, getattr(self._recipe, tool).model_dump(), self.calibration)]
         if distill := self._recipe.distill:
-            settings = distill.model_dump() | {"seed": self.spec.seed}
+            settings = distill.model_dump() | {"seed": self.spec.inputs.seed}
             for epoch in range(1, distill.epochs + 1):
                 title = f"distill after {tool}, epoch {epoch}"
                 steps.append((title, "distill", settings | {"epoch": epoch}, self._train))
         return steps
 
-    def optimize(self, toolbox: StepRunner, services: ServicePool, progress: Progress) -> None:
+    def optimize(self, run_step: StepRunner, services: ServicePool, progress: Progress) -> None:
         """Each tool is followed by distilling, so the quantizer calibrates on weights that have recovered."""
         record = self.record
         self.measure("baseline", self.baseline, services, progress)
         for tool in (tool for tool in ("prune", "quantize") if getattr(self._recipe, tool)):
             undistilled = None
             for title, name, settings, rows in self._steps(tool):
-                self.folder = toolbox(title, name, settings, rows, self.folder)
+                self.folder = run_step(title, name, settings, rows, self.folder)
                 details = json.loads((self.folder / "details.json").read_text(encoding="utf-8"))
                 record.channels += [ChannelGroup(**group) for group in details.get("channels", ())]
                 record.sensitivity += [LayerSensitivity(**layer) for layer in details.get("sensitivity", ())]

@@ -44,7 +44,7 @@ def fill(folder: Path, model: Model, workload: Workload, backends: Sequence[Back
         "format": FORMAT,
         "lockstep_version": __version__,
         "engines": [*dict.fromkeys(backend.engine.name for backend in backends if backend.engine)],
-        "tolerances": {name or "": value for name, value in workload.spec.tolerances.items()},
+        "tolerances": {name or "": value for name, value in workload.spec.check.tolerances.items()},
         "config": report.compression.config,
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", encoding="utf-8")

@@ -5,22 +5,22 @@ import math
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from lockstep._base.errors import BackendFailure
 from lockstep._base.progress import Update
-from lockstep._check.accuracy import AccuracyCounter, Metric
-from lockstep._config.specs import CaseSpec
+from lockstep._check.accuracy import AccuracyCounter
+from lockstep._check.metric import Metric
+from lockstep._config.specs import CaseSpec, ShapeRequest
 from lockstep._engines.backends import Backend
 from lockstep._onnx.model import Model
-from lockstep._onnx.shapes import ShapeRequest, resolve_shapes
-from lockstep._runner.backend_run import BackendRun
+from lockstep._onnx.shapes import resolve_shapes
 from lockstep._runtime.client import Client
+from lockstep._runtime.session import Session
 from lockstep._schema.report import Stage
 from lockstep._workflows.compress.data import Row, batched, mask_name
-from lockstep._workload.workload import Tensors, Workload
+from lockstep_proto._tensors import Tensors
 
 Infer = Callable[[Tensors], Tensors]
 # Where the batch is free, samples go to the engine about this many bytes at a time.
@@ -38,13 +38,8 @@ def filled_up(inputs: Tensors, size: int, start: int = 0) -> Tensors:
     return {name: array[order] for name, array in inputs.items()}
 
 
-def in_chunks(contender: BackendRun, size: int) -> Infer:
-    """For any number of rows, from a model that was prepared for `size`. Raises BackendFailure."""
-
-    def one(inputs: Tensors) -> Tensors:
-        if (outputs := contender.infer(inputs)) is None:
-            raise BackendFailure(contender.result.status, contender.result.message or "")
-        return outputs
+def in_chunks(one: Infer, size: int) -> Infer:
+    """Takes any number of rows, with a model that was prepared for `size`. Raises BackendFailure."""
 
     def infer(inputs: Tensors) -> Tensors:
         if (count := _count(inputs)) == size:
@@ -62,16 +57,15 @@ def in_chunks(contender: BackendRun, size: int) -> Infer:
 
 @contextlib.contextmanager
 def running(model: Model, like: Tensors, backend: Backend, client: Client, spec: CaseSpec) -> Iterator[Infer]:
-    """Untimed, and prepared for inputs of the shapes of `like`."""
-    shapes = resolve_shapes(model, ShapeRequest({name: array.shape for name, array in like.items()}))
-    contender = BackendRun(backend, "", client, Workload(replace(spec, iterations=1), model, shapes, [like], []))
-    contender.prepare(spec.threads or 0, lambda _: None)
-    if not contender.is_running:
-        raise BackendFailure(contender.result.status, contender.result.message or "")
+    """Prepares a model for inputs of the shapes of `like`, and times nothing."""
+    dims = resolve_shapes(model, ShapeRequest({name: array.shape for name, array in like.items()})).dims
+    fields: dict[str, Any] = {"dims": dims, "threads": spec.timing.threads, "device": spec.timing.device}
+    artifact = model.artifact_for(client.description.formats)
     try:
-        yield in_chunks(contender, _count(like))
+        with Session(client, backend, artifact, like, outputs=model.picked_outputs, **fields) as session:
+            session.check_can_run()
+            yield in_chunks(session.infer, _count(like))
     finally:
-        contender.finish()
         client.release(blobs=True)
 
 
@@ -111,14 +105,14 @@ class Scorer:
         return outputs
 
     def score(self, name: str, infer: Infer, update: Update) -> Stage:
-        tally, is_baseline, done = AccuracyCounter(self._scores, self._metric), not self._names, 0
+        counter, is_baseline, done = AccuracyCounter(self._scores, self._metric), not self._names, 0
         errors, norms = defaultdict[str, float](float), defaultdict[str, float](float)
         self._baseline.seek(0)
         for batch in batched(self._rows, self.size):
             outputs = infer(batch.inputs)
             first = self._of_baseline(outputs, is_baseline=is_baseline)
             labels = batch.labels if self._has_labels else batch.count
-            tally.add(outputs, None if is_baseline else first[self._scores], batch.count, labels)
+            counter.add(outputs, None if is_baseline else first[self._scores], batch.count, labels)
             for output, theirs in first.items():
                 if theirs.dtype.kind == "f" and outputs[output].shape == theirs.shape:
                     kept = np.abs(theirs, dtype=np.float64) < 1e30
@@ -132,7 +126,7 @@ class Scorer:
         finite = {output: error for output, error in found.items() if math.isfinite(error)}
         return Stage(
             name=name,
-            accuracy=tally.result(),
+            accuracy=counter.result(),
             rel_rms=max(finite.values(), default=None) if len(finite) == len(found) else None,
             not_finite=[output for output in found if output not in finite],
         )

@@ -1,39 +1,32 @@
-"""`lockstep compress`."""
+"""Turns the flags of `compress` into a recipe, runs its pipeline and saves the export."""
 
 import contextlib
 import json
 import re
-import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
-
-from rich.console import Console
 
 from lockstep._base.cache import scratch_folder
 from lockstep._base.errors import UsageError
 from lockstep._base.progress import Progress
-from lockstep._cli.flags import RunFlags
-from lockstep._cli.run import case_for, run_settings
-from lockstep._config.specs import CaseSpec
-from lockstep._config.values import amount, assignments
-from lockstep._engines.backends import Backend, parse_backends
+from lockstep._config.specs import CaseSpec, Request
+from lockstep._config.values import FUNCTION_IN_FILE, amount, by_name
+from lockstep._engines.backends import on_device, parse_backends
 from lockstep._onnx.model import Model, load_model
 from lockstep._onnx.picking import pick_outputs
 from lockstep._output.folders import check_part, writing
-from lockstep._output.reports import reporting
-from lockstep._render.terminal import Terminal
+from lockstep._output.reports import RunFolder, reporting
 from lockstep._runtime.pool import ServicePool
-from lockstep._schema.files import report_json
-from lockstep._schema.outcome import exit_code, gate_slowdown
-from lockstep._schema.report import Compression
+from lockstep._schema.outcome import exit_code
+from lockstep._schema.report import Compression, Report
 from lockstep._workflows.compress import saving
 from lockstep._workflows.compress.compiling import Compiler
 from lockstep._workflows.compress.data import Dataset
 from lockstep._workflows.compress.pipeline import Data, Pipeline
 from lockstep._workflows.compress.recipe import Distillation, Pruning, Quantization, Recipe, parse
 from lockstep._workflows.compress.remote_tools import remote_tools
+from lockstep._workflows.run import case_for, outputs_folder
 from lockstep._workload.exports import MANIFEST
 from lockstep._workload.fetching import fetch_model
 from lockstep._workload.hub import Offline
@@ -56,16 +49,11 @@ def _layers(given: Sequence[str]) -> list[int | str]:
     return [int(part) if re.fullmatch("-?[0-9]+", part) else part for part in parts if part not in ("", "none")]
 
 
-def _optimizer_settings(given: Sequence[str]) -> dict[str, Any]:
-    settings = {}
-    for name, text in assignments("--opt-config", [*given], "lr=1e-3"):
-        try:
-            settings[name] = float(text) if re.fullmatch(r"[0-9.e+-]+", text) else json.loads(text.lower())
-        except ValueError:
-            raise UsageError(
-                f"--opt-config {name}={text}: give a number, true, false or a list such as [0.9,0.99]"
-            ) from None
-    return settings
+def _optimizer_setting(text: str) -> Any:
+    try:
+        return float(text) if re.fullmatch(r"[0-9.e+-]+", text) else json.loads(text.lower())
+    except ValueError:
+        raise ValueError(f"give a number, true, false or a list such as [0.9,0.99], not {text}") from None
 
 
 def _recipe(given: Mapping[str, Any]) -> Recipe:
@@ -87,7 +75,9 @@ def _recipe(given: Mapping[str, Any]) -> Recipe:
     if given["dynamic"] and "calibration" in quantization:
         raise UsageError("--dynamic takes its ranges from each call's own inputs, so it has no --calibration")
     quantization |= {name: _layers(quantization[name]) for name in ("skip_conv", "skip_dense") if name in quantization}
-    distillation["opt_config"] = _optimizer_settings(distillation.get("opt_config", ()))
+    distillation["opt_config"] = by_name(_optimizer_setting, "lr=1e-3").read(
+        "--opt-config", distillation.get("opt_config", ())
+    )
     (pruning if given["prune"] else quantization)["budget"] = given["budget"]
     pruning["gym"], quantization["gym"] = given["gym"], given["gym"] and not (given["dynamic"] and given["prune"])
     kinds: dict[str, Any] = {"prune": Pruning, "quantize": Quantization, "distill": Distillation}
@@ -95,32 +85,26 @@ def _recipe(given: Mapping[str, Any]) -> Recipe:
     return parse(Recipe, {**tools, "calibration_samples": given["calibration_samples"]}, _flag).check()
 
 
-def _backends(texts: Sequence[str], spec: CaseSpec) -> list[Backend]:
-    backends = [replace(backend, gpu=spec.device != "cpu") for backend in parse_backends(texts or ["onnxruntime"])]
-    for backend in backends:
-        if backend.model:
-            raise UsageError(f"backend {backend.text!r}: compress gives it the model, so drop the option model")
-    return backends
-
-
 def _load(
     spec: CaseSpec, paths: Mapping[str, Sequence[Path]], services: ServicePool, progress: Progress, notes: list[str]
 ) -> tuple[Model, Data]:
-    unlabelled = replace(spec, labels=None, metric=None, min_accuracy=None, max_drop=None)
-    probe = replace(unlabelled, inputs=tuple(next(filter(None, paths.values()), ())), any_batch=True)
-    if format_of(spec.model) != "onnx" and probe.inputs:  # so that arrays are taken as rows, and not as one batch
-        probe = replace(probe, shape=replace(spec.shape, batch_size=spec.shape.batch_size or 1))
+    unlabelled = spec.updated(labels=None, metric=None, min_accuracy=None, max_drop=None)
+    probe = unlabelled.updated(sources=tuple(next(filter(None, paths.values()), ())), any_batch=True)
+    if (
+        format_of(spec.model.source) != "onnx" and probe.inputs.sources
+    ):  # so that arrays are taken as rows, and not as one batch
+        probe = probe.updated(batch_size=spec.inputs.shape.batch_size or 1)
     try:
         source = fetch_model(probe, services, progress)
     except Offline as reason:
         raise UsageError(str(reason)) from reason
     except UsageError as error:
         raise UsageError(str(error).replace("--inputs", next((f for f in paths if paths[f]), "--test-data"))) from error
-    notes += [note for note in source.notes if note.startswith("assumed")]
-    model = pick_outputs(source.model or load_model(source.path), spec.output_names, [])
+    notes += source.notes
+    model = pick_outputs(source.model or load_model(source.path), spec.model.output_names, [])
     found: list[str] = []
     test, calibration, train = (
-        Dataset(flag, replace(unlabelled if index else spec, inputs=tuple(given)), model, source.folders, found)
+        Dataset(flag, (unlabelled if index else spec).updated(sources=tuple(given)), model, source.folders, found)
         if given
         else None
         for index, (flag, given) in enumerate(paths.items())
@@ -129,33 +113,35 @@ def _load(
     return model, Data(calibration, train, test)
 
 
-def compress_model(name: str, flags: RunFlags, given: Mapping[str, Any]) -> int:
-    recipe, min_speedup = _recipe(given), given["min_speedup"]
+def compress_model(
+    name: str, request: Request, given: Mapping[str, Any], on_report: Callable[[Report], None]
+) -> RunFolder:
+    """`given` holds the flags that only `compress` has. `on_report` gets the report before it is saved."""
+    recipe, min_speedup, settings, progress = _recipe(given), given["min_speedup"], request.settings, Progress()
     if min_speedup is not None:
-        amount("--min-speedup", min_speedup, zero_allowed=False)
-    if flags.max_slowdown is not None:
-        amount("--max-slowdown", flags.max_slowdown, zero_allowed=True)
-    if flags.expected or (flags.inputs and given["test_data"]):
+        amount(zero_allowed=False).read("--min-speedup", min_speedup)
+    if request.given.get("expected") or (request.given.get("inputs") and given["test_data"]):
         raise UsageError("compress is measured on --test-data: drop --expected and --inputs")
-    if recipe.prune and format_of(name) != "factory":
+    if recipe.prune and not FUNCTION_IN_FILE.fullmatch(name):
         raise UsageError(f"--prune changes a model's layers, so it needs their code: give file.py:factory, not {name}")
-    spec = case_for(name, replace(flags, max_drop=given["max_drop"], inputs=None))
-    backends, progress = _backends(given["backend"], spec), Progress()
+    spec = case_for(name, request.with_options(max_drop=given["max_drop"], inputs=None))
+    backends = on_device(parse_backends(given["backends"] or ["onnxruntime"]), spec.timing.device)
+    for backend in (backend for backend in backends if backend.model):
+        raise UsageError(f"backend {backend.text!r}: compress gives it the model, so drop the option model")
     paths = {
-        "--test-data": given["test_data"] or flags.inputs or (),
+        "--test-data": given["test_data"] or request.given.get("inputs") or (),
         "--calibration-data": given["calibration_data"] or (),
         "--train-data": given["train_data"] or (),
     }
-    terminal = Terminal(Console(highlight=False, quiet=flags.json))
-    with reporting(flags.out) as folder, contextlib.ExitStack() as stack:
+    with reporting(settings.out) as folder, contextlib.ExitStack() as stack:
         report, folder.parts, copy = folder.report, ["export"], given["export"]
         check_part(folder.path, "export", "export", MANIFEST)
         if copy:
             saving.check_target(copy)
             if folder.path.resolve().is_relative_to(copy.resolve()):
                 raise UsageError(f"--export {copy} would hold --out, which gets an export/ anyway: drop --export")
-        settings, record = run_settings(flags, folder), Compression(config=recipe.model_dump(mode="json"))
-        services = stack.enter_context(contextlib.closing(ServicePool(settings.launcher, settings.timeout_s, progress)))
+        record = Compression(config=recipe.model_dump(mode="json"))
+        services = stack.enter_context(contextlib.closing(ServicePool(settings, progress)))
         services.are_built(backends)  # a version that does not exist should not wait for the training
         scratch = stack.enter_context(scratch_folder())
         model, data = _load(spec, paths, services, progress, record.notes)
@@ -165,9 +151,9 @@ def compress_model(name: str, flags: RunFlags, given: Mapping[str, Any]) -> int:
         report.compression = record
         pipeline.optimize(remote_tools(name, model, services, progress), services, progress)
         compiler = Compiler(pipeline, settings, services, progress)
-        compiler.compile(report, backends, min_speedup, scratch / "export" / saving.LIBRARIES)
-        for case in report.cases if flags.max_slowdown is not None else ():
-            gate_slowdown(case, flags.max_slowdown or 0)
+        compiler.compile(
+            report, backends, min_speedup, scratch / "export" / saving.LIBRARIES, outputs_folder(folder, settings)
+        )
         report.exit_code, record.export = exit_code(report), str(folder.path / "export")
         saving.fill(scratch / "export", pipeline.model, compiler.workload, backends, report)
         with writing(folder.path / "export"):
@@ -176,10 +162,5 @@ def compress_model(name: str, flags: RunFlags, given: Mapping[str, Any]) -> int:
             progress.say(f"{copy} was not written, since the model has not passed. It is in {record.export}.")
         elif copy and copy.resolve() != (folder.path / "export").resolve():
             saving.save(scratch / "export", copy)
-        if flags.json:
-            sys.stdout.write(report_json(report))
-    terminal.show_compression(record)
-    for case in report.cases:
-        terminal.show_case(case)
-    terminal.show_end(report, f"{folder.path / 'report.json'}, with report.html and export/ beside it")
-    return report.exit_code
+        on_report(report)
+    return folder

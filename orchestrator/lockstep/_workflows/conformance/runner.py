@@ -6,12 +6,14 @@ left behind: a wrong result or a crash counts only in a new worker, and after a 
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from lockstep._base.artifacts import Artifact, ArtifactFile
 from lockstep._base.errors import BackendFailure
+from lockstep._config.specs import TimingSpec
 from lockstep._engines.backends import Backend
-from lockstep._runtime.client import Client
 from lockstep._runtime.pool import ServicePool
+from lockstep._runtime.session import Session
 from lockstep._schema.conformance import Outcome
 from lockstep._schema.tuning_records import record_lines
 from lockstep._workflows.conformance.node_tests import NodeTest, canary, wrong_form, wrong_values
@@ -23,11 +25,11 @@ _MOST_MODELS_PER_WORKER = 300
 
 
 class NodeTestRunner:
-    def __init__(self, backend: Backend, services: ServicePool, folder: Path, threads: int, device: str) -> None:
+    def __init__(self, backend: Backend, services: ServicePool, folder: Path, timing: TimingSpec) -> None:
         self._backend, self._services, self._path = backend, services, folder / "model.onnx"
-        self._threads, self._device, self._records = threads, device, record_lines(backend.records)
+        self._timing, self._records = timing, record_lines(backend.records)
         self._models_in_worker = 0
-        self.client = self._connect()
+        self.client = services.client_for(backend)
 
     def take(self, test: NodeTest) -> Outcome:
         """Raises BackendFailure if the backend is not there at all."""
@@ -42,15 +44,9 @@ class NodeTestRunner:
             self._models_in_worker = 0
         return outcome if is_sound or is_fresh else self.take(test)
 
-    def _connect(self) -> Client:
-        [client] = self._services.connect([self._backend])
-        if isinstance(client, BackendFailure):
-            raise client
-        return client
-
     def _attempt(self, test: NodeTest) -> Outcome:
         if self.client.broken:
-            self.client = self._connect()
+            self.client = self._services.client_for(self._backend)
         self._models_in_worker += 1
         try:
             outputs = self._run(test)
@@ -69,22 +65,13 @@ class NodeTestRunner:
 
     def _run(self, test: NodeTest) -> Mapping[str, Array]:
         self._path.write_bytes(test.model.SerializeToString())
-        prepared = self.client.prepare(
-            Artifact("onnx", [ArtifactFile.of(self._path)]),
-            test.inputs,
-            lambda _: None,
-            self._records,
-            self._backend.files,
-            options=self._backend.options,
-            threads=self._threads,
-            device=self._device,
-            skip_cache=True,
-            shared_worker=_WORKER,
+        model, timing = Artifact("onnx", [ArtifactFile.of(self._path)]), self._timing
+        fields: dict[str, Any] = {"threads": timing.threads, "device": timing.device, "shared_worker": _WORKER}
+        session = Session(
+            self.client, self._backend, model, test.inputs, records=self._records, skip_cache=True, **fields
         )
         try:
-            if prepared.cannot_run:
-                raise BackendFailure("unavailable", prepared.cannot_run)
-            return self.client.fetch(self.client.infer(prepared.session, None).outputs)
+            return self.client.fetch(session.run())
         finally:
-            if prepared.session != _WORKER:  # an older service starts a worker for each model
-                self.client.release(sessions=[prepared.session])
+            if session.prepared.session != _WORKER:  # An older service starts a worker for each model.
+                session.close()

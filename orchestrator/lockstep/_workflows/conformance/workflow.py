@@ -1,82 +1,67 @@
-"""All backends take the node tests. Nothing is timed, so they run side by side."""
+"""Runs ONNX's node tests on some backends, judges the results and saves them."""
 
-import contextlib
-import threading
-from collections import defaultdict
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import dataclass
 from pathlib import Path
 
-from lockstep._base.cache import scratch_folder
-from lockstep._base.errors import BackendFailure
+import onnx
+
+from lockstep._base.errors import UsageError, exit_code_of
 from lockstep._base.progress import Progress
-from lockstep._engines.backends import Backend
-from lockstep._runtime.pool import ServicePool
-from lockstep._schema.conformance import Conformance, TestedBackend
-from lockstep._workflows.conformance.node_tests import NodeTest
-from lockstep._workflows.conformance.runner import NodeTestRunner
-from lockstep_proto._host import describe_host
+from lockstep._config.specs import CaseSpec, Request
+from lockstep._engines.backends import default_backends, on_device
+from lockstep._output.folders import check_files, publishing
+from lockstep._output.reports import UNFINISHED, output_folder
+from lockstep._render import conformance as tables
+from lockstep._schema.conformance import Conformance, TestedBackend, TestResults
+from lockstep._schema.files import command_words, report_json
+from lockstep._workflows.conformance.node_tests import ATOL, RTOL, node_tests
+from lockstep._workflows.conformance.scheduling import ConformanceRun
+
+_FILES = ("conformance.json", "conformance.md")
 
 
-@dataclass(frozen=True)
-class Conditions:
-    launcher: str | None
-    timeout_s: float
-    threads: int
-    device: str
+def _save(found: Conformance, folder: Path) -> None:
+    with publishing(folder) as staging:
+        for name, text in zip(_FILES, (report_json(found), tables.to_markdown(found)), strict=True):
+            staging.write(name, text)
 
 
-class ConformanceRun:
-    """Fills in `found` as it goes, so that an interrupted run still reports what it has."""
-
-    def __init__(self, found: Conformance, tests: Sequence[NodeTest], conditions: Conditions) -> None:
-        self._found, self._tests, self._conditions = found, tests, conditions
-        self._stopping = threading.Event()
-
-    def run(self, backends: Sequence[Backend], progress: Progress) -> None:
-        conditions = self._conditions
-        planner = ServicePool(conditions.launcher, conditions.timeout_s, progress)
-        planner.are_built(backends)  # a version that does not exist should not wait for the others to build
-        planner.build(backends)
-        # Backends at one address go in turn, since a service has one lease.
-        queues = defaultdict(list)
-        for backend, examined in zip(backends, self._found.backends, strict=True):
-            queues[backend.label if backend.engine else backend.text].append((backend, examined, planner.apart()))
-        at_once = max(describe_host()["cores"] // conditions.threads, 1) if conditions.device == "cpu" else 1
-        with (
-            progress.step(f"Running {len(self._tests)} node tests") as update,
-            ThreadPoolExecutor(at_once) as pool,
-        ):
-            try:
-                running = [pool.submit(self._examine_in_turn, queue) for queue in queues.values()]
-                while wait(running, 0.2).not_done:
-                    done = sum(len(case.results) for case in self._found.cases)
-                    update("", done / len(self._tests) / len(backends))
-            finally:
-                self._stopping.set()
-                for _, _, services in (entry for queue in queues.values() for entry in queue):
-                    services.close()  # which ends a call that hangs
-        for future in running:
-            future.result()
-
-    def _examine_in_turn(self, queue: Sequence[tuple[Backend, TestedBackend, ServicePool]]) -> None:
-        for backend, examined, services in queue:
-            if self._stopping.is_set():
-                return
-            with contextlib.closing(services), scratch_folder() as folder:
-                try:
-                    self._examine(backend, examined, services, folder)
-                except BackendFailure as failure:
-                    examined.unavailable = None if self._stopping.is_set() else failure.message
-
-    def _examine(self, backend: Backend, examined: TestedBackend, services: ServicePool, folder: Path) -> None:
-        examiner = NodeTestRunner(backend, services, folder, self._conditions.threads, self._conditions.device)
-        described = examiner.client.description
-        examined.engine, examined.version = described.engine, described.version
-        examined.packages = dict(sorted(described.packages.items()))
-        for test, case in zip(self._tests, self._found.cases, strict=True):
-            outcome = examiner.take(test)
-            if self._stopping.is_set():
-                return
-            case.results[backend.label] = outcome
+def run_conformance(request: Request, operators: Sequence[str], *, regressions_only: bool) -> tuple[Conformance, Path]:
+    """Returns the results, and the folder that holds them."""
+    spec, settings = request.applied_to(CaseSpec()), request.settings
+    backends = on_device(spec.backends or default_backends(), spec.timing.device)
+    if any(backend.model or backend.trials for backend in backends):
+        raise UsageError("conformance brings its own models and tunes nothing: drop the options model and trials")
+    engines = [backend.engine.name for backend in backends if backend.engine]
+    needs_a_pair = "--regressions compares versions or options of one engine: name two of them with -b"
+    if regressions_only and len(set(engines)) == len(backends):
+        raise UsageError(needs_a_pair)
+    tests = node_tests([name.strip() for text in operators for name in text.split(",")])
+    found = Conformance(
+        onnx_version=onnx.__version__,
+        rtol=RTOL,
+        atol=ATOL,
+        command=command_words(),
+        backends=[
+            TestedBackend(label=b.label, backend=b.text, engine=b.engine.name if b.engine else None) for b in backends
+        ],
+        cases=[TestResults(name=test.name, operator=test.operator) for test in tests],
+    )
+    folder = output_folder(settings.out)
+    check_files(folder, _FILES)
+    try:
+        ConformanceRun(found, tests, spec.timing).run(backends, settings, Progress())
+        # What runs at an address is known only now.
+        if regressions_only and not found.pairs() and not any(backend.unavailable for backend in found.backends):
+            raise UsageError(needs_a_pair)
+        found.add_up()
+        found.exit_code = found.judge(regressions_only=regressions_only, backends_named=bool(spec.backends))
+    except BaseException as error:
+        found.add_up()
+        found.exit_code = exit_code_of(error)
+        if any(case.results for case in found.cases) or any(backend.unavailable for backend in found.backends):
+            _save(found, place := folder / UNFINISHED if (folder / _FILES[0]).exists() else folder)
+            error.add_note(f"The results so far are in {place}.")
+        raise
+    _save(found, folder)
+    return found, folder

@@ -16,10 +16,12 @@ from lockstep import __version__
 from lockstep._base.cache import STAGED, fingerprint
 from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._base.progress import Progress
-from lockstep._config.specs import CaseSpec
-from lockstep._runner.cases import RunSettings, Turn
+from lockstep._config.specs import CaseSpec, RunSettings
+from lockstep._runner.assembly import assemble
+from lockstep._runner.case_run import CaseRun
+from lockstep._runner.cases import CaseJob, Publish
 from lockstep._schema.report import Case
-from lockstep._workflows.suite.case_files import CaseFiles, whole_path, with_paths_moved
+from lockstep._workload.case_files import CaseFiles, whole_path, with_paths_moved
 from lockstep_proto._blobs import inside, read_chunks
 
 try:
@@ -28,7 +30,7 @@ try:
 except ImportError as error:
     raise UsageError("--scheduler needs Dask: pip install 'lockstep-bench[fleet]'") from error
 
-from lockstep._workflows.fleet import worker_tasks as errand
+from lockstep._workflows.fleet import worker_tasks
 
 # A case may be what kills its workers.
 _MOST_ATTEMPTS = 3
@@ -41,7 +43,7 @@ def _check_portable(spec: CaseSpec) -> None:
     for backend in spec.backends:
         if not backend.engine:
             raise UsageError(f"--scheduler keeps a case on one machine, so it takes no address such as {backend.text}")
-        if backend.writes or "trials" in backend.options:
+        if backend.writes or backend.trials:
             raise UsageError(f"backend {backend.text!r} writes files, which would stay on a worker: drop --scheduler")
 
 
@@ -58,8 +60,8 @@ def _pieces(files: Mapping[Path, str]) -> Iterator[list[tuple[str, bytes]]]:
 
 
 @dataclass(frozen=True)
-class _Job:
-    turn: Turn
+class _Attempt:
+    job: CaseJob
     worker: str
     # None if the worker was lost before the case could start.
     future: Any
@@ -105,7 +107,7 @@ class _Dispatcher:
 
     def _machine_of(self, worker: str) -> str | None:
         try:
-            machine, version = self._client.run(errand.introduce, workers=[worker])[worker]
+            machine, version = self._client.run(worker_tasks.introduce, workers=[worker])[worker]
         except (OSError, KeyError):  # it has just left
             return None
         except Exception:
@@ -124,39 +126,34 @@ class _Dispatcher:
         self._machines |= {worker: self._machine_of(worker) for worker in workers if worker not in self._machines}
         return {worker: machine for worker in workers if (machine := self._machines[worker])}
 
-    def _start(self, turn: Turn, worker: str) -> _Job:
-        files = self._files.of(turn.spec)
+    def _start(self, job: CaseJob, worker: str) -> _Attempt:
+        files = self._files.of(job.spec)
         hashes = {str(path): sha256 for path, sha256 in files.items()}
         key, transfer = fingerprint(hashes), STAGED + secrets.token_hex(8)
-        self._progress.say(f"Running {turn.spec.name} on {worker}")
+        self._progress.say(f"Running {job.spec.name} on {worker}")
         try:
-            if not (root := self._ask(worker, errand.has_files, hashes, key)):
+            if not (root := self._ask(worker, worker_tasks.has_files, hashes, key)):
                 for pieces in _pieces(files):
-                    self._ask(worker, errand.receive, transfer, pieces)
-                root = self._ask(worker, errand.keep, transfer, hashes, key)
+                    self._ask(worker, worker_tasks.receive, transfer, pieces)
+                root = self._ask(worker, worker_tasks.keep, transfer, hashes, key)
         except _WorkerLost:
             root = None
         if not root:
-            return _Job(turn, "", None)
-        settings = replace(self._settings, extras=replace(turn.extras, on_start=None))
-        spec = with_paths_moved(turn.spec, whole_path)
-        return _Job(turn, worker, self._submit(worker, errand.run_case, spec, turn.number, root, settings))
+            return _Attempt(job, "", None)
+        sent = replace(job, spec=with_paths_moved(job.spec, whole_path))
+        return _Attempt(job, worker, self._submit(worker, worker_tasks.run_case, sent, root))
 
-    def _collect(self, job: _Job) -> bool:
-        """False if its worker was lost with the result."""
-        case = job.turn.case
+    def _collect(self, attempt: _Attempt) -> Case | None:
+        """Returns None if its worker was lost with the result."""
         try:
-            text, saved = self._result(job.worker, job.future)
+            text, saved = self._result(attempt.worker, attempt.future)
         except _WorkerLost:
-            return False
-        found = Case.model_validate_json(text)
-        for name in Case.model_fields.keys() - {"model"}:
-            setattr(case, name, getattr(found, name))
+            return None
         for name, data in saved.items():
-            assert self._settings.outputs_folder
-            inside(self._settings.outputs_folder, name).parent.mkdir(exist_ok=True)
-            inside(self._settings.outputs_folder, name).write_bytes(data)
-        return True
+            assert attempt.job.outputs_folder
+            inside(attempt.job.outputs_folder, name).parent.mkdir(exist_ok=True)
+            inside(attempt.job.outputs_folder, name).write_bytes(data)
+        return Case.model_validate_json(text).model_copy(update={"model": attempt.job.spec.model.source})
 
     def _await_workers(self) -> dict[str, str]:
         """For as long as --timeout, since a cluster may be starting new ones."""
@@ -171,39 +168,33 @@ class _Dispatcher:
             time.sleep(_POLL_S)
         return workers
 
-    def run(self, turns: Sequence[Turn], on_case: Callable[[Case], None]) -> None:
-        pending, losses = deque(turns), Counter[int]()
-        running: dict[str, _Job] = {}
+    def run(self, jobs: Sequence[CaseJob], publish: Publish) -> None:
+        pending, losses = deque(jobs), Counter[int]()
+        running: dict[str, _Attempt] = {}
         while pending or running:
             workers = self._usable() if running else self._await_workers()
-            for machine, job in list(running.items()):
-                if not (is_lost := job.is_lost(workers)) and not job.future.done():
+            for machine, attempt in list(running.items()):
+                if not (is_lost := attempt.is_lost(workers)) and not attempt.future.done():
                     continue
-                turn = running.pop(machine).turn
-                if is_lost or not self._collect(job):
-                    losses[turn.number] += 1
-                    if losses[turn.number] < _MOST_ATTEMPTS:
-                        self._progress.say(f"The worker of {turn.spec.name} was lost, so that case runs again.")
-                        pending.appendleft(turn)
+                job = running.pop(machine).job
+                if not (case := None if is_lost else self._collect(attempt)):
+                    losses[job.number] += 1
+                    if losses[job.number] < _MOST_ATTEMPTS:
+                        self._progress.say(f"The worker of {job.spec.name} was lost, so that case runs again.")
+                        pending.appendleft(job)
                         continue
-                    turn.case.summary = f"{_MOST_ATTEMPTS} workers in a row were lost while they ran it"
-                on_case(turn.case)
+                    summary = f"{_MOST_ATTEMPTS} workers in a row were lost while they ran it"
+                    case = assemble(CaseRun(job.spec)).model_copy(update={"summary": summary})
+                publish(job, case, True)
             for worker, machine in workers.items():
                 if pending and machine not in running and self._machines[worker]:
                     running[machine] = self._start(pending.popleft(), worker)
             time.sleep(_POLL_S)
 
 
-def run_on_fleet(
-    address: str,
-    files: CaseFiles,
-    turns: Sequence[Turn],
-    settings: RunSettings,
-    progress: Progress,
-    on_case: Callable[[Case], None],
-) -> None:
-    for turn in turns:
-        _check_portable(turn.spec)
+def run_on_fleet(address: str, files: CaseFiles, jobs: Sequence[CaseJob], progress: Progress, publish: Publish) -> None:
+    for job in jobs:
+        _check_portable(job.spec)
     for name in ("distributed", "distributed.client"):  # they would print tracebacks of what we report in a line
         logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
@@ -211,7 +202,7 @@ def run_on_fleet(
     except (OSError, ValueError, TypeError) as error:
         raise UsageError(f"--scheduler {address}: no Dask scheduler answers there: {error}") from error
     try:
-        _Dispatcher(client, files, settings, progress).run(turns, on_case)
+        _Dispatcher(client, files, jobs[0].settings, progress).run(jobs, publish)
     except (CommClosedError, CancelledError, RuntimeError, OSError, AttributeError) as error:
         if client.status == "running" and not isinstance(error, CommClosedError | ConnectionError):
             raise

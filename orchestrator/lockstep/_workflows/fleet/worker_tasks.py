@@ -12,10 +12,9 @@ import distributed
 from lockstep import __version__
 from lockstep._base.cache import build_once, cache_root, is_built, locked, release_cache, scratch_folder, staging_root
 from lockstep._base.progress import Progress, Update
-from lockstep._config.specs import CaseSpec
-from lockstep._runner.cases import RunSettings, Turn, new_case, run_here
+from lockstep._runner.cases import CaseJob, run_here
 from lockstep._schema.files import json_text
-from lockstep._workflows.suite.case_files import with_paths_moved
+from lockstep._workload.case_files import with_paths_moved
 from lockstep_proto._blobs import file_sha256, inside
 from lockstep_proto._host import describe_host
 
@@ -79,16 +78,16 @@ class _UntilCancelled(Progress):
         yield self._check
 
 
-def run_case(spec: CaseSpec, number: int, root: str, settings: RunSettings) -> tuple[str, dict[str, bytes]]:
-    """The case as JSON, and the outputs that were to be saved, by file name."""
-    here = with_paths_moved(spec, lambda path: Path(root, *path.parts[1:]))
-    case = new_case(here)
+def run_case(job: CaseJob, root: str) -> tuple[str, dict[str, bytes]]:
+    """Returns the case as JSON, and the outputs that were to be saved, keyed by file name."""
+    spec, states = with_paths_moved(job.spec, lambda path: Path(root, *path.parts[1:])), []
     # Another suite may be using the cluster too.
     with locked("fleet"), contextlib.ExitStack() as stack:
         stack.callback(release_cache)
         folder = stack.enter_context(scratch_folder())
-        settings = replace(settings, outputs_folder=settings.outputs_folder and folder)
-        run_here([Turn(number, here, case, settings.extras)], settings, _UntilCancelled(), lambda _: None)
+        here = replace(job, spec=spec, outputs_folder=job.outputs_folder and folder)
+        run_here([here], _UntilCancelled(), lambda _job, case, _is_finished: states.append(case))
+        case = states[-1]
         saved = {r.outputs_file: (folder / r.outputs_file).read_bytes() for r in case.results if r.outputs_file}
     case.notes.append(f"it ran on {platform.node()}")
     case.locate_command = [word.replace(root + "/", "/") for word in case.locate_command]

@@ -9,7 +9,8 @@ from lockstep._schema.report import Cause
 from lockstep._workflows.locate import rounding
 from lockstep._workflows.locate import tracing as survey
 from lockstep._workflows.locate.extraction import Subgraph
-from lockstep._workflows.locate.subgraph_runner import SubgraphModel, SubgraphRunner, Tensors, differing
+from lockstep._workflows.locate.subgraph_runner import SubgraphModel, SubgraphRunner, differing
+from lockstep_proto._tensors import Tensors
 
 
 def _runs(

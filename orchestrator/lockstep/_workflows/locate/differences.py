@@ -9,7 +9,8 @@ from lockstep._workflows.locate import tracing as survey
 from lockstep._workflows.locate.diagnosis import diagnose, harmless
 from lockstep._workflows.locate.extraction import Subgraph
 from lockstep._workflows.locate.search import Finding, Search
-from lockstep._workflows.locate.subgraph_runner import SubgraphRunner, Tensors, differing
+from lockstep._workflows.locate.subgraph_runner import SubgraphRunner, differing
+from lockstep_proto._tensors import Tensors
 
 _MOST_CANDIDATES = 3
 # Rounding in one place must not hide a fault in a later one.

@@ -33,7 +33,7 @@ class Cutter:
     def __init__(self, workload: Workload, *, with_dead_ends: bool) -> None:
         self._model = load_whole(workload.model)
         names = (name for node in all_nodes(self._model) for name in (node.name, *node.input, *node.output))
-        check_names(names, Path(workload.spec.model))
+        check_names(names, Path(workload.spec.model.source))
         self.graph = workload.model.graph.fixed(workload.shapes.by_input)
         self.wiring = Topology(self._model.graph, self.graph.random_tensors, with_dead_ends=with_dead_ends)
         # Otherwise every engine is told the sizes, and a reproducer is simpler with them written in.

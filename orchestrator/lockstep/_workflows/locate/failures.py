@@ -9,7 +9,8 @@ from lockstep._schema.report import Result
 from lockstep._workflows.locate import tracing as survey
 from lockstep._workflows.locate.extraction import Subgraph
 from lockstep._workflows.locate.search import Finding, Search
-from lockstep._workflows.locate.subgraph_runner import SubgraphRunner, Tensors
+from lockstep._workflows.locate.subgraph_runner import SubgraphRunner
+from lockstep_proto._tensors import Tensors
 
 # A message changes with the piece, in its sizes and in its lists of operators.
 _LEAST_LIKENESS = 0.6

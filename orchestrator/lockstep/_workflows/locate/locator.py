@@ -5,18 +5,18 @@ from dataclasses import replace
 
 from lockstep._base.text import listed
 from lockstep._check.compare import Comparison
-from lockstep._check.cross_check import using_tf32
 from lockstep._check.pairs import Answer, PairChecker
 from lockstep._engines.backends import Backend
 from lockstep._render.wording import node_title
 from lockstep._runner.backend_run import BackendRun
-from lockstep._schema.report import ErrorPoint, Location, Node, NodeErrors
+from lockstep._schema.report import ErrorPoint, Location, Node, NodeErrors, Result
 from lockstep._workflows.locate import tracing as survey
 from lockstep._workflows.locate.differences import DifferenceSearch
 from lockstep._workflows.locate.failures import FailureSearch
 from lockstep._workflows.locate.search import Finding, Search
-from lockstep._workflows.locate.subgraph_runner import SubgraphRunner, Tensors
+from lockstep._workflows.locate.subgraph_runner import SubgraphRunner
 from lockstep._workload.workload import Workload
+from lockstep_proto._tensors import Tensors
 
 _MOST_NODES_NAMED = 4
 _DID_NOT_REPEAT = "that did not repeat in new processes: it may depend on chance, or on earlier runs"
@@ -39,7 +39,7 @@ def furthest_apart(workload: Workload, contenders: Sequence[BackendRun]) -> tupl
     """The input set on which the two differ most, and their outputs for it."""
     first, second = contenders
     # Ties among indices are told from faults later, when there are inner tensors to tell them by.
-    checker = PairChecker(workload, lambda *_: None, using_tf32(contenders))
+    checker = PairChecker(workload, lambda *_: None, [one.label for one in contenders if one.uses_tf32])
 
     def distance(pair: tuple[Answer, Answer]) -> tuple[int, float]:
         verdicts = checker.check({first.label: [pair[0]], second.label: [pair[1]]}, second.label, first.label)
@@ -55,20 +55,20 @@ def furthest_apart(workload: Workload, contenders: Sequence[BackendRun]) -> tupl
 class Locator:
     """Fills in `found` as it goes."""
 
-    def __init__(self, found: Location, lab: SubgraphRunner, contenders: Sequence[BackendRun]) -> None:
-        self._found, self._lab, self._contenders = found, lab, contenders
+    def __init__(self, found: Location, lab: SubgraphRunner, results: Sequence[Result]) -> None:
+        self._found, self._lab, self._results = found, lab, results
         self._wiring, self._inputs = lab.cutter.wiring, lab.workload.input_sets[0]
 
     def failure(self, position: int) -> tuple[Search, Finding] | None:
         """Of the backend at that position."""
-        lab, contender = self._lab, self._contenders[position]
-        search = FailureSearch(lab, self._inputs, lab.backends[position], contender.result)
-        fails = f"{contender.label} {_VERBS[contender.result.status]}"
+        lab, result = self._lab, self._results[position]
+        search = FailureSearch(lab, self._inputs, lab.backends[position], result)
+        fails = f"{result.label} {_VERBS[result.status]}"
         if not (finding := search.find()):
             self._found.summary = f"{fails} the model, but {_DID_NOT_REPEAT}"
             return None
         self._record(finding, f"{fails} {self._named(finding)}")
-        if (other := self._contenders[1 - position].result).status != "ok":
+        if (other := self._results[1 - position]).status != "ok":
             self._found.notes.append(
                 f"{other.label} {_VERBS[other.status]} the model too: name it second to narrow that"
             )
@@ -138,7 +138,7 @@ class Locator:
 
         lab = self._lab
         checker = PairChecker(
-            replace(lab.workload, spec=replace(lab.workload.spec, tolerances=lab.tolerances)),
+            replace(lab.workload, spec=lab.workload.spec.updated(tolerances=lab.tolerances)),
             lambda *_: None,
             [""] * lab.uses_tf32,
         )

@@ -7,34 +7,36 @@ from pathlib import Path
 import onnx
 
 from lockstep._base.errors import BackendFailure, UsageError
-from lockstep._base.progress import Progress
+from lockstep._base.progress import Progress, Update
 from lockstep._base.tensor_files import read_npz, write_npz
 from lockstep._base.text import listed, one_line
 from lockstep._check.compare import rms
-from lockstep._config.specs import CaseSpec
+from lockstep._config.specs import CaseSpec, RunSettings
 from lockstep._engines.backends import Backend
 from lockstep._engines.discovery import engines
 from lockstep._output.exports import file_names
 from lockstep._output.folders import check_part
 from lockstep._render import wording
+from lockstep._runner.assembly import reported_in
 from lockstep._runner.backend_run import BackendRun
-from lockstep._runner.case_run import Extras, run_case
+from lockstep._runner.case_run import CaseRun
 from lockstep._runtime.pool import ServicePool
-from lockstep._schema.report import Case, Location, Result
+from lockstep._schema.report import Case, Location, Report, Result
 from lockstep._workflows.locate.evaluator import evaluate
 from lockstep._workflows.locate.script import direct_source, side_for, write_script
 from lockstep._workflows.locate.search import Finding, Search
-from lockstep._workflows.locate.subgraph_runner import SubgraphModel, Tensors
+from lockstep._workflows.locate.subgraph_runner import SubgraphModel
 from lockstep._workload.sources import Source
 from lockstep._workload.workload import load_workload
+from lockstep_proto._tensors import Tensors
 
 _EVALUATOR = "onnx-reference"
 _EVALUATOR_S = 60.0
 FOLDER = "repro"
 
 
-def check_reproducer(out: Path, used: Sequence[Path | None]) -> None:
-    if any(path and path.resolve().is_relative_to((out / FOLDER).resolve()) for path in used):
+def check_reproducer(out: Path, used: Sequence[object]) -> None:
+    if any(isinstance(path, Path) and path.resolve().is_relative_to((out / FOLDER).resolve()) for path in used):
         raise UsageError(f"this run reads from {out / FOLDER}, which it would replace: choose another --out")
     check_part(out, FOLDER, "reproducer", "repro.py")
 
@@ -68,33 +70,31 @@ class Reproducer:
         self._lab = search.lab
         self._whole = {result.label: result for result in whole.results}
 
-    def write(self, case: Case, services: ServicePool, progress: Progress, timeout_s: float) -> None:
-        """Fills in `case` with the run that confirms it."""
-        lab, folder, piece = self._lab, self._folder, self._finding.piece
+    def write(self, report: Report, final: Path, services: ServicePool, progress: Progress, timeout_s: float) -> None:
+        """Adds the case that confirms it to `report`. The folder is only staged so far, and will be at `final`."""
+        lab, folder, piece, whole = self._lab, self._folder, self._finding.piece, self._lab.workload.spec
         folder.mkdir(exist_ok=True)
         write_npz(folder / "inputs.npz", lab.cutter.save(piece, self._search.values, folder / "model.onnx"))
         sources = {backend.label: self._direct_source(backend) for backend in lab.backends}
-        whole = lab.workload.spec
-        spec = CaseSpec(
-            name=case.name,
-            model=case.model,
-            backends=lab.backends,
-            inputs=(read_npz(folder / "inputs.npz", "the reproducer's inputs"),),
-            threads=whole.threads,
-            device=whole.device,
-            warmup=whole.warmup,
-            iterations=whole.iterations,
+        spec = CaseSpec(f"{whole.name}, reduced", lab.backends, timing=whole.timing).updated(
+            source=str(final / "model.onnx"),
+            sources=(read_npz(folder / "inputs.npz", "the reproducer's inputs"),),
             tolerances={name: value for name, value in lab.tolerances.items() if name in (None, *piece.outputs)},
-            unordered=tuple(name for name in whole.unordered if name in piece.outputs),
+            unordered=tuple(name for name in whole.check.unordered if name in piece.outputs),
         )
-        workload = load_workload(spec, Source(folder / "model.onnx"))
-        extras = Extras(export=folder, not_exported=[label for label, source in sources.items() if source])
-        contenders = run_case(case, workload, lab.backends, services, progress, extras)
-        lab.compiles += len(contenders)
-        case.findings.clear()  # an export that failed, which the script's note covers
-        self._confirm(case)
-        outputs = {one.label: one.answers[0].outputs for one in contenders if one.answers}
-        saved = self._save_outputs(contenders)
+        workload, run = load_workload(spec, Source(folder / "model.onnx")), CaseRun(spec)
+
+        def export(_: Update) -> None:
+            for backend, name in zip(run.backends, file_names([*sources]), strict=True):
+                if not sources[backend.label] and backend.export(folder / name) and backend.export_folder:
+                    backend.export_folder = final / name
+
+        with reported_in(report.cases, run):
+            run.run(workload, lab.backends, services, progress, RunSettings(), after_timing=export)
+            saved = self._save_outputs(run.backends)
+        lab.compiles += len(run.backends)
+        self._confirm(case := report.cases[-1])
+        outputs = {one.label: one.answers[0].outputs for one in run.backends if one.answers}
         self._ask_evaluator(SubgraphModel(piece, workload), outputs, min(timeout_s, _EVALUATOR_S))
         # The suspect comes last, so that the other has had its say before a crash.
         results = sorted(case.results, key=lambda result: result.label == self._search.suspect.label)
@@ -109,15 +109,13 @@ class Reproducer:
         (folder / "versions.txt").write_text(_versions(case.results), encoding="utf-8")
         script = write_script(sides, _limits(case, next(iter(outputs.values()), {})))
         (folder / "repro.py").write_text(script, encoding="utf-8")
-        for result in case.results:  # the folder is only staged so far
-            result.export = result.export and str(Path(case.model).with_name(Path(result.export).name))
 
     def _direct_source(self, backend: Backend) -> str:
         """Its makers want a script that starts from the ONNX file, but only one that shows the same will do."""
         result = self._whole[backend.label]
         engine = engines().get(result.engine or "")
         source, options = direct_source(engine), backend.options
-        if not engine or not source or result.device or self._lab.workload.spec.device != "cpu" or backend.files:
+        if not engine or not source or result.device or self._lab.workload.spec.timing.device != "cpu" or backend.files:
             return ""
         # Only an engine with schedules of ours does anything that the script does not.
         if not (result.schedules or (engine.tuning and result.status != "ok" and options.get("stock") != "true")):
@@ -147,7 +145,7 @@ class Reproducer:
         for contender, name in zip(contenders, file_names([_EVALUATOR, *self._whole])[1:], strict=True):
             if contender.answers:
                 saved[contender.label] = f"outputs-{name}.npz"
-                contender.result.outputs_file = f"{self._folder.name}/{saved[contender.label]}"
+                contender.outputs_file = f"{self._folder.name}/{saved[contender.label]}"
                 write_npz(self._folder / saved[contender.label], contender.answers[0].outputs)
         return saved
 

@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 
 from lockstep._check.compare import special_codes
-from lockstep._workflows.locate.subgraph_runner import SubgraphRunner, Tensors
-from lockstep_proto._tensors import Array
+from lockstep._workflows.locate.subgraph_runner import SubgraphRunner
+from lockstep_proto._tensors import Array, Tensors
 
 _NUDGES = 8
 # How much further than a nudge rounding may move a result.

@@ -5,6 +5,7 @@ import mmap
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -16,13 +17,12 @@ from lockstep._check.pairs import Answer, PairChecker
 from lockstep._engines.backends import Backend
 from lockstep._onnx.model import load_model
 from lockstep._runtime.pool import ServicePool
+from lockstep._runtime.session import Session
 from lockstep._schema.report import Case
-from lockstep._schema.tuning_records import record_lines
 from lockstep._workflows.locate.extraction import Cutter, Subgraph
 from lockstep._workload.workload import Workload
-from lockstep_proto._tensors import Array
+from lockstep_proto._tensors import Array, Tensors
 
-Tensors = Mapping[str, Array]
 _ALIGNMENT = 64
 
 
@@ -61,10 +61,12 @@ class SubgraphRunner:
         self.backends = workload.spec.backends
         self.compiles = len(self.backends)
         self.uses_tf32 = any(result.options.get("tf32") == "true" for result in whole.results)
-        self._threads = next((result.threads for result in whole.results if result.threads), workload.spec.threads)
+        self._threads = next(
+            (result.threads for result in whole.results if result.threads), workload.spec.timing.threads
+        )
         self._services, self._update = services, update
         # A looser tolerance for the outputs says that smaller errors on the way to them are of no interest.
-        given = workload.spec.tolerances
+        given = workload.spec.check.tolerances
         self.tolerances = {None: min(given.values()), **given} if given.keys() >= {*workload.model.outputs} else given
 
     @contextlib.contextmanager
@@ -73,8 +75,8 @@ class SubgraphRunner:
             path = folder / "model.onnx"
             inputs = self.cutter.save(piece, values, path)
             tolerances = {name and piece.output_name(name): value for name, value in self.tolerances.items()}
-            unordered = tuple(map(piece.output_name, self.workload.spec.unordered))
-            spec = replace(self.workload.spec, tolerances=tolerances, unordered=unordered)
+            unordered = tuple(map(piece.output_name, self.workload.spec.check.unordered))
+            spec = self.workload.spec.updated(tolerances=tolerances, unordered=unordered)
             yield SubgraphModel(piece, replace(self.workload, spec=spec, model=load_model(path), input_sets=[inputs]))
 
     def run(self, backend: Backend, specimen: SubgraphModel, more_inputs: Sequence[Tensors] = ()) -> list[Tensors]:
@@ -86,28 +88,19 @@ class SubgraphRunner:
         if isinstance(client, BackendFailure):
             raise client
         tensors = {specimen.piece.output_name(name): name for name in specimen.piece.outputs}
-        sessions = []
+        model, timing = specimen.workload.model.onnx, self.workload.spec.timing
+        fields: dict[str, Any] = {"dims": self.workload.shapes.dims, "threads": self._threads, "device": timing.device}
         try:
-            prepared = client.prepare(
-                specimen.workload.model.onnx,
-                specimen.inputs,
-                lambda _: None,
-                record_lines(backend.records),
-                backend.files,
-                dims=self.workload.shapes.dims,
-                # The whole model has been tuned, and its records apply to the pieces.
-                options={name: "0" if name == "trials" else value for name, value in backend.options.items()},
-                threads=self._threads,
-                device=self.workload.spec.device,
-                skip_cache=True,
-            )
-            sessions.append(prepared.session)
-            return [
-                _on_disk((tensors[one.name], client.fetch([one])[one.name]) for one in inferred.outputs)
-                for inferred in (client.infer(prepared.session, inputs) for inputs in (None, *more_inputs))
-            ]
+            # The whole model has been tuned, and its records apply to the pieces.
+            with Session(
+                client, backend.without_tuning(), model, specimen.inputs, skip_cache=True, **fields
+            ) as session:
+                return [
+                    _on_disk((tensors[one.name], client.fetch([one])[one.name]) for one in session.run(inputs))
+                    for inputs in (None, *more_inputs)
+                ]
         finally:
-            client.release(sessions=sessions, blobs=True)
+            client.release(blobs=True)
 
     def attempt(self, backend: Backend, specimen: SubgraphModel, more_inputs: Sequence[Tensors] = ()) -> list[Tensors]:
         """Empty where the engine fails on it."""

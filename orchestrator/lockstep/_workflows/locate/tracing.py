@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from lockstep._check.compare import Comparison
 from lockstep._engines.backends import Backend
 from lockstep._workflows.locate.extraction import Subgraph
-from lockstep._workflows.locate.subgraph_runner import SubgraphRunner, Tensors
-from lockstep_proto._tensors import Array
+from lockstep._workflows.locate.subgraph_runner import SubgraphRunner
+from lockstep_proto._tensors import Array, Tensors
 
 # An engine holds all of its outputs at once.
 _MOST_ELEMENTS = 1 << 28

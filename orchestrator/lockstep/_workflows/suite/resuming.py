@@ -14,14 +14,14 @@ from lockstep._output.reports import RESULTS, stored_cases
 from lockstep._schema.files import read_report
 from lockstep._schema.outcome import lacks_a_result
 from lockstep._schema.report import Case
-from lockstep._workflows.suite.case_files import CaseFiles, with_paths_moved
+from lockstep._workload.case_files import CaseFiles, with_paths_moved
 
 
 def case_key(spec: CaseSpec, files: CaseFiles, settings: object) -> str:
     """A hash of all that the case's result depends on, but not of where its files lie."""
     # Tuning adds to its records as it runs.
-    backends = tuple(replace(one, records=None) if "trials" in one.options else one for one in spec.backends)
-    spec = replace(spec, backends=backends)
+    backends = tuple(replace(one, records=None) if one.trials else one for one in spec.backends)
+    spec = spec.updated(backends=backends)
     placeless = with_paths_moved(spec, lambda path: Path(path.name))
     engines = [
         (one.label, one.engine.name if one.engine else one.text, one.version, one.options, one.image)
@@ -30,7 +30,7 @@ def case_key(spec: CaseSpec, files: CaseFiles, settings: object) -> str:
     found = files.of(spec)
     root = os.path.commonpath([path.parent for path in found] or [Path("/")])
     hashes = [(path.relative_to(root), sha256) for path, sha256 in found.items()]
-    return fingerprint(__version__, repr(replace(placeless, backends=())), engines, hashes, settings)
+    return fingerprint(__version__, repr(placeless.updated(backends=())), engines, hashes, settings)
 
 
 def latest_folder(keys: Mapping[str, str]) -> Path | None:

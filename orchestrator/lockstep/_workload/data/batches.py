@@ -12,9 +12,9 @@ import numpy as np
 from lockstep._base.errors import UsageError
 from lockstep._base.text import listed, shape_text
 from lockstep._config.preprocessing import Preprocessing
-from lockstep._config.specs import CaseSpec
+from lockstep._config.specs import CaseSpec, ShapeRequest
 from lockstep._onnx.model import Model
-from lockstep._onnx.shapes import ShapeRequest, Shapes, resolve_shapes
+from lockstep._onnx.shapes import Shapes, resolve_shapes
 from lockstep._workload.data.binding import bind_inputs
 from lockstep._workload.data.generate import generate_inputs
 from lockstep._workload.data.image_configs import own_preprocessing
@@ -42,7 +42,7 @@ class Batches:
         """`folders` are where the model's own configs may lie."""
         self._samples, self._spec, self._model, self._notes = samples, spec, model, notes
         self.has_labels, self._seen = samples.has_labels, Counter[str]()
-        self._where = f"--inputs {spec.inputs[0]}" if isinstance(spec.inputs[0], Path) else "--inputs"
+        self._where = f"--inputs {spec.inputs.sources[0]}" if isinstance(spec.inputs.sources[0], Path) else "--inputs"
         if not (first := next(samples.read(), None)):
             raise UsageError(f"{self._where} holds no samples")
         self._convert: Callable[[Sample], Mapping[str, Array] | None]
@@ -59,10 +59,10 @@ class Batches:
         from lockstep._workload.data.images import decode, image_input
 
         natural = (first[0].shape[0], first[0].shape[1]) if isinstance(first[0], np.ndarray) else None
-        request, config = self._spec.shape, own_preprocessing(folders, self._notes)
+        request, config = self._spec.inputs.shape, own_preprocessing(folders, self._notes)
         readable = filter(None, (decode(source) for source, _, _ in self._samples.read()))
         example = next(readable, None) if config.keeps_proportions else None
-        taker = image_input(self._model, request, self._spec.images, config, natural, example)
+        taker = image_input(self._model, request, self._spec.inputs.images, config, natural, example)
         origin = (
             "by the model's config" if config != Preprocessing() else "--resize, --crop, --mean and --std change that"
         )
@@ -72,7 +72,7 @@ class Batches:
             if (image := decode(sample[0])) is None:
                 return None
             is_cropped = config.keeps_proportions and config.resized(image.height, image.width) != taker.size
-            if is_cropped and not (self._spec.images.resize or self._spec.images.crop):
+            if is_cropped and not (self._spec.inputs.images.resize or self._spec.inputs.images.crop):
                 self._seen[f"cropped against the config, since all must be {shape_text(taker.size)}"] += 1
             return {taker.spec.name: taker.tensor(image)}
 
@@ -84,8 +84,8 @@ class Batches:
     def _fit_texts(self, _first: Sample, folders: Sequence[Path]) -> tuple[Shapes, list[str]]:
         from lockstep._workload.data.texts import TextInputs
 
-        shapes = resolve_shapes(self._model, self._spec.shape)
-        taker = TextInputs(self._model, shapes, self._spec.tokenizer, folders, self._notes)
+        shapes = resolve_shapes(self._model, self._spec.inputs.shape)
+        taker = TextInputs(self._model, shapes, self._spec.inputs.tokenizer, folders, self._notes)
 
         def convert(sample: Sample) -> Mapping[str, Array]:
             tensors, is_cut = taker.tensors(sample[0])
@@ -104,8 +104,10 @@ class Batches:
 
         example, self._convert = bind_inputs(GivenSet(first[1], first[0]), self._model, self._notes), convert
         fixed = next((one.dims[0] for one in self._model.inputs if one.dims and isinstance(one.dims[0], int)), 1)
-        size = self._spec.shape.batch_size or fixed
-        request = ShapeRequest({name: (size, *row.shape) for name, row in example.items()}, self._spec.shape.dims)
+        size = self._spec.inputs.shape.batch_size or fixed
+        request = ShapeRequest(
+            {name: (size, *row.shape) for name, row in example.items()}, self._spec.inputs.shape.dims
+        )
         return resolve_shapes(self._model, request, self._where), [*example]
 
     def _converted(self, samples: Iterator[Sample]) -> Iterator[tuple[Mapping[str, Array], str, Any]]:

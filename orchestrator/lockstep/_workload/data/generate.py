@@ -139,8 +139,16 @@ def _generate(graph: Graph, spec: ModelInput, shapes: Shapes, kind: int, random:
     return np.asarray(values).astype(dtype, copy=False)
 
 
+def draw(distribution: Distribution, random: np.random.RandomState, shape: Sequence[int]) -> Array:
+    try:
+        method = getattr(random, distribution.method)
+        return np.asarray(method(*distribution.arguments, **distribution.keywords, size=tuple(shape)))
+    except (TypeError, ValueError, OverflowError, MemoryError) as error:
+        raise UsageError(f"--rng {distribution.text}: {error}") from error
+
+
 def _drawn(spec: ModelInput, shape: Sequence[int], distribution: Distribution, random: np.random.RandomState) -> Array:
-    values = distribution.draw(random, shape)
+    values = draw(distribution, random, shape)
     with np.errstate(all="ignore"):
         cast = values.astype(spec.dtype)
     if not (np.isfinite(cast).all() if cast.dtype.kind == "f" else np.array_equal(cast, values)):
@@ -148,11 +156,11 @@ def _drawn(spec: ModelInput, shape: Sequence[int], distribution: Distribution, r
     return cast
 
 
-def _as_megengines_tool(model: Model, shapes: Shapes, case: CaseSpec) -> Mapping[str, Array]:
-    """One generator for all inputs in turn. Integers come out as zeros."""
-    random, inputs = np.random.RandomState(case.seed), {}
+def _one_uniform_set(model: Model, shapes: Shapes, case: CaseSpec) -> Mapping[str, Array]:
+    """Draws all inputs in turn from one generator, so integers come out as zeros."""
+    random, inputs = np.random.RandomState(case.inputs.seed), {}
     for spec in model.inputs:
-        shape, given = shapes.by_input[spec.name], case.distributions.get(spec.name)
+        shape, given = shapes.by_input[spec.name], case.inputs.distributions.get(spec.name)
         inputs[spec.name] = (
             _drawn(spec, shape, given, random) if given else np.asarray(random.uniform(size=shape)).astype(spec.dtype)
         )
@@ -160,12 +168,12 @@ def _as_megengines_tool(model: Model, shapes: Shapes, case: CaseSpec) -> Mapping
 
 
 def generate_inputs(model: Model, shapes: Shapes, case: CaseSpec) -> list[Mapping[str, Array]]:
-    if case.habits == "megengine":
-        return [_as_megengines_tool(model, shapes, case)]
+    if case.inputs.draws_one_uniform_set:
+        return [_one_uniform_set(model, shapes, case)]
 
     def values(kind: int, index: int, spec: ModelInput) -> Array:
-        seed = [case.seed, kind, index]
-        if given := case.distributions.get(spec.name):
+        seed = [case.inputs.seed, kind, index]
+        if given := case.inputs.distributions.get(spec.name):
             return _drawn(spec, shapes.by_input[spec.name], given, np.random.RandomState(np.random.PCG64(seed)))
         return _generate(model.graph, spec, shapes, kind, np.random.default_rng(seed))
 

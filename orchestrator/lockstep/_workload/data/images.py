@@ -12,8 +12,9 @@ from PIL import Image, ImageOps
 from lockstep._base.errors import UsageError
 from lockstep._base.text import shape_text
 from lockstep._config.preprocessing import Preprocessing
+from lockstep._config.specs import ShapeRequest
 from lockstep._onnx.model import Model, ModelInput
-from lockstep._onnx.shapes import ShapeRequest, expected_text, resolve_shapes
+from lockstep._onnx.shapes import expected_text, resolve_shapes
 from lockstep_proto._tensors import Array
 
 # Pillow reads more, and some of those by running other programs.

@@ -11,10 +11,11 @@ from typing import Any
 from lockstep._base.files import find_files
 from lockstep._base.python_files import with_imports
 from lockstep._config.specs import CaseSpec
-from lockstep._engines.discovery import engine_named
+from lockstep._config.values import file_of, is_file_name, with_file_moved
+from lockstep._engines.discovery import engine_named, model_formats
 from lockstep._onnx.model import load_model
 from lockstep._workload.hub import FOR_DATA
-from lockstep._workload.sources import file_of, format_of, is_file_name
+from lockstep._workload.sources import format_of
 from lockstep_proto._blobs import file_sha256
 from lockstep_proto._manifest import EngineManifest
 
@@ -41,15 +42,11 @@ def _moved(value: Any, move: Callable[[Path], Path]) -> Any:
 
 
 def with_paths_moved(spec: CaseSpec, move: Callable[[Path], Path]) -> CaseSpec:
-    """Its engines become those of this machine."""
-
-    def named(text: str) -> str:
-        file = file_of(text)
-        return f"{move(file)}{'' if file == Path(text) else ':' + text.rpartition(':')[2]}"
-
-    model = named(spec.model) if is_file_name(spec.model) else spec.model
+    """Returns the spec with every path moved, and with the engines of this machine."""
+    source, metric = spec.model.source, spec.check.metric
     moved: CaseSpec = _moved(spec, move)
-    return dataclasses.replace(moved, model=model, metric=spec.metric and named(spec.metric))
+    source = with_file_moved(source, move) if is_file_name(source) else source
+    return moved.updated(source=source, metric=metric and with_file_moved(metric, move))
 
 
 class CaseFiles:
@@ -67,10 +64,11 @@ class CaseFiles:
             return path
 
         with_paths_moved(spec, note)
-        if is_file_name(spec.model):
-            model = whole_path(file_of(spec.model))
+        if is_file_name(spec.model.source):
+            model = whole_path(file_of(spec.model.source))
             folders = model.parents[: 2 if model.parent.name == "onnx" else 1]
-            named += [folder / name for folder in folders for name in (*FOR_DATA, "model.json")]
+            companions = [name for one in model_formats().values() for name in one.companions]
+            named += [folder / name for folder in folders for name in (*FOR_DATA, *companions)]
         for path in named:
             if path not in self._known:
                 self._known[path] = {}

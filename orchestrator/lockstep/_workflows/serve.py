@@ -1,4 +1,4 @@
-"""`lockstep serve`."""
+"""Keeps one backend's service running for other clients."""
 
 import contextlib
 import ipaddress

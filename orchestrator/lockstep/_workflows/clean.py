@@ -1,11 +1,11 @@
-"""`lockstep clean`. It removes what it made by name, since the cache's folder may be one that holds more."""
+"""Empties the cache. It removes what Lockstep has made by name, since the cache's folder may be one that holds more."""
 
 import shutil
 
 from docker.errors import APIError, NotFound
 
 from lockstep._base.cache import cache_root
-from lockstep._base.errors import OK, BackendFailure
+from lockstep._base.errors import BackendFailure
 from lockstep._runtime.environments.images import LABEL
 from lockstep._runtime.launchers.containers import cache_volume, connect
 
@@ -47,7 +47,6 @@ def _clean_docker(everything: bool) -> list[str]:
     return lines
 
 
-def clean_up(everything: bool, launcher: str | None) -> int:
-    lines = _clean_folders(everything, launcher) + (_clean_docker(everything) if launcher != "local" else [])
-    print("\n".join(lines) or "There was nothing to remove.")
-    return OK
+def clean_up(everything: bool, launcher: str | None) -> list[str]:
+    """Returns a line for each thing that was removed or kept."""
+    return _clean_folders(everything, launcher) + (_clean_docker(everything) if launcher != "local" else [])

@@ -1,4 +1,4 @@
-"""`lockstep compare`: what it prints."""
+"""Prints what `compare` has found."""
 
 import itertools
 from collections.abc import Sequence
@@ -9,8 +9,8 @@ from rich.table import Column, Table
 from lockstep._base.text import plain
 from lockstep._render import wording
 from lockstep._render.terminal import indented
+from lockstep._schema.comparison import Comparison, Entry
 from lockstep._schema.differences import changes_text
-from lockstep._workflows.compare.reports import Comparison, Entry
 
 _STYLES = {"regression": "bold red", "unclear": "yellow", "no regression": "green"}
 
@@ -31,8 +31,8 @@ def _table(entries: Sequence[Entry]) -> Table:
     return table
 
 
-def show_comparison(comparison: Comparison) -> None:
-    console, said = Console(highlight=False), set()
+def show_comparison(comparison: Comparison, console: Console) -> None:
+    said = set()
     for name, group in itertools.groupby(comparison.entries, lambda entry: entry.case):
         entries = list(group)
         console.print(plain(name, "bold"))

@@ -1,0 +1,27 @@
+"""Prints what `bisect` has found."""
+
+from rich.console import Console
+
+from lockstep._base.text import plain
+from lockstep._schema.bisection import Bisection
+from lockstep._schema.differences import changes_text
+
+
+def show_bisection(found: Bisection, console: Console) -> None:
+    for step in found.steps:
+        title = f"{step.new} against {step.old}{', stock' * step.stock}"
+        console.print(plain(f"{title}: {step.verdict}", "red" if step.verdict == "changed" else ""))
+    lines = [f"Stepped over {version}: {reason}" for version, reason in found.skipped.items()]
+    if found.first_changed:
+        others = changes_text(found.changed_packages) or "none"
+        lines.append(f"Other packages that changed since {found.last_unchanged}: {others}")
+    if any(step.stock for step in found.steps):
+        stock = {
+            True: "changes too, so the cause lies in the engine or its dependencies",
+            False: "does not change, so the cause lies in what Lockstep's configuration uses",
+            None: f"gave no answer: {found.steps[-1].reason}",
+        }
+        lines.append(f"{found.engine}:stock {stock[found.stock_changes]}")
+    console.print(plain(f"\n{found.summary}", "bold"))
+    for line in lines + [f"warning: {warning}" for warning in found.warnings]:
+        console.print(plain(line))

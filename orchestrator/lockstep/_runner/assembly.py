@@ -1,0 +1,149 @@
+"""Assembles a report's case from what became of its backends."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from lockstep._base.text import listed
+from lockstep._check.cross_check import reference_label
+from lockstep._runner.backend_run import BackendRun
+from lockstep._runner.case_run import CaseRun
+from lockstep._schema.report import Case, Host, OperatorTime, Result, TensorSpec
+from lockstep._stats import intervals
+from lockstep._stats.gates import slowdown_gate
+from lockstep._stats.noise import noise_warnings, unlike_hardware
+from lockstep._workload.workload import Workload
+
+# Linux counts CPU time in ticks of this length.
+_TICK_S = 0.01
+_Fields = dict[str, Any]
+
+
+def _identity(run: BackendRun) -> _Fields:
+    """Returns the fields that say what ran, and where."""
+    backend, wheel = run.backend, run.backend.wheel
+    found: _Fields = {"label": run.label, "backend": backend.text, "launcher": run.launcher, "options": backend.options}
+    found |= {"engine": backend.engine and backend.engine.name, "version": backend.version or None}
+    found["build"] = (
+        f"wheel {wheel.path.name}, sha256 {wheel.sha256}" if wheel else backend.image and f"image {backend.image}"
+    )
+    if run.client:
+        described = run.client.description
+        # conda-forge adds its build number, as in 2.1.2.post4. Only `packages` keeps that.
+        if not (
+            backend.engine and backend.engine.conda_package and described.version.startswith(f"{backend.version}.post")
+        ):
+            found["version"] = described.version or found["version"]
+        found |= {"engine": described.engine, "image_id": run.client.endpoint.image_id}
+        found["packages"] = dict(sorted(described.packages.items()))
+        found["host"] = {name: getattr(described.host, name) for name in Host.model_fields}
+    return found
+
+
+def _build(run: BackendRun) -> _Fields:
+    """Returns the fields that say how the model was prepared."""
+    if not (prepared := run.prepared):
+        return {}
+    found = {name: getattr(prepared, name) or None for name in ("converter", "schedules", "device")}
+    copied = ["experimental", "threads", "cpuset", "inputs_sha256", "compile_s", "compile_cached"]
+    copied += [] if prepared.cannot_run else ["transfer_ms", "first_run_ms"]
+    if run.artifact.format == "onnx" and any(n.op_type == "DequantizeLinear" for n in run.model.graph.makers.values()):
+        copied.append("simulates_int8")
+    found |= {"options": dict(sorted(prepared.options.items())), "notes": [*prepared.notes, *run.notes]}
+    found |= {"model_sha256": run.model.sha256, "format": run.artifact.format}
+    return found | {name: getattr(prepared, name) for name in copied}
+
+
+def _timing(run: BackendRun, first: BackendRun, flops: int | None) -> _Fields:
+    found: _Fields = {
+        "rounds": run.rounds,
+        "peak_rss_mb": max((x.peak_rss_mb for x in run.measured), default=0) or None,
+    }
+    if not (run.is_finished and run.is_running):
+        return found
+    found["latency_ms"] = latency = intervals.latency(run.rounds)
+    found["gflops"] = flops and flops / latency.median / 1e6
+    if first.is_running and run is not first:
+        machines = {one.client.description.host.machine_id for one in (run, first) if one.client}
+        found["vs_reference"] = {**dict(intervals.ratio(run.rounds, first.rounds)), "across_hosts": len(machines) > 1}
+    # Each round's figures are off by up to a tick, and those errors add up as their square root.
+    if (wall_s := sum(one.wall_s for one in run.measured)) > _TICK_S * 20 * len(run.measured) ** 0.5:
+        found["other_load"] = max(sum(one.other_cpu_s for one in run.measured), 0) / wall_s
+        found["stolen_load"] = sum(one.stolen_cpu_s for one in run.measured) / wall_s
+    return found
+
+
+def _result(run: BackendRun, case: CaseRun, flops: int | None) -> Result:
+    found: _Fields = {"status": "error", "message": "the run ended before this backend had finished"}
+    if run.failure:
+        found = {"status": run.failure.status, "message": run.failure.message, "details": run.failure.details or None}
+    elif run.is_finished:
+        found = {"status": "ok"}
+    if case.check:
+        found |= {"agrees": case.check.agrees.get(run.label), "outputs": case.check.outputs.get(run.label, [])}
+    return Result(
+        **(found | _identity(run) | _build(run) | _timing(run, case.backends[0], flops)),
+        recompiles=run.recompiles,
+        accuracy=case.evaluation.accuracy.get(run.label),
+        profile=[OperatorTime(name=x.name, kind=x.kind, calls=x.calls, ms=x.ms) for x in run.operators],
+        export=str(run.export_folder) if run.export_folder else None,
+        outputs_file=run.outputs_file,
+    )
+
+
+def _shape_notes(workload: Workload, runs: Sequence[BackendRun]) -> list[str]:
+    shapes = [[array.shape for array in inputs.values()] for inputs in workload.input_sets]
+    if not (count := sum(one != shapes[0] for one in shapes)):
+        return []
+    parts = [f"{count} of {len(shapes)} input sets differ in shape from the first, which is the one timed"]
+    if costs := [f"{x.label} ({sum(one.compile_s for one in x.recompiles):.2g} s)" for x in runs if x.recompiles]:
+        parts.append(f"compiled again for each: {listed(costs)}")
+    if free := [run.label for run in runs if not run.recompiles]:
+        parts.append(f"one build for all: {listed(free)}")
+    return ["; ".join(parts)]
+
+
+def assemble(run: CaseRun) -> Case:
+    """Returns the case as it stands, so that an interrupted run still reports what it has."""
+    spec, workload = run.spec, run.workload
+    found: _Fields = {"name": spec.name, "model": spec.model.source, "seed": spec.inputs.seed}
+    found |= {"summary": "the run ended before this case had", "backends_named": bool(spec.backends)}
+    if not workload or not run.backends:
+        return Case(**found)
+    results = [_result(backend, run, workload.flops) for backend in run.backends]
+    findings, warnings = slowdown_gate(results, spec.timing.max_slowdown)
+    # A gate is measured from the first backend, so the absence of that one is not excused.
+    lacks_first = spec.timing.max_slowdown is not None and results[0].status != "ok"
+    found["backends_named"] |= len(results) == 1 or lacks_first or (spec.check.has_gates and not results[0].accuracy)
+    if check := run.check:
+        found |= {"verdict": check.verdict, "summary": check.summary, "agreement": check.pairs}
+        warnings = [*check.warnings, *unlike_hardware(results), *noise_warnings(results), *warnings]
+    return Case(
+        **found,
+        model_sha256=workload.model.sha256,
+        model_commit=workload.commit,
+        reference=reference_label(workload, [result.label for result in results]),
+        notes=[
+            *workload.notes,
+            *run.evaluation.notes,
+            *_shape_notes(workload, [x for x in run.backends if x.is_running]),
+        ],
+        warnings=[*run.warnings, *warnings],
+        findings=[*run.evaluation.findings, *run.findings, *findings],
+        inputs=[TensorSpec(name=n, shape=[*x.shape], dtype=x.dtype.name) for n, x in workload.input_sets[0].items()],
+        input_sets=len(workload.input_sets),
+        input_set_sha256=workload.input_set_sha256,
+        batch_size=workload.spec.inputs.shape.batch_size,
+        metric=run.evaluation.metric,
+        flops=workload.flops,
+        results=results,
+    )
+
+
+@contextlib.contextmanager
+def reported_in(cases: list[Case], run: CaseRun) -> Iterator[CaseRun]:
+    """Adds the case to `cases` when the block ends, however it ends."""
+    try:
+        yield run
+    finally:
+        cases.append(assemble(run))

@@ -1,0 +1,57 @@
+"""What every scenario has: the backends, an order of turns, and a clock that tests can replace."""
+
+import abc
+import random
+import time
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from lockstep._base.progress import Update
+from lockstep._schema.report import Round
+from lockstep._workload.workload import Workload
+from lockstep_proto._tensors import Tensors
+
+
+class Timed(Protocol):
+    """What a scenario may use of a backend. `BackendRun` documents each member."""
+
+    label: str
+    rounds: list[Round]
+    renewal_s: float
+
+    @property
+    def is_running(self) -> bool: ...
+
+    @property
+    def first_run_ms(self) -> float: ...
+
+    def time(
+        self, samples: int, calls_per_sample: int, discard: int, inputs: Tensors | None = None
+    ) -> Round | None: ...
+
+    def renew(self) -> None: ...
+
+
+class Scenario(abc.ABC):
+    """Decides which backend runs when, and adds the rounds that count to each."""
+
+    # A scenario that reads the user's data itself is not followed by a pass over all of it.
+    reads_data = False
+
+    def __init__(
+        self, backends: Sequence[Timed], workload: Workload, update: Update, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._backends, self._workload, self._spec = backends, workload, workload.spec.timing
+        self._update, self._clock, self._started = update, clock, clock()
+        self._shuffler = random.Random(workload.spec.inputs.seed)
+
+    @abc.abstractmethod
+    def run(self) -> None:
+        """Times the backends, which are prepared and have run once."""
+
+    @property
+    def _running(self) -> list[Timed]:
+        return [backend for backend in self._backends if backend.is_running]
+
+    def _shuffled(self) -> list[Timed]:
+        return self._shuffler.sample(self._running, len(self._running))

@@ -1,0 +1,123 @@
+"""One prepared model on one service."""
+
+import hashlib
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from lockstep._base.artifacts import Artifact, ArtifactFile
+from lockstep._base.errors import BackendFailure
+from lockstep._base.text import valid_values
+from lockstep._engines.backends import Backend
+from lockstep._runtime.client import Client
+from lockstep._schema.tuning_records import append_record, record_lines
+from lockstep_proto import benchmark_pb2 as pb
+from lockstep_proto._tensors import Tensors, hash_of_set
+
+
+def _hash_of(tensors: Sequence[pb.Tensor]) -> str:
+    return hash_of_set((one.name, one.dtype, one.shape, one.sha256) for one in tensors)
+
+
+class Session:
+    """A worker that has compiled a model and run it once. Every method raises BackendFailure if it fails.
+
+    Outputs are given only if the worker's hash of its inputs is that of the inputs that were sent.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        backend: Backend,
+        model: Artifact,
+        inputs: Tensors,
+        *,
+        outputs: Collection[str] = (),
+        records: list[str] | None = None,
+        progress: Callable[[str], None] = lambda _: None,
+        **fields: Any,
+    ) -> None:
+        """Prepares the model. `fields` are those of the protocol's PrepareRequest, such as `threads`.
+
+        If `outputs` are named, only those are fetched. New tuning records are added to `records`, and to the backend's
+        file of them, which is read if `records` is None.
+        """
+        self._client, self._outputs = client, outputs
+        lines = record_lines(backend.records) if records is None else records
+
+        def on_progress(event: pb.Progress) -> None:
+            if not event.record:
+                return progress(event.message)
+            lines.append(event.record)
+            if backend.records:
+                append_record(backend.records, event.record)
+
+        request = pb.PrepareRequest(model=client.send_artifact(model), options=valid_values(backend.options), **fields)
+        request.inputs.extend(client.send_tensors(inputs))
+        for name, path in backend.files.items():
+            request.option_files[name].CopyFrom(client.send_artifact(Artifact("", [ArtifactFile.of(path)])).files[0])
+        if data := "\n".join(lines).encode():
+            request.records = hashlib.sha256(data).hexdigest()
+            client.send_bytes(request.records, data)
+        self.prepared: pb.Prepared = client.work("Prepare", request, on_progress, steps=1 + backend.trials)
+        # These are the hashes of the inputs that it was prepared with, and of those of its last run.
+        self._first_sha256 = self._last_sha256 = _hash_of(request.inputs)
+        self._check_received(self.prepared.inputs_sha256)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _check_received(self, sha256: str) -> None:
+        if sha256 != self._last_sha256:
+            self.close()
+            raise BackendFailure("error", "the engine received other inputs than were sent")
+
+    def check_can_run(self) -> None:
+        """Raises for a build that has no device to run on, and can only be exported."""
+        if self.prepared.cannot_run:
+            raise BackendFailure("unavailable", self.prepared.cannot_run)
+
+    def run(self, inputs: Tensors | None = None) -> Sequence[pb.Tensor]:
+        """Runs the model on `inputs`, or takes its last run. The outputs stay on the service until they are fetched."""
+        self.check_can_run()
+        tensors = self._client.send_tensors(inputs or {})
+        request = pb.InferRequest(session=self.prepared.session, inputs=tensors, last_run=inputs is None)
+        self._last_sha256 = self._last_sha256 if inputs is None else _hash_of(tensors)
+        inferred: pb.Inferred = self._client.work("Infer", request)
+        self._client.note_tensors(inferred.outputs)
+        self._check_received(inferred.inputs_sha256)
+        return [one for one in inferred.outputs if not self._outputs or one.name in self._outputs]
+
+    def infer(self, inputs: Tensors | None = None) -> Tensors:
+        """Runs as `run` does and returns the outputs. The service keeps neither them nor the inputs."""
+        outputs = self._client.fetch(self.run(inputs))
+        self._client.release(tensors=True)
+        return outputs
+
+    def last_ran_first_inputs(self) -> bool:
+        return self._last_sha256 == self._first_sha256
+
+    def measure(self, inputs: Tensors | None = None, **counts: Any) -> pb.Round:
+        """Times one round, on `inputs` or else on the first inputs. `counts` are fields of MeasureRequest."""
+        tensors = self._client.send_tensors(inputs or {})
+        self._last_sha256 = _hash_of(tensors) if inputs else self._first_sha256
+        request = pb.MeasureRequest(session=self.prepared.session, inputs=tensors, **counts)
+        measured: pb.Round = self._client.work("Measure", request)
+        if inputs:
+            self._client.release(tensors=True)
+        return measured
+
+    def profile(self, runs: int) -> list[pb.OperatorTime]:
+        self._last_sha256 = self._first_sha256
+        return [*self._client.work("Profile", pb.ProfileRequest(session=self.prepared.session, runs=runs)).operators]
+
+    def export(self, folder: Path, option: str = "") -> None:
+        """Saves what is timed, or else the files that one of the engine's options writes."""
+        request = pb.ExportRequest(session=self.prepared.session, option=option)
+        self._client.save_artifact(self._client.work("Export", request), folder)
+
+    def close(self) -> None:
+        self._client.release(sessions=[self.prepared.session])

@@ -1,0 +1,32 @@
+"""The format of what `compare --json` prints."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from lockstep._schema.differences import Changes
+from lockstep._schema.report import Ratio
+
+
+class Entry(BaseModel):
+    """One backend in one case."""
+
+    case: str
+    label: str | None = None
+    old_status: str | None = None
+    new_status: str | None = None
+    outputs: Literal["identical", "agree", "changed", "mended", "unclear"] | None = None
+    speed: Ratio | None = None
+    # The label of the backend that the machine's drift was taken from. The control names itself.
+    control: str | None = None
+    environment: Changes = {}
+    regressions: list[str] = []
+    unclear: list[str] = []
+    notes: list[str] = []
+
+
+class Comparison(BaseModel):
+    format: int = 1
+    verdict: Literal["regression", "unclear", "no regression"]
+    exit_code: int
+    entries: list[Entry]

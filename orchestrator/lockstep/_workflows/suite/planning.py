@@ -1,0 +1,45 @@
+"""Turns a suite's name and the user's options into a plan."""
+
+import contextlib
+import functools
+from dataclasses import replace
+
+from lockstep._base.errors import UsageError
+from lockstep._base.progress import Progress
+from lockstep._config.specs import CaseSpec, Request
+from lockstep._config.suite_files import load_suite
+from lockstep._workflows.run import Plan
+from lockstep._workflows.suite.resuming import case_key, finished_cases, latest_folder
+from lockstep._workload.case_files import CaseFiles
+from lockstep._workload.exports import opened
+
+
+def _opened_if_whole(spec: CaseSpec) -> CaseSpec:
+    """A damaged export is reported when its case runs, so that it does not stop the suite."""
+    with contextlib.suppress(UsageError):
+        return opened(spec)
+    return spec
+
+
+def plan_suite(name: str, request: Request, progress: Progress, scheduler: str | None, *, resume: bool) -> Plan:
+    notes, files, settings, keys = list[str](), CaseFiles(), request.settings, {}
+    specs = [_opened_if_whole(request.applied_to(spec)) for spec in load_suite(name, notes)]
+    for note in notes:
+        progress.say(f"note: {note}")
+    for number, spec in enumerate(specs, 1):
+        # Saved outputs are named by their case's place.
+        others = [settings.launcher, settings.profile, settings.export, settings.save_outputs and number]
+        keys[spec.name] = case_key(spec, files, others)
+    plan = Plan(specs, settings, keys)
+    if resume:
+        out = settings.out or latest_folder(keys)
+        finished = finished_cases(out, keys) if out else {}
+        plan = replace(plan, settings=settings.updated(out=out), finished=finished, is_resumed=True)
+        progress.say(f"Resuming: {len(finished)} of {len(specs)} cases are finished, and have not changed.")
+    if scheduler:
+        if settings.export:
+            raise UsageError("--export would stay on the workers: drop it, or --scheduler")
+        from lockstep._workflows.fleet.dispatch import run_on_fleet
+
+        plan = replace(plan, executor=functools.partial(run_on_fleet, scheduler, files))
+    return plan
