@@ -1,15 +1,20 @@
 import os
 import socket
 import subprocess
-from pathlib import Path
 
 import pytest
 
 pytest.register_assert_rewrite("support")
 
-from support import Graph, Lockstep  # noqa: E402
+from lockstep._base.cache import release_cache  # noqa: E402
+from support import TESTS, Graph, Lockstep  # noqa: E402
 
-os.environ["LOCKSTEP_ENGINE_PATH"] = str(Path(__file__).parent / "engines")
+os.environ["LOCKSTEP_ENGINE_PATH"] = str(TESTS / "engines")
+
+
+def pytest_collection_modifyitems(items):
+    """Workers take whole files in this order. The unit tests are short, so they go last and even out the ends."""
+    items.sort(key=lambda item: (item.path.is_relative_to(TESTS / "unit"), item.path.name, item.path))
 
 
 @pytest.fixture(scope="session")
@@ -69,3 +74,16 @@ def small_disk(tmp_path):
         pytest.skip("only root can mount a small disk")
     yield tmp_path / "disk"
     subprocess.run(["umount", "--lazy", tmp_path / "disk"], check=True)
+
+
+@pytest.fixture
+def this_process_cache(tmp_path, monkeypatch):
+    release_cache()
+    monkeypatch.setenv("LOCKSTEP_CACHE", str(tmp_path))
+    yield tmp_path
+    release_cache()
+
+
+@pytest.fixture(params=sorted((TESTS / "released").glob("*/")), ids=lambda folder: folder.name)
+def release(request):
+    return request.param

@@ -59,3 +59,16 @@ def transformer(opset):
     x = g.Add(x, dense(gelu(dense(x, 32, 48)), 48, 32))
     g.output(x, g.Tanh(g.Gather(x, np.int64(0), axis=1)))
     return g
+
+
+def images(count, seed):
+    return np.random.default_rng(seed).standard_normal((count, 1, 8, 8)).astype(np.float32)
+
+
+def classifier(path, batch="N"):
+    g = Graph(opset=11)
+    x = g.Relu(g.Conv(g.input("image", batch, 1, 8, 8), g.weights(8, 1, 3, 3), name="stem"))
+    x = g.Conv(x, g.weights(16, 8, 3, 3), name="/layer1.0/<b>body</b>")
+    x = g.Relu(g.BatchNormalization(x, *(g.random.uniform(0.5, 1, 16) for _ in range(4))))
+    g.output(g.Gemm(g.Flatten(x), g.weights(5, 256), np.zeros(5), transB=1), name="scores")
+    return g.save(path)

@@ -20,8 +20,10 @@ from lockstep._schema.report import Result, Round
 from lockstep._stats.intervals import latency
 from lockstep_proto._host import cpu_features
 
-CASES = Path(__file__).parent / "cases"
-SAMPLES = Path(__file__).parent / "samples"
+TESTS = Path(__file__).parent
+ROOT = TESTS.parent
+CASES = TESTS / "cases"
+SAMPLES = TESTS / "samples"
 # MegEngine's nchw88 cannot run a convolution on AMD's CPUs with AVX-512.
 HAS_NCHW88 = not {"avx512f", "sse4a"} <= cpu_features()
 ENGINES = ["onnxruntime", "pytorch", "tvm", "megengine"]
@@ -196,14 +198,14 @@ def assert_all_agree(outcome):
 
 def python_with_torch():
     """PyTorch's pinned environment, with this checkout's `lockstep` installed on top of it."""
-    root, base = Path(__file__).parents[1], engine_python("pytorch")
+    base = engine_python("pytorch")
 
     def build(folder):
         subprocess.run([base, "-m", "venv", "--without-pip", "--system-site-packages", folder / "env"], check=True)
-        where = [f"--python={folder / 'env'}", f"--constraint={root / 'constraints.txt'}"]
-        uv_pip("install", *where, f"--editable={root}", "pytest", purpose="install lockstep")
+        where = [f"--python={folder / 'env'}", f"--constraint={ROOT / 'constraints.txt'}"]
+        uv_pip("install", *where, f"--editable={ROOT}", "pytest", purpose="install lockstep")
 
-    key = fingerprint(base, root, [(root / name).read_text() for name in ("pyproject.toml", "constraints.txt")])
+    key = fingerprint(base, ROOT, [(ROOT / name).read_text() for name in ("pyproject.toml", "constraints.txt")])
     return build_once(cache_root() / "models" / f"with-torch-{key}", build) / "env" / "bin" / "python"
 
 

@@ -1,0 +1,111 @@
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from support import ENGINES, ROOT, assert_all_agree, containers_of, engine_python, is_working, read_json, wait_for
+
+pytestmark = pytest.mark.docker
+
+
+def test_docker_is_the_default(lockstep, docker_client, dense):
+    outcome = lockstep.run(dense, "onnxruntime", "tvm", launcher=None)
+    assert_all_agree(outcome)
+    assert [result["launcher"] for result in outcome.case["results"]] == ["docker", "docker"]
+
+
+# PyTorch's and MegEngine's images take minutes each to build.
+@pytest.mark.full
+def test_all_four_engines_run_in_containers(lockstep, docker_client, dense):
+    outcome = lockstep.run(dense, launcher=None)
+    assert_all_agree(outcome)
+    assert {label: result["launcher"] for label, result in outcome.results.items()} == dict.fromkeys(ENGINES, "docker")
+    assert len({docker_client.images.get(result["image_id"]).id for result in outcome.case["results"]}) == 4
+
+
+@pytest.mark.full
+def test_torch_compile_finds_its_compiler_in_the_image(lockstep, docker_client, dense):
+    assert_all_agree(lockstep.run(dense, "onnxruntime", "pytorch:compile", launcher="docker"))
+
+
+def test_a_killed_container_costs_its_backend_alone(lockstep, docker_client, dense):
+    backends = ["-b", "onnxruntime", "-b", "victim=onnxruntime", "-b", "slow=faulty:sleep-ms=200"]
+    process = lockstep.start("run", dense, *backends, "--iterations", 15, "--launcher", "docker", "--out", "out")
+    # The last backend's worker starts once the victim has given its outputs.
+    wait_for(lambda: any(map(is_working, containers_of(docker_client, process, "slow"))))
+    [victim] = containers_of(docker_client, process, "victim")
+    victim.kill()
+    outcome = lockstep.finish(process)
+    assert (outcome.code, outcome.statuses) == (3, ["ok", "crashed", "ok"])
+    assert "container was killed" in outcome.results["victim"]["message"]
+    survivor = outcome.results["slow"]
+    assert (survivor["agrees"], survivor["vs_reference"]["verdict"], len(survivor["rounds"])) == (True, "slower", 15)
+    assert containers_of(docker_client, process) == []
+
+
+def test_a_container_is_locked_down_and_its_image_holds_no_secrets(lockstep, docker_client):
+    process = lockstep.start("serve", "onnxruntime", "--port", 0, "--launcher", "docker")
+    assert "listening" in process.stdout.readline()
+    [container] = containers_of(docker_client, process)
+    status = container.exec_run(["cat", "/proc/1/status"]).output.decode()
+    assert all(line in status for line in ("Uid:\t10001", "CapBnd:\t0000000000000000", "NoNewPrivs:\t1"))
+    assert b"Read-only file system" in container.exec_run(["touch", "/var/tmp/x"]).output
+    assert [port["HostIp"] for port in container.ports["50051/tcp"]] == ["127.0.0.1"]
+    assert [entry.partition("=")[0] for entry in container.image.attrs["Config"]["Env"]] == ["PATH"]
+    assert container.exec_run(["find", "/opt/lockstep", "-name", "conda-meta"]).output == b""
+    process.terminate()
+    assert lockstep.finish(process).code == 143
+    assert containers_of(docker_client, process) == []
+
+
+def test_without_a_base_image_the_local_launcher_takes_over(lockstep, docker_client, dense):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        env = {"LOCKSTEP_BASE_IMAGE": f"127.0.0.1:{unused.getsockname()[1]}/absent:1"}
+        outcome = lockstep.run(dense, "onnxruntime", launcher=None, env=env)
+        assert lockstep.run(dense, "onnxruntime", launcher="docker", env=env).code == 2
+    assert (outcome.code, outcome.case["results"][0]["launcher"]) == (0, "local")
+    assert sum("local launcher" in line and "make base-image" in line for line in outcome.stderr.splitlines()) == 1
+
+
+@pytest.mark.full
+def test_compose_keeps_the_four_services_running(lockstep, docker_client, dense):
+    compose = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
+    compose += ["-p", f"lockstep-test-{secrets.token_hex(4)}", "-f", ROOT / "docker/compose.yaml"]
+    env = {"LOCKSTEP_TOKEN": "secret"} | {f"LOCKSTEP_{engine.upper()}_PORT": "0" for engine in ENGINES}
+
+    def call(*arguments):
+        return subprocess.run([*compose, *arguments], env=os.environ | env, check=True, capture_output=True, text=True)
+
+    assert lockstep("backends", "--build", "--launcher", "docker").code == 0
+    try:
+        call("up", "--detach")
+        addresses = [f"grpc://{call('port', engine, '50051').stdout.strip()}" for engine in ENGINES]
+        wait_for(lambda: call("logs").stdout.count("listening") == 4, seconds=120)
+        outcome = lockstep.run(dense, *addresses, env=env)
+    finally:
+        call("down", "--volumes")
+    assert_all_agree(outcome)
+    assert [result["engine"] for result in outcome.case["results"]] == ENGINES
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="it needs a network namespace of its own")
+def test_a_daemon_whose_ports_cannot_be_reached_is_found_out_before_anything_is_built(docker_client, dense, tmp_path):
+    """With a network of its own, the command is where it would be in a container that has the daemon's socket."""
+    engine_python("onnxruntime")
+    loopback_up = (
+        "import fcntl, socket, struct; fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sH14x', b'lo', 73))"
+    )
+    script = f'"$0" -c "{loopback_up}" && exec "$0" -m lockstep run "$@" -b onnxruntime --iterations 1 --out out'
+    command = ["unshare", "--net", "sh", "-c", script, sys.executable, dense]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert "Using the local launcher: the ports that Docker publishes cannot be reached" in done.stderr
+    assert (done.returncode, read_json(tmp_path / "out/report.json")["cases"][0]["results"][0]["launcher"]) == (
+        0,
+        "local",
+    )
+    assert subprocess.run([*command, "--launcher", "docker"], cwd=tmp_path, check=False).returncode == 2

@@ -1,0 +1,1 @@
+"""Tests that download models, releases or packages."""

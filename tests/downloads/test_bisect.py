@@ -1,0 +1,40 @@
+import pytest
+
+from support import CASES, given, read_json
+
+FULL = pytest.mark.full
+
+
+@pytest.mark.parametrize(
+    ("case", "first"),
+    [
+        ("sign-nan", "0.26.0"),
+        pytest.param("lppool-negative", "0.26.0", marks=FULL),
+        pytest.param("pad-wrap", "0.26.0", marks=FULL),
+        pytest.param("min-of-constants", "0.27.0", marks=FULL),
+        pytest.param("conv-same-upper", None, marks=FULL),
+    ],
+)
+def test_real_changes_in_tvm(lockstep, case, first):
+    flags = ["--from", "0.25.0.post1", "--to", "0.27.0.post1", *given(case, expected=False)]
+    outcome = lockstep.run(CASES / case / "model.onnx", "tvm", command="bisect", flags=flags, iterations=None)
+    found = read_json(outcome.folder / "bisect.json")
+    assert (outcome.code, found["format"], found["first_changed"]) == (1 if first else 0, 1, first)
+    assert found["releases"] == ["0.25.0.post1", "0.26.0", "0.27.0", "0.27.0.post1"]
+    if first:
+        assert (found["stock_changes"], list(found["changed_packages"])) == (True, ["apache-tvm-ffi"])
+        assert "tvm:stock changes too" in outcome.text
+        assert f"tvm {first} is the first" in (outcome.folder / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("backend", "first", "message"),
+    [
+        ("tvm", "0.27.0", "must be an earlier"),
+        ("tvm", "0.1", "there are: 0.25.0,"),
+        ("tvm@0.26.0", "0.25.0", "no version"),
+    ],
+)
+def test_bad_usage(lockstep, dense, backend, first, message):
+    outcome = lockstep.run(dense, backend, command="bisect", flags=["--from", first, "--to", "0.26.0"])
+    assert (outcome.code, message in outcome.text) == (2, True)

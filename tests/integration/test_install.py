@@ -1,0 +1,69 @@
+"""Lockstep as a new user meets it: installed elsewhere, extended, and in CI."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import yaml
+
+from support import ROOT, TESTS, Graph, assert_all_agree, processes_using, wait_for
+
+EXAMPLE = {"LOCKSTEP_ENGINE_PATH": ROOT / "examples" / "engines"}
+
+
+def test_the_example_engine_runs_and_conforms(lockstep, slow_launcher):
+    outcome = lockstep.run("ops:softmax", "onnxruntime", "reference", launcher=slow_launcher, env=EXAMPLE)
+    assert_all_agree(outcome)
+    outcome = lockstep("conformance", "-b", "reference", "--op", "Softmax", "--launcher", slow_launcher, env=EXAMPLE)
+    assert (outcome.code, bool(re.search(r"Softmax \d+ right", outcome.text))) == (0, True), outcome
+
+
+def test_the_ci_recipe_passes_the_same_model_and_fails_another(tmp_path):
+    job = yaml.safe_load((ROOT / "examples" / "regression-gate.yml").read_text())["jobs"]["gate"]
+    assert not re.search(r"\b(vars|secrets)\.", str(job)), "a pull request from a fork gets neither"
+    steps = {step.get("name"): step.get("run") for step in job["steps"]}
+    env = os.environ | job["env"] | {"GITHUB_STEP_SUMMARY": "summary.md"}
+    env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
+    for seed, code in ((0, 0), (1, 1)):
+        for side in ("old", "new"):
+            graph, path = Graph(seed=seed * (side == "new")), tmp_path / side / env["MODEL"]
+            graph.output(graph.MatMul(graph.input("x", 1, 8), graph.weights(8, 8)))
+            path.parent.mkdir(parents=True, exist_ok=True)
+            graph.save(path)
+        # No timing is judged here.
+        gate = f"{steps['Gate']} --iterations 2 --max-slowdown 1000000"
+        assert subprocess.run(["sh", "-c", gate], cwd=tmp_path, env=env, check=False).returncode == code
+    subprocess.run(["sh", "-c", steps["Summary"]], cwd=tmp_path, env=env, check=True)
+    assert "the outputs differ" in (tmp_path / "summary.md").read_text()
+
+
+def test_an_engine_with_no_build_for_the_platform_is_unavailable_and_the_rest_run(lockstep, dense, tmp_path):
+    shutil.copytree(TESTS / "engines" / "faulty", folder := tmp_path / "engines" / "megengine")
+    manifest = (folder / "engine.toml").read_text()
+    (folder / "engine.toml").write_text(f'order = 3\nplatforms = ["osx-ppc"]\n{manifest}')
+    outcome = lockstep.run(dense, env={"LOCKSTEP_ENGINE_PATH": folder.parent})
+    assert (outcome.code, outcome.statuses) == (0, ["ok", "ok", "ok", "unavailable"])
+    assert re.search("megengine has no build for linux-.*, only for osx-ppc", outcome.results["megengine"]["message"])
+
+
+def test_the_shell_completes_commands_and_flags(tmp_path):
+    def completions(*words):
+        env = {"_LOCKSTEP_COMPLETE": "complete_bash", "COMP_WORDS": " ".join(words), "COMP_CWORD": str(len(words) - 1)}
+        command = Path(sys.executable).with_name("lockstep")
+        return subprocess.run([command], env=env, capture_output=True, text=True, check=False).stdout.split()
+
+    assert completions("lockstep", "comp") == ["compress", "compare"]
+    assert completions("lockstep", "suite", "--sch") == ["--scheduler"]
+
+
+def test_a_worker_has_its_telemetry_off_and_only_the_variables_that_may_pass(lockstep, dense, tmp_path):
+    (tmp_path / "scratch").mkdir()
+    env = {"TMPDIR": tmp_path / "scratch", "ORT_DISABLE_TELEMETRY": 0, "LOCKSTEP_WORKER_ENV": "MINE"}
+    env |= dict.fromkeys(["MALLOC_TRIM_THRESHOLD_", "DNNL_MAX_CPU_ISA", "MINE", "CUDA_DEVICE_ORDER"], 1)
+    lockstep.start("run", dense, "-b", "faulty:fault=hang", "--launcher", "local", env=env)
+    [worker] = wait_for(lambda: [pid for pid, line in processes_using(env["TMPDIR"]).items() if "\0work\0" in line])
+    variables = Path(f"/proc/{worker}/environ").read_text().split("\0")
+    assert {name for name in env if f"{name}=1" in variables} == {"ORT_DISABLE_TELEMETRY", "MINE", "CUDA_DEVICE_ORDER"}

@@ -1,0 +1,19 @@
+import pytest
+
+from lockstep_proto._manifest import Variables, read_manifest
+from lockstep_services.server.environment import worker_variables
+from support import ROOT
+
+ENGINES = ROOT / "services" / "lockstep_services" / "engines"
+
+
+@pytest.mark.parametrize(("in_container", "passed"), [(False, {"TVM_NDK_CC"}), (True, {"TVM_NDK_CC", "OTHER"})])
+def test_a_manifest_says_which_variables_pass(in_container, passed):
+    given = dict.fromkeys(["TVM_NDK_CC", "TVM_NUM_THREADS", "OMP_NUM_THREADS", "OTHER"], "1")
+    variables = read_manifest(ENGINES / "tvm", "tvm").variables
+    assert worker_variables(variables, in_container=in_container, given=given).keys() == passed
+
+
+def test_a_fixed_variable_overrides_the_users():
+    variables = Variables(inherited=("A",), fixed={"A": "fixed"})
+    assert worker_variables(variables, in_container=False, given={"A": "given"}) == {"A": "fixed"}

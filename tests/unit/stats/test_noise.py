@@ -1,0 +1,27 @@
+import pytest
+
+from lockstep._schema.report import Host
+from lockstep._stats.noise import noise_warnings
+from support import result_of
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({}, []),
+        ({"other_load": 0.6}, ["other load took 0.6 CPUs"]),
+        ({"stolen_load": 0.4}, ["hypervisor"]),
+        ({"threads": 2, "host": Host(cpu_quota=2, cpuset=[0, 1, 2, 3])}, ["CPU quota of 2"]),
+        ({"threads": 2, "host": Host(cpu_quota=3, cpuset=[0, 1, 2, 3])}, []),
+        ({"rounds": 8}, ["too few samples for p99"]),
+    ],
+)
+def test_warnings_name_their_cause(fields, words):
+    warnings = noise_warnings([result_of("e", **fields)])
+    assert all(word in warning for word, warning in zip(words, warnings, strict=True))
+
+
+def test_drift_without_a_known_cause():
+    result = result_of("e", 10)
+    result.rounds += result_of("e", 15).rounds
+    assert "between rounds" in noise_warnings([result])[0]

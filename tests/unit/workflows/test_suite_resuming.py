@@ -1,0 +1,34 @@
+import pytest
+
+from lockstep._config.specs import CaseSpec
+from lockstep._engines.backends import parse_backends
+from lockstep._schema.report import Case
+from lockstep._workflows.suite.resuming import case_key, is_reusable
+from lockstep._workload.case_files import CaseFiles
+from support import result_of
+
+
+def test_a_cases_key_follows_its_files_through_links_and_its_addresses(tmp_path):
+    for folder in ("real/suites", "real/photos/cat"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "link").symlink_to(tmp_path / "real" / "suites")
+    (tmp_path / "real" / "photos" / "loop").symlink_to(tmp_path / "real" / "photos")
+    for name in ("m.mge", "photos/cat/1.png"):
+        (tmp_path / "real" / name).write_text("old")
+
+    def key(address="a"):
+        backends = parse_backends([f"board=grpc://{address}:1"])
+        spec = CaseSpec.of(str(tmp_path / "link/../m.mge"), backends=backends, sources=(tmp_path / "real" / "photos",))
+        return case_key(spec, CaseFiles(), [])
+
+    keys = [key(), key(), key("b")]
+    (tmp_path / "real" / "m.mge").write_text("new")
+    keys.append(key())
+    (tmp_path / "real" / "photos" / "cat").rename(tmp_path / "real" / "photos" / "cow")
+    assert (keys[0] == keys[1], len({*keys, key()})) == (True, 4)
+
+
+@pytest.mark.parametrize("status", ["ok", "unsupported", "unavailable", "error", "crashed", "timeout"])
+def test_only_a_result_or_a_refusal_is_reused(status):
+    case = Case(name="", results=[result_of("a"), result_of("b", status=status)])
+    assert is_reusable(case) == (status in ("ok", "unsupported"))
