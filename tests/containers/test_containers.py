@@ -40,10 +40,13 @@ def test_a_killed_container_costs_its_backend_alone(lockstep, docker_client, den
     [victim] = containers_of(docker_client, process, "victim")
     victim.kill()
     outcome = lockstep.finish(process)
-    assert (outcome.code, outcome.statuses) == (3, ["ok", "crashed", "ok"])
+    assert outcome.code == 3
+    assert outcome.statuses == ["ok", "crashed", "ok"]
     assert "container was killed" in outcome.results["victim"]["message"]
     survivor = outcome.results["slow"]
-    assert (survivor["agrees"], survivor["vs_reference"]["verdict"], len(survivor["rounds"])) == (True, "slower", 15)
+    assert survivor["agrees"] is True
+    assert survivor["vs_reference"]["verdict"] == "slower"
+    assert len(survivor["rounds"]) == 15
     assert containers_of(docker_client, process) == []
 
 
@@ -68,7 +71,8 @@ def test_without_a_base_image_the_local_launcher_takes_over(lockstep, docker_cli
         env = {"LOCKSTEP_BASE_IMAGE": f"127.0.0.1:{unused.getsockname()[1]}/absent:1"}
         outcome = lockstep.run(dense, "onnxruntime", launcher=None, env=env)
         assert lockstep.run(dense, "onnxruntime", launcher="docker", env=env).code == 2
-    assert (outcome.code, outcome.case["results"][0]["launcher"]) == (0, "local")
+    assert outcome.code == 0
+    assert outcome.case["results"][0]["launcher"] == "local"
     assert sum("local launcher" in line and "make base-image" in line for line in outcome.stderr.splitlines()) == 1
 
 
@@ -104,8 +108,6 @@ def test_a_daemon_whose_ports_cannot_be_reached_is_found_out_before_anything_is_
     command = ["unshare", "--net", "sh", "-c", script, sys.executable, dense]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert "Using the local launcher: the ports that Docker publishes cannot be reached" in done.stderr
-    assert (done.returncode, read_json(tmp_path / "out/report.json")["cases"][0]["results"][0]["launcher"]) == (
-        0,
-        "local",
-    )
+    assert done.returncode == 0
+    assert read_json(tmp_path / "out/report.json")["cases"][0]["results"][0]["launcher"] == "local"
     assert subprocess.run([*command, "--launcher", "docker"], cwd=tmp_path, check=False).returncode == 2

@@ -19,10 +19,13 @@ def test_real_changes_in_tvm(lockstep, case, first):
     flags = ["--from", "0.25.0.post1", "--to", "0.27.0.post1", *given(case, expected=False)]
     outcome = lockstep.run(CASES / case / "model.onnx", "tvm", command="bisect", flags=flags, iterations=None)
     found = read_json(outcome.folder / "bisect.json")
-    assert (outcome.code, found["format"], found["first_changed"]) == (1 if first else 0, 1, first)
+    assert outcome.code == (1 if first else 0)
+    assert found["format"] == 1
+    assert found["first_changed"] == first
     assert found["releases"] == ["0.25.0.post1", "0.26.0", "0.27.0", "0.27.0.post1"]
     if first:
-        assert (found["stock_changes"], list(found["changed_packages"])) == (True, ["apache-tvm-ffi"])
+        assert found["stock_changes"] is True
+        assert list(found["changed_packages"]) == ["apache-tvm-ffi"]
         assert "tvm:stock changes too" in outcome.text
         assert f"tvm {first} is the first" in (outcome.folder / "report.html").read_text()
 
@@ -37,4 +40,5 @@ def test_real_changes_in_tvm(lockstep, case, first):
 )
 def test_bad_usage(lockstep, dense, backend, first, message):
     outcome = lockstep.run(dense, backend, command="bisect", flags=["--from", first, "--to", "0.26.0"])
-    assert (outcome.code, message in outcome.text) == (2, True)
+    assert outcome.code == 2
+    assert message in outcome.text

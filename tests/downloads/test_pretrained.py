@@ -69,7 +69,8 @@ def test_a_fault_at_a_random_depth_is_located_in_thirty_compiles(lockstep, model
     found = read_json(outcome.folder / "locate.json")
     print(f"{model}: {found['cause']} at {[one['index'] for one in found['nodes']]} in {found['compiles']} compiles")
     assert [one["name"] for one in found["nodes"]] == [before] * needs_fusion + [node], outcome
-    assert (found["cause"], found["confirmed"]) == ("fusion" if needs_fusion else "operator", True)
+    assert found["cause"] == ("fusion" if needs_fusion else "operator")
+    assert found["confirmed"] is True
     assert found["compiles"] <= 30
 
 

@@ -36,14 +36,16 @@ def private_index():
 
 def test_a_version_that_does_not_exist_lists_those_that_do(lockstep, dense, private_index):
     outcome = lockstep.run(dense, "onnxruntime", "onnxruntime@1.20", env={"UV_DEFAULT_INDEX": private_index})
-    assert (outcome.code, outcome.text.rpartition("there are: ")[2]) == (2, "1.20.0, 1.100.0")
+    assert outcome.code == 2
+    assert outcome.text.rpartition("there are: ")[2] == "1.20.0, 1.100.0"
 
 
 def test_without_an_index_only_the_unknown_release_is_unavailable(lockstep, dense, closed_address):
     lockstep.run(dense, "onnxruntime")
     env = {"UV_DEFAULT_INDEX": closed_address.replace("//", "//me:secret@")}
     outcome = lockstep.run(dense, "onnxruntime", "onnxruntime@1.19.99", env=env)
-    assert (outcome.code, outcome.statuses) == (3, ["ok", "unavailable"])
+    assert outcome.code == 3
+    assert outcome.statuses == ["ok", "unavailable"]
     assert "secret" not in outcome.text + json.dumps(outcome.report)
 
 
@@ -51,7 +53,9 @@ def test_an_old_release_gets_the_dependencies_of_its_day(lockstep, slow_launcher
     outcome = lockstep.run(dense, "onnxruntime", "old=onnxruntime@1.18.1", launcher=slow_launcher)
     assert_all_agree(outcome)
     old = outcome.results["old"]
-    assert (old["version"], old["packages"]["protobuf"], old["packages"]["numpy"]) == ("1.18.1", "5.27.2", "1.26.4")
+    assert old["version"] == "1.18.1"
+    assert old["packages"]["protobuf"] == "5.27.2"
+    assert old["packages"]["numpy"] == "1.26.4"
 
 
 @pytest.mark.full
@@ -68,7 +72,9 @@ def test_your_own_wheel_runs_and_a_rebuilt_one_is_not_taken_for_it(lockstep, den
             rebuilt.writestr(member, original.read(member) + patch * (member.filename == "onnxruntime/__init__.py"))
     outcome = lockstep.run(dense, "onnxruntime", backend)
     mine = outcome.results["mine"]
-    assert (outcome.code, mine["version"], wheel.name in mine["build"]) == (1, "1.32.0", True)
+    assert outcome.code == 1
+    assert mine["version"] == "1.32.0"
+    assert wheel.name in mine["build"]
     assert "holds onnxruntime, not tvm" in lockstep.run(dense, f"tvm:wheel={wheel.name}").text
 
 
@@ -95,7 +101,8 @@ def test_your_own_image_runs_with_its_python_path(lockstep, docker_client, dense
         for name in [*({name for image in built for name in image.tags} - known), tag]:
             docker_client.images.remove(name)
     assert_all_agree(outcome)
-    assert (outcome.results["mine"]["version"], outcome.results["mine"]["build"]) == ("9.9+mine", f"image {tag}")
+    assert outcome.results["mine"]["version"] == "9.9+mine"
+    assert outcome.results["mine"]["build"] == f"image {tag}"
     assert "there is no image" in lockstep.run(dense, f"onnxruntime:image={tag}", launcher="docker").text
 
 
@@ -109,7 +116,8 @@ def test_your_own_image_runs_with_its_python_path(lockstep, docker_client, dense
 )
 def test_bad_builds_are_bad_usage(lockstep, dense, backend, message):
     outcome = lockstep.run(dense, backend)
-    assert (outcome.code, message in outcome.text) == (2, True)
+    assert outcome.code == 2
+    assert message in outcome.text
 
 
 @pytest.mark.full

@@ -14,7 +14,8 @@ def test_backends_lists_engines_and_options(lockstep):
 def test_doctor_fails_on_a_cache_that_cannot_be_written(lockstep, dense):
     assert lockstep("doctor").code == 0
     outcome = lockstep("doctor", env={"LOCKSTEP_CACHE": dense / "cache"})
-    assert (outcome.code, "set LOCKSTEP_CACHE" in outcome.text) == (1, True)
+    assert outcome.code == 1
+    assert "set LOCKSTEP_CACHE" in outcome.text
 
 
 def test_clean_removes_only_what_it_made(lockstep, tmp_path):
@@ -33,7 +34,9 @@ def test_offline_the_generated_cases_run_and_the_rest_are_skipped(lockstep, tmp_
         "s.toml", "onnxruntime", "onnxruntime:stock", command="suite", env={"HF_ENDPOINT": closed_address}
     )
     skipped, matmul = outcome.report["cases"]
-    assert (outcome.code, skipped["verdict"], matmul["verdict"]) == (0, "skipped", "agree")
+    assert outcome.code == 0
+    assert skipped["verdict"] == "skipped"
+    assert matmul["verdict"] == "agree"
     assert "cannot download some/model" in outcome.text
     result = matmul["results"][0]
     assert result["gflops"] == pytest.approx(2 * 128 * 768 * 768 / result["latency_ms"]["median"] / 1e6)
@@ -44,5 +47,7 @@ def test_an_environment_that_cannot_be_built_is_unavailable_and_leaves_nothing(
 ):
     env = {"LOCKSTEP_CACHE": tmp_path / "cache", "LOCKSTEP_CONDA_CHANNEL": closed_address}
     outcome = lockstep.run(dense, "onnxruntime", env=env)
-    assert (outcome.code, outcome.statuses, "cannot install onnxruntime" in outcome.text) == (3, ["unavailable"], True)
+    assert outcome.code == 3
+    assert outcome.statuses == ["unavailable"]
+    assert "cannot install onnxruntime" in outcome.text
     assert list((tmp_path / "cache/environments").iterdir()) == []

@@ -32,7 +32,8 @@ def test_real_runs(lockstep, tmp_path):
 
     lockstep.run(model, "same=faulty", out="other", flags=["--seed", 1])
     refused = lockstep("compare", "old", "other")
-    assert (refused.code, "different inputs" in refused.text) == (2, True)
+    assert refused.code == 2
+    assert "different inputs" in refused.text
 
 
 def test_a_report_of_format_1_compares_with_todays_run(lockstep):

@@ -47,7 +47,8 @@ def test_each_stage_has_the_figures_that_its_file_gives(quantized):
     baseline, after, compiled = stages_of(quantized).values()
     data, model = np.load(quantized.folder.parent / "test.npz"), quantized.folder / "export" / "model.onnx"
     ours, theirs = (scores(path, data["image"]) for path in (model, quantized.folder.parent / "m.onnx"))
-    assert (baseline["accuracy"]["samples"], baseline["accuracy"]["top1"]) == (301, pytest.approx(258 / 301))
+    assert baseline["accuracy"]["samples"] == 301
+    assert baseline["accuracy"]["top1"] == pytest.approx(258 / 301)
     for stage in (after, compiled):
         assert stage["accuracy"]["top1"] == pytest.approx((ours.argmax(1) == data["labels"]).mean(), abs=0.004)
         assert stage["rel_rms"] == pytest.approx(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs), rel=0.02)
@@ -55,7 +56,8 @@ def test_each_stage_has_the_figures_that_its_file_gives(quantized):
         assert stage["size_bytes"] == model.stat().st_size < baseline["size_bytes"]
     slow, fast = quantized.case["results"]
     assert compiled["speed_up"]["ratio"] == pytest.approx(1 / fast["vs_reference"]["ratio"])
-    assert (slow["simulates_int8"], fast["simulates_int8"]) == (None, False)
+    assert slow["simulates_int8"] is None
+    assert fast["simulates_int8"] is False
 
 
 def test_the_tools_never_see_test_samples(quantized):
@@ -74,7 +76,8 @@ def test_onnx_runtime_finds_an_integer_kernel_for_every_layer(lockstep, tmp_path
     flags = ["--quantize", "--calibration-data", "x.npy", "--skip-conv", "none", "--profile", *flags]
     assert_all_agree(outcome := lockstep.run(g.save(tmp_path / "m.onnx"), command="compress", flags=flags))
     kinds = [operator["kind"] for operator in outcome.results["compressed"]["profile"]]
-    assert (kinds.count("QLinearConv"), {*kinds} & {"Conv", "FusedConv", "Gemm", "MatMul"}) == (2, set())
+    assert kinds.count("QLinearConv") == 2
+    assert {*kinds} & {"Conv", "FusedConv", "Gemm", "MatMul"} == set()
 
 
 def test_every_form_of_the_report_has_the_stages_and_the_layers(quantized):
@@ -91,7 +94,8 @@ def test_an_export_is_checked_against_its_golden_outputs(quantized, lockstep, tm
     with tarfile.open(archive) as packed:
         assert {"model.onnx", "config.json", "report.html", "compiled/tvm/model.so"} <= {*packed.getnames()}
     assert_all_agree(outcome := lockstep.run(archive))
-    assert (outcome.case["reference"], [*outcome.results]) == ("expected", ["tvm"])
+    assert outcome.case["reference"] == "expected"
+    assert [*outcome.results] == ["tvm"]
     shutil.copytree(quantized.folder / "export", tmp_path / "changed")
     np.savez(tmp_path / "changed" / "outputs.npz", scores=np.load(tmp_path / "changed" / "outputs.npz")["scores"] * 1.3)
     assert lockstep.run("changed", "onnxruntime").code == 1
@@ -125,7 +129,8 @@ def test_photographs_alone_will_do_and_backends_that_simulate_are_labelled(locks
     outcome = lockstep.run(model, "pytorch", "megengine", command="compress", flags=flags, launcher=slow_launcher)
     assert_all_agree(outcome)
     last = stages_of(outcome)["compiled for pytorch"]
-    assert (last["accuracy"]["top1"], last["accuracy"]["samples"]) == (None, 7)
+    assert last["accuracy"]["top1"] is None
+    assert last["accuracy"]["samples"] == 7
     assert 0 < last["rel_rms"] < 0.05
     assert outcome.text.count("compressed: it only simulates int8") == 2
 
@@ -139,11 +144,13 @@ def test_an_interrupted_pipeline_resumes_and_distilling_recovers(lockstep, tmp_p
     next(line for line in process.stderr if line.startswith("Running distill"))
     process.send_signal(signal.SIGINT)
     interrupted = lockstep.finish(process, "first")
-    assert (interrupted.code, [*stages_of(interrupted)]) == (130, ["baseline", "prune"])
+    assert interrupted.code == 130
+    assert [*stages_of(interrupted)] == ["baseline", "prune"]
 
     outcome = lockstep.run(FACTORY, command="compress", flags=flags)
     assert_all_agree(outcome)
-    assert ("Resuming: prune" in outcome.text, "Running prune" in outcome.text) == (True, False)
+    assert "Resuming: prune" in outcome.text
+    assert "Running prune" not in outcome.text
     baseline, pruned, distilled, compiled = stages_of(outcome).values()
     assert 0.4 < compiled["macs"] / baseline["macs"] <= 0.5
     assert compiled["rel_rms"] == pytest.approx(distilled["rel_rms"], rel=1e-3)
@@ -191,4 +198,6 @@ def test_minilm_in_dynamic_int8(lockstep, tmp_path):
 def test_a_mistake_is_named_before_any_work(lockstep, tmp_path, flags, message):
     np.save(tmp_path / "x.npy", images(4, 0))
     outcome = lockstep.run(classifier(tmp_path / "m.onnx"), command="compress", flags=flags)
-    assert (outcome.code, message in outcome.text, "Measuring" in outcome.text) == (2, True, False), outcome
+    assert outcome.code == 2, outcome
+    assert message in outcome.text, outcome
+    assert "Measuring" not in outcome.text, outcome

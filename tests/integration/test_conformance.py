@@ -109,7 +109,8 @@ def test_an_interrupt_ends_a_hanging_case_and_keeps_the_results_so_far(lockstep,
 )
 def test_bad_usage(lockstep, arguments, message):
     outcome = lockstep("conformance", *arguments)
-    assert (outcome.code, message in outcome.text) == (2, True), outcome
+    assert outcome.code == 2, outcome
+    assert message in outcome.text, outcome
 
 
 @pytest.mark.full
@@ -158,7 +159,8 @@ def test_our_engines_meet_their_targets_and_the_manual_lists_what_is_wrong(whole
     assert len(found["cases"]) == 1180
     assert [counts["crashed"] for counts in totals.values()] == [0] * 5
     for label, fewest in (("megengine", 500), ("pytorch", 950)):
-        assert (totals[label]["right"] >= fewest, totals[label]["wrong"]) == (True, 0), totals
+        assert totals[label]["right"] >= fewest, totals
+        assert totals[label]["wrong"] == 0, totals
     worse = [change["case"] for change in found["changes"] if change["before"] == "right"]
     assert [name for name in worse if BY_CHANCE not in name] == []
     manual = (ROOT / "docs" / "conformance.md").read_text()

@@ -117,7 +117,9 @@ def test_npy_json_and_test_data_folders_give_the_same(lockstep, tmp_path):
         for name, array in {"input_0": arrays["a"], "input_1": arrays["b"], "output_0": np.float32(total)}.items():
             onnx.save_tensor(onnx.numpy_helper.from_array(array), folder / f"{name}.pb")
     outcome = lockstep.run(model, "onnxruntime", flags=["--inputs", "zoo"])
-    assert (outcome.code, outcome.case["reference"], outcome.case["input_sets"]) == (1, "expected", 2)
+    assert outcome.code == 1
+    assert outcome.case["reference"] == "expected"
+    assert outcome.case["input_sets"] == 2
     assert "test_data_set_10)" in outcome.results["onnxruntime"]["outputs"][0]["difference"]
 
 
@@ -141,8 +143,10 @@ def test_text_goes_through_the_tokenizer_beside_the_model(lockstep, tmp_path):
 def test_a_seeded_distribution(lockstep, tmp_path):
     model, flags = echo(tmp_path, 4000), ["--rng", "x:normal(50, scale=2)", "--seed"]
     first, again, other = (seen(lockstep, model, *flags, seed)[1]["y"] for seed in (1, 1, 2))
-    assert (round(first.mean()), round(first.std())) == (50, 2)
-    assert (first == again).all() and (first != other).any()
+    assert round(first.mean()) == 50
+    assert round(first.std()) == 2
+    assert (first == again).all()
+    assert (first != other).any()
 
 
 @pytest.mark.parametrize(
@@ -163,7 +167,8 @@ def test_a_seeded_distribution(lockstep, tmp_path):
 def test_bad_inputs_say_what_the_model_expects(lockstep, tmp_path, content, flags, message):
     (tmp_path / "in.json").write_text(json.dumps(content))
     outcome = lockstep.run(echo(tmp_path, 2, dtype="int32"), "onnxruntime", flags=flags or ["--inputs", "in.json"])
-    assert (outcome.code, message in outcome.text) == (2, True), outcome
+    assert outcome.code == 2, outcome
+    assert message in outcome.text, outcome
     assert not (tmp_path / "ran").exists()
 
 
@@ -227,7 +232,8 @@ def test_labels_that_could_be_shifted_are_refused(lockstep, tmp_path, colours, l
     (tmp_path / "classes.txt").write_text(classes)
     flags = ["--inputs", "photos", "--labels", "labels.txt", *["--classes", "classes.txt"] * bool(classes)]
     outcome = lockstep.run(colours, "onnxruntime", flags=flags)
-    assert (outcome.code, message in outcome.text) == (2, True), outcome
+    assert outcome.code == 2, outcome
+    assert message in outcome.text, outcome
 
 
 def test_a_model_without_a_batch_gets_one_image_in_colour(lockstep, tmp_path):
@@ -293,12 +299,14 @@ def test_top5_the_gates_and_agreement(lockstep, tmp_path, colours):
         assert outcome.results["onnxruntime"]["accuracy"] | {"agreement": 0} == {
             "samples": 7, "top1": 5 / 7, "top5": 6 / 7, "metric": None, "agreement": 0,
         }  # fmt: skip
-        assert "71.43%" in outcome.stdout and "71.43%" in (outcome.folder / "report.html").read_text()
+        assert "71.43%" in outcome.stdout
+        assert "71.43%" in (outcome.folder / "report.html").read_text()
         return [line.partition(":")[0] for line in outcome.case["findings"]]
 
     assert findings("--min-accuracy", "0.72") == ["onnxruntime", "odd"]
     assert findings("--min-accuracy", "71%", "--max-drop", 72) == ["odd"]
-    assert (findings("--max-drop", 57), findings("--max-drop", 58)) == (["odd"], [])
+    assert findings("--max-drop", 57) == ["odd"]
+    assert findings("--max-drop", 58) == []
 
 
 def test_a_metric_sees_all_samples_at_once(lockstep, tmp_path, colours):
@@ -308,7 +316,8 @@ def test_a_metric_sees_all_samples_at_once(lockstep, tmp_path, colours):
     )
     flags = ["--inputs", "photos", "--labels", "labels.txt", "--metric", "own.py:wrong", "--batch-size", 4]
     outcome = lockstep.run(colours, "onnxruntime", flags=[*flags, "--min-accuracy", 72])
-    assert (outcome.code, outcome.results["onnxruntime"]["accuracy"]["metric"]) == (1, 71)
+    assert outcome.code == 1
+    assert outcome.results["onnxruntime"]["accuracy"]["metric"] == 71
     assert "its wrong of 71 is below" in outcome.text
 
 
@@ -318,7 +327,8 @@ def test_without_labels_a_late_image_that_differs_is_found_and_top1_agreement_gi
     outcome = lockstep.run(
         colours, "onnxruntime", "late=faulty:fault=negate,after=6", flags=["--inputs", "photos"], iterations=1
     )
-    assert (outcome.code, outcome.case["verdict"]) == (1, "mismatch")
+    assert outcome.code == 1
+    assert outcome.case["verdict"] == "mismatch"
     assert 0 < outcome.results["late"]["accuracy"]["agreement"] < 1
     assert outcome.results["late"]["accuracy"]["top1"] is None
     assert "été" in outcome.results["late"]["outputs"][0]["difference"]
@@ -339,7 +349,8 @@ def test_labels_that_do_not_fit(lockstep, tmp_path, colours, text, message):
     photos(tmp_path / "photos")
     (tmp_path / "labels.csv").write_text(text)
     outcome = lockstep.run(colours, "onnxruntime", flags=["--inputs", "photos", "--labels", "labels.csv"])
-    assert (outcome.code, message in outcome.text) == (2, True), outcome
+    assert outcome.code == 2, outcome
+    assert message in outcome.text, outcome
 
 
 def test_a_suite_takes_the_same_settings(lockstep, tmp_path, colours):
@@ -349,4 +360,5 @@ def test_a_suite_takes_the_same_settings(lockstep, tmp_path, colours):
     )
     (tmp_path / "suite.toml").write_text(f"[[models]]\n{settings}\n")
     outcome = lockstep.run("suite.toml", "onnxruntime", command="suite")
-    assert (outcome.code, accuracy(outcome)) == (1, (7, 3))
+    assert outcome.code == 1
+    assert accuracy(outcome) == (7, 3)

@@ -65,7 +65,8 @@ def test_a_device_behind_a_tracker_is_tuned_timed_and_checked(lockstep, rpc, ber
     outcome = lockstep.run(bert, "onnxruntime", backend, iterations=6)
     assert_all_agree(outcome)
     board = outcome.results["board"]
-    assert (board["device"], board["peak_rss_mb"]) == (f"device 'board' at the tracker {tracker}", None)
+    assert board["device"] == f"device 'board' at the tracker {tracker}"
+    assert board["peak_rss_mb"] is None
     assert sum(len(one["samples_ms"]) for one in board["rounds"]) == 6
     assert "the ratio compares devices too" in outcome.text
     trials = [json.loads(line) for line in (tmp_path / "db").read_text().splitlines()]
@@ -73,7 +74,9 @@ def test_a_device_behind_a_tracker_is_tuned_timed_and_checked(lockstep, rpc, ber
     assert log.read_text().count("load_module") >= 4
 
     missing = lockstep.run(bert, f"tvm:tracker={tracker},key=phone,device-timeout=1")
-    assert (missing.code, missing.statuses, "the tracker knows board" in missing.text) == (3, ["unavailable"], True)
+    assert missing.code == 3
+    assert missing.statuses == ["unavailable"]
+    assert "the tracker knows board" in missing.text
 
 
 def test_a_device_behind_a_proxy(lockstep, rpc, bert):
@@ -96,7 +99,8 @@ def test_a_device_that_vanishes_costs_its_backend_alone(lockstep, rpc, dense):
     wait_for(lambda: "load_module" in log.read_text(), 90)
     os.killpg(process.pid, signal.SIGKILL)
     outcome = lockstep.finish(run)
-    assert (outcome.code, outcome.statuses) == (3, ["ok", "unavailable"])
+    assert outcome.code == 3
+    assert outcome.statuses == ["ok", "unavailable"]
     assert f"the server {server}" in outcome.case["results"][1]["message"]
 
 
@@ -105,7 +109,8 @@ def test_the_ios_variables_are_honoured(lockstep, dense, closed_address):
     outcome = lockstep.run(dense, "tvm:target=ios", env={"TVM_IOS_RPC_PROXY_HOST": address})
     assert f"cannot reach device 'iphone' at the proxy {address}" in outcome.text
     outcome = lockstep.run(dense, "tvm:target=ios", env={"TVM_IOS_RPC_DESTINATION": "platform=iOS Simulator,id=1"})
-    assert (outcome.code, outcome.case["results"][0]["options"]["target"]) == (3, "ios-simulator")
+    assert outcome.code == 3
+    assert outcome.case["results"][0]["options"]["target"] == "ios-simulator"
 
 
 def machine_of(code):
@@ -133,21 +138,25 @@ def test_each_target_is_built_and_exported(lockstep, dense, tmp_path):
                 parts = [archive.extractfile(member).read() for member in archive]
         assert {machine_of(part) for part in parts} == {machine}
         assert (b"kernel void" in b"".join(parts)) == ("metal" in target)
-        assert (result["experimental"], result["latency_ms"]) == (True, None)
+        assert result["experimental"] is True
+        assert result["latency_ms"] is None
 
 
 def test_core_ml_needs_xcode(lockstep, dense):
     outcome = lockstep.run(dense, "tvm:target=ios,accelerator=coreml", env={"PATH": "/nowhere"})
-    assert (outcome.statuses, "Xcode" in outcome.text) == (["unavailable"], True)
+    assert outcome.statuses == ["unavailable"]
+    assert "Xcode" in outcome.text
 
 
 def test_without_a_gpu_no_engine_runs(lockstep, dense):
     hidden = {"CUDA_VISIBLE_DEVICES": ""}
     outcome = lockstep.run(dense, flags=["--device", "cuda"], env=hidden)
-    assert (outcome.code, outcome.statuses) == (3, ["unavailable"] * len(ENGINES))
+    assert outcome.code == 3
+    assert outcome.statuses == ["unavailable"] * len(ENGINES)
     service = lockstep.start("serve", "onnxruntime", "--port", 0, "--launcher", "local", env=hidden)
     outcome = lockstep.run(dense, service.stdout.readline().split()[-1], flags=["--device", "cuda:1"])
-    assert (outcome.statuses, "there is no GPU cuda:1" in outcome.text) == (["unavailable"], True)
+    assert outcome.statuses == ["unavailable"]
+    assert "there is no GPU cuda:1" in outcome.text
 
 
 @pytest.mark.full
@@ -157,7 +166,8 @@ def test_an_arm64_build_gives_the_same_outputs_under_qemu(lockstep, arm64_python
     outcome = lockstep.run(
         network(17).save(tmp_path / "m.onnx"), "onnxruntime", "arm=tvm:target=linux-arm64", flags=flags
     )
-    assert (outcome.code, outcome.results["arm"]["schedules"]) == (0, "lockstep")
+    assert outcome.code == 0
+    assert outcome.results["arm"]["schedules"] == "lockstep"
     subprocess.run([*arm64_python, "deploy/arm/run.py", "deploy/arm/inputs.npz", "y.npz"], cwd=tmp_path, check=True)
     ours, reference = (
         np.load(tmp_path / "y.npz"),

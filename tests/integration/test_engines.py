@@ -47,7 +47,8 @@ def test_an_unknown_operator_is_refused_by_name(lockstep, tmp_path):
     model.graph.node[0].op_type = "Frobnicate"
     (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
     outcome = lockstep.run("m.onnx")
-    assert (outcome.code, outcome.statuses) == (3, ["unsupported"] * 4)
+    assert outcome.code == 3
+    assert outcome.statuses == ["unsupported"] * 4
     assert all("Frobnicate" in result["message"] for result in outcome.case["results"])
 
 

@@ -26,7 +26,8 @@ def test_a_metric_cannot_choose_the_exit_code(lockstep, dense, tmp_path, code):
     (tmp_path / "m.py").write_text(f"import sys\n{code}\n")
     np.savez(tmp_path / "rows.npz", x=np.ones((2, 32), np.float32), labels=[0, 1])
     outcome = lockstep.run(dense, "onnxruntime", flags=["--inputs", "rows.npz", "--metric", "m.py:f"])
-    assert (outcome.code, "it calls sys.exit" in outcome.text) == (2, True), outcome
+    assert outcome.code == 2, outcome
+    assert "it calls sys.exit" in outcome.text, outcome
 
 
 def test_what_a_metric_prints_stays_out_of_the_json(lockstep, dense, tmp_path):
@@ -52,14 +53,17 @@ def test_a_closed_pipe_changes_neither_the_exit_code_nor_the_report(dense, tmp_p
     os.close(reader)
     done = subprocess.run([*COMMAND, *arguments.split()], cwd=tmp_path, stdout=writer, stderr=writer, check=False)
     os.close(writer)
-    assert (done.returncode, (tmp_path / "out" / "report.json").exists()) == (code, "--out" in arguments)
+    assert done.returncode == code
+    assert (tmp_path / "out" / "report.json").exists() == ("--out" in arguments)
 
 
 def test_a_full_standard_output_is_named():
     with open("/dev/full", "w") as full:  # noqa: PTH123
         assert subprocess.run([*COMMAND, "run", "absent.onnx"], stderr=full, check=False).returncode == 2
         done = subprocess.run([*COMMAND, "backends"], stdout=full, stderr=subprocess.PIPE, text=True, check=False)
-    assert (done.returncode, done.stderr.count("\n"), "standard output" in done.stderr) == (2, 1, True), done.stderr
+    assert done.returncode == 2, done.stderr
+    assert done.stderr.count("\n") == 1, done.stderr
+    assert "standard output" in done.stderr, done.stderr
 
 
 @pytest.mark.parametrize("module", ["typer", "rich", "numpy", "grpc", "onnx"])
@@ -71,7 +75,8 @@ def test_ctrl_c_during_any_import_gives_no_traceback(dense, tmp_path, module):
         time.sleep(0.002)
         process.send_signal(signal.SIGINT)
         rest = process.stderr.read()
-    assert (process.returncode, "Traceback" in rest) == (130, False), rest[-2000:]
+    assert process.returncode == 130, rest[-2000:]
+    assert "Traceback" not in rest, rest[-2000:]
 
 
 @pytest.mark.parametrize("code", ["import runpy; runpy.run_module('lockstep', run_name='__main__')", "lockstep.run"])
@@ -102,9 +107,11 @@ def test_a_name_that_is_not_utf_8_is_refused_only_where_it_is_needed(lockstep, d
         data = data.replace(tag + name + b"\x12", tag + name[:-1] + b"\xe9\x12", 2) if len(name) == 2 else data
     dense.write_bytes(data if len(name) == 2 else data.replace(name, name[:-1] + b"\xe9"))
     outcome = lockstep.run(dense, "onnxruntime")
-    assert (outcome.code, "is not UTF-8" in outcome.text) == (code, bool(code)), outcome
+    assert outcome.code == code, outcome
+    assert ("is not UTF-8" in outcome.text) == bool(code), outcome
     located = lockstep.run(dense, "onnxruntime", "onnxruntime", command="locate")
-    assert (located.code, "is not UTF-8" in located.text) == (2, True), located
+    assert located.code == 2, located
+    assert "is not UTF-8" in located.text, located
 
 
 def test_an_attribute_by_reference_has_the_callers_value(lockstep, tmp_path):
@@ -128,9 +135,9 @@ def test_an_element_type_from_a_later_onnx(lockstep, dense, place, code):
         getattr(model.graph, place)[0].type.tensor_type.elem_type = 99
     onnx.save(model, dense)
     outcome = lockstep.run(dense, "onnxruntime", "onnxruntime", command="locate")
-    assert ("Traceback" in outcome.stderr, outcome.code in (code, 1), "99" in outcome.text) == (False, True, True), (
-        outcome
-    )
+    assert "Traceback" not in outcome.stderr, outcome
+    assert outcome.code in (code, 1), outcome
+    assert "99" in outcome.text, outcome
 
 
 @pytest.mark.parametrize(
@@ -142,4 +149,6 @@ def test_a_malformed_engine_toml_is_named(lockstep, tmp_path, change):
         change % (SAMPLES.parent / "engines/faulty/engine.toml").read_bytes()
     )
     outcome = lockstep("backends", env={"LOCKSTEP_ENGINE_PATH": tmp_path})
-    assert (outcome.code, outcome.stderr.count("\n"), "odd/engine.toml" in outcome.stderr) == (2, 1, True), outcome
+    assert outcome.code == 2, outcome
+    assert outcome.stderr.count("\n") == 1, outcome
+    assert "odd/engine.toml" in outcome.stderr, outcome

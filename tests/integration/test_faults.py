@@ -18,14 +18,17 @@ def test_each_way_for_an_engine_to_fail(lockstep, launcher, dense):
     assert outcome.statuses == ["ok", "crashed", "crashed", "timeout", "error", "unsupported", "error", "ok"]
     messages = [outcome.results[fault]["message"] for fault in faults[:4]]
     assert all(part in message for part, message in zip(["SIGSEGV", "code 7", "6 s", "planted"], messages, strict=True))
-    assert (outcome.code, outcome.case["verdict"], outcome.results["flood"]["agrees"]) == (3, "incomplete", True)
+    assert outcome.code == 3
+    assert outcome.case["verdict"] == "incomplete"
+    assert outcome.results["flood"]["agrees"] is True
     assert outcome.results["segfault"]["latency_ms"] is None
     assert "ran out of memory" in outcome.results["greed"]["message"]
 
 
 def test_a_mismatch_wins_over_a_failed_reference(lockstep, dense):
     outcome = lockstep.run(dense, "faulty:fault=segfault", "onnxruntime", "faulty:fault=negate")
-    assert (outcome.code, outcome.case["verdict"]) == (1, "mismatch")
+    assert outcome.code == 1
+    assert outcome.case["verdict"] == "mismatch"
     assert {(result["agrees"], result["vs_reference"]) for result in outcome.case["results"]} == {(None, None)}
 
 
@@ -57,7 +60,8 @@ def test_an_interrupt_leaves_a_report_and_nothing_else(lockstep, dense, launcher
     outcome = lockstep.finish(process)
     wait_for(lambda: not started(), seconds=30)
     assert list(scratch.iterdir()) == []
-    assert (outcome.code, outcome.case["verdict"]) == (-9 if number == signal.SIGKILL else 128 + number, "incomplete")
+    assert outcome.code == (-9 if number == signal.SIGKILL else 128 + number)
+    assert outcome.case["verdict"] == "incomplete"
     assert ("killed" if number == signal.SIGKILL else "interrupted") in outcome.report["error"]
 
 
@@ -80,7 +84,8 @@ def test_a_paused_service_is_given_up_long_before_the_timeout(lockstep, dense, l
         [service] = (pid for pid, line in started().items() if "--engine" in line and "faulty" in line)
         os.kill(service, signal.SIGSTOP)
     outcome = lockstep.finish(process)
-    assert (outcome.code, outcome.statuses) == (3, ["ok", "timeout"])
+    assert outcome.code == 3
+    assert outcome.statuses == ["ok", "timeout"]
     cause = {"docker": "its container is paused", "local": "its process is stopped"}[launcher]
     assert outcome.case["results"][1]["message"] == f"the service did not answer for 25 s: {cause}"
     wait_for(lambda: not started(), seconds=5)
@@ -106,7 +111,8 @@ def test_a_service_whose_disk_is_full_costs_its_backend_alone(lockstep, tmp_path
     process = lockstep.start("serve", "onnxruntime", "--port", 0, "--launcher", "local", env={"TMPDIR": small_disk})
     address = process.stdout.readline().split()[-1]
     outcome = lockstep.run(graph.save(tmp_path / "m.onnx"), "onnxruntime", address)
-    assert (outcome.code, outcome.statuses) == (3, ["ok", "error"])
+    assert outcome.code == 3
+    assert outcome.statuses == ["ok", "error"]
     assert "No space left on device" in outcome.results[address]["message"]
     assert [path for path in small_disk.rglob("*") if path.is_file()] == []
 
@@ -116,13 +122,16 @@ def test_a_full_disk_is_named_and_the_earlier_report_is_kept(lockstep, dense, la
     with contextlib.suppress(OSError):
         (small_disk / "filler").write_bytes(bytes(1 << 20))
     outcome = lockstep.run(dense, "onnxruntime", "faulty", launcher=launcher, out=small_disk)
-    assert (outcome.code, outcome.report) == (2, earlier)
+    assert outcome.code == 2
+    assert outcome.report == earlier
     assert "AGREE" in outcome.stdout
     assert "report.json: No space left on device" in outcome.text
     assert sorted(path.name for path in small_disk.iterdir()) == [RECORD, "filler", "report.html", "report.json"]
 
     outcome = lockstep.run("ops:matmul", "onnxruntime", launcher=launcher, env={"LOCKSTEP_CACHE": small_disk / "cache"})
-    assert (outcome.code, "No space left on device" in outcome.text, "Traceback" in outcome.text) == (2, True, False)
+    assert outcome.code == 2
+    assert "No space left on device" in outcome.text
+    assert "Traceback" not in outcome.text
 
 
 def test_a_proxy_in_the_environment_is_not_used_to_reach_services(lockstep, dense, launcher, closed_address):

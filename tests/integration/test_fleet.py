@@ -41,11 +41,13 @@ def test_a_killed_suite_resumes_and_only_what_has_changed_runs_again(lockstep, s
     [out] = (tmp_path / "lockstep-results").iterdir()
     before = rounds_of(lockstep.finish(process, out))
     assert_all_agree(outcome := lockstep(*suite, "--resume", out=out))
-    assert (rounds_of(outcome)["m batch=1"], outcome.report["error"]) == (before["m batch=1"], None)
+    assert rounds_of(outcome)["m batch=1"] == before["m batch=1"]
+    assert outcome.report["error"] is None
     assert [line for line in outcome.stderr.splitlines() if "Running" in line] == ["Running m batch=2", "Running given"]
 
     finished, other = outcome.report, lockstep(*suite, "--resume", "-b", "onnxruntime", "--iterations", 1, out=out)
-    assert (other.code, other.report) == (0, finished), "another run's report is left alone"
+    assert other.code == 0, "another run's report is left alone"
+    assert other.report == finished, "another run's report is left alone"
 
     np.savez(tmp_path / "mine" / "in.npz", x=np.full((2, 64), 2, np.float32))
     assert_all_agree(outcome := lockstep(*suite, "--resume", "--out", out, out=out))
@@ -111,7 +113,9 @@ def test_a_lost_workers_case_runs_again_elsewhere(lockstep, suite, cluster):
     wait_for(lambda: len(processes_using(cluster.folder / "tmp")) == 1, seconds=30)
 
     again = lockstep(*suite, "--scheduler", cluster.address, "--out", "out", "--save-outputs", "--resume")
-    assert (again.code, "Running" in again.stderr, rounds_of(again)) == (0, False, rounds_of(outcome))
+    assert again.code == 0
+    assert "Running" not in again.stderr
+    assert rounds_of(again) == rounds_of(outcome)
 
 
 @pytest.mark.full
@@ -126,7 +130,8 @@ def test_machines_that_share_no_files_run_cases_side_by_side(lockstep, suite, cl
     wait_for(lambda: len([*cluster.folder.glob("dask-scratch-space*/worker-*/")]) == 2, seconds=60)
     assert_all_agree(outcome := lockstep(*suite, "--scheduler", cluster.address, "--out", "out"))
     machines = [{result["host"]["machine_id"] for result in case["results"]} for case in outcome.report["cases"]]
-    assert ([*map(len, machines)], len({*itertools.chain(*machines)})) == ([1, 1, 1], 2)
+    assert [*map(len, machines)] == [1, 1, 1]
+    assert len({*itertools.chain(*machines)}) == 2
 
 
 @pytest.mark.full
@@ -137,7 +142,9 @@ def test_an_interrupt_ends_the_case_on_its_worker_and_a_lost_scheduler_is_named(
         wait_for(lambda: worker_with_services(cluster), seconds=60)
         (process.terminate if code == 143 else cluster.scheduler.kill)()
         outcome = lockstep.finish(process)
-        assert (outcome.code, len(outcome.report["cases"]), "Traceback" in outcome.text) == (code, 3, False), outcome
+        assert outcome.code == code, outcome
+        assert len(outcome.report["cases"]) == 3, outcome
+        assert "Traceback" not in outcome.text, outcome
         wait_for(lambda: not worker_with_services(cluster), seconds=90)
     assert "was lost: --resume goes on" in outcome.text
 
@@ -145,6 +152,8 @@ def test_an_interrupt_ends_the_case_on_its_worker_and_a_lost_scheduler_is_named(
 @pytest.mark.full
 def test_a_scheduler_that_is_not_there_or_has_no_workers(lockstep, suite, cluster, closed_address):
     outcome = lockstep(*suite, "--scheduler", closed_address.replace("http", "tcp"))
-    assert (outcome.code, "no Dask scheduler answers there" in outcome.text) == (2, True)
+    assert outcome.code == 2
+    assert "no Dask scheduler answers there" in outcome.text
     outcome = lockstep(*suite, "--scheduler", cluster.address, "--timeout", 1)
-    assert (outcome.code, "it has had no worker for 1 s" in outcome.text) == (3, True)
+    assert outcome.code == 3
+    assert "it has had no worker for 1 s" in outcome.text

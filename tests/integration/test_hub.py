@@ -74,7 +74,8 @@ def test_offline_the_hubs_cache_is_used_with_its_shared_blobs(lockstep, hub, tmp
         blob.symlink_to(blob.rename(cache / "blobs" / f"{index:02}" / blob.name))
     offline = {"HF_HUB_CACHE": cache, "HF_HUB_OFFLINE": 1}
     outcome = lockstep.run("hf:a/b", "onnxruntime", env=offline)
-    assert (outcome.statuses, outcome.case["model_commit"]) == (["ok"], COMMITS["main"]), outcome
+    assert outcome.statuses == ["ok"], outcome
+    assert outcome.case["model_commit"] == COMMITS["main"], outcome
     assert lockstep.run(next(cache.glob("*/snapshots/*/onnx/model.onnx")), "onnxruntime").statuses == ["ok"]
     assert lockstep.run("hf:a/other", "onnxruntime", env=offline).case["verdict"] == "skipped"
 
@@ -90,5 +91,6 @@ def test_a_hub_that_refuses_fails_the_suite_and_is_no_skip(lockstep, hub, dense,
     setattr(hub, stage, status)
     (tmp_path / "s.toml").write_text("[[models]]\nmodel = 'hf:a/b'\n[[models]]\nmodel = 'dense.onnx'")
     outcome = lockstep.run("s.toml", "onnxruntime", command="suite", env=hub.env)
-    assert (outcome.code, [case["verdict"] for case in outcome.report["cases"]]) == (3, ["incomplete", "unchecked"])
+    assert outcome.code == 3
+    assert [case["verdict"] for case in outcome.report["cases"]] == ["incomplete", "unchecked"]
     assert f"HTTP {status}" in outcome.text

@@ -18,7 +18,8 @@ def test_the_example_engine_runs_and_conforms(lockstep, slow_launcher):
     outcome = lockstep.run("ops:softmax", "onnxruntime", "reference", launcher=slow_launcher, env=EXAMPLE)
     assert_all_agree(outcome)
     outcome = lockstep("conformance", "-b", "reference", "--op", "Softmax", "--launcher", slow_launcher, env=EXAMPLE)
-    assert (outcome.code, bool(re.search(r"Softmax \d+ right", outcome.text))) == (0, True), outcome
+    assert outcome.code == 0, outcome
+    assert re.search(r"Softmax \d+ right", outcome.text), outcome
 
 
 def test_the_ci_recipe_passes_the_same_model_and_fails_another(tmp_path):
@@ -45,7 +46,8 @@ def test_an_engine_with_no_build_for_the_platform_is_unavailable_and_the_rest_ru
     manifest = (folder / "engine.toml").read_text()
     (folder / "engine.toml").write_text(f'order = 3\nplatforms = ["osx-ppc"]\n{manifest}')
     outcome = lockstep.run(dense, env={"LOCKSTEP_ENGINE_PATH": folder.parent})
-    assert (outcome.code, outcome.statuses) == (0, ["ok", "ok", "ok", "unavailable"])
+    assert outcome.code == 0
+    assert outcome.statuses == ["ok", "ok", "ok", "unavailable"]
     assert re.search("megengine has no build for linux-.*, only for osx-ppc", outcome.results["megengine"]["message"])
 
 

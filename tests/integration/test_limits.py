@@ -16,7 +16,8 @@ from support import Graph
 )
 def test_an_input_past_the_limits_is_refused(lockstep, dense, flags, message):
     outcome = lockstep.run(dense, "onnxruntime", flags=flags)
-    assert (outcome.code, message in outcome.text) == (2, True), outcome
+    assert outcome.code == 2, outcome
+    assert message in outcome.text, outcome
 
 
 def test_one_wrong_value_is_found_in_an_output_that_is_kept_on_disk(lockstep, tmp_path):

@@ -48,7 +48,9 @@ def test_a_mismatch_leads_to_the_resize_and_a_reproducer_of_one_node(lockstep, s
     found = read_json(outcome.folder / "locate.json")
     assert outcome.code == 1
     assert found["nodes"] == [{"index": 3, "name": "upsample", "op_type": "Resize", "outputs": ["u"]}]
-    assert (found["format"], found["cause"], found["confirmed"]) == (1, "operator", True)
+    assert found["format"] == 1
+    assert found["cause"] == "operator"
+    assert found["confirmed"] is True
     assert found["third_opinion"] == {"onnxruntime": True, "tvm": False}
     assert "tvm:stock shows it too" in outcome.text
 
@@ -79,14 +81,17 @@ def test_pieces_are_fed_with_the_references_real_values(lockstep, tmp_path):
 
 def test_the_first_of_two_faults_is_named_and_the_second_mentioned(lockstep, tmp_path):
     _, found = locate(lockstep, saved(tmp_path, *chain(6)), "onnxruntime", "planted:node=tanh1+dense4")
-    assert (names(found), names(found, "other_nodes")) == (["tanh1"], ["dense4"])
+    assert names(found) == ["tanh1"]
+    assert names(found, "other_nodes") == ["dense4"]
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["second", "first"])
 def test_a_fault_of_fusion_is_found_whichever_backend_has_it(lockstep, tmp_path, order):
     backends = ["onnxruntime:optimize=false", "planted:node=tanh37,after=dense37"][::order]
     _, found = locate(lockstep, saved(tmp_path, *chain(60)), *backends, flags=["--tolerance", "1e-3"])
-    assert (names(found), found["cause"], found["confirmed"]) == (["dense37", "tanh37"], "fusion", True)
+    assert names(found) == ["dense37", "tanh37"]
+    assert found["cause"] == "fusion"
+    assert found["confirmed"] is True
     assert not any(node["own"]["differs"] for node in found["errors"])
     assert found["compiles"] <= 30
 
@@ -103,7 +108,9 @@ def test_shapes_that_the_graph_computes_become_constants_of_the_reproducer(locks
     reshape = next(node.name for node in graph.nodes if node.op_type == "Reshape")
     outcome, found = locate(lockstep, graph.save(tmp_path / "m.onnx"), "onnxruntime", f"planted:node={reshape}")
     reduced = onnx.load(outcome.folder / "repro" / "model.onnx").graph
-    assert (names(found), len(reduced.node), len(reduced.input)) == ([reshape], 1, 1)
+    assert names(found) == [reshape]
+    assert len(reduced.node) == 1
+    assert len(reduced.input) == 1
     assert onnx.numpy_helper.to_array(reduced.initializer[0]).tolist() == [1, 19, 4, 8]
 
 
@@ -158,7 +165,8 @@ def test_a_sum_that_cancels_is_not_taken_for_the_fault(lockstep, tmp_path):
     model = saved(tmp_path, g, g.Resize(g.Add(x, mean), "", scales, name="upsample", **attributes))
     _, found = locate(lockstep, model, "onnxruntime", "tvm:stock")
     assert next(node for node in found["errors"] if node["name"] == "noise")["own"]["differs"]
-    assert (names(found), found["other_nodes"]) == (["upsample"], [])
+    assert names(found) == ["upsample"]
+    assert found["other_nodes"] == []
 
 
 def test_a_small_fault_that_grows_is_no_rounding(lockstep, tmp_path):
@@ -166,7 +174,8 @@ def test_a_small_fault_that_grows_is_no_rounding(lockstep, tmp_path):
     x = g.input("x", 64)
     model = saved(tmp_path, g, g.Sub(g.Exp(x, name="bad"), g.Mul(g.Exp(g.Identity(x)), 0.99), name="magnifier"))
     _, found = locate(lockstep, model, "onnxruntime", "planted:node=bad,fault=1.00005")
-    assert (names(found), found["cause"]) == (["bad", "magnifier"], "group")
+    assert names(found) == ["bad", "magnifier"]
+    assert found["cause"] == "group"
     assert "the error starts at 'bad'" in found["summary"]
 
 
@@ -174,7 +183,8 @@ def test_one_sensitive_row_excuses_no_other(lockstep, tmp_path):
     g, offsets = Graph(), np.array([[1e6], [0], [0], [0]])
     model = saved(tmp_path, g, g.LayerNormalization(g.Add(g.input("x", 4, 32), offsets), g.weights(32), name="bad"))
     _, found = locate(lockstep, model, "onnxruntime", "planted:node=bad,fault=1.01")
-    assert (names(found), found["cause"]) == (["bad"], "operator")
+    assert names(found) == ["bad"]
+    assert found["cause"] == "operator"
 
 
 @pytest.mark.parametrize(
@@ -185,14 +195,16 @@ def test_a_result_that_jumps_excuses_no_fault(lockstep, tmp_path, fault, cause):
     model = saved(tmp_path, g, g.Floor(g.Mul(g.input("x", 40), 2.0, name="twice"), name="floor"))
     np.savez(tmp_path / "in.npz", x=np.arange(40, dtype=np.float32) % 4)
     _, found = locate(lockstep, model, "onnxruntime", f"planted:{fault}", flags=["--inputs", "in.npz"])
-    assert (names(found), found["cause"]) == (["twice", "floor"], cause)
+    assert names(found) == ["twice", "floor"]
+    assert found["cause"] == cause
 
 
 def test_float16_that_an_engine_keeps_wider_between_nodes_misleads_nothing(lockstep, tmp_path):
     g, offset = Graph(), np.float16(200)
     wide = g.Cast(g.Sub(g.Add(g.input("x", 64, dtype="float16"), offset), offset), to=onnx.TensorProto.FLOAT)
     _, found = locate(lockstep, saved(tmp_path, g, g.Sigmoid(wide, name="bad")), "onnxruntime", "planted:node=bad")
-    assert (names(found), found["other_nodes"]) == (["bad"], [])
+    assert names(found) == ["bad"]
+    assert found["other_nodes"] == []
 
 
 @pytest.mark.full
@@ -205,7 +217,8 @@ def test_a_tie_is_called_a_tie(lockstep, tmp_path):
 
 def test_nodes_that_spoil_each_other_are_no_rounding(lockstep, tmp_path):
     _, found = locate(lockstep, saved(tmp_path, *chain(3)), "onnxruntime", "planted:node=tanh1,beside=dense1")
-    assert (names(found), found["cause"]) == (["dense1", "tanh1"], "group")
+    assert names(found) == ["dense1", "tanh1"]
+    assert found["cause"] == "group"
 
 
 @pytest.mark.parametrize(
@@ -213,7 +226,9 @@ def test_nodes_that_spoil_each_other_are_no_rounding(lockstep, tmp_path):
 )
 def test_a_failure_is_narrowed_down(lockstep, tmp_path, fault, words):
     outcome, found = locate(lockstep, saved(tmp_path, *chain(20)), "onnxruntime", f"b=planted:node=tanh7,fault={fault}")
-    assert (names(found), found["cause"], found["confirmed"]) == (["tanh7"], "failure", True)
+    assert names(found) == ["tanh7"]
+    assert found["cause"] == "failure"
+    assert found["confirmed"] is True
     assert f"b {words} node 'tanh7'" in outcome.text
 
 
@@ -250,14 +265,16 @@ def test_sequences_subgraphs_and_external_weights_are_cut_whole(lockstep, tmp_pa
     model = g.save(tmp_path / "m.onnx", save_as_external_data=True, location="weights", size_threshold=1000)
     for target, expected in (("if", ["if"]), ("at", ["SequenceConstruct_2", "at"]), ("last", ["last"])):
         _, found = locate(lockstep, model, "onnxruntime", f"planted:node={target}")
-        assert (names(found), found["confirmed"]) == (expected, True)
+        assert names(found) == expected
+        assert found["confirmed"] is True
 
 
 @pytest.mark.full
 def test_the_script_runs_an_engine_behind_a_converter_from_its_export(lockstep, tmp_path):
     outcome, found = locate(lockstep, saved(tmp_path, *chain(2)), "pytorch", "planted:node=dense1")
     script = run_script(outcome, "pytorch")
-    assert (names(found), script.returncode) == (["dense1"], 1), script.stderr
+    assert names(found) == ["dense1"], script.stderr
+    assert script.returncode == 1, script.stderr
     assert "pytorch: running torch" in script.stdout
 
 
@@ -275,7 +292,9 @@ def test_agreement_finds_nothing_and_removes_only_the_earlier_reproducer(lockste
     outcome, _ = locate(lockstep, model, "onnxruntime", "planted:node=tanh0")
     (outcome.folder / "repro" / "notes.txt").write_text("mine")
     _, found = locate(lockstep, model, "onnxruntime", "onnxruntime:optimize=false", code=0)
-    assert (found["nodes"], found["cause"], len(found["errors"])) == ([], None, 4)
+    assert found["nodes"] == []
+    assert found["cause"] is None
+    assert len(found["errors"]) == 4
     assert [path.name for path in (outcome.folder / "repro").iterdir()] == ["notes.txt"]
 
 
@@ -298,7 +317,8 @@ def test_bad_usage(lockstep, dense, tmp_path, arguments, message):
     (tmp_path / "repro").mkdir()
     (tmp_path / "repro" / "mine.txt").touch()
     outcome = lockstep("locate", dense, *arguments)
-    assert (outcome.code, message in outcome.text) == (2, True), outcome
+    assert outcome.code == 2, outcome
+    assert message in outcome.text, outcome
 
 
 def test_the_first_format_still_opens(lockstep):

@@ -75,7 +75,8 @@ def test_a_bad_model_costs_a_suite_only_its_own_case(lockstep, dense, tmp_path):
     graph.save(tmp_path / "needs-inputs.onnx")
     models = ["cut.onnx", "pointer.onnx", "export.tar.gz", "needs-inputs.onnx", "ops:nope", "dense.onnx"]
     outcome = lockstep(*write_suite(tmp_path, *models))
-    assert (outcome.code, [case["verdict"] for case in outcome.report["cases"]]) == (2, ["incomplete"] * 5 + ["agree"])
+    assert outcome.code == 2
+    assert [case["verdict"] for case in outcome.report["cases"]] == ["incomplete"] * 5 + ["agree"]
     assert all(
         cause in outcome.text for cause in ("truncated", "Git LFS", "no archive", "cannot be random", "ops:nope")
     )
@@ -106,4 +107,5 @@ def test_a_suite_that_ended_beside_an_earlier_report_resumes_with_its_outputs(lo
     assert "Running case 0" not in outcome.stderr
     saved = {result["outputs_file"] for case in outcome.report["cases"] for result in case["results"]}
     found = {str(path.relative_to(outcome.folder)) for path in outcome.folder.glob("*/*")}
-    assert (len(saved), found) == (4, saved)
+    assert len(saved) == 4
+    assert found == saved

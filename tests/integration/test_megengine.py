@@ -112,7 +112,8 @@ def test_what_cannot_be_honoured_is_refused_with_the_nodes_name(lockstep, tmp_pa
     g = Graph()
     g.output(build(g))
     [result] = lockstep.run(g.save(tmp_path / "m.onnx"), "megengine").case["results"]
-    assert (result["status"], result["message"][:9]) == ("unsupported", "node 'it'")
+    assert result["status"] == "unsupported"
+    assert result["message"][:9] == "node 'it'"
     assert message in result["message"]
 
 
@@ -122,7 +123,8 @@ def test_a_fast_path_that_fails_is_given_up_unless_it_was_asked_for(lockstep, tm
     g.output(g.Gather(x, [7, 1, 2], axis=1), g.AveragePool(g.input("v", 1, 3, 4, 4, 4), kernel_shape=[2, 2, 2]))
     outcome = lockstep.run(g.save(tmp_path / "m.onnx"), "onnxruntime", "megengine", "asked=megengine:nchw88")
     default, asked = outcome.results["megengine"], outcome.results["asked"]
-    assert (default["agrees"], default["options"]["nchw88"]) == (True, "false")
+    assert default["agrees"] is True
+    assert default["options"]["nchw88"] == "false"
     assert "ran without nchw88" in outcome.text
     assert (asked["options"]["nchw88"], asked["agrees"]) in [("true", None), ("true", False)]
     assert HAS_NCHW88 or "AVX-512" in asked["message"]

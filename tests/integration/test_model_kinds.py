@@ -108,7 +108,8 @@ def test_what_is_no_model_is_named(lockstep, torch_files, model, weights, messag
     (torch_files / "truncated.mge").write_bytes(b"mgb0001")
     (torch_files / "pointer.pt2").write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n")
     outcome = lockstep.run(f"{torch_files}/{model}", flags=["--weights", torch_files / weights] if weights else [])
-    assert (outcome.code, message in outcome.text) == (2, True), outcome
+    assert outcome.code == 2, outcome
+    assert message in outcome.text, outcome
 
 
 @pytest.mark.parametrize(("engine", "file", "name"), [("megengine", "model.mge", "input0"), ("tvm", "model.so", "x")])
@@ -120,12 +121,11 @@ def test_a_format_of_one_engine_runs_on_that_engine_alone(lockstep, dense, engin
     shutil.copy(lockstep.folder / "kept" / engine / file, lockstep.folder)
     outcome = lockstep.run(file, flags=["--inputs", "x.npy", "--expected", "y.npy"])
     assert_all_agree(outcome)
-    assert ([*outcome.results], outcome.case["inputs"]) == (
-        [engine],
-        [{"name": name, "shape": [1, 32], "dtype": "float32"}],
-    )
+    assert [*outcome.results] == [engine]
+    assert outcome.case["inputs"] == [{"name": name, "shape": [1, 32], "dtype": "float32"}]
     outcome = lockstep.run(file, f"{engine}:stock", engine, "onnxruntime")
-    assert (outcome.statuses, outcome.results[engine]["agrees"]) == (["ok", "ok", "unsupported"], True)
+    assert outcome.statuses == ["ok", "ok", "unsupported"]
+    assert outcome.results[engine]["agrees"] is True
     assert "which none of the backends reads" in lockstep.run(file, "onnxruntime").text
 
 

@@ -9,5 +9,6 @@ def test_a_busy_machine_still_gives_numbers_and_says_why_they_are_noisy(lockstep
             outcome = lockstep.run(dense, "faulty:sleep-ms=20", iterations=50, launcher=launcher)
         finally:
             load.kill()
-    assert (outcome.code, outcome.case["results"][0]["latency_ms"]["median"] >= 20) == (0, True)
+    assert outcome.code == 0
+    assert outcome.case["results"][0]["latency_ms"]["median"] >= 20
     assert "other load took" in outcome.text

@@ -32,7 +32,9 @@ def test_every_command_refuses_to_replace_a_users_file(lockstep, dense, tmp_path
     (tmp_path / name).write_text('{"mine": 1}')
     before = contents(tmp_path)
     outcome = lockstep(*command.replace("MODEL", str(dense)).split())
-    assert (outcome.code, "move it" in outcome.text, contents(tmp_path)) == (2, True, before), outcome
+    assert outcome.code == 2, outcome
+    assert "move it" in outcome.text, outcome
+    assert contents(tmp_path) == before, outcome
 
 
 def test_what_the_release_wrote_is_replaced_and_what_was_added_to_it_stays(lockstep, tmp_path):
@@ -76,7 +78,8 @@ def test_a_disk_with_room_for_only_a_part_keeps_the_earlier_result(lockstep, den
     (small_disk / "room").unlink()
     outcome = lockstep.run(dense, "onnxruntime", "faulty", out=small_disk)
     (small_disk / "filler").unlink()
-    assert (outcome.code, "No space left" in outcome.text) == (2, True), outcome
+    assert outcome.code == 2, outcome
+    assert "No space left" in outcome.text, outcome
     assert contents(small_disk).items() >= before.items()
 
 
@@ -84,5 +87,6 @@ def test_a_result_that_cannot_take_its_place_is_kept_beside_it(lockstep, dense, 
     (mine := tmp_path / "out" / "outputs" / "1-1-onnxruntime.npz").parent.mkdir(parents=True)
     mine.write_text("mine")
     outcome = lockstep.run(dense, "onnxruntime", flags=["--save-outputs"])
-    assert (outcome.code, mine.read_text()) == (2, "mine")
+    assert outcome.code == 2
+    assert mine.read_text() == "mine"
     assert read_json(tmp_path / outcome.text.split()[-1] / "report.json")["cases"][0]["results"][0]["status"] == "ok"

@@ -46,7 +46,8 @@ def test_an_export_never_overwrites_other_files(lockstep, dense, tmp_path):
     (tmp_path / "deploy/onnxruntime").mkdir(parents=True)
     (tmp_path / "deploy/onnxruntime/run.py").write_text("mine")
     refused = lockstep.run(dense, "onnxruntime", flags=["--export", "deploy"])
-    assert (refused.code, (tmp_path / "deploy/onnxruntime/run.py").read_text()) == (2, "mine")
+    assert refused.code == 2
+    assert (tmp_path / "deploy/onnxruntime/run.py").read_text() == "mine"
     for _ in range(2):
         assert lockstep.run(dense, "../a=onnxruntime", "../A=onnxruntime", flags=["--export", "deploy"]).code == 0
     assert sorted(path.name for path in (tmp_path / "deploy").iterdir()) == ["_A-2", "_a", "onnxruntime"]
@@ -56,5 +57,7 @@ def test_what_cannot_be_exported_fails_the_run_and_keeps_its_results(lockstep, t
     g = Graph()
     g.output(g.NonZero(g.Greater(g.input("x", 40), 0.3)))
     found = lockstep.run(g.save(tmp_path / "m.onnx"), "pytorch", flags=["--export", "deploy", "--profile"])
-    assert (found.code, found.statuses, "it has no export" in found.text) == (1, ["ok"], True)
+    assert found.code == 1
+    assert found.statuses == ["ok"]
+    assert "it has no export" in found.text
     assert found.results["pytorch"]["profile"]

@@ -42,11 +42,15 @@ def test_its_defaults_are_the_tools(lockstep, net):
     [(number, duration, device, unit, figures)] = re.findall(LINE, outcome.stdout)
     # The tool draws for each input in the order in which it finds them, from the last output back.
     data = np.random.RandomState(0).uniform(size=2 + 2 * 8 * 6 * 6)[2:].reshape(2, 8, 6, 6)
-    assert (outcome.code, number, unit, figures.split(", ")[1:]) == (0, "0", "sample", [rms(data), "0"])
+    assert outcome.code == 0
+    assert number == "0"
+    assert unit == "sample"
+    assert figures.split(", ")[1:] == [rms(data), "0"]
     assert float(duration) >= float(device)
     result = outcome.results["megengine"]
     assert result["inputs_sha256"] == set_sha256({"data": data.astype("float32"), "my:label": np.zeros(2, "int32")})
-    assert (result["threads"], [name for name, value in result["options"].items() if value == "true"]) == (1, ["stock"])
+    assert result["threads"] == 1
+    assert [name for name, value in result["options"].items() if value == "true"] == ["stock"]
 
 
 def test_descriptors_distributions_picked_outputs_and_the_log(lockstep, net):
@@ -108,7 +112,8 @@ def test_the_files_that_it_writes(lockstep, net):
     ]
     flags += ["--fast-run", "--reproducible", "--weight-preprocess", "--focused-nvprof"]
     outcome = load_and_run(lockstep, net, *flags, "--optimize-for-inference", "--enable-fuse-conv-bias-nonlinearity")
-    assert (outcome.code, outcome.results["megengine"]["options"]["embed-input"]) == (0, "true"), outcome
+    assert outcome.code == 0, outcome
+    assert outcome.results["megengine"]["options"]["embed-input"] == "true", outcome
     assert "focused-nvprof does nothing without a GPU" in outcome.text
     operators = json.loads((lockstep.folder / "profile.json").read_text())["graph_exec"]["operator"]
     assert "ConvBiasForward" in {operator["type"] for operator in operators.values()}
@@ -172,7 +177,8 @@ def test_load_and_run_refuses(lockstep, dense, flags, code, message):
     (lockstep.folder / "command.pkl").write_bytes(pickle.dumps({"x": _Command()}))
     (lockstep.folder / "objects.pkl").write_bytes(pickle.dumps(np.array([{}], object)))
     outcome = load_and_run(lockstep, dense, *flags)
-    assert (outcome.code, message in outcome.text) == (code, True), outcome
+    assert outcome.code == code, outcome
+    assert message in outcome.text, outcome
     assert not (lockstep.folder / "ran").exists()
 
 
@@ -219,7 +225,8 @@ def test_profile_prints_mmdeploys_tables_per_image(mmdeploy):
     for name in ("Mean", "Median", "Min", "Max"):
         per_image = result["latency_ms"][name.lower()] / 2
         assert rows[name] == [f"{per_image:.3f}", f"{1000 / per_image:.3f}"]
-    assert (len(result["rounds"]), "2 images, 218 drawn again" in outcome.text) == (100, True)
+    assert len(result["rounds"]) == 100
+    assert "2 images, 218 drawn again" in outcome.text
     assert "per image and excludes preprocessing" in outcome.text
 
 
@@ -229,9 +236,11 @@ def test_profile_takes_backend_shape_and_normalisation_from_the_configs(mmdeploy
     outcome = mmdeploy(*configs, "--model", "end2end.onnx", "--num-iter", 2, "--warmup", 1, "--cfg-options", *overrides)
     assert outcome.code == 0, outcome
     pixels = np.load(outcome.folder / outcome.results["onnxruntime"]["outputs_file"])["y"]
-    assert (pixels.shape, pixels[0, :, 0, 0].tolist()) == ((1, 3, 4, 6), [25, 0, -30])
+    assert pixels.shape == (1, 3, 4, 6)
+    assert pixels[0, :, 0, 0].tolist() == [25, 0, -30]
     refused = mmdeploy("configs/own/trt.py", *configs[1:], "--model", "end2end.onnx")
-    assert (refused.code, "the backend tensorrt, which Lockstep lacks" in refused.text) == (2, True)
+    assert refused.code == 2
+    assert "the backend tensorrt, which Lockstep lacks" in refused.text
 
 
 def test_an_override_that_would_change_nothing_is_refused_with_the_key_that_would(mmdeploy, tmp_path):
@@ -240,7 +249,8 @@ def test_an_override_that_would_change_nothing_is_refused_with_the_key_that_woul
     words = ["configs/own/deploy.py", "configs/own/top.py", "images", "--num-iter", 1, "--model", "end2end.onnx"]
     assert "only these keys are read" in mmdeploy(*words, "--cfg-options", "unused=1").text
     refused = mmdeploy(*words, "--cfg-options", "model.data_preprocessor.std=[5]")
-    assert (refused.code, "did you mean data_preprocessor.std?" in refused.text) == (2, True), refused
+    assert refused.code == 2, refused
+    assert "did you mean data_preprocessor.std?" in refused.text, refused
     outcome = mmdeploy(*words, "--cfg-options", "data_preprocessor.std=[5]")
     pixels = np.load(outcome.folder / outcome.results["onnxruntime"]["outputs_file"])["y"]
     assert pixels[0, :, 0, 0].tolist() == [-2, 2, 20]
@@ -249,7 +259,8 @@ def test_an_override_that_would_change_nothing_is_refused_with_the_key_that_woul
 def test_profile_points_a_bare_checkpoint_to_a_factory(mmdeploy, tmp_path):
     (tmp_path / "model.pth").write_bytes(pickle.dumps({}))
     outcome = mmdeploy("images", "--model", "model.pth")
-    assert (outcome.code, "file.py:factory" in outcome.text) == (2, True)
+    assert outcome.code == 2
+    assert "file.py:factory" in outcome.text
 
 
 LOG = (SAMPLES / "board.log").read_text()
@@ -263,7 +274,8 @@ def imported(lockstep, text, *flags, out="out", encoding="utf-8"):
 def test_a_log_is_kept_whole_and_compared(lockstep):
     outcome = imported(lockstep, LOG.replace("\n", "\x1b[0m\r\n"), out="old", encoding="utf-8-sig")
     result = outcome.results["board"]
-    assert (result["first_run_ms"], result["latency_ms"]["median"]) == (182.4, 12.5)
+    assert result["first_run_ms"] == 182.4
+    assert result["latency_ms"]["median"] == 12.5
     assert result["log"]["blocks"] == ["load model: 41 ms\nconv1   3.1\nfc      0.4", "conv1   3.0\nfc      0.4"]
     assert result["log"]["summary"] == {
         "first_run": 182.4,
@@ -289,7 +301,8 @@ def test_a_log_is_kept_whole_and_compared(lockstep):
 )
 def test_a_log_that_cannot_be_trusted_is_refused(lockstep, old, new, flags, message):
     outcome = imported(lockstep, LOG.replace(old, new), *flags)
-    assert (outcome.code, message in outcome.text) == (2, True), outcome
+    assert outcome.code == 2, outcome
+    assert message in outcome.text, outcome
     assert not (lockstep.folder / "ran").exists()
 
 
@@ -297,6 +310,7 @@ def test_logs_are_compared_on_one_figure_only(lockstep):
     imported(lockstep, LOG, out="old")
     imported(lockstep, LOG, "--latency-key", "time_us", out="other")
     refused = lockstep("compare", "old", "other")
-    assert (refused.code, "the same --latency-key" in refused.text) == (2, True), refused
+    assert refused.code == 2, refused
+    assert "the same --latency-key" in refused.text, refused
     imported(lockstep, LOG.replace("'avg': 12.5", "'avg_us': 40000"), out="new")
     assert lockstep("compare", "old", "new").code == 1

@@ -16,18 +16,27 @@ def test_the_report_keeps_the_contract(lockstep, launcher, dense):
     )
     assert_all_agree(outcome)
     assert json.loads(outcome.stdout) == outcome.report
-    assert (outcome.report["format"], outcome.case["reference"]) == (1, "onnxruntime")
+    assert outcome.report["format"] == 1
+    assert outcome.case["reference"] == "onnxruntime"
     first, second = outcome.case["results"]
-    assert (second["label"], second["backend"], second["version"]) == ("plain", "onnxruntime:stock", "1.32.0")
-    assert (second["launcher"], second["options"]["stock"], second["threads"]) == (launcher, "true", 1)
-    assert (first["inputs_sha256"], first["cpuset"]) == (second["inputs_sha256"], second["cpuset"])
+    assert second["label"] == "plain"
+    assert second["backend"] == "onnxruntime:stock"
+    assert second["version"] == "1.32.0"
+    assert second["launcher"] == launcher
+    assert second["options"]["stock"] == "true"
+    assert second["threads"] == 1
+    assert first["inputs_sha256"] == second["inputs_sha256"]
+    assert first["cpuset"] == second["cpuset"]
     samples = [sample for one in second["rounds"] for sample in one["samples_ms"]]
-    assert (len(samples), {one["process"] for one in second["rounds"]}) == (45, {0, 1})
+    assert len(samples) == 45
+    assert {one["process"] for one in second["rounds"]} == {0, 1}
     assert second["latency_ms"]["median"] == pytest.approx(np.median(samples))
     assert second["vs_reference"]["low"] < second["vs_reference"]["ratio"] < second["vs_reference"]["high"]
     assert min(second[key] for key in ("compile_s", "first_run_ms", "peak_rss_mb")) > 0
     [output], saved = second["outputs"], np.load(outcome.folder / second["outputs_file"])["y"]
-    assert (output["shape"], output["dtype"], output["tolerance"]) == ([4, 16], "float32", 1e-4)
+    assert output["shape"] == [4, 16]
+    assert output["dtype"] == "float32"
+    assert output["tolerance"] == 1e-4
     assert output["rms"] == pytest.approx(np.sqrt(np.mean(saved**2)))
 
 
@@ -38,7 +47,8 @@ def test_every_planted_fault_is_caught(lockstep, tmp_path):
     faults = ["permute", "negate", "one-element", "erase-small", "nan", "inf", "shape", "dtype"]
     backends = [f"{fault}=faulty:fault={fault}" for fault in faults]
     outcome = lockstep.run(g.save(tmp_path / "m.onnx"), "onnxruntime", "sound=faulty", *backends)
-    assert (outcome.code, outcome.case["verdict"]) == (1, "mismatch")
+    assert outcome.code == 1
+    assert outcome.case["verdict"] == "mismatch"
     assert [label for label, result in outcome.results.items() if result["agrees"] is False] == faults
     # These two pass on rel_rms alone.
     assert max(outcome.results[fault]["outputs"][0]["rel_rms"] for fault in ("one-element", "erase-small")) < 1e-4
@@ -51,7 +61,9 @@ def test_an_engine_that_goes_wrong_while_it_is_timed_is_caught(lockstep, dense):
 def test_a_backend_alone_is_unchecked(lockstep, dense):
     outcome = lockstep.run(dense, "onnxruntime", iterations=None, flags=["--max-time", 1])
     [result] = outcome.case["results"]
-    assert (outcome.code, outcome.case["verdict"], result["agrees"]) == (0, "unchecked", None)
+    assert outcome.code == 0
+    assert outcome.case["verdict"] == "unchecked"
+    assert result["agrees"] is None
     assert "assumed batch=1" in outcome.text
 
 
@@ -78,7 +90,8 @@ def test_random_and_constant_outputs_are_flagged(lockstep, tmp_path):
     g = Graph()
     g.output(g.Neg(g.RandomUniformLike(g.input("x", 9))), name="noise")
     outcome = lockstep.run(g.save(tmp_path / "m.onnx"), "onnxruntime", "faulty:fault=negate")
-    assert (outcome.code, outcome.case["verdict"]) == (0, "unchecked")
+    assert outcome.code == 0
+    assert outcome.case["verdict"] == "unchecked"
     g.output(g.Sub("x", "x"), name="zero")
     outcome = lockstep.run(g.save(tmp_path / "m.onnx"), "onnxruntime", "onnxruntime")
     assert "'noise' is random" in outcome.text
@@ -110,7 +123,9 @@ def test_external_data_reaches_every_engine(lockstep, dense, tmp_path):
 def test_the_slowdown_gate(lockstep, dense):
     arguments = (dense, "old=faulty:sleep-ms=2", "new=faulty:sleep-ms=40")
     failed = lockstep.run(*arguments, flags=["--max-slowdown", 50], iterations=12)
-    assert (failed.code, failed.case["verdict"], len(failed.case["findings"])) == (1, "agree", 1)
+    assert failed.code == 1
+    assert failed.case["verdict"] == "agree"
+    assert len(failed.case["findings"]) == 1
     assert lockstep.run(*arguments, flags=["--max-slowdown", 100_000], iterations=12).code == 0
 
 
@@ -139,5 +154,7 @@ def test_bad_usage_is_exit_2_and_keeps_the_last_report(lockstep, dense, tmp_path
     (tmp_path / "out").mkdir()
     (tmp_path / "out/report.json").write_text("{}")
     outcome = lockstep.run(dense, "onnxruntime", flags=flags)
-    assert (outcome.code, outcome.report, "Traceback" in outcome.stderr) == (2, {}, False)
+    assert outcome.code == 2
+    assert outcome.report == {}
+    assert "Traceback" not in outcome.stderr
     assert message in outcome.stderr

@@ -67,7 +67,8 @@ def test_a_model_from_upload_to_timing(stub, lease, dense):
     inputs = [pb.Tensor(name="x", dtype="float32", shape=x.shape, sha256=upload(stub, lease, x.tobytes()))]
     model = pb.Artifact(format="onnx", files=[pb.File(path="m.onnx", sha256=upload(stub, lease, dense.read_bytes()))])
     *_, prepared = stub.Prepare(pb.PrepareRequest(lease=lease, model=model, inputs=inputs, threads=1))
-    assert (prepared.result.options["optimize"], len(prepared.result.cpuset)) == ("false", 1)
+    assert prepared.result.options["optimize"] == "false"
+    assert len(prepared.result.cpuset) == 1
     session = prepared.result.session
 
     [y] = stub.Infer(pb.InferRequest(lease=lease, session=session, inputs=inputs)).result.outputs
@@ -84,7 +85,8 @@ def test_a_model_from_upload_to_timing(stub, lease, dense):
 def test_one_client_at_a_time_and_none_sees_anothers_blobs(stub):
     first = stub.Lease(pb.LeaseRequest()).lease
     sha256 = upload(stub, first, b"mine")
-    assert (sha256, stub.Lease(pb.LeaseRequest()).lease) == (hashlib.sha256(b"mine").hexdigest(), "")
+    assert sha256 == hashlib.sha256(b"mine").hexdigest()
+    assert stub.Lease(pb.LeaseRequest()).lease == ""
     stub.Release(pb.ReleaseRequest(lease=first, end_lease=True))
     second = stub.Lease(pb.LeaseRequest()).lease
     downloads = [stub.Download(pb.DownloadRequest(lease=lease, sha256=sha256)) for lease in (first, second)]
@@ -117,16 +119,20 @@ def test_a_token_guards_every_method(lockstep, launcher, dense):
 
 def test_one_address_twice_beside_a_launched_backend(lockstep, address, dense):
     outcome = lockstep.run(dense, "onnxruntime", address, address)
-    assert (outcome.code, outcome.case["verdict"]) == (0, "agree")
+    assert outcome.code == 0
+    assert outcome.case["verdict"] == "agree"
     remote = outcome.results[f"{address}#2"]
-    assert (remote["launcher"], remote["engine"], remote["options"]["optimize"]) == ("remote", "onnxruntime", "false")
+    assert remote["launcher"] == "remote"
+    assert remote["engine"] == "onnxruntime"
+    assert remote["options"]["optimize"] == "false"
 
 
 def test_an_address_where_nothing_answers(lockstep, dense):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         outcome = lockstep.run(dense, "onnxruntime", f"grpc://127.0.0.1:{unused.getsockname()[1]}")
-    assert (outcome.code, outcome.statuses) == (3, ["ok", "unavailable"])
+    assert outcome.code == 3
+    assert outcome.statuses == ["ok", "unavailable"]
 
 
 def prepare_files(stub, lease, files, **fields):

@@ -28,7 +28,9 @@ def test_an_interrupted_tuning_resumes(lockstep, slow_launcher, model, tmp_path)
     outcome = lockstep.run(model, "onnxruntime", backend, launcher=slow_launcher, iterations=3)
     assert_all_agree(outcome)
     trials = lines(database)
-    assert (len(trials), trials[: len(kept)], {one["error"] for one in trials}) == (14, kept, {None})
+    assert len(trials) == 14
+    assert trials[: len(kept)] == kept
+    assert {one["error"] for one in trials} == {None}
     assert len({(one["task"], str(one["tile"])) for one in trials}) == 14
     first_of_each = {one["task"]: one["relative"] for one in reversed(trials)}
     assert list(first_of_each.values()) == [1, 1], "each task starts from the rules' own tile"
@@ -50,7 +52,8 @@ def test_a_trial_that_takes_too_long_is_recorded_and_costs_nothing_else(lockstep
     outcome = lockstep.run(
         g.save(tmp_path / "m.onnx"), "tvm:trials=1,trial-timeout=1,records=db", flags=["--threads", 1], iterations=1
     )
-    assert (outcome.code, [one["error"] for one in lines(tmp_path / "db")]) == (0, ["no result within 1 s"])
+    assert outcome.code == 0
+    assert [one["error"] for one in lines(tmp_path / "db")] == ["no result within 1 s"]
 
 
 def test_records_apply_warm_start_and_never_slow_a_model(lockstep, model, tmp_path):
@@ -59,7 +62,8 @@ def test_records_apply_warm_start_and_never_slow_a_model(lockstep, model, tmp_pa
     winner = tried[0] | {"tile": tried[0]["tile"] | {"band_kb": 64, "unroll": 4}, "relative": 0.5}
     append_record(tmp_path / "db", json.dumps(winner))
     assert lockstep("records", "db", "--best", "best").code == 0
-    assert (len(lines(tmp_path / "best")), winner in lines(tmp_path / "best")) == (2, True)
+    assert len(lines(tmp_path / "best")) == 2
+    assert winner in lines(tmp_path / "best")
 
     outcome = lockstep.run(model, "onnxruntime", "applied=tvm:records=best")
     assert_all_agree(outcome)

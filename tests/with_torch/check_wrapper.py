@@ -102,12 +102,14 @@ def test_dynamic_keeps_the_models_own_signature_at_any_batch_size(compile_type, 
     for count in (1, 4, 37):
         found = model(image=UNSEEN[:count], scale=scales[:count])
         assert distance(found["scores"], optimized["scores"][:count]) < 1e-5
-        assert (found["extra"][0].shape, found["extra"][1]) == ((count,), "text")
+        assert found["extra"][0].shape == (count,)
+        assert found["extra"][1] == "text"
     with pytest.raises(lockstep.UsageError, match="'normalise' is none of the config's inputs"):
         model(UNSEEN, scales[:37], True)
     with pytest.raises(lockstep.UsageError, match="'input' is 37x1x8x4, but the config says Nx1x8x8"):
         model(UNSEEN[..., :4], scales[:37])
-    assert (model.report.exit_code, model.report.compression.stages[0].accuracy.top1) == (1, 1.0)
+    assert model.report.exit_code == 1
+    assert model.report.compression.stages[0].accuracy.top1 == 1.0
     path = model.export(tmp_path / "export.tar.gz")
     model.close()
     command = [sys.executable, "-m", "lockstep", "run", path, "--launcher=local", "--iterations=1", "--json"]
@@ -128,7 +130,8 @@ TorchWrapper(small.residual()[0], config).export(sys.argv[2])
 """
     for kind, name in (("onnxruntime", "good"), ("faulty:fault=refuse", "refused")):
         done = subprocess.run([sys.executable, "-c", script, kind, tmp_path / name], capture_output=True, text=True)
-        assert (done.returncode, "Traceback" in done.stderr) == (0, False), done.stderr
+        assert done.returncode == 0, done.stderr
+        assert "Traceback" not in done.stderr, done.stderr
         assert (tmp_path / name / "model.onnx").exists()
     assert "Resuming: prune" in done.stderr
     assert "the export has no compiled library" in done.stderr

@@ -80,7 +80,8 @@ def test_noise_in_a_dead_channel_agrees():
 
 def test_figures():
     found = compare(np.array([3.0, 5.0]), np.array([3.0, 4.0]), 1.0)
-    assert (found.rel_rms, found.max_abs) == (pytest.approx(0.2), 1.0)
+    assert found.rel_rms == pytest.approx(0.2)
+    assert found.max_abs == 1.0
     assert found.cosine == pytest.approx(29 / (5 * 34**0.5))
     assert rms(np.array([3, np.nan, 4, -1e38])) == pytest.approx(12.5**0.5)
 
@@ -159,4 +160,5 @@ def test_the_size_of_the_blocks_changes_nothing(drawn, elements, fault):
         for module in (blocks, comparing):
             patch.setattr(module, "ELEMENTS", elements)
         exact, numbers = results()
-    assert (exact, numbers) == (whole[0], pytest.approx(whole[1], rel=1e-9, abs=0))
+    assert exact == whole[0]
+    assert numbers == pytest.approx(whole[1], rel=1e-9, abs=0)

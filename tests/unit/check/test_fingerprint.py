@@ -62,4 +62,5 @@ def test_unordered_outputs_may_be_reordered():
 
 def test_the_stored_form_never_changes():
     found = take_fingerprint(np.arange(2000, dtype=np.float32), unordered=False)
-    assert (found.sample[:16], found.sketch[:3]) == ("AOC/RACA1EQA4NFE", [-13378.0, -5889.0, -9852.0])
+    assert found.sample[:16] == "AOC/RACA1EQA4NFE"
+    assert found.sketch[:3] == [-13378.0, -5889.0, -9852.0]

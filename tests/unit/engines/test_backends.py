@@ -13,19 +13,26 @@ from unit.strategies import made_of
 
 def test_every_part():
     backend = parse_backend("old one=tvm@0.26.0:stock,model='a,b=c:d.onnx'")
-    assert (backend.label, backend.engine.name, backend.version) == ("old one", "tvm", "0.26.0")
-    assert (backend.options, backend.model) == ({"stock": "true"}, Path("a,b=c:d.onnx"))
+    assert backend.label == "old one"
+    assert backend.engine.name == "tvm"
+    assert backend.version == "0.26.0"
+    assert backend.options == {"stock": "true"}
+    assert backend.model == Path("a,b=c:d.onnx")
 
 
 def test_an_equals_sign_in_an_option_makes_no_label():
     backend = parse_backend("megengine:nchw88=off")
-    assert (backend.label, backend.version, backend.options) == ("megengine:nchw88=off", "1.13.0", {"nchw88": "false"})
+    assert backend.label == "megengine:nchw88=off"
+    assert backend.version == "1.13.0"
+    assert backend.options == {"nchw88": "false"}
 
 
 @pytest.mark.parametrize("address", ["grpc://board.local:50051", "grpcs://[::1]:1"])
 def test_addresses(address):
     backend = parse_backend(f"board={address}")
-    assert (backend.label, backend.text, backend.engine) == ("board", address, None)
+    assert backend.label == "board"
+    assert backend.text == address
+    assert backend.engine is None
 
 
 def test_repeated_labels_are_numbered():
@@ -73,7 +80,8 @@ def test_any_backend_text_is_read_or_refused(text):
 )
 def test_a_label_and_a_quoted_value_come_back_as_they_were(label, value, is_stock):
     first, second = parse_backends([f"{label}=tvm:mcpu='{value}',stock={is_stock}"] * 2)
-    assert (first.label, first.options) == (label, {"mcpu": value, "stock": str(is_stock).lower()})
+    assert first.label == label
+    assert first.options == {"mcpu": value, "stock": str(is_stock).lower()}
     assert second.label == f"{label}#2"
 
 

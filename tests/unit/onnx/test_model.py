@@ -40,7 +40,8 @@ def test_large_weights_are_stepped_over_and_damage_among_them_is_still_found(tmp
     model = load_model(path)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert (model.graph.dimensions(model.outputs[0]), peak < 4 << 20) == ([1, 7000], True)
+    assert model.graph.dimensions(model.outputs[0]) == [1, 7000]
+    assert peak < 4 << 20
     for end in (100, len(data) // 2, len(data) - 1):
         path.write_bytes(data[:end])
         with pytest.raises(UsageError, match="truncated"):

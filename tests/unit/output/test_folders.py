@@ -50,7 +50,8 @@ def test_only_the_staging_folders_of_dead_runs_are_removed(tmp_path):
     dead, alive = Staging(tmp_path), Staging(tmp_path)
     dead.close(keep=True)
     publish(tmp_path, a="1")
-    assert (dead.path.exists(), alive.path.exists()) == (False, True)
+    assert not dead.path.exists()
+    assert alive.path.exists()
     alive.close()
 
 

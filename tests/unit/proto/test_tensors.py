@@ -11,7 +11,9 @@ from unit.strategies import TENSORS
 def test_a_tensor_comes_back_bit_for_bit_whatever_its_layout(array):
     for stored in (array, np.asarray(array, order="F"), array.astype(array.dtype.newbyteorder(">"))):
         found = decode(bytes(encode(stored)), array.dtype.name, array.shape)
-        assert (found.dtype, found.shape, found.tobytes()) == (array.dtype, array.shape, array.tobytes())
+        assert found.dtype == array.dtype
+        assert found.shape == array.shape
+        assert found.tobytes() == array.tobytes()
         assert array_sha256(stored) == array_sha256(array)
 
 

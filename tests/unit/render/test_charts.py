@@ -18,7 +18,9 @@ def test_sweeps_become_scaling_charts():
     ]
     report = Report(format=1, cases=cases)
     by_batch, by_threads = scalings(report)
-    assert (by_batch.title, by_batch.steps, by_threads.title) == ("m threads=1", [1, 8], "m batch=8")
+    assert by_batch.title == "m threads=1"
+    assert by_batch.steps == [1, 8]
+    assert by_threads.title == "m batch=8"
     assert [value for _, value in by_threads.lines["e"]] == pytest.approx([100, 200], rel=0.01)
     assert to_html(report).count('class="scaling"') == 2
 

@@ -7,4 +7,5 @@ def test_pips_index_and_certificate_reach_the_installers(tmp_path, monkeypatch):
     for name in ("PIP_INDEX_URL", "PIP_CERT", "SSL_CERT_FILE", "UV_DEFAULT_INDEX", "UV_INDEX_URL"):
         monkeypatch.delenv(name, raising=False)
     settings = installer_environment()
-    assert (settings["UV_DEFAULT_INDEX"], settings["SSL_CERT_FILE"]) == ("https://index.invalid/simple", "/company.pem")
+    assert settings["UV_DEFAULT_INDEX"] == "https://index.invalid/simple"
+    assert settings["SSL_CERT_FILE"] == "/company.pem"

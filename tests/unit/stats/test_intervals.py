@@ -41,7 +41,9 @@ def test_more_rounds_in_one_process_do_not_narrow_the_interval_without_end():
 def test_one_round_gives_a_ratio_but_no_verdict():
     ours, theirs = ([Round(process=0, calls_per_sample=1, samples_ms=[ms])] for ms in (3.0, 1.0))
     found = ratio(ours, theirs)
-    assert (found.ratio, found.low, found.verdict) == (pytest.approx(3), None, "unclear")
+    assert found.ratio == pytest.approx(3)
+    assert found.low is None
+    assert found.verdict == "unclear"
 
 
 @pytest.mark.parametrize(
@@ -60,5 +62,11 @@ def test_verdicts(low, high, verdict):
 
 def test_batched_calls_give_no_tails():
     single, batched = (latency([Round(process=0, calls_per_sample=n, samples_ms=[1, 2, 6])]) for n in (1, 10))
-    assert (single.median, single.mean, single.min, single.max, single.p90) == (2, 3, 1, 6, pytest.approx(5.2))
-    assert (batched.median, batched.p90, batched.p99) == (2, None, None)
+    assert single.median == 2
+    assert single.mean == 3
+    assert single.min == 1
+    assert single.max == 6
+    assert single.p90 == pytest.approx(5.2)
+    assert batched.median == 2
+    assert batched.p90 is None
+    assert batched.p99 is None

@@ -31,8 +31,10 @@ def search(history, on="outputs", spread=1.01):
 @pytest.mark.parametrize("first", range(1, 32))
 def test_the_search_is_binary(first):
     found = search("a" * first + "b" * (32 - first))
-    assert (found.first_changed, found.changed_packages) == (str(first), {"lib": (str(first - 1), str(first))})
-    assert (len(found.steps) <= 7, found.stock_changes) == (True, False)
+    assert found.first_changed == str(first)
+    assert found.changed_packages == {"lib": (str(first - 1), str(first))}
+    assert len(found.steps) <= 7
+    assert found.stock_changes is False
 
 
 @pytest.mark.parametrize(
@@ -47,15 +49,19 @@ def test_the_search_is_binary(first):
 )
 def test_releases_that_do_not_install_are_stepped_over(history, first, code, is_uncertain):
     found = search(history)
-    assert (found.first_changed, found.exit_code, bool(found.warnings)) == (first, code, is_uncertain)
+    assert found.first_changed == first
+    assert found.exit_code == code
+    assert bool(found.warnings) == is_uncertain
     assert {history[int(version)] for version in found.skipped} == {"-"}
 
 
 def test_speed():
     assert search([1, 1.01, 1, 1.3, 1.29, 1.31], "speed").first_changed == "3"
-    assert (search([1, 1.01, 1], "speed").exit_code, search([1, 1.04], "speed", 1.1).first_changed) == (0, None)
+    assert search([1, 1.01, 1], "speed").exit_code == 0
+    assert search([1, 1.04], "speed", 1.1).first_changed is None
     noisy = search([1, 1.02, 1.03, 1.5, 1.5], "speed", 1.1)
-    assert (noisy.first_changed, "2 was unclear" in noisy.warnings[0]) == ("3", True)
+    assert noisy.first_changed == "3"
+    assert "2 was unclear" in noisy.warnings[0]
 
 
 def test_a_change_within_what_counts_as_the_same_is_still_placed():
@@ -63,4 +69,5 @@ def test_a_change_within_what_counts_as_the_same_is_still_placed():
 
 
 def test_a_model_that_never_runs_is_no_clean_result():
-    assert (search("!!!").exit_code, search("!!a").first_changed) == (3, "2")
+    assert search("!!!").exit_code == 3
+    assert search("!!a").first_changed == "2"

@@ -38,7 +38,8 @@ def test_speed_allows_for_drift_and_uses_a_control(compare, engine_ms, control_m
     if control_ms:
         old, new = [*old, result_of("control", 5)], [*new, result_of("control", control_ms)]
     found = compare(old, new)
-    assert (found.entries[0].speed.verdict, found.exit_code) == (verdict, int(verdict == "slower"))
+    assert found.entries[0].speed.verdict == verdict
+    assert found.exit_code == int(verdict == "slower")
     assert found.entries[0].environment == {"version": ("1", "2")}
     assert compare(old, new, strict=True).exit_code == int(verdict in ("slower", "unclear"))
 
@@ -50,7 +51,9 @@ def test_a_changed_backend_is_no_control(compare):
 
 def test_speed_is_always_unclear_across_cpus(compare):
     found = compare([result_of("e", 10)], [result_of("e", 90)], cpus=("a", "b"))
-    assert (found.verdict, found.exit_code, found.entries[0].speed.verdict) == ("unclear", 0, "unclear")
+    assert found.verdict == "unclear"
+    assert found.exit_code == 0
+    assert found.entries[0].speed.verdict == "unclear"
 
 
 def test_a_vanished_case_is_a_regression_and_a_recovery_is_not(compare):

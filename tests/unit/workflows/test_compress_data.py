@@ -11,4 +11,5 @@ def test_calibration_draws_from_all_of_a_sorted_file(tmp_path):
     spec = CaseSpec.of("", sources=({"image": sorted_by_class},))
     data = Dataset("--calibration-data", spec, load_model(classifier(tmp_path / "m.onnx")), [], [])
     drawn = HeldOut([]).spool_others(data.shuffled(64), 64, tmp_path / "rows", "", [])
-    assert (drawn.count, len({round(float(row["image"].mean())) for row, _ in drawn})) == (64, 10)
+    assert drawn.count == 64
+    assert len({round(float(row["image"].mean())) for row, _ in drawn}) == 10

@@ -25,7 +25,8 @@ def test_a_cases_key_follows_its_files_through_links_and_its_addresses(tmp_path)
     (tmp_path / "real" / "m.mge").write_text("new")
     keys.append(key())
     (tmp_path / "real" / "photos" / "cat").rename(tmp_path / "real" / "photos" / "cow")
-    assert (keys[0] == keys[1], len({*keys, key()})) == (True, 4)
+    assert keys[0] == keys[1]
+    assert len({*keys, key()}) == 4
 
 
 @pytest.mark.parametrize("status", ["ok", "unsupported", "unavailable", "error", "crashed", "timeout"])

@@ -46,7 +46,8 @@ def test_the_seed_fixes_the_inputs(dense):
 def test_defaults_are_stated_and_given_sizes_spread_by_name(text_model):
     assert load(text_model).notes == ["assumed batch=1, seq=128; --dim and --shape change that"]
     workload = load(text_model, shape=ShapeRequest(shapes={"types": (2, 7)}))
-    assert (workload.input_sets[0]["ids"].shape, workload.notes) == ((2, 7), [])
+    assert workload.input_sets[0]["ids"].shape == (2, 7)
+    assert workload.notes == []
 
 
 def test_an_image_takes_its_channels_from_the_first_convolution(tmp_path):
@@ -103,4 +104,5 @@ def test_a_cast_is_never_silent(dense, tmp_path):
     np.savez(tmp_path / "in.npz", x=np.full((3, 32), 0.1))
     workload = load(dense, sources=(tmp_path / "in.npz",))
     assert workload.notes == ["rounded 'x' from float64 to float32"]
-    assert (workload.input_sets[0]["x"].dtype, workload.shapes.dims) == (np.float32, {"batch": 3})
+    assert workload.input_sets[0]["x"].dtype == np.float32
+    assert workload.shapes.dims == {"batch": 3}
