@@ -4,7 +4,7 @@ BIN := .venv/bin
 PROTO := proto/lockstep_proto/benchmark.proto
 protoc = $(BIN)/python -m grpc_tools.protoc -Iproto --python_out=$(1) --pyi_out=$(1) --grpc_python_out=$(1) $(PROTO)
 
-.PHONY: install bench-all base-image up down test test-full lint format stubs
+.PHONY: install bench-all base-image up down test-unit test test-full lint format stubs
 
 install: .venv/.installed
 
@@ -29,6 +29,9 @@ down:
 	LOCKSTEP_TOKEN=unused $(COMPOSE) down --volumes
 
 PARALLEL = --numprocesses=2 --dist=loadfile --no-loadscope-reorder
+
+test-unit: install
+	$(BIN)/pytest tests/unit $(ARGS)
 
 test: install
 	$(BIN)/pytest $(PARALLEL) -m 'not full' $(ARGS)

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import pytest
 
+from public_surface import surface
 from stored_files import pinned
 from support import TESTS, assert_all_agree, python_with_torch, read_json, serve
 
@@ -17,6 +18,10 @@ from support import TESTS, assert_all_agree, python_with_torch, read_json, serve
 def stored(release, tmp_path):
     """A copy of the release's files, in the folder that `lockstep` runs in."""
     return shutil.copytree(release / "files", tmp_path, dirs_exist_ok=True)
+
+
+def test_no_command_flag_name_argument_or_field_has_gone(release):
+    assert pinned(release, of_msc=False) - set(surface()) == set()
 
 
 def test_nothing_of_torch_wrapper_has_gone(release):

@@ -1,4 +1,4 @@
-"""What each release offered is still there, and what it stored still opens."""
+"""What each release stored still opens."""
 
 import json
 
@@ -12,13 +12,7 @@ from lockstep._schema.conformance import Conformance
 from lockstep._schema.files import read_report, report_json
 from lockstep._schema.report import Location
 from lockstep._schema.tuning_records import read_records
-from public_surface import surface
-from stored_files import pinned
 from support import holds, read_json
-
-
-def test_no_command_flag_name_argument_or_field_has_gone(release):
-    assert pinned(release, of_msc=False) - set(surface()) == set()
 
 
 @pytest.mark.parametrize("command", ["run", "suite", "bisect", "locate", "compress", "log"])
