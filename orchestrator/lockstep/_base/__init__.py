@@ -1,1 +1,1 @@
-"""What every layer needs: errors, text, files, the cache and progress."""
+"""Provides what every layer needs: errors, text, files, the cache and progress."""

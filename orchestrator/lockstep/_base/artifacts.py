@@ -1,4 +1,4 @@
-"""Files as they are sent to a service, which knows each by its hash."""
+"""Describes files as they are sent to a service, which knows each by its hash."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -26,6 +26,8 @@ class ArtifactFile:
 
 @dataclass(frozen=True)
 class Artifact:
+    """Holds a model's files in one format, with the settings that a service needs to open them."""
+
     format: str
     # The first is the one to open.
     files: Sequence[ArtifactFile]

@@ -1,4 +1,4 @@
-"""Where Lockstep keeps what it builds."""
+"""Manages the cache, where Lockstep keeps what it builds."""
 
 import atexit
 import contextlib
@@ -15,11 +15,11 @@ import platformdirs
 from lockstep._base.errors import UsageError
 from lockstep_proto._entries import SEAL, CacheLock, entries, is_whole, limit_bytes, mark_used, seal, size_of, trim
 
-# Starts the name of every folder in `staging_root`.
+# This starts the name of every folder in `staging_root`.
 STAGED = "lockstep-"
 _GROWN = "grown-"
 _tenancy = CacheLock()
-# The entries that this process has used.
+# These are the entries that this process has used.
 _used: set[Path] = set()
 
 
@@ -40,7 +40,7 @@ def _hold_cache() -> None:
 
 
 def _tidy() -> None:
-    """No other run is going on, so whatever is unfinished was left by one that was killed."""
+    """Trims the cache. No other run is going on, so whatever is unfinished was left by one that was killed."""
     root = cache_root()
     for left in root.glob(f"staging/{STAGED}*"):
         shutil.rmtree(left, ignore_errors=True)
@@ -62,13 +62,13 @@ def _tidy() -> None:
 
 @atexit.register
 def release_cache() -> None:
-    """Once this process needs nothing in it. If no other does, the cache is brought within its limit."""
+    """Releases this process's hold on the cache. If no other process holds it, it is brought within its limit."""
     _tenancy.leave(_tidy)
     _used.clear()
 
 
 def note_growth(folder: Path) -> None:
-    """For whichever run is the last to leave."""
+    """Marks a folder as grown, so that the last run to release the cache trims it."""
     _hold_cache()
     (cache_root() / "locks" / f"{_GROWN}{folder.name}").touch()
 
@@ -81,7 +81,7 @@ def staging_root() -> Path:
 
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """In the cache, where the next run removes it if this one is killed."""
+    """Yields a temporary folder in the cache, where the next run removes it if this one is killed."""
     with tempfile.TemporaryDirectory(prefix=STAGED, dir=staging_root()) as folder:
         yield Path(folder)
 

@@ -1,4 +1,4 @@
-"""The kinds of trouble that Lockstep expects, and their exit codes."""
+"""Defines the kinds of trouble that Lockstep expects, and their exit codes."""
 
 import difflib
 import errno
@@ -12,17 +12,19 @@ _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACC
 
 
 class Interrupted(BaseException):
+    """Reports that a signal has ended the run."""
+
     def __init__(self, signal_number: int) -> None:
         super().__init__("interrupted")
         self.signal_number = signal_number
 
 
 class UsageError(Exception):
-    """Bad flags or input. The message names the cause and the way out."""
+    """Reports bad flags or input. The message names the cause and the way out."""
 
 
 class BackendFailure(Exception):
-    """One backend gives no result. The others carry on."""
+    """Reports that one backend gives no result. The others carry on."""
 
     def __init__(self, status: Status, message: str, details: str = "") -> None:
         super().__init__(message)
@@ -55,7 +57,7 @@ def exit_code_of(error: BaseException) -> int:
 
 
 def choices(given: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name."""
+    """Returns the end of a message about an unknown name."""
     names = list(known)
     if close := difflib.get_close_matches(given, names, n=1):
         return f"did you mean {close[0]!r}?"

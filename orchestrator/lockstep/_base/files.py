@@ -1,4 +1,4 @@
-"""Reading files as people save them."""
+"""Finds and reads files as people save them."""
 
 import contextlib
 import gzip
@@ -39,7 +39,7 @@ def naming_damage(where: object) -> Iterator[None]:
 
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[IO[bytes]]:
-    """Through gzip, if it is packed so."""
+    """Opens a file, through gzip if it is compressed."""
     is_packed = first_bytes(path, "the data").startswith(b"\x1f\x8b")
     with naming_damage(path), gzip.open(path) if is_packed else path.open("rb") as file:
         yield cast(IO[bytes], file)
@@ -52,7 +52,7 @@ def exactly(file: IO[bytes], count: int) -> bytes:
 
 
 def find_files(root: Path, suffixes: Collection[str] | None, skipped: Counter[str]) -> list[Path]:
-    """At any depth and in any letter case, in an order that is the same everywhere. Counts what it leaves out."""
+    """Finds files at any depth and in any letter case, in the same order everywhere. Counts what it leaves out."""
     if not root.is_dir():
         return [root]
     found, seen = [], set()

@@ -1,4 +1,4 @@
-"""What Lockstep refuses to take on. docs/limits.md gives the reasons."""
+"""Sets the limits beyond which Lockstep refuses an input. docs/limits.md gives the reasons."""
 
 import math
 from collections.abc import Sequence
@@ -7,12 +7,12 @@ from lockstep._base.errors import UsageError
 from lockstep._base.text import shape_text
 
 TENSOR_BYTES = 8 << 30
-# NumPy 1.26's, which the oldest engines have.
+# This is the limit of NumPy 1.26, which the oldest engines have.
 TENSOR_RANK = 32
-# Protobuf's.
+# This is Protobuf's limit.
 ONNX_FILE_BYTES = (2 << 30) - 1
 MODEL_BYTES = 256 << 30
-# Of If, Loop and Scan. Protobuf reads messages 100 deep, and each of these takes three.
+# This limits nested If, Loop and Scan nodes. Protobuf reads messages 100 deep, and each of these takes three.
 GRAPH_DEPTH = 30
 UNPACKED_BYTES = 32 << 30
 

@@ -1,4 +1,4 @@
-"""Progress, on standard error: bars on a terminal, and plain lines anywhere else."""
+"""Shows progress on standard error: bars on a terminal, and plain lines anywhere else."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -9,7 +9,7 @@ from rich.progress import Progress as Bars
 
 from lockstep._base.text import plain, printable
 
-# Takes what is going on now, and how much of the step is done, if that is known.
+# An update takes what is going on now, and how much of the step is done, if that is known.
 Update = Callable[[str, float | None], None]
 
 
@@ -24,7 +24,7 @@ class Progress:
             TimeElapsedColumn(),
             console=self._console,
             transient=True,
-            # Drawn by hand between rounds: a thread that redraws would take CPU from the timed calls.
+            # The bars are drawn between rounds, since a thread that redraws would take CPU from the timed calls.
             auto_refresh=False,
             redirect_stdout=False,
             disable=not self._console.is_terminal,

@@ -1,4 +1,4 @@
-"""The files that a user's Python file needs, found by reading it. Only a service runs it."""
+"""Finds the files that a user's Python file needs by reading it. Only a service runs it."""
 
 import ast
 import os
@@ -19,7 +19,7 @@ def _parsed(path: Path) -> ast.Module:
 
 
 def _imports(tree: ast.Module, path: Path, root: Path) -> Iterator[Path]:
-    """Those that lie in `root`, or are relative."""
+    """Yields the imported files that lie in `root`, or whose import is relative."""
     for node in ast.walk(tree):
         start, modules = root, []
         if isinstance(node, ast.Import):
@@ -62,6 +62,6 @@ def with_imports(path: Path) -> list[ArtifactFile]:
 
 
 def with_bases(config: Path) -> list[ArtifactFile]:
-    """An mmengine config."""
+    """Returns an mmengine config with the files that it inherits from or imports."""
     first_bytes(config, "the config")
     return _gather(config, lambda tree, file: [*_bases(tree, file), *_imports(tree, file, config.absolute().parent)])

@@ -1,4 +1,4 @@
-"""Inputs and outputs in `.npz` files."""
+"""Reads and writes inputs and outputs in `.npz` files."""
 
 import zipfile
 import zlib
@@ -15,7 +15,7 @@ from lockstep_proto._tensors import DTYPES, Array, spilled
 
 
 def plain_array(array: Array, where: str) -> Array:
-    """In this machine's byte order, and out of memory if it is large."""
+    """Returns the array in this machine's byte order, and moves it to disk if it is large."""
     if array.dtype.name not in DTYPES:
         kind = "text" if array.dtype.kind in "SU" else "mixed values" if array.dtype.kind == "O" else array.dtype
         raise UsageError(f"{where} holds {kind}, not numbers or booleans")
@@ -23,7 +23,7 @@ def plain_array(array: Array, where: str) -> Array:
 
 
 def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, "np.dtype[Any]"]:
-    """An .npy file's shape, whether it is column-major, and its dtype. Raises ValueError."""
+    """Returns an .npy file's shape, whether it is column-major, and its dtype. Raises ValueError."""
     formats = np.lib.format
     return (formats.read_array_header_1_0 if formats.read_magic(file) == (1, 0) else formats.read_array_header_2_0)(
         file
@@ -31,7 +31,7 @@ def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, "np.dtype[Any]"
 
 
 def read_array(file: IO[bytes], where: str) -> Array:
-    """Its size is checked before anything is allocated."""
+    """Reads an .npy file, and checks its size before anything is allocated."""
     shape, _, dtype = read_header(file)
     check_tensor(where, shape, dtype.itemsize)
     file.seek(0)
@@ -58,7 +58,7 @@ def read_npz(path: Path, flag: str) -> dict[str, Array]:
 
 
 def write_npz(path: Path, arrays: Mapping[str, Array]) -> None:
-    """Not numpy.savez, which takes an array named `file` for its own argument."""
+    """Writes an .npz file without numpy.savez, which takes an array named `file` for its own argument."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with zipfile.ZipFile(path, "w") as archive:
         for name, array in arrays.items():

@@ -1,4 +1,4 @@
-"""Text from models, files and engines, made safe to show."""
+"""Makes text from models, files and engines safe to show."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,7 @@ _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2
 
 
 def printable(text: str) -> str:
-    """Control characters are spelled out, so that a name cannot drive the terminal."""
+    """Spells out control characters, so that a name cannot drive the terminal."""
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
@@ -28,7 +28,7 @@ def one_line(text: str) -> str:
 
 
 def plain(text: str, style: str = "") -> Text:
-    """Never read as Rich markup."""
+    """Returns text that Rich never reads as markup."""
     return Text(printable(text), style=style)
 
 

@@ -11,12 +11,12 @@ from typing import Any
 from lockstep._base.errors import UsageError
 from lockstep._base.files import first_bytes
 
-# What editors and spreadsheets save. With more to choose from, chardet misreads most short files.
+# These are what editors and spreadsheets save. With more to choose from, chardet misreads most short files.
 _ENCODINGS = (
     "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "cp1251", "gb18030", "big5", "cp932",
     "cp949",
 )  # fmt: skip
-# Colours, and the NULs of a serial line.
+# This matches colours, and the NULs of a serial line.
 _CONSOLE_CODES = r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\n]*\x07|\x00"
 
 
@@ -47,7 +47,7 @@ class TextReader:
 
     encoding: str | None = None
     notes: list[str] = field(default_factory=list)
-    # What the user can do about a wrong guess.
+    # This says what the user can do about a wrong guess.
     remedy: str = "pass --encoding"
 
     def read(self, path: Path, what: str, *, from_a_console: bool = False) -> str:

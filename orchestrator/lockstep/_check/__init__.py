@@ -1,1 +1,1 @@
-"""The cross-check: do two backends compute the same thing?"""
+"""Checks whether two backends compute the same thing."""

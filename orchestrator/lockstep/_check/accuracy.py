@@ -1,4 +1,4 @@
-"""Top-1, top-5 and a user's own metric, added up batch by batch."""
+"""Adds up top-1, top-5 and a user's own metric, batch by batch."""
 
 import math
 import tempfile
@@ -21,19 +21,19 @@ _SLACK = 1e-9
 
 
 def class_scores(output: Array, rows: int) -> Array | None:
-    """With a row for each sample and a column for each class, if that is what it is."""
-    output = output[None] if rows == output.ndim == 1 else output  # from a model with no batch
+    """Returns the output with a row for each sample and a column for each class, or None if it holds no scores."""
+    output = output[None] if rows == output.ndim == 1 else output  # A model with no batch gives one axis.
     sizes = [size for size in output.shape[1:] if size != 1]
     is_scores = output.shape[:1] == (rows,) and len(sizes) == 1 and output.dtype.name not in ("bool", "int32", "int64")
     return output.reshape(rows, -1) if is_scores else None
 
 
 def predictions(output: Array, rows: int) -> Array | None:
-    """Each sample's class, from scores or from an output that names it. -1 where the scores hold NaN."""
+    """Returns each sample's class, from scores or from an output that names it. Scores that hold NaN give -1."""
     if (scores := class_scores(output, rows)) is not None and scores.size:
         classes, best = np.zeros(rows, np.int64), np.full(rows, -np.inf)
         for (at, columns), [block] in blocks(scores):
-            top = block.max(1)  # NaN if any is
+            top = block.max(1)  # This is NaN if any score is.
             classes[at] = np.where(top > best[at], columns.start + block.argmax(1), classes[at])
             best[at] = np.maximum(best[at], top)
         return np.where(np.isnan(best), -1, classes)
@@ -43,7 +43,7 @@ def predictions(output: Array, rows: int) -> Array | None:
 def _classes(labels: Sequence[Any], count: int | None) -> Array:
     given = np.asarray(labels).reshape(len(labels), -1)
     if given.shape[1] == count and np.isin(given, (0, 1)).all() and (given.sum(1) == 1).all():
-        given = given.argmax(1)[:, None]  # one-hot
+        given = given.argmax(1)[:, None]  # The labels are one-hot.
     if given.shape[1] != 1 or not (given == np.floor(given)).all():
         raise UsageError(f"top-1 needs a whole number as each label, not {labels[0]}: --metric takes any")
     if outside := [int(label) for label in given[:, 0] if not 0 <= label < (count or math.inf)]:
@@ -53,7 +53,7 @@ def _classes(labels: Sequence[Any], count: int | None) -> Array:
 
 
 class _RowFile:
-    """Rows, kept on disk: a metric such as F1 needs them all at once."""
+    """Keeps rows on disk, since a metric such as F1 needs them all at once."""
 
     def __init__(self) -> None:
         self._file, self._rows = tempfile.TemporaryFile(), 0  # noqa: SIM115
@@ -76,15 +76,15 @@ class _RowFile:
 
 class AccuracyCounter:
     def __init__(self, scores: str, metric: Metric | None) -> None:
-        """`scores` names the output that holds them."""
+        """Starts at zero. `scores` names the output that holds the class scores."""
         self._scores, self._metric = scores, metric
         self._samples = 0
         self._hits: dict[str, int] = {}
-        # By output, and under None for the labels.
+        # This is keyed by output, and by None for the labels.
         self._spools: dict[str | None, _RowFile] = defaultdict(_RowFile)
 
     def add(self, outputs: Mapping[str, Array], first: Array | None, rows: int, labels: Sequence[Any] | int) -> None:
-        """Of a batch of `rows`, only as many count as there are labels. Without labels, pass that count instead.
+        """Counts as many of a batch's `rows` as there are labels. Without labels, pass that count instead.
 
         `first` holds the first backend's scores, unless this is that backend.
         """
@@ -108,7 +108,7 @@ class AccuracyCounter:
             raise UsageError(
                 f"top-1 needs a score for each class, but {self._scores!r} is {shape}: pass --output-name, or --metric"
             )
-        else:  # another shape than the reference's, which the cross-check reports
+        else:  # The shape differs from the reference's, which the cross-check reports.
             self._count("top1", np.zeros(count, bool))
 
     def _add_ranks(self, predicted: Array, scores: Array | None, labels: Sequence[Any]) -> None:

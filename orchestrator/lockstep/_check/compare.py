@@ -1,4 +1,4 @@
-"""Whether two arrays agree. Pure functions; docs/cross-check.md gives the rules and their reasons."""
+"""Decides whether two arrays agree, with pure functions. docs/cross-check.md gives the rules and their reasons."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -21,7 +21,7 @@ _MOST_IN_A_MEDIAN = 1 << 23
 
 @dataclass(frozen=True)
 class Comparison:
-    # Why they differ; None if they agree.
+    # This says why they differ, and is None if they agree.
     difference: str | None
     rel_rms: float | None = None
     max_abs: float | None = None
@@ -29,7 +29,7 @@ class Comparison:
 
 
 def special_codes(values: Array) -> Array:
-    """0 for ordinary values, and a code for NaN and for each sign of infinite and huge."""
+    """Returns 0 for ordinary values, and a code for NaN and for each sign of infinite and huge."""
     codes: Array = np.zeros(values.shape, np.int8)
     unusual = ~(np.abs(values) <= _HUGE)
     picked = values[unusual]
@@ -38,13 +38,13 @@ def special_codes(values: Array) -> Array:
 
 
 def norm(values: Array) -> float:
-    # Scaled first, or the squares of very small doubles would vanish.
+    # The values are scaled first, or the squares of very small doubles would vanish.
     peak = float(np.abs(values).max(initial=0))
     return peak * math.sqrt(float(np.square(values / peak).sum())) if peak else 0.0
 
 
 def rms(array: Array) -> float | None:
-    """Of the ordinary values; None if there are none."""
+    """Returns the RMS of the ordinary values, or None if there are none."""
     total, count = 0.0, 0
     for _, [block] in blocks(np.atleast_1d(array)):
         values = block.astype(np.float64)
@@ -65,12 +65,12 @@ def proves_nothing(reference: Array) -> str | None:
 
 
 class ChannelScales:
-    """For each element, the smallest RMS among the slices that it lies in, since any axis may be the channels."""
+    """Gives each element the smallest RMS among the slices that it lies in, since any axis may be the channels."""
 
     def __init__(self, shape: Sequence[int]) -> None:
         self._rank, size = len(shape), math.prod(shape)
         axes = [axis for axis, length in enumerate(shape) if length > 1 and size // length >= _SMALLEST_CHANNEL]
-        # By axis: each slice's sum of squares, and its count of ordinary values.
+        # This holds, for each axis, each slice's sum of squares and its count of ordinary values.
         self._sums = {axis: np.zeros((2, shape[axis])) for axis in axes}
 
     def add(self, where: Where, values: Array, ordinary: Array) -> None:
@@ -92,7 +92,7 @@ class ChannelScales:
         return scales
 
     def at(self, indices: Sequence[Array], overall: float) -> Array:
-        """`indices` has an array for each axis."""
+        """Returns the scales of single elements. `indices` has an array for each axis."""
         each = [np.full(len(indices[0]), overall), *(self._along(axis, indices[axis]) for axis in self._sums)]
         scales: Array = np.min(each, 0)
         return scales
@@ -101,8 +101,8 @@ class ChannelScales:
 def noise_floor(
     parts: Iterable[tuple[Array, Array]], overall: float, tolerance: float, dtype: "np.dtype[Any]", stride: int = 1
 ) -> float:
-    """What rounding explains in a channel near zero. `parts` are errors, with the reference's values."""
-    # Of the large values too, or erasing every small one would raise the floor above them.
+    """Returns what rounding explains in a channel near zero. `parts` are errors, with the reference's values."""
+    # The median of the large values is taken too, or erasing every small one would raise the floor above them.
     picked = [[errors[kept][::stride].copy() for kept in (x != 0, np.abs(x) >= overall / 2)] for errors, x in parts]
     groups = (np.concatenate(some) for some in zip(*picked, strict=True))
     typical = min((float(np.median(group)) for group in groups if group.size), default=0.0)
@@ -110,7 +110,7 @@ def noise_floor(
 
 
 def far_off(errors: Array, reference: Array, scales: Array, floor: float, tolerance: float) -> Array:
-    """Each error, divided by the most that its channel allows."""
+    """Returns each error, divided by the most that its channel allows."""
     allowed = min(100 * tolerance, 0.25) * np.maximum(scales, np.abs(reference))
     with np.errstate(over="ignore"):
         excess: Array = errors / np.maximum(allowed, max(floor, np.finfo(float).tiny))
@@ -118,7 +118,7 @@ def far_off(errors: Array, reference: Array, scales: Array, floor: float, tolera
 
 
 class _Worst:
-    """The largest of the values that it is shown, where that lies, and how many are above a limit."""
+    """Tracks the largest of the values that it is shown, where that lies, and how many are above a limit."""
 
     def __init__(self, limit: float = 0) -> None:
         self._limit, self.value, self.count = limit, -1.0, 0
@@ -138,14 +138,14 @@ class _Worst:
 
 @dataclass(frozen=True)
 class _Part:
-    """A block of both arrays in float64, with zeros where either is not ordinary."""
+    """Holds a block of both arrays in float64, with zeros where either is not ordinary."""
 
     where: Where
     ours: Array
     theirs: Array
     errors: Array
     ordinary: Array
-    # Where integers differ, or special values do.
+    # This marks where integers differ, or special values do.
     unequal: Array
 
 

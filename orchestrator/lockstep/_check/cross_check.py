@@ -17,7 +17,7 @@ from lockstep_proto._tensors import array_sha256
 
 @dataclass(frozen=True)
 class Candidate:
-    """One backend's outputs. Those that came before a failure still count, and a mismatch in them is a finding."""
+    """Holds one backend's outputs. Those from before a failure still count, and a mismatch in them is a finding."""
 
     label: str
     answers: list[Answer]

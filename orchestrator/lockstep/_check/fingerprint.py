@@ -1,4 +1,4 @@
-"""What a report keeps of an output, so that two reports can be compared without the outputs themselves.
+"""Makes what a report keeps of an output, so that two reports can be compared without the outputs themselves.
 
 The choice of elements, buckets and signs is part of the report's format: docs/report.md defines it.
 """
@@ -22,7 +22,7 @@ _SKETCH_MARGIN = 1.5
 
 
 def _mixed(numbers: Array) -> Array:
-    """SplitMix64. NumPy's generators may change from one release to the next."""
+    """Applies SplitMix64, since NumPy's generators may change from one release to the next."""
     state = (numbers.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         state = (state ^ (state >> np.uint64(shift))) * np.uint64(factor)
@@ -35,7 +35,7 @@ def _places(size: int) -> Array:
 
 
 def _describe_floats(found: Fingerprint, array: Array, places: Array) -> None:
-    """The sketch is signed sums over all elements. Two sketches are about as far apart as their arrays."""
+    """Adds a sketch of signed sums over all elements. Two sketches are about as far apart as their arrays."""
     special, scales, sums, total, start = hashlib.sha256(), ChannelScales(array.shape), np.zeros(2 * _BUCKETS), 0.0, 0
     for where, [block] in blocks(array):
         values = block.astype(np.float64)
@@ -61,7 +61,7 @@ def _unpacked(text: str, dtype: str, shape: list[int]) -> Array:
 
 
 def take_fingerprint(output: Array, *, unordered: bool) -> Fingerprint:
-    # Column by column: rounding could change the order of whole rows, but hardly moves sorted values.
+    # Each column is sorted alone: rounding could change the order of whole rows, but hardly moves sorted values.
     rows = -2 if output.ndim > 1 and output.shape[-2] > 1 else -1
     array = np.sort(output, rows) if unordered and output.ndim else output
     found = Fingerprint(shape=list(output.shape), sha256=array_sha256(array), sorted=unordered)
@@ -76,13 +76,13 @@ def take_fingerprint(output: Array, *, unordered: bool) -> Fingerprint:
 
 
 def share_that_differs(new: Fingerprint, old: Fingerprint, dtype: str) -> float:
-    """Of the sampled elements."""
+    """Returns the share of the sampled elements that differ."""
     ours, theirs = (np.frombuffer(base64.b64decode(one.sample), dtype) for one in (new, old))
     return float(np.mean(ours != theirs)) if new.shape == old.shape and theirs.size else float(new.shape != old.shape)
 
 
 def fingerprint_difference(new: Fingerprint, old: Fingerprint, dtype: str, tolerance: float) -> str | None:
-    """Why two outputs of one dtype differ; None if they agree as far as their fingerprints show."""
+    """Says why two outputs of one dtype differ, or returns None if they agree as far as their fingerprints show."""
     size = math.prod(old.shape)
     if new.shape != old.shape:
         return f"its shape is {new.shape}, not {old.shape}"

@@ -1,4 +1,4 @@
-"""Who agrees with whom, in words. Any engine can be wrong, so nobody is called wrong."""
+"""Says which backends agree with which. Any engine can be wrong, so none is called wrong."""
 
 from collections.abc import Collection, Sequence
 
@@ -6,7 +6,7 @@ from lockstep._base.text import listed
 
 
 def agreeing_groups(labels: Sequence[str], agreeing: Collection[frozenset[str]]) -> list[list[str]]:
-    """Groups in which every pair agrees, the largest first."""
+    """Returns groups in which every pair agrees, the largest first."""
     groups: list[list[str]] = []
     for label in labels:
         home = next((group for group in groups if all(frozenset((label, other)) in agreeing for other in group)), None)
@@ -18,7 +18,7 @@ def agreeing_groups(labels: Sequence[str], agreeing: Collection[frozenset[str]])
 
 
 def describe_split(groups: Sequence[list[str]], anchor: str | None) -> str:
-    """`anchor` names the expected outputs, which outrank any majority."""
+    """Says which groups differ from the main one. `anchor` names the expected outputs, which outrank any majority."""
     main = next((group for group in groups if anchor in group), groups[0])
     sentences = []
     for group in groups:

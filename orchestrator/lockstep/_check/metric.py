@@ -15,7 +15,7 @@ from lockstep_proto._tensors import Array
 
 @contextlib.contextmanager
 def _running_users_code(prefix: str) -> Iterator[None]:
-    """It must not choose our exit code, or print into the JSON on our standard output."""
+    """Keeps the user's code from choosing our exit code, or printing into the JSON on our standard output."""
     try:
         with contextlib.redirect_stdout(sys.stderr):
             yield

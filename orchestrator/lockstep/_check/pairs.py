@@ -1,4 +1,4 @@
-"""Comparing every output of two backends, on every input set."""
+"""Compares every output of two backends, on every input set."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ TOLERANCES = {"float32": 1e-4, "TF32": 1e-2, "float16": 1e-2, "quantized": 5e-2}
 
 @dataclass(frozen=True)
 class Answer:
-    """One run's outputs."""
+    """Holds one run's outputs."""
 
     input_set: int
     outputs: Mapping[str, Array]
@@ -26,12 +26,12 @@ class OutputVerdict:
     comparison: Comparison
     tolerance: float
     tolerance_reason: str
-    # What was let pass, or not looked at.
+    # This says what was let pass, or not looked at.
     note: str | None = None
     checked: bool = True
 
 
-# Gives an inner tensor's values for an input set, or None if no backend can.
+# A probe gives an inner tensor's values for an input set, or None if no backend can.
 Probe = Callable[[str, int], Array | None]
 
 
@@ -42,7 +42,7 @@ class PairChecker:
         self._probe = probe
 
     def check(self, answers: Mapping[str, list[Answer]], label: str, reference: str) -> dict[str, OutputVerdict]:
-        """For each output, its worst showing."""
+        """Returns each output's worst verdict over the input sets."""
         pairs = [(a, b) for a in answers[label] for b in answers[reference] if a.input_set == b.input_set]
         names = dict.fromkeys([*self._workload.model.outputs, *pairs[0][1].outputs, *pairs[0][0].outputs])
         verdicts = {}
@@ -88,7 +88,8 @@ class PairChecker:
                 return replace(
                     verdict, comparison=Comparison(None, 0.0, 0.0), note="indices differ only where values tie"
                 )
-        is_tried = name in self._workload.spec.check.unordered or output.nbytes < LARGE_BYTES  # it takes several copies
+        # Reordering takes several copies.
+        is_tried = name in self._workload.spec.check.unordered or output.nbytes < LARGE_BYTES
         reordered = compare(reordered_like(output, reference), reference, tolerance) if is_tried else comparison
         if reordered.difference is None and name in self._workload.spec.check.unordered:
             return replace(verdict, comparison=reordered, note="its rows come in another order")

@@ -1,4 +1,4 @@
-"""Rows that come in another order, as detections do."""
+"""Matches rows that come in another order, as detections do."""
 
 import numpy as np
 
@@ -22,7 +22,7 @@ def _order(rows: Array, reference: Array) -> Array:
 
 
 def reordered_like(output: Array, reference: Array) -> Array:
-    """`output`, each of its rows moved to the reference row that it is nearest to.
+    """Returns `output` with each of its rows moved to the reference row that it is nearest to.
 
     Rows run along the last axis, and stay within their own item of the axes before the last two.
     """

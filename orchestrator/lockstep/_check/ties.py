@@ -1,4 +1,4 @@
-"""ArgMax and TopK may pick other indices where the values tie. Only the values can tell that from a fault."""
+"""Tells a tie from a fault by the values, since ArgMax and TopK may pick other indices where values tie."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,9 @@ _KEEPS_ORDER = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"
 
 @dataclass(frozen=True)
 class Ranking:
-    # The tensor that is ranked, and along which axis.
+    """Describes the ArgMax, ArgMin or TopK that an output's indices come from."""
+
+    # These name the tensor that is ranked, and along which axis.
     values: str
     axis: int
 
@@ -38,7 +40,7 @@ def only_ties_differ(indices: Array, reference: Array, values: Array, axis: int,
     ours, theirs = (picks.astype(np.int64).reshape(shape) for picks in (indices, reference))
     if any(picks.min() < 0 or picks.max() >= values.shape[axis] for picks in (ours, theirs)):
         return False
-    if (np.diff(np.sort(ours, axis), axis=axis) == 0).any():  # one element picked twice
+    if (np.diff(np.sort(ours, axis), axis=axis) == 0).any():  # One element was picked twice.
         return False
     our_values, their_values = (np.take_along_axis(values, picks, axis) for picks in (ours, theirs))
     if values.dtype.kind != "f":

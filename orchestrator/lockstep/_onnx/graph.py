@@ -1,4 +1,4 @@
-"""Questions about an ONNX graph."""
+"""Answers questions about an ONNX graph."""
 
 import copy
 import functools
@@ -42,7 +42,7 @@ def all_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
 
 
 def names_read(node: onnx.NodeProto) -> list[str]:
-    """Its inputs, and what its subgraphs take from outside."""
+    """Returns the node's inputs, and what its subgraphs take from outside."""
     names = list(node.input)
     for graph in subgraphs(node):
         own = {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
@@ -73,7 +73,7 @@ def attribute(node: onnx.NodeProto, name: str, default: Any) -> Any:
 
 
 class Graph:
-    """A model whose large weights have been emptied, though they keep their shapes."""
+    """Wraps a model whose large weights have been emptied, though they keep their shapes."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
         self._model = model
@@ -96,7 +96,7 @@ class Graph:
         return {value.name: value.type for value in (*graph.input, *graph.value_info, *graph.output)}
 
     def fixed(self, shapes: Mapping[str, Sequence[int]]) -> "Graph":
-        """The same, with these sizes for its inputs."""
+        """Returns a copy with these sizes for its inputs."""
         model = copy.deepcopy(self._model)
         for value in model.graph.input:
             if value.name in shapes and value.type.HasField("tensor_type"):
@@ -112,7 +112,7 @@ class Graph:
         return self._types[name].tensor_type.elem_type if name in self._types else TensorProto.UNDEFINED
 
     def declaration(self, name: str) -> onnx.ValueInfoProto:
-        """As an output: its type and rank, where they are known."""
+        """Declares a tensor as an output, with its type and rank where they are known."""
         if kind := self.element_type(name):
             has_rank = self._types[name].tensor_type.HasField("shape")
             return onnx.helper.make_tensor_value_info(
@@ -121,25 +121,25 @@ class Graph:
         return onnx.ValueInfoProto(name=name)
 
     def dimensions(self, name: str) -> list[int | str]:
-        """Sizes, or the names of symbolic ones. Empty if the rank is unknown."""
+        """Returns a tensor's sizes, or the names of symbolic ones. The list is empty if the rank is unknown."""
         if name in self._constants:
             return list(self._constants[name].dims)
         dims = self._types[name].tensor_type.shape.dim if name in self._types else []
         return [dim.dim_value or dim.dim_param for dim in dims]
 
     def constant(self, name: str) -> Any:
-        """A small constant's value, or None."""
+        """Returns a small constant's value, or None."""
         tensor = self._constants.get(name)
         if tensor is None or tensor.data_location == TensorProto.EXTERNAL:
             return None
         try:
             return onnx.numpy_helper.to_array(tensor)
-        except (KeyError, TypeError, ValueError):  # the engines say what is wrong with it
+        except (KeyError, TypeError, ValueError):  # The engines say what is wrong with it.
             return None
 
     @functools.cached_property
     def _inlined(self) -> onnx.ModelProto:
-        """In a function, an attribute may refer to the caller's. Inlining puts the values in."""
+        """Returns the model with its functions inlined, which resolves attributes that refer to the caller's."""
         try:
             return onnx.inliner.inline_local_functions(self._model) if self._model.functions else self._model
         except (RuntimeError, ValueError, onnx.checker.ValidationError):
@@ -147,7 +147,7 @@ class Graph:
 
     @functools.cached_property
     def precision(self) -> str:
-        """The coarsest arithmetic in the graph: quantized, float16 or float32."""
+        """Names the coarsest arithmetic in the graph: quantized, float16 or float32."""
         nodes = all_nodes(self._inlined)
         if any(mark in node.op_type for node in nodes for mark in _QUANTIZED_MARKS):
             return "quantized"

@@ -1,4 +1,4 @@
-"""An ONNX file, read and checked."""
+"""Reads and checks an ONNX file."""
 
 import math
 import re
@@ -26,24 +26,24 @@ _SMALL_ELEMENTS = 1024
 class ModelInput:
     name: str
     dtype: str
-    # A size, a symbolic name, or "" for an unnamed one. None if the rank is unknown.
+    # Each is a size, a symbolic name, or "" for an unnamed one. None if the rank is unknown.
     dims: tuple[int | str, ...] | None
 
 
 @dataclass(frozen=True)
 class Model:
-    # The ONNX file, then its external data. Empty where there is none.
+    # These are the ONNX file, then its external data. This is empty where there is no ONNX file.
     files: tuple[ArtifactFile, ...]
     inputs: tuple[ModelInput, ...]
     outputs: tuple[str, ...]
     graph: Graph
-    # For the engines that read its own format.
+    # This is for the engines that read its own format.
     native: Artifact | None = None
-    # Why there is no ONNX file.
+    # This says why there is no ONNX file.
     refusal: str = ""
-    # The hash of what the user gave, where that is not the ONNX file.
+    # This is the hash of what the user gave, where that is not the ONNX file.
     identity: str = ""
-    # What it gave before `outputs` were picked, if they were.
+    # These are the outputs that it had before `outputs` were picked, if they were.
     all_outputs: tuple[str, ...] = ()
 
     @property
@@ -65,7 +65,7 @@ class Model:
 
     @property
     def scores(self) -> str:
-        """The output that accuracy is taken from."""
+        """Names the output that accuracy is taken from."""
         return "logits" if "logits" in self.outputs else self.outputs[0]
 
     def artifact_for(self, formats: Collection[str]) -> Artifact:
@@ -93,7 +93,7 @@ def _depth(graph: onnx.GraphProto) -> int:
 
 
 def check_names(names: Iterable[str | bytes], path: Path) -> None:
-    """Protobuf gives a name that is not UTF-8 as bytes, which no engine's Python interface takes."""
+    """Refuses a name that is not UTF-8. Protobuf gives it as bytes, which no engine's Python interface takes."""
     if odd := next((name for name in names if isinstance(name, bytes)), None):
         raise UsageError(f"{path}: the name {repr(odd)[1:]} is not UTF-8, which ONNX requires: rename it")
 
@@ -172,12 +172,12 @@ def _without_weights(model: onnx.ModelProto) -> onnx.ModelProto:
             for name in DATA_FIELDS:
                 tensor.ClearField(name)
             tensor.data_location = onnx.TensorProto.EXTERNAL
-    # Parsed afresh, because a message keeps the memory of its cleared fields.
+    # It is parsed afresh, because a message keeps the memory of its cleared fields.
     return onnx.load_model_from_string(model.SerializeToString())
 
 
 def load_whole(model: Model) -> onnx.ModelProto:
-    """With all of its weights in memory. ONNX's own loader refuses the links that a model hub's cache is made of."""
+    """Loads the model with all of its weights. ONNX's own loader refuses the links in a model hub's cache."""
     whole = onnx.load_model_from_string(model.files[0].path.read_bytes())
     paths = {file.name: file.path for file in model.files[1:]}
     for tensor in all_tensors(whole):
@@ -192,7 +192,7 @@ def load_whole(model: Model) -> onnx.ModelProto:
 
 
 def load_model(path: Path, data_folder: Path | None = None) -> Model:
-    """Its external data lies beside it, or in `data_folder` if it was cut from a model that lies there."""
+    """Loads a model whose external data lies beside it, or in `data_folder` if it was cut from a model there."""
     first_bytes(path, "the model")
     model = _parse(path)
     try:

@@ -1,4 +1,4 @@
-"""`--output-name`: the model with only some of its outputs, or with inner tensors as outputs."""
+"""Implements `--output-name`, which keeps only some of a model's outputs, or makes inner tensors its outputs."""
 
 import shutil
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from lockstep._onnx.model import Model, load_model
 
 
 def _tensor(model: Model, name: str) -> str:
-    """A node's name stands for its first output."""
+    """Returns the tensor that a name means. A node's name stands for its first output."""
     nodes = {node.name: node.output[0] for node in model.graph.makers.values() if node.name}
     tensors = [*model.outputs, *filter(None, model.graph.makers)]
     if name not in tensors and name not in nodes:
@@ -26,7 +26,7 @@ def _tensor(model: Model, name: str) -> str:
 
 
 def _cut(model: Model, names: Sequence[str], path: Path) -> None:
-    """Nodes that lead to none of them go, or some engines would be timed on those."""
+    """Saves the model with these outputs. Nodes that lead to none go, or some engines would be timed on those."""
     whole = onnx.load_model_from_string(model.files[0].path.read_bytes())
     graph, needed, pending = whole.graph, set[str](), list(names)
     while pending:

@@ -1,4 +1,4 @@
-"""Fixing a model's input shapes, from what the user gave and otherwise by default."""
+"""Fixes a model's input shapes, from what the user gave and otherwise by default."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,7 @@ _IMAGE_SIDE = 224
 class Shapes:
     by_input: dict[str, tuple[int, ...]]
     dims: dict[str, int]
-    # What was assumed, for the user to read.
+    # This says what was assumed, for the user to read.
     note: str | None
 
 
@@ -109,7 +109,7 @@ def resolve_shapes(model: Model, request: ShapeRequest, source: str = "--shape")
             return dim
         if dim in dims:
             return dims[dim]
-        if "+" in dim:  # such as `past_sequence_length + 1`
+        if "+" in dim:  # An example is `past_sequence_length + 1`.
             terms = [term.strip() for term in dim.split("+")]
             dims[dim] = sum(size_of(spec, axis, int(term) if term.isdecimal() else term) for term in terms)
             return dims[dim]

@@ -1,4 +1,4 @@
-"""Reading an ONNX file without its large weights, which are stepped over and so never take memory."""
+"""Reads an ONNX file without its large weights, which are stepped over and so never take memory."""
 
 from typing import IO, Any
 
@@ -33,13 +33,14 @@ def _varint(value: int) -> bytes:
 
 
 def skim(file: IO[bytes], end: int, message: Any = onnx.ModelProto.DESCRIPTOR, depth: int = 0) -> bytearray:
-    """The message from here to `end`, serialised. Raises ValueError if it is none."""
+    """Returns the serialised message from here to `end`, without large weights. Raises ValueError if it is none."""
     if depth > 3 * GRAPH_DEPTH + 10:
         raise TooDeep
     kept = bytearray()
     while file.tell() < end:
         number, kind = divmod(tag := _read_varint(file), 8)
-        if message.name == "AttributeProto" and number in _LISTS:  # as of a tree ensemble, with a field for each item
+        # Such a list, as of a tree ensemble, has a field for each item.
+        if message.name == "AttributeProto" and number in _LISTS:
             return kept + _varint(tag) + file.read(max(end - file.tell(), 0))
         if not number or kind not in (0, 2, *_FIXED_BYTES):
             raise ValueError("a field is of no known kind")

@@ -1,4 +1,4 @@
-"""How a graph's nodes are connected. A node is known by its position in the file."""
+"""Describes how a graph's nodes are connected. A node is known by its position in the file."""
 
 import heapq
 from collections import defaultdict
@@ -11,7 +11,7 @@ from lockstep._onnx.graph import names_read
 
 class Topology:
     def __init__(self, graph: onnx.GraphProto, random: Collection[str], *, with_dead_ends: bool) -> None:
-        """`with_dead_ends` counts nodes that lead to no output, which an engine can still refuse."""
+        """Indexes the graph. `with_dead_ends` counts nodes that lead to no output, which an engine can still refuse."""
         self.nodes = graph.node
         self.reads = [names_read(node) for node in graph.node]
         self.maker = {name: index for index, node in enumerate(graph.node) for name in node.output if name}
@@ -25,7 +25,7 @@ class Topology:
         self.order = [i for i in everything if self.nodes[i].op_type != "Constant" or self.is_output(i)]
         self.place = {index: place for place, index in enumerate(everything)}
         self.readers: dict[str, list[int]] = defaultdict(list)
-        # What does not depend on the inputs' values: engines work it out as they compile.
+        # These tensors do not depend on the inputs' values, so engines work them out as they compile.
         self.static = {tensor.name for tensor in graph.initializer} | {s.values.name for s in graph.sparse_initializer}
         for index in everything:
             node = self.nodes[index]
@@ -38,16 +38,16 @@ class Topology:
         return not self.outputs.isdisjoint(self.nodes[index].output)
 
     def is_watched(self, tensor: str) -> bool:
-        """Not every engine can return a static tensor, so those are judged by what they lead to."""
+        """Says whether a tensor is compared. Not every engine can return a static one, so its successors stand in."""
         return tensor not in self.static or tensor in self.outputs
 
     def made_by(self, nodes: Collection[int]) -> list[str]:
-        """Less optional outputs that nothing reads."""
+        """Returns the tensors that the nodes make, except optional outputs that nothing reads."""
         names = (name for index in sorted(nodes, key=self.place.__getitem__) for name in self.nodes[index].output)
         return [name for name in names if name in self.outputs or self.readers.get(name)]
 
     def leaving(self, nodes: Collection[int]) -> list[str]:
-        """What the rest of the model needs of them. Only these become outputs, so the rest can still be fused."""
+        """Returns what the rest of the model needs of the nodes. Only that is output, so they can still be fused."""
         inside = set(nodes)
         return [t for t in self.made_by(inside) if t in self.outputs or not inside.issuperset(self.readers[t])]
 
@@ -61,7 +61,7 @@ class Topology:
         return found
 
     def around(self, start: int, among: Sequence[int]) -> list[int]:
-        """All of `among`, the nearest to `start` first, and of those its ancestors first."""
+        """Returns all of `among`, the nearest to `start` first, and of those its ancestors first."""
         left = set(among) - {start}
         upstream = self.ancestors(self.reads[start], left)
         found, ring = [start], {start}
@@ -75,7 +75,7 @@ class Topology:
         return found + sorted(left, key=lambda index: -self.place[index])
 
     def _sorted(self, nodes: Collection[int]) -> list[int]:
-        """In the file's order, unless that is no order in which they can run."""
+        """Returns the nodes in the file's order, unless that is no order in which they can run."""
         waiting = {i: {self.maker[name] for name in self.reads[i] if name in self.maker} for i in nodes}
         followers = defaultdict(list)
         for index, sources in waiting.items():

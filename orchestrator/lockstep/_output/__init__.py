@@ -1,1 +1,1 @@
-"""Writing results into users' folders without losing anything that is there."""
+"""Writes results into users' folders without losing anything that is there."""

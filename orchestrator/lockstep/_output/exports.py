@@ -1,4 +1,4 @@
-"""`--export`: a folder for each backend, in which its timed artifact runs without Lockstep."""
+"""Implements `--export`, which writes a folder in which a backend's timed artifact runs without Lockstep."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -10,7 +10,7 @@ from lockstep_proto._tensors import Tensors
 
 
 def file_names(titles: list[str]) -> list[str]:
-    """Safe on any file system, and distinct even where case does not count."""
+    """Returns names that are safe on any file system, and distinct even where case does not count."""
     names: dict[str, str] = {}
     for title in titles:
         name = stem = re.sub(r"[^\w.@=-]+", "_", title).lstrip(".-")[:60] or "_"

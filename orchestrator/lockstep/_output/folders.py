@@ -1,4 +1,4 @@
-"""The one way in which results reach an output folder.
+"""Provides the one way in which results reach an output folder.
 
 A result is made in a staging folder, and is moved into place once it is whole. A record in the output folder holds
 the hash of every file that Lockstep put there, and only a file that still has its hash is ever replaced or removed.
@@ -55,7 +55,7 @@ def _read_record(folder: Path) -> _Hashes:
         if record["format"] != _RECORD_FORMAT:
             raise UsageError(f"{folder} was written by a later Lockstep: upgrade, or choose another folder")
         return {inside(folder, name): hashes for name, hashes in record["files"].items()}
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):  # without a record, less is replaced
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):  # Without a record, less is replaced.
         return {}
 
 
@@ -94,7 +94,7 @@ def check_part(folder: Path, part: str, kind: str, marker: str) -> None:
 
 
 class Staging:
-    """A hidden folder inside an output folder. What is put into `files` is moved out of it by `publish`."""
+    """Manages a hidden folder inside an output folder. What is put into `files` is moved out of it by `publish`."""
 
     def __init__(self, folder: Path, kind: str = "partial") -> None:
         self.folder, self._prefix = folder, f".lockstep-{kind}-"
@@ -177,7 +177,7 @@ def _synced_sha256(path: Path) -> str:
 
 def _remove(path: Path, folder: Path) -> None:
     path.unlink()
-    with contextlib.suppress(OSError):  # a folder that holds more stays
+    with contextlib.suppress(OSError):  # A folder that holds more stays.
         for parent in path.relative_to(folder).parents[:-1]:
             (folder / parent).rmdir()
 

@@ -26,7 +26,7 @@ _SIGNATURES = {
     "repro.py": r'\A"""Runs model\.onnx on two inference backends, with the engines alone',
     "graph.json": r'\A\{\s*"comp_seq"',
 }
-# By the start of the hash of an export's run.py: the files that this engine adds under fixed names.
+# This maps the start of the hash of an export's run.py to the files that its engine adds under fixed names.
 _EXPORTS = {
     "2c1a7b0d12b8ecce": (),
     "f525bcc11fedb727": ("model.py", "weights.pt", "native.py"),

@@ -1,4 +1,4 @@
-"""A run's output folder: its report, what is saved on the way, and where an unfinished report goes."""
+"""Manages a run's output folder: its report, what is saved on the way, and where an unfinished report goes."""
 
 import contextlib
 import json
@@ -28,7 +28,7 @@ def output_folder(given: Path | None) -> Path:
 
 def _journal_cases(path: Path) -> Iterator[Case]:
     for line in path.read_bytes().splitlines():
-        with contextlib.suppress(ValueError):  # the run was killed as it wrote this line
+        with contextlib.suppress(ValueError):  # The run was killed as it wrote this line.
             if (entry := json.loads(line))["format"] == FORMAT:
                 yield Case.model_validate(entry["case"])
 
@@ -50,7 +50,7 @@ class RunFolder:
 
     def __init__(self, path: Path, *, is_resumed: bool) -> None:
         self.path, self.report = path, new_report()
-        # Subfolders that this run replaces as a whole.
+        # These are the subfolders that this run replaces as a whole.
         self.parts: list[str] = []
         has_report = (path / "report.json").exists()
         # A resumed run carries the earlier report on, whatever has been done to it.

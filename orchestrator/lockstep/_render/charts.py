@@ -1,4 +1,4 @@
-"""The geometry of the HTML report's charts. Positions are percentages of a chart's width or height."""
+"""Computes the geometry of the HTML report's charts. Positions are percentages of a chart's width or height."""
 
 import itertools
 import math
@@ -13,7 +13,7 @@ from lockstep._schema.report import Case, Report, Result
 _BINS = 160
 _LEAST_TICK_GAP = 17
 _STEPS = np.array([1, 2, 5, 10, 20, 50])
-# Every how many decades, and where in them.
+# Each pair says how many decades lie between ticks, and where in a decade the ticks are.
 _LOG_STEPS = ((1, (1, 2, 5)), (1, (1, 3)), (1, (1,)), (2, (1,)), (4, (1,)))
 
 
@@ -33,7 +33,7 @@ class LogAxis:
         return round(100 * min(share, 1), 2)
 
     def ticks(self) -> list[float]:
-        """The densest round numbers that do not crowd."""
+        """Returns the densest round numbers that do not crowd."""
         decades = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)) + 1)
         power = 10.0 ** math.floor(math.log10(self.high - self.low) - 1)
         even = [np.arange(self.low // step + 1, self.high // step + 1) * step for step in power * _STEPS]
@@ -50,7 +50,7 @@ def _samples(result: Result) -> list[float]:
 
 
 def latency_axis(case: Case) -> LogAxis:
-    """A few very slow calls would squeeze everything else into a line."""
+    """Returns an axis that ends at p99, since a few very slow calls would squeeze everything else into a line."""
     timed = [_samples(result) or [result.latency_ms.median] for result in case.results if result.latency_ms]
     return LogAxis.around([float(end) for samples in timed for end in np.percentile(samples, [0, 99])])
 
@@ -61,7 +61,7 @@ def ratio_axis(case: Case) -> LogAxis:
 
 
 def violin(result: Result, axis: LogAxis) -> str:
-    """The outline of the samples' density, as the points of a polygon."""
+    """Returns the outline of the samples' density, as the points of a polygon."""
     places = 100 * np.log(np.divide(_samples(result), axis.low)) / math.log(axis.high / axis.low)
     counts, edges = np.histogram(places, _BINS, (0, 100))
     density = np.convolve(counts, [1, 3, 4, 3, 1], "same")
@@ -76,11 +76,13 @@ def violin(result: Result, axis: LogAxis) -> str:
 
 @dataclass(frozen=True)
 class Scaling:
+    """Holds a chart of throughput against the batch size or the thread count."""
+
     title: str
-    # What is swept.
+    # This names what is swept.
     swept: str
     steps: list[int]
-    # By label: items a second at each step.
+    # This gives, for each label, the items a second at each step.
     lines: dict[str, list[tuple[int, float]]]
 
     @property
@@ -103,7 +105,7 @@ def _sweeps(report: Report, swept: str, step_of: Callable[[Case], int | None]) -
     for case in report.cases:
         if (step := step_of(case)) and any(result.latency_ms for result in case.results):
             shapes = [spec.shape for spec in case.inputs]
-            if swept == "batch":  # less the first axis that has the batch's size
+            if swept == "batch":  # The first axis that has the batch's size is left out.
                 shapes = [[*s[: s.index(step)], *s[s.index(step) + 1 :]] if step in s else s for s in shapes]
             others = _threads(case) if swept == "batch" else None
             groups[case.model_sha256, str(shapes), others].setdefault(step, case)

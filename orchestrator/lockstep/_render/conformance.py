@@ -1,4 +1,4 @@
-"""Conformance results as tables, for a terminal and in Markdown."""
+"""Renders conformance results as tables, for a terminal and in Markdown."""
 
 from collections import Counter
 from collections.abc import Iterator

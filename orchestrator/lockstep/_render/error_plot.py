@@ -1,4 +1,4 @@
-"""The geometry of `locate`'s plot of error along the graph. Positions are percentages."""
+"""Computes the geometry of `locate`'s plot of error along the graph. Positions are percentages."""
 
 import math
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class Mark:
     x: float
     y: float
     title: str
-    # False for a difference that rel_rms does not measure.
+    # This is False for a difference that rel_rms does not measure.
     has_figure: bool
 
 

@@ -1,4 +1,4 @@
-"""The report as one page that needs no network and runs no script."""
+"""Renders the report as one page that needs no network and runs no script."""
 
 import contextlib
 import os
@@ -28,7 +28,7 @@ def _shown(value: object) -> object:
 
 
 def _compiled_templates() -> jinja2.BytecodeCache | None:
-    """Compiling them takes ten times as long as filling them in."""
+    """Returns a cache for the templates, since compiling them takes ten times as long as filling them in."""
     folder = cache_root() / "templates" / f"{__version__}-{jinja2.__version__}"
     with contextlib.suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""A compression's tables, and the geometry of its chart, for every form of the report."""
+"""Makes a compression's tables, and the geometry of its chart, for every form of the report."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ def _amount(value: int | None) -> str:
 
 
 def _score(record: Compression, stage: Stage) -> tuple[str, float | None]:
-    """What it is called, and its value. Without labels, how often the class is the baseline's."""
+    """Returns the score's name and value. Without labels, it is how often the class is the baseline's."""
     has_labels = any(one.accuracy and one.accuracy.top1 is not None for one in record.stages)
     title, key = (record.metric, "metric") if record.metric else ("top-1", "top1") if has_labels else ("", "agreement")
     return title or "same top-1", getattr(stage.accuracy, key, None)
@@ -39,7 +39,7 @@ def in_a_line(record: Compression, stage: Stage) -> str:
 
 
 def table(record: Compression) -> Table:
-    """A header, and a row for each stage."""
+    """Returns a header, and a row for each stage."""
     rows = [_cells(record, stage) for stage in record.stages]
     titles = [title for title in next(iter(rows), ()) if any(row[title] for row in rows)]
     named = zip(record.stages, rows, strict=True)
@@ -47,7 +47,7 @@ def table(record: Compression) -> Table:
 
 
 def sensitivity_table(record: Compression, limit: int | None = None) -> Table:
-    """The most sensitive layer first."""
+    """Returns a header, and a row for each layer, the most sensitive first."""
     layers = sorted(record.sensitivity, key=lambda layer: -(layer.rel_rms or 0))[:limit]
     rows = [
         [x.name, f"{x.kind} {x.index}", wording.error_figure(x.rel_rms), "integer" if x.quantized else "float"]
@@ -66,13 +66,15 @@ def channel_table(record: Compression) -> Table:
 
 @dataclass(frozen=True)
 class Panel:
+    """Holds the bar chart of one figure across the stages."""
+
     title: str
-    # For each stage: its bar's length as a percentage, and its figure.
+    # Each stage has its bar's length as a percentage, and its figure.
     bars: list[tuple[float, str]]
 
 
 def panels(record: Compression) -> list[Panel]:
-    """Every bar starts at zero, so accuracy is drawn as what is lost."""
+    """Returns a bar chart for each figure. Every bar starts at zero, so accuracy is drawn as what is lost."""
     stages = record.stages
     (title, first), scores = _score(record, stages[0]), [_score(record, stage)[1] for stage in stages]
     cells = [_cells(record, stage) for stage in stages]

@@ -1,4 +1,4 @@
-"""The report as a table for 80 columns."""
+"""Prints the report as a table for 80 columns."""
 
 from rich.console import Console
 from rich.padding import Padding
@@ -70,7 +70,7 @@ def indented(text: str, style: str) -> Padding:
 
 
 def _figures(rows: list[list[str]]) -> Table:
-    """The first row is the header, and the first column names the others."""
+    """Makes a table in which the first row is the header, and the first column names the rows."""
     columns = (Column(plain(title), justify="right", no_wrap=True) for title in rows[0][1:])
     table = Table(Column(rows[0][0], overflow="fold"), *columns, box=None, header_style="dim", padding=(0, 0, 0, 2))
     for row in rows[1:]:

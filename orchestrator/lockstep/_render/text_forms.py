@@ -1,4 +1,4 @@
-"""The report as Markdown, CSV and JUnit XML. Names come from models, and stay text in each."""
+"""Renders the report as Markdown, CSV and JUnit XML. Names come from models, and stay text in each."""
 
 import csv
 import io
@@ -65,14 +65,14 @@ def to_markdown(report: Report) -> str:
         lines += [*(f"- Note: {_escaped(line)}" for line in record.notes), ""]
     for case in report.cases:
         lines += _markdown_case(case)
-    # Indented, since a command may hold a fence.
+    # The command is indented, since it may hold a fence.
     return "\n".join(
         [*lines, f"Measured on {_escaped(report.host.cpu)} with:", "", f"    {wording.command(report)}", ""]
     )
 
 
 def _cell(value: object) -> object:
-    """A spreadsheet takes text that starts like a formula for one."""
+    """Escapes text that starts like a formula, which a spreadsheet would take for one."""
     if not isinstance(value, str):
         return value
     return f"'{one_line(value)}" if value.lstrip().startswith(("=", "+", "-", "@")) else one_line(value)
@@ -106,7 +106,7 @@ def to_csv(report: Report) -> str:
     return text.getvalue()
 
 
-# A test's name, its kind of ending (None if it passed), and why.
+# This holds a test's name, its kind of ending (None if it passed), and why.
 _Test = tuple[str, str | None, str]
 
 
@@ -140,7 +140,7 @@ def to_junit(report: Report) -> str:
     suites = [(case.name, list(_tests(case))) for case in report.cases]
     if report.error or all(case.verdict == "skipped" for case in report.cases):
         suites.append(("lockstep", [("run", "error", report.error or "every case was skipped")]))
-    if report.summary:  # its cases were only steps on the way
+    if report.summary:  # Its cases were only steps on the way.
         suites = [
             (
                 "lockstep",
@@ -148,7 +148,7 @@ def to_junit(report: Report) -> str:
             )
         ]
     totals = _counts([test for _, tests in suites for test in tests])
-    del totals["skipped"]  # Jenkins's schema allows it on each suite, but not on the root
+    del totals["skipped"]  # Jenkins's schema allows it on each suite, but not on the root.
     root = ElementTree.Element("testsuites", totals, name="lockstep")
     for title, tests in suites:
         suite = ElementTree.SubElement(root, "testsuite", _counts(tests), name=one_line(title))

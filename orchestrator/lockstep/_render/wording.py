@@ -1,4 +1,4 @@
-"""Figures and remarks as people read them, the same in every form of the report."""
+"""Words figures and remarks for people to read, the same in every form of the report."""
 
 import math
 import shlex
@@ -12,7 +12,7 @@ _MOST_NODES_NAMED = 5
 
 
 def figure(value: float | None) -> str:
-    """Three significant digits, without an exponent."""
+    """Formats a number with three significant digits, and without an exponent."""
     if value is None:
         return ""
     return f"{value:,.{max(2 - math.floor(math.log10(value)), 0) if value > 0 else 0}f}"
@@ -44,7 +44,7 @@ def title(result: Result) -> str:
 
 
 def time_by_kind(result: Result) -> list[tuple[str, float, float]]:
-    """Each kind of operator with its milliseconds and its share, the slowest first."""
+    """Returns each kind of operator with its milliseconds and its share, the slowest first."""
     totals: dict[str, float] = defaultdict(float)
     for operator in result.profile:
         totals[operator.kind] += operator.ms
@@ -67,7 +67,7 @@ def setting(case: Case) -> str:
 
 
 def accuracy_table(case: Case) -> list[list[str]]:
-    """A header, and a row for each backend. Empty where there is nothing to show."""
+    """Returns a header and a row for each backend, or an empty list where there is nothing to show."""
     titles = {"metric": case.metric or "metric", "top1": "top-1", "top5": "top-5", "agreement": "top-1 as the first's"}
     found = {result.label: result.accuracy for result in case.results if result.accuracy}
     keys = [key for key in titles if any(getattr(one, key) is not None for one in found.values())]
@@ -82,7 +82,7 @@ def accuracy_table(case: Case) -> list[list[str]]:
 
 
 def problems(case: Case) -> list[str]:
-    """What went wrong: failures, differences and failed gates."""
+    """Lists what went wrong: failures, differences and failed gates."""
     lines = [f"{result.label}: {result.status}: {result.message}" for result in case.results if result.status != "ok"]
     differing = [pair for pair in case.agreement if pair.differences] if case.verdict == "mismatch" else []
     for pair in [pair for pair in differing if pair.labels[0] == case.reference] or differing:

@@ -1,4 +1,4 @@
-"""Where a service is, the channel to it, and why there may be none."""
+"""Describes where a service is, opens the channel to it, and explains why it may not answer."""
 
 import os
 import re
@@ -19,28 +19,28 @@ _CHANNEL_OPTIONS = [
 
 
 class Endpoint(Protocol):
-    """What a launcher gives: a service's address, and control over its life."""
+    """Gives a launched service's address, and control over its life."""
 
     launcher: str
     token: str
     image_id: str | None
-    # How long it may take to answer for the first time.
+    # This is how long it may take to answer for the first time.
     patience_s: float
 
     @property
     def address(self) -> str: ...
 
     def how_it_ended(self, wait_s: float) -> BackendFailure | None:
-        """None if it still runs after `wait_s`, or if that cannot be known."""
+        """Returns how the service ended, or None if it still runs after `wait_s` or if that cannot be known."""
 
     def why_silent(self) -> str:
-        """Why it runs and yet does not answer, if that can be known."""
+        """Says why it runs and yet does not answer, if that can be known."""
 
     def stop(self) -> None: ...
 
 
 def _authority() -> bytes | None:
-    """The certificates that a service's must be signed by, if not the usual ones."""
+    """Returns the certificates that a service's must be signed by, if not the usual ones."""
     if not (path := os.environ.get("LOCKSTEP_TLS_CA")):
         return None
     if "-----BEGIN CERTIFICATE-----" not in (text := read_text(Path(path), "LOCKSTEP_TLS_CA")):

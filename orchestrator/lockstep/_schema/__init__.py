@@ -1,1 +1,1 @@
-"""The formats that Lockstep stores, and what can be read off them."""
+"""Defines the formats that Lockstep stores, and what can be read off them."""

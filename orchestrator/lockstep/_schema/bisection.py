@@ -1,4 +1,4 @@
-"""The format of bisect.json."""
+"""Defines the format of bisect.json."""
 
 from typing import Literal
 
@@ -11,10 +11,12 @@ Subject = Literal["outputs", "speed"]
 
 
 class Step(BaseModel):
+    """Records one comparison of two releases."""
+
     old: str
     new: str
     stock: bool = False
-    # `skipped`: one of the two gave nothing to judge.
+    # `skipped` means that one of the two gave nothing to judge.
     verdict: Literal["changed", "unchanged", "unclear", "skipped"]
     reason: str
     speed: Ratio | None = None
@@ -27,14 +29,14 @@ class Bisection(BaseModel):
     releases: list[str]
     first_changed: str | None = None
     last_unchanged: str | None = None
-    # The releases that were stepped over, each with the reason.
+    # These are the releases that were stepped over, each with the reason.
     skipped: dict[str, str] = {}
-    # Between the last unchanged release and the first changed one, less the engine itself.
+    # These differ between the last unchanged release and the first changed one. The engine itself is left out.
     changed_packages: Changes = {}
-    # None where it was not run, or gave no answer.
+    # This is None where the stock configuration was not run, or gave no answer.
     stock_changes: bool | None = None
     summary: str = "the run ended before the search had"
-    # Whether the ends could not be told apart, and could not be called the same either.
+    # This says whether the ends could not be told apart, and could not be called the same either.
     is_unclear: bool = False
     warnings: list[str] = []
     exit_code: int | None = None

@@ -1,4 +1,4 @@
-"""The format of what `compare --json` prints."""
+"""Defines the format of what `compare --json` prints."""
 
 from typing import Literal
 
@@ -9,7 +9,7 @@ from lockstep._schema.report import Ratio
 
 
 class Entry(BaseModel):
-    """One backend in one case."""
+    """Holds the comparison of one backend in one case."""
 
     case: str
     label: str | None = None
@@ -17,7 +17,7 @@ class Entry(BaseModel):
     new_status: str | None = None
     outputs: Literal["identical", "agree", "changed", "mended", "unclear"] | None = None
     speed: Ratio | None = None
-    # The label of the backend that the machine's drift was taken from. The control names itself.
+    # This is the label of the backend that the machine's drift was taken from. The control names itself.
     control: str | None = None
     environment: Changes = {}
     regressions: list[str] = []

@@ -1,4 +1,4 @@
-"""`conformance.json`, format 1, and what is counted from it."""
+"""Defines `conformance.json`, format 1, and what is counted from it."""
 
 from collections import Counter, defaultdict
 from typing import Literal
@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from lockstep._base.errors import FINDING, NO_RESULT, OK
 
-# `random`: the shapes and types are right, and the values cannot be judged.
+# `random` means that the shapes and types are right, and the values cannot be judged.
 Verdict = Literal["right", "wrong", "refused", "crashed", "random"]
 VERDICTS: tuple[Verdict, ...] = ("right", "wrong", "refused", "crashed", "random")
 
@@ -22,7 +22,7 @@ class TestedBackend(BaseModel):
     backend: str
     engine: str | None = None
     version: str | None = None
-    # Why it could not take the tests, or not all of them.
+    # This says why it could not take the tests, or not all of them.
     unavailable: str | None = None
     totals: dict[Verdict, int] = {}
     packages: dict[str, str] = {}
@@ -31,13 +31,15 @@ class TestedBackend(BaseModel):
 class TestResults(BaseModel):
     name: str
     operator: str
-    # By label.
+    # This is keyed by label.
     results: dict[str, Outcome] = {}
 
 
 class Change(BaseModel):
+    """Records a test case whose verdict differs between two backends of one engine."""
+
     case: str
-    # Labels.
+    # These two are labels.
     old: str
     new: str
     before: Verdict
@@ -45,7 +47,7 @@ class Change(BaseModel):
 
     @property
     def is_regression(self) -> bool:
-        """A refusal that becomes a wrong result or a crash is one too."""
+        """Says whether the verdict got worse, as it also does when a refusal becomes a wrong result or a crash."""
         order = {"right": 0, "random": 0, "refused": 1, "crashed": 2, "wrong": 3}
         return order[self.after] > order[self.before]
 
@@ -58,7 +60,7 @@ class Conformance(BaseModel):
     command: list[str] = []
     exit_code: int | None = None
     backends: list[TestedBackend]
-    # Between the first backend of an engine and each later one.
+    # These are the changes between the first backend of an engine and each later one.
     changes: list[Change] = []
     cases: list[TestResults]
 

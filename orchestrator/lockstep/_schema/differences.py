@@ -1,8 +1,8 @@
-"""How the circumstances of two results differ."""
+"""Finds how the circumstances of two results differ."""
 
 from lockstep._schema.report import Host, Result
 
-# By name: the old value and the new. None where one side lacks it.
+# This maps a name to its old and its new value. A value is None where that side lacks it.
 Changes = dict[str, tuple[str | None, str | None]]
 
 

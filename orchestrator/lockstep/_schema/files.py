@@ -1,4 +1,4 @@
-"""Starting a report, and turning one into JSON and back."""
+"""Starts a report, and turns one into JSON and back."""
 
 import json
 import sys
@@ -53,7 +53,7 @@ def report_path(given: Path) -> Path:
 
 
 def read_report(given: Path) -> Report:
-    """From a file, or from the folder that a run wrote."""
+    """Reads a report from a file, or from the folder that a run wrote."""
     path = report_path(given)
     try:
         table = json.loads(path.read_bytes())

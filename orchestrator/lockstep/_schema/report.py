@@ -1,4 +1,4 @@
-"""`report.json`, format 1. Fields may be added; none may change its meaning. docs/report.md describes them."""
+"""Defines `report.json`, format 1. Fields may be added; none may change its meaning. docs/report.md describes them."""
 
 from typing import Annotated, Any, Final, Literal
 
@@ -38,10 +38,10 @@ class TensorSpec(_Record):
 class Fingerprint(_Record):
     shape: list[int]
     sha256: str
-    # Whether the rest describes the sorted values, as for --unordered.
+    # This says whether the rest describes the sorted values, as for --unordered.
     sorted: bool = False
     sample: str = ""
-    # For large outputs of floats only.
+    # These are set only for large outputs of floats.
     scales: str = ""
     rms: float = 0
     sketch: list[float] = []
@@ -59,16 +59,16 @@ class Output(TensorSpec):
     note: str | None = None
     sha256: str | None = None
     random: bool = False
-    # Whether it holds indices from ArgMax, ArgMin or TopK.
+    # This says whether it holds indices from ArgMax, ArgMin or TopK.
     ranking: bool = False
-    # What applies between two runs of this backend.
+    # This tolerance applies between two runs of this backend.
     own_tolerance: float | None = None
-    # One for each input set.
+    # There is one for each input set.
     fingerprints: list[Fingerprint] = []
 
 
 class Call(_Record):
-    # With the inputs copied in and the outputs copied out.
+    # This includes copying the inputs in and the outputs out.
     duration_ms: float
     output_rms: list[float | None]
 
@@ -77,12 +77,12 @@ class Round(_Record):
     process: int
     calls_per_sample: int
     samples_ms: Annotated[list[_Positive], Field(min_length=1)]
-    # One for each sample, from load-and-run.
+    # There is one for each sample, and they come from load-and-run.
     calls: list[Call] = Field(default=[], exclude_if=lambda calls: not calls)
 
 
 class Recompile(_Record):
-    """For an input set of another shape than the first."""
+    """Records a compile for an input set of another shape than the first."""
 
     input_set: int
     compile_s: float
@@ -90,21 +90,21 @@ class Recompile(_Record):
 
 
 class Accuracy(_Record):
-    """Shares, from 0 to 1."""
+    """Holds a backend's accuracy, as shares from 0 to 1."""
 
     samples: int
     top1: float | None = None
     top5: float | None = None
-    # What the user's function gave, in its own unit.
+    # This is what the user's function gave, in its own unit.
     metric: float | None = None
-    # Of its top-1 with the first backend's.
+    # This is how often its top-1 equals the first backend's.
     agreement: float | None = None
 
 
 class ImportedLog(_Record):
     latency_key: str
     blocks: list[str]
-    # As the log has it.
+    # This is the summary as the log has it.
     summary_text: str
     summary: Any = None
 
@@ -124,12 +124,12 @@ class Ratio(_Record):
     low: _Positive | None
     high: _Positive | None
     verdict: Literal["faster", "slower", "same", "unclear"]
-    # Whether the two ran on different machines.
+    # This says whether the two ran on different machines.
     across_hosts: bool = False
 
 
 class OperatorTime(_Record):
-    """For one run of the model."""
+    """Holds the time that an operator takes in one run of the model."""
 
     name: str
     kind: str
@@ -143,7 +143,7 @@ class Result(_Record):
     engine: str | None = None
     version: str | None = None
     options: dict[str, str] = {}
-    # A user's own wheel or image.
+    # This names a user's own wheel or image.
     build: str | None = None
     launcher: str | None = None
     host: Host | None = None
@@ -151,15 +151,15 @@ class Result(_Record):
     message: str | None = None
     details: str | None = None
     notes: list[str] = []
-    # The format in which it was given the model.
+    # This is the format in which it was given the model.
     format: str | None = None
     converter: str | None = None
-    # Whose schedules it used, if not the engine's own.
+    # This says whose schedules it used, if not the engine's own.
     schedules: str | None = None
-    # The GPU or the remote device.
+    # This names the GPU or the remote device.
     device: str | None = None
     experimental: bool = False
-    # None unless the model is in QDQ form.
+    # This is None unless the model is in QDQ form.
     simulates_int8: bool | None = None
     model_sha256: str | None = None
     inputs_sha256: str | None = None
@@ -171,7 +171,7 @@ class Result(_Record):
     transfer_ms: float | None = None
     first_run_ms: float | None = None
     peak_rss_mb: float | None = None
-    # In CPUs, while it was timed: taken by other processes, and by the hypervisor.
+    # These count the CPUs that other processes and the hypervisor took while it was timed.
     other_load: float | None = None
     stolen_load: float | None = None
     latency_ms: Latency | None = None
@@ -204,29 +204,29 @@ class Case(_Record):
     name: str
     model: str = ""
     model_sha256: str | None = None
-    # The commit that an hf: model came from.
+    # This is the commit that an hf: model came from.
     model_commit: str | None = None
     reference: str | None = None
     verdict: CaseVerdict = "incomplete"
     summary: str = ""
     notes: list[str] = []
     warnings: list[str] = []
-    # What ended this case of a suite early, such as a damaged model, and the exit code for that.
+    # These are what ended this case of a suite early, such as a damaged model, and the exit code for that.
     error: str | None = None
     exit_code: int | None = None
-    # The gates that it failed.
+    # These are the gates that it failed.
     findings: list[str] = []
-    # The command that narrows down a mismatch or a crash, word by word.
+    # This is the command that narrows down a mismatch or a crash, word by word.
     locate_command: list[str] = []
     backends_named: bool = True
-    # Of a suite's case that has finished: a hash of what it was given, by which --resume knows it.
+    # A suite's finished case has this hash of what it was given, by which --resume knows it.
     key: str | None = None
     seed: int | None = None
     inputs: list[TensorSpec] = []
     input_sets: int = 0
     input_set_sha256: list[str] = []
     batch_size: int | None = None
-    # The name of the user's function that stands in for top-1.
+    # This is the name of the user's function that stands in for top-1.
     metric: str | None = None
     flops: int | None = None
     agreement: list[Pair] = []
@@ -237,7 +237,7 @@ Cause = Literal["operator", "fusion", "group", "rounding", "ties", "failure"]
 
 
 class Node(_Record):
-    # Its position in the model's list of nodes, from 0.
+    # This is its position in the model's list of nodes, from 0.
     index: int
     name: str
     op_type: str
@@ -245,7 +245,7 @@ class Node(_Record):
 
 
 class ErrorPoint(_Record):
-    # None where there is no such figure, as for another shape.
+    # This is None where there is no such figure, as for another shape.
     rel_rms: float | None = None
     differs: bool = False
 
@@ -254,28 +254,29 @@ class NodeErrors(_Record):
     index: int
     name: str
     op_type: str
-    # With the error of all nodes before it; on the reference's inputs; and with fusion left on up to there.
+    # `carried` includes the error of all nodes before it, `own` is measured on the reference's inputs, and `fused` has
+    # fusion left on up to there.
     carried: ErrorPoint | None = None
     own: ErrorPoint | None = None
     fused: ErrorPoint | None = None
 
 
 class Location(_Record):
-    """`locate.json`, which has a format of its own."""
+    """Holds the content of `locate.json`, which has a format of its own."""
 
     format: int = 1
     backends: list[str]
     nodes: list[Node] = []
-    # None where nothing was found.
+    # This is None where nothing was found.
     cause: Cause | None = None
     summary: str = "the run ended before the search had"
-    # What the reduced model gave.
+    # This is what the reduced model gave.
     evidence: list[str] = []
-    # Whether the reduced model, run again from its files, shows it too.
+    # This says whether the reduced model, run again from its files, shows it too.
     confirmed: bool | None = None
-    # By label: whether ONNX's reference evaluator agrees with it on the reduced model.
+    # This says, for each label, whether ONNX's reference evaluator agrees with that backend on the reduced model.
     third_opinion: dict[str, bool] = {}
-    # Further nodes that differ on their own.
+    # These are further nodes that differ on their own.
     other_nodes: list[Node] = []
     notes: list[str] = []
     compiles: int = 0
@@ -285,29 +286,29 @@ class Location(_Record):
 
 class Stage(_Record):
     name: str
-    # The label of the backend that it was compiled for.
+    # This is the label of the backend that it was compiled for.
     backend: str | None = None
     accuracy: Accuracy | None = None
-    # Against the baseline, over all samples, for the output that is the farthest off.
+    # This is measured against the baseline, over all samples, for the output that is the farthest off.
     rel_rms: float | None = None
-    # The outputs that have NaN or infinity where the baseline's have numbers.
+    # These are the outputs that have NaN or infinity where the baseline's have numbers.
     not_finite: list[str] = []
-    # For one sample.
+    # This is counted for one sample.
     macs: int | None = None
-    # Of the ONNX file.
+    # This is the size of the ONNX file.
     size_bytes: int | None = None
-    # The baseline's time ÷ its own. The verdict is on the baseline.
+    # This is the baseline's time ÷ its own. The verdict is on the baseline.
     speed_up: Ratio | None = None
 
 
 class LayerSensitivity(_Record):
     name: str
     kind: Literal["conv", "dense"]
-    # Among the layers of its kind.
+    # This counts among the layers of its kind.
     index: int
-    # Of the model's outputs, when this layer alone is quantized.
+    # This is the error of the model's outputs when this layer alone is quantized.
     rel_rms: float | None = None
-    # Of the calibration samples, fewer are used the larger the model is.
+    # The larger the model is, the fewer calibration samples are used.
     samples: int = 0
     quantized: bool
 
@@ -320,7 +321,7 @@ class ChannelGroup(_Record):
 
 class Compression(_Record):
     config: dict[str, Any] = {}
-    # The name of the user's function that stands in for top-1.
+    # This is the name of the user's function that stands in for top-1.
     metric: str | None = None
     stages: list[Stage] = []
     sensitivity: list[LayerSensitivity] = []
@@ -336,9 +337,9 @@ class Report(_Record):
     command: list[str] = []
     host: Host = Host()
     exit_code: int | None = None
-    # Why the run ended early, if it did.
+    # This says why the run ended early, if it did.
     error: str | None = None
-    # The conclusion of a command that runs cases on the way to one, such as bisect.
+    # These hold the conclusion of a command that runs cases on the way to one, such as bisect.
     title: str | None = None
     summary: str | None = None
     location: Location | None = None

@@ -1,4 +1,4 @@
-"""Tuning records: a file with one line of JSON for each trial. The service makes them, and they are kept here."""
+"""Reads and writes tuning records, with one line of JSON for each trial. A service makes them."""
 
 import json
 import os
@@ -54,7 +54,8 @@ def _parse(line: str, where: str) -> Record | None:
     try:
         table = json.loads(line)
     except (ValueError, RecursionError):
-        if '{"format"'.startswith(line[:9]) and line.count("{") > line.count("}"):  # cut short as it was written
+        # The line was cut short as it was written.
+        if '{"format"'.startswith(line[:9]) and line.count("{") > line.count("}"):
             return None
         raise UsageError(f"{where} is no tuning record: each line must be one object of JSON") from None
     if kind := _foreign(table):
@@ -83,12 +84,12 @@ def holds_records(path: Path) -> bool:
 
 
 def record_lines(path: Path | None) -> list[str]:
-    """As a service takes them."""
+    """Returns the records as lines of JSON, which is how a service takes them."""
     return [record.model_dump_json() for record in read_records(path)] if path and path.exists() else []
 
 
 def append_record(path: Path, line: str) -> None:
-    """On disk before the next trial starts, and on a line of its own whatever an interrupt left."""
+    """Puts a record on disk before the next trial starts, and on a line of its own whatever an interrupt left."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with locked(f"records-{fingerprint(path.resolve())}"), path.open("a+b") as file:

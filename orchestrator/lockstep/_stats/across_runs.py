@@ -1,4 +1,4 @@
-"""Speed across two separate runs, which drift apart far more than paired rounds do."""
+"""Compares speed across two separate runs, which drift apart far more than paired rounds do."""
 
 import math
 from collections.abc import Sequence
@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from lockstep._schema.report import Ratio, Result
 from lockstep._stats.intervals import Estimate, estimate, log_median, log_ratios
 
-# Half-widths of 95% intervals, on a logarithmic scale. Between two runs on one machine:
+# Drifts are half-widths of 95% intervals, on a logarithmic scale. This one is between two runs on one machine.
 _DRIFT = math.log(1.25)
-# What a control leaves of that, since two engines do not feel the machine's state alike. It grows with the drift.
+# A control leaves this much, since the machine's state affects two engines differently. It grows with the drift.
 _DRIFT_LEFT = 0.03
 _DRIFT_LEFT_SHARE = 0.5
 _SAME = (0.9, 1.1)
@@ -17,7 +17,7 @@ _SAME = (0.9, 1.1)
 
 @dataclass(frozen=True)
 class Runs:
-    """One backend in the two reports."""
+    """Holds one backend's results in the two reports."""
 
     old: Result
     new: Result
@@ -53,10 +53,10 @@ def incomparable(runs: Runs) -> Ratio:
 
 
 def speed_change(runs: Runs, control: Runs | None) -> Ratio:
-    """New time ÷ old time."""
+    """Returns the new time ÷ the old time."""
     involved = [runs, *filter(None, [control])]
     if all(one.old.rounds and one.old.rounds == one.new.rounds and not movement(one) for one in involved):
-        return _ratio(0, ())  # one and the same run
+        return _ratio(0, ())  # These are one and the same run.
     if control:
         old, new = _against(runs.old, control.old), _against(runs.new, control.new)
         if old and new:

@@ -1,4 +1,4 @@
-"""The gates on speed. Each returns its findings and its warnings."""
+"""Applies the gates on speed. Each returns its findings and its warnings."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from lockstep._schema.report import Ratio, Result
 
 
 def slowdown_gate(results: Sequence[Result], percent: float | None) -> tuple[list[str], list[str]]:
-    """A finding needs the whole interval above the limit. An interval that straddles the limit gives a warning."""
+    """Gives a finding if the whole interval is above the limit, and a warning if the interval straddles it."""
     findings, warnings = [], []
     for result in results[1:]:
         if percent is not None and (speed := result.vs_reference):
@@ -20,7 +20,7 @@ def slowdown_gate(results: Sequence[Result], percent: float | None) -> tuple[lis
 
 
 def speed_up_gate(found: Ratio, least: float) -> tuple[list[str], list[str]]:
-    """A gain has to be shown, so here the estimate decides. An interval that straddles the limit gives a warning."""
+    """Judges by the estimate, since a gain has to be shown. An interval that straddles the limit gives a warning."""
     speed_up, is_near = f"the speed-up is {found.ratio:.3f}", (found.low or 0) < least <= (found.high or math.inf)
     findings = [f"{speed_up}, below --min-speedup {least:g}"] if found.ratio < least else []
     return findings, [f"{speed_up}, too near --min-speedup {least:g} to be sure: measure for longer"] if is_near else []

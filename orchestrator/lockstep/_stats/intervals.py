@@ -1,4 +1,4 @@
-"""From samples to figures and verdicts. Pure functions; docs/timing.md gives the method."""
+"""Turns samples into figures and verdicts, with pure functions. docs/timing.md gives the method."""
 
 import math
 from collections import defaultdict
@@ -19,7 +19,7 @@ _TRIMMED = 0.2
 
 @dataclass(frozen=True)
 class Estimate:
-    """A 95% interval on a logarithmic scale."""
+    """Holds a 95% interval on a logarithmic scale."""
 
     centre: float
     half_width: float
@@ -51,8 +51,10 @@ def _t_quantile(freedom: float) -> float:
 
 
 def _trimmed_mean(values: Sequence[float]) -> tuple[float, float, int]:
-    """The mean of the middle, which a burst of other load cannot move; its variance (Yuen's), and the
-    degrees of freedom of that."""
+    """Returns the trimmed mean, its variance (Yuen's), and the degrees of freedom of that.
+
+    A burst of other load cannot move a trimmed mean.
+    """
     ordered = np.sort(values)
     cut = int(_TRIMMED * len(ordered))
     kept = ordered[cut : len(ordered) - cut]
@@ -62,7 +64,7 @@ def _trimmed_mean(values: Sequence[float]) -> tuple[float, float, int]:
 
 
 def estimate(by_process: Sequence[Sequence[float]], *, across_processes: bool = True) -> Estimate | None:
-    """None when the rounds are too few to show any spread."""
+    """Returns the mean with its interval, or None when the rounds are too few to show any spread."""
     means, variances, freedoms = zip(*map(_trimmed_mean, by_process), strict=True)
     count, within = len(means), float(np.mean(variances))
     freedom = sum(freedoms) + count - 1
@@ -80,7 +82,7 @@ def estimate(by_process: Sequence[Sequence[float]], *, across_processes: bool = 
 
 
 def log_ratios(rounds: Sequence[Round], reference: Sequence[Round]) -> list[list[float]]:
-    """Round by round, grouped by the pair of processes that ran."""
+    """Returns the logarithm of each round's ratio, grouped by the pair of processes that ran."""
     groups = defaultdict(list)
     for ours, theirs in zip(rounds, reference, strict=False):
         groups[ours.process].append(log_median(ours) - log_median(theirs))

@@ -1,4 +1,4 @@
-"""Warnings about a measurement, each with its likely cause and the fix."""
+"""Gives warnings about a measurement, each with its likely cause and the fix."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,9 +7,9 @@ import numpy as np
 from lockstep._base.text import listed
 from lockstep._schema.report import Result
 
-# In CPUs.
+# This is counted in CPUs.
 _NOTABLE_LOAD = 0.15
-# The spread between the quartiles of the rounds' medians.
+# This is the spread between the quartiles of the rounds' medians.
 _NOTABLE_DRIFT = 0.15
 _FEWEST_ROUNDS_FOR_DRIFT = 8
 _FEWEST_SAMPLES_FOR_P99 = 100

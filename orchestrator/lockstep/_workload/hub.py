@@ -1,4 +1,4 @@
-"""`hf:OWNER/NAME[@REVISION]`: a repository's ONNX file, or its checkpoint exported to ONNX."""
+"""Fetches `hf:OWNER/NAME[@REVISION]`: a repository's ONNX file, or its checkpoint exported to ONNX."""
 
 import contextlib
 import json
@@ -27,14 +27,14 @@ _NO_CONNECTION = {"OfflineModeIsEnabled", "ConnectError", "ConnectTimeout", "Pro
 
 
 class Offline(Exception):
-    """A model is not in the cache, and the hub cannot be reached."""
+    """Reports that a model is not in the cache, and the hub cannot be reached."""
 
 
 @dataclass(frozen=True)
 class _Snapshot:
-    # A folder in the hub's cache, which is named after the commit.
+    # This is a folder in the hub's cache, which is named after the commit.
     folder: Path
-    # The files that Lockstep needs. The first is the one to open.
+    # These are the files that Lockstep needs. The first is the one to open.
     names: Sequence[str]
 
     @property
@@ -98,7 +98,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _after_failure(error: Exception, repository: str, revision: str | None) -> _Snapshot:
-    """Only a hub that cannot be reached at all is a reason to skip a case."""
+    """Returns a cached copy, or raises. Only a hub that cannot be reached at all is a reason to skip a case."""
     from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError, RevisionNotFoundError
 
     if isinstance(error, UsageError) or is_disk_full(error):
@@ -148,7 +148,7 @@ def fetch_from_hub(name: str, services: ServicePool, progress: Progress) -> Sour
     if is_exported:
         files = [ArtifactFile.of(folder / one) for one in snapshot.names if one in _FOR_EXPORT or one not in FOR_DATA]
         options = {}
-        with contextlib.suppress(UsageError):  # that is reported where images need the config
+        with contextlib.suppress(UsageError):  # That is reported where images need the config.
             options = {"image_size": json.dumps(size)} if (size := own_preprocessing([folder], []).size) else {}
         title = f"Exporting {parts[1]} to ONNX"
         path = transformed(exporter(), "export", Artifact("huggingface", files), options, services, progress, title)

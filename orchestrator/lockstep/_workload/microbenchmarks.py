@@ -1,4 +1,4 @@
-"""Generated one-operator models, `ops:NAME`, in sizes that ResNet, MobileNet and BERT use."""
+"""Generates the one-operator models, `ops:NAME`, in sizes that ResNet, MobileNet and BERT use."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -15,7 +15,7 @@ from lockstep_proto._tensors import Array
 @dataclass(frozen=True)
 class Microbenchmark:
     model: onnx.ModelProto
-    # For one item of the batch. A multiply-add is two, and any other operation one.
+    # This is for one item of the batch. A multiply-add is two, and any other operation one.
     flops: int
 
 
@@ -67,12 +67,12 @@ def _attention(heads: int, tokens: int, width: int) -> Microbenchmark:
 def _layer_norm(rows: int, width: int) -> Microbenchmark:
     node = make_node("LayerNormalization", ["x", "scale", "bias"], ["y"], "layer_norm", axis=-1)
     model = _model([node], {"x": (rows, width)}, (rows, width), scale=1 + _weights(width), bias=_weights(width))
-    return Microbenchmark(model, 7 * rows * width)  # sum, subtract, square, sum, divide, scale, shift
+    return Microbenchmark(model, 7 * rows * width)  # The steps are sum, subtract, square, sum, divide, scale and shift.
 
 
 def _softmax(*shape: int) -> Microbenchmark:
     model = _model([make_node("Softmax", ["x"], ["y"], "softmax", axis=-1)], {"x": shape}, shape)
-    return Microbenchmark(model, 5 * math.prod(shape))  # max, subtract, exp, sum, divide
+    return Microbenchmark(model, 5 * math.prod(shape))  # The steps are max, subtract, exp, sum and divide.
 
 
 _BUILDERS: dict[str, Callable[[], Microbenchmark]] = {

@@ -1,5 +1,7 @@
-"""Conda's side of the installers. It runs as a process of its own: rattler reads its settings from the
-environment, and leaves threads behind that have no place beside a benchmark."""
+"""Solves and installs conda packages, in a process of its own.
+
+Rattler reads its settings from the environment, and leaves threads behind that have no place beside a benchmark.
+"""
 
 import asyncio
 import json
@@ -10,7 +12,7 @@ from typing import Any
 
 import rattler
 
-# What the images' base may be assumed to have.
+# This is what the images' base may be assumed to have.
 _IMAGE_SYSTEM = {"__unix": "0", "__linux": "4.18", "__glibc": "2.28"}
 
 
@@ -38,7 +40,7 @@ async def _records(specs: list[str], platform: Any, for_image: bool, before: str
 
 
 async def _dates(name: str, platform: Any) -> dict[str, str]:
-    """For each version, when it was last built."""
+    """Returns when each version was last built."""
     [records] = await rattler.Gateway().query([_channel()], [platform], [name], recursive=False)
     return dict(sorted((str(record.version), record.timestamp.isoformat()) for record in records if record.timestamp))
 
@@ -62,7 +64,7 @@ def main() -> None:
     except Exception as error:
         print(error, file=sys.stderr, flush=True)
         os._exit(1)
-    os._exit(0)  # rattler's threads can crash an interpreter that is shutting down
+    os._exit(0)  # Rattler's threads can crash an interpreter that is shutting down.
 
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ def image_id(client: docker.DockerClient, name: str) -> str | None:
 
 
 def find_base_image(client: docker.DockerClient, *, pull: bool) -> str | None:
-    """Its id. Raises BackendFailure if it was to be pulled and cannot be."""
+    """Returns the base image's id. Raises BackendFailure if it was to be pulled and cannot be."""
     setting = os.environ.get("LOCKSTEP_BASE_IMAGE")
     names = [setting] if setting else [_STANDARD_BASE, _BOOTSTRAPPED_BASE]
     try:
@@ -60,6 +60,8 @@ def _for_an_image(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
 
 
 class Images:
+    """Names and builds the backends' images on one base image."""
+
     def __init__(self, client: docker.DockerClient, base: str, platform: str, progress: Progress) -> None:
         self._client = client
         self._base = base

@@ -1,4 +1,4 @@
-"""Running the installers with the user's package index and certificate authority."""
+"""Runs the installers with the user's package index and certificate authority."""
 
 import configparser
 import json
@@ -42,7 +42,7 @@ def _pip_settings() -> dict[str, str]:
 
 
 def installer_environment() -> dict[str, str]:
-    """uv does not read pip's settings, and pip's are what most private indexes are set up with."""
+    """Returns uv's environment with pip's settings, which uv does not read and most private indexes are set up with."""
     pip = _pip_settings()
     # pip passes over a folder that does not exist, where uv stops.
     links = [one if "://" in one else str(given_path(one, Path.cwd())) for one in pip.get("find-links", "").split()]
@@ -56,7 +56,7 @@ def installer_environment() -> dict[str, str]:
         "SSL_CERT_FILE": pip.get("cert") or os.environ.get("REQUESTS_CA_BUNDLE"),
         "SSL_CLIENT_CERT": pip.get("client-cert"),
         "UV_SYSTEM_CERTS": "1",
-        # Beside the environments, so that their files are hard links.
+        # The caches lie beside the environments, so that their files are hard links.
         "UV_CACHE_DIR": str(cache_root() / "packages" / "uv"),
         "RATTLER_CACHE_DIR": str(cache_root() / "packages" / "conda"),
     }
@@ -68,18 +68,18 @@ def merges_indexes() -> bool:
 
 
 def index_addresses(default: str) -> list[str]:
-    """In the order in which uv tries them."""
+    """Returns the indexes in the order in which uv tries them."""
     settings = installer_environment()
     extra = f"{settings.get('UV_INDEX', '')} {settings.get('UV_EXTRA_INDEX_URL', '')}".split()
     last = settings.get("UV_DEFAULT_INDEX") or settings.get("UV_INDEX_URL") or default
-    return [re.sub(r"^[\w.-]+=", "", address) for address in (*extra, last)]  # uv allows NAME=ADDRESS
+    return [re.sub(r"^[\w.-]+=", "", address) for address in (*extra, last)]  # uv allows NAME=ADDRESS.
 
 
 def _run_installer(command: Sequence[str], purpose: str, stdin: str = "") -> str:
     (cache_root() / "locks").mkdir(parents=True, exist_ok=True)
     note_growth(cache_root() / "packages")
     command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("die_with_parent.py")), *command]
-    # From the cache, so that the settings of whatever project the user is in do not apply.
+    # It runs in the cache, so that the settings of whatever project the user is in do not apply.
     done = subprocess.run(
         command, input=stdin, env=installer_environment(), cwd=cache_root(), capture_output=True, text=True, check=False
     )

@@ -15,7 +15,7 @@ from lockstep._runtime.environments.recipe import Recipe
 
 
 def install_wheels(pins: Sequence[str], library: Path, image_platform: str | None, purpose: str) -> None:
-    """`library` is an environment's lib/python3.N."""
+    """Installs the pinned wheels into `library`, which is an environment's lib/python3.N."""
     uv_pip(
         *(
             "install",

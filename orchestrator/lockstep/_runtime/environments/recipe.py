@@ -1,4 +1,4 @@
-"""Which packages make an environment. One recipe serves both launchers."""
+"""Decides which packages make an environment. One recipe serves both launchers."""
 
 import platform
 import sys
@@ -17,8 +17,10 @@ from lockstep_proto._manifest import EngineManifest, Pins
 
 @dataclass(frozen=True)
 class Recipe:
+    """Lists the packages of one environment."""
+
     name: str
-    # As conda names it, such as linux-64.
+    # This is the platform as conda names it, such as linux-64.
     platform: str
     conda: tuple[str, ...]
     pip: tuple[str, ...]
@@ -55,7 +57,7 @@ def _tested(engine: EngineManifest, version: str) -> Pins:
 
 
 def _resolved(engine: EngineManifest, backend: Backend, target: str, progress: Progress) -> Pins:
-    """Kept, so that a later run gets the same packages and needs no network."""
+    """Resolves a release's packages and keeps the list, so that a later run gets the same and needs no network."""
 
     gpu = engine.gpu if backend.gpu else None
 

@@ -1,4 +1,4 @@
-"""The releases of an engine that exist, from the user's package index and conda channel."""
+"""Lists the releases of an engine that exist, from the user's package index and conda channel."""
 
 import functools
 import re
@@ -31,12 +31,12 @@ _WHEEL_PLATFORMS = {
 @dataclass
 class Release:
     version: str
-    # The minor versions of Python 3 that it has a wheel for.
+    # These are the minor versions of Python 3 that it has a wheel for.
     pythons: frozenset[int] = frozenset()
-    # Of its newest wheel; None where the index keeps no dates.
+    # This is the date of its newest wheel, or None where the index keeps no dates.
     date: datetime | None = None
     is_yanked: bool = False
-    # Of its newest conda build; None if it has none.
+    # This is the date of its newest conda build, or None if it has none.
     conda_date: datetime | None = None
 
 
@@ -55,7 +55,7 @@ def wheel_pythons(tags: Iterable[Tag], platform: str, requires_python: str | Non
 
 
 def _files(package: str) -> list[pypi_simple.DistributionPackage]:
-    """From the indexes that uv would use: all of them, or else the first that has the package."""
+    """Lists a package's files on the indexes that uv would use: all of them, or else the first that has it."""
     session, files, failure = requests.Session(), list[pypi_simple.DistributionPackage](), None
     session.verify = installer_environment().get("SSL_CERT_FILE") or ssl.get_default_verify_paths().cafile or True
     for address in index_addresses(default=pypi_simple.PYPI_SIMPLE_ENDPOINT):
@@ -64,7 +64,7 @@ def _files(package: str) -> list[pypi_simple.DistributionPackage]:
         except pypi_simple.NoSuchProjectError:
             continue
         except (OSError, ValueError) as error:
-            cause = re.sub(r"//[^/\s]*@", "//", str(error))[:300]  # without the index's password
+            cause = re.sub(r"//[^/\s]*@", "//", str(error))[:300]  # This removes the index's password.
             failure = BackendFailure("unavailable", f"cannot list the releases of {package}: {cause}")
             # An index in a storage bucket answers 403 for a package that it lacks.
             if not merges_indexes() or getattr(getattr(error, "response", None), "status_code", 0) not in (401, 403):
@@ -98,7 +98,7 @@ def _releases(engine_name: str, platform: str) -> list[Release]:
 
 
 def list_releases(engine: EngineManifest, platform: str) -> list[Release]:
-    """Those with a build for this platform and Python 3.10 or later, oldest first."""
+    """Returns the releases with a build for this platform and Python 3.10 or later, oldest first."""
     return _releases(engine.name, platform)
 
 

@@ -1,4 +1,4 @@
-"""Finding the packages for a release that has no tested pins, or for a user's own wheel.
+"""Finds the packages for a release that has no tested pins, or for a user's own wheel.
 
 An old release breaks on today's dependencies, so they are chosen as they were when it came out.
 """
@@ -34,7 +34,7 @@ def _usual_python(engine: EngineManifest) -> int:
 
 
 def _has_no_solution(failure: BackendFailure) -> bool:
-    """In rattler's and uv's words. A network's failure must not settle which packages are kept."""
+    """Says whether rattler or uv found no solution. A network's failure must not settle which packages are kept."""
     return bool(re.search("Cannot solve|No solution found", failure.details))
 
 
@@ -99,7 +99,7 @@ def resolve_release(engine: EngineManifest, release: Release, platform: str, gpu
         try:
             return _from_conda(engine, release, python, platform)
         except BackendFailure as failure:
-            if not _has_no_solution(failure):  # its conda builds may all be for another Python
+            if not _has_no_solution(failure):  # Its conda builds may all be for another Python.
                 raise
     wanted = [f"{(gpu and gpu.package) or engine.package}=={release.version}", "numpy", *(gpu.requires if gpu else ())]
 
@@ -110,7 +110,7 @@ def resolve_release(engine: EngineManifest, release: Release, platform: str, gpu
 
 
 def resolve_wheel(engine: EngineManifest, wheel: Path, platform: str) -> Pins:
-    """Its dependencies: those of the release that it was built from, if its version names one."""
+    """Returns a wheel's dependencies: those of the release that it was built from, if its version names one."""
     name, version, _, tags = parse_wheel_filename(wheel.name)
     if not (pythons := wheel_pythons(tags, platform)):
         raise UsageError(f"{wheel} is not built for {platform} and Python 3.10 or later")

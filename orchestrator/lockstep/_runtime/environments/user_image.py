@@ -1,4 +1,4 @@
-"""Making an engine's environment out of a user's own image, in which `python3` imports the engine."""
+"""Makes an engine's environment out of a user's own image, in which `python3` imports the engine."""
 
 import json
 from pathlib import Path, PurePosixPath
@@ -38,14 +38,14 @@ def _ask_python(client: docker.DockerClient, image: str, name: str) -> tuple[str
 def lay_out_environment(
     client: docker.DockerClient, image: str, name: str, engine: EngineManifest, platform: str, folder: Path
 ) -> None:
-    """A virtual environment that holds the fixed converter, and sees the image's own packages behind it."""
+    """Writes a virtual environment that holds the fixed converter, and sees the image's own packages behind it."""
     executable, minor, folders = _ask_python(client, image, name)
     library = folder / "lib" / f"python3.{minor}"
     (library / "site-packages").mkdir(parents=True)
     (folder / "bin").mkdir()
     (folder / "bin" / "python").symlink_to(executable)
     (folder / "pyvenv.cfg").write_text(f"home = {PurePosixPath(executable).parent}\n", encoding="utf-8")
-    # As site folders, so that editable installs in them work.
+    # They are added as site folders, so that editable installs in them work.
     lines = [f"import site; site.addsitedir({path!a})\n" for path in folders]
     (library / "site-packages" / "image.pth").write_text("".join(lines), encoding="utf-8")
     if engine.untested.pip:

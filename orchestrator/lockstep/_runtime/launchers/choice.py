@@ -1,4 +1,4 @@
-"""What the two launchers have in common, and the choice between them."""
+"""Defines what the two launchers have in common, and chooses between them."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -12,8 +12,10 @@ from lockstep._runtime.launchers.local import LocalLauncher
 
 
 class Launcher(Protocol):
+    """Builds a backend's environment, and starts its service."""
+
     name: str
-    # Of its environments, as conda names it.
+    # This is the platform of its environments, as conda names it.
     platform: str
 
     def is_built(self, backend: Backend) -> bool: ...

@@ -1,4 +1,4 @@
-"""The `docker` launcher: a service in a locked-down container that is removed afterwards."""
+"""Implements the `docker` launcher, which runs a service in a locked-down container and removes it afterwards."""
 
 import contextlib
 import os
@@ -26,7 +26,7 @@ _PASSED_ON = ("CUDA_VISIBLE_DEVICES", "LOCKSTEP_CACHE_GB")
 
 
 def connect() -> docker.DockerClient:
-    """Raises BackendFailure where no Docker engine answers."""
+    """Returns a Docker client, or raises BackendFailure where no Docker engine answers."""
     try:
         client = docker.from_env(timeout=300)
         client.ping()
@@ -37,7 +37,7 @@ def connect() -> docker.DockerClient:
 
 
 def cache_volume() -> str:
-    """The containers' share of the cache. It goes with the cache's folder."""
+    """Names the volume that holds the containers' share of the cache. Each cache folder has its own."""
     return f"lockstep-cache-{fingerprint(cache_root())}"
 
 
@@ -48,6 +48,8 @@ def _remove(container: Container) -> None:
 
 
 class _Container:
+    """Serves as the endpoint of a service in a container."""
+
     launcher = "docker"
     patience_s = 60.0
 
@@ -61,7 +63,7 @@ class _Container:
         # Its input ends when this is closed, as it is when we die.
         self._input = container.attach_socket(params={"stdin": 1, "stream": 1})
         close_in_children(self._input)
-        # Both before it starts: it is removed, with its log and its exit code, as soon as it stops.
+        # Both threads come before it starts: it is removed, with its log and its exit code, as soon as it stops.
         self._watcher = threading.Thread(target=self._wait, daemon=True)
         self._watcher.start()
         threading.Thread(target=self._keep_log_tail, args=[container.attach(stream=True)], daemon=True).start()

@@ -1,4 +1,4 @@
-"""A service ends when its standard input does, so a forked child of ours must not keep that open."""
+"""Closes the services' standard inputs in a forked child, since a service ends only when its input does."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""Where a service listens, and what it asks of its clients."""
+"""Describes where a service listens, and what it asks of its clients."""
 
 import os
 import re
@@ -19,7 +19,7 @@ class ListenSettings:
     host: str = "127.0.0.1"
     port: int = 0
     token: str = ""
-    # The certificate and its key, as PEM.
+    # These are the certificate and its key, as PEM.
     tls: tuple[str, str] | None = None
 
     def at(self, port: int | str) -> str:
@@ -27,6 +27,6 @@ class ListenSettings:
 
     @property
     def variables(self) -> dict[str, str]:
-        """Secrets go by the environment, since any user can read a command line."""
+        """Returns the secrets as environment variables, since any user can read a command line."""
         certificate, key = self.tls or ("", "")
         return {"LOCKSTEP_TOKEN": self.token, "LOCKSTEP_SERVICE_CERT": certificate, "LOCKSTEP_SERVICE_KEY": key}

@@ -1,4 +1,4 @@
-"""The `local` launcher: a service as a process, with its engine in the pinned environment."""
+"""Implements the `local` launcher, which runs a service as a process, with its engine in the pinned environment."""
 
 import contextlib
 import os
@@ -20,13 +20,15 @@ from lockstep._runtime.launchers.listening import ListenSettings
 
 
 class _Process:
+    """Serves as the endpoint of a service in a local process."""
+
     launcher = "local"
     image_id: str | None = None
     patience_s = 60.0
 
     def __init__(self, command: Sequence[str], listening: ListenSettings) -> None:
         self.token = listening.token
-        # Ours to remove, so that a service that is killed leaves nothing.
+        # This process removes the folder, so that a service that is killed leaves nothing.
         self._scratch = Path(tempfile.mkdtemp(prefix="lockstep-"))
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
@@ -36,7 +38,7 @@ class _Process:
             stdout=subprocess.PIPE,
             stderr=self._log,
             text=True,
-            start_new_session=True,  # Ctrl-C is for the orchestrator, which then stops its services
+            start_new_session=True,  # Ctrl-C is for the orchestrator, which then stops its services.
         )
         close_in_children(self._process.stdin)
         self._address = ""
@@ -97,11 +99,11 @@ class LocalLauncher:
         return str(local_python(self._recipe(backend), self._progress))
 
     def publish(self, backend: Backend, built: str) -> None:
-        """Only Lockstep starts these."""
+        """Does nothing, since only Lockstep starts these environments."""
 
     def start(self, backend: Backend, built: str, arguments: Sequence[str], listening: ListenSettings) -> _Process:
         assert backend.engine
-        # One for each environment: two builds of an engine may carry the same version.
+        # Each environment has its own cache, since two builds of an engine may carry the same version.
         cache = cache_root() / "engines" / Path(built).parents[1].name
         command = [sys.executable, "-P", "-m", "lockstep_services", f"--engine={backend.engine.folder}"]
         command += [f"--name={backend.engine.name}"]

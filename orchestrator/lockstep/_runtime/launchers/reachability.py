@@ -38,7 +38,7 @@ def _answers(port: int, word: str) -> bool:
 
 
 def _is_unreachable(client: docker.DockerClient, image: str) -> bool:
-    """An image that cannot run the probe proves nothing, and gives False."""
+    """Says whether a probe container runs and yet gives no answer. An image that cannot run it gives False."""
     word = secrets.token_hex(8)
     with contextlib.suppress(DockerException, LookupError), contextlib.ExitStack() as cleanup:
         container = client.containers.create(
@@ -63,7 +63,7 @@ def _is_unreachable(client: docker.DockerClient, image: str) -> bool:
 
 
 def check_reachable(client: docker.DockerClient, image: str) -> None:
-    """Raises BackendFailure. A success is remembered for this daemon, this boot and this network."""
+    """Raises BackendFailure if ports are unreachable. A success is remembered for this daemon, boot and network."""
     network = Path("/proc/self/ns/net")
     setting = [describe_host()["machine_id"], network.is_symlink() and network.readlink(), os.getenv("DOCKER_HOST")]
     mark, key = cache_root() / "locks" / "docker-reachable", fingerprint(client.info().get("ID"), setting)

@@ -1,4 +1,4 @@
-"""Whether a backend's outputs changed between two reports."""
+"""Decides whether a backend's outputs changed between two reports."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,13 +20,13 @@ _MOST_THAT_TIES_EXPLAIN = 0.1
 @dataclass
 class OutputChanges:
     differences: list[str] = field(default_factory=list)
-    # Outputs of which the reports do not hold enough.
+    # These are the outputs of which the reports do not hold enough.
     unknown: list[str] = field(default_factory=list)
     is_identical: bool = True
 
 
 def saved_outputs(result: Result, folder: Path) -> Mapping[str, Array]:
-    """Those that --save-outputs left beside the report, and that no later run has overwritten."""
+    """Returns the outputs that --save-outputs left beside the report, and that no later run has overwritten."""
     if not result.outputs_file or not (folder / result.outputs_file).is_file():
         return {}
     arrays = read_npz(folder / result.outputs_file, "the saved outputs")
@@ -55,7 +55,7 @@ def output_changes(
     tolerances: Mapping[str | None, float],
     saved: Sequence[Mapping[str, Array]],
 ) -> OutputChanges:
-    """`input_sets` are those that both runs had. `saved` holds the old and the new whole outputs, if any."""
+    """Compares outputs on `input_sets`, which both runs had. `saved` holds the old and new whole outputs, if any."""
     found = OutputChanges()
     before, after = ({output.name: output for output in result.outputs} for result in (old, new))
     for name in before | after:

@@ -1,4 +1,4 @@
-"""`lockstep compare`: two stored reports, joined on case name and label."""
+"""Implements `lockstep compare`, which joins two stored reports on case name and label."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -20,6 +20,8 @@ _OF_THE_MACHINE = {"kernel", "cpuset", "cpu quota"}
 
 @dataclass(frozen=True)
 class Gates:
+    """Holds the limits that decide what counts as a regression."""
+
     tolerances: Mapping[str | None, float] = field(default_factory=dict)
     max_slowdown: float | None = None
     strict: bool = False
@@ -56,7 +58,7 @@ class _CaseComparer:
         self._control = self._choose_control()
 
     def _choose_control(self) -> str | None:
-        """Of the backends that are unchanged, the one that moved least."""
+        """Returns the label of the unchanged backend that moved least."""
         timed = {label: runs for label, runs in self._both.items() if runs.old.latency_ms and runs.new.latency_ms}
         unchanged = [
             label
@@ -101,7 +103,7 @@ class _CaseComparer:
             (entry.regressions if old.status == "ok" else entry.notes).append(f"it has vanished{hint}")
         elif label in self._both:
             entry.environment = changed_environment(old, new)
-            if not (old.log or new.log):  # a board's log has no outputs
+            if not (old.log or new.log):  # A board's log has no outputs.
                 self._judge_outputs(entry, old, new)
         else:
             # What a backend learns only by running is missing from the side that did not run.
@@ -179,7 +181,7 @@ def compare_reports(old_path: Path, new_path: Path, gates: Gates) -> Comparison:
     entries += [Entry(case=name, notes=["the case is in the new report only"]) for name in later]
     if any(entry.regressions for entry in entries):
         return Comparison(verdict="regression", exit_code=FINDING, entries=entries)
-    if not any(entry.outputs or entry.new_status == "ok" for entry in entries):  # nothing ran, so nothing is known
+    if not any(entry.outputs or entry.new_status == "ok" for entry in entries):  # Nothing ran, so nothing is known.
         return Comparison(verdict="unclear", exit_code=FINDING if gates.strict else NO_RESULT, entries=entries)
     if any(entry.unclear for entry in entries):
         return Comparison(verdict="unclear", exit_code=FINDING if gates.strict else OK, entries=entries)

@@ -1,4 +1,4 @@
-"""A board's timing log: a first run, blocks of text, and a Python literal as the summary."""
+"""Reads a board's timing log: a first run, blocks of text, and a Python literal as the summary."""
 
 import math
 import re
@@ -48,7 +48,7 @@ def names_one_figure(key: str, other: str) -> bool:
 
 
 def _leaves(value: Any, path: str = "", unit: str = "") -> Iterator[tuple[str, tuple[Any, str]]]:
-    """Each figure by its key, with the unit that the nearest table around it states."""
+    """Yields each figure by its key, with the unit that the nearest table around it states."""
     is_series = isinstance(value, list | tuple) and value and all(type(part) in (int, float) for part in value)
     if isinstance(value, Mapping | list | tuple) and not is_series:
         parts = [*(value.items() if isinstance(value, Mapping) else enumerate(value))]
@@ -92,7 +92,7 @@ def _key(figures: Mapping[str, Any], given: str | None, path: Path) -> str:
 
 
 def _latency(value: Any, stated: str, key: str, path: Path) -> tuple[Latency, str]:
-    """With where its unit was found."""
+    """Returns the latency, and where its unit was found."""
     named = next((word for word in _words(key)[::-1] if word in _MS_PER), None)
     unit, origin = str(named or stated or "ms"), "its name" if named else "the summary's unit" if stated else ""
     if isinstance(value, str) and not re.fullmatch(rf"\s*{_NUMBER}\s*", value):

@@ -9,9 +9,10 @@ from typing import Any
 from lockstep._base.errors import UsageError
 
 _CONSTANTS = {"nan": math.nan, "inf": math.inf, "infinity": math.inf, "true": True, "false": False, "null": None}
-# Types that print as a call around a plain value, such as np.float64(1.5) and tensor([1, 2], dtype=torch.int8).
+# This matches types that print as a call around a plain value, such as np.float64(1.5) and tensor([1, 2],
+# dtype=torch.int8).
 _WRAPPERS = re.compile(r"(float|u?int|bool|str)[0-9_]*|array|tensor|Decimal|OrderedDict|defaultdict|Counter|deque")
-# What a console adds after the program has ended: prompts, with whatever was typed at them.
+# This matches what a console adds after the program has ended: prompts, with whatever was typed at them.
 _PROMPT = re.compile(
     r"([^\s,'\"\]})][^'\"{]*?)?[#$%>❯](\s.*)?|[➜┌╭].*|exit|logout|Connection to .* closed\.?|Script done.*"
 )
@@ -19,6 +20,8 @@ _MOST_ENDS_TRIED = 20
 
 
 class _Plain(ast.NodeTransformer):
+    """Rewrites a printed value's syntax tree into plain literals."""
+
     def visit_Name(self, node: ast.Name) -> ast.AST:
         return ast.Constant(_CONSTANTS[node.id.lower()]) if node.id.lower() in _CONSTANTS else node
 

@@ -14,6 +14,6 @@ def import_log(path: Path, latency_key: str | None, name: str, label: str, reque
     case = Case(name=name, verdict="unchecked", summary="a log holds no outputs to check", results=[result])
     with reporting(request.settings.out) as folder:
         report = folder.report
-        # Not this machine, or `compare` would take a run here for one on the same CPU.
+        # The host is not this machine, or `compare` would take a run here for one on the same CPU.
         report.host, report.cases, report.exit_code = Host(cpu="the board that wrote the log"), [case], OK
     return folder

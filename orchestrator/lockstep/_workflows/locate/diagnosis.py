@@ -1,4 +1,4 @@
-"""Why two backends differ on a few nodes."""
+"""Works out why two backends differ on a few nodes."""
 
 from collections.abc import Collection
 
@@ -16,7 +16,7 @@ from lockstep_proto._tensors import Tensors
 def _runs(
     lab: SubgraphRunner, backend: Backend, specimen: SubgraphModel, nudges: rounding.Perturbations | None
 ) -> list[Tensors]:
-    """As it is, and then nudged. A nudge can be more than an operator takes, as for the scales of a Resize."""
+    """Runs the model as it is, then on perturbed inputs, which an operator may refuse, as Resize does for scales."""
     nudged = lab.attempt(backend, specimen, nudges.applied_to(specimen.inputs)) if nudges else []
     return nudged or lab.attempt(backend, specimen)
 
@@ -24,7 +24,7 @@ def _runs(
 def harmless(
     lab: SubgraphRunner, backend: Backend, names: Collection[str], found: Tensors, values: Tensors
 ) -> set[str]:
-    """Those of `found` that `backend` gives too when their nodes run alone, or would but for sums that cancel."""
+    """Names those of `found` that `backend` gives too when their nodes run alone, or would but for sums that cancel."""
     wiring = lab.cutter.wiring
     piece = survey.apart(lab, [wiring.maker[name] for name in names], values)
     if not piece.outputs:
@@ -43,7 +43,7 @@ def harmless(
 def _step_by_step(
     lab: SubgraphRunner, piece: Subgraph, other: Backend, suspects_values: Tensors
 ) -> tuple[Cause, int | None]:
-    """If the other backend repeats each of the suspect's steps to within rounding, no step is at fault."""
+    """Blames the first of the suspect's steps that the other backend does not repeat to within rounding, if any."""
     wiring, limit = lab.cutter.wiring, rounding.most_for_one_node(lab)
     steps, repeated = survey.own_errors(lab, other, piece.nodes, suspects_values)
     beyond = [name for name, one in steps.items() if one.difference or (one.rel_rms or 0) > limit]
@@ -62,7 +62,7 @@ def _step_by_step(
 def diagnose(
     lab: SubgraphRunner, piece: Subgraph, values: Tensors, suspect: Backend, other: Backend, found: Tensors
 ) -> tuple[Cause, int | None] | None:
-    """The cause, and the node of a group that it lies in. None if `other` gives what the suspect `found` after all."""
+    """Returns the cause and the node of a group that it lies in, or None if `other` gives `found` after all."""
     nodes = [lab.cutter.wiring.nodes[index] for index in piece.nodes]
     nudges = rounding.Perturbations.for_nodes(lab, nodes)
     with lab.specimen(piece, values) as specimen:

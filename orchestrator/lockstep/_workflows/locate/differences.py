@@ -1,4 +1,4 @@
-"""Narrowing a mismatch down."""
+"""Narrows a mismatch down."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -25,17 +25,17 @@ def _worst(comparisons: Mapping[str, Comparison]) -> float:
 
 class DifferenceSearch(Search):
     def __init__(self, lab: SubgraphRunner, values: Tensors, source: Backend) -> None:
-        """`values` are every tensor, as `source` computes them."""
+        """Measures each tensor's error. `values` are every tensor, as `source` computes them."""
         super().__init__(lab, values, next(backend for backend in lab.backends if backend is not source))
         self.carried = survey.carried_errors(lab, self.suspect, values)
         self.own, alone = survey.own_errors(lab, self.suspect, self.wiring.order, values)
-        # By node: the error of the model up to there, compiled as one.
+        # This gives, for each node, the error of the model up to there, compiled as one.
         self.fused: dict[int, Comparison] = {}
-        # Tensors that differ without a fault, and would lead the search astray.
+        # These tensors differ without a fault, and would mislead the search.
         self._excused = harmless(lab, source, differing(self.own), alone, values)
-        # Whether each piece runs on both backends, and not on the suspect alone against `values`.
+        # This says whether each piece runs on both backends, and not on the suspect alone against `values`.
         self._runs_both = False
-        # The suspect's outputs, for each piece on which it differs.
+        # These are the suspect's outputs, for each piece on which it differs.
         self._shown: dict[Subgraph, Tensors] = {}
 
     @property
@@ -43,7 +43,7 @@ class DifferenceSearch(Search):
         return [*dict.fromkeys(self.wiring.maker[name] for name in differing(self.own) if name not in self._excused)]
 
     def find(self, whole: Mapping[str, Tensors]) -> Finding | None:
-        """`whole` holds each backend's outputs for the whole model."""
+        """Returns the first fault, if any. `whole` holds each backend's outputs for the whole model."""
         self._choose_suspect(whole)
         if self.carried and self.wiring.outputs.isdisjoint(differing(self.carried)):
             self._excused |= set(differing(self.carried))
@@ -81,7 +81,7 @@ class DifferenceSearch(Search):
         self.forget()
 
     def _choose_suspect(self, whole: Mapping[str, Tensors]) -> None:
-        """If one backend gives the whole model what `values` hold, the other is the one to try, whichever is first."""
+        """Picks the suspect: if one backend gives the whole model what `values` hold, it is the other one."""
         outputs = [name for name in self.wiring.made_by(self.wiring.order) if name in self.wiring.outputs]
         with self.lab.specimen(self.lab.cutter.piece(self.wiring.order, outputs, self.values), self.values) as model:
             moves = {label: self.lab.compare(model, found, self.values, self.values) for label, found in whole.items()}

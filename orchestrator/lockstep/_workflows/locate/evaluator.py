@@ -1,4 +1,4 @@
-"""ONNX's reference evaluator, in a process of its own: it is slow, and can run out of memory."""
+"""Runs ONNX's reference evaluator in a process of its own, since it is slow and can run out of memory."""
 
 import subprocess
 import sys

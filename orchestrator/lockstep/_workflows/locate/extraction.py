@@ -1,4 +1,4 @@
-"""Cutting some nodes out of a model, as a model of their own."""
+"""Cuts some nodes out of a model, as a model of their own."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -30,6 +30,8 @@ class Subgraph:
 
 
 class Cutter:
+    """Chooses subgraphs of one model, and saves each as an ONNX file."""
+
     def __init__(self, workload: Workload, *, with_dead_ends: bool) -> None:
         self._model = load_whole(workload.model)
         names = (name for node in all_nodes(self._model) for name in (node.name, *node.input, *node.output))
@@ -40,13 +42,13 @@ class Cutter:
         self._keeps_symbols = any(backend.options.get("stock") == "true" for backend in workload.spec.backends)
 
     def can_return(self, tensor: str) -> bool:
-        """False for a sequence, or a type that no service sends. A type that is not known gets a try."""
+        """Returns False for a sequence, or a type that no service sends. A type that is not known gets a try."""
         if not self.graph.is_typed(tensor):
             return True
         return dtype_name(self.graph.element_type(tensor)) in DTYPES
 
     def piece(self, nodes: Collection[int], outputs: Sequence[str], values: Mapping[str, Array]) -> Subgraph:
-        """Less the nodes that lead to none of `outputs`, and with those that make what `values` lacks."""
+        """Drops the nodes that lead to none of `outputs`, and adds those that make what `values` lacks."""
         wiring, found, pending, chosen = self.wiring, set[int](), list(outputs), set(nodes)
         while pending:
             name = pending.pop()
@@ -57,7 +59,7 @@ class Cutter:
         return Subgraph(tuple(index for index in wiring.order if index in found), tuple(outputs))
 
     def save(self, piece: Subgraph, values: Mapping[str, Array], path: Path) -> dict[str, Array]:
-        """Returns its inputs."""
+        """Saves the subgraph as a model, and returns its inputs."""
         source, static = self._model.graph, self.wiring.static
         model = onnx.ModelProto(ir_version=max(self._model.ir_version, 4), opset_import=self._model.opset_import)
         graph, read = model.graph, self._add_nodes(piece, values, model.graph)
@@ -87,7 +89,7 @@ class Cutter:
         return inputs
 
     def _add_nodes(self, piece: Subgraph, values: Mapping[str, Array], graph: onnx.GraphProto) -> list[str]:
-        """Returns what they read from outside."""
+        """Adds the subgraph's nodes to `graph`, and returns what they read from outside."""
         wiring = self.wiring
         read = [name for index in piece.nodes for name in wiring.reads[index]]
         joined = set(
@@ -102,11 +104,11 @@ class Cutter:
             graph.node.append(wiring.nodes[index])
             graph.node[-1].output[:] = [name and piece.output_name(name) for name in wiring.nodes[index].output]
             if index in joined:
-                graph.node[-1].ClearField("name")  # two nodes may not share one
+                graph.node[-1].ClearField("name")  # Two nodes may not share one.
         return [name for name in dict.fromkeys(read) if name not in made]
 
     def _declaration(self, tensor: str, name: str, values: Mapping[str, Array]) -> onnx.ValueInfoProto:
-        """Sizes stay open: the reference's may be the very thing that is wrong."""
+        """Declares an output. Its sizes stay open, since the reference's may be the very thing that is wrong."""
         if declared := next((value for value in self._model.graph.output if value.name == tensor), None):
             return onnx.ValueInfoProto(name=name, type=declared.type)
         if tensor in values:

@@ -1,4 +1,4 @@
-"""Narrowing down a refusal, an error, a crash or a timeout."""
+"""Narrows down a refusal, an error, a crash or a timeout."""
 
 import difflib
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ _LEAST_LIKENESS = 0.6
 
 
 class FailureSearch(Search):
-    """It asks for no values from beyond the fault, so it works where both backends fail."""
+    """Searches without values from beyond the fault, so it works where both backends fail."""
 
     def __init__(self, lab: SubgraphRunner, inputs: Tensors, suspect: Backend, result: Result) -> None:
         super().__init__(lab, inputs, suspect)

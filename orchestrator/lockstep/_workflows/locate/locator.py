@@ -1,4 +1,4 @@
-"""From a run of the whole model on two backends to a `Location`."""
+"""Turns a run of the whole model on two backends into a `Location`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -36,7 +36,7 @@ def failing_set(workload: Workload, contender: BackendRun) -> int:
 
 
 def furthest_apart(workload: Workload, contenders: Sequence[BackendRun]) -> tuple[int, dict[str, Tensors]]:
-    """The input set on which the two differ most, and their outputs for it."""
+    """Returns the input set on which the two differ most, and their outputs for it."""
     first, second = contenders
     # Ties among indices are told from faults later, when there are inner tensors to tell them by.
     checker = PairChecker(workload, lambda *_: None, [one.label for one in contenders if one.uses_tf32])
@@ -53,14 +53,14 @@ def furthest_apart(workload: Workload, contenders: Sequence[BackendRun]) -> tupl
 
 
 class Locator:
-    """Fills in `found` as it goes."""
+    """Runs a search, and fills in `found` as it goes."""
 
     def __init__(self, found: Location, lab: SubgraphRunner, results: Sequence[Result]) -> None:
         self._found, self._lab, self._results = found, lab, results
         self._wiring, self._inputs = lab.cutter.wiring, lab.workload.input_sets[0]
 
     def failure(self, position: int) -> tuple[Search, Finding] | None:
-        """Of the backend at that position."""
+        """Narrows down the failure of the backend at that position."""
         lab, result = self._lab, self._results[position]
         search = FailureSearch(lab, self._inputs, lab.backends[position], result)
         fails = f"{result.label} {_VERBS[result.status]}"

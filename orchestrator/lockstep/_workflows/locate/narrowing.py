@@ -1,16 +1,16 @@
-"""Finding few nodes that show a fault, with few tries. Pure functions of a test."""
+"""Finds few nodes that show a fault, with few tries. These are pure functions of a test."""
 
 from collections.abc import Callable, Sequence
 
-# Whether these nodes, cut out of the model, show the fault. None if they fail for some other reason.
+# This says whether these nodes, cut out of the model, show the fault. It gives None if they fail for another reason.
 Shows = Callable[[Sequence[int]], bool | None]
 
-# Beside a cut that cannot be judged.
+# These offsets are tried beside a cut that cannot be judged.
 _NEIGHBOURS = (0, 1, -1, 2)
 
 
 def shortest_run(nodes: Sequence[int], shows: Shows, ends: Sequence[int]) -> Sequence[int]:
-    """The shortest start of `nodes` that shows it, among the lengths in `ends`. The last of those is known to."""
+    """Returns the shortest start of `nodes` that shows it, among the lengths in `ends`. The last is known to."""
     low, high = -1, len(ends) - 1
     while high - low > 1:
         middle = (low + high) // 2
@@ -21,7 +21,7 @@ def shortest_run(nodes: Sequence[int], shows: Shows, ends: Sequence[int]) -> Seq
 
 
 def nearest_group(nodes: Sequence[int], shows: Shows) -> Sequence[int]:
-    """As `shortest_run`, where a short one is likely. All of `nodes` are known to show it."""
+    """Does what `shortest_run` does, where a short run is likely. All of `nodes` together are known to show it."""
     too_few, count = 0, 1
     while count < len(nodes) and not shows(nodes[:count]):
         too_few, count = count, 2 * count
@@ -29,7 +29,7 @@ def nearest_group(nodes: Sequence[int], shows: Shows) -> Sequence[int]:
 
 
 def pruned(group: Sequence[int], shows: Shows, may_go_on: Callable[[], bool]) -> tuple[Sequence[int], bool]:
-    """Less each node that the fault does without, and whether all were tried. The last is known to be needed."""
+    """Drops each node that the fault does without, and says whether all were tried. The last is known to be needed."""
     kept = list(group)
     for node in reversed(group[:-1]):
         if not may_go_on():

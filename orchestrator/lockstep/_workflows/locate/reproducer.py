@@ -1,4 +1,4 @@
-"""`repro/`: the reduced model and all that a bug report needs, run again from its files."""
+"""Writes `repro/`, with the reduced model and all that a bug report needs, and runs it again from its files."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -51,7 +51,7 @@ def _versions(results: Sequence[Result]) -> str:
 
 
 def _limits(case: Case, reference: Tensors) -> dict[str, float]:
-    """The cross-check's rules are too long for a short script, so it gets one bound that tells the same story."""
+    """Returns one bound for each output, since the cross-check's rules are too long for a short script."""
     limits = dict.fromkeys(reference, 0.0)
     for output in (output for result in case.results for output in result.outputs if output.name in reference):
         limit = (output.tolerance or output.own_tolerance or 0) * (rms(reference[output.name]) or 1)
@@ -96,7 +96,7 @@ class Reproducer:
         self._confirm(case := report.cases[-1])
         outputs = {one.label: one.answers[0].outputs for one in run.backends if one.answers}
         self._ask_evaluator(SubgraphModel(piece, workload), outputs, min(timeout_s, _EVALUATOR_S))
-        # The suspect comes last, so that the other has had its say before a crash.
+        # The suspect comes last, so that the other has run before a crash.
         results = sorted(case.results, key=lambda result: result.label == self._search.suspect.label)
         sides = [
             side_for(r, engines().get(r.engine or ""), saved.get(r.label), sources[r.label], workload.shapes.dims)
@@ -111,7 +111,7 @@ class Reproducer:
         (folder / "repro.py").write_text(script, encoding="utf-8")
 
     def _direct_source(self, backend: Backend) -> str:
-        """Its makers want a script that starts from the ONNX file, but only one that shows the same will do."""
+        """Returns code that starts from the ONNX file, as an engine's makers want, but only if it shows the same."""
         result = self._whole[backend.label]
         engine = engines().get(result.engine or "")
         source, options = direct_source(engine), backend.options

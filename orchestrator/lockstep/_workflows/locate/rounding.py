@@ -1,4 +1,4 @@
-"""Whether rounding explains a difference: it does if a backend moves as far by itself when its inputs are nudged."""
+"""Decides whether rounding explains a difference: it does if perturbed inputs move a backend's own result as far."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from lockstep._workflows.locate.subgraph_runner import SubgraphRunner
 from lockstep_proto._tensors import Array, Tensors
 
 _NUDGES = 8
-# How much further than a nudge rounding may move a result.
+# Rounding may move a result this many times as far as a perturbation does.
 _MARGIN = 10
 # Their sums can cancel, and the order of a sum is the engine's to choose. Any other node has one answer for its inputs.
 _SUMMING = (
@@ -33,18 +33,20 @@ def _last_places(lab: SubgraphRunner) -> float:
 
 
 def most_for_one_node(lab: SubgraphRunner) -> float:
-    """The rel_rms that rounding explains in a node whose sums do not cancel."""
+    """Returns the rel_rms that rounding explains in a node whose sums do not cancel."""
     return 2 * _MARGIN * _last_places(lab)
 
 
 @dataclass(frozen=True)
 class Perturbations:
+    """Perturbs inputs by about as much as rounding does, to see how far that moves a result."""
+
     size: float
     margin: float
 
     @staticmethod
     def for_nodes(lab: SubgraphRunner, nodes: Iterable[onnx.NodeProto]) -> "Perturbations":
-        """A result that jumps does not move in proportion, so there the margin goes into the nudge."""
+        """Chooses the size. A result that jumps does not move in proportion, so there the margin goes into the size."""
         if any(part in node.op_type for node in nodes for part in _JUMPING):
             return Perturbations(_MARGIN * _last_places(lab), 0)
         return Perturbations(_last_places(lab), _MARGIN)
@@ -62,9 +64,10 @@ class Perturbations:
         return [{name: nudge(array) for name, array in inputs.items()} for _ in range(_NUDGES)]
 
     def less_rounding(self, output: Array, runs: Sequence[Array]) -> Array:
-        """`output`, with the reference's value wherever the nudges explain it. The first run is the one not nudged.
+        """Returns `output`, with the reference's value wherever the perturbations explain it.
 
-        Element by element, or one sensitive row would excuse a fault in all the others.
+        The first run is the one not perturbed. Each element is judged alone, or one sensitive row would excuse a fault
+        in all the others.
         """
         reference = runs[0]
         if (output.shape, output.dtype) != (reference.shape, reference.dtype):

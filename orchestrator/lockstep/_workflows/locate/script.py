@@ -1,4 +1,4 @@
-"""`repro.py`: the script that shows a finding with the engines alone."""
+"""Writes `repro.py`, the script that shows a finding with the engines alone."""
 
 import ast
 from collections.abc import Mapping, Sequence
@@ -13,19 +13,21 @@ from lockstep_proto._manifest import EngineManifest
 
 @dataclass(frozen=True)
 class Side:
+    """Describes how the script runs one of the two backends."""
+
     label: str
     package: str | None
     version: str | None
-    # Its file of outputs.
+    # This names its file of outputs.
     saved: str | None
-    # The name of the function that runs it, as the script has it.
+    # This is the name of the function that runs it, as the script has it.
     function: str = "None"
     settings: Mapping[str, object] = field(default_factory=dict)
     source: str = ""
 
 
 def direct_source(engine: EngineManifest | None) -> str:
-    """The function in an engine's `direct.py`, which takes an ONNX file as the engine's own users do."""
+    """Returns the function in an engine's `direct.py`, which takes an ONNX file as the engine's own users do."""
     path = engine and engine.folder / "direct.py"
     if not path or not path.exists():
         return ""
@@ -41,7 +43,7 @@ def direct_source(engine: EngineManifest | None) -> str:
 def side_for(
     result: Result, engine: EngineManifest | None, saved: str | None, source: str, dims: Mapping[str, int]
 ) -> Side:
-    """Run by `source` where there is one, and else by its export."""
+    """Describes a backend that is run by `source` where there is one, and else by its export."""
     package = engine.package if engine else None
     version = result.packages.get(package or "", result.version)
     if source:
@@ -54,7 +56,7 @@ def side_for(
 
 def write_script(sides: Sequence[Side], limits: Mapping[str, float]) -> str:
     templates = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
-    templates.filters["literal"] = ascii  # names come from models, and must stay text
+    templates.filters["literal"] = ascii  # Names come from models, and must stay text.
     return templates.from_string(Path(__file__).with_name("repro.py.jinja").read_text(encoding="utf-8")).render(
         sides=sides,
         limits=dict(limits),

@@ -1,4 +1,4 @@
-"""What the searches for a difference and for a failure share: which pieces to try, and in which order."""
+"""Decides which subgraphs to try, and in which order, in the searches for a difference and for a failure."""
 
 import abc
 import math
@@ -18,15 +18,19 @@ _FEWEST_COMPILES, _COMPILES_PER_DOUBLING = 24, 3
 
 @dataclass(frozen=True)
 class Finding:
+    """Holds the subgraph that shows a fault, and the cause."""
+
     piece: Subgraph
-    # Whether it was tried without each of its nodes.
+    # This says whether it was tried without each of its nodes.
     is_smallest: bool
     cause: Cause
-    # The node of a group at which the error starts, if there is one.
+    # This is the node of a group at which the error starts, if there is one.
     origin: int | None = None
 
 
 class Search(abc.ABC):
+    """Narrows a model down to a subgraph on which the suspect backend shows a fault."""
+
     def __init__(self, lab: SubgraphRunner, values: Tensors, suspect: Backend) -> None:
         self.lab, self.wiring, self.values, self.suspect = lab, lab.cutter.wiring, values, suspect
         self._answers: dict[Subgraph, bool | None] = {}
@@ -37,13 +41,13 @@ class Search(abc.ABC):
 
     @abc.abstractmethod
     def shows_on(self, backend: Backend, piece: Subgraph) -> bool | None:
-        """Whether it shows the fault, with `backend` as the suspect. None if that cannot be told."""
+        """Says whether the subgraph shows the fault with `backend` as the suspect, or None if that cannot be told."""
 
     def can_judge(self, tensor: str) -> bool:
         return tensor in self.values
 
     def values_after(self, nodes: Sequence[int]) -> Tensors:
-        """With the outputs of these nodes, which come before the fault."""
+        """Returns the values with the outputs of these nodes, which come before the fault."""
         return self.values
 
     def forget(self) -> None:
@@ -56,7 +60,7 @@ class Search(abc.ABC):
         return self._answers[piece]
 
     def narrow(self, nodes: Sequence[int]) -> tuple[Subgraph, bool] | None:
-        """The first few of them that show the fault, and whether each of those is needed."""
+        """Returns the first few of the nodes that show the fault, and whether each of those is needed."""
         if not nodes or not self.shows(nodes):
             return None
         made = (self.wiring.made_by([node]) for node in nodes[:-1])

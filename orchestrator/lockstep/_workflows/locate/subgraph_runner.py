@@ -1,4 +1,4 @@
-"""Running pieces of a model on the two backends, and comparing what comes out."""
+"""Runs subgraphs of a model on the two backends, and compares what comes out."""
 
 import contextlib
 import mmap
@@ -27,7 +27,7 @@ _ALIGNMENT = 64
 
 
 def _on_disk(arrays: Iterable[tuple[str, Array]]) -> dict[str, Array]:
-    """Every tensor of a model is too much to keep in memory. The file goes when the last array does."""
+    """Moves arrays to a file that goes with the last of them, since all of a model's tensors do not fit in memory."""
     places = {}
     with tempfile.TemporaryFile() as file:
         for name, array in arrays:
@@ -45,7 +45,7 @@ def differing(comparisons: Mapping[str, Comparison]) -> list[str]:
 
 @dataclass(frozen=True)
 class SubgraphModel:
-    """A piece as a file, with its inputs."""
+    """Holds a piece as a file, with its inputs."""
 
     piece: Subgraph
     workload: Workload
@@ -80,7 +80,7 @@ class SubgraphRunner:
             yield SubgraphModel(piece, replace(self.workload, spec=spec, model=load_model(path), input_sets=[inputs]))
 
     def run(self, backend: Backend, specimen: SubgraphModel, more_inputs: Sequence[Tensors] = ()) -> list[Tensors]:
-        """Its outputs for its own inputs, and then for each further set. Raises BackendFailure."""
+        """Returns the outputs for the model's own inputs, and then for each further set. Raises BackendFailure."""
         self.compiles += 1
         self._update(f"compile {self.compiles}, {len(specimen.piece.nodes)} nodes on {backend.label}", None)
         labels = [one.label for one in self.backends]
@@ -103,7 +103,7 @@ class SubgraphRunner:
             client.release(blobs=True)
 
     def attempt(self, backend: Backend, specimen: SubgraphModel, more_inputs: Sequence[Tensors] = ()) -> list[Tensors]:
-        """Empty where the engine fails on it."""
+        """Runs the model as `run` does, but returns an empty list where the engine fails on it."""
         try:
             return self.run(backend, specimen, more_inputs)
         except BackendFailure as failure:
@@ -114,7 +114,7 @@ class SubgraphRunner:
     def compare(
         self, specimen: SubgraphModel, outputs: Tensors, expected: Tensors, values: Tensors
     ) -> dict[str, Comparison]:
-        """By the cross-check's rules, for those of the piece's outputs that both have."""
+        """Compares, by the cross-check's rules, those of the subgraph's outputs that both sides have."""
         piece, names = specimen.piece, [name for name in specimen.piece.outputs if name in outputs and name in expected]
         answers = {
             label: [Answer(0, {piece.output_name(name): arrays[name] for name in names})]
@@ -127,7 +127,7 @@ class SubgraphRunner:
         }
 
     def _allowing_a_step(self, name: str, expected: Tensors, found: Comparison) -> Comparison:
-        """Inside a quantized model, a value that lies half way between two steps may take either."""
+        """Allows one step inside a quantized model, where a value half way between two steps may take either."""
         is_quantized = self.cutter.graph.precision == "quantized" and expected[name].dtype.name in ("int8", "uint8")
         is_inner = name not in self.cutter.wiring.outputs
         return replace(found, difference=None) if is_quantized and is_inner and found.max_abs == 1 else found

@@ -1,4 +1,4 @@
-"""Every tensor of a model, from one backend.
+"""Gets every tensor of a model from one backend.
 
 Making every tensor an output switches fusion off, so a survey gives values and hints, and never the verdict.
 """
@@ -17,7 +17,7 @@ _MOST_ELEMENTS = 1 << 28
 
 
 def _stretches(lab: SubgraphRunner, nodes: Sequence[int]) -> Iterator[Sequence[int]]:
-    """Consecutive nodes whose outputs fit in memory together. A size that is not known counts as an average one."""
+    """Yields runs of nodes whose outputs fit in memory together. An unknown size counts as an average one."""
     graph, wiring = lab.cutter.graph, lab.cutter.wiring
     shapes = {name: graph.dimensions(name) for name in wiring.made_by(nodes)}
     known = {name: math.prod(map(int, dims)) for name, dims in shapes.items() if all(type(d) is int for d in dims)}
@@ -32,7 +32,7 @@ def _stretches(lab: SubgraphRunner, nodes: Sequence[int]) -> Iterator[Sequence[i
 
 
 def trace(lab: SubgraphRunner, backend: Backend, nodes: Sequence[int], inputs: Tensors) -> Tensors | None:
-    """The inputs, and what the nodes make of them. None if the backend cannot give that."""
+    """Returns the inputs and what the nodes make of them, or None if the backend cannot give that."""
     cutter, values = lab.cutter, dict(inputs)
 
     def is_plain(name: str) -> bool:
@@ -57,7 +57,7 @@ def _watched(lab: SubgraphRunner, nodes: Sequence[int], values: Tensors) -> list
 
 
 def carried_errors(lab: SubgraphRunner, backend: Backend, values: Tensors) -> dict[str, Comparison]:
-    """Each tensor's error as the backend goes through the model by itself."""
+    """Returns each tensor's error as the backend goes through the model by itself."""
     wiring, found = lab.cutter.wiring, dict[str, Comparison]()
     own = {name: array for name, array in values.items() if name not in wiring.maker or not wiring.is_watched(name)}
     for stretch in _stretches(lab, wiring.order):
@@ -80,7 +80,7 @@ def apart(lab: SubgraphRunner, nodes: Sequence[int], values: Tensors) -> Subgrap
 def own_errors(
     lab: SubgraphRunner, backend: Backend, nodes: Sequence[int], values: Tensors
 ) -> tuple[dict[str, Comparison], Tensors]:
-    """Each tensor's error when the node that makes it reads `values`, and the tensors themselves."""
+    """Returns each tensor's error when the node that makes it reads `values`, and the tensors themselves."""
     found, tensors = dict[str, Comparison](), dict[str, Array]()
     for stretch in _stretches(lab, nodes):
         if (piece := apart(lab, stretch, values)).outputs:

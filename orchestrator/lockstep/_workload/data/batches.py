@@ -1,4 +1,4 @@
-"""Samples, fitted to a model and put into batches of its size. Only one batch is in memory at a time."""
+"""Fits samples to a model and puts them into batches of its size. Only one batch is in memory at a time."""
 
 import itertools
 from collections import Counter
@@ -22,7 +22,7 @@ from lockstep._workload.data.input_sets import GivenSet
 from lockstep._workload.data.samples import Sample, Samples
 from lockstep_proto._tensors import Array
 
-# MMDeploy's.
+# This is MMDeploy's seed.
 _RESAMPLING_SEED = 1234
 
 
@@ -39,7 +39,7 @@ class Batches:
     def __init__(
         self, samples: Samples, spec: CaseSpec, model: Model, folders: Sequence[Path], notes: list[str]
     ) -> None:
-        """`folders` are where the model's own configs may lie."""
+        """Fits the first sample to the model. `folders` are where the model's own configs may lie."""
         self._samples, self._spec, self._model, self._notes = samples, spec, model, notes
         self.has_labels, self._seen = samples.has_labels, Counter[str]()
         self._where = f"--inputs {spec.inputs.sources[0]}" if isinstance(spec.inputs.sources[0], Path) else "--inputs"
@@ -134,11 +134,11 @@ class Batches:
             raise UsageError(f"{self._where}: none of its {self._seen['unreadable']} images can be read")
 
     def only(self, indices: Container[int]) -> Iterator[Batch]:
-        """Of the samples at these places. The others are not decoded."""
+        """Returns batches of the samples at these places. The others are not decoded."""
         return self._batched(self._converted(x for index, x in enumerate(self._samples.read()) if index in indices))
 
     def resampled(self, count: int) -> Iterator[Batch]:
-        """So many full batches. Where the samples run out, more are drawn from them, the same ones each time."""
+        """Returns `count` full batches. Where the samples run out, more are drawn from them, the same each time."""
 
         def rows() -> Iterator[tuple[Mapping[str, Array], str, Any]]:
             readable = []
@@ -156,7 +156,7 @@ class Batches:
         return itertools.islice(self._batched(rows()), count)
 
     def summary(self) -> str:
-        """Of the last pass over them."""
+        """Sums up the last pass over the samples."""
         others = {name: count for name, count in self._seen.items() if count and name not in ("read", "unreadable")}
         skipped = +(self._samples.skipped + Counter(unreadable=self._seen["unreadable"]))
         parts = [f"{self._seen['read']} {self._samples.kind}", *(f"{count} {name}" for name, count in others.items())]

@@ -1,4 +1,4 @@
-"""Matching given arrays to what a model takes and gives."""
+"""Matches given arrays to what a model takes and gives."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -18,7 +18,7 @@ def _takes(model: Model) -> str:
 
 
 def converted(array: Array, spec: ModelInput, where: str, notes: list[str]) -> Array:
-    """In the model's dtype, if its values survive that or are only rounded. Either is noted."""
+    """Converts an array to the model's dtype, if its values survive that or are only rounded. Either is noted."""
     if array.dtype.name == spec.dtype:
         return array
     with np.errstate(all="ignore"):
@@ -41,7 +41,7 @@ def _renamed(arrays: Mapping[str, Array], names: Sequence[str], is_ordered: bool
 
 
 def merged(sets: Sequence[GivenSet], model: Model) -> Sequence[GivenSet]:
-    """For a model with several inputs, bare arrays are one set, and named by their files."""
+    """Merges bare arrays into one set, named by their files, for a model with several inputs."""
     if len(model.inputs) < 2 or not all(one.title and "" in one.arrays for one in sets):
         return sets
     return [GivenSet(", ".join(one.title for one in sets), {Path(one.title).stem: one.arrays[""] for one in sets})]

@@ -1,4 +1,4 @@
-"""The names of a model's classes, from `--classes` or from the model's config."""
+"""Reads the names of a model's classes, from `--classes` or from the model's config."""
 
 import ast
 import contextlib
@@ -22,7 +22,7 @@ _NUMBERED_LINES = (
     re.compile(r"\"?(?P<number>[0-9]+)\"?(?:\s*[:;,|=]\s*|[.)]?\s+)(?P<name>.+)"),
     re.compile(r"(?P<name>.+?)(?:\s*[:;,|=]\s*|\s+)\"?(?P<number>[0-9]+)\"?,?"),
 )
-# Each class's names, by its number.
+# This maps each class's number to its names.
 _Names = dict[int, list[str]]
 
 
@@ -89,11 +89,13 @@ def _read_names(path: Path, reader: TextReader, count: int | None) -> _Names:
 
 @dataclass(frozen=True)
 class Classes:
-    # By normalised name.
+    """Maps the names of a model's classes to their indices."""
+
+    # This is keyed by normalised name.
     indices: Mapping[str, int]
-    # How many scores the model gives, if that is known.
+    # This is how many scores the model gives, if that is known.
     count: int | None
-    # The file that the user gave, if the names are from one.
+    # This is the file that the user gave, if the names are from one.
     path: Path | None = None
     counts_from_one: bool = False
 

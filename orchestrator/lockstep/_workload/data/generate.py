@@ -1,4 +1,4 @@
-"""Seeded inputs that are valid for the graph that reads them."""
+"""Generates seeded inputs that are valid for the graph that reads them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -16,7 +16,7 @@ from lockstep_proto._tensors import Array, spilled
 # The first set is timed. The second has padded masks. The third has floats in [0, 1), like scaled pixels.
 _TIMED, _PADDED, _POSITIVE = range(3)
 
-# Their first input's values come out unchanged.
+# These operators pass their first input's values on unchanged.
 _MOVES = frozenset(
     [
         "Cast",
@@ -40,7 +40,7 @@ _MOVES = frozenset(
     ]
 )
 _LOOKUPS = ("Gather", "GatherElements", "Scatter", "ScatterElements")
-# The inputs that set an operator up, for which a random value is no valid value.
+# These inputs set an operator up, so a random value is no valid value for them.
 _SETTINGS = {
     "ConstantOfShape": (0,), "CumSum": (1,), "Expand": (1,), "Pad": (1, 3), "Range": (0, 1, 2), "Reshape": (1,),
     "Resize": (2, 3), "Slice": (1, 2, 3, 4), "Split": (1,), "Squeeze": (1,), "Tile": (1,), "TopK": (1,),
@@ -49,7 +49,7 @@ _SETTINGS = {
 
 
 def _uses(graph: Graph, name: str) -> Iterator[tuple[onnx.NodeProto, int, int, int]]:
-    """Each node that an input's values reach, at which position, and the least and most added on the way."""
+    """Yields each node that an input's values reach, at which position, and the least and most added on the way."""
     pending, seen = [(name, 0, 0)], {name}
     while pending:
         tensor, least, most = pending.pop()
@@ -78,7 +78,7 @@ def _uses(graph: Graph, name: str) -> Iterator[tuple[onnx.NodeProto, int, int, i
 
 
 def _table_size(graph: Graph, node: onnx.NodeProto, position: int, shapes: Shapes) -> int | None:
-    """How many entries an index may choose from; 1 where that is unknown, since only 0 is safe then."""
+    """Returns how many entries an index may choose from, or 1 where that is unknown, since only 0 is safe then."""
     if (node.op_type, position) == ("OneHot", 0):
         depth = graph.constant(node.input[1])
         return 1 if depth is None else int(depth.item())
@@ -97,7 +97,7 @@ def _table_size(graph: Graph, node: onnx.NodeProto, position: int, shapes: Shape
 
 
 def _index_range(graph: Graph, spec: ModelInput, shapes: Shapes) -> tuple[int, int] | None:
-    """The values, from and below, that stay inside every table that the input looks up."""
+    """Returns the half-open range of values that stay inside every table that the input looks up."""
     bounds = []
     for node, position, least, most in _uses(graph, spec.name):
         if position in _SETTINGS.get(node.op_type, ()):
@@ -134,7 +134,7 @@ def _generate(graph: Graph, spec: ModelInput, shapes: Shapes, kind: int, random:
         values = draw(shape, dtype=np.float64 if dtype == np.float64 else np.float32)
     elif dtype.itemsize == 1:
         values = random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, endpoint=True)
-    else:  # small, and never a zero to divide by
+    else:  # The values are small, and never a zero to divide by.
         values = random.integers(1, 10, shape)
     return np.asarray(values).astype(dtype, copy=False)
 

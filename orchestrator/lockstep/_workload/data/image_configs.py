@@ -10,7 +10,7 @@ from lockstep._base.errors import UsageError
 from lockstep._base.text_files import read_config
 from lockstep._config.preprocessing import Preprocessing
 
-# As Pillow numbers them.
+# These are Pillow's numbers for the filters.
 _FILTERS = {"nearest": 0, "lanczos": 1, "bilinear": 2, "bicubic": 3, "box": 4, "hamming": 5}
 _HALVES = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
 _IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
@@ -18,7 +18,8 @@ _OPENAI = {"image_mean": [0.48145466, 0.4578275, 0.40821073], "image_std": [0.26
 _CROPS = {"is_square": False, "do_center_crop": True, "crop_size": 224}
 _DETECTS = {"is_square": False, "size": {"shortest_edge": 800, "longest_edge": 1333}, "resample": 2, **_IMAGENET}
 _USUAL = {"is_square": True, "do_center_crop": False, "size": 224, "resample": 3, **_HALVES}
-# What each of transformers' processors does where its config is silent. `is_square` says how it reads a bare size.
+# This is what each of transformers' processors does where its config is silent. `is_square` says how it reads a bare
+# size.
 PROCESSORS: dict[str, Mapping[str, Any]] = {
     "Beit": {"crop_size": 224},
     "Bit": _CROPS | _OPENAI,
@@ -115,7 +116,7 @@ def _of_timm(table: Mapping[str, Any]) -> Preprocessing:
 
 
 def own_preprocessing(folders: Sequence[Path], notes: list[str]) -> Preprocessing:
-    """Takes the configs in the order in which transformers does."""
+    """Reads the model's preprocessing, and tries the configs in the order in which transformers does."""
     try:
         nested = read_config(folders, "processor_config.json").get("image_processor")
         if table := nested or read_config(folders, "preprocessor_config.json"):

@@ -1,4 +1,4 @@
-"""From an image of any kind to a model's input."""
+"""Turns an image of any kind into a model's input."""
 
 import io
 import math
@@ -22,7 +22,7 @@ _FORMATS = ("JPEG", "PNG", "PPM", "BMP", "TIFF", "WEBP", "GIF", "JPEG2000")
 
 
 def decode(source: Path | bytes | Array) -> Image.Image | None:
-    """Upright, with 8 bits a channel. None if it cannot be read."""
+    """Returns the image upright and with 8 bits a channel, or None if it cannot be read."""
     if isinstance(source, np.ndarray):
         return Image.fromarray(source)
     try:
@@ -31,32 +31,34 @@ def decode(source: Path | bytes | Array) -> Image.Image | None:
             Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=_FORMATS) as opened,
         ):
             image = ImageOps.exif_transpose(opened)
-            if image.mode[0] in "IF":  # Pillow's own conversion clips at 255
+            if image.mode[0] in "IF":  # Pillow's own conversion clips at 255.
                 values = np.asarray(image, np.float64)
                 white = 65535 if image.mode != "F" or values.max() > 255 else 255 if values.max() > 1 else 1
                 return Image.fromarray(np.round(np.clip(values / white, 0, 1) * 255).astype(np.uint8))
             return image if image.mode in ("L", "RGB") else image.convert("RGBA").convert("RGB")
-    except Exception:  # Pillow's decoders raise many kinds
+    except Exception:  # Pillow's decoders raise many kinds.
         return None
 
 
 @dataclass(frozen=True)
 class ImageInput:
+    """Describes the input that takes images, and turns an image into its tensor."""
+
     spec: ModelInput
-    # With the batch.
+    # This includes the batch axis.
     shape: tuple[int, ...]
     channels: int
     size: tuple[int, int]
     has_channels_last: bool
     steps: Preprocessing
-    # False where the model takes one image, with no axis for a batch.
+    # This is False where the model takes one image, with no axis for a batch.
     is_batched: bool
 
     def tensor(self, image: Image.Image) -> Array:
         steps, (height, width) = self.steps, self.size
         image = image.convert("L" if self.channels == 1 else "RGB")
         target = steps.resized(image.height, image.width)
-        if steps.keeps_proportions and target != self.size:  # it is made to cover the input, and is then cropped
+        if steps.keeps_proportions and target != self.size:  # It is made to cover the input, and is then cropped.
             scale = max(height / image.height, width / image.width)
             target = (max(round(image.height * scale), height), max(round(image.width * scale), width))
         image = image.resize(target[::-1], Image.Resampling.BILINEAR if steps.filter is None else steps.filter)
@@ -89,13 +91,13 @@ def image_input(
     natural: tuple[int, int] | None,
     example: Image.Image | None,
 ) -> ImageInput:
-    """`natural` is the size that all of the images have, if they do.
+    """Works out how images are fitted to the model. `natural` is the size that all of them have, if they do.
 
     Where the config crops nothing, `example` is the image whose proportions the input gets.
     """
     spec = _image_spec(model)
     shape = list(resolve_shapes(model, request).by_input[spec.name])
-    # Three planes, as a detector takes one image, and not a batch of three grey ones.
+    # An axis of three means the planes of one image, as a detector takes it, and not a batch of three grey ones.
     is_batched = not (len(shape) == 3 and spec.dims and 3 in (spec.dims[0], spec.dims[2]))
     dims = spec.dims if is_batched else (1, *(spec.dims or ()))
     shape = shape if is_batched else [1, *shape]
@@ -104,7 +106,7 @@ def image_input(
     axes = [1, 2] if is_last else [len(shape) - 2, len(shape) - 1]
     uncropped = config.resized(example.height, example.width) if example and not (given.resize or given.crop) else None
     wanted = uncropped or given.over(config).size or natural
-    if len(shape) == 2:  # flattened
+    if len(shape) == 2:  # The image is flattened.
         side = math.isqrt(shape[1])
         size = wanted or (side, side)
         channels = shape[1] // math.prod(size) if shape[1] % math.prod(size) == 0 else 0

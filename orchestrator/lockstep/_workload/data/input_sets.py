@@ -1,4 +1,4 @@
-"""Whole input sets, from `.npz`, `.npy` and JSON files and from ONNX's test data folders."""
+"""Reads whole input sets, from `.npz`, `.npy` and JSON files and from ONNX's test data folders."""
 
 import json
 import re
@@ -19,16 +19,18 @@ from lockstep._base.text_files import read_text
 from lockstep_proto._tensors import Array
 
 SUFFIXES = (".npz", ".npy", ".json")
-# A path, or arrays by name. The name of a bare array is empty.
+# This is a path, or arrays by name. The name of a bare array is empty.
 Given = Path | Mapping[str, Array]
 
 
 @dataclass(frozen=True)
 class GivenSet:
+    """Holds one input set as the user gave it, before it is matched to the model."""
+
     title: str
     arrays: Mapping[str, Array]
     expected: Mapping[str, Array] = field(default_factory=dict)
-    # Whether names that the model does not know are matched by their order.
+    # This says whether names that the model does not know are matched by their order.
     is_ordered: bool = False
 
 
@@ -74,7 +76,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _read_json(path: Path, flag: str) -> list[dict[str, Array]]:
-    """An object with nested lists by name, a list of such objects, or a bare nested list."""
+    """Reads an object with nested lists by name, a list of such objects, or a bare nested list."""
     try:
         value = json.loads(read_text(path, "the inputs"), object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:

@@ -1,4 +1,4 @@
-"""Labels, from class folders, lists and arrays."""
+"""Reads labels, from class folders, lists and arrays."""
 
 import csv
 import re
@@ -21,7 +21,7 @@ _Row = tuple[int, list[str]]
 
 
 def _rows(path: Path, reader: TextReader) -> list[_Row]:
-    """The cells of each line that has any, with its number."""
+    """Returns the cells of each line that has any, with its number."""
     text = reader.read(path, "the labels")
     # One line that starts with a tab is a header above an index column, and then every tab counts.
     blanks = " " if len(re.findall(r"(?m)^\t+\S", text)) == 1 else None
@@ -46,7 +46,7 @@ def _rows(path: Path, reader: TextReader) -> list[_Row]:
 
 
 def _aligned(header: Sequence[_Row], rows: Sequence[_Row], path: Path) -> Sequence[_Row]:
-    """R, and pandas in a table with spaces, give the index column no cell in the header. This adds one."""
+    """Adds a header cell for the index column, which R, and pandas in a table with spaces, leave out."""
     if not header or not header[-1][1][0]:
         return header
     (number, titles), firsts = header[-1], {cells[0] for _, cells in rows}
@@ -72,7 +72,7 @@ def _cell(row: _Row, column: int | None, path: Path, besides: int | None = None)
 
 
 def _file_column(header: Sequence[_Row], rows: Sequence[_Row], known: Collection[str], path: Path) -> int | None:
-    """The one that names the most files. Where files are called 1 and 2, an index or a label can seem to."""
+    """Returns the column that names the most files. Where files are called 1 and 2, an index or a label can seem to."""
     titles = [normalised(cell) for cell in header[-1][1]] if header and len([*filter(None, header[-1][1])]) else []
     is_table = any(len([*filter(None, cells)]) > 1 for _, cells in rows)
     has_titles = _label_column(header[-1:]) is not None
@@ -92,7 +92,10 @@ def _file_column(header: Sequence[_Row], rows: Sequence[_Row], known: Collection
 
 
 def labels_by_file(path: Path, files: Sequence[Path], root: Path, reader: TextReader) -> dict[Path, str] | None:
-    """None if the list names no files. It may give any end of a file's path, or the name without its suffix."""
+    """Returns each file's label, or None if the list names no files.
+
+    The list may give any end of a file's path, or the name without its suffix.
+    """
     known = defaultdict(list)
     for file in files:
         parts = PurePosixPath(normalised(file.absolute().as_posix())).parts
@@ -128,7 +131,7 @@ def labels_by_file(path: Path, files: Sequence[Path], root: Path, reader: TextRe
 
 
 def labels_in_order(path: Path, count: int, classes: Classes, reader: TextReader) -> Sequence[Any]:
-    """One for each of `count` samples."""
+    """Returns one label for each of `count` samples."""
     labels: Any
     if path.suffix.lower() == ".npy":
         labels = np.atleast_1d(read_npy(path, "--labels"))
@@ -145,7 +148,7 @@ def labels_in_order(path: Path, count: int, classes: Classes, reader: TextReader
         lines = _rows(path, reader)
         seen = Counter(cell for _, cells in lines for cell in set(cells))
         start = 0
-        # A title or a header: no number, no class that is known, and nothing that comes again.
+        # A title or a header has no number, no class that is known, and nothing that comes again.
         while len(lines) - start > count and not any(
             NUMBER.fullmatch(cell) or classes.index(cell) is not None or seen[cell] > 1
             for cell in lines[start][1]

@@ -1,4 +1,4 @@
-"""Data sets in one file: IDX, CIFAR batches, RecordIO, and the rows of arrays. All but pickles are streamed."""
+"""Reads data sets in one file: IDX, CIFAR batches, RecordIO, and the rows of arrays. All but pickles are streamed."""
 
 import contextlib
 import io
@@ -35,7 +35,7 @@ def packing_of(path: Path) -> str | None:
 
 
 class Rows:
-    """An array in a file, read one row at a time."""
+    """Reads an array in a file one row at a time."""
 
     def __init__(self, file: IO[bytes], shape: tuple[int, ...], dtype: "np.dtype[Any]", where: str) -> None:
         plain_array(np.zeros(0, dtype), where)
@@ -62,7 +62,7 @@ def _npy_rows(file: IO[bytes], where: str) -> Rows:
         shape, is_fortran, dtype = read_header(file)
     except ValueError as error:
         raise UsageError(f"{where} is no NumPy array: {error}") from error
-    if is_fortran and not dtype.hasobject:  # its rows are scattered, so it is read whole
+    if is_fortran and not dtype.hasobject:  # Its rows are scattered, so it is read whole.
         check_tensor(where, shape, dtype.itemsize)
         whole = np.frombuffer(exactly(file, math.prod(shape) * dtype.itemsize), dtype).reshape(shape, order="F")
         file = io.BytesIO(whole.tobytes())
@@ -71,7 +71,7 @@ def _npy_rows(file: IO[bytes], where: str) -> Rows:
 
 @contextlib.contextmanager
 def array_rows(path: Path) -> Iterator[dict[str, Rows]]:
-    """By name, for an `.npz` file. A bare array's name is empty."""
+    """Yields the arrays of a NumPy file by name. A bare array's name is empty."""
     with reading(path) as file, contextlib.ExitStack() as stack:
         if path.suffix.lower() == ".npy":
             yield {"": _npy_rows(file, str(path))}
@@ -82,7 +82,7 @@ def array_rows(path: Path) -> Iterator[dict[str, Rows]]:
 
 
 def cifar_images(path: Path) -> Iterator[tuple[Array, int]]:
-    """Height, width and colour, with the label. For CIFAR-100 that is the fine one."""
+    """Yields each image as height, width and colour, with its label. For CIFAR-100 that is the fine one."""
     if path.suffix.lower() != ".bin":
         batch = read_pickle(path)
         data = batch.get("data") if isinstance(batch, dict) else None
@@ -101,7 +101,7 @@ def cifar_images(path: Path) -> Iterator[tuple[Array, int]]:
 
 
 def record_images(path: Path) -> Iterator[tuple[bytes, float]]:
-    """MXNet's RecordIO, as im2rec writes it: each encoded image with its first label."""
+    """Yields each encoded image with its first label, from MXNet's RecordIO as im2rec writes it."""
     with reading(path) as file:
         parts = []
         while magic := file.read(4):

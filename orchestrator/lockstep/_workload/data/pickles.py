@@ -1,4 +1,4 @@
-"""Pickles of NumPy arrays, read without calling anything that the file names."""
+"""Reads pickles of NumPy arrays without calling anything that the file names."""
 
 import pickle
 from collections import OrderedDict
@@ -17,7 +17,7 @@ def _text(value: str | bytes) -> str:
 
 
 class _Dtype:
-    """Even NumPy's own classes can be made to read memory that is not theirs, so these two stand in."""
+    """Stands in for a dtype, as `_Array` does for an array: NumPy's own can be made to read memory not theirs."""
 
     def __init__(self, code: str | bytes, *_: object) -> None:
         self.dtype = np.dtype(_text(code))
@@ -63,5 +63,5 @@ def read_pickle(path: Path) -> Any:
     with reading(path) as file:
         try:
             return _plain(_Reader(file, encoding="bytes").load())
-        except Exception as error:  # a damaged pickle can raise nearly anything
+        except Exception as error:  # A damaged pickle can raise nearly anything.
             raise UsageError(f"{path} is damaged, or holds more than NumPy arrays and dicts: {error}") from error

@@ -1,4 +1,4 @@
-"""Data that comes sample by sample, before it is fitted to a model."""
+"""Reads data that comes sample by sample, before it is fitted to a model."""
 
 import contextlib
 import itertools
@@ -19,22 +19,24 @@ from lockstep._workload.data import input_sets, packed
 from lockstep._workload.data.classes import LABEL_KEYS, Classes
 from lockstep._workload.data.labels import labels_by_file, labels_in_order
 
-# What it is, as a path, encoded bytes, pixels, text or arrays by name; a title for it; and its label or None.
+# A sample holds its content (a path, encoded bytes, pixels, text or arrays by name), a title, and its label or None.
 Sample = tuple[Any, str, Any]
 Kind = Literal["images", "texts", "rows"]
 
 
 @dataclass
 class Samples:
+    """Holds a data set that can be read any number of times."""
+
     kind: Kind
     read: Callable[[], Iterator[Sample]]
     has_labels: bool
-    # Files, by the reason.
+    # This counts the skipped files by the reason.
     skipped: Counter[str] = field(default_factory=Counter)
 
 
 def kind_of(path: Path, image_suffixes: Collection[str]) -> str:
-    """`sets` for files of whole input sets. Otherwise how its samples are stored."""
+    """Returns `sets` for files of whole input sets, and otherwise how the samples are stored."""
     if path.is_dir():
         if input_sets.test_data_sets(path):
             return "sets"
@@ -78,7 +80,7 @@ def _file_labels(
         return None
     with contextlib.suppress(*(() if labels or is_needed or classes.path else [UsageError])):
         numbers = classes.numbered(folders, f"the subfolders of {root}", notes)
-        # Unasked, folders such as 2024 and 2025 are no classes.
+        # Unless labels were asked for, folders such as 2024 and 2025 are no classes.
         if labels or is_needed or all(isinstance(n, int) and 0 <= n < (classes.count or 0) for n in numbers):
             notes.append("the labels are the subfolders' names")
             return dict(zip(files, numbers, strict=True))
@@ -134,7 +136,7 @@ def _rows(arrays: Mapping[str, Any], title: str, input_names: Collection[str]) -
 
 
 def tables(given: Sequence[input_sets.Given], input_names: Collection[str]) -> Iterator[tuple[str, Mapping[str, Any]]]:
-    """Each file's title, and its arrays by name. Those of NumPy's files are read as they are iterated."""
+    """Yields each file's title, and its arrays by name. Those of NumPy's files are read as they are iterated."""
     sources = [one for source in given for one in input_sets.files_in(source)]
     paths = [one for one in sources if isinstance(one, Path) and one.suffix.lower() in (".npz", ".npy")]
     if len(input_names) > 1 and len(paths) == len(sources) and all(path.suffix.lower() == ".npy" for path in paths):
@@ -151,7 +153,7 @@ def tables(given: Sequence[input_sets.Given], input_names: Collection[str]) -> I
 
 
 def label_key(names: Collection[str], input_names: Collection[str]) -> str | None:
-    """The array of an `.npz` file that holds labels."""
+    """Names the array of an `.npz` file that holds labels."""
     return next((key for key in LABEL_KEYS if key in names and key not in input_names and len(names) > 1), None)
 
 

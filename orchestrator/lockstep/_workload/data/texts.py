@@ -1,4 +1,4 @@
-"""From text to a model's inputs, through its own tokenizer."""
+"""Turns text into a model's inputs, through its own tokenizer."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,7 +14,7 @@ from lockstep_proto._tensors import Array
 
 
 def _load(given: Path | None, folders: Sequence[Path], notes: list[str]) -> tuple[Tokenizer, int]:
-    """With the token that pads."""
+    """Returns the tokenizer, and the id of the token that pads."""
     folders = [given if given.is_dir() else given.parent] if given else folders
     known = [
         folder / name for name in ("tokenizer.json", "vocab.txt") for folder in folders if (folder / name).exists()
@@ -32,7 +32,7 @@ def _load(given: Path | None, folders: Sequence[Path], notes: list[str]) -> tupl
             tokenizer = Tokenizer.from_str(bert.to_str())
         else:
             tokenizer = Tokenizer.from_str(text)
-    except Exception as error:  # the library raises nothing narrower
+    except Exception as error:  # The library raises nothing narrower.
         raise UsageError(f"{path} is no tokenizer, or is truncated: {error}") from error
     token = config.get("pad_token") or ""
     pad = tokenizer.token_to_id(token.get("content", "") if isinstance(token, dict) else token)
@@ -61,7 +61,7 @@ class TextInputs:
         self._tokenizer.enable_padding(pad_id=pad, length=self.length)
 
     def tensors(self, text: str) -> tuple[dict[str, Array], bool]:
-        """With whether it was cut short."""
+        """Returns the inputs for a text, and whether it was cut short."""
         encoded = self._tokenizer.encode(text)
         values = {role: getattr(encoded, role) for role in ("ids", "attention_mask", "type_ids")}
         values["positions"] = range(self.length)
