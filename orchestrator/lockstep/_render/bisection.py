@@ -9,7 +9,7 @@ from lockstep._schema.differences import changes_text
 
 def show_bisection(found: Bisection, console: Console) -> None:
     for step in found.steps:
-        title = f"{step.new} against {step.old}{', stock' * step.stock}"
+        title = f"{step.new} against {step.old}{', stock' if step.stock else ''}"
         console.print(plain(f"{title}: {step.verdict}", "red" if step.verdict == "changed" else ""))
     lines = [f"Stepped over {version}: {reason}" for version, reason in found.skipped.items()]
     if found.first_changed:

@@ -52,7 +52,7 @@ def show(found: Conformance, console: Console) -> None:
         for row in grid.rows:
             table.add_row(*map(plain, row))
         console.print(*([table] if grid.rows else []))
-        console.print(end="\n" * bool(grid.rows))
+        console.print(end="\n" if grid.rows else "")
 
 
 def to_markdown(found: Conformance) -> str:

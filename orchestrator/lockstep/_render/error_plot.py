@@ -53,8 +53,8 @@ class ErrorPlot:
             point: ErrorPoint | None = getattr(node, series)
             if point and (point.differs or point.rel_rms is not None):
                 has_figure = not point.differs or (point.rel_rms or 0) > 0
-                title = (
-                    f"{wording.node_title(node)}: {wording.error_figure(point.rel_rms)}{', differs' * point.differs}"
-                )
-                marks.append(Mark(self.x(node.index), self.y(point.rel_rms or 0) * has_figure, title, has_figure))
+                figure = wording.error_figure(point.rel_rms)
+                title = f"{wording.node_title(node)}: {figure}{', differs' if point.differs else ''}"
+                y = self.y(point.rel_rms or 0) if has_figure else 0.0
+                marks.append(Mark(self.x(node.index), y, title, has_figure))
         return marks

@@ -29,7 +29,7 @@ def _cells(record: Compression, stage: Stage) -> dict[str, str]:
         title: "" if score is None else f"{score:.6g}" if record.metric else f"{score:.2%}",
         "rel_rms": "NaN" if stage.not_finite else "" if is_baseline else wording.error_figure(stage.rel_rms),
         "MACs": _amount(stage.macs).strip(),
-        "size": _amount(stage.size_bytes) + "B" * (stage.size_bytes is not None),
+        "size": "" if stage.size_bytes is None else f"{_amount(stage.size_bytes)}B",
         "speed-up": wording.speed(stage.speed_up).rpartition(" ")[0],
     }
 

@@ -34,13 +34,12 @@ def speed(found: Ratio | None) -> str:
     if not found:
         return ""
     spread = f" ±{100 * (math.sqrt(found.high / found.low) - 1):.0f}%" if found.low and found.high else ""
-    return (
-        f"{found.ratio:.{2 if found.ratio < 10 else 0}f}×{spread} {found.verdict}{', other host' * found.across_hosts}"
-    )
+    host = ", other host" if found.across_hosts else ""
+    return f"{found.ratio:.{2 if found.ratio < 10 else 0}f}×{spread} {found.verdict}{host}"
 
 
 def title(result: Result) -> str:
-    return result.label + " *" * bool(result.schedules)
+    return f"{result.label} *" if result.schedules else result.label
 
 
 def time_by_kind(result: Result) -> list[tuple[str, float, float]]:
@@ -61,9 +60,12 @@ def check(case: Case, result: Result) -> str:
 
 
 def setting(case: Case) -> str:
-    inputs = [f"{spec.name} {shape_text(spec.shape)}" for spec in case.inputs[:3]] + ["..."] * (len(case.inputs) > 3)
-    threads = next((result.threads for result in case.results if result.threads), None)
-    return ", ".join([*inputs, *([f"{threads} thread{'s' * (threads > 1)}"] if threads else [])])
+    parts = [f"{spec.name} {shape_text(spec.shape)}" for spec in case.inputs[:3]]
+    if len(case.inputs) > 3:
+        parts.append("...")
+    if threads := next((result.threads for result in case.results if result.threads), None):
+        parts.append(f"{threads} thread{'s' if threads > 1 else ''}")
+    return ", ".join(parts)
 
 
 def accuracy_table(case: Case) -> list[list[str]]:
@@ -157,7 +159,7 @@ def location_remarks(found: Location) -> list[str]:
         ]
         lines.append(f"ONNX's reference evaluator, which can be wrong too, {listed(sides)}.")
     if others := [*map(node_title, found.other_nodes)]:
-        more = [f"{len(others) - _MOST_NODES_NAMED} more"] * (len(others) > _MOST_NODES_NAMED)
+        more = [f"{len(others) - _MOST_NODES_NAMED} more"] if len(others) > _MOST_NODES_NAMED else []
         opening = "Also differing" if found.nodes else "Differing"
         lines.append(f"{opening} on their own: {listed(others[:_MOST_NODES_NAMED] + more)}.")
     return lines + [f"note: {note}" for note in found.notes] + [f"It took {found.compiles} compiles."]

@@ -63,4 +63,4 @@ def why_no_answer(address: str, details: str) -> str:
     if "WRONG_VERSION_NUMBER" in details:
         return f"the service at {address} has no TLS: use grpc://"
     is_hung_up_on = address.startswith("grpc:") and re.search("Socket closed|reset by peer|end of TCP", details, re.I)
-    return f"no service answers at {address}" + ": if it has TLS, use grpcs://" * bool(is_hung_up_on)
+    return f"no service answers at {address}{': if it has TLS, use grpcs://' if is_hung_up_on else ''}"

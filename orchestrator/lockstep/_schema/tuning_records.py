@@ -96,8 +96,9 @@ def append_record(path: Path, line: str) -> None:
             size = file.tell()
             if size and os.pread(file.fileno(), 2, 0) in (b"\xff\xfe", b"\xfe\xff"):
                 raise UsageError(f"cannot add to {path}, which is UTF-16: save it as UTF-8")
-            is_ragged = size and os.pread(file.fileno(), 1, size - 1) != b"\n"
-            file.write(b"\n" * bool(is_ragged) + line.encode() + b"\n")
+            if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
+                line = f"\n{line}"
+            file.write(line.encode() + b"\n")
             file.flush()
             os.fsync(file.fileno())
     except OSError as error:

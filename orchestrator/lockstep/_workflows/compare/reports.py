@@ -99,7 +99,8 @@ class _CaseComparer:
         if not old:
             (entry.notes if self._old.results else entry.unclear).append("it is in the new report only")
         elif not new:
-            hint = "; backends are matched by label, as in -b mine=tvm@0.26.0" * bool(self._after.keys() - self._before)
+            has_new_labels = bool(self._after.keys() - self._before)
+            hint = "; backends are matched by label, as in -b mine=tvm@0.26.0" if has_new_labels else ""
             (entry.regressions if old.status == "ok" else entry.notes).append(f"it has vanished{hint}")
         elif label in self._both:
             entry.environment = changed_environment(old, new)
@@ -148,9 +149,9 @@ class _CaseComparer:
         if speed.verdict == "slower" if limit is None else speed.low > limit:
             entry.regressions.append(f"it takes {speed.ratio:.2f} times as long")
         elif speed.verdict == "unclear" if limit is None else speed.high > limit:
-            remedy = "run old and new side by side" + (
-                ", or add an unchanged backend to both runs" * (not self._control)
-            )
+            remedy = "run old and new side by side"
+            if not self._control:
+                remedy += ", or add an unchanged backend to both runs"
             entry.unclear.append(f"its speed is unclear, since separate runs drift: {remedy}")
 
 

@@ -128,7 +128,7 @@ def read_board_log(path: Path, latency_key: str | None, label: str, encoding: st
     ]
     if not origin and first_run_ms and not first_run_ms / 1000 < latency.median < first_run_ms * 10:
         notes.append(f"{key} lies far from the first run's {first_run_ms:g} ms: check its unit")
-    blocks = [block.strip("\n") for block in blocks] + [before] * bool(before.strip())
+    blocks = [block.strip("\n") for block in blocks] + ([before] if before.strip() else [])
     log = ImportedLog(latency_key=key, blocks=blocks, summary_text=summary_text, summary=_as_json(summary))
     return Result(
         label=label, backend=label, status="ok", first_run_ms=first_run_ms, latency_ms=latency, log=log, notes=notes

@@ -26,7 +26,7 @@ class Subgraph:
     is_apart: bool = False
 
     def output_name(self, tensor: str) -> str:
-        return tensor + _ALONE * self.is_apart
+        return tensor + _ALONE if self.is_apart else tensor
 
 
 class Cutter:

@@ -107,7 +107,7 @@ class Locator:
         titles = [node_title(self._node(index)) for index in finding.piece.nodes]
         if len(titles) > _MOST_NODES_NAMED:
             return f"{len(titles)} nodes, from {titles[0]} to {titles[-1]}"
-        return f"node{'s' * (len(titles) > 1)} {listed(titles)}"
+        return f"node{'s' if len(titles) > 1 else ''} {listed(titles)}"
 
     def _summary(self, finding: Finding, suspect: Backend) -> str:
         parting = f"{listed(self._found.backends)} part at {self._named(finding)}"
@@ -137,11 +137,8 @@ class Locator:
             return _point([errors[name] for name in self._wiring.nodes[index].output if name in errors])
 
         lab = self._lab
-        checker = PairChecker(
-            replace(lab.workload, spec=lab.workload.spec.updated(tolerances=lab.tolerances)),
-            lambda *_: None,
-            [""] * lab.uses_tf32,
-        )
+        workload = replace(lab.workload, spec=lab.workload.spec.updated(tolerances=lab.tolerances))
+        checker = PairChecker(workload, lambda *_: None, [""] if lab.uses_tf32 else [])
         self._found.tolerance, _ = checker.tolerance("", "")
         for index in self._wiring.order:
             points = {"carried": of(index, search.carried), "own": of(index, search.own)}

@@ -120,7 +120,7 @@ class SubgraphRunner:
             label: [Answer(0, {piece.output_name(name): arrays[name] for name in names})]
             for label, arrays in (("found", outputs), ("expected", expected))
         }
-        checker = PairChecker(specimen.workload, lambda name, _: values.get(name), ["found"] * self.uses_tf32)
+        checker = PairChecker(specimen.workload, lambda name, _: values.get(name), ["found"] if self.uses_tf32 else [])
         verdicts = checker.check(answers, "found", "expected")
         return {
             name: self._allowing_a_step(name, expected, verdicts[piece.output_name(name)].comparison) for name in names

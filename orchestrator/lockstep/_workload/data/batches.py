@@ -124,7 +124,7 @@ class Batches:
             stacked = {name: np.stack([row[name] for row in filled]) for name in filled[0]}
             arrays = {**self._others, **(stacked if self._is_batched else filled[0])}
             inputs = {one.name: arrays[one.name] for one in self._model.inputs}
-            title = taken[0][1] + f" and {len(taken) - 1} more" * (len(taken) > 1)
+            title = f"{taken[0][1]} and {len(taken) - 1} more" if len(taken) > 1 else taken[0][1]
             yield Batch(inputs, len(taken), [label for _, _, label in taken], title)
 
     def __iter__(self) -> Iterator[Batch]:
@@ -160,6 +160,5 @@ class Batches:
         others = {name: count for name, count in self._seen.items() if count and name not in ("read", "unreadable")}
         skipped = +(self._samples.skipped + Counter(unreadable=self._seen["unreadable"]))
         parts = [f"{self._seen['read']} {self._samples.kind}", *(f"{count} {name}" for name, count in others.items())]
-        return ", ".join(parts) + f"; skipped files: {', '.join(f'{n} {why}' for why, n in skipped.items())}" * bool(
-            skipped
-        )
+        reasons = ", ".join(f"{count} {why}" for why, count in skipped.items())
+        return ", ".join(parts) + (f"; skipped files: {reasons}" if skipped else "")

@@ -30,7 +30,8 @@ def converted(array: Array, spec: ModelInput, where: str, notes: list[str]) -> A
     if not (is_exact or is_rounding):
         raise UsageError(f"{where}: {spec.name!r} is {array.dtype}, and its values do not fit the model's {spec.dtype}")
     note = f"{'converted' if is_exact else 'rounded'} {spec.name!r} from {array.dtype} to {spec.dtype}"
-    notes += [note] * (note not in notes)
+    if note not in notes:
+        notes.append(note)
     return cast
 
 
