@@ -29,9 +29,8 @@ def _imports(tree: ast.Module, path: Path, root: Path) -> Iterator[Path]:
             modules = [f"{node.module or ''}.{alias.name}".strip(".") for alias in node.names]
         for parts in (module.split(".") for module in modules):
             for stem in (start.joinpath(*parts[: count + 1]) for count in range(len(parts))):
-                yield from (
-                    file for file in (stem.with_name(f"{stem.name}.py"), stem / "__init__.py") if file.is_file()
-                )
+                candidates = (stem.with_name(f"{stem.name}.py"), stem / "__init__.py")
+                yield from filter(Path.is_file, candidates)
 
 
 def _bases(tree: ast.Module, path: Path) -> Iterator[Path]:

@@ -25,9 +25,8 @@ def plain_array(array: Array, where: str) -> Array:
 def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, "np.dtype[Any]"]:
     """Returns an .npy file's shape, whether it is column-major, and its dtype. Raises ValueError."""
     formats = np.lib.format
-    return (formats.read_array_header_1_0 if formats.read_magic(file) == (1, 0) else formats.read_array_header_2_0)(
-        file
-    )
+    read = formats.read_array_header_1_0 if formats.read_magic(file) == (1, 0) else formats.read_array_header_2_0
+    return read(file)
 
 
 def read_array(file: IO[bytes], where: str) -> Array:

@@ -105,9 +105,8 @@ class AccuracyCounter:
             self._add_ranks(ours[:count], class_scores(outputs[self._scores], rows), labels)
         elif first is None and self._scores in outputs:
             shape = shape_text(outputs[self._scores].shape)
-            raise UsageError(
-                f"top-1 needs a score for each class, but {self._scores!r} is {shape}: pass --output-name, or --metric"
-            )
+            remedy = "pass --output-name, or --metric"
+            raise UsageError(f"top-1 needs a score for each class, but {self._scores!r} is {shape}: {remedy}")
         else:  # The shape differs from the reference's, which the cross-check reports.
             self._count("top1", np.zeros(count, bool))
 
@@ -127,9 +126,8 @@ class AccuracyCounter:
     def result(self) -> Accuracy | None:
         found = Accuracy(samples=self._samples, **{name: hits / self._samples for name, hits in self._hits.items()})
         if self._metric:
-            value = self._metric.of(
-                {k: v.whole() for k, v in self._spools.items() if k is not None}, self._spools[None].whole()
-            )
+            outputs = {name: rows.whole() for name, rows in self._spools.items() if name is not None}
+            value = self._metric.of(outputs, self._spools[None].whole())
             found.metric = value if math.isfinite(value) else None
         return found if self._hits or self._metric else None
 

@@ -23,8 +23,6 @@ def describe_split(groups: Sequence[list[str]], anchor: str | None) -> str:
     sentences = []
     for group in groups:
         if group is not main:
-            together = " (they agree with each other)" if len(group) > 1 else ""
-            sentences.append(
-                f"{listed(group)} {'differ' if len(group) > 1 else 'differs'} from {listed(main)}{together}"
-            )
+            verb, together = ("differ", " (they agree with each other)") if len(group) > 1 else ("differs", "")
+            sentences.append(f"{listed(group)} {verb} from {listed(main)}{together}")
     return "; ".join(sentences)

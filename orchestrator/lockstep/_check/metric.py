@@ -38,11 +38,8 @@ class Metric:
 
 def load_metric(given: str) -> Metric:
     path, name = file_of(given), given.rpartition(":")[2]
-    if (
-        str(path) == given
-        or not (spec := importlib.util.spec_from_file_location("lockstep_metric", path))
-        or not spec.loader
-    ):
+    spec = None if str(path) == given else importlib.util.spec_from_file_location("lockstep_metric", path)
+    if not spec or not spec.loader:
         raise UsageError(f"--metric {given}: write it as file.py:function")
     first_bytes(path, "the metric")
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)

@@ -69,14 +69,10 @@ class PairChecker:
         comparison = compare(output, reference, tolerance)
         verdict = OutputVerdict(comparison, tolerance, reason)
         is_alike = output.shape == reference.shape and output.dtype == reference.dtype
-        if (
-            name in self._workload.model.graph.random_tensors
-            and output.dtype == reference.dtype
-            and output.ndim == reference.ndim
-        ):
-            return replace(
-                verdict, comparison=Comparison(None), note="it is random, so it was not checked", checked=False
-            )
+        is_random = name in self._workload.model.graph.random_tensors
+        if is_random and output.dtype == reference.dtype and output.ndim == reference.ndim:
+            note = "it is random, so it was not checked"
+            return replace(verdict, comparison=Comparison(None), note=note, checked=False)
         if comparison.difference is None or not is_alike:
             return verdict
         if ranking := ranking_behind(self._workload.model, name):
@@ -85,9 +81,8 @@ class PairChecker:
             # A tolerance that the user gave for the indices says nothing of the values behind them.
             closeness = TOLERANCES[self._workload.model.graph.precision] if reason == "given" else tolerance
             if values is not None and only_ties_differ(output, reference, values, ranking.axis, closeness):
-                return replace(
-                    verdict, comparison=Comparison(None, 0.0, 0.0), note="indices differ only where values tie"
-                )
+                note = "indices differ only where values tie"
+                return replace(verdict, comparison=Comparison(None, 0.0, 0.0), note=note)
         # Reordering takes several copies.
         is_tried = name in self._workload.spec.check.unordered or output.nbytes < LARGE_BYTES
         reordered = compare(reordered_like(output, reference), reference, tolerance) if is_tried else comparison

@@ -29,8 +29,7 @@ def reordered_like(output: Array, reference: Array) -> Array:
     if output.shape != reference.shape or output.size < 2:
         return output
     matrix = (-1, *output.shape[-2:]) if output.ndim > 1 and output.shape[-2] > 1 else (-1, output.shape[-1], 1)
-    ours, theirs = (
-        np.clip(np.nan_to_num(x.astype(np.float64)), -1e30, 1e30).reshape(matrix) for x in (output, reference)
-    )
+    finite = (np.clip(np.nan_to_num(x.astype(np.float64)), -1e30, 1e30) for x in (output, reference))
+    ours, theirs = (x.reshape(matrix) for x in finite)
     moved = [item[_order(*pair)] for item, *pair in zip(output.reshape(matrix), ours, theirs, strict=True)]
     return np.stack(moved).reshape(output.shape)

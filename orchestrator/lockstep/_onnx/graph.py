@@ -100,9 +100,8 @@ class Graph:
         model = copy.deepcopy(self._model)
         for value in model.graph.input:
             if value.name in shapes and value.type.HasField("tensor_type"):
-                value.type.CopyFrom(
-                    onnx.helper.make_tensor_type_proto(self.element_type(value.name), shapes[value.name])
-                )
+                sized = onnx.helper.make_tensor_type_proto(self.element_type(value.name), shapes[value.name])
+                value.type.CopyFrom(sized)
         return Graph(model)
 
     def is_typed(self, name: str) -> bool:
@@ -115,9 +114,8 @@ class Graph:
         """Declares a tensor as an output, with its type and rank where they are known."""
         if kind := self.element_type(name):
             has_rank = self._types[name].tensor_type.HasField("shape")
-            return onnx.helper.make_tensor_value_info(
-                name, kind, [None] * len(self.dimensions(name)) if has_rank else None
-            )
+            shape = [None] * len(self.dimensions(name)) if has_rank else None
+            return onnx.helper.make_tensor_value_info(name, kind, shape)
         return onnx.ValueInfoProto(name=name)
 
     def dimensions(self, name: str) -> list[int | str]:
@@ -163,9 +161,8 @@ class Graph:
         for node in self._model.graph.node:
             inner = list(_nested([node]))
             reads_values = node.op_type not in ("Shape", "Size")
-            if any(self._draws(n) or n.op_type in functions for n in inner) or (
-                reads_values and any(random.intersection(n.input) for n in inner)
-            ):
+            draws = any(self._draws(n) or n.op_type in functions for n in inner)
+            if draws or (reads_values and any(random.intersection(n.input) for n in inner)):
                 random.update(filter(None, node.output))
         return frozenset(random)
 

@@ -82,9 +82,8 @@ def _input_spec(value: onnx.ValueInfoProto, path: Path) -> ModelInput:
     if dtype not in DTYPES:
         kind = "text" if dtype == "object" else dtype
         raise UsageError(f"{path}: input {value.name!r} is {kind}; inputs must be one of {', '.join(sorted(DTYPES))}")
-    dims = (
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param for dim in tensor.shape.dim
-    )
+    declared = tensor.shape.dim
+    dims = (dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param for dim in declared)
     return ModelInput(value.name, dtype, tuple(dims) if tensor.HasField("shape") else None)
 
 

@@ -19,9 +19,8 @@ def _tensor(model: Model, name: str) -> str:
     nodes = {node.name: node.output[0] for node in model.graph.makers.values() if node.name}
     tensors = [*model.outputs, *filter(None, model.graph.makers)]
     if name not in tensors and name not in nodes:
-        raise UsageError(
-            f"--output-name: the model has no tensor {name!r}: {choices(name, map(str, [*tensors, *nodes]))}"
-        )
+        advice = choices(name, map(str, [*tensors, *nodes]))
+        raise UsageError(f"--output-name: the model has no tensor {name!r}: {advice}")
     return name if name in tensors else nodes[name]
 
 

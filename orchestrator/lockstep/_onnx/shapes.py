@@ -61,12 +61,9 @@ def _default_size(model: Model, spec: ModelInput, axis: int) -> int:
 def _bind(spec: ModelInput, shape: Sequence[int], dims: dict[str, int], source: str) -> None:
     if spec.dims is None:
         return
-    if len(shape) != len(spec.dims) or any(
-        isinstance(d, int) and d != s for d, s in zip(spec.dims, shape, strict=True)
-    ):
-        raise UsageError(
-            f"{source}: {spec.name!r} is {shape_text(list(shape))}, but the model takes {expected_text(spec)}"
-        )
+    has_rank = len(shape) == len(spec.dims)
+    if not has_rank or any(isinstance(d, int) and d != s for d, s in zip(spec.dims, shape, strict=True)):
+        raise UsageError(f"{source}: {spec.name!r} is {shape_text(shape)}, but the model takes {expected_text(spec)}")
     for dim, size in zip(spec.dims, shape, strict=True):
         if _is_symbol(dim) and dims.setdefault(str(dim), size) != size:
             raise UsageError(f"{source}: {spec.name!r} makes {dim} {size}, but it is {dims[str(dim)]} elsewhere")
@@ -87,10 +84,8 @@ def _check_batch_size(model: Model, by_input: Mapping[str, Sequence[int]], batch
     batches = [(s, axis) for s in model.inputs for axis in range(len(s.dims or ())) if _is_batch(s, axis)]
     free = [(spec, axis) for spec, axis in batches if spec.dims and isinstance(spec.dims[axis], str)]
     for spec, axis in free or batches[:1]:
-        if by_input[spec.name][axis] != batch_size:
-            raise UsageError(
-                f"--batch-size {batch_size}: the batch of {spec.name!r} is fixed at {by_input[spec.name][axis]}"
-            )
+        if (size := by_input[spec.name][axis]) != batch_size:
+            raise UsageError(f"--batch-size {batch_size}: the batch of {spec.name!r} is fixed at {size}")
     if not batches:
         raise UsageError("--batch-size: no input of the model has a batch dimension; use --dim or --shape")
 

@@ -46,11 +46,8 @@ def has_signature(path: Path, name: str) -> bool:
 
 def _export_files(folder: Path, recorded: Container[Path]) -> Iterator[Path]:
     script = folder / "run.py"
-    if (
-        script in recorded
-        or not (script.is_file() and os.access(script, os.R_OK))
-        or (names := _EXPORTS.get(file_sha256(script)[:16])) is None
-    ):
+    is_unrecorded = script not in recorded and script.is_file() and os.access(script, os.R_OK)
+    if not is_unrecorded or (names := _EXPORTS.get(file_sha256(script)[:16])) is None:
         return
     yield from (folder / name for name in ("run.py", "model.json", "inputs.npz", "versions.txt", *names))
     with contextlib.suppress(OSError, ValueError):

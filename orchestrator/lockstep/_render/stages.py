@@ -53,10 +53,8 @@ def sensitivity_table(record: Compression, limit: int | None = None) -> Table:
         [x.name, f"{x.kind} {x.index}", wording.error_figure(x.rel_rms), "integer" if x.quantized else "float"]
         for x in layers
     ]
-    return [
-        ["layer", "index", f"rel_rms alone, on {max((x.samples for x in layers), default=0)} samples", "now"],
-        *rows,
-    ]
+    samples = max((layer.samples for layer in layers), default=0)
+    return [["layer", "index", f"rel_rms alone, on {samples} samples", "now"], *rows]
 
 
 def channel_table(record: Compression) -> Table:

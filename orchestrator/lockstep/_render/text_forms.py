@@ -66,9 +66,8 @@ def to_markdown(report: Report) -> str:
     for case in report.cases:
         lines += _markdown_case(case)
     # The command is indented, since it may hold a fence.
-    return "\n".join(
-        [*lines, f"Measured on {_escaped(report.host.cpu)} with:", "", f"    {wording.command(report)}", ""]
-    )
+    lines += [f"Measured on {_escaped(report.host.cpu)} with:", "", f"    {wording.command(report)}", ""]
+    return "\n".join(lines)
 
 
 def _cell(value: object) -> object:
@@ -141,12 +140,8 @@ def to_junit(report: Report) -> str:
     if report.error or all(case.verdict == "skipped" for case in report.cases):
         suites.append(("lockstep", [("run", "error", report.error or "every case was skipped")]))
     if report.summary:  # Its cases were only steps on the way.
-        suites = [
-            (
-                "lockstep",
-                [("conclusion", {OK: None, FINDING: "failure"}.get(report.exit_code or OK, "error"), report.summary)],
-            )
-        ]
+        ending = {OK: None, FINDING: "failure"}.get(report.exit_code or OK, "error")
+        suites = [("lockstep", [("conclusion", ending, report.summary)])]
     totals = _counts([test for _, tests in suites for test in tests])
     del totals["skipped"]  # Jenkins's schema allows it on each suite, but not on the root.
     root = ElementTree.Element("testsuites", totals, name="lockstep")

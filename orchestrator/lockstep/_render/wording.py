@@ -98,9 +98,8 @@ def remarks(case: Case) -> list[str]:
         lines.append("* uses Lockstep's schedules, not the engine's own")
     for result in case.results:
         if "tf32" in result.options:
-            lines.append(
-                f"{result.label}: on {result.device}, TF32 {'on' if result.options['tf32'] == 'true' else 'off'}"
-            )
+            state = "on" if result.options["tf32"] == "true" else "off"
+            lines.append(f"{result.label}: on {result.device}, TF32 {state}")
         if result.simulates_int8:
             lines.append(f"{result.label}: it only simulates int8 in float, so its time says nothing of int8's speed")
         if result.experimental:
@@ -108,9 +107,8 @@ def remarks(case: Case) -> list[str]:
         lines += [f"{result.label}: exported to {result.export}"] if result.export else []
         lines += [f"{result.label}: converted from ONNX by {result.converter}"] if result.converter else []
         lines += [f"{result.label}: {note}" for note in result.notes]
-        lines += [
-            f"{result.label}: output {o.name!r}: {o.note}" for o in result.outputs if o.note and o.rel_rms is not None
-        ]
+        noted = [output for output in result.outputs if output.note and output.rel_rms is not None]
+        lines += [f"{result.label}: output {output.name!r}: {output.note}" for output in noted]
     loosened = {(o.tolerance, o.tolerance_reason) for r in case.results for o in r.outputs if o.tolerance_reason}
     return lines + [f"tolerance {value:g} ({reason})" for value, reason in sorted(loosened) if reason != "float32"]
 
@@ -154,9 +152,8 @@ def location_remarks(found: Location) -> list[str]:
         outcome = "shows the same" if found.confirmed else "does not show it, so it may depend on chance or on timing"
         lines.append(f"Run again from its files, the reduced model {outcome}.")
     if found.third_opinion:
-        sides = [
-            f"{'agrees with' if agrees else 'differs from'} {label}" for label, agrees in found.third_opinion.items()
-        ]
+        opinions = found.third_opinion.items()
+        sides = [f"{'agrees with' if agrees else 'differs from'} {label}" for label, agrees in opinions]
         lines.append(f"ONNX's reference evaluator, which can be wrong too, {listed(sides)}.")
     if others := [*map(node_title, found.other_nodes)]:
         more = [f"{len(others) - _MOST_NODES_NAMED} more"] if len(others) > _MOST_NODES_NAMED else []

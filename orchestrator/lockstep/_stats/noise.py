@@ -26,10 +26,8 @@ def _causes(timed: Sequence[Result]) -> Iterator[str]:
     for result in timed:
         host = result.host
         if host and result.threads and 0 < host.cpu_quota < min(result.threads + 0.5, len(host.cpuset)):
-            yield (
-                f"a CPU quota of {host.cpu_quota:g} can throttle the engines' threads: "
-                "raise the quota, or use a cpuset in its place"
-            )
+            remedy = "raise the quota, or use a cpuset in its place"
+            yield f"a CPU quota of {host.cpu_quota:g} can throttle the engines' threads: {remedy}"
             break
     if (load := max(result.other_load or 0 for result in timed)) > _NOTABLE_LOAD:
         yield f"other load took {load:.1f} CPUs during the timing: stop it, or move the run to free CPUs with taskset"
@@ -50,11 +48,8 @@ def noise_warnings(results: Sequence[Result]) -> list[str]:
         )
     if unclear := [r.label for r in timed if r.vs_reference and r.vs_reference.verdict == "unclear"]:
         warnings.append(f"the speed of {listed(unclear)} is unclear: raise --max-time or --iterations")
-    if any(
-        sum(len(one.samples_ms) for one in result.rounds) < _FEWEST_SAMPLES_FOR_P99
-        for result in timed
-        if result.latency_ms and result.latency_ms.p99 is not None
-    ):
+    with_p99 = [result for result in timed if result.latency_ms and result.latency_ms.p99 is not None]
+    if any(sum(len(one.samples_ms) for one in result.rounds) < _FEWEST_SAMPLES_FOR_P99 for result in with_p99):
         warnings.append(f"too few samples for p99: it needs --iterations {_FEWEST_SAMPLES_FOR_P99} or more")
     return warnings
 

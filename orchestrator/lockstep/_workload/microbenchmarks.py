@@ -26,9 +26,8 @@ def _model(
         return onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *shape])
 
     initializers = [onnx.numpy_helper.from_array(array.astype(np.float32), name) for name, array in weights.items()]
-    graph = onnx.helper.make_graph(
-        nodes, "ops", [value(*item) for item in inputs.items()], [value("y", output)], initializers
-    )
+    declared = [value(*item) for item in inputs.items()]
+    graph = onnx.helper.make_graph(nodes, "ops", declared, [value("y", output)], initializers)
     return onnx.helper.make_model(graph, ir_version=8, opset_imports=[onnx.helper.make_opsetid("", 17)])
 
 
@@ -37,9 +36,8 @@ def _weights(*shape: int) -> Array:
 
 
 def _convolution(channels: int, filters: int, side: int, kernel: int, groups: int = 1) -> Microbenchmark:
-    node = make_node(
-        "Conv", ["x", "w", "b"], ["y"], "conv", kernel_shape=[kernel] * 2, pads=[kernel // 2] * 4, group=groups
-    )
+    pads = [kernel // 2] * 4
+    node = make_node("Conv", ["x", "w", "b"], ["y"], "conv", kernel_shape=[kernel] * 2, pads=pads, group=groups)
     weights = _weights(filters, channels // groups, kernel, kernel)
     model = _model([node], {"x": (channels, side, side)}, (filters, side, side), w=weights, b=_weights(filters))
     return Microbenchmark(model, 2 * weights.size * side**2)

@@ -80,9 +80,8 @@ class Images:
         assert engine
         if image_id(self._client, tag):
             return tag
-        with self._progress.step(
-            f"Building the image for {engine.name} {backend.image or backend.version} (first use)"
-        ):
+        title = f"Building the image for {engine.name} {backend.image or backend.version} (first use)"
+        with self._progress.step(title):
             if name := backend.image:
                 base = self._user_image(name)
                 with_engine = self._with_folder(
@@ -110,9 +109,8 @@ class Images:
     def _engine_key(self, backend: Backend) -> str:
         assert backend.engine
         if backend.image:
-            return (
-                f"{backend.engine.package}-own-{fingerprint(self._user_image(backend.image), backend.engine.untested)}"
-            )
+            key = fingerprint(self._user_image(backend.image), backend.engine.untested)
+            return f"{backend.engine.package}-own-{key}"
         return engine_recipe(backend, self._platform, self._progress).key
 
     def _with_environment(self, parent: str, recipe: Recipe, name: str) -> str:

@@ -26,9 +26,8 @@ def _pip_settings() -> dict[str, str]:
     given = os.environ.get("PIP_CONFIG_FILE", "")
     if not (given and Path(given).exists()):
         folders += [Path.home() / ".pip", platformdirs.user_config_path("pip")]
-    files = (
-        [] if given == os.devnull else [*(folder / "pip.conf" for folder in (*folders, Path(sys.prefix))), Path(given)]
-    )
+    usual = [folder / "pip.conf" for folder in (*folders, Path(sys.prefix))]
+    files = [] if given == os.devnull else [*usual, Path(given)]
     config = configparser.RawConfigParser(strict=False)
     try:
         config.read(files, encoding="utf-8-sig")
@@ -36,9 +35,8 @@ def _pip_settings() -> dict[str, str]:
         raise BackendFailure("unavailable", f"pip's configuration cannot be read: {error}") from error
     pairs = [pair for section in ("global", "install") if section in config for pair in config[section].items()]
     pairs += [(name[4:], value) for name, value in os.environ.items() if name.startswith("PIP_")]
-    return {
-        name.lower().replace("_", "-").lstrip("-"): " ".join(value.split()) for name, value in pairs if value.strip()
-    }
+    filled = [(name, value) for name, value in pairs if value.strip()]
+    return {name.lower().replace("_", "-").lstrip("-"): " ".join(value.split()) for name, value in filled}
 
 
 def installer_environment() -> dict[str, str]:
@@ -85,9 +83,8 @@ def _run_installer(command: Sequence[str], purpose: str, stdin: str = "") -> str
     )
     if done.returncode:
         cause = " ".join(done.stderr.split())[-400:]
-        raise BackendFailure(
-            "unavailable", f"cannot {purpose}: {cause}", done.stderr[:1000] + done.stderr[1000:][-3000:]
-        )
+        details = done.stderr[:1000] + done.stderr[1000:][-3000:]
+        raise BackendFailure("unavailable", f"cannot {purpose}: {cause}", details)
     return done.stdout
 
 

@@ -16,16 +16,9 @@ from lockstep._runtime.environments.recipe import Recipe
 
 def install_wheels(pins: Sequence[str], library: Path, image_platform: str | None, purpose: str) -> None:
     """Installs the pinned wheels into `library`, which is an environment's lib/python3.N."""
-    uv_pip(
-        *(
-            "install",
-            "--no-deps",
-            *([f"--python-platform={WHEEL_PLATFORMS[image_platform]}"] if image_platform else []),
-        ),
-        *(f"--python={sys.executable}", f"--python-version={library.name.removeprefix('python')}"),
-        *(f"--target={library / 'site-packages'}", *pins),
-        purpose=purpose,
-    )
+    platform = [f"--python-platform={WHEEL_PLATFORMS[image_platform]}"] if image_platform else []
+    python = [f"--python={sys.executable}", f"--python-version={library.name.removeprefix('python')}"]
+    uv_pip("install", "--no-deps", *platform, *python, f"--target={library / 'site-packages'}", *pins, purpose=purpose)
 
 
 def install(recipe: Recipe, folder: Path, path_in_image: str | None = None) -> None:

@@ -73,11 +73,8 @@ def _resolved(engine: EngineManifest, backend: Backend, target: str, progress: P
                 pins = resolve_release(engine, release, target, gpu)
                 if not release.date:
                     progress.say("The index keeps no upload dates, so the dependencies are today's.")
-                if (
-                    engine.conda_package
-                    and not gpu
-                    and not any(spec.startswith(engine.conda_package) for spec in pins.conda)
-                ):
+                package = engine.conda_package
+                if package and not gpu and not any(spec.startswith(package) for spec in pins.conda):
                     progress.say("This release has no conda build for the CPU, and its wheels may take several GB.")
         (folder / "pins.json").write_bytes(msgspec.json.encode(pins))
 

@@ -74,9 +74,8 @@ class _Container:
             try:
                 self._container.reload()
                 published = self._container.ports[f"{PORT}/tcp"] or []
-                self._address = (
-                    f"grpc{'s' if self._listening.tls else ''}://{self._listening.at(published[0]['HostPort'])}"
-                )
+                scheme = "grpcs" if self._listening.tls else "grpc"
+                self._address = f"{scheme}://{self._listening.at(published[0]['HostPort'])}"
             except (DockerException, OSError, LookupError) as error:
                 log = self._log.decode(errors="replace")
                 raise BackendFailure("unavailable", "the container stopped as it started", log) from error
@@ -134,6 +133,7 @@ class DockerLauncher:
     def start(self, backend: Backend, built: str, arguments: Sequence[str], listening: ListenSettings) -> _Container:
         # Under taskset, containers get the CPUs that a local service would inherit.
         cpus = ",".join(map(str, cpuset())) if len(cpuset()) != os.cpu_count() else None
+        passed_on = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
         with contextlib.ExitStack() as on_failure:
             try:
                 container = self.client.containers.create(
@@ -141,10 +141,7 @@ class DockerLauncher:
                     [*arguments, "--tied"],
                     name=f"lockstep-{backend.engine and backend.engine.name}-{secrets.token_hex(4)}",
                     labels={LABEL: "service", f"{LABEL}.backend": backend.label, f"{LABEL}.owner": str(os.getpid())},
-                    environment={
-                        **listening.variables,
-                        **{name: os.environ[name] for name in _PASSED_ON if name in os.environ},
-                    },
+                    environment={**listening.variables, **passed_on},
                     ports={f"{PORT}/tcp": (listening.host, listening.port or None)},  # type: ignore[dict-item]
                     mounts=[Mount("/tmp", None), Mount("/cache", cache_volume())],
                     device_requests=[DeviceRequest(count=-1, capabilities=[["gpu"]])] if backend.gpu else None,

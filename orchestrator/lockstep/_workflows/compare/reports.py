@@ -77,16 +77,12 @@ class _CaseComparer:
         is_anchored = self._old.reference == self._new.reference and (not reference or reference.outputs != "changed")
         for label, runs in self._both.items():
             entry, agreement = entries[label], (runs.old.agrees, runs.new.agrees)
+            is_newly_off = agreement == (True, False) and is_anchored
             if entry.outputs == "changed" and agreement == (False, True) and is_anchored:
                 entry.outputs, entry.regressions = "mended", []
                 entry.notes.append(f"its outputs changed, and now agree with {self._new.reference}")
             # The run had whole outputs to go by. But a tolerance that is given now has the last word.
-            elif (
-                entry.outputs in ("agree", "unclear")
-                and agreement == (True, False)
-                and is_anchored
-                and not self._gates.tolerances
-            ):
+            elif entry.outputs in ("agree", "unclear") and is_newly_off and not self._gates.tolerances:
                 entry.outputs = "changed"
                 entry.regressions.append(f"it no longer agrees with {self._new.reference}")
             self._judge_speed(entry, runs)
@@ -135,9 +131,8 @@ class _CaseComparer:
             return
         if not self._is_one_cpu or _cpu(runs.old) != _cpu(runs.new) or runs.old.threads != runs.new.threads:
             entry.speed = incomparable(runs)
-            entry.unclear.append(
-                f"its speed is unclear across {'thread counts' if 'threads' in entry.environment else 'CPUs'}"
-            )
+            unlike = "thread counts" if "threads" in entry.environment else "CPUs"
+            entry.unclear.append(f"its speed is unclear across {unlike}")
             return
         entry.control = self._control
         if entry.label == self._control:
@@ -168,9 +163,8 @@ def compare_reports(old_path: Path, new_path: Path, gates: Gates) -> Comparison:
     old, new = read_report(old_path), read_report(new_path)
     names = {output.name for case in old.cases + new.cases for result in case.results for output in result.outputs}
     if unknown := [name for name in gates.tolerances if name and name not in names]:
-        raise UsageError(
-            f"--tolerance: the reports have no output {unknown[0]!r}: {choices(unknown[0], sorted(names))}"
-        )
+        advice = choices(unknown[0], sorted(names))
+        raise UsageError(f"--tolerance: the reports have no output {unknown[0]!r}: {advice}")
     folders = (report_path(old_path).parent, report_path(new_path).parent)
     later, entries = {case.name: case for case in new.cases}, []
     for case in old.cases:

@@ -76,15 +76,13 @@ def _key(figures: Mapping[str, Any], given: str | None, path: Path) -> str:
         own = {key: {*_words(key.rpartition(".")[2])} for key in usable}
         likely = [key for key, words in own.items() if words & _LIKELY and words <= _OF_TIME]
         if len(likely) != 1:
-            raise UsageError(
-                f"{path}: pass --latency-key to say which figure is the latency: {choices('', likely or usable)}"
-            )
+            advice = choices("", likely or usable)
+            raise UsageError(f"{path}: pass --latency-key to say which figure is the latency: {advice}")
         return likely[0]
     matches = [key for key in figures if key == given] or [key for key in figures if key.endswith(f".{given}")]
     if len(matches) != 1:
-        raise UsageError(
-            f"--latency-key {given} names no single figure of the summary: {choices(given, matches or usable)}"
-        )
+        advice = choices(given, matches or usable)
+        raise UsageError(f"--latency-key {given} names no single figure of the summary: {advice}")
     if matches[0] not in usable:
         kind = "the first run's time, which is never latency" if "first" in _words(matches[0]) else "no time"
         raise UsageError(f"--latency-key {given} is {kind}")
@@ -122,10 +120,8 @@ def read_board_log(path: Path, latency_key: str | None, label: str, encoding: st
     latency, origin = _latency(*figures[key], key, path)
     if not origin and first_runs[0][1].split()[-1].lstrip("0123456789.").lower() != "ms":
         raise UsageError(f"{path}: the first run time is not in ms, so the unit of {key} is unknown")
-    notes = [
-        *reader.notes,
-        f"the latency is the log's {key}, {f'in ms by {origin}' if origin else 'taken to be in ms like the first run'}",
-    ]
+    unit = f"in ms by {origin}" if origin else "taken to be in ms like the first run"
+    notes = [*reader.notes, f"the latency is the log's {key}, {unit}"]
     if not origin and first_run_ms and not first_run_ms / 1000 < latency.median < first_run_ms * 10:
         notes.append(f"{key} lies far from the first run's {first_run_ms:g} ms: check its unit")
     blocks = [block.strip("\n") for block in blocks] + ([before] if before.strip() else [])

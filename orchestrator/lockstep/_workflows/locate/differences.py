@@ -18,9 +18,8 @@ _MOST_PLACES = 3
 
 
 def _worst(comparisons: Mapping[str, Comparison]) -> float:
-    return max(
-        (math.inf if c.rel_rms is None and c.difference else c.rel_rms or 0 for c in comparisons.values()), default=0
-    )
+    errors = (math.inf if c.rel_rms is None and c.difference else c.rel_rms or 0 for c in comparisons.values())
+    return max(errors, default=0)
 
 
 class DifferenceSearch(Search):

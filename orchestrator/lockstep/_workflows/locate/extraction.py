@@ -92,9 +92,8 @@ class Cutter:
         """Adds the subgraph's nodes to `graph`, and returns what they read from outside."""
         wiring = self.wiring
         read = [name for index in piece.nodes for name in wiring.reads[index]]
-        joined = set(
-            self.piece([], [n for n in read if n not in values], values).nodes if piece.is_apart else piece.nodes
-        )
+        lacking = [name for name in read if name not in values]
+        joined = set(self.piece([], lacking, values).nodes if piece.is_apart else piece.nodes)
         read += [name for index in sorted(joined) for name in wiring.reads[index]]
         makers = (wiring.maker[name] for name in read if name in wiring.maker)
         joined |= {index for index in makers if wiring.nodes[index].op_type == "Constant"}
@@ -113,7 +112,6 @@ class Cutter:
             return onnx.ValueInfoProto(name=name, type=declared.type)
         if tensor in values:
             array = values[tensor]
-            return helper.make_tensor_value_info(
-                name, helper.np_dtype_to_tensor_dtype(array.dtype), [None] * array.ndim
-            )
+            element_type = helper.np_dtype_to_tensor_dtype(array.dtype)
+            return helper.make_tensor_value_info(name, element_type, [None] * array.ndim)
         return onnx.ValueInfoProto(name=name, type=self.graph.declaration(tensor).type)

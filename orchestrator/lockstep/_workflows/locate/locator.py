@@ -46,9 +46,8 @@ def furthest_apart(workload: Workload, contenders: Sequence[BackendRun]) -> tupl
         found = [verdict.comparison for verdict in verdicts.values()]
         return sum(bool(one.difference) for one in found), max(one.rel_rms or 0 for one in found)
 
-    ours, theirs = max(
-        ((a, b) for a in first.answers for b in second.answers if a.input_set == b.input_set), key=distance
-    )
+    pairs = ((a, b) for a in first.answers for b in second.answers if a.input_set == b.input_set)
+    ours, theirs = max(pairs, key=distance)
     return ours.input_set, {first.label: ours.outputs, second.label: theirs.outputs}
 
 
@@ -69,9 +68,8 @@ class Locator:
             return None
         self._record(finding, f"{fails} {self._named(finding)}")
         if (other := self._results[1 - position]).status != "ok":
-            self._found.notes.append(
-                f"{other.label} {_VERBS[other.status]} the model too: name it second to narrow that"
-            )
+            note = f"{other.label} {_VERBS[other.status]} the model too: name it second to narrow that"
+            self._found.notes.append(note)
         return search, finding
 
     def difference(self, whole: Mapping[str, Tensors], *, differs: bool) -> tuple[Search, Finding] | None:
@@ -85,9 +83,8 @@ class Locator:
                 found.summary = f"{pair} differ, but neither can give the model's inner tensors: try another backend"
             return None
         if source is not lab.backends[0]:
-            found.notes.append(
-                f"{found.backends[0]} cannot give every inner tensor, so those of {source.label} are used"
-            )
+            note = f"{found.backends[0]} cannot give every inner tensor, so those of {source.label} are used"
+            found.notes.append(note)
         search = DifferenceSearch(lab, values, source)
         finding = search.find(whole) if differs else None
         self._record_errors(search)
@@ -114,9 +111,8 @@ class Locator:
         if finding.cause == "operator":
             return f"{parting}: given the same inputs, this operator differs"
         if finding.cause == "fusion":
-            return (
-                f"{parting}, only when {suspect.label} may fuse them: with their inner tensors as outputs, they agree"
-            )
+            evidence = "with their inner tensors as outputs, they agree"
+            return f"{parting}, only when {suspect.label} may fuse them: {evidence}"
         if finding.cause == "rounding":
             return f"no operator is at fault: rounding error grows past the tolerance at {self._named(finding)}"
         if finding.cause == "ties":

@@ -57,11 +57,8 @@ def _limits(case: Case, reference: Tensors) -> dict[str, float]:
         limit = (output.tolerance or output.own_tolerance or 0) * (rms(reference[output.name]) or 1)
         is_far_off = "far off for their channel" in (output.difference or "")
         limits[output.name] = float(f"{min(limit, (output.max_abs or 0) / 2) if is_far_off else limit:.3g}")
-    return {
-        name: limit
-        for name, limit in limits.items()
-        if not any(o.random for o in case.results[0].outputs if o.name == name)
-    }
+    random = {output.name for result in case.results[:1] for output in result.outputs if output.random}
+    return {name: limit for name, limit in limits.items() if name not in random}
 
 
 class Reproducer:
@@ -103,9 +100,8 @@ class Reproducer:
             for r in results
         ]
         if idle := [side.label for side in sides if side.function == "None"]:
-            self._found.notes.append(
-                f"repro.py cannot run {listed(idle)}, which takes this model only through Lockstep"
-            )
+            note = f"repro.py cannot run {listed(idle)}, which takes this model only through Lockstep"
+            self._found.notes.append(note)
         (folder / "versions.txt").write_text(_versions(case.results), encoding="utf-8")
         script = write_script(sides, _limits(case, next(iter(outputs.values()), {})))
         (folder / "repro.py").write_text(script, encoding="utf-8")
@@ -134,9 +130,8 @@ class Reproducer:
         self._found.evidence = wording.problems(case)
         if self._finding.cause == "failure":
             label = self._search.suspect.label
-            self._found.confirmed = any(
-                r.label == label and r.status == self._whole[label].status for r in case.results
-            )
+            status = self._whole[label].status
+            self._found.confirmed = any(r.label == label and r.status == status for r in case.results)
         else:
             self._found.confirmed = case.verdict == "mismatch"
 

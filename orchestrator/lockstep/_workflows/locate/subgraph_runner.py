@@ -61,9 +61,8 @@ class SubgraphRunner:
         self.backends = workload.spec.backends
         self.compiles = len(self.backends)
         self.uses_tf32 = any(result.options.get("tf32") == "true" for result in whole.results)
-        self._threads = next(
-            (result.threads for result in whole.results if result.threads), workload.spec.timing.threads
-        )
+        used_threads = (result.threads for result in whole.results if result.threads)
+        self._threads = next(used_threads, workload.spec.timing.threads)
         self._services, self._update = services, update
         # A looser tolerance for the outputs says that smaller errors on the way to them are of no interest.
         given = workload.spec.check.tolerances
@@ -88,13 +87,12 @@ class SubgraphRunner:
         if isinstance(client, BackendFailure):
             raise client
         tensors = {specimen.piece.output_name(name): name for name in specimen.piece.outputs}
-        model, timing = specimen.workload.model.onnx, self.workload.spec.timing
+        onnx_file, timing = specimen.workload.model.onnx, self.workload.spec.timing
         fields: dict[str, Any] = {"dims": self.workload.shapes.dims, "threads": self._threads, "device": timing.device}
         try:
             # The whole model has been tuned, and its records apply to the pieces.
-            with Session(
-                client, backend.without_tuning(), model, specimen.inputs, skip_cache=True, **fields
-            ) as session:
+            untuned = backend.without_tuning()
+            with Session(client, untuned, onnx_file, specimen.inputs, skip_cache=True, **fields) as session:
                 return [
                     _on_disk((tensors[one.name], client.fetch([one])[one.name]) for one in session.run(inputs))
                     for inputs in (None, *more_inputs)
@@ -122,9 +120,8 @@ class SubgraphRunner:
         }
         checker = PairChecker(specimen.workload, lambda name, _: values.get(name), ["found"] if self.uses_tf32 else [])
         verdicts = checker.check(answers, "found", "expected")
-        return {
-            name: self._allowing_a_step(name, expected, verdicts[piece.output_name(name)].comparison) for name in names
-        }
+        found = {name: verdicts[piece.output_name(name)].comparison for name in names}
+        return {name: self._allowing_a_step(name, expected, comparison) for name, comparison in found.items()}
 
     def _allowing_a_step(self, name: str, expected: Tensors, found: Comparison) -> Comparison:
         """Allows one step inside a quantized model, where a value half way between two steps may take either."""

@@ -72,9 +72,8 @@ def carried_errors(lab: SubgraphRunner, backend: Backend, values: Tensors) -> di
 
 def apart(lab: SubgraphRunner, nodes: Sequence[int], values: Tensors) -> Subgraph:
     outputs = _watched(lab, nodes, values)
-    return Subgraph(
-        tuple(dict.fromkeys(lab.cutter.wiring.maker[name] for name in outputs)), tuple(outputs), is_apart=True
-    )
+    makers = dict.fromkeys(lab.cutter.wiring.maker[name] for name in outputs)
+    return Subgraph(tuple(makers), tuple(outputs), is_apart=True)
 
 
 def own_errors(

@@ -63,9 +63,8 @@ class Batches:
         readable = filter(None, (decode(source) for source, _, _ in self._samples.read()))
         example = next(readable, None) if config.keeps_proportions else None
         taker = image_input(self._model, request, self._spec.inputs.images, config, natural, example)
-        origin = (
-            "by the model's config" if config != Preprocessing() else "--resize, --crop, --mean and --std change that"
-        )
+        has_config = config != Preprocessing()
+        origin = "by the model's config" if has_config else "--resize, --crop, --mean and --std change that"
         self._notes.append(f"images are {taker.steps.describe(taker.channels)} ({origin})")
 
         def convert(sample: Sample) -> Mapping[str, Array] | None:
@@ -105,9 +104,8 @@ class Batches:
         example, self._convert = bind_inputs(GivenSet(first[1], first[0]), self._model, self._notes), convert
         fixed = next((one.dims[0] for one in self._model.inputs if one.dims and isinstance(one.dims[0], int)), 1)
         size = self._spec.inputs.shape.batch_size or fixed
-        request = ShapeRequest(
-            {name: (size, *row.shape) for name, row in example.items()}, self._spec.inputs.shape.dims
-        )
+        shapes = {name: (size, *row.shape) for name, row in example.items()}
+        request = ShapeRequest(shapes, self._spec.inputs.shape.dims)
         return resolve_shapes(self._model, request, self._where), [*example]
 
     def _converted(self, samples: Iterator[Sample]) -> Iterator[tuple[Mapping[str, Array], str, Any]]:
@@ -146,9 +144,8 @@ class Batches:
                 for row in self._converted(iter([sample])):
                     readable.append(sample)
                     yield row
-            for index in np.random.RandomState(_RESAMPLING_SEED).choice(
-                len(readable), count * self.size - len(readable)
-            ):
+            missing = count * self.size - len(readable)
+            for index in np.random.RandomState(_RESAMPLING_SEED).choice(len(readable), missing):
                 self._seen["drawn again"] += 1
                 yield self._convert(readable[index]) or {}, readable[index][1], readable[index][2]
 

@@ -23,9 +23,8 @@ def converted(array: Array, spec: ModelInput, where: str, notes: list[str]) -> A
         return array
     with np.errstate(all="ignore"):
         cast = array.astype(spec.dtype)
-        is_exact = np.array_equal(cast.astype(array.dtype), array, equal_nan=True) and np.array_equal(
-            cast < 0, array < 0
-        )
+        comes_back = np.array_equal(cast.astype(array.dtype), array, equal_nan=True)
+        is_exact = comes_back and np.array_equal(cast < 0, array < 0)
     is_rounding = array.dtype.kind == cast.dtype.kind == "f" and np.array_equal(np.isinf(array), np.isinf(cast))
     if not (is_exact or is_rounding):
         raise UsageError(f"{where}: {spec.name!r} is {array.dtype}, and its values do not fit the model's {spec.dtype}")

@@ -129,9 +129,8 @@ class Classes:
             return [*map(float, names)]
         are_unknown = not any(NUMBER.fullmatch(name) or self.index(name) is not None for name in distinct)
         if len(distinct) == self.count and are_unknown and not self.path:
-            notes.append(
-                f"classes are numbered in the order of their names, from {distinct[0]!r}; --classes changes that"
-            )
+            first = distinct[0]
+            notes.append(f"classes are numbered in the order of their names, from {first!r}; --classes changes that")
             order = {name: index for index, name in enumerate(distinct)}
             return [order[name] for name in names]
         odd = next(name for name in distinct if self.index(name) is None and not NUMBER.fullmatch(name))

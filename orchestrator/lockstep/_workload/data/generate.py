@@ -57,19 +57,12 @@ def _uses(graph: Graph, name: str) -> Iterator[tuple[onnx.NodeProto, int, int, i
             position = list(node.input).index(tensor)
             yield node, position, least, most
             offset = graph.constant(node.input[1 - position]) if node.op_type in ("Add", "Sub") else None
-            if (
-                offset is not None
-                and offset.size
-                and offset.dtype.kind in "iu"
-                and (node.op_type, position) != ("Sub", 1)
-            ):
+            is_subtracted = (node.op_type, position) == ("Sub", 1)
+            is_moved = (node.op_type in _MOVES and position == 0) or node.op_type == "Concat"
+            if offset is not None and offset.size and offset.dtype.kind in "iu" and not is_subtracted:
                 offset = offset.astype(np.int64) * (-1 if node.op_type == "Sub" else 1)
                 onward = (least + int(offset.min()), most + int(offset.max()))
-            elif (
-                (node.op_type in _MOVES and position == 0)
-                or node.op_type == "Concat"
-                or (node.op_type == "Where" and position)
-            ):
+            elif is_moved or (node.op_type == "Where" and position):
                 onward = (least, most)
             else:
                 continue
@@ -90,10 +83,8 @@ def _table_size(graph: Graph, node: onnx.NodeProto, position: int, shapes: Shape
         axis = attribute(node, "axis", 0)
         return sizes[axis] if -len(sizes) <= axis < len(sizes) else 1
     depth = graph.dimensions(node.input[1])[-1:]
-    return min(
-        sizes[attribute(node, "batch_dims", 0) :][: depth[0] if depth and isinstance(depth[0], int) else None],
-        default=1,
-    )
+    indexed_axes = depth[0] if depth and isinstance(depth[0], int) else None
+    return min(sizes[attribute(node, "batch_dims", 0) :][:indexed_axes], default=1)
 
 
 def _index_range(graph: Graph, spec: ModelInput, shapes: Shapes) -> tuple[int, int] | None:
@@ -126,9 +117,8 @@ def _generate(graph: Graph, spec: ModelInput, shapes: Shapes, kind: int, random:
     if dtype.kind == "b":
         values = random.integers(0, 2, shape)
     elif indices:
-        values = random.integers(
-            indices[0], indices[1] if dtype.kind == "f" else min(indices[1], np.iinfo(dtype).max + 1), shape
-        )
+        high = indices[1] if dtype.kind == "f" else min(indices[1], np.iinfo(dtype).max + 1)
+        values = random.integers(indices[0], high, shape)
     elif dtype.kind == "f":
         draw = random.random if kind == _POSITIVE else random.standard_normal
         values = draw(shape, dtype=np.float64 if dtype == np.float64 else np.float32)

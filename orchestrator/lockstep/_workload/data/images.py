@@ -67,11 +67,8 @@ class ImageInput:
         pixels = pixels[..., ::-1] if steps.channel_order == "bgr" else pixels
         if np.dtype(self.spec.dtype).kind == "f":
             pixels = (pixels * ((steps.white or 1) / 255) - (steps.mean or 0)) / (steps.std or 1)
-        return (
-            (pixels if self.has_channels_last else pixels.transpose(2, 0, 1))
-            .reshape(self.shape[1:])
-            .astype(self.spec.dtype)
-        )
+        pixels = pixels if self.has_channels_last else pixels.transpose(2, 0, 1)
+        return pixels.reshape(self.shape[1:]).astype(self.spec.dtype)
 
 
 def _image_spec(model: Model) -> ModelInput:
@@ -113,37 +110,27 @@ def image_input(
     else:
         for axis, side in zip(axes, wanted or (), strict=False):
             dim = dims[axis] if dims else 0
-            shape[axis] = (
-                side
-                if isinstance(dim, str) and dim not in request.dims and spec.name not in request.shapes
-                else shape[axis]
-            )
+            if isinstance(dim, str) and dim not in request.dims and spec.name not in request.shapes:
+                shape[axis] = side
         size = (shape[axes[0]], shape[axes[1]])
     if channels not in (1, 3):
         raise UsageError(f"--inputs are images, but the model takes {spec.name!r} as {expected_text(spec)}")
     if given.crop not in (None, size) or (not given.crop and len(given.resize or ()) == 2 and given.size != size):
-        raise UsageError(
-            f"--resize and --crop give {shape_text(given.size or ())}, but the model takes {expected_text(spec)}"
-        )
+        asked = shape_text(given.size or ())
+        raise UsageError(f"--resize and --crop give {asked}, but the model takes {expected_text(spec)}")
     steps = given.over(config if uncropped == size else config.scaled_to(size))
     if not steps.resize:
         steps = replace(steps, resize=(max(size),) if steps.crop else size)
     if steps.resize != size and uncropped != size:
         steps = replace(steps, crop=size)
-    if (
-        steps.resize
-        and steps.crop
-        and any(have < need for have, need in zip((steps.resize[0], steps.resize[-1]), size, strict=True))
-    ):
-        raise UsageError(
-            f"--resize {shape_text(steps.resize)} is smaller than the {shape_text(size)} that the model takes"
-        )
+    if steps.resize and steps.crop and (steps.resize[0] < size[0] or steps.resize[-1] < size[1]):
+        resized = shape_text(steps.resize)
+        raise UsageError(f"--resize {resized} is smaller than the {shape_text(size)} that the model takes")
     if any(len(figures) not in (1, channels) for figures in (steps.mean, steps.std) if figures):
         raise UsageError(f"--mean and --std take one number, or one for each of the model's {channels} channels")
     if spec.dtype[0] != "f":
         if given.mean or given.std or given.white:
-            raise UsageError(
-                f"the model takes {spec.name!r} as {spec.dtype}, so --mean, --std and --white cannot apply"
-            )
+            fault = f"the model takes {spec.name!r} as {spec.dtype}"
+            raise UsageError(f"{fault}, so --mean, --std and --white cannot apply")
         steps = replace(steps, mean=None, std=None, white=255)
     return ImageInput(spec, tuple(shape), channels, size, is_last, steps, is_batched)

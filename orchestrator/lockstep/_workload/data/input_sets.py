@@ -113,6 +113,5 @@ def read_sets(given: Given, flag: str) -> list[GivenSet]:
         return [GivenSet(str(given), arrays) for arrays in _read_json(given, flag)]
     if given.suffix.lower() == ".pb":
         return [GivenSet(str(given), _read_protos([given]), is_ordered=True)]
-    return [
-        GivenSet(str(given), {"": read_npy(given, flag)} if given.suffix.lower() == ".npy" else read_npz(given, flag))
-    ]
+    arrays = {"": read_npy(given, flag)} if given.suffix.lower() == ".npy" else read_npz(given, flag)
+    return [GivenSet(str(given), arrays)]

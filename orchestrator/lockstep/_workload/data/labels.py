@@ -81,10 +81,8 @@ def _file_column(header: Sequence[_Row], rows: Sequence[_Row], known: Collection
         cells = {normalised(cells[column]) for _, cells in rows if column < len(cells)}
         title = "".join(titles[column : column + 1]) if has_titles else "any"
         may_be_stems = is_table and title and title not in LABEL_KEYS
-        scores[column] = (
-            sum(cell.endswith(_FILE_SUFFIXES) for cell in cells),
-            len(cells & {*known}) if may_be_stems else 0,
-        )
+        with_suffix = sum(cell.endswith(_FILE_SUFFIXES) for cell in cells)
+        scores[column] = (with_suffix, len(cells & {*known}) if may_be_stems else 0)
     best = [column for column, score in scores.items() if score == max(scores.values()) and any(score)]
     if len(best) > 1:
         raise UsageError(f"{path}: several columns could name the files: add a header, with `label` above the labels")
@@ -99,9 +97,8 @@ def labels_by_file(path: Path, files: Sequence[Path], root: Path, reader: TextRe
     known = defaultdict(list)
     for file in files:
         parts = PurePosixPath(normalised(file.absolute().as_posix())).parts
-        for ending in {"/".join(parts[start:]).replace("//", "/") for start in range(len(parts))} | {
-            normalised(file.stem)
-        }:
+        endings = {"/".join(parts[start:]).replace("//", "/") for start in range(len(parts))}
+        for ending in endings | {normalised(file.stem)}:
             known[ending].append(file)
 
     def is_data(row: _Row) -> bool:
@@ -118,9 +115,8 @@ def labels_by_file(path: Path, files: Sequence[Path], root: Path, reader: TextRe
     column, labels = 1 if path.suffix == ".lst" else _label_column(header), dict[Path, str]()
     for row in rows[start:]:
         name = "".join(row[1][place : place + 1])
-        matches = [file for file in known.get(normalised(name), []) if file == root / name] or known.get(
-            normalised(name)
-        )
+        candidates = known.get(normalised(name), [])
+        matches = [file for file in candidates if file == root / name] or candidates
         if not matches:
             raise UsageError(f"{path}, line {row[0]} names no file in {root}: {' '.join(row[1])[:100]}")
         label = _cell(row, column, path, place)

@@ -66,17 +66,13 @@ def _file_labels(
             return dict(zip(files, in_order, strict=True))
         return dict(zip(named, classes.numbered([*named.values()], f"--labels {labels}", notes), strict=True))
     root = labels or root
-    parts = [
-        file.absolute().relative_to(root.absolute()).parts
-        for file in files
-        if file.absolute().is_relative_to(root.absolute())
-    ]
+    top = root.absolute()
+    parts = [file.relative_to(top).parts for file in map(Path.absolute, files) if file.is_relative_to(top)]
     folders = [path[0] for path in parts if len(path) > 1]
     if len(folders) < len(files):
         if labels:
-            raise UsageError(
-                f"--labels {labels}: every file must lie in a subfolder of it that is named after its class"
-            )
+            rule = "every file must lie in a subfolder of it that is named after its class"
+            raise UsageError(f"--labels {labels}: {rule}")
         return None
     with contextlib.suppress(*(() if labels or is_needed or classes.path else [UsageError])):
         numbers = classes.numbered(folders, f"the subfolders of {root}", notes)
@@ -103,11 +99,8 @@ def _of_files(
 
     def read() -> Iterator[Sample]:
         for file in files:
-            yield (
-                reader.read(file, "the text") if kind == "texts" else file,
-                str(file),
-                labels[file] if labels else None,
-            )
+            content = reader.read(file, "the text") if kind == "texts" else file
+            yield content, str(file), labels[file] if labels else None
 
     return Samples(kind, read, labels is not None, skipped)
 
@@ -193,15 +186,10 @@ def open_samples(
 
     general: Kind = "texts" if kind == "lines" else "rows" if kind == "sets" else "images"
     if not labels or labels in given:
-        keys = (
-            {title: label_key(arrays, input_names) for title, arrays in tables(given, input_names)}
-            if kind == "sets"
-            else {}
-        )
-        if any(keys.values()) and not all(keys.values()):
-            raise UsageError(
-                f"--inputs {next(title for title, key in keys.items() if not key)} has no labels, and others do"
-            )
+        files = tables(given, input_names) if kind == "sets" else ()
+        keys = {title: label_key(arrays, input_names) for title, arrays in files}
+        if any(keys.values()) and (unlabelled := [title for title, key in keys.items() if not key]):
+            raise UsageError(f"--inputs {unlabelled[0]} has no labels, and others do")
         return Samples(general, read, next(read(), (None, "", None))[2] is not None)
     if labels.is_dir():
         raise UsageError(f"--labels {labels} is a folder, which labels only the files inside it")

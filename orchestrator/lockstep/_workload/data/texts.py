@@ -16,9 +16,8 @@ from lockstep_proto._tensors import Array
 def _load(given: Path | None, folders: Sequence[Path], notes: list[str]) -> tuple[Tokenizer, int]:
     """Returns the tokenizer, and the id of the token that pads."""
     folders = [given if given.is_dir() else given.parent] if given else folders
-    known = [
-        folder / name for name in ("tokenizer.json", "vocab.txt") for folder in folders if (folder / name).exists()
-    ]
+    candidates = (folder / name for name in ("tokenizer.json", "vocab.txt") for folder in folders)
+    known = [path for path in candidates if path.exists()]
     if not (path := given if given and not given.is_dir() else next(iter(known), None)):
         raise UsageError(
             "--inputs are text, but no tokenizer.json or vocab.txt lies beside the model: pass --tokenizer"
@@ -65,6 +64,5 @@ class TextInputs:
         encoded = self._tokenizer.encode(text)
         values = {role: getattr(encoded, role) for role in ("ids", "attention_mask", "type_ids")}
         values["positions"] = range(self.length)
-        return {spec.name: np.array(values[_role(spec.name)], spec.dtype) for spec in self._specs}, bool(
-            encoded.overflowing
-        )
+        inputs = {spec.name: np.array(values[_role(spec.name)], spec.dtype) for spec in self._specs}
+        return inputs, bool(encoded.overflowing)
