@@ -18,7 +18,7 @@ from lockstep_proto._entries import SEAL, CacheLock, entries, is_whole, limit_by
 # This starts the name of every folder in `staging_root`.
 STAGED = "lockstep-"
 _GROWN = "grown-"
-_tenancy = CacheLock()
+_cache_lock = CacheLock()
 # These are the entries that this process has used.
 _used: set[Path] = set()
 
@@ -36,7 +36,7 @@ def _hold_cache() -> None:
         limit_bytes()
     except ValueError as error:
         raise UsageError(str(error)) from None
-    _tenancy.enter(cache_root() / "locks")
+    _cache_lock.enter(cache_root() / "locks")
 
 
 def _tidy() -> None:
@@ -63,7 +63,7 @@ def _tidy() -> None:
 @atexit.register
 def release_cache() -> None:
     """Releases this process's hold on the cache. If no other process holds it, it is brought within its limit."""
-    _tenancy.leave(_tidy)
+    _cache_lock.leave(_tidy)
     _used.clear()
 
 

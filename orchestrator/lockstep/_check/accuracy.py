@@ -81,7 +81,7 @@ class AccuracyCounter:
         self._samples = 0
         self._hits: dict[str, int] = {}
         # This is keyed by output, and by None for the labels.
-        self._spools: dict[str | None, _RowFile] = defaultdict(_RowFile)
+        self._row_files: dict[str | None, _RowFile] = defaultdict(_RowFile)
 
     def add(self, outputs: Mapping[str, Array], first: Array | None, rows: int, labels: Sequence[Any] | int) -> None:
         """Counts as many of a batch's `rows` as there are labels. Without labels, pass that count instead.
@@ -99,8 +99,8 @@ class AccuracyCounter:
             for name, array in outputs.items():
                 if array.shape[:1] != (rows,):
                     raise UsageError(f"--metric needs a row for each sample, but {name!r} is {shape_text(array.shape)}")
-                self._spools[name].add(array[:count])
-            self._spools[None].add(np.asarray(labels))
+                self._row_files[name].add(array[:count])
+            self._row_files[None].add(np.asarray(labels))
         elif ours is not None:
             self._add_ranks(ours[:count], class_scores(outputs[self._scores], rows), labels)
         elif first is None and self._scores in outputs:
@@ -126,8 +126,8 @@ class AccuracyCounter:
     def result(self) -> Accuracy | None:
         found = Accuracy(samples=self._samples, **{name: hits / self._samples for name, hits in self._hits.items()})
         if self._metric:
-            outputs = {name: rows.whole() for name, rows in self._spools.items() if name is not None}
-            value = self._metric.of(outputs, self._spools[None].whole())
+            outputs = {name: rows.whole() for name, rows in self._row_files.items() if name is not None}
+            value = self._metric.of(outputs, self._row_files[None].whole())
             found.metric = value if math.isfinite(value) else None
         return found if self._hits or self._metric else None
 

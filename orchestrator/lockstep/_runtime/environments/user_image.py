@@ -10,7 +10,7 @@ from lockstep._base.errors import BackendFailure
 from lockstep._runtime.environments.installing import install_wheels
 from lockstep_proto._manifest import EngineManifest
 
-_QUESTION = (
+_PROBE_SCRIPT = (
     "import json, os, sys; print(json.dumps([os.path.realpath(sys.executable), sys.version_info[1], sys.path[1:]]))"
 )
 
@@ -19,7 +19,7 @@ def _ask_python(client: docker.DockerClient, image: str, name: str) -> tuple[str
     try:
         answer = client.containers.run(
             image,
-            ["-c", _QUESTION],
+            ["-c", _PROBE_SCRIPT],
             entrypoint="python3",
             remove=True,
             network_disabled=True,

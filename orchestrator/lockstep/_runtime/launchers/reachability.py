@@ -19,16 +19,16 @@ from lockstep._base.errors import BackendFailure
 from lockstep._runtime.environments.images import LABEL, PORT
 from lockstep_proto._host import describe_host
 
-_PATIENCE_S = 5.0
+_TIMEOUT_S = 5.0
 # Debian's and Ubuntu's smallest images have Perl. It ends by itself, in case we are killed.
-_ANSWER = (
+_PROBE_SCRIPT = (
     f"$SIG{{ALRM}} = sub {{ exit }}; alarm 30; $s = IO::Socket::INET->new(LocalPort => {PORT}, Listen => 5); "
     "while ($c = $s->accept) { print $c $ARGV[0]; close $c }"
 )
 
 
 def _answers(port: int, word: str) -> bool:
-    give_up = time.monotonic() + _PATIENCE_S
+    give_up = time.monotonic() + _TIMEOUT_S
     while time.monotonic() < give_up:
         with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port), 1) as connection:
             if connection.recv(100) == word.encode():
@@ -43,7 +43,7 @@ def _is_unreachable(client: docker.DockerClient, image: str) -> bool:
     with contextlib.suppress(DockerException, LookupError), contextlib.ExitStack() as cleanup:
         container = client.containers.create(
             image,
-            ["-MIO::Socket::INET", "-e", _ANSWER, word],
+            ["-MIO::Socket::INET", "-e", _PROBE_SCRIPT, word],
             entrypoint="perl",
             ports={f"{PORT}/tcp": ("127.0.0.1", None)},  # type: ignore[dict-item]
             labels={LABEL: "probe"},

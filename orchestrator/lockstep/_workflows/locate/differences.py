@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from lockstep._check.compare import Comparison
 from lockstep._engines.backends import Backend
-from lockstep._workflows.locate import tracing as survey
+from lockstep._workflows.locate import tracing
 from lockstep._workflows.locate.diagnosis import diagnose, harmless
 from lockstep._workflows.locate.extraction import Subgraph
 from lockstep._workflows.locate.search import Finding, Search
@@ -23,28 +23,28 @@ def _worst(comparisons: Mapping[str, Comparison]) -> float:
 
 
 class DifferenceSearch(Search):
-    def __init__(self, lab: SubgraphRunner, values: Tensors, source: Backend) -> None:
+    def __init__(self, runner: SubgraphRunner, values: Tensors, source: Backend) -> None:
         """Measures each tensor's error. `values` are every tensor, as `source` computes them."""
-        super().__init__(lab, values, next(backend for backend in lab.backends if backend is not source))
-        self.carried = survey.carried_errors(lab, self.suspect, values)
-        self.own, alone = survey.own_errors(lab, self.suspect, self.wiring.order, values)
+        super().__init__(runner, values, next(backend for backend in runner.backends if backend is not source))
+        self.carried = tracing.carried_errors(runner, self.suspect, values)
+        self.own, alone = tracing.own_errors(runner, self.suspect, self.topology.order, values)
         # This gives, for each node, the error of the model up to there, compiled as one.
         self.fused: dict[int, Comparison] = {}
         # These tensors differ without a fault, and would mislead the search.
-        self._excused = harmless(lab, source, differing(self.own), alone, values)
-        # This says whether each piece runs on both backends, and not on the suspect alone against `values`.
+        self._excused = harmless(runner, source, differing(self.own), alone, values)
+        # This says whether each subgraph runs on both backends, and not on the suspect alone against `values`.
         self._runs_both = False
-        # These are the suspect's outputs, for each piece on which it differs.
+        # These are the suspect's outputs, for each subgraph on which it differs.
         self._shown: dict[Subgraph, Tensors] = {}
 
     @property
     def faulty_alone(self) -> list[int]:
-        return [*dict.fromkeys(self.wiring.maker[name] for name in differing(self.own) if name not in self._excused)]
+        return [*dict.fromkeys(self.topology.maker[name] for name in differing(self.own) if name not in self._excused)]
 
     def find(self, whole: Mapping[str, Tensors]) -> Finding | None:
         """Returns the first fault, if any. `whole` holds each backend's outputs for the whole model."""
         self._choose_suspect(whole)
-        if self.carried and self.wiring.outputs.isdisjoint(differing(self.carried)):
+        if self.carried and self.topology.outputs.isdisjoint(differing(self.carried)):
             self._excused |= set(differing(self.carried))
         found = self._first_fault()
         if not found and not self._runs_both:
@@ -53,22 +53,22 @@ class DifferenceSearch(Search):
         return found
 
     def _first_fault(self) -> Finding | None:
-        order, first = self.wiring.order, None
+        order, first = self.topology.order, None
         alone = (self._search([node]) for node in self.faulty_alone[:_MOST_CANDIDATES])
         operator = next((found for found in alone if found and found.cause == "operator"), None)
-        nodes = order[: order.index(operator.piece.nodes[-1])] if operator else order
+        nodes = order[: order.index(operator.subgraph.nodes[-1])] if operator else order
         for _ in range(_MOST_PLACES):
             if not (found := self._search(nodes)):
                 break
             if found.cause not in ("rounding", "ties"):
                 return found
-            first, nodes = first or found, nodes[nodes.index(found.piece.nodes[-1]) + 1 :]
+            first, nodes = first or found, nodes[nodes.index(found.subgraph.nodes[-1]) + 1 :]
         return operator or first
 
     def _search(self, nodes: Sequence[int]) -> Finding | None:
         while narrowed := self.narrow(nodes):
-            piece = narrowed[0]
-            if cause := diagnose(self.lab, piece, self.values, self.suspect, self.other, self._shown[piece]):
+            subgraph = narrowed[0]
+            if cause := diagnose(self.runner, subgraph, self.values, self.suspect, self.other, self._shown[subgraph]):
                 return Finding(*narrowed, *cause)
             if self._runs_both:
                 break
@@ -81,25 +81,29 @@ class DifferenceSearch(Search):
 
     def _choose_suspect(self, whole: Mapping[str, Tensors]) -> None:
         """Picks the suspect: if one backend gives the whole model what `values` hold, it is the other one."""
-        outputs = [name for name in self.wiring.made_by(self.wiring.order) if name in self.wiring.outputs]
-        with self.lab.specimen(self.lab.cutter.piece(self.wiring.order, outputs, self.values), self.values) as model:
-            moves = {label: self.lab.compare(model, found, self.values, self.values) for label, found in whole.items()}
+        outputs = [name for name in self.topology.made_by(self.topology.order) if name in self.topology.outputs]
+        with self.runner.model_of(
+            self.runner.extractor.subgraph(self.topology.order, outputs, self.values), self.values
+        ) as model:
+            moves = {
+                label: self.runner.compare(model, found, self.values, self.values) for label, found in whole.items()
+            }
         steady, self.suspect = sorted(
             (self.other, self.suspect), key=lambda one: (bool(differing(moves[one.label])), _worst(moves[one.label]))
         )
         still, moved = moves[steady.label], moves[self.suspect.label]
         self._runs_both = bool(differing(still)) or not differing(moved)
 
-    def shows_on(self, backend: Backend, piece: Subgraph) -> bool | None:
-        with self.lab.specimen(piece, self.values) as specimen:
-            found = self.lab.attempt(backend, specimen)
-            expected = self.lab.attempt(self.other, specimen) if found and self._runs_both else [self.values]
+    def shows_on(self, backend: Backend, subgraph: Subgraph) -> bool | None:
+        with self.runner.model_of(subgraph, self.values) as model:
+            found = self.runner.attempt(backend, model)
+            expected = self.runner.attempt(self.other, model) if found and self._runs_both else [self.values]
             if not found or not expected:
                 return None
-            comparisons = self.lab.compare(specimen, found[0], expected[0], self.values)
-        counted = {n: c for n, c in comparisons.items() if n not in self._excused or n in self.wiring.outputs}
-        if counted and all(name not in self.wiring.maker for name in specimen.inputs):
-            self.fused[piece.nodes[-1]] = max(counted.values(), key=lambda c: (bool(c.difference), c.rel_rms or 0))
+            comparisons = self.runner.compare(model, found[0], expected[0], self.values)
+        counted = {n: c for n, c in comparisons.items() if n not in self._excused or n in self.topology.outputs}
+        if counted and all(name not in self.topology.maker for name in model.inputs):
+            self.fused[subgraph.nodes[-1]] = max(counted.values(), key=lambda c: (bool(c.difference), c.rel_rms or 0))
         if differing(counted):
-            self._shown[piece] = found[0]
+            self._shown[subgraph] = found[0]
         return bool(differing(counted))

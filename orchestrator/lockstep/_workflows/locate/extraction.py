@@ -22,14 +22,14 @@ _ALONE = "/lockstep-alone"
 class Subgraph:
     nodes: tuple[int, ...]
     outputs: tuple[str, ...]
-    # Each node reads given values, even where another node of the piece makes them.
-    is_apart: bool = False
+    # Each node reads given values, even where another node of the subgraph makes them.
+    is_isolated: bool = False
 
     def output_name(self, tensor: str) -> str:
-        return tensor + _ALONE if self.is_apart else tensor
+        return tensor + _ALONE if self.is_isolated else tensor
 
 
-class Cutter:
+class Extractor:
     """Chooses subgraphs of one model, and saves each as an ONNX file."""
 
     def __init__(self, workload: Workload, *, with_dead_ends: bool) -> None:
@@ -37,7 +37,7 @@ class Cutter:
         names = (name for node in all_nodes(self._model) for name in (node.name, *node.input, *node.output))
         check_names(names, Path(workload.spec.model.source))
         self.graph = workload.model.graph.fixed(workload.shapes.by_input)
-        self.wiring = Topology(self._model.graph, self.graph.random_tensors, with_dead_ends=with_dead_ends)
+        self.topology = Topology(self._model.graph, self.graph.random_tensors, with_dead_ends=with_dead_ends)
         # Otherwise every engine is told the sizes, and a reproducer is simpler with them written in.
         self._keeps_symbols = any(backend.options.get("stock") == "true" for backend in workload.spec.backends)
 
@@ -47,22 +47,22 @@ class Cutter:
             return True
         return dtype_name(self.graph.element_type(tensor)) in DTYPES
 
-    def piece(self, nodes: Collection[int], outputs: Sequence[str], values: Mapping[str, Array]) -> Subgraph:
+    def subgraph(self, nodes: Collection[int], outputs: Sequence[str], values: Mapping[str, Array]) -> Subgraph:
         """Drops the nodes that lead to none of `outputs`, and adds those that make what `values` lacks."""
-        wiring, found, pending, chosen = self.wiring, set[int](), list(outputs), set(nodes)
+        topology, found, pending, chosen = self.topology, set[int](), list(outputs), set(nodes)
         while pending:
             name = pending.pop()
-            index = wiring.maker.get(name)
+            index = topology.maker.get(name)
             if index is not None and index not in found and (index in chosen or name not in values):
                 found.add(index)
-                pending += wiring.reads[index]
-        return Subgraph(tuple(index for index in wiring.order if index in found), tuple(outputs))
+                pending += topology.reads[index]
+        return Subgraph(tuple(index for index in topology.order if index in found), tuple(outputs))
 
-    def save(self, piece: Subgraph, values: Mapping[str, Array], path: Path) -> dict[str, Array]:
+    def save(self, subgraph: Subgraph, values: Mapping[str, Array], path: Path) -> dict[str, Array]:
         """Saves the subgraph as a model, and returns its inputs."""
-        source, static = self._model.graph, self.wiring.static
+        source, static = self._model.graph, self.topology.static
         model = onnx.ModelProto(ir_version=max(self._model.ir_version, 4), opset_import=self._model.opset_import)
-        graph, read = model.graph, self._add_nodes(piece, values, model.graph)
+        graph, read = model.graph, self._add_nodes(subgraph, values, model.graph)
         graph.name = source.name or "piece"
         weights = {tensor.name: tensor for tensor in source.initializer}
         sparse = {tensor.values.name: tensor for tensor in source.sparse_initializer}
@@ -79,8 +79,8 @@ class Cutter:
                 inputs[name] = array = values[name]
                 fixed = helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
                 graph.input.append(declared.get(name, fixed) if self._keeps_symbols else fixed)
-        graph.output.extend(self._declaration(name, piece.output_name(name), values) for name in piece.outputs)
-        inner = {name for node in graph.node for name in node.output} - set(piece.outputs)
+        graph.output.extend(self._declaration(name, subgraph.output_name(name), values) for name in subgraph.outputs)
+        inner = {name for node in graph.node for name in node.output} - set(subgraph.outputs)
         graph.value_info.extend(value for value in source.value_info if value.name in inner)
         if {(f.domain, f.name) for f in self._model.functions} & {(n.domain, n.op_type) for n in all_nodes(model)}:
             model.functions.extend(self._model.functions)
@@ -88,20 +88,20 @@ class Cutter:
         onnx.save(model, path, "protobuf", save_as_external_data=is_large, location=f"{path.name}.data")
         return inputs
 
-    def _add_nodes(self, piece: Subgraph, values: Mapping[str, Array], graph: onnx.GraphProto) -> list[str]:
+    def _add_nodes(self, subgraph: Subgraph, values: Mapping[str, Array], graph: onnx.GraphProto) -> list[str]:
         """Adds the subgraph's nodes to `graph`, and returns what they read from outside."""
-        wiring = self.wiring
-        read = [name for index in piece.nodes for name in wiring.reads[index]]
+        topology = self.topology
+        read = [name for index in subgraph.nodes for name in topology.reads[index]]
         lacking = [name for name in read if name not in values]
-        joined = set(self.piece([], lacking, values).nodes if piece.is_apart else piece.nodes)
-        read += [name for index in sorted(joined) for name in wiring.reads[index]]
-        makers = (wiring.maker[name] for name in read if name in wiring.maker)
-        joined |= {index for index in makers if wiring.nodes[index].op_type == "Constant"}
-        graph.node.extend(wiring.nodes[index] for index in sorted(joined, key=wiring.place.__getitem__))
+        joined = set(self.subgraph([], lacking, values).nodes if subgraph.is_isolated else subgraph.nodes)
+        read += [name for index in sorted(joined) for name in topology.reads[index]]
+        makers = (topology.maker[name] for name in read if name in topology.maker)
+        joined |= {index for index in makers if topology.nodes[index].op_type == "Constant"}
+        graph.node.extend(topology.nodes[index] for index in sorted(joined, key=topology.place.__getitem__))
         made = {name for node in graph.node for name in node.output}
-        for index in piece.nodes if piece.is_apart else ():
-            graph.node.append(wiring.nodes[index])
-            graph.node[-1].output[:] = [name and piece.output_name(name) for name in wiring.nodes[index].output]
+        for index in subgraph.nodes if subgraph.is_isolated else ():
+            graph.node.append(topology.nodes[index])
+            graph.node[-1].output[:] = [name and subgraph.output_name(name) for name in topology.nodes[index].output]
             if index in joined:
                 graph.node[-1].ClearField("name")  # Two nodes may not share one.
         return [name for name in dict.fromkeys(read) if name not in made]

@@ -6,38 +6,38 @@ from collections.abc import Sequence
 from lockstep._base.errors import BackendFailure
 from lockstep._engines.backends import Backend
 from lockstep._schema.report import Result
-from lockstep._workflows.locate import tracing as survey
+from lockstep._workflows.locate import tracing
 from lockstep._workflows.locate.extraction import Subgraph
 from lockstep._workflows.locate.search import Finding, Search
 from lockstep._workflows.locate.subgraph_runner import SubgraphRunner
 from lockstep_proto._tensors import Tensors
 
-# A message changes with the piece, in its sizes and in its lists of operators.
+# A message changes with the subgraph, in its sizes and in its lists of operators.
 _LEAST_LIKENESS = 0.6
 
 
 class FailureSearch(Search):
     """Searches without values from beyond the fault, so it works where both backends fail."""
 
-    def __init__(self, lab: SubgraphRunner, inputs: Tensors, suspect: Backend, result: Result) -> None:
-        super().__init__(lab, inputs, suspect)
+    def __init__(self, runner: SubgraphRunner, inputs: Tensors, suspect: Backend, result: Result) -> None:
+        super().__init__(runner, inputs, suspect)
         self._result = result
 
     def find(self) -> Finding | None:
-        narrowed = self.narrow(self.wiring.order)
+        narrowed = self.narrow(self.topology.order)
         return Finding(*narrowed, "failure") if narrowed else None
 
     def can_judge(self, tensor: str) -> bool:
-        return self.lab.cutter.can_return(tensor)
+        return self.runner.extractor.can_return(tensor)
 
     def values_after(self, nodes: Sequence[int]) -> Tensors:
-        traces = (survey.trace(self.lab, backend, nodes, self.values) for backend in (self.other, self.suspect))
+        traces = (tracing.trace(self.runner, backend, nodes, self.values) for backend in (self.other, self.suspect))
         return next((values for values in traces if values is not None), self.values)
 
-    def shows_on(self, backend: Backend, piece: Subgraph) -> bool | None:
+    def shows_on(self, backend: Backend, subgraph: Subgraph) -> bool | None:
         try:
-            with self.lab.specimen(piece, self.values) as specimen:
-                self.lab.run(backend, specimen)
+            with self.runner.model_of(subgraph, self.values) as model:
+                self.runner.run(backend, model)
         except BackendFailure as failure:
             if failure.status == "unavailable":
                 raise

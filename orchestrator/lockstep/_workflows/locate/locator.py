@@ -10,7 +10,7 @@ from lockstep._engines.backends import Backend
 from lockstep._render.wording import node_title
 from lockstep._runner.backend_run import BackendRun
 from lockstep._schema.report import ErrorPoint, Location, Node, NodeErrors, Result
-from lockstep._workflows.locate import tracing as survey
+from lockstep._workflows.locate import tracing
 from lockstep._workflows.locate.differences import DifferenceSearch
 from lockstep._workflows.locate.failures import FailureSearch
 from lockstep._workflows.locate.search import Finding, Search
@@ -30,16 +30,16 @@ def _point(comparisons: Sequence[Comparison]) -> ErrorPoint | None:
     return ErrorPoint(rel_rms=worst.rel_rms, differs=bool(worst.difference))
 
 
-def failing_set(workload: Workload, contender: BackendRun) -> int:
-    answered = {answer.input_set for answer in contender.answers}
+def failing_set(workload: Workload, backend_run: BackendRun) -> int:
+    answered = {answer.input_set for answer in backend_run.answers}
     return next((index for index in range(len(workload.input_sets)) if index not in answered), 0)
 
 
-def furthest_apart(workload: Workload, contenders: Sequence[BackendRun]) -> tuple[int, dict[str, Tensors]]:
+def furthest_apart(workload: Workload, backend_runs: Sequence[BackendRun]) -> tuple[int, dict[str, Tensors]]:
     """Returns the input set on which the two differ most, and their outputs for it."""
-    first, second = contenders
+    first, second = backend_runs
     # Ties among indices are told from faults later, when there are inner tensors to tell them by.
-    checker = PairChecker(workload, lambda *_: None, [one.label for one in contenders if one.uses_tf32])
+    checker = PairChecker(workload, lambda *_: None, [one.label for one in backend_runs if one.uses_tf32])
 
     def distance(pair: tuple[Answer, Answer]) -> tuple[int, float]:
         verdicts = checker.check({first.label: [pair[0]], second.label: [pair[1]]}, second.label, first.label)
@@ -54,14 +54,14 @@ def furthest_apart(workload: Workload, contenders: Sequence[BackendRun]) -> tupl
 class Locator:
     """Runs a search, and fills in `found` as it goes."""
 
-    def __init__(self, found: Location, lab: SubgraphRunner, results: Sequence[Result]) -> None:
-        self._found, self._lab, self._results = found, lab, results
-        self._wiring, self._inputs = lab.cutter.wiring, lab.workload.input_sets[0]
+    def __init__(self, found: Location, runner: SubgraphRunner, results: Sequence[Result]) -> None:
+        self._found, self._runner, self._results = found, runner, results
+        self._topology, self._inputs = runner.extractor.topology, runner.workload.input_sets[0]
 
     def failure(self, position: int) -> tuple[Search, Finding] | None:
         """Narrows down the failure of the backend at that position."""
-        lab, result = self._lab, self._results[position]
-        search = FailureSearch(lab, self._inputs, lab.backends[position], result)
+        runner, result = self._runner, self._results[position]
+        search = FailureSearch(runner, self._inputs, runner.backends[position], result)
         fails = f"{result.label} {_VERBS[result.status]}"
         if not (finding := search.find()):
             self._found.summary = f"{fails} the model, but {_DID_NOT_REPEAT}"
@@ -73,22 +73,22 @@ class Locator:
         return search, finding
 
     def difference(self, whole: Mapping[str, Tensors], *, differs: bool) -> tuple[Search, Finding] | None:
-        found, lab = self._found, self._lab
+        found, runner = self._found, self._runner
         pair = listed(found.backends)
-        traces = ((b, survey.trace(lab, b, self._wiring.order, self._inputs)) for b in lab.backends)
-        source, values = next(((b, values) for b, values in traces if values is not None), (lab.backends[0], None))
+        traces = ((b, tracing.trace(runner, b, self._topology.order, self._inputs)) for b in runner.backends)
+        source, values = next(((b, values) for b, values in traces if values is not None), (runner.backends[0], None))
         found.summary = f"{pair} agree on the model's outputs"
         if values is None:
             if differs:
                 found.summary = f"{pair} differ, but neither can give the model's inner tensors: try another backend"
             return None
-        if source is not lab.backends[0]:
+        if source is not runner.backends[0]:
             note = f"{found.backends[0]} cannot give every inner tensor, so those of {source.label} are used"
             found.notes.append(note)
-        search = DifferenceSearch(lab, values, source)
+        search = DifferenceSearch(runner, values, source)
         finding = search.find(whole) if differs else None
         self._record_errors(search)
-        inside = finding.piece.nodes if finding else ()
+        inside = finding.subgraph.nodes if finding else ()
         found.other_nodes = [self._node(index) for index in search.faulty_alone if index not in inside]
         if finding:
             self._record(finding, self._summary(finding, search.suspect))
@@ -97,11 +97,11 @@ class Locator:
         return (search, finding) if finding else None
 
     def _node(self, index: int) -> Node:
-        node = self._wiring.nodes[index]
+        node = self._topology.nodes[index]
         return Node(index=index, name=node.name, op_type=node.op_type, outputs=[name for name in node.output if name])
 
     def _named(self, finding: Finding) -> str:
-        titles = [node_title(self._node(index)) for index in finding.piece.nodes]
+        titles = [node_title(self._node(index)) for index in finding.subgraph.nodes]
         if len(titles) > _MOST_NODES_NAMED:
             return f"{len(titles)} nodes, from {titles[0]} to {titles[-1]}"
         return f"node{'s' if len(titles) > 1 else ''} {listed(titles)}"
@@ -124,23 +124,23 @@ class Locator:
 
     def _record(self, finding: Finding, summary: str) -> None:
         found = self._found
-        found.nodes, found.cause, found.summary = [*map(self._node, finding.piece.nodes)], finding.cause, summary
+        found.nodes, found.cause, found.summary = [*map(self._node, finding.subgraph.nodes)], finding.cause, summary
         if not finding.is_smallest:
             found.notes.append("the search stopped at its limit of compiles, so fewer of these nodes may show it too")
 
     def _record_errors(self, search: DifferenceSearch) -> None:
         def of(index: int, errors: Mapping[str, Comparison]) -> ErrorPoint | None:
-            return _point([errors[name] for name in self._wiring.nodes[index].output if name in errors])
+            return _point([errors[name] for name in self._topology.nodes[index].output if name in errors])
 
-        lab = self._lab
-        workload = replace(lab.workload, spec=lab.workload.spec.updated(tolerances=lab.tolerances))
-        checker = PairChecker(workload, lambda *_: None, [""] if lab.uses_tf32 else [])
+        runner = self._runner
+        workload = replace(runner.workload, spec=runner.workload.spec.updated(tolerances=runner.tolerances))
+        checker = PairChecker(workload, lambda *_: None, [""] if runner.uses_tf32 else [])
         self._found.tolerance, _ = checker.tolerance("", "")
-        for index in self._wiring.order:
+        for index in self._topology.order:
             points = {"carried": of(index, search.carried), "own": of(index, search.own)}
             points["fused"] = _point([search.fused[index]] if index in search.fused else [])
             if any(points.values()):
-                node = self._wiring.nodes[index]
+                node = self._topology.nodes[index]
                 self._found.errors.append(NodeErrors(index=index, name=node.name, op_type=node.op_type, **points))
         if not search.carried or not search.own:
             self._found.notes.append("the plot is incomplete: a backend fails when every tensor is made an output")

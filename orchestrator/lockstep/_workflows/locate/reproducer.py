@@ -64,20 +64,20 @@ def _limits(case: Case, reference: Tensors) -> dict[str, float]:
 class Reproducer:
     def __init__(self, found: Location, search: Search, finding: Finding, whole: Case, folder: Path) -> None:
         self._found, self._search, self._finding, self._folder = found, search, finding, folder
-        self._lab = search.lab
+        self._runner = search.runner
         self._whole = {result.label: result for result in whole.results}
 
     def write(self, report: Report, final: Path, services: ServicePool, progress: Progress, timeout_s: float) -> None:
         """Adds the case that confirms it to `report`. The folder is only staged so far, and will be at `final`."""
-        lab, folder, piece, whole = self._lab, self._folder, self._finding.piece, self._lab.workload.spec
+        runner, folder, subgraph, whole = self._runner, self._folder, self._finding.subgraph, self._runner.workload.spec
         folder.mkdir(exist_ok=True)
-        write_npz(folder / "inputs.npz", lab.cutter.save(piece, self._search.values, folder / "model.onnx"))
-        sources = {backend.label: self._direct_source(backend) for backend in lab.backends}
-        spec = CaseSpec(f"{whole.name}, reduced", lab.backends, timing=whole.timing).updated(
+        write_npz(folder / "inputs.npz", runner.extractor.save(subgraph, self._search.values, folder / "model.onnx"))
+        sources = {backend.label: self._direct_source(backend) for backend in runner.backends}
+        spec = CaseSpec(f"{whole.name}, reduced", runner.backends, timing=whole.timing).updated(
             source=str(final / "model.onnx"),
             sources=(read_npz(folder / "inputs.npz", "the reproducer's inputs"),),
-            tolerances={name: value for name, value in lab.tolerances.items() if name in (None, *piece.outputs)},
-            unordered=tuple(name for name in whole.check.unordered if name in piece.outputs),
+            tolerances={name: value for name, value in runner.tolerances.items() if name in (None, *subgraph.outputs)},
+            unordered=tuple(name for name in whole.check.unordered if name in subgraph.outputs),
         )
         workload, run = load_workload(spec, Source(folder / "model.onnx")), CaseRun(spec)
 
@@ -87,12 +87,12 @@ class Reproducer:
                     backend.export_folder = final / name
 
         with reported_in(report.cases, run):
-            run.run(workload, lab.backends, services, progress, RunSettings(), after_timing=export)
+            run.run(workload, runner.backends, services, progress, RunSettings(), after_timing=export)
             saved = self._save_outputs(run.backends)
-        lab.compiles += len(run.backends)
+        runner.compiles += len(run.backends)
         self._confirm(case := report.cases[-1])
         outputs = {one.label: one.answers[0].outputs for one in run.backends if one.answers}
-        self._ask_evaluator(SubgraphModel(piece, workload), outputs, min(timeout_s, _EVALUATOR_S))
+        self._ask_evaluator(SubgraphModel(subgraph, workload), outputs, min(timeout_s, _EVALUATOR_S))
         # The suspect comes last, so that the other has run before a crash.
         results = sorted(case.results, key=lambda result: result.label == self._search.suspect.label)
         sides = [
@@ -111,14 +111,20 @@ class Reproducer:
         result = self._whole[backend.label]
         engine = engines().get(result.engine or "")
         source, options = direct_source(engine), backend.options
-        if not engine or not source or result.device or self._lab.workload.spec.timing.device != "cpu" or backend.files:
+        if (
+            not engine
+            or not source
+            or result.device
+            or self._runner.workload.spec.timing.device != "cpu"
+            or backend.files
+        ):
             return ""
         # Only an engine with schedules of ours does anything that the script does not.
         if not (result.schedules or (engine.tuning and result.status != "ok" and options.get("stock") != "true")):
             return source
         if backend is not self._search.suspect:
             return "" if result.status == "ok" else source
-        shows = self._search.shows_on(replace(backend, options={"stock": "true"}, records=None), self._finding.piece)
+        shows = self._search.shows_on(replace(backend, options={"stock": "true"}, records=None), self._finding.subgraph)
         if shows is not None:
             stock = "shows it too, so the cause lies in the engine"
             if not shows:
@@ -135,16 +141,16 @@ class Reproducer:
         else:
             self._found.confirmed = case.verdict == "mismatch"
 
-    def _save_outputs(self, contenders: Sequence[BackendRun]) -> dict[str, str]:
+    def _save_outputs(self, backend_runs: Sequence[BackendRun]) -> dict[str, str]:
         saved = {}
-        for contender, name in zip(contenders, file_names([_EVALUATOR, *self._whole])[1:], strict=True):
-            if contender.answers:
-                saved[contender.label] = f"outputs-{name}.npz"
-                contender.outputs_file = f"{self._folder.name}/{saved[contender.label]}"
-                write_npz(self._folder / saved[contender.label], contender.answers[0].outputs)
+        for backend_run, name in zip(backend_runs, file_names([_EVALUATOR, *self._whole])[1:], strict=True):
+            if backend_run.answers:
+                saved[backend_run.label] = f"outputs-{name}.npz"
+                backend_run.outputs_file = f"{self._folder.name}/{saved[backend_run.label]}"
+                write_npz(self._folder / saved[backend_run.label], backend_run.answers[0].outputs)
         return saved
 
-    def _ask_evaluator(self, specimen: SubgraphModel, outputs: Mapping[str, Tensors], timeout_s: float) -> None:
+    def _ask_evaluator(self, model: SubgraphModel, outputs: Mapping[str, Tensors], timeout_s: float) -> None:
         path = self._folder / f"outputs-{_EVALUATOR}.npz"
         try:
             evaluate(self._folder / "model.onnx", self._folder / "inputs.npz", path, timeout_s)
@@ -153,5 +159,5 @@ class Reproducer:
             self._found.notes.append(f"ONNX's reference evaluator gives no third opinion: {failure}")
             return
         for label, theirs in outputs.items():
-            comparisons = self._lab.compare(specimen, theirs, third, self._search.values)
+            comparisons = self._runner.compare(model, theirs, third, self._search.values)
             self._found.third_opinion[label] = not any(one.difference for one in comparisons.values())

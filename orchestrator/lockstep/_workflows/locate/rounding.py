@@ -10,7 +10,7 @@ from lockstep._check.compare import special_codes
 from lockstep._workflows.locate.subgraph_runner import SubgraphRunner
 from lockstep_proto._tensors import Array, Tensors
 
-_NUDGES = 8
+_PERTURBATIONS = 8
 # Rounding may move a result this many times as far as a perturbation does.
 _MARGIN = 10
 # Their sums can cancel, and the order of a sum is the engine's to choose. Any other node has one answer for its inputs.
@@ -18,7 +18,7 @@ _SUMMING = (
     "Attention", "AveragePool", "Conv", "CumSum", "DFT", "Det", "Einsum", "GRU", "Gemm", "LSTM", "MatMul", "Mean",
     "Normalization", "RNN", "ReduceSum", "STFT", "Sum",
 )  # fmt: skip
-_JUMPING = (
+_DISCONTINUOUS = (
     "Arg", "Cast", "Ceil", "Equal", "Floor", "Greater", "Hardmax", "Less", "Mod", "NonMaxSuppression", "NonZero",
     "Quantize", "Round", "Sign", "Thresholded", "TopK",
 )  # fmt: skip
@@ -28,13 +28,13 @@ def sums(node: onnx.NodeProto) -> bool:
     return any(part in node.op_type for part in _SUMMING)
 
 
-def _last_places(lab: SubgraphRunner) -> float:
-    return 2.0**-11 if lab.uses_tf32 or lab.cutter.graph.precision == "float16" else 2.0**-22
+def _rounding_step(runner: SubgraphRunner) -> float:
+    return 2.0**-11 if runner.uses_tf32 or runner.extractor.graph.precision == "float16" else 2.0**-22
 
 
-def most_for_one_node(lab: SubgraphRunner) -> float:
+def most_for_one_node(runner: SubgraphRunner) -> float:
     """Returns the rel_rms that rounding explains in a node whose sums do not cancel."""
-    return 2 * _MARGIN * _last_places(lab)
+    return 2 * _MARGIN * _rounding_step(runner)
 
 
 @dataclass(frozen=True)
@@ -45,23 +45,23 @@ class Perturbations:
     margin: float
 
     @staticmethod
-    def for_nodes(lab: SubgraphRunner, nodes: Iterable[onnx.NodeProto]) -> "Perturbations":
+    def for_nodes(runner: SubgraphRunner, nodes: Iterable[onnx.NodeProto]) -> "Perturbations":
         """Chooses the size. A result that jumps does not move in proportion, so there the margin goes into the size."""
-        if any(part in node.op_type for node in nodes for part in _JUMPING):
-            return Perturbations(_MARGIN * _last_places(lab), 0)
-        return Perturbations(_last_places(lab), _MARGIN)
+        if any(part in node.op_type for node in nodes for part in _DISCONTINUOUS):
+            return Perturbations(_MARGIN * _rounding_step(runner), 0)
+        return Perturbations(_rounding_step(runner), _MARGIN)
 
     def applied_to(self, inputs: Tensors) -> list[Tensors]:
         random = np.random.default_rng(0)
 
-        def nudge(array: Array) -> Array:
+        def perturb(array: Array) -> Array:
             if array.dtype.kind != "f":
                 return array
             with np.errstate(over="ignore"):
                 moved = np.asarray(array * (1 + self.size * random.standard_normal(array.shape)), array.dtype)
             return np.where(special_codes(array.astype(np.float64)) == 0, moved, array)
 
-        return [{name: nudge(array) for name, array in inputs.items()} for _ in range(_NUDGES)]
+        return [{name: perturb(array) for name, array in inputs.items()} for _ in range(_PERTURBATIONS)]
 
     def less_rounding(self, output: Array, runs: Sequence[Array]) -> Array:
         """Returns `output`, with the reference's value wherever the perturbations explain it.

@@ -20,7 +20,7 @@ _FEWEST_COMPILES, _COMPILES_PER_DOUBLING = 24, 3
 class Finding:
     """Holds the subgraph that shows a fault, and the cause."""
 
-    piece: Subgraph
+    subgraph: Subgraph
     # This says whether it was tried without each of its nodes.
     is_smallest: bool
     cause: Cause
@@ -31,16 +31,16 @@ class Finding:
 class Search(abc.ABC):
     """Narrows a model down to a subgraph on which the suspect backend shows a fault."""
 
-    def __init__(self, lab: SubgraphRunner, values: Tensors, suspect: Backend) -> None:
-        self.lab, self.wiring, self.values, self.suspect = lab, lab.cutter.wiring, values, suspect
+    def __init__(self, runner: SubgraphRunner, values: Tensors, suspect: Backend) -> None:
+        self.runner, self.topology, self.values, self.suspect = runner, runner.extractor.topology, values, suspect
         self._answers: dict[Subgraph, bool | None] = {}
 
     @property
     def other(self) -> Backend:
-        return next(backend for backend in self.lab.backends if backend is not self.suspect)
+        return next(backend for backend in self.runner.backends if backend is not self.suspect)
 
     @abc.abstractmethod
-    def shows_on(self, backend: Backend, piece: Subgraph) -> bool | None:
+    def shows_on(self, backend: Backend, subgraph: Subgraph) -> bool | None:
         """Says whether the subgraph shows the fault with `backend` as the suspect, or None if that cannot be told."""
 
     def can_judge(self, tensor: str) -> bool:
@@ -54,26 +54,30 @@ class Search(abc.ABC):
         self._answers.clear()
 
     def shows(self, nodes: Sequence[int]) -> bool | None:
-        piece = self._piece(nodes)
-        if piece not in self._answers:
-            self._answers[piece] = self.shows_on(self.suspect, piece) if piece.outputs else None
-        return self._answers[piece]
+        subgraph = self._subgraph(nodes)
+        if subgraph not in self._answers:
+            self._answers[subgraph] = self.shows_on(self.suspect, subgraph) if subgraph.outputs else None
+        return self._answers[subgraph]
 
     def narrow(self, nodes: Sequence[int]) -> tuple[Subgraph, bool] | None:
         """Returns the first few of the nodes that show the fault, and whether each of those is needed."""
         if not nodes or not self.shows(nodes):
             return None
-        made = (self.wiring.made_by([node]) for node in nodes[:-1])
+        made = (self.topology.made_by([node]) for node in nodes[:-1])
         ends = [
-            n for n, names in enumerate(made, 1) if any(self.wiring.is_watched(t) and self.can_judge(t) for t in names)
+            n
+            for n, names in enumerate(made, 1)
+            if any(self.topology.is_watched(t) and self.can_judge(t) for t in names)
         ]
         run = shortest_run(nodes, self.shows, [*ends, len(nodes)])
         self.values = self.values_after(run[:-1])
-        group = nearest_group(self.wiring.around(run[-1], run), self.shows)
-        most = max(_FEWEST_COMPILES, _COMPILES_PER_DOUBLING * math.ceil(math.log2(len(self.wiring.order))))
-        group, is_smallest = pruned(group, self.shows, lambda: self.lab.compiles < most)
-        return (self._piece(group), is_smallest) if self.shows(group) else None
+        group = nearest_group(self.topology.around(run[-1], run), self.shows)
+        most = max(_FEWEST_COMPILES, _COMPILES_PER_DOUBLING * math.ceil(math.log2(len(self.topology.order))))
+        group, is_smallest = pruned(group, self.shows, lambda: self.runner.compiles < most)
+        return (self._subgraph(group), is_smallest) if self.shows(group) else None
 
-    def _piece(self, nodes: Sequence[int]) -> Subgraph:
-        leaving = [name for name in self.wiring.leaving(nodes) if self.can_judge(name)]
-        return self.lab.cutter.piece(nodes, [*filter(self.wiring.is_watched, leaving)] or leaving, self.values)
+    def _subgraph(self, nodes: Sequence[int]) -> Subgraph:
+        leaving = [name for name in self.topology.leaving(nodes) if self.can_judge(name)]
+        return self.runner.extractor.subgraph(
+            nodes, [*filter(self.topology.is_watched, leaving)] or leaving, self.values
+        )

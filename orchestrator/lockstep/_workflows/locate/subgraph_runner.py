@@ -19,7 +19,7 @@ from lockstep._onnx.model import load_model
 from lockstep._runtime.pool import ServicePool
 from lockstep._runtime.session import Session
 from lockstep._schema.report import Case
-from lockstep._workflows.locate.extraction import Cutter, Subgraph
+from lockstep._workflows.locate.extraction import Extractor, Subgraph
 from lockstep._workload.workload import Workload
 from lockstep_proto._tensors import Array, Tensors
 
@@ -45,9 +45,9 @@ def differing(comparisons: Mapping[str, Comparison]) -> list[str]:
 
 @dataclass(frozen=True)
 class SubgraphModel:
-    """Holds a piece as a file, with its inputs."""
+    """Holds a subgraph as a file, with its inputs."""
 
-    piece: Subgraph
+    subgraph: Subgraph
     workload: Workload
 
     @property
@@ -56,8 +56,10 @@ class SubgraphModel:
 
 
 class SubgraphRunner:
-    def __init__(self, cutter: Cutter, workload: Workload, whole: Case, services: ServicePool, update: Update) -> None:
-        self.cutter, self.workload = cutter, workload
+    def __init__(
+        self, extractor: Extractor, workload: Workload, whole: Case, services: ServicePool, update: Update
+    ) -> None:
+        self.extractor, self.workload = extractor, workload
         self.backends = workload.spec.backends
         self.compiles = len(self.backends)
         self.uses_tf32 = any(result.options.get("tf32") == "true" for result in whole.results)
@@ -69,30 +71,32 @@ class SubgraphRunner:
         self.tolerances = {None: min(given.values()), **given} if given.keys() >= {*workload.model.outputs} else given
 
     @contextlib.contextmanager
-    def specimen(self, piece: Subgraph, values: Tensors) -> Iterator[SubgraphModel]:
+    def model_of(self, subgraph: Subgraph, values: Tensors) -> Iterator[SubgraphModel]:
         with scratch_folder() as folder:
             path = folder / "model.onnx"
-            inputs = self.cutter.save(piece, values, path)
-            tolerances = {name and piece.output_name(name): value for name, value in self.tolerances.items()}
-            unordered = tuple(map(piece.output_name, self.workload.spec.check.unordered))
+            inputs = self.extractor.save(subgraph, values, path)
+            tolerances = {name and subgraph.output_name(name): value for name, value in self.tolerances.items()}
+            unordered = tuple(map(subgraph.output_name, self.workload.spec.check.unordered))
             spec = self.workload.spec.updated(tolerances=tolerances, unordered=unordered)
-            yield SubgraphModel(piece, replace(self.workload, spec=spec, model=load_model(path), input_sets=[inputs]))
+            yield SubgraphModel(
+                subgraph, replace(self.workload, spec=spec, model=load_model(path), input_sets=[inputs])
+            )
 
-    def run(self, backend: Backend, specimen: SubgraphModel, more_inputs: Sequence[Tensors] = ()) -> list[Tensors]:
+    def run(self, backend: Backend, model: SubgraphModel, more_inputs: Sequence[Tensors] = ()) -> list[Tensors]:
         """Returns the outputs for the model's own inputs, and then for each further set. Raises BackendFailure."""
         self.compiles += 1
-        self._update(f"compile {self.compiles}, {len(specimen.piece.nodes)} nodes on {backend.label}", None)
+        self._update(f"compile {self.compiles}, {len(model.subgraph.nodes)} nodes on {backend.label}", None)
         labels = [one.label for one in self.backends]
         client = self._services.connect(self.backends)[labels.index(backend.label)]
         if isinstance(client, BackendFailure):
             raise client
-        tensors = {specimen.piece.output_name(name): name for name in specimen.piece.outputs}
-        onnx_file, timing = specimen.workload.model.onnx, self.workload.spec.timing
+        tensors = {model.subgraph.output_name(name): name for name in model.subgraph.outputs}
+        onnx_file, timing = model.workload.model.onnx, self.workload.spec.timing
         fields: dict[str, Any] = {"dims": self.workload.shapes.dims, "threads": self._threads, "device": timing.device}
         try:
-            # The whole model has been tuned, and its records apply to the pieces.
+            # The whole model has been tuned, and its records apply to the subgraphs.
             untuned = backend.without_tuning()
-            with Session(client, untuned, onnx_file, specimen.inputs, skip_cache=True, **fields) as session:
+            with Session(client, untuned, onnx_file, model.inputs, skip_cache=True, **fields) as session:
                 return [
                     _on_disk((tensors[one.name], client.fetch([one])[one.name]) for one in session.run(inputs))
                     for inputs in (None, *more_inputs)
@@ -100,31 +104,34 @@ class SubgraphRunner:
         finally:
             client.release(blobs=True)
 
-    def attempt(self, backend: Backend, specimen: SubgraphModel, more_inputs: Sequence[Tensors] = ()) -> list[Tensors]:
+    def attempt(self, backend: Backend, model: SubgraphModel, more_inputs: Sequence[Tensors] = ()) -> list[Tensors]:
         """Runs the model as `run` does, but returns an empty list where the engine fails on it."""
         try:
-            return self.run(backend, specimen, more_inputs)
+            return self.run(backend, model, more_inputs)
         except BackendFailure as failure:
             if failure.status == "unavailable":
                 raise
             return []
 
     def compare(
-        self, specimen: SubgraphModel, outputs: Tensors, expected: Tensors, values: Tensors
+        self, model: SubgraphModel, outputs: Tensors, expected: Tensors, values: Tensors
     ) -> dict[str, Comparison]:
         """Compares, by the cross-check's rules, those of the subgraph's outputs that both sides have."""
-        piece, names = specimen.piece, [name for name in specimen.piece.outputs if name in outputs and name in expected]
+        subgraph, names = (
+            model.subgraph,
+            [name for name in model.subgraph.outputs if name in outputs and name in expected],
+        )
         answers = {
-            label: [Answer(0, {piece.output_name(name): arrays[name] for name in names})]
+            label: [Answer(0, {subgraph.output_name(name): arrays[name] for name in names})]
             for label, arrays in (("found", outputs), ("expected", expected))
         }
-        checker = PairChecker(specimen.workload, lambda name, _: values.get(name), ["found"] if self.uses_tf32 else [])
+        checker = PairChecker(model.workload, lambda name, _: values.get(name), ["found"] if self.uses_tf32 else [])
         verdicts = checker.check(answers, "found", "expected")
-        found = {name: verdicts[piece.output_name(name)].comparison for name in names}
+        found = {name: verdicts[subgraph.output_name(name)].comparison for name in names}
         return {name: self._allowing_a_step(name, expected, comparison) for name, comparison in found.items()}
 
     def _allowing_a_step(self, name: str, expected: Tensors, found: Comparison) -> Comparison:
         """Allows one step inside a quantized model, where a value half way between two steps may take either."""
-        is_quantized = self.cutter.graph.precision == "quantized" and expected[name].dtype.name in ("int8", "uint8")
-        is_inner = name not in self.cutter.wiring.outputs
+        is_quantized = self.extractor.graph.precision == "quantized" and expected[name].dtype.name in ("int8", "uint8")
+        is_inner = name not in self.extractor.topology.outputs
         return replace(found, difference=None) if is_quantized and is_inner and found.max_abs == 1 else found

@@ -1,6 +1,6 @@
 """Gets every tensor of a model from one backend.
 
-Making every tensor an output switches fusion off, so a survey gives values and hints, and never the verdict.
+Making every tensor an output switches fusion off, so a trace gives values and hints, and never the verdict.
 """
 
 import math
@@ -16,14 +16,14 @@ from lockstep_proto._tensors import Array, Tensors
 _MOST_ELEMENTS = 1 << 28
 
 
-def _stretches(lab: SubgraphRunner, nodes: Sequence[int]) -> Iterator[Sequence[int]]:
+def _chunks(runner: SubgraphRunner, nodes: Sequence[int]) -> Iterator[Sequence[int]]:
     """Yields runs of nodes whose outputs fit in memory together. An unknown size counts as an average one."""
-    graph, wiring = lab.cutter.graph, lab.cutter.wiring
-    shapes = {name: graph.dimensions(name) for name in wiring.made_by(nodes)}
+    graph, topology = runner.extractor.graph, runner.extractor.topology
+    shapes = {name: graph.dimensions(name) for name in topology.made_by(nodes)}
     known = {name: math.prod(map(int, dims)) for name, dims in shapes.items() if all(type(d) is int for d in dims)}
     typical, start, total = sum(known.values()) / max(len(known), 1), 0, 0.0
     for position, index in enumerate(nodes):
-        size = sum(known.get(name, typical) for name in wiring.made_by([index]))
+        size = sum(known.get(name, typical) for name in topology.made_by([index]))
         if total + size > _MOST_ELEMENTS and position > start:
             yield nodes[start:position]
             start, total = position, 0
@@ -31,19 +31,19 @@ def _stretches(lab: SubgraphRunner, nodes: Sequence[int]) -> Iterator[Sequence[i
     yield nodes[start:]
 
 
-def trace(lab: SubgraphRunner, backend: Backend, nodes: Sequence[int], inputs: Tensors) -> Tensors | None:
+def trace(runner: SubgraphRunner, backend: Backend, nodes: Sequence[int], inputs: Tensors) -> Tensors | None:
     """Returns the inputs and what the nodes make of them, or None if the backend cannot give that."""
-    cutter, values = lab.cutter, dict(inputs)
+    extractor, values = runner.extractor, dict(inputs)
 
     def is_plain(name: str) -> bool:
-        return cutter.wiring.is_watched(name) and cutter.graph.is_typed(name)
+        return extractor.topology.is_watched(name) and extractor.graph.is_typed(name)
 
-    for stretch in _stretches(lab, nodes):
-        everything = [name for name in cutter.wiring.made_by(stretch) if cutter.can_return(name)]
+    for chunk in _chunks(runner, nodes):
+        everything = [name for name in extractor.topology.made_by(chunk) if extractor.can_return(name)]
         attempts = dict.fromkeys([tuple(everything), tuple(filter(is_plain, everything))])
         for outputs in filter(None, attempts):
-            with lab.specimen(cutter.piece(stretch, outputs, values), values) as specimen:
-                if results := lab.attempt(backend, specimen):
+            with runner.model_of(extractor.subgraph(chunk, outputs, values), values) as model:
+                if results := runner.attempt(backend, model):
                     values |= results[0]
                     break
         else:
@@ -52,39 +52,43 @@ def trace(lab: SubgraphRunner, backend: Backend, nodes: Sequence[int], inputs: T
     return values
 
 
-def _watched(lab: SubgraphRunner, nodes: Sequence[int], values: Tensors) -> list[str]:
-    return [name for name in lab.cutter.wiring.made_by(nodes) if name in values and lab.cutter.wiring.is_watched(name)]
+def _watched(runner: SubgraphRunner, nodes: Sequence[int], values: Tensors) -> list[str]:
+    return [
+        name
+        for name in runner.extractor.topology.made_by(nodes)
+        if name in values and runner.extractor.topology.is_watched(name)
+    ]
 
 
-def carried_errors(lab: SubgraphRunner, backend: Backend, values: Tensors) -> dict[str, Comparison]:
+def carried_errors(runner: SubgraphRunner, backend: Backend, values: Tensors) -> dict[str, Comparison]:
     """Returns each tensor's error as the backend goes through the model by itself."""
-    wiring, found = lab.cutter.wiring, dict[str, Comparison]()
-    own = {name: array for name, array in values.items() if name not in wiring.maker or not wiring.is_watched(name)}
-    for stretch in _stretches(lab, wiring.order):
-        if outputs := _watched(lab, stretch, values):
-            with lab.specimen(lab.cutter.piece(stretch, outputs, own), {**values, **own}) as specimen:
-                if not (results := lab.attempt(backend, specimen)):
+    topology, found = runner.extractor.topology, dict[str, Comparison]()
+    own = {name: array for name, array in values.items() if name not in topology.maker or not topology.is_watched(name)}
+    for chunk in _chunks(runner, topology.order):
+        if outputs := _watched(runner, chunk, values):
+            with runner.model_of(runner.extractor.subgraph(chunk, outputs, own), {**values, **own}) as model:
+                if not (results := runner.attempt(backend, model)):
                     break
                 own |= results[0]
-                found |= lab.compare(specimen, results[0], values, values)
+                found |= runner.compare(model, results[0], values, values)
     return found
 
 
-def apart(lab: SubgraphRunner, nodes: Sequence[int], values: Tensors) -> Subgraph:
-    outputs = _watched(lab, nodes, values)
-    makers = dict.fromkeys(lab.cutter.wiring.maker[name] for name in outputs)
-    return Subgraph(tuple(makers), tuple(outputs), is_apart=True)
+def isolated(runner: SubgraphRunner, nodes: Sequence[int], values: Tensors) -> Subgraph:
+    outputs = _watched(runner, nodes, values)
+    makers = dict.fromkeys(runner.extractor.topology.maker[name] for name in outputs)
+    return Subgraph(tuple(makers), tuple(outputs), is_isolated=True)
 
 
 def own_errors(
-    lab: SubgraphRunner, backend: Backend, nodes: Sequence[int], values: Tensors
+    runner: SubgraphRunner, backend: Backend, nodes: Sequence[int], values: Tensors
 ) -> tuple[dict[str, Comparison], Tensors]:
     """Returns each tensor's error when the node that makes it reads `values`, and the tensors themselves."""
     found, tensors = dict[str, Comparison](), dict[str, Array]()
-    for stretch in _stretches(lab, nodes):
-        if (piece := apart(lab, stretch, values)).outputs:
-            with lab.specimen(piece, values) as specimen:
-                for outputs in lab.attempt(backend, specimen):
-                    found |= lab.compare(specimen, outputs, values, values)
+    for chunk in _chunks(runner, nodes):
+        if (subgraph := isolated(runner, chunk, values)).outputs:
+            with runner.model_of(subgraph, values) as model:
+                for outputs in runner.attempt(backend, model):
+                    found |= runner.compare(model, outputs, values, values)
                     tensors |= outputs
     return found, tensors

@@ -17,7 +17,7 @@ from lockstep._runtime.pool import ServicePool
 from lockstep._schema.files import report_json
 from lockstep._schema.outcome import exit_code
 from lockstep._schema.report import Location
-from lockstep._workflows.locate.extraction import Cutter
+from lockstep._workflows.locate.extraction import Extractor
 from lockstep._workflows.locate.locator import Locator, failing_set, furthest_apart
 from lockstep._workflows.locate.reproducer import FOLDER, Reproducer, check_reproducer
 from lockstep._workflows.locate.subgraph_runner import SubgraphRunner
@@ -57,7 +57,7 @@ def _locate(found: Location, spec: CaseSpec, settings: RunSettings, folder: RunF
         with reported_in(report.cases, CaseRun(spec)) as run:
             run.run(workload, backends, services, progress, settings)
             run.save_outputs(1, outputs_folder(folder, settings))
-        whole, contenders = report.cases[0], run.backends
+        whole, backend_runs = report.cases[0], run.backends
         agrees = next((pair.agrees for pair in whole.agreement if [*pair.labels] == found.backends), None)
         failed = [position for position, result in enumerate(whole.results) if result.status != "ok"]
         found.compiles, found.summary = len(backends), whole.summary
@@ -66,20 +66,20 @@ def _locate(found: Location, spec: CaseSpec, settings: RunSettings, folder: RunF
         is_failure = bool(failed) and agrees is not False
         with progress.step("Narrowing it down" if is_failure or not agrees else "Following the error") as update:
             index, outputs = (
-                (failing_set(workload, contenders[failed[-1]]), {})
+                (failing_set(workload, backend_runs[failed[-1]]), {})
                 if is_failure
-                else furthest_apart(workload, contenders)
+                else furthest_apart(workload, backend_runs)
             )
             inputs = workload.input_sets[index]
             chosen = replace(workload, input_sets=[inputs], shapes=workload.shapes_of(inputs), titles=[])
-            lab = SubgraphRunner(Cutter(chosen, with_dead_ends=is_failure), chosen, whole, services, update)
-            locator = Locator(found, lab, whole.results)
+            runner = SubgraphRunner(Extractor(chosen, with_dead_ends=is_failure), chosen, whole, services, update)
+            locator = Locator(found, runner, whole.results)
             narrowed = locator.failure(failed[-1]) if is_failure else locator.difference(outputs, differs=not agrees)
         if narrowed:
             reproducer = Reproducer(found, *narrowed, whole, folder.staging.files / FOLDER)
             with writing(folder.path / FOLDER):
                 reproducer.write(report, folder.path / FOLDER, services, progress, settings.timeout_s)
-        found.compiles = lab.compiles
+        found.compiles = runner.compiles
         if workload.expected and (off := [r.label for r in whole.results if r.agrees is False]):
             found.notes.append(f"{listed(off)} {'differs' if len(off) == 1 else 'differ'} from --expected")
 

@@ -62,37 +62,37 @@ class Batches:
         request, config = self._spec.inputs.shape, own_preprocessing(folders, self._notes)
         readable = filter(None, (decode(source) for source, _, _ in self._samples.read()))
         example = next(readable, None) if config.keeps_proportions else None
-        taker = image_input(self._model, request, self._spec.inputs.images, config, natural, example)
+        encoder = image_input(self._model, request, self._spec.inputs.images, config, natural, example)
         has_config = config != Preprocessing()
         origin = "by the model's config" if has_config else "--resize, --crop, --mean and --std change that"
-        self._notes.append(f"images are {taker.steps.describe(taker.channels)} ({origin})")
+        self._notes.append(f"images are {encoder.steps.describe(encoder.channels)} ({origin})")
 
         def convert(sample: Sample) -> Mapping[str, Array] | None:
             if (image := decode(sample[0])) is None:
                 return None
-            is_cropped = config.keeps_proportions and config.resized(image.height, image.width) != taker.size
+            is_cropped = config.keeps_proportions and config.resized(image.height, image.width) != encoder.size
             if is_cropped and not (self._spec.inputs.images.resize or self._spec.inputs.images.crop):
-                self._seen[f"cropped against the config, since all must be {shape_text(taker.size)}"] += 1
-            return {taker.spec.name: taker.tensor(image)}
+                self._seen[f"cropped against the config, since all must be {shape_text(encoder.size)}"] += 1
+            return {encoder.spec.name: encoder.tensor(image)}
 
         self._convert = convert
-        self._is_batched, shape = taker.is_batched, taker.shape[0 if taker.is_batched else 1 :]
-        shapes = resolve_shapes(self._model, replace(request, shapes={**request.shapes, taker.spec.name: shape}))
-        return shapes, [taker.spec.name]
+        self._is_batched, shape = encoder.is_batched, encoder.shape[0 if encoder.is_batched else 1 :]
+        shapes = resolve_shapes(self._model, replace(request, shapes={**request.shapes, encoder.spec.name: shape}))
+        return shapes, [encoder.spec.name]
 
     def _fit_texts(self, _first: Sample, folders: Sequence[Path]) -> tuple[Shapes, list[str]]:
         from lockstep._workload.data.texts import TextInputs
 
         shapes = resolve_shapes(self._model, self._spec.inputs.shape)
-        taker = TextInputs(self._model, shapes, self._spec.inputs.tokenizer, folders, self._notes)
+        encoder = TextInputs(self._model, shapes, self._spec.inputs.tokenizer, folders, self._notes)
 
         def convert(sample: Sample) -> Mapping[str, Array]:
-            tensors, is_cut = taker.tensors(sample[0])
-            self._seen[f"cut short at {taker.length} tokens"] += is_cut
+            tensors, is_cut = encoder.tensors(sample[0])
+            self._seen[f"cut short at {encoder.length} tokens"] += is_cut
             return tensors
 
         self._convert = convert
-        return shapes, taker.names
+        return shapes, encoder.names
 
     def _fit_rows(self, first: Sample, _folders: Sequence[Path]) -> tuple[Shapes, list[str]]:
         def convert(sample: Sample) -> Mapping[str, Array]:

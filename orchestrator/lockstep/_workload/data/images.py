@@ -72,8 +72,10 @@ class ImageInput:
 
 
 def _image_spec(model: Model) -> ModelInput:
-    takers = [spec for spec in model.inputs if spec.dtype[0] == "f" or spec.dtype in ("uint8", "int32", "int64")]
-    spec = next((one for one in takers if len(one.dims or ()) == 4), takers[0] if len(takers) == 1 else None)
+    candidates = [spec for spec in model.inputs if spec.dtype[0] == "f" or spec.dtype in ("uint8", "int32", "int64")]
+    spec = next(
+        (one for one in candidates if len(one.dims or ()) == 4), candidates[0] if len(candidates) == 1 else None
+    )
     if not spec or (spec.dims is not None and len(spec.dims) not in (2, 3, 4)):
         takes = ", ".join(f"{one.name!r} as {expected_text(one)}" for one in model.inputs) or "nothing"
         raise UsageError(f"--inputs are images, but the model takes {takes}")
