@@ -1,4 +1,4 @@
-"""Run one model on several inference engines: do they agree, and which is faster?
+"""Lockstep runs one model on several inference engines, and says whether they agree and which is faster.
 
 The public interface is what `__all__` lists, the `lockstep` command, its files and the gRPC protocol. Names that
 start with an underscore may change in any release.
@@ -8,7 +8,7 @@ import importlib
 import os
 import sys
 
-TYPE_CHECKING = False  # importing typing would delay the handling of Ctrl-C
+TYPE_CHECKING = False  # Importing typing would delay the handling of Ctrl-C.
 if TYPE_CHECKING:
     from lockstep._api import assert_agree, run, suite
     from lockstep._base.errors import UsageError
@@ -22,10 +22,10 @@ _WINDOWS = "Windows is not supported: Lockstep runs on Linux, which includes WSL
 
 
 def __getattr__(name: str) -> object:
-    # Late, so that `lockstep --help` loads neither NumPy nor gRPC.
+    # The import is late, so that `lockstep --help` loads neither NumPy nor gRPC.
     if name not in __all__:
         raise AttributeError(f"module 'lockstep' has no attribute {name!r}")
     if sys.platform == "win32":
         raise ImportError(_WINDOWS)
-    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # or it logs each service's end
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # Otherwise gRPC logs each service's end.
     return getattr(importlib.import_module("lockstep._api"), name)

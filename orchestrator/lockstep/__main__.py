@@ -1,4 +1,4 @@
-"""The entry point of the `lockstep` command. It imports little, so that Ctrl-C is handled from the first moment."""
+"""Starts the `lockstep` command. It imports little, so that Ctrl-C is handled from the first moment."""
 
 import os
 import signal

@@ -1,4 +1,4 @@
-"""The Python interface. docs/guides/python.md has examples."""
+"""Provides the Python functions. docs/guides/python.md has examples."""
 
 import contextlib
 import os
@@ -84,7 +84,7 @@ def suite(
 
 def assert_agree(report: Report) -> None:
     """Raises AssertionError, with what differs, unless the outputs were compared and agree and no result is missing."""
-    __tracebackhide__ = True  # pytest then points at the caller
+    __tracebackhide__ = True  # This makes pytest point at the caller.
     # By default a backend may refuse the model, as long as two others agree.
     is_checked = all(any(pair.agrees for pair in case.agreement) for case in report.cases)
     if report.cases and is_checked and not report.error and exit_code(report) == OK:

@@ -1,4 +1,4 @@
-"""`lockstep compress` for your own training loop, with the interface of TVM's Multi-System Compiler.
+"""Brings `lockstep compress` to your own training loop, with the interface of TVM's Multi-System Compiler.
 
 It needs the extra `lockstep-bench[msc]`. docs/torch-wrapper.md has an example.
 """

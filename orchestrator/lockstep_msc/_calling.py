@@ -1,4 +1,4 @@
-"""Between a model's own way of being called and the pipeline's: tensors by position, in and out."""
+"""Translates between a model's own way of being called and the pipeline's, which passes tensors by position."""
 
 import copy
 import inspect
@@ -42,7 +42,7 @@ class Convention:
             raise UsageError(f"outputs has {len(config.outputs)} names, but the model returns {count} tensors")
 
     def tensors(self, positional: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
-        """A call's inputs, in the config's order. Each may go by the config's name or by `forward`'s."""
+        """Returns a call's inputs in the config's order. Each may go by the config's name or by `forward`'s."""
         own = self.keywords or (self._own + self._names[len(self._own) :])[: len(self._names)]
         order = self._own if self.keywords else [*own, *self._own[len(own) :]]
         if len(positional) > len(order):
@@ -64,14 +64,14 @@ class Convention:
                 raise UsageError(f"the input {one.name!r} is {found}, but the config says {wanted}")
 
     def from_loader(self, item: Any) -> list[Any]:
-        """A dict by name, a tensor, or a sequence of them."""
+        """Takes a loader's item, which is a dict by name, a tensor, or a sequence of tensors."""
         is_many = isinstance(item, list | tuple)
         tensors = self.tensors((), item) if isinstance(item, Mapping) else self.tensors(item if is_many else [item], {})
         self.check_shapes(tensors)
         return tensors
 
     def result(self, outputs: Sequence[Any]) -> Any:
-        """In the form that the model gives its own."""
+        """Returns outputs in the form that the model gives its own."""
         rest = iter(outputs)
         leaves = [next(rest) if isinstance(leaf, torch.Tensor) else leaf for leaf in self._leaves]
         return _pytree.tree_unflatten(leaves, self._structure)

@@ -1,4 +1,4 @@
-"""MSC's arguments, checked and turned into a recipe."""
+"""Checks MSC's arguments, and turns them into a recipe."""
 
 import enum
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -24,7 +24,7 @@ class ToolType(enum.StrEnum):
 class MSCStage(enum.StrEnum):
     PREPARE = "prepare"
     DISTILL = "distill"
-    # Lockstep's own: what the stages are measured on.
+    # Lockstep adds this one, for the data that the stages are measured on.
     TEST = "test"
 
 
@@ -101,7 +101,7 @@ def _tool(given: Any) -> tuple[str, Any]:
         if tool == ToolType.DISTILLER or any(gym != "default" for gym in gyms):
             raise UsageError("tools: gym_configs is ['default'], for the pruner or the quantizer")
         settings["gym"] = True
-    if isinstance(settings.get("opt_config"), Mapping):  # betas come as a tuple
+    if isinstance(settings.get("opt_config"), Mapping):  # The betas come as a tuple.
         settings["opt_config"] = {k: [*v] if isinstance(v, tuple) else v for k, v in settings["opt_config"].items()}
     name, kind = _TOOLS[tool]
     return name, parse(kind, settings, lambda option: f"the {tool}'s option {option}")

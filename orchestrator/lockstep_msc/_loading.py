@@ -1,4 +1,4 @@
-"""A user's loaders as the pipeline's data."""
+"""Turns a user's loaders into the pipeline's data."""
 
 import itertools
 from collections.abc import Iterator, Mapping
@@ -17,7 +17,7 @@ from lockstep_msc._calling import Convention
 from lockstep_msc._config import Config, MSCStage
 from lockstep_proto._tensors import Tensors
 
-# So that a loader without end will do for calibration. The samples are drawn from these.
+# The samples are drawn from this many times as many, so that a loader without end will do for calibration.
 _READ_FOR_EACH_CALIBRATED = 16
 
 
@@ -41,7 +41,7 @@ def _rows(stage: str, config: Config, convention: Convention, labels: list[Any])
 
 
 def load_data(config: Config, convention: Convention, spec: CaseSpec, model: Model, scratch: Path) -> Data:
-    """Each loader is read once, onto the disk, so that every stage sees the same samples."""
+    """Reads each loader once, onto the disk, so that every stage sees the same samples."""
 
     def read(stage: str, limit: int | None = None) -> Dataset | None:
         if stage not in config.loaders:

@@ -1,4 +1,4 @@
-"""The pipeline, with its tools in the user's own process."""
+"""Runs the compression pipeline with its tools in the user's own process."""
 
 import contextlib
 import hashlib
@@ -60,7 +60,7 @@ def _errors(doing: str) -> Iterator[None]:
 
 
 def _package_versions() -> list[str]:
-    """The tools run on the user's own packages, the converter among them."""
+    """Lists the user's own packages that the tools run on, the converter among them."""
     return sorted(f"{one.name}=={one.version}" for one in metadata.distributions() if _TOOLS.search(one.name or ""))
 
 
@@ -92,7 +92,7 @@ class TorchWrapper:
         return arguments
 
     def __init__(self, model: Any, config: Mapping[str, Any], workspace: str | os.PathLike[str] | None = None) -> None:
-        """Working files go into a folder inside `workspace`, by default the cache, until `close`."""
+        """Wraps a model. Working files go into a folder inside `workspace`, by default the cache, until `close`."""
         self._model, self._config = model, read_config(**config)
         if not isinstance(model, torch.nn.Module):
             raise UsageError(f"the model must be a torch.nn.Module, not {type(model).__name__}")
@@ -107,7 +107,7 @@ class TorchWrapper:
         )
         self._services = ServicePool(self._config.settings, self._progress)
         self._cleanup.callback(self._services.close)
-        # From `optimize` on. It takes tensors by position.
+        # This is the compressed copy, from `optimize` on. It takes tensors by position.
         self._student: Any = None
         self._infer: Infer | None = None
         self.report: Report = new_report()
@@ -250,7 +250,7 @@ class TorchWrapper:
         return self._student if self.optimized else self._model
 
     def parameters(self) -> Iterator[Any]:
-        """Make the optimizer after `optimize`, which replaces them."""
+        """Yields the parameters. Make the optimizer after `optimize`, which replaces them."""
         yield from (self._student if self.optimized else self._model).parameters()
 
     def train(self, mode: bool = True) -> "TorchWrapper":
@@ -273,7 +273,7 @@ class TorchWrapper:
         return self.to(torch.device("cuda", index))
 
     def __getattr__(self, name: str) -> Any:
-        """Such as zero_grad and state_dict."""
+        """Passes on what the model has, such as zero_grad and state_dict."""
         if name.startswith("_"):
             raise AttributeError(name)
         owner = self._student if self.optimized and hasattr(self._student, name) else self._model
@@ -282,6 +282,6 @@ class TorchWrapper:
 
         def method(*positional: Any, **named: Any) -> Any:
             result = found(*positional, **named)
-            return self if result is owner else result  # or `model = model.float()` would unwrap it
+            return self if result is owner else result  # Otherwise `model = model.float()` would unwrap it.
 
         return method

@@ -1,4 +1,4 @@
-"""The commands and their flags."""
+"""Declares the commands. Each calls a workflow and prints its result."""
 
 import sys
 from pathlib import Path

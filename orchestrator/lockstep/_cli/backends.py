@@ -1,4 +1,4 @@
-"""`lockstep backends`."""
+"""Lists the engines with their options, and builds them on request."""
 
 import json
 from typing import Any

@@ -1,4 +1,4 @@
-"""The flags of `lockstep compress`."""
+"""Declares the flags of `lockstep compress`."""
 
 from pathlib import Path
 from typing import Annotated, Literal

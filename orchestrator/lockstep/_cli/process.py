@@ -85,7 +85,7 @@ def run_command() -> int:
     # gRPC logs to standard error by itself, and NumPy's idle BLAS threads would spin beside the timed calls.
     for name, value in (("GRPC_VERBOSITY", "NONE"), ("GRPC_ENABLE_FORK_SUPPORT", "0"), ("OPENBLAS_NUM_THREADS", "1")):
         os.environ.setdefault(name, value)
-    gc.set_threshold(100_000)  # the default spends a tenth of a second on the imports' objects
+    gc.set_threshold(100_000)  # The default spends a tenth of a second on the imports' objects.
     sys.stdout, sys.stderr, sys.unraisablehook = _reopened(sys.stdout), _reopened(sys.stderr), _hide_lost_interrupt
     signal.signal(signal.SIGALRM, _repeat_lost_interrupt)
     try:
@@ -101,5 +101,5 @@ def run_command() -> int:
     except BaseException as error:
         return _report(error)
     finally:
-        gc.freeze()  # collecting on the way out takes a tenth of a second
+        gc.freeze()  # Collecting on the way out takes a tenth of a second.
     return OWN_FAILURE

@@ -1,4 +1,4 @@
-"""`lockstep records`."""
+"""Prints tuning records, and saves the best of them."""
 
 from collections import Counter
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`lockstep report`."""
+"""Converts a stored report to another form."""
 
 import json
 import sys

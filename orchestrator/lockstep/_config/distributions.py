@@ -1,4 +1,4 @@
-"""`--rng NAME:DISTRIBUTION(...)`: a method of NumPy's RandomState, which is parsed and never evaluated."""
+"""Parses `--rng NAME:DISTRIBUTION(...)`, which names a method of NumPy's RandomState. It is never evaluated."""
 
 import ast
 import re
@@ -57,7 +57,7 @@ def _parse(text: str, call_text: str) -> Distribution:
 
 
 def parse_distributions(texts: Iterable[str]) -> dict[str, Distribution]:
-    """By input. Each text holds one or more, with semicolons between them."""
+    """Returns the distributions by input. Each text holds one or more, with semicolons between them."""
     found = {}
     for entry in filter(None, (entry.strip() for text in texts for entry in text.split(";"))):
         # A name may hold colons, and a call holds none.

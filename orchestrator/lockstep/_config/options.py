@@ -42,7 +42,7 @@ class Option:
     parser: Parser
     help: str
     metavar: str | None = None
-    # The section of --help that shows it.
+    # This section of --help shows it.
     panel: str | None = None
     # By default, both come from the field's name.
     key: str = ""
@@ -60,7 +60,7 @@ def option(default: Any, parser: Parser, help_text: str, metavar: str | None = N
 
 @dataclasses.dataclass(frozen=True)
 class Spec:
-    """A frozen description whose fields are options, plain values or smaller specs. Field names are unique."""
+    """A spec's fields are options, plain values or smaller specs. Each has a name that no other part uses."""
 
     @classmethod
     def _options(cls, panel: str | None) -> Iterator[tuple[str, Option]]:

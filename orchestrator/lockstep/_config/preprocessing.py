@@ -1,4 +1,4 @@
-"""How an image becomes a tensor: the user's options, laid over the model's own config."""
+"""Describes how an image becomes a tensor. The user's options win over the model's own config."""
 
 import contextlib
 import math
@@ -43,7 +43,7 @@ class Preprocessing(Spec):
         None, _WHITE, "A white pixel's value. Default: 1, or 255 if --mean or --std is above 1.", "X"
     )
     filter: int | None = None
-    # The most that the longer side may grow to, where nothing is cropped.
+    # The longer side grows to at most this, where nothing is cropped.
     longest_side: int | None = None
 
     @property
@@ -74,12 +74,11 @@ class Preprocessing(Spec):
         # The config's own figures, where they stay, move to the same scale.
         scale = given.get("white", config.white or 1) / (config.white or 1)
         given = {name: values and tuple(x * scale for x in values) for name, values in figures.items()} | given
-        return replace(
-            config, **given, **({"crop": None} if self.resize and len(self.resize) == 2 and not self.crop else {})
-        )
+        uncropped = {"crop": None} if self.resize and len(self.resize) == 2 and not self.crop else {}
+        return replace(config, **given | uncropped)
 
     def scaled_to(self, size: tuple[int, int]) -> "Preprocessing":
-        """A config's sizes for a model that takes another size. What it crops off stays in proportion."""
+        """Adapts a config's sizes to a model that takes another size. What it crops off stays in proportion."""
         if self.size in (None, size):
             return replace(self, longest_side=None)
         if not (self.crop and self.resize):
@@ -87,14 +86,10 @@ class Preprocessing(Spec):
         return replace(self, resize=(round(max(size) * self.resize[0] / self.crop[0]),), crop=size, longest_side=None)
 
     def describe(self, channels: int) -> str:
-        steps = (
-            [f"resized to {shape_text(self.resize)}{' on the shorter side' * (len(self.resize) == 1)}"]
-            if self.resize
-            else []
-        )
+        side = " on the shorter side" if len(self.resize or ()) == 1 else ""
+        steps = [f"resized to {shape_text(self.resize)}{side}"] if self.resize else []
         steps += [f"cropped to {shape_text(self.crop)}"] if self.crop else []
         steps += [f"{(self.channel_order or 'rgb').upper() if channels > 1 else 'grey'} from 0 to {self.white or 1:g}"]
-        steps += [
-            f"{name} {','.join(f'{x:g}' for x in v)}" for name, v in (("mean", self.mean), ("std", self.std)) if v
-        ]
+        figures = {"mean": self.mean, "std": self.std}
+        steps += [f"{name} {','.join(f'{x:g}' for x in values)}" for name, values in figures.items() if values]
         return ", ".join(steps)

@@ -1,4 +1,4 @@
-"""A case as the user asks for it, and the settings of a whole run.
+"""Describes a case as the user asks for it, and the settings of a whole run.
 
 A field that is declared with `option` is a flag, a key of a suite file and an argument of the Python functions.
 """

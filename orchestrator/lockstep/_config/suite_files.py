@@ -1,4 +1,4 @@
-"""Suite files: TOML that multiplies models by shapes, batch sizes and thread counts."""
+"""Reads suite files, which multiply models by shapes, batch sizes and thread counts."""
 
 import itertools
 import tomllib

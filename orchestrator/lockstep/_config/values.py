@@ -1,4 +1,4 @@
-"""The kinds of value that options take. A ValueError's message continues the option's name."""
+"""Parses the kinds of value that options take. A ValueError's message continues the option's name."""
 
 import contextlib
 import math

@@ -1,1 +1,1 @@
-"""The engines that exist, and the syntax that names one as a backend."""
+"""Finds the engines that exist, and parses the syntax that names one as a backend."""

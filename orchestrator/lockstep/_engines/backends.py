@@ -1,4 +1,4 @@
-"""The backend syntax: `[LABEL=]ENGINE[@VERSION][:OPTION[=VALUE],...]` or `[LABEL=]grpc[s]://HOST:PORT`."""
+"""Parses backends: `[LABEL=]ENGINE[@VERSION][:OPTION[=VALUE],...]` or `[LABEL=]grpc[s]://HOST:PORT`."""
 
 import hashlib
 import re
@@ -36,19 +36,19 @@ class Wheel:
 @dataclass(frozen=True)
 class Backend:
     label: str
-    # As given, less the label.
+    # This is what the user wrote, without the label.
     text: str
-    # None for a service that already runs at `text`.
+    # This is None for a service that already runs at `text`.
     engine: EngineManifest | None = None
     version: str = ""
     options: Mapping[str, str] = field(default_factory=dict)
     model: Path | None = None
     wheel: Wheel | None = None
     image: str | None = None
-    # The file of tuning records.
+    # This file holds its tuning records.
     records: Path | None = None
     gpu: bool = False
-    # By option: the files that it is sent, and where to put what it writes.
+    # These are keyed by option: the files that it is sent, and the places for what it writes.
     files: Mapping[str, Path] = field(default_factory=dict)
     writes: Mapping[str, Path] = field(default_factory=dict)
 
@@ -68,7 +68,7 @@ class Backend:
 
     @property
     def is_tested(self) -> bool:
-        """Whether it is a release that has pins."""
+        """Says whether it is a release that has pins."""
         if not self.engine or self.wheel or (self.gpu and self.engine.gpu):
             return False
         return self.version in (self.engine.version, *self.engine.releases)
@@ -198,7 +198,7 @@ def with_paths(backend: Backend, paths: Mapping[str, Path]) -> Backend:
 
 
 def parse_backend(given: str, folder: Path = Path()) -> Backend:
-    """Relative paths in options start from `folder`."""
+    """Parses one backend. Relative paths in its options start from `folder`."""
     try:
         return _parse(given, folder)
     except UsageError as error:

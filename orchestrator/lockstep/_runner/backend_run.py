@@ -1,4 +1,4 @@
-"""What becomes of one backend in one case."""
+"""Keeps track of one backend during one case."""
 
 import contextlib
 import functools

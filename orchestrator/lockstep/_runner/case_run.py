@@ -27,7 +27,7 @@ from lockstep_proto._tensors import Array
 
 @dataclass
 class CaseRun:
-    """The working state of one case. `assemble` turns it into a report's case at any time."""
+    """Holds the working state of one case. `assemble` turns it into a report's case at any time."""
 
     spec: CaseSpec
     workload: Workload | None = None

@@ -23,7 +23,7 @@ from lockstep._workload.sources import Source
 
 @dataclass(frozen=True)
 class CaseJob:
-    """A case that is still to run, with all that another machine would need to know."""
+    """Holds a case that is still to run, with all that another machine would need to know."""
 
     # This is its place in the report, from 1.
     number: int

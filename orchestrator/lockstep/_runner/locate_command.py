@@ -1,4 +1,4 @@
-"""The `locate` command that follows up on a case."""
+"""Writes the `locate` command that follows up on a case."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ _NOT_FOR_LOCATE = (
 
 
 def _pair(case: Case, labels: Sequence[str]) -> Sequence[str]:
-    """Two that differ, with one that agrees with the reference first; or else one that ran and one that broke."""
+    """Picks two backends that differ, the one nearer the reference first, or else one that ran and one that broke."""
     results = {result.label: result for result in case.results if result.label in labels}
     pairs = [pair.labels for pair in case.agreement if pair.agrees is False and results.keys() >= {*pair.labels}]
     if pairs and case.verdict == "mismatch":
@@ -30,7 +30,7 @@ def _pair(case: Case, labels: Sequence[str]) -> Sequence[str]:
 
 
 def _given(backend: Backend) -> str:
-    """A suite's paths start from its own folder, and a command's from the current one."""
+    """Spells a backend with paths from the current folder, since a suite's paths start from its own."""
     text = backend.text
     for name, path in (
         ("wheel", backend.wheel and backend.wheel.path),

@@ -1,4 +1,4 @@
-"""A client of one Benchmark service. Whatever goes wrong at the other end is a BackendFailure."""
+"""Talks to one Benchmark service. Whatever goes wrong at the other end raises BackendFailure."""
 
 import contextlib
 import hashlib
@@ -48,7 +48,7 @@ class Client:
     def __init__(self, endpoint: Endpoint, timeout_s: float) -> None:
         self.endpoint = endpoint
         self.description = pb.DescribeResponse()
-        # Set once the service itself, and not just a worker, has failed.
+        # This is set once the service itself, and not just a worker, has failed.
         self.broken = False
         self._timeout_s = timeout_s
         self._channel = open_channel(endpoint.address)
@@ -56,14 +56,14 @@ class Client:
         self._metadata = [("authorization", f"Bearer {endpoint.token}")] if endpoint.token else []
         self._lease = ""
         self._blobs: set[str] = set()
-        # Those of them that are files, and no tensors.
+        # These are the blobs that are files, and not tensors.
         self._files: set[str] = set()
         self._closed = threading.Event()
-        # Set once the service has not answered for so long that it is given up.
+        # This is set once the service has not answered for so long that it is given up.
         self._silent_s = 0.0
-        # A clock that stands still while this process is paused.
+        # This clock stands still while the process is paused.
         self._awake_s = 0.0
-        # When the current call began by that clock, and how long it may take.
+        # This says when the current call began by that clock, and how long it may take.
         self._deadline = _NO_DEADLINE
         threading.Thread(target=self._enforce_deadlines, daemon=True).start()
 
@@ -138,7 +138,7 @@ class Client:
         return arrays
 
     def release(self, *, sessions: Sequence[str] = (), blobs: bool = False, tensors: bool = False) -> None:
-        """Tidies up. A service that cannot do so fails its next call, where that is reported."""
+        """Frees workers and blobs. A service that cannot do so fails its next call, where that is reported."""
         unwanted = self._blobs if blobs else self._blobs - self._files if tensors else ()
         request = pb.ReleaseRequest(lease=self._lease, sessions=sessions, blobs=unwanted)
         self._blobs -= set(request.blobs)
@@ -191,12 +191,12 @@ class Client:
             try:
                 self._stub.Lease(pb.LeaseRequest(lease=self._lease), timeout=interval_s, metadata=self._metadata)
                 missed = 0
-            except grpc.RpcError as error:  # a dead service is reported by the call that next needs it
+            except grpc.RpcError as error:  # A dead service is reported by the call that next needs it.
                 missed = missed + 1 if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED else 0
-                self.broken |= error.code() == grpc.StatusCode.NOT_FOUND  # the next case takes a new lease
-            except ValueError:  # the channel has closed
+                self.broken |= error.code() == grpc.StatusCode.NOT_FOUND  # The next case takes a new lease.
+            except ValueError:  # The channel has closed.
                 return
-        if missed == _MOST_MISSED_BEATS:  # the lease is lost by now, so no call should wait for its whole timeout
+        if missed == _MOST_MISSED_BEATS:  # The lease is lost by now, so no call should wait for its whole timeout.
             self._silent_s = missed * interval_s
             self._channel.close()
 

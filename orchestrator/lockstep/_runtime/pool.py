@@ -1,4 +1,4 @@
-"""The services of one run: built before anything is timed, started on demand, and all stopped at the end."""
+"""Builds a run's services before anything is timed, starts them on demand, and stops them all at the end."""
 
 import contextlib
 import copy
@@ -37,7 +37,7 @@ class _Remote:
         return ""
 
     def stop(self) -> None:
-        """It is not ours to stop."""
+        """Does nothing, since someone else has started it."""
 
 
 def _key(backend: Backend) -> tuple[str, str]:
@@ -65,7 +65,7 @@ class ServicePool:
         return choose_launcher("local", self._progress)
 
     def apart(self) -> "ServicePool":
-        """For another thread: it knows what has been built, and starts services of its own."""
+        """Returns a pool for another thread, which knows what has been built and starts services of its own."""
         other = copy.copy(self)
         other._endpoints, other._clients = {}, {}
         return other
@@ -112,7 +112,7 @@ class ServicePool:
         needed = {_key(backend) for backend in backends}
         self._stop([k for k in self._endpoints if k not in needed or (k in self._clients and self._clients[k].broken)])
         for backend in backends:
-            with contextlib.suppress(BackendFailure):  # `connect` meets it again, and reports it
+            with contextlib.suppress(BackendFailure):  # `connect` meets the failure again, and reports it.
                 self._endpoint(backend)
 
     def client_for(self, backend: Backend) -> Client:
@@ -125,7 +125,7 @@ class ServicePool:
     def connect(self, backends: Sequence[Backend]) -> list[Client | BackendFailure]:
         self.launch(backends)
         outcomes: _Outcomes = {}
-        # Our own first, which would give up waiting for us.
+        # Our own services come first, so that they are not kept waiting behind a remote one.
         for backend in filter(lambda backend: backend.engine, backends):
             with self._noting_failure(backend, outcomes):
                 outcomes[_key(backend)] = self._leased(backend, self._client(backend))
@@ -189,5 +189,5 @@ class ServicePool:
 
         with contextlib.suppress(RuntimeError), ThreadPoolExecutor() as pool:
             list(pool.map(stop, keys))
-        for key in keys:  # no thread starts once the interpreter is shutting down
+        for key in keys:  # No thread starts once the interpreter is shutting down.
             stop(key)

@@ -1,1 +1,1 @@
-"""Each workflow does the work of one command that goes beyond running a single case."""
+"""Each workflow does the work of one command."""

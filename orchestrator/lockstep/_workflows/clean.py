@@ -36,7 +36,7 @@ def _clean_docker(everything: bool) -> list[str]:
     except APIError:
         lines.append(f"Kept the volume {cache_volume()}, which is in use")
     images = client.images.list(filters={"label": f"{LABEL}=image"}) if everything else []
-    # The newest first, since each layer's image holds on to the one below.
+    # The newest goes first, since each layer's image holds on to the one below.
     for image in sorted(images, key=lambda image: str(image.attrs["Created"]), reverse=True):
         for tag in (tag for tag in image.tags if tag.startswith("lockstep-")):
             try:

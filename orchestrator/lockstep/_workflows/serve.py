@@ -38,14 +38,15 @@ def _listening(host: str, port: int, certificate: Path | None, key: Path | None)
     except ValueError:
         raise UsageError(f"--host is an IP address of this machine, or 0.0.0.0 for all, not {host!r}") from None
     found = ListenSettings(str(address), port, token_setting(), _tls(certificate, key))
-    lacking = ["LOCKSTEP_TOKEN"] * (not found.token) + ["--tls-cert with --tls-key"] * (not found.tls)
+    needed = {"LOCKSTEP_TOKEN": found.token, "--tls-cert with --tls-key": found.tls}
+    lacking = [name for name, value in needed.items() if not value]
     if lacking and not address.is_loopback:
         raise UsageError(f"a model can hold code, so listening on {host} needs {' and '.join(lacking)}")
     return found
 
 
 def _await_handshake(endpoint: Endpoint) -> None:
-    """Our certificate names the address that others use, so a call from here could not verify it."""
+    """Waits for TLS without verifying it, since our certificate names the address that others use."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     context.set_alpn_protocols(["h2"])
@@ -67,7 +68,7 @@ def serve_until_stopped(
         raise UsageError("serve takes an engine with its options, but no address, model or tuning")
     listening = _listening(host, port, *tls)
     launcher = choose_launcher(launcher_name or ("local" if backend.needs_host else None), progress)
-    if not listening.token and launcher.name == "docker":  # other containers can reach it, whatever is published
+    if not listening.token and launcher.name == "docker":  # Other containers can reach it, whatever is published.
         listening = replace(listening, token=secrets.token_urlsafe())
         progress.say(f"Clients need LOCKSTEP_TOKEN={listening.token}")
     options = [f"--option={name}={value}" for name, value in backend.options.items()]

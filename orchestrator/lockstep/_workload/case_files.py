@@ -1,4 +1,4 @@
-"""The user's files that a case reads: to tell whether it has changed, and to take it to another machine."""
+"""Finds the user's files that a case reads, to tell whether it has changed and to take it to another machine."""
 
 import contextlib
 import dataclasses
@@ -21,7 +21,7 @@ from lockstep_proto._manifest import EngineManifest
 
 
 def whole_path(path: Path) -> Path:
-    """With its links left as they are, since files are found beside a link and not beside its target."""
+    """Makes a path absolute and keeps its links, since files are found beside a link and not beside its target."""
     whole = path.absolute()
     last = max((index for index, part in enumerate(whole.parts) if part == ".."), default=0)
     return Path(os.path.realpath(Path(*whole.parts[: last + 1])), *whole.parts[last + 1 :])
@@ -50,13 +50,13 @@ def with_paths_moved(spec: CaseSpec, move: Callable[[Path], Path]) -> CaseSpec:
 
 
 class CaseFiles:
-    """Each file is hashed once, however many cases read it."""
+    """Hashes each file once, however many cases read it."""
 
     def __init__(self) -> None:
         self._known: dict[Path, dict[Path, str]] = {}
 
     def of(self, spec: CaseSpec) -> dict[Path, str]:
-        """Their hashes, by whole path. What cannot be read is left for the run to report."""
+        """Returns the hashes of a case's files by absolute path. What cannot be read is left for the run to report."""
         named: list[Path] = []
 
         def note(path: Path) -> Path:

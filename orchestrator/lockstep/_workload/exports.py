@@ -1,4 +1,4 @@
-"""Opening what `lockstep compress` exported, as a case that checks its golden outputs."""
+"""Opens what `lockstep compress` exported, as a case that checks its golden outputs."""
 
 import contextlib
 import gzip
@@ -32,7 +32,7 @@ _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, E
 class _Manifest(BaseModel):
     format: int
     engines: list[str] = []
-    # Under the empty name for every other output.
+    # The empty name stands for every other output.
     tolerances: dict[str, Annotated[float, Field(ge=0, allow_inf_nan=False)]] = {}
 
 
@@ -92,7 +92,7 @@ def _read_manifest(path: Path) -> _Manifest:
 
 
 def opened(spec: CaseSpec) -> CaseSpec:
-    """As it is, unless its model is an export. The user's own inputs or shapes take the place of the golden ones."""
+    """Points a case at its export's files, if it has one. The user's own inputs or shapes replace the golden ones."""
     path, name = Path(spec.model.source), spec.model.source.lower()
     # PyTorch's files are zip archives too.
     is_packed = name.endswith(ARCHIVES) and (not name.endswith(".zip") or is_export(path)) and not path.is_dir()

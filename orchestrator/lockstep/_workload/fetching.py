@@ -1,4 +1,4 @@
-"""From a case's model, of whatever kind, to a source that a workload is loaded from."""
+"""Fetches a case's model, of whatever kind, and loads its workload."""
 
 import contextlib
 import json
@@ -49,9 +49,9 @@ def fetch_model(spec: CaseSpec, services: ServicePool, progress: Progress) -> So
 
 
 def with_fixed_shapes(model: Model, shapes: Shapes, services: ServicePool, progress: Progress) -> Model:
-    """Our export computes its shapes in the graph, which trips importers. For one shape, that is folded away."""
+    """Folds away the shape arithmetic of our export for one shape, since it trips importers."""
     if any(node.op_type == "Shape" for node in model.graph.makers.values()):
-        with contextlib.suppress(BackendFailure):  # the export as it is will do for most engines
+        with contextlib.suppress(BackendFailure):  # The export as it is will do for most engines.
             options, title = {"shapes": json.dumps(shapes.by_input)}, "Fixing the export's shapes"
             folded = load_model(
                 transformed(exporter(), "fold", model.onnx, options, services, progress, title) / "model.onnx"

@@ -1,4 +1,4 @@
-"""Models in an engine's own format. A service says what they take and give, and PyTorch exports its own to ONNX."""
+"""Loads models in an engine's own format. A service says what they take and give, and may export them to ONNX."""
 
 import contextlib
 import json
@@ -45,14 +45,14 @@ def _artifact(spec: CaseSpec, kind: str) -> Artifact:
 
 
 def _hint(name: str, dtype: "np.dtype[Any]", shapes: Sequence[Sequence[int]]) -> dict[str, Any]:
-    """A size that differs between sets is symbolic. The largest is tried, since 1 is taken for a constant."""
+    """Describes an input. A size that varies is symbolic, and is tried at its largest, since 1 passes for a constant."""
     sizes = [*zip(*(shape for shape in shapes if len(shape) == len(shapes[0])), strict=True)]
     dims = [some[0] if len(set(some)) == 1 else f"{name or 'input'}_{axis}" for axis, some in enumerate(sizes)]
     return {"name": name, "dtype": dtype.name, "dims": dims, "example": [*map(max, sizes)]}
 
 
 def _of_arrays(spec: CaseSpec, input_names: Sequence[str]) -> list[dict[str, Any]]:
-    """As they would be read for a model with inputs of these names."""
+    """Describes the user's arrays as they would be read for a model with inputs of these names."""
     if holds_rows(spec, input_names):
         for _, arrays in tables(spec.inputs.sources, input_names):
             kept = {name: rows for name, rows in arrays.items() if name != label_key(arrays, input_names)}
@@ -82,7 +82,7 @@ def _hints(spec: CaseSpec) -> dict[str, Any]:
         )
         size = size or next((pixels.shape[:2] for pixels, _, _ in samples.read()), None)
     elif kind == "sets":
-        # Is `y` the labels, and are a.npy and b.npy two sets? Not if the model has parameters of those names.
+        # `y` is not the labels, and a.npy and b.npy are not two sets, if the model has parameters of those names.
         names = [name or Path(title).stem for title, arrays in tables(spec.inputs.sources, []) for name in arrays]
         inputs, if_named = _of_arrays(spec, []), _of_arrays(spec, [*dict.fromkeys(names)])
     return {"inputs": inputs, "if_named": if_named, "batch_size": spec.inputs.shape.batch_size, "image_size": size}
@@ -91,7 +91,7 @@ def _hints(spec: CaseSpec) -> dict[str, Any]:
 def _readers(spec: CaseSpec, kind: str, backends: Sequence[Backend], services: ServicePool) -> list[Backend]:
     readers = [exporter()] if model_formats()[kind].exports_onnx else []
     for backend in backends:
-        with contextlib.suppress(BackendFailure):  # the run reports a service that does not answer
+        with contextlib.suppress(BackendFailure):  # The run reports a service that does not answer.
             formats = backend.engine.formats if backend.engine else services.client_for(backend).description.formats
             is_repeat = any((one.engine, one.version) == (backend.engine, backend.version) for one in readers)
             if kind in formats and (not is_repeat or backend.wheel or backend.image or not backend.engine):
@@ -104,7 +104,7 @@ def _readers(spec: CaseSpec, kind: str, backends: Sequence[Backend], services: S
 def _described(
     spec: CaseSpec, source: Artifact, readers: Sequence[Backend], services: ServicePool, progress: Progress
 ) -> Path:
-    """By the first that can: a file from another release may need that release."""
+    """Has the first reader that can do so describe the model, since a file may need the release that wrote it."""
     options, failures = {"hints": json.dumps(_hints(spec))}, []
     options |= {"outputs": json.dumps(spec.model.output_names)} if model_formats()[source.format].picks_outputs else {}
     options |= {"any_batch": "true"} if spec.model.any_batch else {}
@@ -125,7 +125,7 @@ def _described(
 def load_native(
     spec: CaseSpec, kind: str, backends: Sequence[Backend], services: ServicePool, progress: Progress
 ) -> tuple[Model, list[str]]:
-    """With notes. Raises BackendFailure if no service could look at it."""
+    """Returns the model and notes on it. Raises BackendFailure if no service could look at it."""
     source = _artifact(spec, kind)
     folder = _described(spec, source, _readers(spec, kind, backends, services), services, progress)
     signature = json.loads((folder / "signature.json").read_text(encoding="utf-8"))

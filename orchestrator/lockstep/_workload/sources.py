@@ -1,4 +1,4 @@
-"""What a model's name stands for."""
+"""Tells what kind of model a name stands for."""
 
 import hashlib
 import zipfile
@@ -25,14 +25,14 @@ _FOREIGN = {
 class Source:
     path: Path
     flops: int | None = None
-    # Where it is not simply the ONNX file at `path`.
+    # This is set where the model is not simply the ONNX file at `path`.
     model: Model | None = None
-    # Where its configs and tokenizer may lie.
+    # Its configs and its tokenizer may lie in these folders.
     folders: Sequence[Path] = ()
     notes: Sequence[str] = ()
-    # Whether the ONNX file is Lockstep's own export.
+    # This says whether the ONNX file is Lockstep's own export.
     is_exported: bool = False
-    # Of a model from the hub.
+    # This is set for a model from the hub.
     commit: str | None = None
 
 

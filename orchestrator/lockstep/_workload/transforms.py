@@ -1,4 +1,4 @@
-"""Having a service turn one artifact into another, once."""
+"""Has a service turn one artifact into another, and caches the result."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -33,7 +33,7 @@ def transformed(
     title: str,
     if_cached: str = "",
 ) -> Path:
-    """The folder in the cache that holds the result. Raises BackendFailure."""
+    """Returns the folder in the cache that holds the result. Raises BackendFailure."""
     if engine := backend.engine:
         build: object = [engine.name, backend.version, backend.wheel, backend.image, service_sources(engine)]
     else:

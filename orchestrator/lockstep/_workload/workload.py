@@ -1,4 +1,4 @@
-"""A case once its model and inputs are in hand."""
+"""Loads a case's model and inputs into a workload."""
 
 import contextlib
 import itertools
@@ -25,7 +25,7 @@ from lockstep._workload.data.samples import Samples, kind_of, label_key, open_sa
 from lockstep._workload.sources import Source, format_of
 from lockstep_proto._tensors import Tensors, set_sha256
 
-# Of data that is streamed, so many batches are kept as the input sets.
+# This many batches of streamed data are kept as the input sets.
 _KEPT_BATCHES = 3
 
 
@@ -33,20 +33,20 @@ _KEPT_BATCHES = 3
 class Workload:
     spec: CaseSpec
     model: Model
-    # Of the first input set.
+    # These are the shapes of the first input set.
     shapes: Shapes
     # The first is timed, and all are checked.
     input_sets: list[Tensors]
     notes: list[str]
-    # One for each input set, or none.
+    # There is one for each input set, or none at all.
     expected: Sequence[Tensors] = ()
-    # Where each input set came from, if from a file.
+    # These say which file each input set came from.
     titles: list[str] = field(default_factory=list)
-    # All of the data, where it is streamed. The input sets are its first batches, and those on which backends differ.
+    # This streams all of the data. The input sets are its first batches, and those on which backends differ.
     batches: Batches | None = None
-    # By label, for the backends with a `model` option.
+    # These are keyed by label, for the backends with a `model` option.
     other_models: Mapping[str, Model] = field(default_factory=dict)
-    # The labels of those whose outputs are not checked.
+    # The outputs of the backends with these labels are not checked.
     only_timed: Collection[str] = ()
     flops: int | None = None
     commit: str | None = None
@@ -134,7 +134,7 @@ def _of_samples(spec: CaseSpec, kind: str, model: Model, source: Source, notes: 
 
 
 def holds_rows(spec: CaseSpec, input_names: Sequence[str]) -> bool:
-    """Whether arrays are samples along their first axis, and not one input set."""
+    """Says whether arrays are samples along their first axis, and not one input set."""
     if spec.check.needs_labels:
         return True
     # The reader of whole sets says best what is wrong with a file.

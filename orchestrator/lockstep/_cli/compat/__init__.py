@@ -1,1 +1,1 @@
-"""The commands that replace MegEngine's and MMDeploy's own tools."""
+"""These commands replace MegEngine's and MMDeploy's own tools."""

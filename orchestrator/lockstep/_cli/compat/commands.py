@@ -1,4 +1,4 @@
-"""The commands that take the flags of MegEngine's and MMDeploy's own tools."""
+"""Declares the commands that take the flags of MegEngine's and MMDeploy's own tools."""
 
 from pathlib import Path
 from typing import Annotated, Any

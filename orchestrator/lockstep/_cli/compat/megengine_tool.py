@@ -1,4 +1,4 @@
-"""`lockstep load-and-run`: the flags of MegEngine's tool as a case, and the case as that tool's lines."""
+"""Turns the flags of MegEngine's tool into a case, and prints the result as that tool's lines."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -38,7 +38,7 @@ class Printing:
 
 
 def _placed(request: Request) -> Request:
-    """The tool runs on one thread, unless the device has more."""
+    """Translates the tool's device. It runs on one thread, unless the device has more."""
     device, threads = request.given["device"] or "cpu", request.given["threads"]
     if gpu := _GPU.fullmatch(device):
         return request.with_options(device=f"cuda:{int(gpu[1] or 0)}")
@@ -56,7 +56,7 @@ def _with_flags(backend: Backend, given: Mapping[str, Any]) -> Backend:
     if not any(value == "true" and _REWRITES.fullmatch(name) for name, value in backend.options.items()):
         plain_graph["optimize-for-inference"] = "false"
     options = {**plain_graph, **backend.options, **switches}
-    parse_backend("megengine" + ":" * bool(switches) + ",".join(switches))  # refuses what does not go together
+    parse_backend(f"megengine:{','.join(switches)}".rstrip(":"))  # This refuses options that do not go together.
     return with_paths(replace(backend, options=options), {k: v for k, v in given.items() if isinstance(v, Path)})
 
 
@@ -87,6 +87,8 @@ def _loaded(path: Path, batch_size: int | None) -> Mapping[str, Array]:
 
 
 def _lines(case: Case, result: Result, printing: Printing) -> Iterator[str]:
+    if len(case.results) > 1:
+        yield f"{result.label}:"
     if printing.is_verbose:
         yield from (f"input {one.name}: {one.dtype} {shape_text(one.shape)}" for one in case.inputs)
         yield from (f"{title}: {text}" for title, text in wording.circumstances(result).items())
@@ -99,7 +101,7 @@ def _lines(case: Case, result: Result, printing: Printing) -> Iterator[str]:
         line = f"iter {index}: duration={call.duration_ms / 1000:.4f}({device_ms / 1000:.4f})s"
         line += f" average={total_s / (index + 1):.4f}s avg_speed={speed} time={total_s:.4f}s"
         figures = ", ".join("nan" if value is None else f"{value:.3g}" for value in call.output_rms)
-        yield line + f" output_rms=[{figures}]" * printing.with_rms
+        yield f"{line} output_rms=[{figures}]" if printing.with_rms else line
 
 
 def _append(log: Path, lines: list[str]) -> None:
@@ -118,7 +120,7 @@ def run_as_megengines_tool(
     data: Path | None,
     printing: Printing,
 ) -> int:
-    """Those of `arguments` that are options of the engine go to every megengine backend."""
+    """Runs the case. Those of `arguments` that are options of the engine go to every megengine backend."""
     given = {name: value for name, value in arguments.items() if name in engine_named("megengine").options and value}
     if (rewrites := [*filter(_REWRITES.fullmatch, given)]) and "optimize-for-inference" not in given:
         raise UsageError(f"--enable-{rewrites[0]} needs --optimize-for-inference")
@@ -142,8 +144,7 @@ def run_as_megengines_tool(
         _append(printing.log, [])
 
     def show(case: Case, console: Console) -> None:
-        titled = ([f"{r.label}:"] * (len(case.results) > 1) + [*_lines(case, r, printing)] for r in case.results)
-        lines = [line for some in titled for line in some]
+        lines = [line for result in case.results for line in _lines(case, result, printing)]
         for line in lines:
             console.print(plain(line), soft_wrap=True)
         if printing.log:

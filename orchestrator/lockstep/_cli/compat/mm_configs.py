@@ -1,4 +1,4 @@
-"""What MMDeploy's two configs say of a run. They are Python, so a service reads them."""
+"""Reads MMDeploy's two configs. They are Python code, so a service runs them."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -50,7 +50,7 @@ def engine_of(deploy: Config, path: Path) -> str:
 
 
 def image_size(deploy: Config) -> list[int] | None:
-    """Height and width. The config has them the other way round."""
+    """Returns the height and the width, which the config has the other way round."""
     shape = _at(deploy, "ir_config", "input_shape") or _at(deploy, "onnx_config", "input_shape")
     return shape[::-1] if isinstance(shape, list) else None
 
@@ -85,7 +85,7 @@ def check_overrides(model: Config, overrides: Sequence[str]) -> None:
 
 
 def normalisation(model: Config) -> Preprocessing:
-    """OpenMMLab reads images as BGR from 0 to 255."""
+    """Returns the config's preprocessing. OpenMMLab reads images as BGR from 0 to 255."""
     _, table = _normalising_table(model)
     is_rgb = table.get("bgr_to_rgb") or table.get("rgb_to_bgr") or table.get("to_rgb", table.get("type") == "Normalize")
     figures = {"mean": table.get("mean"), "std": table.get("std"), "white": 255}

@@ -1,4 +1,4 @@
-"""`lockstep profile`: the flags of MMDeploy's profiler as a case, and the case as that tool's tables."""
+"""Turns the flags of MMDeploy's profiler into a case, and prints the result as that tool's tables."""
 
 import contextlib
 import functools
@@ -26,7 +26,7 @@ from lockstep._workload.exports import opened
 from lockstep._workload.sources import format_of
 from lockstep._workload.workload import data_kind
 
-# What MMDeploy lists beside a model: external data, and TVM's names of inputs and outputs.
+# MMDeploy lists these beside a model: external data, and TVM's names of inputs and outputs.
 _COMPANIONS = (".data", ".txt", ".json")
 
 
@@ -36,20 +36,17 @@ def _show(case: Case, console: Console, timing: TimingSpec) -> None:
     shape = next((one.shape for one in case.inputs if len(one.shape) == 4), case.inputs[0].shape)
     sides = shape[1:3] if len(shape) == 4 and shape[3] in (1, 3) and shape[1] not in (1, 3) else shape[1:][-2:]
     settings = Table(box=box.ASCII, show_header=False)
-    for row in (
-        ("batch size", shape[0]),
-        ("shape", "x".join(map(str, sides))),
-        ("iterations", timing.iterations),
-        ("warmup", timing.warmup),
-    ):
-        settings.add_row(*map(str, row))
+    rows = {"batch size": shape[0], "shape": "x".join(map(str, sides))}
+    for title, value in (rows | {"iterations": timing.iterations, "warmup": timing.warmup}).items():
+        settings.add_row(title, str(value))
     console.print("----- Settings:", settings, sep="\n")
     for result in results:
         table = Table("Stats", *(Column(title, justify="right") for title in ("Latency/ms", "FPS")), box=box.ASCII)
         for name in ("mean", "median", "min", "max"):
             latency_ms = getattr(result.latency_ms, name) / shape[0]
             table.add_row(name.title(), f"{latency_ms:.3f}", f"{1000 / latency_ms:.3f}")
-        console.print(plain(f"----- Results{f' of {result.label}' * (len(case.results) > 1)}:"), table, sep="\n")
+        title = f"Results of {result.label}" if len(case.results) > 1 else "Results"
+        console.print(plain(f"----- {title}:"), table, sep="\n")
     console.print("As in MMDeploy, latency is per image and excludes preprocessing. Below, it is per batch.\n")
 
 

@@ -1,4 +1,4 @@
-"""What every scenario has: the backends, an order of turns, and a clock that tests can replace."""
+"""Gives every scenario its backends, a shuffled order of turns, and a clock that tests can replace."""
 
 import abc
 import random
@@ -13,7 +13,7 @@ from lockstep_proto._tensors import Tensors
 
 
 class Timed(Protocol):
-    """What a scenario may use of a backend. `BackendRun` documents each member."""
+    """Lists what a scenario may use of a backend. `BackendRun` documents each member."""
 
     label: str
     rounds: list[Round]

@@ -22,7 +22,7 @@ _FEWEST_ROUNDS = 3
 _FEWEST_ROUNDS_TO_STOP_EARLY = 8
 _FEWEST_PROCESSES_TO_STOP_EARLY = 3
 _SHORTEST_GENERATION_S = 1.0
-# With --iterations.
+# These two apply with --iterations.
 _MOST_FIXED_ROUNDS = 24
 _ITERATIONS_A_PROCESS = 20
 
@@ -37,7 +37,7 @@ class _Turn:
 def _turn_for(call_ms: float) -> _Turn:
     calls = math.ceil(2 * _SHORTEST_SAMPLE_MS / call_ms) if call_ms < _SHORTEST_SAMPLE_MS else 1
     sample_ms = calls * call_ms
-    # Two samples at least, or half of the time would go to the discarded ones.
+    # A turn has at least two samples, or half of the time would go to the discarded ones.
     samples = min(max(round(_TURN_MS / sample_ms), 1 if call_ms > _LONG_CALL_MS else 2), _MOST_SAMPLES_A_TURN)
     return _Turn(samples, calls, math.ceil(_SETTLE_MS / sample_ms))
 
@@ -61,7 +61,7 @@ class Latency(Scenario):
             self._run_until_precise()
 
     def _run_exactly(self, iterations: int) -> None:
-        if len(self._running) == 1:  # nobody to take turns with, and nobody who ran since its warm-up
+        if len(self._running) == 1:  # It takes turns with no other, so nothing has run since its warm-up.
             label = self._running[0].label
             self._turns[label] = replace(self._turns[label], discard=0)
             self._round(iterations)
@@ -129,7 +129,7 @@ class Latency(Scenario):
         self._update("warming up", None)
         for backend in self._shuffled():
             call_ms = backend.first_run_ms or _LONG_CALL_MS
-            if self._spec.warmup is None and call_ms >= _LONG_CALL_MS:  # the first call alone may be slow
+            if self._spec.warmup is None and call_ms >= _LONG_CALL_MS:  # The first call alone may be slow.
                 call_ms = _median_ms(backend, 1, 1, call_ms)
             if self._spec.warmup is None and call_ms < _LONG_CALL_MS:
                 call_ms = self._warm_until_steady(backend, call_ms)
@@ -138,7 +138,7 @@ class Latency(Scenario):
             self._turns.setdefault(backend.label, _turn_for(call_ms))
 
     def _warm_until_steady(self, backend: Timed, call_ms: float) -> float:
-        """Steady is two turns in a row that are no faster than the best before them."""
+        """Warms up until two turns in a row are no faster than the best before them, and returns that best time."""
         give_up = self._clock() + self._spec.max_time_s / 10 / len(self._backends)
         best_ms, steady_turns = math.inf, 0
         while steady_turns < 2 and (best_ms == math.inf or self._clock() < give_up):

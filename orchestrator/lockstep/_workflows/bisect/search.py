@@ -1,4 +1,4 @@
-"""`lockstep bisect`: the first release whose outputs, or speed, differ from those of an earlier one."""
+"""Searches for the first release whose outputs, or speed, differ from those of an earlier one."""
 
 import math
 from collections.abc import Callable, Collection, Sequence

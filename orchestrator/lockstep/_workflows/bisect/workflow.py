@@ -66,7 +66,7 @@ def bisect_releases(
             report.cases[job.number - 1 :] = [case]
 
         def run_pair(old: str, new: str, stock: bool) -> Case:
-            name = f"{spec.name}: {new} against {old}{', stock' * stock}"
+            name = f"{spec.name}: {new} against {old}{', stock' if stock else ''}"
             pair = spec.updated(name=name, backends=(_at(backend, old, stock), _at(backend, new, stock)))
             job = CaseJob(len(report.cases) + 1, pair, settings, outputs_folder(folder, settings))
             run_here([job], progress, publish)

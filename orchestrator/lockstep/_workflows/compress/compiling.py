@@ -1,4 +1,4 @@
-"""The last stage: the compressed model on the backend that will run it, checked, scored and timed."""
+"""Compiles the compressed model for the backend that will run it, and checks, scores and times it there."""
 
 import contextlib
 from collections.abc import Sequence
@@ -39,7 +39,7 @@ def _gates(pipeline: Pipeline, stage: Stage, min_speedup: float | None) -> tuple
 
 
 class Compiler:
-    """The compressed model is meant to differ from the baseline. What it must agree with is its golden outputs:
+    """Checks the compressed model against its golden outputs, since it is meant to differ from the baseline. Those are
     its own, on the engine that scored the stages."""
 
     def __init__(self, pipeline: Pipeline, settings: RunSettings, services: ServicePool, progress: Progress) -> None:

@@ -1,4 +1,4 @@
-"""The three sets of data, read row by row. What is among the test data is kept out of the other two."""
+"""Reads the calibration, training and test data row by row. Test samples are kept out of the other two."""
 
 import contextlib
 import hashlib
@@ -18,7 +18,7 @@ from lockstep._workload.data.batches import Batch, Batches
 from lockstep._workload.workload import data_kind, samples_for
 from lockstep_proto._tensors import Array, Tensors
 
-# One sample's inputs, and its label or None.
+# A row is one sample's inputs, with its label or None.
 Row = tuple[Tensors, Any]
 _NO_BATCH = "to be compressed, a model must have the batch as the first axis of every input"
 
@@ -28,7 +28,7 @@ def _digest(row: Tensors) -> bytes:
 
 
 def mask_name(inputs: Tensors, rank: int) -> str | None:
-    """The input that marks a sequence's padding with zeros. What a model gives there is never used."""
+    """Returns the input that marks a sequence's padding with zeros. What a model gives there is never used."""
     return next((name for name, array in inputs.items() if "mask" in name.lower() and array.ndim == rank), None)
 
 
@@ -39,7 +39,7 @@ def rows_of(inputs: Tensors, count: int) -> Iterator[Tensors]:
 
 
 def batched(rows: Iterable[Row], size: int) -> Iterator[Batch]:
-    """The last may be smaller."""
+    """Yields batches of `size` rows, of which the last may be smaller."""
     rest = iter(rows)
     while taken := list(itertools.islice(rest, size)):
         inputs = {name: np.stack([row[name] for row, _ in taken]) for name in taken[0][0]}
@@ -48,7 +48,7 @@ def batched(rows: Iterable[Row], size: int) -> Iterator[Batch]:
 
 class Dataset:
     def __init__(self, flag: str, spec: CaseSpec, model: Model, folders: Sequence[Path], notes: list[str]) -> None:
-        """`spec.inputs.sources` holds it, and `flag` is what the user calls it."""
+        """Opens the data that `spec` names as its inputs. `flag` is what the user calls it."""
         self.flag, self._spec = flag, spec
         with self._under_its_name():
             self._samples = samples_for(spec, data_kind(spec), model, folders, notes)
@@ -73,7 +73,7 @@ class Dataset:
         return self._rows(self._batches)
 
     def shuffled(self, first: int) -> Iterator[Row]:
-        """In random order, for as long as they are asked for, since files are often sorted by class.
+        """Yields rows in random order for as long as they are asked for, since files are often sorted by class.
 
         Each pass decodes only those that it has drawn: `first` of them, and then twice as many each time.
         """
@@ -89,7 +89,7 @@ class Dataset:
 
 @dataclass(frozen=True)
 class RowFile:
-    """Rows on disk, as the tools read them."""
+    """Holds rows on disk, as the tools read them."""
 
     folder: Path
     count: int
@@ -129,7 +129,7 @@ def spool(rows: Iterable[Tensors], folder: Path, what: str, *, is_real: bool = T
 
 
 class HeldOut:
-    """The test data, known by its hashes."""
+    """Knows the test data by its hashes."""
 
     def __init__(self, rows: Iterable[Row]) -> None:
         whole, self._digests = hashlib.sha256(), set[bytes]()
@@ -152,5 +152,6 @@ class HeldOut:
         spooled = spool(itertools.islice(others(), limit), folder, flag)
         if not spooled.count:
             raise UsageError(f"{flag}: every sample is in the test data too, which the tools must not see")
-        notes += [f"{flag}: {shared} samples are in the test data too, and were left out"] * bool(shared)
+        if shared:
+            notes.append(f"{flag}: {shared} samples are in the test data too, and were left out")
         return spooled

@@ -1,4 +1,4 @@
-"""The order of the stages, and their record in the report."""
+"""Runs the compression stages in order, and records them in the report."""
 
 import contextlib
 import itertools
@@ -31,7 +31,7 @@ from lockstep_proto._tensors import Tensors
 # Takes a step's title, its tool, its settings, its data and the folder of the step before. Returns its own folder.
 StepRunner = Callable[[str, str, Mapping[str, Any], RowFile, Path | None], Path]
 _INPUT_SETS = 3
-# Protobuf's limit, less room for the graph.
+# This is protobuf's limit, less room for the graph.
 _LARGEST_MODEL = 2_100_000_000
 
 
@@ -43,15 +43,15 @@ class Data:
 
 
 class Pipeline:
-    """Every stage is an ONNX file, and ONNX Runtime scores them all, so that only the model differs between them."""
+    """Has ONNX Runtime score every stage as an ONNX file, so that only the model differs between them."""
 
     def __init__(
         self, spec: CaseSpec, baseline: Model, recipe: Recipe, data: Data, record: Compression, scratch: Path
     ) -> None:
         self.spec, self.baseline, self.model, self.record = spec, baseline, baseline, record
-        # Of the last step.
+        # This is the folder of the last step.
         self.folder: Path | None = None
-        # What quantizing alone does to the outputs, as rel_rms.
+        # This is what quantizing alone does to the outputs, as rel_rms.
         self.rounding_error = 0.0
         self._recipe, self._judge = recipe, parse_backend("onnxruntime")
         self._check(data)
@@ -127,7 +127,7 @@ class Pipeline:
 
         if (
             not self.record.stages or self.spec.check.metric
-        ):  # the scorer needs the first, and a metric may have changed
+        ):  # The scorer needs the first stage's outputs, and a metric may have changed.
             stage = score()
         else:
             hashes = [ArtifactFile.digest_of(one.files) for one in (self.baseline, model)]
@@ -153,7 +153,7 @@ class Pipeline:
         return steps
 
     def optimize(self, run_step: StepRunner, services: ServicePool, progress: Progress) -> None:
-        """Each tool is followed by distilling, so the quantizer calibrates on weights that have recovered."""
+        """Runs the tools. Distilling follows each, so the quantizer calibrates on weights that have recovered."""
         record = self.record
         self.measure("baseline", self.baseline, services, progress)
         for tool in (tool for tool in ("prune", "quantize") if getattr(self._recipe, tool)):

@@ -1,4 +1,4 @@
-"""What the tools are to do. Flags and TorchWrapper's configs both become this."""
+"""Describes what the compression tools are to do. Flags and TorchWrapper's configs both become a recipe."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -70,7 +70,7 @@ class Recipe(_Settings):
 
     @property
     def needs_samples(self) -> bool:
-        """To calibrate or search on."""
+        """Says whether a tool calibrates or searches on samples."""
         calibrates = self.quantize and not self.quantize.dynamic and self.quantize.calibration != "global_scale"
         return bool(calibrates) or any(tool and tool.gym for tool in (self.prune, self.quantize))
 
@@ -90,7 +90,7 @@ _Kind = TypeVar("_Kind", bound=_Settings)
 
 
 def parse(kind: type[_Kind], given: Mapping[str, Any], named: Callable[[str], str]) -> _Kind:
-    """`named` says what the user calls a setting. What is None keeps its default."""
+    """Validates settings, of which None keeps its default. `named` says what the user calls a setting."""
     for name in given.keys() - kind.model_fields.keys():
         raise UsageError(f"{named(name)} is no setting: {choices(name, kind.model_fields)}")
     try:

@@ -1,4 +1,4 @@
-"""The tools in the PyTorch service. Each step is cached by all that went into it, which is how a pipeline resumes."""
+"""Runs the tools in the PyTorch service. Each step is cached by all that went into it, so a pipeline can resume."""
 
 import json
 from collections.abc import Mapping

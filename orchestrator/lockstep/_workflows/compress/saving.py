@@ -1,4 +1,4 @@
-"""Writing an export, as a folder or an archive. docs/compress.md describes it."""
+"""Writes an export, as a folder or an archive. docs/compress.md describes it."""
 
 import json
 import shutil
@@ -75,7 +75,7 @@ def save(folder: Path, target: Path) -> None:
 
 
 def copy_export(folder: Path, target: Path) -> None:
-    """Unlike shutil.copytree, it stops at the first error and raises that one."""
+    """Copies an export. Unlike shutil.copytree, it stops at the first error and raises that one."""
     for path in files_below(folder):
         (target / path.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, target / path.relative_to(folder))

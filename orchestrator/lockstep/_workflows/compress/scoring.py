@@ -1,4 +1,4 @@
-"""A stage's accuracy, and how far its outputs are from the baseline's."""
+"""Measures a stage's accuracy, and how far its outputs are from the baseline's."""
 
 import contextlib
 import math
@@ -33,7 +33,7 @@ def _count(inputs: Tensors) -> int:
 
 
 def filled_up(inputs: Tensors, size: int, start: int = 0) -> Tensors:
-    """So many rows from `start` on, with repeats of the last where they run out."""
+    """Returns `size` rows from `start` on, with repeats of the last where they run out."""
     order = np.minimum(np.arange(start, start + size), _count(inputs) - 1)
     return {name: array[order] for name, array in inputs.items()}
 
@@ -70,14 +70,14 @@ def running(model: Model, like: Tensors, backend: Backend, client: Client, spec:
 
 
 def shared_batch(model: Model) -> int | str | None:
-    """The size or symbol that all inputs and outputs start with, if there is one."""
+    """Returns the size or symbol that all inputs and outputs start with, if there is one."""
     firsts = {(one.dims or (0,))[0] for one in model.inputs}
     firsts |= {next(iter(model.graph.dimensions(name)), 0) for name in model.outputs}
     return (firsts.pop() or None) if len(firsts) == 1 else None
 
 
 def widest_batch(model: Model, inputs: Tensors) -> int:
-    """A multiple of the given inputs' batch, if the model takes any and gives a row for each sample."""
+    """Returns a multiple of the given inputs' batch, if the model takes any and gives a row for each sample."""
     if not isinstance(shared_batch(model), str):
         return _count(inputs)
     # A token grows into hundreds of floats.
@@ -86,7 +86,7 @@ def widest_batch(model: Model, inputs: Tensors) -> int:
 
 
 class Scorer:
-    """The first model that it is given is the baseline, whose outputs it keeps on disk."""
+    """Scores models. The first that it is given is the baseline, whose outputs it keeps on disk."""
 
     def __init__(self, rows: Iterable[Row], size: int, scores: str, metric: Metric | None, has_labels: bool) -> None:
         self._rows, self.size, self._scores, self._metric, self._has_labels = rows, size, scores, metric, has_labels

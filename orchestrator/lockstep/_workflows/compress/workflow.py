@@ -32,7 +32,7 @@ from lockstep._workload.fetching import fetch_model
 from lockstep._workload.hub import Offline
 from lockstep._workload.sources import format_of
 
-# By tool: the flags that belong to it, under the names of its settings where those differ.
+# These flags belong to each tool, with the names of its settings where those differ.
 _OF_TOOLS = {
     "prune": {"channel_multiple": ""},
     "quantize": dict.fromkeys(Quantization.model_fields.keys() - {"budget", "gym"}, ""),
@@ -92,7 +92,7 @@ def _load(
     probe = unlabelled.updated(sources=tuple(next(filter(None, paths.values()), ())), any_batch=True)
     if (
         format_of(spec.model.source) != "onnx" and probe.inputs.sources
-    ):  # so that arrays are taken as rows, and not as one batch
+    ):  # With a batch size, arrays are taken as rows and not as one batch.
         probe = probe.updated(batch_size=spec.inputs.shape.batch_size or 1)
     try:
         source = fetch_model(probe, services, progress)
@@ -116,7 +116,7 @@ def _load(
 def compress_model(
     name: str, request: Request, given: Mapping[str, Any], on_report: Callable[[Report], None]
 ) -> RunFolder:
-    """`given` holds the flags that only `compress` has. `on_report` gets the report before it is saved."""
+    """Compresses a model. `given` holds the command's own flags, and `on_report` gets the report before it is saved."""
     recipe, min_speedup, settings, progress = _recipe(given), given["min_speedup"], request.settings, Progress()
     if min_speedup is not None:
         amount(zero_allowed=False).read("--min-speedup", min_speedup)
@@ -142,7 +142,7 @@ def compress_model(
                 raise UsageError(f"--export {copy} would hold --out, which gets an export/ anyway: drop --export")
         record = Compression(config=recipe.model_dump(mode="json"))
         services = stack.enter_context(contextlib.closing(ServicePool(settings, progress)))
-        services.are_built(backends)  # a version that does not exist should not wait for the training
+        services.are_built(backends)  # A version that does not exist should not wait for the training.
         scratch = stack.enter_context(scratch_folder())
         model, data = _load(spec, paths, services, progress, record.notes)
         with progress.step("Reading the data"):

@@ -1,4 +1,4 @@
-"""ONNX's node tests, and whether an engine's outputs pass one."""
+"""Loads ONNX's node tests, and judges whether an engine's outputs pass one."""
 
 import copy
 import warnings
@@ -28,7 +28,7 @@ class NodeTest:
 
     @property
     def is_random(self) -> bool:
-        """With these inputs: a Dropout whose ratio is 0 is not."""
+        """Says whether the test is random with its inputs. A Dropout whose ratio is 0 is not."""
         model = copy.deepcopy(self.model)
         model.graph.initializer.extend(onnx.numpy_helper.from_array(x, name) for name, x in self.inputs.items())
         return bool(Graph(model).random_tensors)
@@ -39,10 +39,10 @@ def _named(values: Sequence[onnx.ValueInfoProto], arrays: Sequence[Any]) -> dict
 
 
 def node_tests(operators: Sequence[str]) -> list[NodeTest]:
-    """Of these operators, in any letter case, or else of all."""
+    """Returns the tests of these operators, in any letter case, or else of all."""
     from onnx.backend.test.case.node import collect_testcases
 
-    with warnings.catch_warnings(action="ignore"):  # some tests overflow on purpose
+    with warnings.catch_warnings(action="ignore"):  # Some tests overflow on purpose.
         collected = collect_testcases()
     tests = []
     for test in collected:
@@ -61,7 +61,7 @@ def node_tests(operators: Sequence[str]) -> list[NodeTest]:
 
 
 def canary(number: int) -> NodeTest:
-    """What any engine gets right. Each number gives other code, so that none is found in a cache."""
+    """Returns a test that any engine passes. Each number gives other code, so that none is found in a cache."""
     x = np.arange(-2, number + 2, dtype=np.float32)
     values = [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, x.shape) for name in "xy"]
     graph = onnx.helper.make_graph([onnx.helper.make_node("Relu", ["x"], ["y"])], "canary", values[:1], values[1:])

@@ -1,4 +1,4 @@
-"""One backend takes the node tests.
+"""Runs the node tests on one backend.
 
 Starting an engine costs far more than a test, so tests share a worker. None is blamed for what an earlier one
 left behind: a wrong result or a crash counts only in a new worker, and after a refusal the worker has to pass a canary.

@@ -1,4 +1,4 @@
-"""All backends take the node tests. Nothing is timed, so they run side by side."""
+"""Runs the node tests on all backends. Nothing is timed, so they run side by side."""
 
 import contextlib
 import threading
@@ -28,7 +28,7 @@ class ConformanceRun:
 
     def run(self, backends: Sequence[Backend], settings: RunSettings, progress: Progress) -> None:
         timing, planner = self._timing, ServicePool(settings, progress)
-        planner.are_built(backends)  # a version that does not exist should not wait for the others to build
+        planner.are_built(backends)  # A version that does not exist should not wait for the others to build.
         planner.build(backends)
         # Backends at one address go in turn, since a service has one lease.
         queues = defaultdict(list)
@@ -47,7 +47,7 @@ class ConformanceRun:
             finally:
                 self._stopping.set()
                 for _, _, services in (entry for queue in queues.values() for entry in queue):
-                    services.close()  # which ends a call that hangs
+                    services.close()  # This ends a call that hangs.
         for future in running:
             future.result()
 

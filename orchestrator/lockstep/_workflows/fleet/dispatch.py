@@ -1,4 +1,4 @@
-"""Handing cases out. Dask would put several on one machine, so each is pinned to a worker that we choose."""
+"""Hands cases out. Dask would put several on one machine, so each is pinned to a worker that we choose."""
 
 import contextlib
 import functools
@@ -50,7 +50,7 @@ def _check_portable(spec: CaseSpec) -> None:
 def _pieces(files: Mapping[Path, str]) -> Iterator[list[tuple[str, bytes]]]:
     batch, size = [], 0
     for path in files:
-        batch.append((str(path), b""))  # so that an empty file arrives too
+        batch.append((str(path), b""))  # An empty file must arrive too.
         for chunk in read_chunks(path):
             batch.append((str(path), chunk))
             if (size := size + len(chunk)) >= _PIECE_BYTES:
@@ -63,7 +63,7 @@ def _pieces(files: Mapping[Path, str]) -> Iterator[list[tuple[str, bytes]]]:
 class _Attempt:
     job: CaseJob
     worker: str
-    # None if the worker was lost before the case could start.
+    # This is None if the worker was lost before the case could start.
     future: Any
 
     def is_lost(self, workers: Container[str]) -> bool:
@@ -79,12 +79,12 @@ class _WorkerLost(Exception):
 class _Dispatcher:
     def __init__(self, client: Any, files: CaseFiles, settings: RunSettings, progress: Progress) -> None:
         self._client, self._files, self._settings, self._progress = client, files, settings, progress
-        # By worker. None for one that cannot be used.
+        # These are keyed by worker, and None marks one that cannot be used.
         self._machines: dict[str, str | None] = {}
         self._refusal = ""
 
     def _submit(self, worker: str, function: Callable[..., Any], *arguments: Any) -> Any:
-        # Bound first, or Dask would look for its own keys and tasks inside the arguments.
+        # The arguments are bound first, or Dask would look for its own keys and tasks inside them.
         task = functools.partial(function, *arguments)
         return self._client.submit(task, key=f"lockstep-{secrets.token_hex(8)}", workers=[worker])
 
@@ -96,7 +96,7 @@ class _Dispatcher:
             try:
                 return future.result(timeout=1)
             except (OSError, distributed.KilledWorker) as error:
-                if future.status == "error":  # such as a full disk there, which would fail every case that it is given
+                if future.status == "error":  # A full disk there, for one, would fail every case that it is given.
                     self._leave_out(worker, f"failed: {error}")
                     raise _WorkerLost from error
                 if not isinstance(error, TimeoutError):
@@ -108,7 +108,7 @@ class _Dispatcher:
     def _machine_of(self, worker: str) -> str | None:
         try:
             machine, version = self._client.run(worker_tasks.introduce, workers=[worker])[worker]
-        except (OSError, KeyError):  # it has just left
+        except (OSError, KeyError):  # The worker has just left.
             return None
         except Exception:
             machine, version = "", "no Lockstep"
@@ -121,7 +121,7 @@ class _Dispatcher:
         self._progress.say(f"Leaving a worker out: {self._refusal}")
 
     def _usable(self) -> dict[str, str]:
-        """Each worker's machine."""
+        """Returns each usable worker's machine."""
         workers = self._client.nthreads()
         self._machines |= {worker: self._machine_of(worker) for worker in workers if worker not in self._machines}
         return {worker: machine for worker in workers if (machine := self._machines[worker])}
@@ -156,7 +156,7 @@ class _Dispatcher:
         return Case.model_validate_json(text).model_copy(update={"model": attempt.job.spec.model.source})
 
     def _await_workers(self) -> dict[str, str]:
-        """For as long as --timeout, since a cluster may be starting new ones."""
+        """Waits for as long as --timeout, since a cluster may be starting new workers."""
         give_up, is_told = time.monotonic() + self._settings.timeout_s, False
         while not (workers := self._usable()):
             if self._refusal or time.monotonic() > give_up:
@@ -195,7 +195,7 @@ class _Dispatcher:
 def run_on_fleet(address: str, files: CaseFiles, jobs: Sequence[CaseJob], progress: Progress, publish: Publish) -> None:
     for job in jobs:
         _check_portable(job.spec)
-    for name in ("distributed", "distributed.client"):  # they would print tracebacks of what we report in a line
+    for name in ("distributed", "distributed.client"):  # They would print tracebacks of what we report in a line.
         logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
         client = distributed.Client(address, timeout=_CONNECT_S, set_as_default=False)

@@ -1,4 +1,4 @@
-"""What runs on a Dask worker."""
+"""These functions run on a Dask worker."""
 
 import contextlib
 import platform
@@ -20,7 +20,7 @@ from lockstep_proto._host import describe_host
 
 
 def introduce() -> tuple[str, str]:
-    """Containers on one machine give the same id, as they should: they share its CPUs."""
+    """Returns the machine's id and our version. Containers on one machine give one id, since they share its CPUs."""
     return describe_host()["machine_id"], __version__
 
 
@@ -36,7 +36,7 @@ def _lie_below(root: Path, files: Mapping[str, str]) -> bool:
 
 
 def has_files(files: Mapping[str, str], key: str) -> str | None:
-    """The folder below which a case's files lie here: the root, on a shared file system."""
+    """Returns the folder below which a case's files lie here. On a shared file system, that is the root."""
     if _lie_below(Path("/"), files):
         return "/"
     return str(_mirror(key)) if is_built(_mirror(key)) else None
@@ -51,7 +51,7 @@ def receive(transfer: str, pieces: Sequence[tuple[str, bytes]]) -> None:
 
 
 def keep(transfer: str, files: Mapping[str, str], key: str) -> str | None:
-    """None if they did not all arrive whole."""
+    """Moves received files into the cache and returns their folder, or None if they did not all arrive whole."""
 
     def move(folder: Path) -> None:
         for part in (staging_root() / transfer).iterdir():
@@ -61,7 +61,7 @@ def keep(transfer: str, files: Mapping[str, str], key: str) -> str | None:
 
 
 class _UntilCancelled(Progress):
-    """Dask cannot stop a task, so the case looks between its steps whether it is still wanted."""
+    """Looks between a case's steps whether it is still wanted, since Dask cannot stop a task."""
 
     def __init__(self) -> None:
         super().__init__(quiet=True)

@@ -15,7 +15,7 @@ from lockstep._workload.exports import opened
 
 
 def _opened_if_whole(spec: CaseSpec) -> CaseSpec:
-    """A damaged export is reported when its case runs, so that it does not stop the suite."""
+    """Opens an export. A damaged one is reported when its case runs, so that it does not stop the suite."""
     with contextlib.suppress(UsageError):
         return opened(spec)
     return spec

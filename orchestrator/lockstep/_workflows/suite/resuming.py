@@ -1,4 +1,4 @@
-"""`suite --resume`: which cases of an earlier report still stand."""
+"""Decides which cases of an earlier report `suite --resume` can keep."""
 
 import contextlib
 import os
@@ -18,7 +18,7 @@ from lockstep._workload.case_files import CaseFiles, with_paths_moved
 
 
 def case_key(spec: CaseSpec, files: CaseFiles, settings: object) -> str:
-    """A hash of all that the case's result depends on, but not of where its files lie."""
+    """Hashes all that the case's result depends on, but not where its files lie."""
     # Tuning adds to its records as it runs.
     backends = tuple(replace(one, records=None) if one.trials else one for one in spec.backends)
     spec = spec.updated(backends=backends)
@@ -34,7 +34,7 @@ def case_key(spec: CaseSpec, files: CaseFiles, settings: object) -> str:
 
 
 def latest_folder(keys: Mapping[str, str]) -> Path | None:
-    """Of the runs that were given no --out, the last of the same cases that has something to keep."""
+    """Returns the last run of the same cases that was given no --out and has something to keep."""
     for path in sorted(RESULTS.glob("*/report.json"), reverse=True):
         with contextlib.suppress(UsageError):
             found = {case.name: case.key for case, _ in stored_cases(path.parent) if case.key}
@@ -44,7 +44,7 @@ def latest_folder(keys: Mapping[str, str]) -> Path | None:
 
 
 def is_reusable(case: Case) -> bool:
-    """A refusal will repeat. Any other failure may have been the machine's, as when a container is killed."""
+    """Says whether a case can be kept. A refusal will repeat, but any other failure may have been the machine's."""
     may_pass = any(result.status not in ("ok", "unsupported") for result in case.results)
     return bool(case.results) and not case.error and not (may_pass and lacks_a_result(case))
 
