@@ -14,6 +14,8 @@ from lockstep._cli.app import app
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _REPEAT_S = 0.1
+# An interrupt waits no longer than this for an import, since a user's module may never finish its own.
+_MOST_REPEATS = 30
 _received: list[int] = []
 
 
@@ -37,22 +39,23 @@ def _reopened(stream: TextIO | None) -> TextIO:
     return io.TextIOWrapper(io.BufferedWriter(file), encoding, "backslashreplace", line_buffering=True)
 
 
-def _is_importing(frame: FrameType | None) -> bool:
-    """Some native modules abort the process if an exception is raised while they are imported."""
-    return any("importlib._bootstrap" in outer.f_code.co_filename for outer, _ in traceback.walk_stack(frame))
+def _must_wait(frame: FrameType | None) -> bool:
+    """Says whether an import is going on, since some native modules abort the process if one is interrupted."""
+    is_importing = any("importlib._bootstrap" in outer.f_code.co_filename for outer, _ in traceback.walk_stack(frame))
+    return is_importing and len(_received) < _MOST_REPEATS
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:
     _received.append(number)
     signal.setitimer(signal.ITIMER_REAL, _REPEAT_S, _REPEAT_S)
-    # A second signal does not wait, since a user's module may never finish its import.
-    if len(_received) > 1 or not _is_importing(frame):
+    if not _must_wait(frame):
         raise Interrupted(number)
 
 
 def _repeat_lost_interrupt(_number: int, frame: FrameType | None) -> None:
     """Raises the interrupt that had to wait for an import, or that was dropped because a finalizer was running."""
-    if sys.exception() is None and not _is_importing(frame):
+    _received.append(_received[0])
+    if sys.exception() is None and not _must_wait(frame):
         raise Interrupted(_received[0])
 
 

@@ -45,7 +45,7 @@ def _artifact(spec: CaseSpec, kind: str) -> Artifact:
 
 
 def _hint(name: str, dtype: "np.dtype[Any]", shapes: Sequence[Sequence[int]]) -> dict[str, Any]:
-    """Describes an input. A size that varies is symbolic, and is tried at its largest, since 1 passes for a constant."""
+    """Describes an input. A size that varies is symbolic, and is tried at its largest, since 1 looks constant."""
     sizes = [*zip(*(shape for shape in shapes if len(shape) == len(shapes[0])), strict=True)]
     dims = [some[0] if len(set(some)) == 1 else f"{name or 'input'}_{axis}" for axis, some in enumerate(sizes)]
     return {"name": name, "dtype": dtype.name, "dims": dims, "example": [*map(max, sizes)]}
