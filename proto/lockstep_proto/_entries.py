@@ -8,6 +8,7 @@ import math
 import os
 import re
 import shutil
+import threading
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import IO
@@ -81,10 +82,12 @@ class CacheLock:
 
     def __init__(self) -> None:
         self._lock: IO[bytes] | None = None
+        # A second thread must not go on while the first still waits for another process to finish tidying.
+        self._entering = threading.Lock()
 
     def enter(self, folder: Path) -> None:
         # A cache that cannot be written cannot grow either.
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError), self._entering:
             if not self._lock:
                 folder.mkdir(parents=True, exist_ok=True)
                 self._lock = (folder / "in-use").open("ab")
