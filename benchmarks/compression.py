@@ -1,7 +1,7 @@
 """Compression on Fashion-MNIST: `.venv/bin/python benchmarks/compression.py [FIGURE...]`, on an idle machine.
 
 It needs Debian's dataset-fashion-mnist. With --quick it draws shapes of its own, and judges nothing that is timed.
-docs/figures.md holds the results.
+docs/reference/figures.md holds the results.
 """
 
 import argparse

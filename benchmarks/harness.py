@@ -1,6 +1,6 @@
 """Measures the harness itself: `.venv/bin/python benchmarks/harness.py [FIGURE...]`, on a machine that is idle.
 
-docs/figures.md holds the results. It exits 1 if a figure misses its target.
+docs/reference/figures.md holds the results. It exits 1 if a figure misses its target.
 """
 
 import argparse

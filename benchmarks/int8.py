@@ -1,6 +1,6 @@
 """int8 against float32, on ONNX Runtime and TVM: `.venv/bin/python benchmarks/int8.py [MODEL...]`, on an idle machine.
 
-docs/figures.md holds the results.
+docs/reference/figures.md holds the results.
 """
 
 import subprocess

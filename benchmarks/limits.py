@@ -1,6 +1,6 @@
 """At ten times the usual size: `.venv/bin/python benchmarks/limits.py [FIGURE...]`, on an idle machine.
 
-docs/figures.md holds the results.
+docs/reference/figures.md holds the results.
 """
 
 import contextlib

@@ -1,6 +1,6 @@
 """Untuned TVM against ONNX Runtime: `.venv/bin/python benchmarks/schedules.py [CASE...]`, on a machine that is idle.
 
-docs/figures.md holds the results. It exits 1 if a ratio or a compile time is beyond its limit.
+docs/reference/figures.md holds the results. It exits 1 if a ratio or a compile time is beyond its limit.
 """
 
 import json

@@ -1,6 +1,6 @@
 """What a tuning trial costs: `.venv/bin/python benchmarks/tuning.py`, on a machine that is idle.
 
-docs/figures.md holds the results. It exits 1 if a trial takes more than 1.5 s.
+docs/reference/figures.md holds the results. It exits 1 if a trial takes more than 1.5 s.
 """
 
 import json

@@ -17,11 +17,13 @@ QUICK = {"iterations": 1, "launcher": "local"}
 def test_the_examples_run(dense, tmp_path):
     dense.rename(tmp_path / "model.onnx")
     examples = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)
-    for name, text in zip(("example.py", "test_example.py"), examples, strict=True):
+    for name, text in zip(("example.py", "test_example.py", "suite_example.py"), examples, strict=True):
         (tmp_path / name).write_text(text)
     done = subprocess.run([sys.executable, "example.py"], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert re.fullmatch(r"onnxruntime [\d.e-]+ True\ntvm [\d.e-]+ True\n", done.stdout + done.stderr)
     subprocess.run([sys.executable, "-m", "pytest", "-q", "test_example.py"], cwd=tmp_path, check=True)
+    printed = subprocess.check_output([sys.executable, "suite_example.py"], cwd=tmp_path, text=True)
+    assert re.fullmatch(r"model batch=1 [\d.e-]+\nmodel batch=4 [\d.e-]+\n", printed)
     assert not (tmp_path / "lockstep-results").exists()
 
 

@@ -1,4 +1,4 @@
-"""Sets the limits beyond which Lockstep refuses an input. docs/limits.md gives the reasons."""
+"""Sets the limits beyond which Lockstep refuses an input. docs/reference/limits.md gives the reasons."""
 
 import math
 from collections.abc import Sequence

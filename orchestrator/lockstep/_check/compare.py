@@ -1,4 +1,7 @@
-"""Decides whether two arrays agree, with pure functions. docs/cross-check.md gives the rules and their reasons."""
+"""Decides whether two arrays agree, with pure functions.
+
+docs/reference/cross-check.md gives the rules and their reasons.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence

@@ -1,4 +1,7 @@
-"""Defines `report.json`, format 1. Fields may be added; none may change its meaning. docs/report.md describes them."""
+"""Defines `report.json`, format 1.
+
+Fields may be added; none may change its meaning. docs/reference/report.md describes them.
+"""
 
 from typing import Annotated, Any, Final, Literal
 

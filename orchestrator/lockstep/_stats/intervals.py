@@ -1,4 +1,4 @@
-"""Turns samples into figures and verdicts, with pure functions. docs/timing.md gives the method."""
+"""Turns samples into figures and verdicts, with pure functions. docs/internals/timing.md gives the method."""
 
 import math
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""Writes an export, as a folder or an archive. docs/compress.md describes it."""
+"""Writes an export, as a folder or an archive. docs/guides/compress.md describes it."""
 
 import json
 import shutil
