@@ -37,15 +37,22 @@ def _reopened(stream: TextIO | None) -> TextIO:
     return io.TextIOWrapper(io.BufferedWriter(file), encoding, "backslashreplace", line_buffering=True)
 
 
-def _interrupt(number: int, _frame: FrameType | None) -> None:
+def _is_importing(frame: FrameType | None) -> bool:
+    """Some native modules abort the process if an exception is raised while they are imported."""
+    return any("importlib._bootstrap" in outer.f_code.co_filename for outer, _ in traceback.walk_stack(frame))
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
     _received.append(number)
     signal.setitimer(signal.ITIMER_REAL, _REPEAT_S, _REPEAT_S)
-    raise Interrupted(number)
+    # A second signal does not wait, since a user's module may never finish its import.
+    if len(_received) > 1 or not _is_importing(frame):
+        raise Interrupted(number)
 
 
-def _repeat_lost_interrupt(_number: int, _frame: FrameType | None) -> None:
-    """An exception is dropped if it is raised in a finalizer or in some native imports, and the run would go on."""
-    if sys.exception() is None:
+def _repeat_lost_interrupt(_number: int, frame: FrameType | None) -> None:
+    """Raises the interrupt that had to wait for an import, or that was dropped because a finalizer was running."""
+    if sys.exception() is None and not _is_importing(frame):
         raise Interrupted(_received[0])
 
 
