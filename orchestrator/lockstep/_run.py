@@ -29,6 +29,7 @@ class RunSettings:
     extras: Extras = field(default_factory=Extras)
     # Whether an error in one case leaves the others to run.
     goes_on: bool = False
+    on_loaded: Callable[[], None] | None = None
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,8 @@ def _run_turn(turn: Turn, source: Source, settings: RunSettings, services: Servi
         services.launch(backends)
     case.backends_named |= len(backends) == 1
     workload = workload_for(spec, source, services, progress)
+    if settings.on_loaded:
+        settings.on_loaded()
     contenders = run_case(case, workload, backends, services, progress, turn.extras)
     case.locate_command = locate_command(case, spec, backends, settings.launcher)
     if settings.outputs_folder:

@@ -118,12 +118,16 @@ def run_and_report(
         show_too(case, console)
         terminal.show_case(case)
 
-    with reporting(flags.out, is_resumed=plan.is_resumed) as folder:
+    with reporting(flags.out, is_resumed=plan.is_resumed, is_checked_later=True) as folder:
         for case, source in plan.finished.values():
             folder.take_outputs(case, source)
             terminal.show_case(case)
         report, settings = folder.report, run_settings(flags, folder)
         settings = replace(settings, extras=replace(settings.extras, on_start=folder.save_progress))
+        if len(specs) == 1 and plan.runner is run_here:  # A mistake in the command is named before one in the folder.
+            settings = replace(settings, on_loaded=folder.check)
+        else:
+            folder.check()
         finished = {name: case for name, (case, _) in plan.finished.items()}
         run_cases(report, specs, settings, Progress(), on_case, finished, plan.runner)
         report.exit_code = exit_code(report)

@@ -56,9 +56,12 @@ class RunFolder:
         # A resumed run carries the earlier report on, whatever has been done to it.
         self._accepted = ["report.json"] if is_resumed and has_report else []
         self._keeps_earlier = has_report
-        check_files(path, [name for name in ("report.json", "report.html") if name not in self._accepted])
         self.staging = Staging(path, _KIND)
         self._journal_bytes, self._next_snapshot_bytes = 0, 0.0
+
+    def check(self) -> None:
+        """Raises UsageError if the report would replace a file of the user's."""
+        check_files(self.path, [name for name in ("report.json", "report.html") if name not in self._accepted])
 
     def take_outputs(self, case: Case, source: Path) -> None:
         """Copies in the saved outputs of a case that is kept from an earlier run."""
@@ -110,13 +113,17 @@ class RunFolder:
 
 
 @contextlib.contextmanager
-def reporting(given: Path | None, other_files: Sequence[str] = (), *, is_resumed: bool = False) -> Iterator[RunFolder]:
+def reporting(
+    given: Path | None, other_files: Sequence[str] = (), *, is_resumed: bool = False, is_checked_later: bool = False
+) -> Iterator[RunFolder]:
     """Yields a run's folder, and writes its report however the run ends."""
     is_new, path = not (given and given.exists()), output_folder(given)
     check_files(path, other_files)
     folder, is_written = RunFolder(path, is_resumed=is_resumed), False
     try:
         try:
+            if not is_checked_later:
+                folder.check()
             yield folder
         except BaseException as error:
             try:
