@@ -117,6 +117,8 @@ class EngineManifest(Pins, frozen=True, kw_only=True):
     # This is None where the usual environment serves a GPU too.
     gpu: GpuPackages | None = None
     tuning: Tuning | None = None
+    # With these options it runs every node as written, which lets it measure a model's rounding for all engines.
+    plain_options: dict[str, str] | None = None
     options: dict[str, EngineOption] = {}
 
     def __post_init__(self) -> None:

@@ -13,6 +13,7 @@ import onnx
 import pytest
 
 from lockstep._onnx.model import load_model
+from lockstep._onnx.precision import precision_of
 from support import SAMPLES, assert_all_agree
 
 COMMAND = [sys.executable, "-m", "lockstep"]
@@ -122,7 +123,8 @@ def test_an_attribute_by_reference_has_the_callers_value(lockstep, tmp_path):
         Round <to> (x) => (y) { half = Cast <to: int = @to> (x)  y = Cast <to = 1> (half) }
     """)
     onnx.save(model, tmp_path / "m.onnx")
-    assert load_model(tmp_path / "m.onnx").graph.precision == "float16"
+    model = load_model(tmp_path / "m.onnx")
+    assert precision_of(model.graph, model.outputs[0]) == "float16"
     assert_all_agree(lockstep.run("m.onnx", "onnxruntime", "onnxruntime:optimize=false"))
 
 

@@ -130,7 +130,7 @@ def network():
 
 def quantized(rows, **settings):
     simulation = Simulation(network())
-    table, _ = quantize(simulation, rows, 1, Quantization(**settings).model_dump(), lambda _: None)
+    table = quantize(simulation, rows, 1, Quantization(**settings).model_dump(), lambda _: None)
     return simulation, {row["name"]: row for row in table}
 
 
@@ -218,7 +218,7 @@ def test_the_table_finds_the_layer_with_an_outlier_and_a_budget_leaves_it_in_flo
     spike = np.r_[300.0, np.ones(63)]
     x = g.MatMul(g.Mul(x, spike), g.random.standard_normal((64, 64)) / 8 / spike[:, None], name="second")
     g.output(g.MatMul(x, g.weights(64, 64), name="third"))
-    table, _ = quantize(Simulation(g.model()), rows, 1, Quantization(budget="size=60%").model_dump(), lambda _: None)
+    table = quantize(Simulation(g.model()), rows, 1, Quantization(budget="size=60%").model_dump(), lambda _: None)
     assert table[1]["rel_rms"] > 10 * max(table[0]["rel_rms"], table[2]["rel_rms"])
     assert [row["quantized"] for row in table] == [True, False, True]
 

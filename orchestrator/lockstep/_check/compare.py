@@ -1,23 +1,21 @@
-"""Decides whether two arrays agree, with pure functions.
+"""Decides whether two arrays are within a tolerance of each other, with pure functions.
 
 docs/reference/cross-check.md gives the rules and their reasons.
 """
 
+import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from lockstep._base.text import shape_text
 from lockstep._check.blocks import ELEMENTS, Where, blocks, place_of_largest
+from lockstep._check.scales import HUGE, ChannelScales, gaps, offsets
 from lockstep_proto._tensors import Array
 
-# Masks are filled with values near float32's limit, and one of those would drown every norm.
-_HUGE = 1e30
-# A slice with fewer elements has no scale to speak of.
-_SMALLEST_CHANNEL = 4
 # The typical error of a larger output comes from a sample.
 _MOST_IN_A_MEDIAN = 1 << 23
 
@@ -29,12 +27,14 @@ class Comparison:
     rel_rms: float | None = None
     max_abs: float | None = None
     cosine: float | None = None
+    # NaN or infinities lie in different places, which the figures leave out.
+    has_special: bool = False
 
 
 def special_codes(values: Array) -> Array:
     """Returns 0 for ordinary values, and a code for NaN and for each sign of infinite and huge."""
     codes: Array = np.zeros(values.shape, np.int8)
-    unusual = ~(np.abs(values) <= _HUGE)
+    unusual = ~(np.abs(values) <= HUGE)
     picked = values[unusual]
     codes[unusual] = np.where(np.isnan(picked), 3, np.where(np.isinf(picked), 2, 1) * np.where(picked > 0, 1, -1))
     return codes
@@ -51,9 +51,13 @@ def rms(array: Array) -> float | None:
     total, count = 0.0, 0
     for _, [block] in blocks(np.atleast_1d(array)):
         values = block.astype(np.float64)
-        ordinary = values[np.abs(values) <= _HUGE]
+        ordinary = values[np.abs(values) <= HUGE]
         total, count = math.hypot(total, norm(ordinary)), count + ordinary.size
     return total / math.sqrt(count) if count else None
+
+
+def has_non_finite(array: Array) -> bool:
+    return array.size > 0 and not all(np.isfinite(block).all() for _, [block] in blocks(np.atleast_1d(array)))
 
 
 def proves_nothing(reference: Array) -> str | None:
@@ -65,40 +69,6 @@ def proves_nothing(reference: Array) -> str | None:
     if reference.dtype.kind == "f" and is_all(np.isnan):
         return "all NaN"
     return "constant" if reference.size > 1 and is_all(lambda block: block == reference.flat[0]) else None
-
-
-class ChannelScales:
-    """Gives each element the smallest RMS among the slices that it lies in, since any axis may be the channels."""
-
-    def __init__(self, shape: Sequence[int]) -> None:
-        self._rank, size = len(shape), math.prod(shape)
-        axes = [axis for axis, length in enumerate(shape) if length > 1 and size // length >= _SMALLEST_CHANNEL]
-        # This holds, for each axis, each slice's sum of squares and its count of ordinary values.
-        self._sums = {axis: np.zeros((2, shape[axis])) for axis in axes}
-
-    def add(self, where: Where, values: Array, ordinary: Array) -> None:
-        squares = np.square(values)
-        for axis, sums in self._sums.items():
-            others = tuple(other for other in range(self._rank) if other != axis)
-            sums[:, where[axis]] += squares.sum(others), ordinary.sum(others)
-
-    def _along(self, axis: int, indices: slice | Array) -> Array:
-        squares, counts = self._sums[axis][:, indices]
-        scales: Array = np.sqrt(squares / np.maximum(counts, 1))
-        return scales
-
-    def of_block(self, where: Where, overall: float) -> Array:
-        scales = np.full((1,) * self._rank, overall)
-        for axis in self._sums:
-            shape = [-1 if other == axis else 1 for other in range(self._rank)]
-            scales = np.minimum(scales, self._along(axis, where[axis]).reshape(shape))
-        return scales
-
-    def at(self, indices: Sequence[Array], overall: float) -> Array:
-        """Returns the scales of single elements. `indices` has an array for each axis."""
-        each = [np.full(len(indices[0]), overall), *(self._along(axis, indices[axis]) for axis in self._sums)]
-        scales: Array = np.min(each, 0)
-        return scales
 
 
 def noise_floor(
@@ -162,6 +132,24 @@ def _parts(output: Array, reference: Array) -> Iterator[_Part]:
         yield _Part(where, ours, theirs, np.abs(ours - theirs), ordinary, unequal)
 
 
+def less_ulps(errors: Array, values: Array, dtype: "np.dtype[Any]", ulps: int) -> Array:
+    """Returns the sizes of the errors, less that many ulps of the values that they belong to."""
+    left: Array = np.maximum(errors - ulps * float(np.finfo(dtype).eps) * np.abs(values), 0)
+    return left
+
+
+def _narrowed(output: Array, reference: Array, largest: float, offset: Array | None, ulps: int) -> Iterator[_Part]:
+    """Leaves out the values above `largest`, and takes any offset off the rest, with the rounding that it causes."""
+    for part in _parts(output, reference):
+        kept = part.ordinary & (np.abs(part.theirs) <= largest)
+        theirs, errors = part.theirs, part.errors
+        if offset is not None:
+            errors = less_ulps(errors, theirs, reference.dtype, ulps)
+            theirs = theirs - np.broadcast_to(offset, reference.shape)[part.where]
+        theirs, errors = np.where(kept, theirs, 0), np.where(kept, errors, 0)
+        yield _Part(part.where, theirs + errors, theirs, errors, kept, np.zeros_like(kept))
+
+
 def _outliers(parts: Callable[[], Iterable[_Part]], reference: Array, overall: float, tolerance: float) -> _Worst:
     scales, found = ChannelScales(reference.shape), _Worst(1)
 
@@ -176,20 +164,8 @@ def _outliers(parts: Callable[[], Iterable[_Part]], reference: Array, overall: f
     return found
 
 
-def compare(output: Array, reference: Array, tolerance: float) -> Comparison:
-    if output.shape != reference.shape:
-        return Comparison(f"its shape is {shape_text(output.shape)}, not {shape_text(reference.shape)}")
-    if output.dtype.name != reference.dtype.name:
-        return Comparison(f"its dtype is {output.dtype.name}, not {reference.dtype.name}")
-    if not reference.size:
-        return Comparison(None, 0.0, 0.0)
-    output, reference = np.atleast_1d(output, reference)
-    kept, size = list(_parts(output, reference)) if reference.size <= ELEMENTS else [], reference.size
-
-    def parts() -> Iterable[_Part]:
-        return kept or _parts(output, reference)
-
-    unequal, worst, count, rows = _Worst(), _Worst(), 0, []
+def _judge(parts: Callable[[], Iterable[_Part]], output: Array, reference: Array, tolerance: float) -> Comparison:
+    unequal, worst, count, rows, size = _Worst(), _Worst(), 0, [], reference.size
     for part in parts():
         unequal.add(part.where, part.unequal)
         worst.add(part.where, part.errors)
@@ -202,8 +178,9 @@ def compare(output: Array, reference: Array, tolerance: float) -> Comparison:
     cosine = sum(a / ours * (b / theirs) * alike for a, b, _, alike in rows) if ours and theirs else None
 
     difference = None
-    if unequal.count and reference.dtype.kind != "f":
-        difference = f"{unequal.count} of {size} values differ, the first {unequal.shown(output, reference)}"
+    if reference.dtype.kind != "f":
+        if unequal.count:
+            difference = f"{unequal.count} of {size} values differ, the first {unequal.shown(output, reference)}"
     elif unequal.count:
         first = unequal.shown(output, reference)
         difference = f"NaN, infinite or huge values differ in {unequal.count} of {size} places, the first {first}"
@@ -214,4 +191,45 @@ def compare(output: Array, reference: Array, tolerance: float) -> Comparison:
         difference = f"rel_rms {rel_rms:.2g} is above {tolerance:g}, worst {worst.shown(output, reference)}"
     elif rel_rms and (far := _outliers(parts, reference, theirs / math.sqrt(count), tolerance)).count:
         difference = f"{far.count} of {size} values are far off for their channel, worst {far.shown(output, reference)}"
-    return Comparison(difference, rel_rms, worst.value, cosine)
+    return Comparison(difference, rel_rms, worst.value, cosine, reference.dtype.kind == "f" and unequal.count > 0)
+
+
+def huge_difference(output: Array, reference: Array, tolerance: float) -> str | None:
+    """Compares the finite values that are too large for the norms, each with its own size."""
+    worst = _Worst(tolerance)
+    for where, given in blocks(output, reference):
+        if (huge := np.isfinite(given[1]) & (np.abs(given[1], dtype=np.float64) > HUGE)).any():
+            ours, theirs = (np.where(huge, block, 1).astype(np.float64) for block in given)
+            worst.add(where, np.abs(ours / theirs - 1))
+    return f"{worst.count} huge values differ, worst {worst.shown(output, reference)}" if worst.count else None
+
+
+def compare(output: Array, reference: Array, tolerance: float) -> Comparison:
+    if output.shape != reference.shape:
+        return Comparison(f"its shape is {shape_text(output.shape)}, not {shape_text(reference.shape)}")
+    if output.dtype.name != reference.dtype.name:
+        return Comparison(f"its dtype is {output.dtype.name}, not {reference.dtype.name}")
+    if not reference.size:
+        return Comparison(None, 0.0, 0.0)
+    output, reference = np.atleast_1d(output, reference)
+    kept = list(_parts(output, reference)) if reference.size <= ELEMENTS else []
+    found = _judge(lambda: kept or _parts(output, reference), output, reference, tolerance)
+    if found.difference or reference.dtype.kind != "f":
+        return found
+    return replace(found, difference=huge_difference(output, reference, tolerance))
+
+
+def hidden_difference(output: Array, reference: Array, tolerance: float, ulps: int) -> str | None:
+    """Finds a difference in floats that mask values or a constant offset hide from `compare`.
+
+    Beside an offset, `ulps` of each value are let pass.
+    """
+    output, reference = np.atleast_1d(output, reference)
+    limits = gaps(reference)
+    views = [(f"without the values above {limit:.0e}", limit, None) for limit in limits]
+    offset = offsets(reference, smallest := min(limits, default=HUGE))
+    for title, limit, shift in views if offset is None else [*views, ("without its offset", smallest, offset)]:
+        parts = functools.partial(_narrowed, output, reference, limit, shift, ulps)
+        if difference := _judge(parts, output, reference, tolerance).difference:
+            return f"{title}, {difference}"
+    return None

@@ -5,14 +5,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from lockstep._base.text import listed
-from lockstep._check.compare import proves_nothing, rms
+from lockstep._check.compare import rms
 from lockstep._check.fingerprint import take_fingerprint
 from lockstep._check.groups import agreeing_groups, describe_split
-from lockstep._check.pairs import Answer, OutputVerdict, PairChecker, Probe
+from lockstep._check.noise_source import RUN_COUNTS
+from lockstep._check.pairs import Answer, ExtraRuns, OutputVerdict, PairChecker
+from lockstep._check.rule import NEAR, TOLERANCES
 from lockstep._check.ties import ranking_behind
-from lockstep._schema.report import CaseVerdict, Output, Pair
+from lockstep._check.warnings import Verdicts, doubts, weak_evidence
+from lockstep._onnx.precision import precision_of
+from lockstep._schema.report import CaseVerdict, Noise, Output, Pair
 from lockstep._workload.workload import Workload
-from lockstep_proto._tensors import array_sha256
+from lockstep_proto._spill import LARGE_BYTES
+from lockstep_proto._tensors import Array, array_sha256
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,18 @@ class Candidate:
 
 
 @dataclass(frozen=True)
+class Split:
+    """Holds one output on which a pair of backends differs, as each backend gave it."""
+
+    pair: tuple[str, str]
+    output: str
+    input_set: int
+    outputs: Mapping[str, Array]
+    # These are the groups of backends that agree, the largest first.
+    groups: Sequence[Sequence[str]]
+
+
+@dataclass(frozen=True)
 class CrossCheck:
     verdict: CaseVerdict
     summary: str
@@ -34,6 +51,8 @@ class CrossCheck:
     # These are keyed by label: whether a backend agrees with the reference, and what its outputs are like.
     agrees: Mapping[str, bool | None]
     outputs: Mapping[str, list[Output]]
+    noise: list[Noise]
+    split: Split | None = None
 
 
 def reference_label(workload: Workload, labels: Sequence[str]) -> str:
@@ -49,19 +68,21 @@ def _describe_outputs(
     answers, described = {answer.input_set: answer.outputs for answer in reversed(candidate.answers)}, []
     for name, array in answers[0].items():
         output = Output(name=name, shape=list(array.shape), dtype=array.dtype.name, rms=rms(array))
-        output.sha256, output.random = array_sha256(array), name in workload.model.graph.random_tensors
+        verdict, output.sha256 = verdicts.get(name), array_sha256(array)
+        output.random = name in workload.model.graph.random_tensors and not (verdict and verdict.checked)
         output.ranking = ranking_behind(workload.model, name) is not None
         output.own_tolerance, _ = checker.tolerance(name, candidate.label)
-        output.fingerprints = [
-            take_fingerprint(answers[index][name], unordered=name in workload.spec.check.unordered)
-            for index in sorted(answers)
-            if not output.random
-        ]
-        if verdict := verdicts.get(name):
+        for index in () if output.random else sorted(answers):
+            whole, is_unordered = answers[index][name], name in workload.spec.check.unordered
+            output.fingerprints.append(take_fingerprint(whole, unordered=is_unordered))
+            if (unpadded := checker.unpadded(name, index, whole)) is not whole:
+                output.fingerprints[-1].unpadded = take_fingerprint(unpadded, unordered=is_unordered)
+        if verdict:
             found = verdict.comparison
             output.rel_rms, output.max_abs, output.cosine = found.rel_rms, found.max_abs, found.cosine
             output.tolerance, output.tolerance_reason = verdict.tolerance, verdict.tolerance_reason
-            output.difference, output.note = found.difference, verdict.note
+            output.difference, output.note = found.difference, verdict.ruling.note
+            output.noise = verdict.ruling.noise.rel_rms if verdict.ruling.noise else None
         described.append(output)
     return described
 
@@ -74,15 +95,29 @@ def _pair(labels: tuple[str, str], verdicts: Mapping[str, OutputVerdict]) -> Pai
     return Pair(labels=labels, agrees=agrees, rel_rms=error, differences=differences)
 
 
-def _weak_evidence(answers: Sequence[Answer], workload: Workload) -> list[str]:
-    warnings = []
-    for name in answers[0].outputs:
-        reasons = [proves_nothing(answer.outputs[name]) for answer in answers]
-        if name in workload.model.graph.random_tensors:
-            warnings.append(f"output {name!r} is random, so its values were not checked")
-        elif all(reasons):
-            warnings.append(f"output {name!r} is {reasons[0]}, so agreeing on it proves little: try other --inputs")
-    return warnings
+def _split(answers: Mapping[str, list[Answer]], verdicts: Verdicts, groups: list[list[str]]) -> Split | None:
+    """Returns the first output on which a pair differs in its values."""
+    for pair, by_output in verdicts.items():
+        for name, verdict in by_output.items():
+            index = verdict.input_set
+            own = {label: [x.outputs for x in given if x.input_set == index] for label, given in answers.items()}
+            outputs = {label: found[-1][name] for label, found in own.items() if found and name in found[-1]}
+            if verdict.comparison.difference and outputs.keys() >= {*pair}:
+                return Split(pair, name, index, outputs, groups)
+    return None
+
+
+def _record_noise(workload: Workload, answers: Sequence[Answer], checker: PairChecker) -> None:
+    """Measures the noise of every output, as well as a later `compare` may need it."""
+    for answer in {answer.input_set: answer for answer in reversed(answers)}.values():
+        for name, array in answer.outputs.items():
+            precision = precision_of(workload.model.graph, name)
+            if precision != "exact" and array.nbytes < LARGE_BYTES and name not in workload.model.graph.random_tensors:
+                like = checker.unpadded(name, answer.input_set, array)
+                is_smooth = precision == "float32" and array.dtype.kind == "f"
+                for noise, _ in checker.noise.measurements(workload.model, name, answer.input_set, like):
+                    if noise.runs > RUN_COUNTS[0] or (is_smooth and noise.rel_rms < NEAR * TOLERANCES[precision]):
+                        break
 
 
 def _without_mismatch(deciding: Sequence[Pair], labels: list[str], failed: list[str]) -> tuple[CaseVerdict, str]:
@@ -94,12 +129,14 @@ def _without_mismatch(deciding: Sequence[Pair], labels: list[str], failed: list[
     return "unchecked", "every output is random" if deciding else "there is nothing to compare with"
 
 
-def cross_check(workload: Workload, candidates: Sequence[Candidate], probe: Probe = lambda *_: None) -> CrossCheck:
-    """Compares every pair. `probe` gives the values behind indices, which tell a tie from a fault."""
+def cross_check(
+    workload: Workload, candidates: Sequence[Candidate], extra: ExtraRuns | None = None, *, records_noise: bool = False
+) -> CrossCheck:
+    """Compares every pair. Without `extra` runs, the tolerance alone decides."""
     reference = reference_label(workload, [candidate.label for candidate in candidates])
     answers = {reference: [Answer(*one) for one in enumerate(workload.expected)]} if workload.expected else {}
     answers |= {candidate.label: candidate.answers for candidate in candidates if candidate.answers}
-    checker = PairChecker(workload, probe, [candidate.label for candidate in candidates if candidate.uses_tf32])
+    checker = PairChecker(workload, extra, [candidate.label for candidate in candidates if candidate.uses_tf32])
     verdicts = {(one, other): checker.check(answers, other, one) for one, other in itertools.combinations(answers, 2)}
     pairs = [_pair(labels, by_output) for labels, by_output in verdicts.items()]
     has_reference = bool(workload.expected) or candidates[0].has_finished
@@ -114,14 +151,19 @@ def cross_check(workload: Workload, candidates: Sequence[Candidate], probe: Prob
             own = checker.check({label: [one for one in candidate.answers if one.input_set == 0][:1]}, label, label)
             agrees[label] = True if any(verdict.checked for verdict in own.values()) else None
         outputs[label] = _describe_outputs(candidate, own, workload, checker)
-    warnings = _weak_evidence(next(iter(answers.values())), workload) if len(answers) > 1 else []
-
-    deciding = [*with_reference.values()] if has_reference else pairs
+    if records_noise and (main := [one for label, one in answers.items() if label not in workload.other_models]):
+        _record_noise(workload, main[0], checker)
+    deciding, noise = [*with_reference.values()] if has_reference else pairs, checker.noise.measured(workload.model)
+    decisive = {pair.labels: verdicts[pair.labels] for pair in deciding}
+    warnings = [*weak_evidence(workload, next(iter(answers.values())), decisive, checker)] if len(answers) > 1 else []
+    warnings += doubts(decisive, is_strict=workload.spec.check.strict)
     if any(pair.agrees is False for pair in deciding):
         groups = agreeing_groups([*answers], {frozenset(pair.labels) for pair in pairs if pair.agrees is not False})
         summary = describe_split(groups, reference if workload.expected else None)
-        return CrossCheck("mismatch", summary, pairs, warnings, agrees, outputs)
+        return CrossCheck(
+            "mismatch", summary, pairs, warnings, agrees, outputs, noise, _split(answers, decisive, groups)
+        )
     split = (listed([*pair.labels]) for pair in pairs if pair.agrees is False)
     warnings += [f"{labels} agree with the reference, but not with each other" for labels in split]
     failed = [candidate.label for candidate in candidates if not candidate.has_finished]
-    return CrossCheck(*_without_mismatch(deciding, [*answers], failed), pairs, warnings, agrees, outputs)
+    return CrossCheck(*_without_mismatch(deciding, [*answers], failed), pairs, warnings, agrees, outputs, noise)

@@ -6,11 +6,23 @@ The choice of elements, buckets and signs is part of the report's format: docs/r
 import base64
 import hashlib
 import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from lockstep._check.blocks import blocks
-from lockstep._check.compare import ChannelScales, compare, far_off, noise_floor, norm, special_codes
+from lockstep._check.compare import (
+    Comparison,
+    far_off,
+    hidden_difference,
+    huge_difference,
+    noise_floor,
+    norm,
+    special_codes,
+)
+from lockstep._check.rounding import OWN_ULPS, Errors, Scales, errors_between
+from lockstep._check.rule import Arrays, Outputs
+from lockstep._check.scales import ChannelScales, gaps
 from lockstep._schema.report import Fingerprint
 from lockstep_proto._tensors import Array, array_sha256, decode, encode
 
@@ -34,7 +46,7 @@ def _places(size: int) -> Array:
     return (_mixed(np.arange(_SAMPLED)) % np.uint64(size)).astype(np.intp)
 
 
-def _describe_floats(found: Fingerprint, array: Array, places: Array) -> None:
+def _add_sketch(found: Fingerprint, array: Array, places: Array) -> None:
     """Adds a sketch of signed sums over all elements. Two sketches are about as far apart as their arrays."""
     special, scales, sums, total, start = hashlib.sha256(), ChannelScales(array.shape), np.zeros(2 * _BUCKETS), 0.0, 0
     for where, [block] in blocks(array):
@@ -70,8 +82,7 @@ def take_fingerprint(output: Array, *, unordered: bool) -> Fingerprint:
         return found
     places = _places(array.size)
     found.sample = _packed(array.flat[places])
-    if array.dtype.kind == "f":
-        _describe_floats(found, array, places)
+    _add_sketch(found, array, places)
     return found
 
 
@@ -81,30 +92,78 @@ def share_that_differs(new: Fingerprint, old: Fingerprint, dtype: str) -> float:
     return float(np.mean(ours != theirs)) if new.shape == old.shape and theirs.size else float(new.shape != old.shape)
 
 
-def fingerprint_difference(new: Fingerprint, old: Fingerprint, dtype: str, tolerance: float) -> str | None:
-    """Says why two outputs of one dtype differ, or returns None if they agree as far as their fingerprints show."""
-    size = math.prod(old.shape)
-    if new.shape != old.shape:
-        return f"its shape is {new.shape}, not {old.shape}"
-    if new.sha256 == old.sha256:
-        return None
-    shape = [_SAMPLED] if size > _KEPT_WHOLE else old.shape
-    ours, theirs = (_unpacked(one.sample, dtype, shape) for one in (new, old))
-    if size <= _KEPT_WHOLE:
-        return compare(ours, theirs, tolerance).difference
-    if theirs.dtype.kind != "f":
-        return f"its values differ, {np.count_nonzero(ours != theirs)} of {_SAMPLED} sampled ones among them"
-    if new.special_sha256 != old.special_sha256:
-        return "NaN, infinite or huge values sit in other places"
-    error = math.dist(new.sketch, old.sketch) / math.sqrt(size) / (old.rms or 1.0)
-    if error > _SKETCH_MARGIN * tolerance:
-        return f"rel_rms is about {error:.2g}, above {tolerance:g}"
-    ours, theirs = (np.where(special_codes(x.astype(np.float64)) == 0, x, 0).astype(np.float64) for x in (ours, theirs))
-    if old.rms:
-        scales = _unpacked(old.scales, "float32", shape).astype(np.float64) * old.rms
-        errors = np.abs(ours - theirs)
-        floor = noise_floor([(errors, theirs)], old.rms, tolerance, np.dtype(dtype))
-        excess = far_off(errors, theirs, scales, floor, tolerance)
-        if count := int((excess > 1).sum()):
-            return f"{count} of {_SAMPLED} sampled values are far off for their channel"
-    return None
+def _values(found: Fingerprint, dtype: str) -> Array:
+    return _unpacked(found.sample, dtype, [_SAMPLED] if math.prod(found.shape) > _KEPT_WHOLE else found.shape)
+
+
+def scales_in(found: Fingerprint, dtype: str) -> Scales:
+    """Returns the scales of the values that a fingerprint holds."""
+    values = _values(found, dtype)
+    if not (found.scales and found.rms) or (values.dtype.kind == "f" and gaps(values)):  # Masks spoil the stored ones.
+        return Scales.of(values)
+    channels = _unpacked(found.scales, "float32", [_SAMPLED]).astype(np.float64) * found.rms
+    return Scales(values, lambda where: channels[where], found.rms)
+
+
+@dataclass(frozen=True)
+class _Samples:
+    """Holds two large outputs of one shape, as far as their fingerprints show them."""
+
+    new: Fingerprint
+    old: Fingerprint
+    ours: Array
+    theirs: Array
+
+    @property
+    def are_floats(self) -> bool:
+        return self.theirs.dtype.kind == "f"
+
+    @property
+    def _rms_error(self) -> float:
+        has_sketches = self.new.sketch and self.old.sketch
+        return math.dist(self.new.sketch, self.old.sketch) / math.sqrt(math.prod(self.old.shape)) if has_sketches else 0
+
+    def compared(self, tolerance: float) -> Comparison:
+        if self.new.sha256 == self.old.sha256:
+            return Comparison(None, 0.0, 0.0)
+        error = self._rms_error / (self.old.rms or 1.0)
+        return Comparison(self._difference(error, tolerance), error)
+
+    def _difference(self, error: float, tolerance: float) -> str | None:
+        old = self.old
+        if not self.are_floats:
+            return (
+                f"its values differ, {np.count_nonzero(self.ours != self.theirs)} of {_SAMPLED} sampled ones among them"
+            )
+        if self.new.special_sha256 != old.special_sha256:
+            return "NaN, infinite or huge values sit in other places"
+        if error > _SKETCH_MARGIN * tolerance:
+            return f"rel_rms is about {error:.2g}, above {tolerance:g}"
+        wide = (x.astype(np.float64) for x in (self.ours, self.theirs))
+        ours, theirs = (np.where(special_codes(x) == 0, x, 0) for x in wide)
+        if old.rms:
+            scales = _unpacked(old.scales, "float32", [_SAMPLED]).astype(np.float64) * old.rms
+            errors = np.abs(ours - theirs)
+            floor = noise_floor([(errors, theirs)], old.rms, tolerance, self.theirs.dtype)
+            if count := int((far_off(errors, theirs, scales, floor, tolerance) > 1).sum()):
+                return f"{count} of {_SAMPLED} sampled values are far off for their channel"
+        return huge_difference(self.ours, self.theirs, tolerance)
+
+    def hidden(self, tolerance: float, ulps: int) -> str | None:
+        found = hidden_difference(self.ours, self.theirs, _SKETCH_MARGIN * tolerance, ulps)
+        return found and f"among {_SAMPLED} sampled values and {found}"
+
+    def errors(self, scales: Scales, step: float) -> Errors:
+        found = errors_between(self.ours, self.theirs, scales, ulps=OWN_ULPS, step=step)
+        # A sample knows the RMS of widespread errors best, and only the sketch knows that of rare ones.
+        sampled = found.rms * max(1 - 3 / math.sqrt(max(found.changed * _SAMPLED, 1)), 0) if found.changed > 0.5 else 0
+        sketched = 0 if self.are_floats and gaps(self.theirs) else self._rms_error / _SKETCH_MARGIN
+        is_moved = self.are_floats and self.new.special_sha256 != self.old.special_sha256
+        special = found.special or (1 / _SAMPLED if is_moved else 0)
+        return replace(found, rms=max(sampled, sketched), special=special, is_sample=True)
+
+
+def outputs_in(new: Fingerprint, old: Fingerprint, dtype: str) -> Outputs:
+    """Returns two outputs of one shape and dtype for the rule to judge. Raises ValueError if one is damaged."""
+    ours, theirs = _values(new, dtype), _values(old, dtype)
+    return Arrays(ours, theirs) if math.prod(old.shape) <= _KEPT_WHOLE else _Samples(new, old, ours, theirs)

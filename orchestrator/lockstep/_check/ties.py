@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import onnx
 
 from lockstep._onnx.graph import attribute
 from lockstep._onnx.model import Model
@@ -20,11 +21,17 @@ class Ranking:
     axis: int
 
 
-def ranking_behind(model: Model, output: str) -> Ranking | None:
+def source_of(model: Model, output: str) -> tuple[onnx.NodeProto | None, str]:
+    """Returns the node that computes an output's values, and the name that it gives them."""
     node = model.graph.makers.get(output)
     while node and node.op_type in _KEEPS_ORDER:
         output = node.input[0]
         node = model.graph.makers.get(output)
+    return node, output
+
+
+def ranking_behind(model: Model, output: str) -> Ranking | None:
+    node, output = source_of(model, output)
     if node and node.op_type in ("ArgMax", "ArgMin"):
         return Ranking(node.input[0], attribute(node, "axis", 0))
     if node and node.op_type == "TopK" and output == node.output[1]:
@@ -32,7 +39,10 @@ def ranking_behind(model: Model, output: str) -> Ranking | None:
     return None
 
 
-def only_ties_differ(indices: Array, reference: Array, values: Array, axis: int, tolerance: float) -> bool:
+def only_ties_differ(
+    indices: Array, reference: Array, values: Array, axis: int, tolerance: float, noise: float = 0
+) -> bool:
+    """Values tie if they are within the relative `tolerance` or the absolute `noise` of each other."""
     shape = list(values.shape)
     shape[axis] = -1
     if not values.size or indices.size % (values.size // values.shape[axis]):
@@ -45,4 +55,4 @@ def only_ties_differ(indices: Array, reference: Array, values: Array, axis: int,
     our_values, their_values = (np.take_along_axis(values, picks, axis) for picks in (ours, theirs))
     if values.dtype.kind != "f":
         return bool(np.array_equal(our_values, their_values))
-    return bool(np.allclose(our_values, their_values, rtol=tolerance, atol=0, equal_nan=True))
+    return bool(np.allclose(our_values, their_values, rtol=tolerance, atol=noise, equal_nan=True))

@@ -102,6 +102,7 @@ class CheckSpec(Spec):
         {}, TOLERANCES, "The largest rel_rms that agrees.", "[OUTPUT=]X", key="tolerance", adds=True
     )
     unordered: tuple[str, ...] = option((), several(TEXT), "Accept its rows in any order.", "OUTPUT", adds=True)
+    strict: bool = option(False, SWITCH, "Exit 1 on what is otherwise only a warning about a result.")
     labels: Path | None = option(None, PATH, "Class folders, a list, .npz, .npy or IDX.", "PATH")
     classes: Path | None = option(None, PATH, "Class names in the model's order, or numbered.", "FILE")
     metric: str | None = option(None, CODE, "In place of top-1.", "FILE.py:FUNCTION")
@@ -109,6 +110,8 @@ class CheckSpec(Spec):
     max_drop: str | None = option(None, _NUMBER, "Exit 1 if top-1 is below the first backend's by more.", "POINTS")
     # The report says how often each backend's top-1 on whole input sets is the first backend's.
     compares_top1: bool = True
+    # The rounding noise is measured for a later `compare`, even where this run does not need it.
+    records_noise: bool = True
 
     def __post_init__(self) -> None:
         for name in ("min_accuracy", "max_drop"):

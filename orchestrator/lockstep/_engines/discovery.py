@@ -60,6 +60,11 @@ def exporting_engine() -> str:
     return next(name for name, one in engines().items() if any(x.exports_onnx for x in one.formats.values()))
 
 
+def plain_engine() -> EngineManifest:
+    """Returns the engine that measures rounding."""
+    return next(engine for engine in engines().values() if engine.plain_options is not None)
+
+
 def worker_sources(engine: EngineManifest) -> Iterator[tuple[Path, str]]:
     """Yields each of Lockstep's files that this engine's service may use, with its place in an image."""
     services, own = package_folder("lockstep_services"), f"lockstep_services/engines/{engine.name}"

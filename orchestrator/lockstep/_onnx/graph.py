@@ -13,16 +13,6 @@ from onnx import TensorProto
 _RANDOM_OPERATORS = frozenset(
     ["Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"]
 )
-_QUANTIZED_MARKS = (
-    "QuantizeLinear",
-    "QLinear",
-    "ConvInteger",
-    "MatMulInteger",
-    "DynamicQuantize",
-    "QGemm",
-    "QAttention",
-)
-_HALF_TYPES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
@@ -30,15 +20,15 @@ def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
         yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
 
 
-def _nested(nodes: Collection[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+def nested(nodes: Collection[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
     for node in nodes:
         yield node
         for graph in subgraphs(node):
-            yield from _nested(graph.node)
+            yield from nested(graph.node)
 
 
 def all_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
-    return [*_nested(model.graph.node), *(node for function in model.functions for node in _nested(function.node))]
+    return [*nested(model.graph.node), *(node for function in model.functions for node in nested(function.node))]
 
 
 def names_read(node: onnx.NodeProto) -> list[str]:
@@ -72,6 +62,14 @@ def attribute(node: onnx.NodeProto, name: str, default: Any) -> Any:
     return next(map(onnx.helper.get_attribute_value, given), default)
 
 
+def without_functions(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Returns the model with its functions inlined, which resolves attributes that refer to the caller's."""
+    try:
+        return onnx.inliner.inline_local_functions(model) if model.functions else model
+    except (RuntimeError, ValueError, onnx.checker.ValidationError):
+        return model
+
+
 class Graph:
     """Wraps a model whose large weights have been emptied, though they keep their shapes."""
 
@@ -79,7 +77,7 @@ class Graph:
         self._model = model
         self.makers = {name: node for node in model.graph.node for name in node.output}
         self.readers: dict[str, list[onnx.NodeProto]] = defaultdict(list)
-        for node in _nested(model.graph.node):
+        for node in nested(model.graph.node):
             for name in dict.fromkeys(node.input):
                 self.readers[name].append(node)
         self._constants = {tensor.name: tensor for tensor in model.graph.initializer}
@@ -93,7 +91,8 @@ class Graph:
             graph = onnx.shape_inference.infer_shapes(self._model, data_prop=True).graph
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError):
             graph = self._model.graph
-        return {value.name: value.type for value in (*graph.input, *graph.value_info, *graph.output)}
+        graphs = [*(inner for node in nested(graph.node) for inner in subgraphs(node)), graph]
+        return {value.name: value.type for one in graphs for value in (*one.input, *one.value_info, *one.output)}
 
     def fixed(self, shapes: Mapping[str, Sequence[int]]) -> "Graph":
         """Returns a copy with these sizes for its inputs."""
@@ -108,7 +107,9 @@ class Graph:
         return name in self._types and self._types[name].WhichOneof("value") is not None
 
     def element_type(self, name: str) -> int:
-        return self._types[name].tensor_type.elem_type if name in self._types else TensorProto.UNDEFINED
+        if name in self._types:
+            return self._types[name].tensor_type.elem_type
+        return self._constants[name].data_type if name in self._constants else TensorProto.UNDEFINED
 
     def declaration(self, name: str) -> onnx.ValueInfoProto:
         """Declares a tensor as an output, with its type and rank where they are known."""
@@ -136,35 +137,33 @@ class Graph:
             return None
 
     @functools.cached_property
-    def _inlined(self) -> onnx.ModelProto:
-        """Returns the model with its functions inlined, which resolves attributes that refer to the caller's."""
-        try:
-            return onnx.inliner.inline_local_functions(self._model) if self._model.functions else self._model
-        except (RuntimeError, ValueError, onnx.checker.ValidationError):
-            return self._model
+    def inlined(self) -> "Graph":
+        return Graph(without_functions(self._model)) if self._model.functions else self
 
-    @functools.cached_property
-    def precision(self) -> str:
-        """Names the coarsest arithmetic in the graph: quantized, float16 or float32."""
-        nodes = all_nodes(self._inlined)
-        if any(mark in node.op_type for node in nodes for mark in _QUANTIZED_MARKS):
-            return "quantized"
-        graph = self._model.graph
-        types = {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
-        casts = [attribute(node, "to", None) for node in nodes if node.op_type == "Cast"]
-        return "float16" if any(kind in _HALF_TYPES for kind in (*types, *casts)) else "float32"
+    @property
+    def proto(self) -> onnx.GraphProto:
+        return self._model.graph
 
     @functools.cached_property
     def random_tensors(self) -> frozenset[str]:
-        functions = {f.name for f in self._model.functions if any(map(self._draws, _nested(f.node)))}
-        random: set[str] = set()
+        functions, random = set[str](), set[str]()
+        for _ in self._model.functions:  # Each pass finds the functions that call those found so far.
+            bodies = ((f.name, nested(f.node)) for f in self._model.functions)
+            found = {name for name, nodes in bodies if any(self._draws(n) or n.op_type in functions for n in nodes)}
+            if found == functions:
+                break
+            functions = found
         for node in self._model.graph.node:
-            inner = list(_nested([node]))
+            inner = list(nested([node]))
             reads_values = node.op_type not in ("Shape", "Size")
             draws = any(self._draws(n) or n.op_type in functions for n in inner)
             if draws or (reads_values and any(random.intersection(n.input) for n in inner)):
                 random.update(filter(None, node.output))
         return frozenset(random)
+
+    @property
+    def has_seeded_draws(self) -> bool:
+        return any(self._draws(node) and attribute(node, "seed", None) is not None for node in all_nodes(self._model))
 
     def _draws(self, node: onnx.NodeProto) -> bool:
         if node.op_type == "Dropout" and len(node.input) > 2 and node.input[2]:

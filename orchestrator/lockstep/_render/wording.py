@@ -89,7 +89,7 @@ def problems(case: Case) -> list[str]:
     differing = [pair for pair in case.agreement if pair.differences] if case.verdict == "mismatch" else []
     for pair in [pair for pair in differing if pair.labels[0] == case.reference] or differing:
         lines += [f"{pair.labels[1]} against {pair.labels[0]}, {difference}" for difference in pair.differences[:3]]
-    return lines + case.findings
+    return lines + case.evidence + case.findings
 
 
 def remarks(case: Case) -> list[str]:

@@ -117,6 +117,7 @@ def assemble(run: CaseRun) -> Case:
     found["backends_named"] |= len(results) == 1 or lacks_first or (spec.check.has_gates and not results[0].accuracy)
     if check := run.check:
         found |= {"verdict": check.verdict, "summary": check.summary, "agreement": check.pairs}
+        found |= {"evidence": run.evidence, "noise": check.noise}
         warnings = [*check.warnings, *unlike_hardware(results), *noise_warnings(results), *warnings]
     return Case(
         **found,
@@ -126,6 +127,7 @@ def assemble(run: CaseRun) -> Case:
         notes=[
             *workload.notes,
             *run.evaluation.notes,
+            *run.notes,
             *_shape_notes(workload, [x for x in run.backends if x.is_running]),
         ],
         warnings=[*run.warnings, *warnings],

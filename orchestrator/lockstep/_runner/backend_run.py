@@ -25,6 +25,8 @@ from lockstep_proto._tensors import Array, Tensors
 _CACHED_BUILD_S = 0.5
 # Fewer calls than this only check the outputs, and are not worth a second process.
 _FEWEST_CALLS_THAT_COUNT = 3
+# A draw of one bit is the same this many times, and then the other way on another backend, too seldom to matter.
+_REPEATS = 8
 _PROFILE_MS = 1000
 _MOST_PROFILED_RUNS = 20
 
@@ -41,6 +43,8 @@ class BackendRun:
         self.prepared: pb.Prepared | None = None
         self.is_finished = False
         self.answers: list[Answer] = []
+        # These outputs of a random operator were the same in every run. Each is a name with an input set.
+        self.steady: set[tuple[str, int]] = set()
         self.rounds: list[Round] = []
         # These are all of its measurements, with those of the warm-up.
         self.measured: list[pb.Round] = []
@@ -119,9 +123,9 @@ class BackendRun:
         """Keeps the outputs for one input set. For the first, it takes those of the run that was just timed."""
         if not (self.is_running and self.client and (session := self._session)):
             return
-        inputs, first = self._workload.input_sets[input_set], self._workload.input_sets[0]
+        inputs = self._workload.input_sets[input_set]
         with self._keeping_failure(), contextlib.ExitStack() as cleanup:
-            if session.prepared.any_shape or all(array.shape == first[name].shape for name, array in inputs.items()):
+            if self._takes(session, inputs):
                 outputs = session.run(None if session.last_ran_first_inputs() and not input_set else inputs)
             else:
                 other = cleanup.enter_context(self._open(input_set=input_set))
@@ -131,6 +135,21 @@ class BackendRun:
             if (identity := (input_set, str(outputs))) not in self._seen:
                 self._seen.add(identity)
                 self.answers.append(Answer(input_set, self.client.fetch(outputs)))
+
+    def find_steady_outputs(self, input_set: int) -> None:
+        """Runs a model with random outputs several times, since noise that is scaled by zero can be checked."""
+        inputs = self._workload.input_sets[input_set]
+        seen = {name: set[str]() for name in self.model.graph.random_tensors.intersection(self.model.outputs)}
+        if seen and self.is_running and (session := self._session) and self._takes(session, inputs):
+            with self._keeping_failure():
+                for _ in range(_REPEATS):
+                    for one in session.run(inputs) if any(len(hashes) < 2 for hashes in seen.values()) else ():
+                        seen.get(one.name, set()).add(one.sha256)
+                self.steady |= {(name, input_set) for name, hashes in seen.items() if len(hashes) == 1}
+
+    def _takes(self, session: Session, inputs: Tensors) -> bool:
+        first = self._workload.input_sets[0]
+        return session.prepared.any_shape or all(array.shape == first[name].shape for name, array in inputs.items())
 
     def infer(self, inputs: Tensors) -> Tensors | None:
         """Returns the outputs for streamed data, which are not kept, or None after a failure."""

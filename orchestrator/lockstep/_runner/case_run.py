@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,13 +11,17 @@ from lockstep._base.progress import Progress, Update
 from lockstep._base.tensor_files import write_npz
 from lockstep._check.cross_check import Candidate, CrossCheck, cross_check
 from lockstep._check.metric import load_metric
+from lockstep._check.pairs import ExtraRuns
 from lockstep._config.specs import CaseSpec, RunSettings
 from lockstep._engines.backends import Backend
 from lockstep._onnx.picking import with_extra_output
+from lockstep._onnx.precision import is_rounded_coarsely
 from lockstep._output.exports import check_export, file_names
 from lockstep._output.folders import writing
 from lockstep._runner.backend_run import BackendRun
 from lockstep._runner.evaluation import Evaluation, evaluate
+from lockstep._runner.evidence import who_is_wrong
+from lockstep._runner.noise_meter import NoiseMeter, plain_service
 from lockstep._runner.scenarios import SCENARIOS
 from lockstep._runtime.pool import ServicePool
 from lockstep._workload.workload import Workload
@@ -34,6 +38,9 @@ class CaseRun:
     backends: list[BackendRun] = field(default_factory=list)
     evaluation: Evaluation = field(default_factory=Evaluation)
     check: CrossCheck | None = None
+    # This says which side of a mismatch is wrong.
+    evidence: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     # These are the gates that it has failed.
     findings: list[str] = field(default_factory=list)
@@ -66,13 +73,27 @@ class CaseRun:
             for backend, folder in zip(self.backends, folders, strict=True):
                 self._finish(backend, folder, update, wants_profile=settings.profile)
             update("cross-checking", None)
-            checked = [one for one in self.backends if one.label not in workload.only_timed]
-            candidates = [Candidate(one.label, one.answers, one.is_running, one.uses_tf32) for one in checked]
-            self.check = cross_check(
-                workload, candidates, functools.cache(functools.partial(_probe, workload, checked))
-            )
+            self.check = self.cross_checked(workload, pool)
         for client in filter(None, (backend.client for backend in self.backends)):
             client.release(blobs=True)
+
+    def cross_checked(self, workload: Workload, pool: ServicePool) -> CrossCheck:
+        """Compares the backends' outputs, and notes what the further runs for that have shown."""
+        checked = {one.label: one for one in self.backends if one.label not in workload.only_timed}
+        candidates = [Candidate(one.label, one.answers, one.is_running, one.uses_tf32) for one in checked.values()]
+        running, spec = [(one.backend, one.client) for one in self.backends], workload.spec
+        # A service is started just for a later `compare` only where the tolerance alone is likely to fail.
+        is_rough = any(is_rounded_coarsely(workload.model.graph, name) for name in workload.model.outputs)
+        records = spec.check.records_noise and bool(spec.check.strict or is_rough or plain_service(running))
+        with NoiseMeter(lambda: running, pool, spec.timing.threads) as meter:
+            probe = functools.cache(functools.partial(_probe, workload, checked))
+            extra = ExtraRuns(
+                probe, meter.runs, lambda label, *output: label in checked and output in checked[label].steady
+            )
+            found = cross_check(workload, candidates, extra, records_noise=records and bool(workload.model.files))
+            self.evidence = who_is_wrong(workload, found.split, self.backends, meter) if found.split else []
+            self.notes = meter.notes if found.pairs else []
+        return found
 
     def _common_threads(self, wanted: int | None) -> int:
         hosts = [backend.client.description.host for backend in self.backends if backend.client]
@@ -95,6 +116,7 @@ class CaseRun:
                 backend.prepare(threads, functools.partial(show, index))
                 for input_set in range(len(workload.input_sets)):
                     backend.collect(input_set)
+                    backend.find_steady_outputs(input_set)
         SCENARIOS[workload.spec.timing.scenario](self.backends, workload, update).run()
         for backend in self.backends:
             backend.collect()  # An engine that goes wrong after many runs was timed going wrong.
@@ -120,11 +142,14 @@ class CaseRun:
                     write_npz(folder / backend.outputs_file, backend.answers[0].outputs)
 
 
-def _probe(workload: Workload, backends: Sequence[BackendRun], tensor: str, input_set: int) -> Array | None:
-    """Runs the model again with an inner tensor as an output. That is needed only where indices differ."""
+def _probe(
+    workload: Workload, backends: Mapping[str, BackendRun], tensor: str, input_set: int, label: str | None
+) -> Array | None:
+    """Runs the model again with an inner tensor as an output, on the backend with that label or else on any."""
     if tensor in workload.input_sets[input_set]:
         return workload.input_sets[input_set][tensor]
     with scratch_folder() as folder:
-        model = with_extra_output(workload.model, tensor, folder)
-        attempts = (backend.probe(model, tensor, input_set) for backend in backends if backend.is_running)
+        model = with_extra_output(workload.model_for(label or ""), tensor, folder)
+        able = (one for one in backends.values() if one.is_running and label in (None, one.label))
+        attempts = (backend.probe(model, tensor, input_set) for backend in able)
         return next((values for values in attempts if values is not None), None)

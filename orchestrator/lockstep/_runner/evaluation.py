@@ -1,9 +1,10 @@
 """Runs all of a user's data through the backends, for accuracy and for the batches on which they differ."""
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from lockstep._base.progress import Update
 from lockstep._check.accuracy import AccuracyCounter, missed_gates
@@ -27,31 +28,50 @@ class Evaluation:
 
 
 class _DifferingBatches:
-    """Keeps the first batch with each kind of difference as an input set, for the cross-check to judge."""
+    """Keeps batches that are beyond the tolerance as input sets, for the cross-check to judge.
+
+    For each backend and output, it keeps the first and the worst. Rounding may explain the first and not the worst.
+    """
 
     def __init__(self, workload: Workload, backends: Sequence[BackendRun]) -> None:
         self._workload, self._backends = workload, backends
-        self._checker = PairChecker(workload, lambda *_: None, [one.label for one in backends if one.uses_tf32])
-        self._known: set[tuple[str, str]] = set()
+        self._using_tf32 = [one.label for one in backends if one.uses_tf32]
+        self._worst: dict[tuple[str, str], tuple[float, Batch, Mapping[str, Tensors]]] = {}
+        self._kept: list[Batch] = []
         self.counts = Counter[str]()
 
     def check(self, batch: Batch, outputs: Mapping[str, Tensors], *, is_kept: bool) -> None:
-        workload, answers = self._workload, {label: [Answer(0, found)] for label, found in outputs.items()}
+        alone = replace(self._workload, input_sets=[batch.inputs], titles=[])
+        checker, answers = PairChecker(alone, None, self._using_tf32), {x: [Answer(0, y)] for x, y in outputs.items()}
         first, *others = outputs
         found = {
-            (label, name)
+            (label, name): verdict.comparison
             for label in others
-            for name, verdict in self._checker.check(answers, label, first).items()
+            for name, verdict in checker.check(answers, label, first).items()
             if verdict.comparison.difference
         }
         self.counts.update({label for label, _ in found})
-        if found - self._known and not is_kept:
+        if is_kept and found:
+            self._kept.append(batch)
+        if found.keys() - self._worst.keys():
+            self._keep(batch, outputs)
+        for key, comparison in found.items():
+            size = math.inf if comparison.rel_rms is None or comparison.has_special else comparison.rel_rms
+            if key not in self._worst or size > self._worst[key][0]:
+                self._worst[key] = size, batch, outputs
+
+    def keep_worst(self) -> None:
+        for _, batch, outputs in self._worst.values():
+            self._keep(batch, outputs)
+
+    def _keep(self, batch: Batch, outputs: Mapping[str, Tensors]) -> None:
+        if not any(batch is one for one in self._kept):
+            self._kept.append(batch)
             for backend in self._backends:
                 if backend.label in outputs:
-                    backend.answers.append(Answer(len(workload.input_sets), outputs[backend.label]))
-            workload.input_sets.append(batch.inputs)
-            workload.titles.append(batch.title)
-        self._known |= found
+                    backend.answers.append(Answer(len(self._workload.input_sets), outputs[backend.label]))
+            self._workload.input_sets.append(batch.inputs)
+            self._workload.titles.append(batch.title)
 
 
 def _batches(workload: Workload) -> Iterator[Batch]:
@@ -81,6 +101,7 @@ def evaluate(workload: Workload, backends: Sequence[BackendRun], metric: Metric 
             differing.check(batch, outputs, is_kept=index < kept)
             done += 1
             update(f"{done * stream.size} samples", None)
+    differing.keep_worst()
     accuracy = {one.label: result for one in backends if one.is_running and (result := counters[one.label].result())}
     notes = [stream.summary()] if stream else []
     notes += [f"{label} differs on {count} of {done} batches" for label, count in differing.counts.items()]

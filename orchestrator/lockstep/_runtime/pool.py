@@ -55,6 +55,7 @@ class ServicePool:
         self._built: dict[object, str | BackendFailure] = {}
         self._endpoints: dict[tuple[str, str], Endpoint] = {}
         self._clients: dict[tuple[str, str], Client] = {}
+        self._helpers: set[tuple[str, str]] = set()
 
     @functools.cached_property
     def launcher(self) -> Launcher:
@@ -109,7 +110,7 @@ class ServicePool:
     def launch(self, backends: Sequence[Backend]) -> None:
         """Starts what does not run yet, without waiting for it. Stops what has broken or is no longer needed."""
         self.build(backends)
-        needed = {_key(backend) for backend in backends}
+        needed = {_key(backend) for backend in backends} | self._helpers
         self._stop([k for k in self._endpoints if k not in needed or (k in self._clients and self._clients[k].broken)])
         for backend in backends:
             with contextlib.suppress(BackendFailure):  # `connect` meets the failure again, and reports it.
@@ -121,6 +122,17 @@ class ServicePool:
         if isinstance(client, BackendFailure):
             raise client
         return client
+
+    def helper(self, backend: Backend) -> Client:
+        """Starts a service beside the others, which then stays. Raises BackendFailure if it does not answer."""
+        self.build([backend])
+        self._helpers.add(key := _key(backend))
+        self._stop([key] if key in self._clients and self._clients[key].broken else [])
+        try:
+            return self._leased(backend, self._client(backend))
+        except BackendFailure:
+            self._stop([key])
+            raise
 
     def connect(self, backends: Sequence[Backend]) -> list[Client | BackendFailure]:
         self.launch(backends)

@@ -44,11 +44,35 @@ class Fingerprint(_Record):
     # This says whether the rest describes the sorted values, as for --unordered.
     sorted: bool = False
     sample: str = ""
-    # These are set only for large outputs of floats.
+    # These are set only for large outputs.
     scales: str = ""
     rms: float = 0
     sketch: list[float] = []
     special_sha256: str = ""
+    # This describes the output with zeros for a sequence's padding, if it has any.
+    unpadded: "Fingerprint | None" = Field(default=None, exclude_if=lambda found: found is None)
+
+
+class Noise(_Record):
+    """Says how far rounding alone moves one output on one input set."""
+
+    output: str
+    input_set: int
+    runs: int
+    # This is the typical distance between two noisy runs.
+    rel_rms: float
+    # Rounding explains an error up to this absolute RMS.
+    limit: float
+    # These are the largest and the smallest absolute change of a value.
+    largest: float
+    smallest: float
+    # These are the shares of the values that change at all, and that turn into or out of NaN or an infinity.
+    changed: float
+    special: float
+    # This gives, for each exponent e, the share of the values that change by 2 ** e times their scale or more.
+    shares: dict[int, float]
+    # The number of values differs between the runs by up to this.
+    size_range: int = 0
 
 
 class Output(TensorSpec):
@@ -60,6 +84,8 @@ class Output(TensorSpec):
     tolerance_reason: str | None = None
     difference: str | None = None
     note: str | None = None
+    # This is the rel_rms that rounding alone causes, where it was measured.
+    noise: float | None = None
     sha256: str | None = None
     random: bool = False
     # This says whether it holds indices from ArgMax, ArgMin or TopK.
@@ -233,10 +259,13 @@ class Case(_Record):
     metric: str | None = None
     flops: int | None = None
     agreement: list[Pair] = []
+    # These say, for a mismatch, which side is nearer the truth and by what evidence.
+    evidence: list[str] = []
+    noise: list[Noise] = []
     results: list[Result] = []
 
 
-Cause = Literal["operator", "fusion", "group", "rounding", "ties", "failure"]
+Cause = Literal["operator", "fusion", "group", "rounding", "ties", "overflow", "failure"]
 
 
 class Node(_Record):

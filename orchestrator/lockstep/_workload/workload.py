@@ -48,6 +48,7 @@ class Workload:
     other_models: Mapping[str, Model] = field(default_factory=dict)
     # The outputs of the backends with these labels are not checked.
     only_timed: Collection[str] = ()
+    wide_set: int | None = None
     flops: int | None = None
     commit: str | None = None
     _hashes: list[str] = field(default_factory=list, init=False)

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from lockstep._check.fingerprint import fingerprint_difference, take_fingerprint
+from lockstep._check.fingerprint import outputs_in, take_fingerprint
 from lockstep._schema.report import Fingerprint
 
 
 def difference(new, old, unordered=False):
     stored = (take_fingerprint(x, unordered=unordered).model_dump_json() for x in (new, old))
-    return fingerprint_difference(*map(Fingerprint.model_validate_json, stored), old.dtype.name, 1e-4)
+    return outputs_in(*map(Fingerprint.model_validate_json, stored), old.dtype.name).compared(1e-4).difference
 
 
 def values(size, seed=0):

@@ -137,6 +137,7 @@ def run_as_megengines_tool(
         draws_one_uniform_set=True,
         with_copies=True,
         compares_top1=False,
+        records_noise=False,
     )
     if data and (descriptors or spec.inputs.distributions or request.given["inputs"]):
         raise UsageError("--load-input-data gives shapes and values: drop --input-desc, --rng and --inputs")

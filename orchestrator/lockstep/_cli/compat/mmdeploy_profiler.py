@@ -95,6 +95,7 @@ def run_as_mmdeploys_profiler(
             # As that tool does, it gives each call new images and reads no more of them than that.
             scenario="new_batches",
             compares_top1=False,
+            records_noise=False,
         )
         if engine not in ("", own) and kind != "onnx" and not model_formats()[kind].exports_onnx:
             raise UsageError(f"{paths[0]} is for {engine}, which cannot run {model}")

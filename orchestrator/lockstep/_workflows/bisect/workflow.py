@@ -54,6 +54,7 @@ def bisect_releases(
         raise UsageError("bisect has no --export: run the release that you want with it")
     if spec.timing.max_slowdown is not None:
         raise UsageError("bisect has no --max-slowdown: --on speed finds any clear change")
+    spec = spec.updated(records_noise=False)
     if subject == "outputs":
         spec = spec.updated(warmup=spec.timing.warmup or 0, iterations=spec.timing.iterations or 1)
     engine, launcher = backend.engine, choose_launcher(settings.launcher, progress)

@@ -6,13 +6,14 @@ from pathlib import Path
 
 from lockstep._base.errors import UsageError
 from lockstep._base.tensor_files import read_npz
-from lockstep._check.compare import compare
-from lockstep._check.fingerprint import fingerprint_difference, share_that_differs
+from lockstep._check.compare import Comparison
+from lockstep._check.fingerprint import outputs_in, scales_in, share_that_differs
+from lockstep._check.rounding import Scales
 from lockstep._check.rows import reordered_like
-from lockstep._schema.report import Output, Result
+from lockstep._check.rule import TOLERANCES, Arrays, Measurements, Outputs, Ruling, by_noise, by_tolerance
+from lockstep._schema.report import Case, Noise, Output, Result
 from lockstep_proto._tensors import Array, array_sha256
 
-_USUAL_TOLERANCE = 1e-4
 # Reports do not hold the values behind indices, so a few that differ may be ties or may be a fault.
 _MOST_THAT_TIES_EXPLAIN = 0.1
 
@@ -22,6 +23,9 @@ class OutputChanges:
     differences: list[str] = field(default_factory=list)
     # These are the outputs of which the reports do not hold enough.
     unknown: list[str] = field(default_factory=list)
+    # These differences are within the tolerance, and yet no rounding.
+    doubts: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     is_identical: bool = True
 
 
@@ -34,18 +38,81 @@ def saved_outputs(result: Result, folder: Path) -> Mapping[str, Array]:
     return {name: array for name, array in arrays.items() if array_sha256(array) == hashes.get(name)}
 
 
-def _differences(
-    old: Output, new: Output, input_sets: Sequence[int], tolerance: float, whole: Sequence[Array]
-) -> Iterator[str | None]:
-    if len(whole) == 2:
+@dataclass(frozen=True)
+class StoredNoise:
+    """Holds the noise that a run has measured, and the outputs that its scales come from."""
+
+    noise: Sequence[Noise] = ()
+    outputs: Sequence[Output] = ()
+
+    @staticmethod
+    def of(model_sha256: str | None, *cases: Case) -> "StoredNoise":
+        """Takes it from the first of the cases that has any for this model."""
+        for case in cases:
+            results = [one for one in case.results if one.outputs and one.model_sha256 == model_sha256]
+            if case.noise and results and case.model_sha256 == model_sha256:
+                return StoredNoise(case.noise, results[0].outputs)
+        return StoredNoise()
+
+    def measurements(self, like: Output, input_set: int, whole: Array | None = None) -> Measurements:
+        own = (
+            x for x in self.outputs if (x.name, x.dtype) == (like.name, like.dtype) and input_set < len(x.fingerprints)
+        )
+        for output in own:
+            found = output.fingerprints[input_set]
+            for noise in self.noise:
+                if (noise.output, noise.input_set, found.shape) == (
+                    like.name,
+                    input_set,
+                    like.fingerprints[input_set].shape,
+                ):
+                    yield noise, scales_in(found.unpadded or found, like.dtype) if whole is None else Scales.of(whole)
+
+
+def _rulings(
+    old: Output, new: Output, input_sets: Sequence[int], given: float | None, whole: Sequence[Array], noise: StoredNoise
+) -> Iterator[tuple[int, Ruling]]:
+    """Yields a ruling for each input set, with its index. `given` is the tolerance that the user has given."""
+    own = [one.own_tolerance for one in (old, new) if one.own_tolerance is not None]
+    tolerance = max(own, default=TOLERANCES["float32"]) if given is None else given
+    # A run's tolerance is one that its user gave, unless the run says otherwise or it is one of the defaults.
+    is_given = (
+        given is not None
+        or "given" in (old.tolerance_reason, new.tolerance_reason)
+        or tolerance not in TOLERANCES.values()
+    )
+
+    def judge(outputs: Outputs, measurements: Measurements) -> Ruling:
+        if is_given and (outputs.are_floats or not tolerance):
+            return by_tolerance(outputs, tolerance)
+        return by_noise(outputs, tolerance, measurements, is_quantized=tolerance == TOLERANCES["quantized"])
+
+    first = old.fingerprints[0]
+    if len(whole) == 2 and whole[0].shape == whole[1].shape and not first.unpadded:
         was, now = whole
-        yield compare(reordered_like(now, was) if old.fingerprints[0].sorted else now, was, tolerance).difference
+        yield 0, judge(Arrays(reordered_like(now, was) if first.sorted else now, was), noise.measurements(old, 0, was))
     for index in input_sets:
-        try:
-            difference = fingerprint_difference(new.fingerprints[index], old.fingerprints[index], old.dtype, tolerance)
-        except ValueError as error:
-            raise UsageError(f"a report's fingerprint of output {old.name!r} is damaged: {error}") from error
-        yield difference and f"{difference} (input set {index + 1})" if index else difference
+        before, after = old.fingerprints[index], new.fingerprints[index]
+        if before.unpadded and after.unpadded:
+            before, after = before.unpadded, after.unpadded
+        if before.shape != after.shape:
+            yield index, Ruling(Comparison(f"its shape is {after.shape}, not {before.shape}"))
+        elif before.sha256 != after.sha256:
+            try:
+                yield index, judge(outputs_in(after, before, old.dtype), noise.measurements(old, index))
+            except ValueError as error:
+                raise UsageError(f"a report's fingerprint of output {old.name!r} is damaged: {error}") from error
+
+
+def _record(found: OutputChanges, name: str, ruling: Ruling, input_set: int) -> None:
+    place = f" (input set {input_set + 1})" if input_set else ""
+    if ruling.comparison.difference:
+        found.differences.append(f"output {name!r}: {ruling.comparison.difference}{place}")
+    elif ruling.doubt:
+        found.doubts.append(f"output {name!r}: {ruling.doubt}{place}")
+    elif ruling.note:
+        weak = ", so agreeing on it proves little" if ruling.proves_little else ""
+        found.notes.append(f"output {name!r}: {ruling.note}{weak}")
 
 
 def output_changes(
@@ -54,6 +121,7 @@ def output_changes(
     input_sets: Sequence[int],
     tolerances: Mapping[str | None, float],
     saved: Sequence[Mapping[str, Array]],
+    noise: StoredNoise,
 ) -> OutputChanges:
     """Compares outputs on `input_sets`, which both runs had. `saved` holds the old and new whole outputs, if any."""
     found = OutputChanges()
@@ -74,15 +142,15 @@ def output_changes(
             elif not was.sha256 or was.sha256 != now.sha256:
                 found.unknown.append(name)
             continue
-        own = max((o.own_tolerance for o in (was, now) if o.own_tolerance is not None), default=_USUAL_TOLERANCE)
-        tolerance = tolerances.get(name, tolerances.get(None, own))
-        whole = [arrays[name] for arrays in saved if name in arrays]
-        if difference := next(filter(None, _differences(was, now, shared, tolerance, whole)), None):
+        given, whole = tolerances.get(name, tolerances.get(None)), [arrays[name] for arrays in saved if name in arrays]
+        rulings = _rulings(was, now, shared, given, whole, noise)
+        ranks = (((bool(x.comparison.difference), bool(x.doubt), bool(x.note)), i, x) for i, x in rulings)
+        if worst := max(ranks, key=lambda one: one[0], default=None):
             shares = (share_that_differs(now.fingerprints[i], was.fingerprints[i], was.dtype) for i in shared)
-            if was.ranking and max(shares) <= _MOST_THAT_TIES_EXPLAIN:
+            if worst[2].comparison.difference and was.ranking and max(shares) <= _MOST_THAT_TIES_EXPLAIN:
                 found.unknown.append(name)
             else:
-                found.differences.append(f"output {name!r}: {difference}")
+                _record(found, name, worst[2], worst[1])
         hashes = [(was.fingerprints[i].sha256, now.fingerprints[i].sha256) for i in shared]
         found.is_identical &= was.sha256 == now.sha256 and all(one == other for one, other in hashes)
     if not found.differences and all(output.random for output in old.outputs):

@@ -11,7 +11,7 @@ from lockstep._schema.differences import changed_environment
 from lockstep._schema.files import read_report, report_path
 from lockstep._schema.report import Case, Result
 from lockstep._stats.across_runs import Runs, incomparable, movement, speed_change
-from lockstep._workflows.compare.outputs import output_changes, saved_outputs
+from lockstep._workflows.compare.outputs import StoredNoise, output_changes, saved_outputs
 from lockstep._workflows.import_log.reading import names_one_figure
 
 # Changes of these are the machine's, and reach every backend. A backend with no others can be the control.
@@ -117,7 +117,10 @@ class _CaseComparer:
 
     def _judge_outputs(self, entry: Entry, old: Result, new: Result) -> None:
         saved = [saved_outputs(result, folder) for result, folder in zip((old, new), self._folders, strict=True)]
-        found = output_changes(old, new, self._input_sets, self._gates.tolerances, saved)
+        noise = StoredNoise.of(old.model_sha256, self._old, self._new)
+        found = output_changes(old, new, self._input_sets, self._gates.tolerances, saved, noise)
+        entry.unclear += found.doubts
+        entry.notes += found.notes
         entry.regressions += found.differences
         if found.unknown:
             entry.unclear.append(f"the reports do not show whether {listed([*map(repr, found.unknown)])} changed")

@@ -8,7 +8,6 @@ from pathlib import Path
 from lockstep._base.errors import BackendFailure
 from lockstep._base.progress import Progress, Update
 from lockstep._check.accuracy import missed_gates
-from lockstep._check.pairs import TOLERANCES
 from lockstep._config.specs import RunSettings
 from lockstep._engines.backends import Backend
 from lockstep._output.exports import file_names
@@ -25,7 +24,6 @@ from lockstep._workload.workload import Workload
 from lockstep_proto._tensors import Tensors
 
 _BASELINE, _COMPRESSED = "baseline", "compressed"
-_LOOSEST_TOLERANCE = 0.2
 
 
 def _gates(pipeline: Pipeline, stage: Stage, min_speedup: float | None) -> tuple[list[str], list[str]]:
@@ -40,24 +38,22 @@ def _gates(pipeline: Pipeline, stage: Stage, min_speedup: float | None) -> tuple
 
 class Compiler:
     """Checks the compressed model against its golden outputs, since it is meant to differ from the baseline. Those are
-    its own, on the engine that scored the stages."""
+    its own, with int8 simulated in float, because integer kernels can saturate."""
 
     def __init__(self, pipeline: Pipeline, settings: RunSettings, services: ServicePool, progress: Progress) -> None:
         self._pipeline, self._settings, self._services, self._progress = pipeline, settings, services, progress
         inputs, shapes = pipeline.input_sets, pipeline.shapes
-        with pipeline.judged(pipeline.model, inputs[0], pipeline.judge(services)) as infer:
+        with pipeline.judged(pipeline.model, inputs[0], pipeline.judge(services), is_plain=True) as infer:
             golden = [infer(one) for one in inputs]
         baseline, compressed = (
             with_fixed_shapes(replace(model, native=None), shapes, services, progress)
             for model in (pipeline.baseline, pipeline.model)
         )
-        spec = pipeline.spec.updated(sources=(), min_accuracy=None, max_drop=None, metric=None)
-        others, notes = {_BASELINE: baseline}, ["compressed is checked against its own outputs on ONNX Runtime"]
-        if pipeline.rounding_error > TOLERANCES["quantized"] and None not in spec.check.tolerances:
-            # One value that rounds the other way moves all that follow, so engines differ by a part of that error.
-            tolerance = round(min(pipeline.rounding_error, _LOOSEST_TOLERANCE), 3)
-            spec = spec.updated(tolerances={**spec.check.tolerances, None: tolerance})
-            notes.append(f"the tolerance is {tolerance:g}, since quantizing moves this model's outputs by as much")
+        spec = pipeline.spec.updated(sources=(), min_accuracy=None, max_drop=None, metric=None, records_noise=False)
+        others, notes = (
+            {_BASELINE: baseline},
+            ["compressed is checked against its own outputs on ONNX Runtime, with no optimisation"],
+        )
         self.workload = Workload(
             spec, compressed, shapes, inputs, notes, golden, other_models=others, only_timed=others
         )

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,9 @@ from lockstep._base.progress import Progress
 from lockstep._check.metric import load_metric
 from lockstep._config.specs import CaseSpec
 from lockstep._engines.backends import parse_backend
+from lockstep._engines.discovery import plain_engine
 from lockstep._onnx.model import Model, load_model
+from lockstep._onnx.precision import is_quantized
 from lockstep._onnx.shapes import resolve_shapes
 from lockstep._render import stages
 from lockstep._runtime.client import Client
@@ -51,9 +53,7 @@ class Pipeline:
         self.spec, self.baseline, self.model, self.record = spec, baseline, baseline, record
         # This is the folder of the last step.
         self.folder: Path | None = None
-        # This is what quantizing alone does to the outputs, as rel_rms.
-        self.rounding_error = 0.0
-        self._recipe, self._judge = recipe, parse_backend("onnxruntime")
+        self._recipe, self._judge = recipe, parse_backend(plain_engine().name)
         self._check(data)
         held_out, notes = HeldOut(data.test or ()), record.notes
         first = data.test or data.calibration or data.train
@@ -96,7 +96,7 @@ class Pipeline:
             raise UsageError(f"{self.spec.model.source} has no inputs")
         if model.size_bytes > _LARGEST_MODEL:
             raise UsageError(f"{self.spec.model.source} is over the limit of 2.1 GB for a model that is compressed")
-        if model.graph.precision == "quantized":
+        if is_quantized(model.graph):
             raise UsageError(f"{self.spec.model.source} is quantized already: compress the float model")
         if recipe.needs_samples and not (data.calibration or data.train):
             raise UsageError("calibrating and the gym need samples: pass --calibration-data")
@@ -106,8 +106,9 @@ class Pipeline:
             raise UsageError("accuracy needs labels: pass --test-data, with --labels")
 
     @contextlib.contextmanager
-    def judged(self, model: Model, like: Tensors, client: Client) -> Iterator[Infer]:
-        with running(model, like, self._judge, client, self.spec.updated(device="cpu")) as infer:
+    def judged(self, model: Model, like: Tensors, client: Client, *, is_plain: bool = False) -> Iterator[Infer]:
+        judge = replace(self._judge, options=plain_engine().plain_options or {}) if is_plain else self._judge
+        with running(model, like, judge, client, self.spec.updated(device="cpu")) as infer:
             yield infer
 
     def judge(self, services: ServicePool) -> Client:
@@ -163,7 +164,6 @@ class Pipeline:
                 details = json.loads((self.folder / "details.json").read_text(encoding="utf-8"))
                 record.channels += [ChannelGroup(**group) for group in details.get("channels", ())]
                 record.sensitivity += [LayerSensitivity(**layer) for layer in details.get("sensitivity", ())]
-                self.rounding_error = details.get("rounding_error") or self.rounding_error
                 stage = self.measure(title, load_model(self.folder / "model.onnx"), services, progress)
                 stage.macs = details.get("macs", stage.macs)
                 record.stages[0].macs = record.stages[0].macs or details.get("macs_before")

@@ -4,52 +4,53 @@ from collections.abc import Collection
 
 import numpy as np
 
+from lockstep._check.compare import has_non_finite
+from lockstep._check.rule import NEAR, TOLERANCES
 from lockstep._engines.backends import Backend
+from lockstep._onnx.precision import precision_of
 from lockstep._schema.report import Cause
-from lockstep._workflows.locate import rounding, tracing
+from lockstep._workflows.locate import tracing
 from lockstep._workflows.locate.extraction import Subgraph
-from lockstep._workflows.locate.subgraph_runner import SubgraphModel, SubgraphRunner, differing
+from lockstep._workflows.locate.subgraph_runner import SubgraphRunner, differing
 from lockstep_proto._tensors import Tensors
-
-
-def _runs(
-    runner: SubgraphRunner, backend: Backend, model: SubgraphModel, perturbations: rounding.Perturbations | None
-) -> list[Tensors]:
-    """Runs the model as it is, then on perturbed inputs, which an operator may refuse, as Resize does for scales."""
-    perturbed = runner.attempt(backend, model, perturbations.applied_to(model.inputs)) if perturbations else []
-    return perturbed or runner.attempt(backend, model)
 
 
 def harmless(
     runner: SubgraphRunner, backend: Backend, names: Collection[str], found: Tensors, values: Tensors
 ) -> set[str]:
-    """Names those of `found` that `backend` gives too when their nodes run alone, or would but for sums that cancel."""
-    topology = runner.extractor.topology
-    subgraph = tracing.isolated(runner, [topology.maker[name] for name in names], values)
+    """Names those of `found` that `backend` gives too when their nodes run alone, or would but for rounding."""
+    subgraph = tracing.isolated(runner, [runner.extractor.topology.maker[name] for name in names], values)
     if not subgraph.outputs:
         return set()
-    sums = {name for name in names if rounding.sums(topology.nodes[topology.maker[name]])}
-    perturbations = rounding.Perturbations.for_nodes(runner, [])
     with runner.model_of(subgraph, values) as model:
-        if not (runs := _runs(runner, backend, model, perturbations if sums else None)):
+        if not (expected := runner.attempt(backend, model)):
             return set()
-        rest = {
-            n: perturbations.less_rounding(found[n], [run[n] for run in runs]) if n in sums else found[n] for n in names
-        }
-        comparisons = runner.compare(model, rest, runs[0], values)
-    limit = rounding.most_for_one_node(runner)
-    return {name for name, one in comparisons.items() if not one.difference and (one.rel_rms or 0) <= limit}
+        return {*names} - {*runner.beyond_rounding(model, {name: found[name] for name in names}, expected, values)}
+
+
+def _overflowing(runner: SubgraphRunner, subgraph: Subgraph, values: Tensors) -> int | None:
+    """Returns the first node that makes infinite float16 values from finite ones."""
+    topology = runner.extractor.topology
+    for index in subgraph.nodes:
+        made = (values[name] for name in topology.nodes[index].output if name in values)
+        if any(array.dtype == np.float16 and np.isinf(array).any() for array in made):
+            return None if any(has_non_finite(values[x]) for x in topology.reads[index] if x in values) else index
+    return None
 
 
 def _step_by_step(
     runner: SubgraphRunner, subgraph: Subgraph, other: Backend, suspects_values: Tensors
 ) -> tuple[Cause, int | None]:
     """Blames the first of the suspect's steps that the other backend does not repeat to within rounding, if any."""
-    topology, limit = runner.extractor.topology, rounding.most_for_one_node(runner)
+    topology = runner.extractor.topology
+
+    def near(name: str) -> float:
+        is_half = runner.uses_tf32 or precision_of(runner.extractor.graph, name) == "float16"
+        return NEAR * TOLERANCES["float16" if is_half else "float32"]
+
     steps, repeated = tracing.own_errors(runner, other, subgraph.nodes, suspects_values)
-    beyond = [name for name, one in steps.items() if one.difference or (one.rel_rms or 0) > limit]
-    sums = [name for name in beyond if rounding.sums(topology.nodes[topology.maker[name]])]
-    excused = harmless(runner, other, sums, suspects_values, suspects_values)
+    beyond = [name for name, one in steps.items() if one.difference or (one.rel_rms or 0) > near(name)]
+    excused = harmless(runner, other, beyond, suspects_values, suspects_values)
     if faulty := [name for name in beyond if name not in excused]:
         return "group", topology.maker[faulty[0]]
     if {topology.maker[name] for name in steps} != set(subgraph.nodes):
@@ -64,20 +65,23 @@ def diagnose(
     runner: SubgraphRunner, subgraph: Subgraph, values: Tensors, suspect: Backend, other: Backend, found: Tensors
 ) -> tuple[Cause, int | None] | None:
     """Returns the cause and the node of a group that it lies in, or None if `other` gives `found` after all."""
-    nodes = [runner.extractor.topology.nodes[index] for index in subgraph.nodes]
-    perturbations = rounding.Perturbations.for_nodes(runner, nodes)
     with runner.model_of(subgraph, values) as model:
-        runs = _runs(runner, other, model, perturbations if len(nodes) > 1 or rounding.sums(nodes[0]) else None)
-        if not runs or not (names := differing(runner.compare(model, found, runs[0], values))):
+        expected = runner.attempt(other, model)
+        if not expected or not (names := differing(runner.compare(model, found, expected, values))):
             return None
-        rest = {name: perturbations.less_rounding(found[name], [run[name] for run in runs]) for name in names}
-        is_explained = not differing(runner.compare(model, rest, runs[0], values))
-    if len(nodes) == 1:
+        expected = {name: expected[name] for name in names}
+        # This can be so only under a tolerance that the user has given.
+        is_explained = not runner.beyond_rounding(model, found, expected, values)
+    if len(subgraph.nodes) == 1:
         return "rounding" if is_explained else "operator", None
     inner = [name for name in runner.extractor.topology.made_by(subgraph.nodes) if name in values]
     with runner.model_of(Subgraph(subgraph.nodes, tuple(inner)), values) as model:
-        if not (exposed := runner.attempt(suspect, model)):
+        exposed = runner.attempt(suspect, model)
+        for seen in (values, {**values, **(exposed or {})}):
+            if (origin := _overflowing(runner, subgraph, seen)) is not None:
+                return "overflow", origin
+        if not exposed:
             return "rounding" if is_explained else "group", None
-        if not differing(runner.compare(model, exposed[0], {name: runs[0][name] for name in names}, values)):
+        if not differing(runner.compare(model, exposed, expected, values)):
             return "rounding" if is_explained else "fusion", None
-    return _step_by_step(runner, subgraph, other, {**values, **exposed[0]})
+    return _step_by_step(runner, subgraph, other, {**values, **exposed})

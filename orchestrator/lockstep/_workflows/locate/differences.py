@@ -86,7 +86,8 @@ class DifferenceSearch(Search):
             self.runner.extractor.subgraph(self.topology.order, outputs, self.values), self.values
         ) as model:
             moves = {
-                label: self.runner.compare(model, found, self.values, self.values) for label, found in whole.items()
+                label: self.runner.compare(model, found, self.values, self.values, with_noise=False)
+                for label, found in whole.items()
             }
         steady, self.suspect = sorted(
             (self.other, self.suspect), key=lambda one: (bool(differing(moves[one.label])), _worst(moves[one.label]))
@@ -97,13 +98,13 @@ class DifferenceSearch(Search):
     def shows_on(self, backend: Backend, subgraph: Subgraph) -> bool | None:
         with self.runner.model_of(subgraph, self.values) as model:
             found = self.runner.attempt(backend, model)
-            expected = self.runner.attempt(self.other, model) if found and self._runs_both else [self.values]
+            expected = self.runner.attempt(self.other, model) if found and self._runs_both else self.values
             if not found or not expected:
                 return None
-            comparisons = self.runner.compare(model, found[0], expected[0], self.values)
+            comparisons = self.runner.compare(model, found, expected, self.values)
         counted = {n: c for n, c in comparisons.items() if n not in self._excused or n in self.topology.outputs}
         if counted and all(name not in self.topology.maker for name in model.inputs):
             self.fused[subgraph.nodes[-1]] = max(counted.values(), key=lambda c: (bool(c.difference), c.rel_rms or 0))
         if differing(counted):
-            self._shown[subgraph] = found[0]
+            self._shown[subgraph] = found
         return bool(differing(counted))

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from lockstep._base.text import listed
 from lockstep._check.compare import Comparison
+from lockstep._check.cross_check import Split
 from lockstep._check.pairs import Answer, PairChecker
 from lockstep._engines.backends import Backend
 from lockstep._render.wording import node_title
@@ -35,16 +36,23 @@ def failing_set(workload: Workload, backend_run: BackendRun) -> int:
     return next((index for index in range(len(workload.input_sets)) if index not in answered), 0)
 
 
-def furthest_apart(workload: Workload, backend_runs: Sequence[BackendRun]) -> tuple[int, dict[str, Tensors]]:
-    """Returns the input set on which the two differ most, and their outputs for it."""
-    first, second = backend_runs
-    # Ties among indices are told from faults later, when there are inner tensors to tell them by.
-    checker = PairChecker(workload, lambda *_: None, [one.label for one in backend_runs if one.uses_tf32])
+def furthest_apart(
+    workload: Workload, backend_runs: Sequence[BackendRun], split: Split | None
+) -> tuple[int, dict[str, Tensors]]:
+    """Returns the input set on which the two differ most, and their outputs for it.
 
-    def distance(pair: tuple[Answer, Answer]) -> tuple[int, float]:
+    Where the cross-check has found a mismatch, it is that one's, since rounding may explain a larger difference.
+    """
+    first, second = backend_runs
+    checker = PairChecker(workload, None, [one.label for one in backend_runs if one.uses_tf32])
+
+    def distance(pair: tuple[Answer, Answer]) -> tuple[bool, int, float]:
         verdicts = checker.check({first.label: [pair[0]], second.label: [pair[1]]}, second.label, first.label)
-        found = [verdict.comparison for verdict in verdicts.values()]
-        return sum(bool(one.difference) for one in found), max(one.rel_rms or 0 for one in found)
+        found, is_split = (
+            [verdict.comparison for verdict in verdicts.values()],
+            bool(split and split.input_set == pair[0].input_set),
+        )
+        return is_split, sum(bool(one.difference) for one in found), max(one.rel_rms or 0 for one in found)
 
     pairs = ((a, b) for a in first.answers for b in second.answers if a.input_set == b.input_set)
     ours, theirs = max(pairs, key=distance)
@@ -118,6 +126,11 @@ class Locator:
         if finding.cause == "ties":
             ranking = node_title(self._node(finding.origin or 0))
             return f"no operator is at fault: values tie in {ranking}, and the backends pick other indices among them"
+        if finding.cause == "overflow":
+            origin = node_title(self._node(finding.origin or 0))
+            return (
+                f"{parting}: {origin} overflows float16, which an engine that keeps wider values between nodes avoids"
+            )
         if finding.origin is None:
             return f"{parting}, which differ only together, and by more than rounding explains"
         return f"{parting}: the error starts at {node_title(self._node(finding.origin))}, beyond rounding, and grows"
@@ -134,8 +147,8 @@ class Locator:
 
         runner = self._runner
         workload = replace(runner.workload, spec=runner.workload.spec.updated(tolerances=runner.tolerances))
-        checker = PairChecker(workload, lambda *_: None, [""] if runner.uses_tf32 else [])
-        self._found.tolerance, _ = checker.tolerance("", "")
+        checker = PairChecker(workload, None, [""] if runner.uses_tf32 else [])
+        self._found.tolerance, _ = max(checker.tolerance(name, "") for name in workload.model.outputs)
         for index in self._topology.order:
             points = {"carried": of(index, search.carried), "own": of(index, search.own)}
             points["fused"] = _point([search.fused[index]] if index in search.fused else [])

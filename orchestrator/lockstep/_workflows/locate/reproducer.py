@@ -14,6 +14,7 @@ from lockstep._check.compare import rms
 from lockstep._config.specs import CaseSpec, RunSettings
 from lockstep._engines.backends import Backend
 from lockstep._engines.discovery import engines
+from lockstep._onnx.evaluator import evaluate
 from lockstep._output.exports import file_names
 from lockstep._output.folders import check_part
 from lockstep._render import wording
@@ -22,7 +23,6 @@ from lockstep._runner.backend_run import BackendRun
 from lockstep._runner.case_run import CaseRun
 from lockstep._runtime.pool import ServicePool
 from lockstep._schema.report import Case, Location, Report, Result
-from lockstep._workflows.locate.evaluator import evaluate
 from lockstep._workflows.locate.script import direct_source, side_for, write_script
 from lockstep._workflows.locate.search import Finding, Search
 from lockstep._workflows.locate.subgraph_runner import SubgraphModel
@@ -55,8 +55,8 @@ def _limits(case: Case, reference: Tensors) -> dict[str, float]:
     limits = dict.fromkeys(reference, 0.0)
     for output in (output for result in case.results for output in result.outputs if output.name in reference):
         limit = (output.tolerance or output.own_tolerance or 0) * (rms(reference[output.name]) or 1)
-        is_far_off = "far off for their channel" in (output.difference or "")
-        limits[output.name] = float(f"{min(limit, (output.max_abs or 0) / 2) if is_far_off else limit:.3g}")
+        is_hidden = output.difference and output.max_abs  # The difference may be within the tolerance of the whole.
+        limits[output.name] = float(f"{min(limit, (output.max_abs or 0) / 2) if is_hidden else limit:.3g}")
     random = {output.name for result in case.results[:1] for output in result.outputs if output.random}
     return {name: limit for name, limit in limits.items() if name not in random}
 
@@ -78,6 +78,8 @@ class Reproducer:
             sources=(read_npz(folder / "inputs.npz", "the reproducer's inputs"),),
             tolerances={name: value for name, value in runner.tolerances.items() if name in (None, *subgraph.outputs)},
             unordered=tuple(name for name in whole.check.unordered if name in subgraph.outputs),
+            strict=whole.check.strict,
+            records_noise=False,
         )
         workload, run = load_workload(spec, Source(folder / "model.onnx")), CaseRun(spec)
 

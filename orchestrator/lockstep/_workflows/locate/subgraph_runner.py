@@ -3,7 +3,7 @@
 import contextlib
 import mmap
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,9 +13,13 @@ from lockstep._base.cache import scratch_folder
 from lockstep._base.errors import BackendFailure
 from lockstep._base.progress import Update
 from lockstep._check.compare import Comparison
-from lockstep._check.pairs import Answer, PairChecker
+from lockstep._check.noise_source import no_runs
+from lockstep._check.pairs import Answer, ExtraRuns, PairChecker
 from lockstep._engines.backends import Backend
 from lockstep._onnx.model import load_model
+from lockstep._onnx.precision import precision_of
+from lockstep._runner.noise_meter import NoiseMeter
+from lockstep._runtime.client import Client
 from lockstep._runtime.pool import ServicePool
 from lockstep._runtime.session import Session
 from lockstep._schema.report import Case
@@ -79,11 +83,11 @@ class SubgraphRunner:
             unordered = tuple(map(subgraph.output_name, self.workload.spec.check.unordered))
             spec = self.workload.spec.updated(tolerances=tolerances, unordered=unordered)
             yield SubgraphModel(
-                subgraph, replace(self.workload, spec=spec, model=load_model(path), input_sets=[inputs])
+                subgraph, replace(self.workload, spec=spec, model=load_model(path), input_sets=[inputs], wide_set=None)
             )
 
-    def run(self, backend: Backend, model: SubgraphModel, more_inputs: Sequence[Tensors] = ()) -> list[Tensors]:
-        """Returns the outputs for the model's own inputs, and then for each further set. Raises BackendFailure."""
+    def run(self, backend: Backend, model: SubgraphModel) -> Tensors:
+        """Returns the outputs, or raises BackendFailure."""
         self.compiles += 1
         self._update(f"compile {self.compiles}, {len(model.subgraph.nodes)} nodes on {backend.label}", None)
         labels = [one.label for one in self.backends]
@@ -97,41 +101,49 @@ class SubgraphRunner:
             # The whole model has been tuned, and its records apply to the subgraphs.
             untuned = backend.without_tuning()
             with Session(client, untuned, onnx_file, model.inputs, skip_cache=True, **fields) as session:
-                return [
-                    _on_disk((tensors[one.name], client.fetch([one])[one.name]) for one in session.run(inputs))
-                    for inputs in (None, *more_inputs)
-                ]
+                return _on_disk((tensors[one.name], client.fetch([one])[one.name]) for one in session.run())
         finally:
             client.release(blobs=True)
 
-    def attempt(self, backend: Backend, model: SubgraphModel, more_inputs: Sequence[Tensors] = ()) -> list[Tensors]:
-        """Runs the model as `run` does, but returns an empty list where the engine fails on it."""
+    def attempt(self, backend: Backend, model: SubgraphModel) -> Tensors | None:
+        """Runs the model as `run` does, but returns None where the engine fails on it."""
         try:
-            return self.run(backend, model, more_inputs)
+            return self.run(backend, model)
         except BackendFailure as failure:
             if failure.status == "unavailable":
                 raise
-            return []
+            return None
 
     def compare(
-        self, model: SubgraphModel, outputs: Tensors, expected: Tensors, values: Tensors
+        self, model: SubgraphModel, outputs: Tensors, expected: Tensors, values: Tensors, *, with_noise: bool = True
     ) -> dict[str, Comparison]:
-        """Compares, by the cross-check's rules, those of the subgraph's outputs that both sides have."""
-        subgraph, names = (
-            model.subgraph,
-            [name for name in model.subgraph.outputs if name in outputs and name in expected],
-        )
+        """Compares, by the cross-check's rule, those of the subgraph's outputs that both sides have."""
+        subgraph = model.subgraph
+        names = [name for name in subgraph.outputs if name in outputs and name in expected]
         answers = {
             label: [Answer(0, {subgraph.output_name(name): arrays[name] for name in names})]
             for label, arrays in (("found", outputs), ("expected", expected))
         }
-        checker = PairChecker(model.workload, lambda name, _: values.get(name), ["found"] if self.uses_tf32 else [])
-        verdicts = checker.check(answers, "found", "expected")
+        with NoiseMeter(self._running, self._services, self._threads, is_cached=False) as meter:
+            extra = ExtraRuns(lambda name, *_: values.get(name), meter.runs if with_noise else no_runs)
+            checker = PairChecker(model.workload, extra, ["found"] if self.uses_tf32 else [], warns=False)
+            verdicts = checker.check(answers, "found", "expected")
         found = {name: verdicts[subgraph.output_name(name)].comparison for name in names}
         return {name: self._allowing_a_step(name, expected, comparison) for name, comparison in found.items()}
 
+    def beyond_rounding(self, model: SubgraphModel, outputs: Tensors, expected: Tensors, values: Tensors) -> list[str]:
+        """Names the outputs whose difference rounding does not explain, whatever tolerance the user has given."""
+        strict = replace(model.workload, spec=model.workload.spec.updated(tolerances={}, strict=True))
+        return differing(self.compare(replace(model, workload=strict), outputs, expected, values))
+
+    def _running(self) -> Iterator[tuple[Backend, Client | None]]:
+        for backend, client in zip(self.backends, self._services.connect(self.backends), strict=True):
+            yield backend, client if isinstance(client, Client) else None
+
     def _allowing_a_step(self, name: str, expected: Tensors, found: Comparison) -> Comparison:
         """Allows one step inside a quantized model, where a value half way between two steps may take either."""
-        is_quantized = self.extractor.graph.precision == "quantized" and expected[name].dtype.name in ("int8", "uint8")
+        is_code = (
+            expected[name].dtype.name in ("int8", "uint8") and precision_of(self.extractor.graph, name) == "quantized"
+        )
         is_inner = name not in self.extractor.topology.outputs
-        return replace(found, difference=None) if is_quantized and is_inner and found.max_abs == 1 else found
+        return replace(found, difference=None) if is_code and is_inner and found.max_abs == 1 else found

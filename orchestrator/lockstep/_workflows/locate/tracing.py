@@ -44,7 +44,7 @@ def trace(runner: SubgraphRunner, backend: Backend, nodes: Sequence[int], inputs
         for outputs in filter(None, attempts):
             with runner.model_of(extractor.subgraph(chunk, outputs, values), values) as model:
                 if results := runner.attempt(backend, model):
-                    values |= results[0]
+                    values |= results
                     break
         else:
             if everything:
@@ -69,8 +69,8 @@ def carried_errors(runner: SubgraphRunner, backend: Backend, values: Tensors) ->
             with runner.model_of(runner.extractor.subgraph(chunk, outputs, own), {**values, **own}) as model:
                 if not (results := runner.attempt(backend, model)):
                     break
-                own |= results[0]
-                found |= runner.compare(model, results[0], values, values)
+                own |= results
+                found |= runner.compare(model, results, values, values, with_noise=False)
     return found
 
 
@@ -88,7 +88,7 @@ def own_errors(
     for chunk in _chunks(runner, nodes):
         if (subgraph := isolated(runner, chunk, values)).outputs:
             with runner.model_of(subgraph, values) as model:
-                for outputs in runner.attempt(backend, model):
-                    found |= runner.compare(model, outputs, values, values)
+                if outputs := runner.attempt(backend, model):
+                    found |= runner.compare(model, outputs, values, values, with_noise=False)
                     tensors |= outputs
     return found, tensors

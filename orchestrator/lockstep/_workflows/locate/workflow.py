@@ -32,6 +32,7 @@ _TITLES = {
     "group": "A group of operators differs",
     "rounding": "Rounding error grows",
     "ties": "A tie is broken in two ways",
+    "overflow": "A value overflows float16",
     "failure": "A failure was narrowed down",
 }
 
@@ -68,10 +69,10 @@ def _locate(found: Location, spec: CaseSpec, settings: RunSettings, folder: RunF
             index, outputs = (
                 (failing_set(workload, backend_runs[failed[-1]]), {})
                 if is_failure
-                else furthest_apart(workload, backend_runs)
+                else furthest_apart(workload, backend_runs, run.check.split if run.check else None)
             )
             inputs = workload.input_sets[index]
-            chosen = replace(workload, input_sets=[inputs], shapes=workload.shapes_of(inputs), titles=[])
+            chosen = replace(workload, input_sets=[inputs], shapes=workload.shapes_of(inputs), titles=[], wide_set=None)
             runner = SubgraphRunner(Extractor(chosen, with_dead_ends=is_failure), chosen, whole, services, update)
             locator = Locator(found, runner, whole.results)
             narrowed = locator.failure(failed[-1]) if is_failure else locator.difference(outputs, differs=not agrees)
@@ -92,7 +93,7 @@ def locate_fault(model: str, request: Request, progress: Progress) -> tuple[Loca
         raise UsageError("locate cuts one model up, so both backends must run it: drop the option model")
     if spec.timing.max_slowdown is not None:
         raise UsageError("locate has no --max-slowdown: run --profile shows where the time goes")
-    spec = spec.updated(warmup=spec.timing.warmup or 0, iterations=spec.timing.iterations or 1)
+    spec = spec.updated(warmup=spec.timing.warmup or 0, iterations=spec.timing.iterations or 1, records_noise=False)
     spec = spec.updated(backends=tuple(on_device(spec.backends, spec.timing.device)))
     found = Location(backends=[backend.label for backend in spec.backends])
     with reporting(settings.out, ["locate.json"]) as folder:

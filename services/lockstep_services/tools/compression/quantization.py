@@ -72,8 +72,8 @@ def _search_scales(
 
 def quantize(
     simulation: Simulation, rows: Rows, macs: int, settings: Mapping[str, Any], progress: Callable[[str], None]
-) -> tuple[list[dict[str, Any]], float]:
-    """Gives the simulation its plan. Returns the error when each layer alone is quantized, and when all are."""
+) -> list[dict[str, Any]]:
+    """Gives the simulation its plan. Returns the error when each layer alone is quantized."""
     graph, is_dynamic = simulation.onnx.graph, settings["dynamic"]
     layers = [layer for layer in simulation.layers if layer.kind == "dense" or not is_dynamic]
     skipped = [one for kind in ("conv", "dense") for one in matching(simulation.layers, kind, settings[f"skip_{kind}"])]
@@ -106,4 +106,4 @@ def quantize(
         {"name": x.names[0], "kind": x.kind, "index": x.number, "quantized": x in chosen}
         | {"rel_rms": errors.get(x), "samples": count}
         for x in layers
-    ], on_sample.error(simulation)
+    ]

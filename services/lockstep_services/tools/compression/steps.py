@@ -137,10 +137,10 @@ class CompressionSteps:
         self._progress("reading the graph")
         student = Simulation(load_folded(before / "model.onnx" if before else self._baseline))
         macs = self.macs(rows, student)
-        layers, error = quantize(student, rows, macs, settings, self._progress)
+        layers = quantize(student, rows, macs, settings, self._progress)
         assert student.quantization.plan
         sensitivity = [{key: _finite(value) for key, value in layer.items()} for layer in layers]
-        details = {"macs_before": macs, "macs": macs, "sensitivity": sensitivity, "rounding_error": _finite(error)}
+        details = {"macs_before": macs, "macs": macs, "sensitivity": sensitivity}
         return student, {"plan": dataclasses.asdict(student.quantization.plan)}, details
 
     def _distill(self, settings: Mapping[str, Any], rows: Rows, before: Path) -> tuple[Any, Any, Any]:

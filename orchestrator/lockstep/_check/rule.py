@@ -1,0 +1,120 @@
+"""Decides whether two outputs agree, from the tolerance and from the model's rounding noise.
+
+docs/reference/cross-check.md gives the rule. Whole arrays and stored fingerprints are both judged here.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from lockstep._check.compare import Comparison, compare, hidden_difference
+from lockstep._check.rounding import OWN_ULPS, Errors, Scales, could_hide_a_bug, errors_between, explains
+from lockstep._schema.report import Noise
+from lockstep_proto._tensors import Array
+
+TOLERANCES = {"exact": 1e-4, "float32": 1e-4, "TF32": 1e-2, "float16": 1e-2, "quantized": 5e-2}
+# An error below this share of the tolerance is near the noise of any model, so none is measured for it.
+NEAR = 0.1
+# Within the tolerance, an error is far beyond the noise at this many times what the noise explains.
+_FAR = 2
+# Where the noise is unknown, a value beside a large offset may be this many ulps off.
+_ASSUMED_ULPS = 16
+
+# The noise from ever more runs, each with the scales that it was measured against. It is empty if it is unknown.
+Measurements = Iterable[tuple[Noise, Scales]]
+
+
+class Outputs(Protocol):
+    """Holds an output and its reference, of one shape and dtype."""
+
+    @property
+    def are_floats(self) -> bool: ...
+
+    def compared(self, tolerance: float) -> Comparison: ...
+
+    def hidden(self, tolerance: float, ulps: int) -> str | None: ...
+
+    def errors(self, scales: Scales, step: float) -> Errors: ...
+
+
+@dataclass(frozen=True)
+class Arrays:
+    output: Array
+    reference: Array
+
+    @property
+    def are_floats(self) -> bool:
+        return self.reference.dtype.kind == "f"
+
+    def compared(self, tolerance: float) -> Comparison:
+        return compare(self.output, self.reference, tolerance)
+
+    def hidden(self, tolerance: float, ulps: int) -> str | None:
+        return hidden_difference(self.output, self.reference, tolerance, ulps)
+
+    def errors(self, scales: Scales, step: float) -> Errors:
+        return errors_between(self.output, self.reference, scales, ulps=OWN_ULPS, step=step)
+
+
+@dataclass(frozen=True)
+class Ruling:
+    comparison: Comparison
+    # This says that rounding explains a difference beyond the tolerance.
+    note: str | None = None
+    # This describes a difference that is within the tolerance and yet no rounding. --strict fails it.
+    doubt: str | None = None
+    # The noise that explains the difference could hide a bug too.
+    proves_little: bool = False
+    noise: Noise | None = None
+
+
+def _with(comparison: Comparison, difference: str | None) -> Comparison:
+    return replace(comparison, difference=difference)
+
+
+def _explained(found: Comparison, noise: Noise, difference: str) -> Ruling:
+    note = f"rounding explains its difference ({difference.partition(',')[0]}; the noise is {noise.rel_rms:.2g})"
+    return Ruling(_with(found, None), note, proves_little=could_hide_a_bug(noise), noise=noise)
+
+
+def by_tolerance(outputs: Outputs, tolerance: float) -> Ruling:
+    """Judges floats by a tolerance that the user has given, which has the last word."""
+    found = outputs.compared(tolerance)
+    hidden = None if found.difference or found.max_abs == 0 else outputs.hidden(tolerance, _ASSUMED_ULPS)
+    return Ruling(found, doubt=hidden and f"it is within the given tolerance, but {hidden}")
+
+
+def _of_integers(outputs: Outputs, measurements: Measurements) -> Ruling:
+    found, noise = outputs.compared(0), None
+    if not found.difference:
+        return Ruling(found)
+    for noise, scales in measurements:
+        if noise.changed and explains(noise, outputs.errors(scales, step=1), negligible=0):
+            return _explained(found, noise, found.difference)
+    return Ruling(found, noise=noise)
+
+
+def by_noise(
+    outputs: Outputs, tolerance: float, measurements: Measurements, *, is_quantized: bool = False, doubts: bool = True
+) -> Ruling:
+    """Judges by the default tolerance and the noise. `measurements` are drawn on only as far as that is needed."""
+    if not outputs.are_floats:
+        return _of_integers(outputs, measurements)
+    found = outputs.compared(NEAR * tolerance)
+    if not found.difference and (found.max_abs == 0 or not outputs.hidden(NEAR * tolerance, OWN_ULPS)):
+        return Ruling(found)
+    found, noise = outputs.compared(tolerance), None
+    beyond = found.difference or outputs.hidden(tolerance, OWN_ULPS)
+    for noise, scales in measurements if beyond or doubts else ():
+        # One step of a quantized value can turn up anywhere.
+        errors = outputs.errors(scales, 1.01 * noise.smallest if is_quantized else 0)
+        if beyond and explains(noise, errors, tolerance):
+            return _explained(found, noise, beyond)
+        if not beyond and explains(noise, errors, NEAR * tolerance, _FAR):
+            return Ruling(found, noise=noise)
+    if noise is None:
+        return Ruling(_with(found, found.difference or outputs.hidden(tolerance, _ASSUMED_ULPS)))
+    if beyond:
+        return Ruling(_with(found, beyond), noise=noise)
+    doubt = f"rel_rms {found.rel_rms:.2g} is within the tolerance, but far beyond rounding (noise {noise.rel_rms:.2g})"
+    return Ruling(found, doubt=doubt, noise=noise)

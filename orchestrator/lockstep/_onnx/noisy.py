@@ -1,0 +1,186 @@
+"""Makes a copy of a model in which each result that engines may round differently is moved at random.
+
+docs/internals/rounding.md says which results those are, and by how much they move.
+"""
+
+import itertools
+import math
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import onnx
+from onnx import TensorProto
+from onnx.helper import make_node
+
+from lockstep._base.artifacts import Artifact, ArtifactFile
+from lockstep._onnx.graph import Graph, names_read, subgraphs, without_functions
+from lockstep._onnx.model import Model
+from lockstep._onnx.precision import FLOAT_TYPES, HALF_TYPES, quantizes
+
+_ULP = 2.0**-23
+# A result moves by up to this share of itself. A sum of n terms moves by √n / 4 ulps where that is more.
+_SIZE = 4 * _ULP
+_HALF_SIZES: dict[int, float] = {TensorProto.FLOAT16: 2.0**-10, TensorProto.BFLOAT16: 2.0**-7}
+# Integer kernels round the bias and the ratio of the scales, which a float simulation does not.
+_SIZE_BEFORE_QUANTIZING = 2.0**-15
+# Engines compute a sigmoid as one half plus something, so its error does not shrink with its value.
+_SIGMOID_SHIFT = 2 * _ULP
+
+# The order of a sum is the engine's to choose. An operator is of this kind if its name holds one of these.
+_SUMS = (
+    "Attention", "AveragePool", "Conv", "CumSum", "DFT", "Det", "Einsum", "GRU", "Gemm", "GridSample", "LRN", "LSTM",
+    "LpPool", "MatMul", "Mean", "Normalization", "RNN", "ReduceL", "ReduceProd", "Resize", "RoiAlign", "STFT", "Sum",
+)  # fmt: skip
+# Each engine approximates these in its own way.
+_FUNCTIONS = frozenset([
+    "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Celu", "Cos", "Cosh", "Elu", "Erf", "Exp", "Gelu",
+    "HardSigmoid", "HardSwish", "Log", "LogSoftmax", "Mish", "Pow", "Reciprocal", "Selu", "Sigmoid", "Sin", "Sinh",
+    "Softmax", "Softplus", "Softsign", "Sqrt", "Swish", "Tan", "Tanh",
+])  # fmt: skip
+# Each of these has one right answer alone, but two in a row may be fused or reordered.
+_ARITHMETIC = ("Add", "Sub", "Mul", "Div")
+# Sums of whole numbers are exact in any order, and often become sizes.
+_COUNTING = ("ReduceSum", "CumSum", "Sum")
+# These keep the random factor that their input has.
+_KEEPING = ("Flatten", "Identity", "Relu", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+
+
+class _Rewriter:
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._numbers = graph, itertools.count()
+        self._guessed_types: dict[str, int] = {}
+        floats = (one.name for one in graph.proto.input if graph.element_type(one.name) in FLOAT_TYPES)
+        weights = {tensor.name for tensor in graph.proto.initializer}
+        # These depend on the inputs' values.
+        self._varying = {one.name for one in graph.proto.input} - weights
+        # These are measurements, as opposed to constants, masks and counts.
+        self._data = {name for name in floats if "mask" not in name.lower()} - weights
+        self._moved: set[str] = set()
+
+    def _type(self, name: str) -> int:
+        return self._graph.element_type(name) or self._guessed_types.get(name, TensorProto.UNDEFINED)
+
+    def _fresh_name(self) -> str:
+        return f"lockstep_noise_{next(self._numbers)}"
+
+    def _moving(self, source: str, target: str, kind: int, size: float, shift: float = 0) -> Iterator[onnx.NodeProto]:
+        """Yields the nodes that make `target` from `source`."""
+        steps: list[tuple[str, float, float]] = [("Mul", 1, _HALF_SIZES.get(kind, size))]
+        steps += [("Add", 0, shift)] if shift else []
+        if kind in HALF_TYPES:
+            yield make_node("Cast", [source], [source := self._fresh_name()], to=TensorProto.FLOAT)
+        for operator, middle, reach in steps:
+            drawn = self._fresh_name()
+            seed, low, high = float(zlib.crc32(drawn.encode()) >> 8), float(middle - reach), float(middle + reach)
+            yield make_node("RandomUniformLike", [source], [drawn], seed=seed, low=low, high=high)
+            yield make_node(operator, [source, drawn], [source := self._fresh_name()])
+        yield (
+            make_node("Cast", [source], [target], to=kind)
+            if kind in HALF_TYPES
+            else make_node("Identity", [source], [target])
+        )
+
+    def _terms(self, node: onnx.NodeProto) -> float:
+        """Returns how many terms each of a node's sums has, or 1 where that is unknown."""
+
+        def sizes(name: str) -> list[int]:
+            return [size if isinstance(size, int) else 1 for size in self._graph.dimensions(name)]
+
+        first = sizes(node.input[0])
+        if node.op_type == "Conv":
+            return math.prod(sizes(node.input[1])[1:])
+        if node.op_type in ("MatMul", "Gemm", "LayerNormalization"):
+            return first[-1] if first else 1
+        if node.op_type in ("InstanceNormalization", "GroupNormalization"):
+            return math.prod(first[2:])
+        return math.prod(first) / math.prod(made) if (made := sizes(node.output[0])) else 1
+
+    def _follow(self, node: onnx.NodeProto) -> None:
+        """Notes what the node's outputs depend on."""
+        read = [] if node.op_type in ("Shape", "Size") else names_read(node)
+        if not self._varying.isdisjoint(read):
+            self._varying.update(node.output)
+            is_lookup = node.op_type in ("Gather", "DequantizeLinear")
+            if is_lookup or not self._data.isdisjoint(read):
+                self._data.update(
+                    name for name in node.output if self._type(name) in FLOAT_TYPES or not self._type(name)
+                )
+        if node.op_type in _KEEPING and node.input[0] in self._moved:
+            self._moved.update(node.output)
+        # Shape inference stops at an operator that it does not know.
+        kinds = [kind for name in read if (kind := self._type(name)) in FLOAT_TYPES]
+        gives_floats = _is_sum(node) or node.op_type in (*_FUNCTIONS, *_ARITHMETIC, *_KEEPING, "DequantizeLinear")
+        if kinds and gives_floats and not node.op_type.startswith(("QLinear", "QGemm", "QuantizeLinear")):
+            self._guessed_types[node.output[0]] = kinds[0]
+
+    def _is_inexact(self, node: onnx.NodeProto) -> bool:
+        """Says whether right engines may give different results for this node."""
+        made = node.output[0]
+        if node.op_type in _FUNCTIONS:  # Tables of positions are made from constants, but single numbers are sizes.
+            return made in self._varying or bool(self._graph.dimensions(made))
+        if _is_sum(node):
+            return made in (self._data if node.op_type in _COUNTING else self._varying)
+        if made in self._data and node.op_type in (*_ARITHMETIC, "Cast") and self._type(made) in HALF_TYPES:
+            return True
+        is_chained = node.op_type == "Div" or any(one.op_type in _ARITHMETIC for one in self._graph.readers[made])
+        return made in self._data and node.op_type in _ARITHMETIC and is_chained
+
+    def _moved_operands(self, node: onnx.NodeProto, size: float) -> Mapping[int, float]:
+        """Returns how far each of a node's inputs moves, by position. That shows terms which cancel."""
+        if node.op_type in ("QLinearConv", "QLinearMatMul"):
+            return {6: _SIZE_BEFORE_QUANTIZING}
+        if quantizes(node):
+            return {0: _SIZE_BEFORE_QUANTIZING}
+        is_moved = _is_sum(node) and self._type(node.input[0]) not in HALF_TYPES
+        return {
+            i: size
+            for i, name in enumerate(node.input[:2])
+            if is_moved and name in self._data and name not in self._moved
+        }
+
+    def _rewritten(self, node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
+        for inner in subgraphs(node):
+            self._varying.update(one.name for one in inner.input)
+            self._data.update(one.name for one in inner.input if self._type(one.name) in FLOAT_TYPES)
+            self.rewrite(inner)
+        if not node.output:
+            yield node
+            return
+        self._follow(node)
+        size = max(_SIZE, math.sqrt(self._terms(node)) / 4 * _ULP) if _is_sum(node) else _SIZE
+        is_inexact, after = self._is_inexact(node), list[onnx.NodeProto]()
+        for position, reach in self._moved_operands(node, size).items():
+            if (kind := self._type(name := node.input[position])) in FLOAT_TYPES:
+                node.input[position] = self._fresh_name()
+                yield from self._moving(name, node.input[position], kind, reach)
+        for position, name in enumerate(node.output if is_inexact else ()):
+            if name and (kind := self._type(name)) in FLOAT_TYPES:
+                node.output[position] = self._fresh_name()
+                shift = _SIGMOID_SHIFT if node.op_type == "Sigmoid" else 0
+                after += self._moving(node.output[position], name, kind, size, shift)
+                self._data.add(name)
+                self._moved.add(name)
+        yield node
+        yield from after
+
+    def rewrite(self, graph: onnx.GraphProto) -> None:
+        nodes = [new for node in graph.node for new in self._rewritten(node)]
+        del graph.node[:]
+        graph.node.extend(nodes)
+
+
+def _is_sum(node: onnx.NodeProto) -> bool:
+    is_unknown = node.domain not in ("", "ai.onnx")
+    return bool(node.input) and (is_unknown or any(part in node.op_type for part in _SUMS))
+
+
+def noisy_model(model: Model, shapes: Mapping[str, Sequence[int]], inner: Sequence[str], folder: Path) -> Artifact:
+    """Saves the copy, with the `inner` tensors as further outputs. External weights are neither read nor copied."""
+    main, graph = model.files[0], model.graph.inlined.fixed(shapes)
+    whole = without_functions(onnx.load_model_from_string(main.path.read_bytes()))
+    _Rewriter(graph).rewrite(whole.graph)
+    outputs = {value.name for value in whole.graph.output}
+    whole.graph.output.extend(graph.declaration(name) for name in dict.fromkeys(inner) if name not in outputs)
+    (folder / "noisy.onnx").write_bytes(whole.SerializeToString())
+    return Artifact("onnx", [ArtifactFile.of(folder / "noisy.onnx", main.name), *model.files[1:]])

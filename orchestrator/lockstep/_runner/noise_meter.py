@@ -1,0 +1,117 @@
+"""Runs the noisy copy of a model, from which the cross-check learns how far rounding moves its outputs."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from google.protobuf.message import EncodeError
+
+from lockstep._base.cache import build_once, cache_root, fingerprint, is_built, scratch_folder
+from lockstep._base.errors import BackendFailure
+from lockstep._base.tensor_files import read_npz, write_npz
+from lockstep._check.noise_source import RUN_COUNTS
+from lockstep._check.softmax import softmax_behind
+from lockstep._check.ties import ranking_behind
+from lockstep._engines.backends import Backend, parse_backend
+from lockstep._engines.discovery import plain_engine
+from lockstep._onnx import noisy
+from lockstep._onnx.model import Model
+from lockstep._runtime.client import Client
+from lockstep._runtime.pool import ServicePool
+from lockstep._runtime.session import Session
+from lockstep_proto._blobs import file_sha256
+from lockstep_proto._tensors import Tensors, set_sha256
+
+# Runs whose outputs are larger than this together are not cached.
+_CACHED_BYTES = 32 << 20
+
+
+def plain_service(running: Iterable[tuple[Backend, Client | None]]) -> tuple[Backend, Client] | None:
+    """Returns the first of a case's services that can measure rounding."""
+    usable = ((backend, client) for backend, client in running if client and not client.broken)
+    return next((pair for pair in usable if pair[1].description.engine == plain_engine().name), None)
+
+
+class NoiseMeter(contextlib.ExitStack):
+    """Uses a service of the case where it can, and otherwise starts one when it is first needed."""
+
+    def __init__(
+        self,
+        running: Callable[[], Iterable[tuple[Backend, Client | None]]],
+        pool: ServicePool,
+        threads: int | None,
+        *,
+        is_cached: bool = True,
+    ) -> None:
+        super().__init__()
+        self._running, self._pool, self._threads, self._is_cached = running, pool, threads or 0, is_cached
+        # These are keyed by the model's id. A model that cannot be run has the reason in place of a session.
+        self._sessions: dict[int, Session | str] = {}
+        self._runs: dict[tuple[int, int], list[Tensors]] = {}
+
+    @property
+    def notes(self) -> list[str]:
+        reasons = dict.fromkeys(one for one in self._sessions.values() if isinstance(one, str))
+        return [f"rounding was not measured, so the tolerance alone decides: {reason}" for reason in reasons]
+
+    def runs(self, model: Model, inputs: Tensors, count: int) -> Sequence[Tensors]:
+        """Returns the outputs of `count` runs, of which the first are those that were returned before."""
+        found = self._runs.setdefault((id(model), id(inputs)), [])
+        if not model.files:
+            self._sessions[id(model)] = "the model has no ONNX form"
+        for total in RUN_COUNTS:
+            if len(found) < total <= count and not isinstance(self._sessions.get(id(model)), str):
+                try:
+                    found += self._more_runs(model, inputs, range(len(found), total))
+                except BackendFailure as failure:
+                    self._sessions[id(model)] = f"{plain_engine().name} cannot run its noisy copy: {failure.message}"
+        return found[:count] if len(found) >= count else []
+
+    def plain_run(self, model: Model, inputs: Tensors) -> Tensors | None:
+        """Returns the outputs of the model itself with no node fused, or None if it does not run so."""
+        with contextlib.suppress(BackendFailure):
+            backend, client = self._service()
+            with Session(client, backend, model.onnx, inputs, threads=self._threads, device="cpu") as session:
+                return session.infer()
+        return None
+
+    def _service(self) -> tuple[Backend, Client]:
+        engine = plain_engine()
+        if not (found := plain_service(self._running())):
+            own = parse_backend(f"noise={engine.name}")
+            found = own, self._pool.helper(own)
+        return replace(found[0], options=engine.plain_options or {}), found[1]
+
+    def _more_runs(self, model: Model, inputs: Tensors, numbers: range) -> list[Tensors]:
+        code = file_sha256(Path(noisy.__file__)), plain_engine().version
+        key = fingerprint([file.sha256 for file in model.files], set_sha256(inputs), numbers.stop, code)
+        folder, runs = cache_root() / "models" / f"noise-{key}", list[Tensors]()
+
+        def save(folder: Path) -> None:
+            for number, outputs in zip(numbers, runs, strict=True):
+                write_npz(folder / f"{number}.npz", outputs)
+
+        if self._is_cached and is_built(folder):
+            return [read_npz(build_once(folder, save) / f"{number}.npz", "the cached noise") for number in numbers]
+        session = self._session(model, inputs)
+        runs += [session.infer(inputs) for _ in numbers]
+        if self._is_cached and sum(array.nbytes for run in runs for array in run.values()) <= _CACHED_BYTES:
+            build_once(folder, save)
+        return runs
+
+    def _session(self, model: Model, inputs: Tensors) -> Session:
+        if isinstance(session := self._sessions.get(id(model)), Session):
+            return session
+        inner = [one.values for name in model.outputs if (one := ranking_behind(model, name))]
+        inner += [softmax.scores for name in model.outputs if (softmax := softmax_behind(model, name))]
+        backend, client = self._service()
+        with scratch_folder() as folder:
+            try:
+                shapes = {name: array.shape for name, array in inputs.items()}
+                copy = noisy.noisy_model(model, shapes, [name for name in inner if name in model.graph.makers], folder)
+            except (EncodeError, ValueError) as error:  # The added nodes can take a file past 2 GiB.
+                raise BackendFailure("error", str(error)) from error
+            session = Session(client, backend, copy, inputs, threads=self._threads, device="cpu", skip_cache=True)
+        self._sessions[id(model)] = self.enter_context(session)
+        return session
