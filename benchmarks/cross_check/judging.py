@@ -1,0 +1,92 @@
+"""Runs one case, and has every judge compare each backend's outputs with the reference's."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from peers import Peer
+from results import DEFAULT, STRICT, Result
+
+from lockstep._base.cache import scratch_folder
+from lockstep._base.progress import Progress
+from lockstep._check.cross_check import CrossCheck
+from lockstep._config.specs import RunSettings
+from lockstep._engines.backends import parse_backends
+from lockstep._onnx.picking import with_extra_output
+from lockstep._runner.backend_run import BackendRun
+from lockstep._runner.case_run import CaseRun
+from lockstep._runtime.pool import ServicePool
+from lockstep._workload.fetching import fetch_model, workload_for
+from lockstep._workload.workload import Workload
+from lockstep_proto._tensors import Array, set_sha256
+from models import Subject
+
+REFERENCE = "onnxruntime"
+SETTINGS = RunSettings("local")
+QUIET = Progress(quiet=True)
+
+
+def _probe(reference: BackendRun, tensor: str, input_set: int) -> Array | None:
+    with scratch_folder() as folder:
+        return reference.probe(with_extra_output(reference.model, tensor, folder), tensor, input_set)
+
+
+def _hashes(backend: BackendRun) -> set[tuple[int, str]]:
+    return {(answer.input_set, set_sha256(answer.outputs)) for answer in backend.answers}
+
+
+@dataclass(frozen=True)
+class Judges:
+    pool: ServicePool
+    peers: Mapping[str, Peer]
+
+    def workload(self, subject: Subject, backends: Sequence[str]) -> Workload:
+        spec = subject.spec().updated(backends=parse_backends([REFERENCE, *backends]), warmup=0, iterations=1)
+        return workload_for(spec, fetch_model(spec, self.pool, QUIET), self.pool, QUIET)
+
+    def judge(
+        self,
+        part: str,
+        subject: Subject,
+        backends: Sequence[str],
+        finished: Callable[[Workload], Sequence[BackendRun]] = lambda _: (),
+    ) -> list[Result]:
+        """Runs the reference and `backends`. `finished` gives more backends, which already have their outputs."""
+        workload, results = self.workload(subject, backends), list[Result]()
+        run = CaseRun(workload.spec)
+
+        def after_timing(_: object) -> None:
+            whole = replace(run, backends=[*run.backends, *finished(workload)])
+            strict = replace(workload, spec=workload.spec.updated(strict=True))
+            checks = {DEFAULT: whole.cross_checked(workload, self.pool), STRICT: whole.cross_checked(strict, self.pool)}
+            results.extend(self._results(part, subject, whole.backends, checks))
+
+        run.run(workload, workload.spec.backends, self.pool, QUIET, SETTINGS, after_timing=after_timing)
+        return results
+
+    def _results(
+        self, part: str, subject: Subject, backends: Sequence[BackendRun], checks: Mapping[str, CrossCheck]
+    ) -> Iterator[Result]:
+        reference, *others = backends
+        probe = functools.cache(functools.partial(_probe, reference))
+        for other in others:
+            label, text = other.label, other.backend.text
+            command = subject.command([REFERENCE, text if label == text else f"{label}={text}"])
+            result = Result(part, subject.name, subject.precision, label, command=command)
+            if failure := reference.failure or other.failure:
+                whose = "the reference: " if reference.failure else ""
+                yield replace(result, failure=f"{whose}{failure.status}: {failure.message}")
+                continue
+            mismatches = {name: check.agrees[label] is False for name, check in checks.items()}
+            mismatches |= {name: not peer.agrees(reference, other, probe) for name, peer in self.peers.items()}
+            default, strict = (
+                next(pair for pair in checks[name].pairs if tuple(pair.labels) == (reference.label, label))
+                for name in (DEFAULT, STRICT)
+            )
+            yield replace(
+                result,
+                mismatches=mismatches,
+                is_identical=_hashes(reference) == _hashes(other),
+                rel_rms=default.rel_rms,
+                differences=[*(default.differences or strict.differences)],
+            )

@@ -1,0 +1,44 @@
+"""Keeps the comparisons as JSON lines."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+DEFAULT, STRICT = "default", "--strict"
+
+
+@dataclass(frozen=True)
+class Result:
+    """Describes one backend's comparison with the reference."""
+
+    part: str
+    model: str
+    precision: str
+    # This is the kind of bug, or else the engine.
+    kind: str
+    # This says for each judge whether it found a mismatch. It is empty if there was no comparison.
+    mismatches: dict[str, bool] = field(default_factory=dict)
+    # This says why there was no comparison.
+    failure: str = ""
+    is_identical: bool = False
+    rel_rms: float | None = None
+    differences: list[str] = field(default_factory=list)
+    command: str = ""
+    bug: str = ""
+
+    @property
+    def title(self) -> str:
+        return ", ".join(filter(None, (self.model, self.kind, self.bug)))
+
+
+def append(path: Path, results: Iterable[Result]) -> None:
+    with path.open("a", encoding="utf-8") as file:
+        file.writelines(json.dumps(asdict(result)) + "\n" for result in results)
+
+
+def read(path: Path) -> list[Result]:
+    """Returns the latest result of each comparison."""
+    lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
+    results = (Result(**json.loads(line)) for line in lines)
+    return list({(result.part, result.title): result for result in results}.values())
