@@ -107,7 +107,7 @@ def scales_in(found: Fingerprint, dtype: str) -> Scales:
 
 @dataclass(frozen=True)
 class _Samples:
-    """Holds two large outputs of one shape, as far as their fingerprints show them."""
+    """Holds two large outputs, as far as their fingerprints show them."""
 
     new: Fingerprint
     old: Fingerprint
@@ -124,6 +124,8 @@ class _Samples:
         return math.dist(self.new.sketch, self.old.sketch) / math.sqrt(math.prod(self.old.shape)) if has_sketches else 0
 
     def compared(self, tolerance: float) -> Comparison:
+        if self.new.shape != self.old.shape:
+            return Comparison(f"its shape is {self.new.shape}, not {self.old.shape}")
         if self.new.sha256 == self.old.sha256:
             return Comparison(None, 0.0, 0.0)
         error = self._rms_error / (self.old.rms or 1.0)
