@@ -10,7 +10,7 @@ from lockstep._check.fingerprint import take_fingerprint
 from lockstep._check.groups import agreeing_groups, describe_split
 from lockstep._check.noise_source import RUN_COUNTS
 from lockstep._check.pairs import Answer, ExtraRuns, OutputVerdict, PairChecker
-from lockstep._check.rule import NEAR, TOLERANCES
+from lockstep._check.rule import NEAR
 from lockstep._check.ties import ranking_behind
 from lockstep._check.warnings import Verdicts, doubts, weak_evidence
 from lockstep._onnx.precision import precision_of
@@ -116,7 +116,7 @@ def _record_noise(workload: Workload, answers: Sequence[Answer], checker: PairCh
                 like = checker.unpadded(name, answer.input_set, array)
                 is_smooth = precision == "float32" and array.dtype.kind == "f"
                 for noise, _ in checker.noise.measurements(workload.model, name, answer.input_set, like):
-                    if noise.runs > RUN_COUNTS[0] or (is_smooth and noise.rel_rms < NEAR * TOLERANCES[precision]):
+                    if noise.runs > RUN_COUNTS[0] or (is_smooth and noise.rel_rms < NEAR):
                         break
 
 

@@ -125,7 +125,7 @@ def noise_of(runs: Sequence[Array], scales: Scales, output: str, input_set: int)
     )
 
 
-def explains(noise: Noise, errors: Errors, negligible: float, margin: float = 1) -> bool:
+def explains(noise: Noise, errors: Errors, negligible: float) -> bool:
     """Says whether rounding can cause such errors. Single ones below `negligible` times their scale need no cause."""
 
     def is_rare_enough(share: float, in_noise: float) -> bool:
@@ -140,7 +140,7 @@ def explains(noise: Noise, errors: Errors, negligible: float, margin: float = 1)
         (errors.shares[e - _LOWEST], noise.shares.get(e - _EXPONENT_MARGIN, 0)) for e in range(first, _HIGHEST + 1)
     ]
     pairs += [(errors.special, noise.special)] if negligible else [(errors.changed, noise.changed)]
-    return errors.rms <= margin * noise.limit and all(is_rare_enough(*pair) for pair in pairs)
+    return errors.rms <= noise.limit and all(is_rare_enough(*pair) for pair in pairs)
 
 
 def could_hide_a_bug(noise: Noise) -> bool:

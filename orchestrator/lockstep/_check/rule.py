@@ -13,10 +13,8 @@ from lockstep._schema.report import Noise
 from lockstep_proto._tensors import Array
 
 TOLERANCES = {"exact": 1e-4, "float32": 1e-4, "TF32": 1e-2, "float16": 1e-2, "quantized": 5e-2}
-# An error below this share of the tolerance is near the noise of any model, so none is measured for it.
-NEAR = 0.1
-# Within the tolerance, an error is far beyond the noise at this many times what the noise explains.
-_FAR = 2
+# An error below this is no more than engines' own approximations, so no noise is measured for it.
+NEAR = 1e-5
 # Where the noise is unknown, a value beside a large offset may be this many ulps off.
 _ASSUMED_ULPS = 16
 
@@ -100,8 +98,8 @@ def by_noise(
     """Judges by the default tolerance and the noise. `measurements` are drawn on only as far as that is needed."""
     if not outputs.are_floats:
         return _of_integers(outputs, measurements)
-    found = outputs.compared(NEAR * tolerance)
-    if not found.difference and (found.max_abs == 0 or not outputs.hidden(NEAR * tolerance, OWN_ULPS)):
+    found = outputs.compared(NEAR)
+    if not found.difference and (found.max_abs == 0 or not outputs.hidden(NEAR, OWN_ULPS)):
         return Ruling(found)
     found, noise = outputs.compared(tolerance), None
     beyond = found.difference or outputs.hidden(tolerance, OWN_ULPS)
@@ -110,7 +108,7 @@ def by_noise(
         errors = outputs.errors(scales, 1.01 * noise.smallest if is_quantized else 0)
         if beyond and explains(noise, errors, tolerance):
             return _explained(found, noise, beyond)
-        if not beyond and explains(noise, errors, NEAR * tolerance, _FAR):
+        if not beyond and explains(noise, errors, NEAR):
             return Ruling(found, noise=noise)
     if noise is None:
         return Ruling(_with(found, found.difference or outputs.hidden(tolerance, _ASSUMED_ULPS)))

@@ -5,9 +5,8 @@ from collections.abc import Collection
 import numpy as np
 
 from lockstep._check.compare import has_non_finite
-from lockstep._check.rule import NEAR, TOLERANCES
+from lockstep._check.rule import NEAR
 from lockstep._engines.backends import Backend
-from lockstep._onnx.precision import precision_of
 from lockstep._schema.report import Cause
 from lockstep._workflows.locate import tracing
 from lockstep._workflows.locate.extraction import Subgraph
@@ -44,12 +43,8 @@ def _step_by_step(
     """Blames the first of the suspect's steps that the other backend does not repeat to within rounding, if any."""
     topology = runner.extractor.topology
 
-    def near(name: str) -> float:
-        is_half = runner.uses_tf32 or precision_of(runner.extractor.graph, name) == "float16"
-        return NEAR * TOLERANCES["float16" if is_half else "float32"]
-
     steps, repeated = tracing.own_errors(runner, other, subgraph.nodes, suspects_values)
-    beyond = [name for name, one in steps.items() if one.difference or (one.rel_rms or 0) > near(name)]
+    beyond = [name for name, one in steps.items() if one.difference or (one.rel_rms or 0) > NEAR]
     excused = harmless(runner, other, beyond, suspects_values, suspects_values)
     if faulty := [name for name in beyond if name not in excused]:
         return "group", topology.maker[faulty[0]]

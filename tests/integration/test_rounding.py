@@ -1,0 +1,144 @@
+"""The cross-check with measured noise, on real engines."""
+
+import numpy as np
+import onnx
+import pytest
+
+from support import Graph, serve
+
+FLOAT, FLOAT16 = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16
+
+
+def saved(path, build, *shape, **options):
+    g = Graph()
+    g.output(build(g, g.input("x", *shape or (4, 64))), name="y")
+    return g.save(path, **options)
+
+
+def recurrent(g, x):
+    weights = g.constant(g.random.standard_normal((64, 64)) * 0.3)
+    for _ in range(60):
+        x = g.Tanh(g.MatMul(x, weights))
+    return x
+
+
+def picture(g, x):
+    y = g.Sigmoid(g.MatMul(g.Relu(g.MatMul(x, g.weights(64, 512))), g.constant(g.random.normal(0, 0.02, (512, 512)))))
+    return g.Cast(g.Round(g.Mul(y, 255.0)), to=onnx.TensorProto.UINT8)
+
+
+def heat_map(g, x):
+    return g.Sigmoid(g.Sub(g.Tanh(x), 14.0))
+
+
+def against(lockstep, tmp_path, build, other, *flags):
+    """Runs two models that differ in their last step, on one engine."""
+    model, changed = saved(tmp_path / "m.onnx", build), saved(tmp_path / "other.onnx", other)
+    return lockstep.run(model, "onnxruntime", f"new=onnxruntime:model={changed}", flags=flags)
+
+
+@pytest.mark.parametrize(("build", "rows"), [(recurrent, 4), (picture, 2000), (heat_map, 4)])
+def test_rounding_explains_what_right_engines_differ_by(lockstep, tmp_path, build, rows):
+    outcome = lockstep.run(saved(tmp_path / "m.onnx", build, rows, 64), "onnxruntime", "tvm:stock", flags=["--strict"])
+    assert outcome.case["verdict"] == "agree", outcome
+    assert "rounding explains its difference" in outcome.text
+
+
+def test_large_noise_is_said_to_prove_little(lockstep, tmp_path):
+    outcome = lockstep.run(saved(tmp_path / "m.onnx", heat_map), "onnxruntime", "tvm:stock")
+    assert "a bug could hide in that" in outcome.text
+
+
+def test_a_given_tolerance_has_the_last_word(lockstep, tmp_path):
+    model = saved(tmp_path / "m.onnx", heat_map)
+    assert lockstep.run(model, "onnxruntime", "tvm:stock", flags=["--tolerance", "1e-4"]).code == 1
+
+
+def test_a_service_is_started_for_the_noise_if_the_case_has_none(lockstep, tmp_path):
+    outcome = lockstep.run(saved(tmp_path / "m.onnx", recurrent, 3, 64), "pytorch", "tvm:stock")
+    assert outcome.case["verdict"] == "agree", outcome
+    assert outcome.case["noise"]
+
+
+def test_a_remote_service_measures_a_model_with_external_weights(lockstep, tmp_path):
+    model = saved(tmp_path / "m.onnx", recurrent, 5, 64, save_as_external_data=True)
+    outcome = lockstep.run(model, serve(lockstep, "onnxruntime"), "tvm:stock")
+    assert "rounding explains its difference" in outcome.text, outcome
+
+
+@pytest.mark.parametrize(("flags", "code"), [([], 0), (["--strict"], 1)])
+def test_a_small_bug_is_a_warning_unless_the_run_is_strict(lockstep, tmp_path, flags, code):
+    outcome = against(lockstep, tmp_path, lambda g, x: g.Tanh(x), lambda g, x: g.Mul(g.Tanh(x), 1.00005), *flags)
+    assert outcome.code == code
+    assert "far beyond rounding" in outcome.text
+
+
+def test_a_bug_in_a_noisy_model_is_found(lockstep, tmp_path):
+    assert against(lockstep, tmp_path, recurrent, lambda g, x: recurrent(g, g.Mul(x, 1.001))).code == 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "code", "words"), [([], 0, "saturated softmax"), (["--strict"], 1, "before its softmax")]
+)
+def test_strict_looks_behind_a_saturated_softmax(lockstep, tmp_path, flags, code, words):
+    def classifier(scale):
+        return lambda g, x: g.Softmax(g.Add(g.Mul(g.Tanh(x), scale), np.eye(64)[0] * 200))
+
+    outcome = against(lockstep, tmp_path, classifier(1.0), classifier(-1.0), *flags)
+    assert outcome.code == code
+    assert words in outcome.text
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1.0, "agree"), (2.0, "mismatch")])
+def test_noise_that_is_scaled_by_zero_is_checked(lockstep, tmp_path, factor, verdict):
+    def vocoder(factor):
+        return lambda g, x: g.Add(g.Mul(x, factor), g.Mul(g.RandomNormalLike(x), 0.0))
+
+    assert against(lockstep, tmp_path, vocoder(1.0), vocoder(factor)).case["verdict"] == verdict
+
+
+def test_nan_from_generated_inputs_is_named(lockstep, tmp_path):
+    model = saved(tmp_path / "m.onnx", lambda g, x: g.Sqrt(g.MatMul(x, g.weights(64, 8))))
+    assert "which the generated inputs may have caused" in lockstep.run(model, "onnxruntime", "onnxruntime").text
+
+
+def test_the_reference_is_blamed_when_it_is_wrong(lockstep, tmp_path):
+    model = saved(tmp_path / "m.onnx", lambda g, x: g.Tanh(x, name="bad"))
+    [evidence] = lockstep.run(model, "mine=planted:node=bad", "onnxruntime").case["evidence"]
+    assert evidence.startswith("mine is probably wrong: a float64 run")
+
+
+@pytest.mark.parametrize(("build", "rows"), [(recurrent, 4), (recurrent, 64), (picture, 2000)])
+def test_compare_goes_by_the_stored_noise(lockstep, tmp_path, build, rows):
+    model = saved(tmp_path / "m.onnx", build, rows, 64)
+    old, new = (lockstep.run(model, f"mine={engine}", out=engine[:3]).folder for engine in ("onnxruntime", "tvm:stock"))
+    outcome = lockstep("compare", old, new, "--max-slowdown", "1e6")
+    assert outcome.code == 0, outcome
+    assert "rounding explains its difference" in outcome.text
+
+
+def test_compare_finds_a_bug_in_a_noisy_model(lockstep, tmp_path):
+    builds = {"old": recurrent, "new": lambda g, x: recurrent(g, g.Mul(x, 1.001))}
+    folders = [
+        lockstep.run(saved(tmp_path / "m.onnx", one, 64, 64), "onnxruntime", out=out).folder
+        for out, one in builds.items()
+    ]
+    assert "output 'y': rel_rms" in lockstep("compare", *folders).text
+
+
+def test_locate_blames_no_node_for_rounding(lockstep, tmp_path):
+    model = saved(tmp_path / "m.onnx", heat_map)
+    outcome = lockstep("locate", model, "-b", "onnxruntime", "-b", "tvm:stock", "--launcher", "local")
+    assert outcome.code == 0, outcome
+    assert "on their own" not in outcome.text
+
+
+def test_locate_names_a_float16_overflow(lockstep, tmp_path):
+    def norm(g, x):
+        large = g.Mul(g.Cast(g.Tanh(x), to=FLOAT16), np.float16(1000))
+        return g.Cast(g.Div(large, g.Sqrt(g.Add(g.Mul(large, large, name="square"), np.float16(1)))), to=FLOAT)
+
+    outcome = lockstep(
+        "locate", saved(tmp_path / "m.onnx", norm), "-b", "onnxruntime", "-b", "pytorch", "--launcher", "local"
+    )
+    assert "'square' (Mul, #3) overflows float16" in outcome.text, outcome

@@ -1,0 +1,47 @@
+import numpy as np
+import onnx
+import pytest
+from onnx.reference import ReferenceEvaluator
+
+from lockstep._onnx.model import load_model
+from lockstep._onnx.noisy import noisy_model
+from support import Graph
+
+INPUTS = {"x": np.linspace(0.5, 32, 64, dtype=np.float32)[None], "mask": np.ones((1, 64), np.int64)}
+
+
+def change(tmp_path, build):
+    """Gives the largest relative change that the noise makes to the output."""
+    g = Graph()
+    g.output(build(g, g.input("x", 1, 64), g.Cast(g.input("mask", 1, 64, dtype="int64"), to=1)), name="y")
+    copy = noisy_model(load_model(g.save(tmp_path / "m.onnx")), {}, [], tmp_path).files[0].path
+    onnx.checker.check_model(copy, full_check=True)
+    plain, noisy = (ReferenceEvaluator(one).run(None, INPUTS)[0] for one in (g.model(), str(copy)))
+    return np.abs(noisy / plain - 1).max() if (noisy != plain).any() else 0
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda g, x, _: g.MatMul(x, np.ones((64, 64))),
+        lambda g, x, _: g.Log(g.Add(x, 2.0)),
+        lambda g, x, _: g.Add(g.Mul(x, x), x),
+    ],
+    ids=["sum", "function", "fusable"],
+)
+def test_inexact_results_move_by_a_few_ulps(tmp_path, build):
+    assert 0 < change(tmp_path, build) < 1e-6
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda g, x, _: g.Round(x),
+        lambda g, x, _: g.Floor(g.Mul(x, 2.0)),
+        lambda g, _, mask: g.ReduceSum(mask),
+        lambda g, x, mask: g.Add(x, g.Mul(g.Sub(2.0, mask), -3.4e38)),
+    ],
+    ids=["rounding", "one product", "count", "mask"],
+)
+def test_exact_results_stay(tmp_path, build):
+    assert change(tmp_path, build) == 0
