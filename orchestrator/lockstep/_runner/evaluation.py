@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from lockstep._base.progress import Update
 from lockstep._check.accuracy import AccuracyCounter, missed_gates
+from lockstep._check.classifiers import has_top1
 from lockstep._check.metric import Metric
 from lockstep._check.pairs import Answer, PairChecker
 from lockstep._runner.backend_run import BackendRun
@@ -66,6 +67,7 @@ def evaluate(workload: Workload, backends: Sequence[BackendRun], metric: Metric 
     counters = {one.label: AccuracyCounter(one.model.scores, metric) for one in backends}
     differing, kept, stream, done = _DifferingBatches(workload, backends), len(workload.input_sets), workload.batches, 0
     has_labels, first, name = bool(stream and stream.has_labels), backends[0], metric.name if metric else None
+    is_classifier = has_top1(workload.model, workload.spec.check, has_labels=has_labels)
     batches = itertools.takewhile(lambda _: any(one.is_running for one in backends), _batches(workload))
     for index, batch in enumerate(batches):
         outputs = {}
@@ -73,7 +75,7 @@ def evaluate(workload: Workload, backends: Sequence[BackendRun], metric: Metric 
             earlier = (answer.outputs for answer in backend.answers if answer.input_set == index < kept)
             if found := next(earlier, None) or backend.infer(batch.inputs):
                 outputs[backend.label] = found
-        first_scores = outputs.get(first.label, {}).get(first.model.scores)
+        first_scores = outputs.get(first.label, {}).get(first.model.scores) if is_classifier else None
         for label, found in outputs.items() if batch.count else ():
             rows, labels = stream.size if stream else batch.count, batch.labels if has_labels else batch.count
             counters[label].add(found, None if label == first.label else first_scores, rows, labels)

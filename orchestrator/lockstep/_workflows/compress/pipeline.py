@@ -13,6 +13,7 @@ from lockstep._base.artifacts import ArtifactFile
 from lockstep._base.cache import build_once, cache_root, fingerprint
 from lockstep._base.errors import UsageError
 from lockstep._base.progress import Progress
+from lockstep._check.classifiers import has_top1
 from lockstep._check.metric import load_metric
 from lockstep._config.specs import CaseSpec
 from lockstep._engines.backends import parse_backend
@@ -81,7 +82,9 @@ class Pipeline:
         is_dynamic = recipe.quantize and recipe.quantize.dynamic
         size = self.batch_size if is_dynamic else widest_batch(baseline, self.input_sets[0])
         metric = load_metric(spec.check.metric) if spec.check.metric else None
-        self.scorer = Scorer(scored, size, baseline.scores, metric, bool(data.test and data.test.has_labels))
+        has_labels = bool(data.test and data.test.has_labels)
+        is_classifier = has_top1(baseline, spec.check, has_labels=has_labels)
+        self.scorer = Scorer(scored, size, baseline.scores, metric, has_labels, compares_top1=is_classifier)
         record.metric = metric.name if metric else None
 
     @property

@@ -88,10 +88,20 @@ def widest_batch(model: Model, inputs: Tensors) -> int:
 class Scorer:
     """Scores models. The first that it is given is the baseline, whose outputs it keeps on disk."""
 
-    def __init__(self, rows: Iterable[Row], size: int, scores: str, metric: Metric | None, has_labels: bool) -> None:
+    def __init__(
+        self,
+        rows: Iterable[Row],
+        size: int,
+        scores: str,
+        metric: Metric | None,
+        has_labels: bool,
+        *,
+        compares_top1: bool,
+    ) -> None:
         self._rows, self.size, self._scores, self._metric, self._has_labels = rows, size, scores, metric, has_labels
         self._baseline = tempfile.TemporaryFile()  # noqa: SIM115
         self._names: list[str] = []
+        self._compares_top1 = compares_top1
 
     def close(self) -> None:
         self._baseline.close()
@@ -112,7 +122,9 @@ class Scorer:
             outputs = infer(batch.inputs)
             first = self._of_baseline(outputs, is_baseline=is_baseline)
             labels = batch.labels if self._has_labels else batch.count
-            counter.add(outputs, None if is_baseline else first[self._scores], batch.count, labels)
+            counter.add(
+                outputs, first[self._scores] if self._compares_top1 and not is_baseline else None, batch.count, labels
+            )
             for output, theirs in first.items():
                 if theirs.dtype.kind == "f" and outputs[output].shape == theirs.shape:
                     kept = np.abs(theirs, dtype=np.float64) < 1e30
