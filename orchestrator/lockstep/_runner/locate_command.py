@@ -10,11 +10,15 @@ from lockstep._config.specs import CaseSpec, RunSettings
 from lockstep._config.values import as_list
 from lockstep._engines.backends import Backend
 from lockstep._schema.report import Case
+from lockstep._workload.sources import format_of
 
 # `locate` compares two backends with each other, and neither times nor scores them.
 _NOT_FOR_LOCATE = (
     "backends", "expected", "metric", "min_accuracy", "max_drop", "warmup", "iterations", "max_time_s", "max_slowdown",
 )  # fmt: skip
+# A worker starts its message with the name of the exception.
+_OPTIMISER_ERROR = "OptimiserError:"
+_WITHOUT_OPTIMISER = "unoptimised=onnxruntime:optimize=false"
 
 
 def _pair(case: Case, labels: Sequence[str]) -> Sequence[str]:
@@ -41,6 +45,12 @@ def _given(backend: Backend) -> str:
     return text if backend.label.partition("#")[0] == backend.text else f"{backend.label}={text}"
 
 
+def _against_no_optimiser(case: Case, backends: Mapping[str, Backend]) -> list[str]:
+    """Pairs a backend whose optimiser broke with one that has none, for a case in which no other has run."""
+    broke = (one.label for one in case.results if (one.message or "").startswith(_OPTIMISER_ERROR))
+    return next(([_WITHOUT_OPTIMISER, _given(backends[label])] for label in broke if label in backends), [])
+
+
 def _flag_values(value: Any) -> list[str]:
     """Writes an option's value as its flag takes it, once for each time that the flag is given."""
     if isinstance(value, Mapping):
@@ -58,12 +68,17 @@ def locate_command(case: Case, spec: CaseSpec, backends: Sequence[Backend], sett
     # `locate` takes ONNX, and inputs that a command can name.
     is_nameable = not spec.inputs.draws_one_uniform_set and all(isinstance(one, Path) for one in spec.inputs.sources)
     has_onnx = any(result.format == "onnx" for result in case.results if result.status == "ok")
-    if not (is_nameable and has_onnx and (pair := _pair(case, [*same_model]))):
+    pair = [_given(same_model[label]) for label in _pair(case, [*same_model])] if has_onnx else []
+    if not pair and format_of(spec.model.source) == "onnx":
+        pair = _against_no_optimiser(case, same_model)
+    if not (is_nameable and pair):
         return []
-    flags, values, defaults = [("-b", _given(same_model[label])) for label in pair], spec.values(), CaseSpec().values()
+    flags: list[tuple[str, ...]] = [("-b", text) for text in pair]
+    values, defaults = spec.values(), CaseSpec().values()
     for name, option in CaseSpec.options().items():
         if name not in _NOT_FOR_LOCATE and values[name] != defaults[name]:
-            flags += [(option.flags[0], text) for text in _flag_values(values[name])]
+            is_switch = option.parser.flag_type is bool
+            flags += [option.flags[:1]] if is_switch else [(option.flags[0], x) for x in _flag_values(values[name])]
     flags += [("--launcher", settings.launcher)] if settings.launcher else []
     model = f"./{spec.model.source}" if spec.model.source.startswith("-") else spec.model.source
     return ["lockstep", "locate", model, *(word for pair in flags for word in pair)]

@@ -22,6 +22,10 @@ class Unsupported(Exception):
     """Signals that the engine cannot run this model or these inputs."""
 
 
+class OptimiserError(Exception):
+    """Signals that the engine runs the model, but not with its optimisations. That is an error, and no refusal."""
+
+
 class Unavailable(Exception):
     """Signals that the engine or the device is missing."""
 

@@ -25,6 +25,7 @@ from lockstep_services.engine_api import (
     load_with_shapes,
     refusing,
 )
+from lockstep_services.engine_api.adapter import OptimiserError
 from lockstep_services.engines.megengine.executable import Executable, open_graph
 from lockstep_services.engines.megengine.optimisations import FAST_PATH, OptimisationSelector
 from lockstep_services.engines.megengine.signature import GRAPH_FILE, Signature, narrow_input
@@ -62,10 +63,15 @@ class _GraphRunner(Runner):
         choice, _ = job.cached("fast-path", lambda folder: _save(selector.choose(), folder / "choice.json"))
         self._chosen, notes = json.loads((choice / "choice.json").read_text())
         self._embeds = job.flag("embed-input") or "dump-cpp-model" in job.options
-        with refusing(f"MegEngine cannot apply {', '.join(self._chosen) or 'its plain graph'}"):
-            self._executable = self._compiled()
-            # Fast-run and weight packing happen on the first run, and belong to compiling.
-            self._executable(self._loaded)
+        try:
+            with refusing(f"MegEngine cannot apply {', '.join(self._chosen) or 'its plain graph'}"):
+                self._executable = self._compiled()
+                # Fast-run and weight packing happen on the first run, and belong to compiling.
+                self._executable(self._loaded)
+        except Unsupported as refusal:
+            if not self._embeds and selector.is_at_fault(self._chosen):
+                raise OptimiserError(f"the graph runs without optimisations, but {refusal}") from refusal
+            raise
         megengine._persistent_cache.flush()
         self.build.options |= {name: name in self._chosen for name in FAST_PATH}
         self.build.notes += notes

@@ -77,6 +77,21 @@ class OptimisationSelector:
                 notes += filter(None, [self._note_on(name, candidates[0])])
         return list(candidates[0]), notes
 
+    def is_at_fault(self, failed: Collection[str]) -> bool:
+        """Says whether optimisations that have failed are made for this device, and the graph runs without any."""
+        here = self._hardware
+        if any(_LAYOUTS.get(name, here) != here or (name.startswith("io") and here == "x86") for name in failed):
+            return False
+        try:
+            Executable(self.file, self.outputs, ["no-graph-opt"])(self.feeds)
+        except Exception:
+            return False
+        return True
+
+    @property
+    def _hardware(self) -> str:
+        return "NVIDIA" if self.job.device == "cuda" else "x86" if platform.machine() == "x86_64" else "Arm"
+
     def _defaults(self, asked: Collection[str]) -> list[Sequence[str]]:
         job = self.job
         if job.flag("stock"):
@@ -134,7 +149,7 @@ class OptimisationSelector:
 
     def _note_on(self, name: str, chosen: Sequence[str]) -> str:
         """Says why a requested optimisation does not help here, or returns an empty string."""
-        here = "NVIDIA" if self.job.device == "cuda" else "x86" if platform.machine() == "x86_64" else "Arm"
+        here = self._hardware
         if name in _KERNEL_OPTIONS:
             is_idle = not self._has("Conv", "MatrixMul", "BatchedMatrixMul", "Pooling")
             return f"{name} does nothing: the graph has no operator with a choice of algorithms" if is_idle else ""

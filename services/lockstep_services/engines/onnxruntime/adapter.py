@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from lockstep_services.engine_api import Array, Build, Job, Operator, Runner, Unavailable, refusing
+from lockstep_services.engine_api import Array, Build, Job, Operator, Runner, Unavailable, Unsupported, refusing
+from lockstep_services.engine_api.adapter import OptimiserError, last_line
 from lockstep_services.engines.onnxruntime.standalone import open_session
 
 
@@ -26,11 +27,26 @@ class _SessionRunner(Runner):
         # The other engines compile for fixed shapes, so this one may know them too.
         self._settings: dict[str, Any] = {"optimize": optimize, "dims": {} if stock else dict(job.dims)}
         self._settings |= {"threads": job.threads, "device": job.device, "tf32": job.flag("tf32")}
-        with refusing("ONNX Runtime refuses the model"):
-            self._session = open_session(job.model, self._settings, self._library)
+        try:
+            with refusing("ONNX Runtime refuses the model"):
+                self._session = open_session(job.model, self._settings, self._library)
+        except Unsupported as refusal:
+            if optimize and self._runs_unoptimised(job):
+                cause = last_line(refusal.__cause__ or refusal)
+                raise OptimiserError(f"ONNX Runtime runs the model only with optimize=false: {cause}") from refusal
+            raise
         self._names = [output.name for output in self._session.get_outputs()]
         self._inputs: dict[str, Array] = {}
         self._outputs: list[Any] = []
+
+    def _runs_unoptimised(self, job: Job) -> bool:
+        """Runs the model too, since the optimiser may only have been the first to see that the shapes do not fit."""
+        try:
+            session = open_session(job.model, {**self._settings, "optimize": False}, self._library)
+            session.run(None, {name: np.asarray(array, order="C") for name, array in job.inputs.items()})
+        except Exception:
+            return False
+        return True
 
     def load(self, inputs: Mapping[str, Array]) -> None:
         # The CPU provider reads NumPy's memory in place.
