@@ -74,18 +74,19 @@ class InputSpec(Spec):
     """Says where the inputs come from, and how they are fitted to the model."""
 
     sources: "tuple[Path | Mapping[str, Array], ...]" = option(
-        (), several(DATA), "Tensors, images or text. Default: three generated sets.", "PATH", key="inputs"
+        (), several(DATA), "Tensors, images or text. Default: generated sets.", "PATH", key="inputs"
     )
     shape: ShapeRequest = part(ShapeRequest, "Inputs")
     distributions: Mapping[str, Distribution] = option(
         {}, _DISTRIBUTIONS, "A generated input's distribution.", "NAME:normal(0,2)", key="rng", adds=True
     )
     seed: int = option(0, whole(0), "For generated inputs. Default: 0.", "N")
+    thorough: bool = option(False, SWITCH, "Also check a second size of each symbolic dimension.")
     tokenizer: Path | None = option(None, PATH, "Default: the one beside the model.", "PATH")
     encoding: str | None = option(None, TEXT, "Of text, labels and classes. Default: detected.", "NAME")
     images: Preprocessing = part(Preprocessing, "Images")
     image_suffixes: tuple[str, ...] = IMAGE_SUFFIXES
-    # One set is drawn from NumPy's legacy uniform generator, in place of the three usual sets.
+    # One set is drawn from NumPy's legacy uniform generator, in place of the usual sets.
     draws_one_uniform_set: bool = False
 
     def __post_init__(self) -> None:

@@ -175,6 +175,11 @@ def _without_weights(model: onnx.ModelProto) -> onnx.ModelProto:
     return onnx.load_model_from_string(model.SerializeToString())
 
 
+def load_structure(model: Model) -> onnx.ModelProto:
+    """Loads a copy of the model without its large weights."""
+    return _without_weights(_parse(model.files[0].path))
+
+
 def load_whole(model: Model) -> onnx.ModelProto:
     """Loads the model with all of its weights. ONNX's own loader refuses the links in a model hub's cache."""
     whole = onnx.load_model_from_string(model.files[0].path.read_bytes())

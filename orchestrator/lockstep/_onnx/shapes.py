@@ -29,12 +29,12 @@ def expected_text(spec: ModelInput) -> str:
     return f"{spec.dtype} {shape_text(tuple(dim if dim != '' else '?' for dim in spec.dims or ()))}"
 
 
-def _is_symbol(dim: int | str) -> bool:
+def is_symbol(dim: int | str) -> bool:
     # Some exporters write one placeholder for every unknown size, which does not make them equal.
     return isinstance(dim, str) and dim not in ("", "?", "None", "-1")
 
 
-def _is_batch(spec: ModelInput, axis: int) -> bool:
+def is_batch(spec: ModelInput, axis: int) -> bool:
     assert spec.dims is not None
     names = [str(dim).lower() for dim in spec.dims]
     if any("batch" in name for name in names):
@@ -42,7 +42,8 @@ def _is_batch(spec: ModelInput, axis: int) -> bool:
     return axis == 0 and len(names) > 1 and not re.search("seq|len|time|token", names[0])
 
 
-def _default_size(model: Model, spec: ModelInput, axis: int) -> int:
+def size_from_weights(model: Model, spec: ModelInput, axis: int) -> int | None:
+    """Returns the size that the first layer's weights determine, if they do."""
     assert spec.dims is not None
     for node in model.graph.readers[spec.name]:
         weights = model.graph.dimensions(node.input[1]) if node.op_type in ("Conv", "MatMul") else []
@@ -51,6 +52,13 @@ def _default_size(model: Model, spec: ModelInput, axis: int) -> int:
                 return int(weights[1] * attribute(node, "group", 1))
             if node.op_type == "MatMul" and axis == len(spec.dims) - 1 and isinstance(weights[-2], int):
                 return weights[-2]
+    return None
+
+
+def _default_size(model: Model, spec: ModelInput, axis: int) -> int:
+    assert spec.dims is not None
+    if (size := size_from_weights(model, spec, axis)) is not None:
+        return size
     name = str(spec.dims[axis]).lower()
     if len(spec.dims) == 4 and not re.search("seq|len|token", name):
         is_channels = "channel" in name or name == "c" or (axis == 1 and spec.dims[3] not in (1, 3) and name[:1] != "h")
@@ -65,13 +73,13 @@ def _bind(spec: ModelInput, shape: Sequence[int], dims: dict[str, int], source: 
     if not has_rank or any(isinstance(d, int) and d != s for d, s in zip(spec.dims, shape, strict=True)):
         raise UsageError(f"{source}: {spec.name!r} is {shape_text(shape)}, but the model takes {expected_text(spec)}")
     for dim, size in zip(spec.dims, shape, strict=True):
-        if _is_symbol(dim) and dims.setdefault(str(dim), size) != size:
+        if is_symbol(dim) and dims.setdefault(str(dim), size) != size:
             raise UsageError(f"{source}: {spec.name!r} makes {dim} {size}, but it is {dims[str(dim)]} elsewhere")
 
 
 def _check_names(model: Model, request: ShapeRequest) -> None:
     names = [spec.name for spec in model.inputs]
-    symbols = list(dict.fromkeys(str(dim) for spec in model.inputs for dim in spec.dims or () if _is_symbol(dim)))
+    symbols = list(dict.fromkeys(str(dim) for spec in model.inputs for dim in spec.dims or () if is_symbol(dim)))
     for name in request.shapes:
         if name not in names:
             raise UsageError(f"--shape: the model has no input {name!r}: {choices(name, names)}")
@@ -81,7 +89,7 @@ def _check_names(model: Model, request: ShapeRequest) -> None:
 
 
 def _check_batch_size(model: Model, by_input: Mapping[str, Sequence[int]], batch_size: int) -> None:
-    batches = [(s, axis) for s in model.inputs for axis in range(len(s.dims or ())) if _is_batch(s, axis)]
+    batches = [(s, axis) for s in model.inputs for axis in range(len(s.dims or ())) if is_batch(s, axis)]
     free = [(spec, axis) for spec, axis in batches if spec.dims and isinstance(spec.dims[axis], str)]
     for spec, axis in free or batches[:1]:
         if (size := by_input[spec.name][axis]) != batch_size:
@@ -108,11 +116,11 @@ def resolve_shapes(model: Model, request: ShapeRequest, source: str = "--shape")
             terms = [term.strip() for term in dim.split("+")]
             dims[dim] = sum(size_of(spec, axis, int(term) if term.isdecimal() else term) for term in terms)
             return dims[dim]
-        is_batch = _is_batch(spec, axis)
-        size = (request.batch_size or 1) if is_batch else _default_size(model, spec, axis)
-        if not (is_batch and request.batch_size):
-            assumed[dim if _is_symbol(dim) else f"{spec.name}[{axis}]"] = size
-        if _is_symbol(dim):
+        is_batch_axis = is_batch(spec, axis)
+        size = (request.batch_size or 1) if is_batch_axis else _default_size(model, spec, axis)
+        if not (is_batch_axis and request.batch_size):
+            assumed[dim if is_symbol(dim) else f"{spec.name}[{axis}]"] = size
+        if is_symbol(dim):
             dims[dim] = size
         return size
 

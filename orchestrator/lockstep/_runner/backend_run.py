@@ -41,6 +41,10 @@ class BackendRun:
         self.prepared: pb.Prepared | None = None
         self.is_finished = False
         self.answers: list[Answer] = []
+        # These hold its failures on the workload's extra sets, which may be no fault of its own.
+        self.skipped_sets: dict[int, BackendFailure] = {}
+        # Its outputs for these sets were dropped, since another backend found the inputs invalid.
+        self.dropped_sets: set[int] = set()
         self.rounds: list[Round] = []
         # These are all of its measurements, with those of the warm-up.
         self.measured: list[pb.Round] = []
@@ -79,6 +83,18 @@ class BackendRun:
             yield
         except BackendFailure as failure:
             self.failure, self.rounds = failure, []
+
+    @contextlib.contextmanager
+    def _skipping_extra_set(self, input_set: int) -> Iterator[None]:
+        try:
+            yield
+        except BackendFailure as failure:
+            if input_set not in self._workload.extra_sets or failure.status == "unavailable":
+                raise
+            self.skipped_sets[input_set] = failure
+            # The worker may have ended, and the backend is still to be timed.
+            self._close()
+            self._session = self._open()
 
     @contextlib.contextmanager
     def _noting_failure(self, what: str) -> Iterator[None]:
@@ -120,7 +136,7 @@ class BackendRun:
         if not (self.is_running and self.client and (session := self._session)):
             return
         inputs, first = self._workload.input_sets[input_set], self._workload.input_sets[0]
-        with self._keeping_failure(), contextlib.ExitStack() as cleanup:
+        with self._keeping_failure(), self._skipping_extra_set(input_set), contextlib.ExitStack() as cleanup:
             if session.prepared.any_shape or all(array.shape == first[name].shape for name, array in inputs.items()):
                 outputs = session.run(None if session.last_ran_first_inputs() and not input_set else inputs)
             else:

@@ -18,6 +18,7 @@ from lockstep._output.exports import check_export, file_names
 from lockstep._output.folders import writing
 from lockstep._runner.backend_run import BackendRun
 from lockstep._runner.evaluation import Evaluation, evaluate
+from lockstep._runner.extra_sets import settle_extra_sets
 from lockstep._runner.scenarios import SCENARIOS
 from lockstep._runtime.pool import ServicePool
 from lockstep._workload.workload import Workload
@@ -95,6 +96,7 @@ class CaseRun:
                 backend.prepare(threads, functools.partial(show, index))
                 for input_set in range(len(workload.input_sets)):
                     backend.collect(input_set)
+        settle_extra_sets(workload, self.backends)
         SCENARIOS[workload.spec.timing.scenario](self.backends, workload, update).run()
         for backend in self.backends:
             backend.collect()  # An engine that goes wrong after many runs was timed going wrong.

@@ -171,6 +171,8 @@ class Result(_Record):
     compile_s: float | None = None
     compile_cached: bool | None = None
     recompiles: list[Recompile] = []
+    # These generated input sets were not checked on it, since the model or the engine does not accept them.
+    skipped_sets: list[int] = []
     transfer_ms: float | None = None
     first_run_ms: float | None = None
     peak_rss_mb: float | None = None
@@ -217,6 +219,8 @@ class Case(_Record):
     # These are what ended this case of a suite early, such as a damaged model, and the exit code for that.
     error: str | None = None
     exit_code: int | None = None
+    # This is why ONNX's checker rejects the model. It is asked only if a backend has failed.
+    invalid_model: str | None = None
     # These are the gates that it failed.
     findings: list[str] = []
     # This is the command that narrows down a mismatch or a crash, word by word.
@@ -228,6 +232,8 @@ class Case(_Record):
     inputs: list[TensorSpec] = []
     input_sets: int = 0
     input_set_sha256: list[str] = []
+    # These generated inputs had values moved into the domain of an operator such as Log.
+    fitted_inputs: list[str] = []
     batch_size: int | None = None
     # This is the name of the user's function that stands in for top-1.
     metric: str | None = None

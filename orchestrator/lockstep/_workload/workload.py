@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from lockstep._base.errors import UsageError, choices
+from lockstep._base.text import listed
 from lockstep._base.text_files import TextReader, read_config
 from lockstep._config.preprocessing import Preprocessing
 from lockstep._config.specs import CaseSpec, ShapeRequest
@@ -15,11 +16,12 @@ from lockstep._engines.backends import Backend
 from lockstep._engines.discovery import exporting_engine
 from lockstep._onnx.model import Model, load_model
 from lockstep._onnx.picking import pick_outputs
+from lockstep._onnx.second_sizes import second_sizes
 from lockstep._onnx.shapes import Shapes, resolve_shapes
 from lockstep._workload.data.batches import Batches
 from lockstep._workload.data.binding import bind_inputs, bind_outputs, merged
 from lockstep._workload.data.classes import Classes
-from lockstep._workload.data.generate import generate_inputs
+from lockstep._workload.data.generate import InputGenerator
 from lockstep._workload.data.input_sets import read_sets
 from lockstep._workload.data.samples import Samples, kind_of, label_key, open_samples, tables
 from lockstep._workload.sources import Source, format_of
@@ -40,7 +42,7 @@ class Workload:
     notes: list[str]
     # There is one for each input set, or none at all.
     expected: Sequence[Tensors] = ()
-    # These say which file each input set came from.
+    # These say which file each input set came from, or what is special about a generated one.
     titles: list[str] = field(default_factory=list)
     # This streams all of the data. The input sets are its first batches, and those on which backends differ.
     batches: Batches | None = None
@@ -50,12 +52,23 @@ class Workload:
     only_timed: Collection[str] = ()
     flops: int | None = None
     commit: str | None = None
+    # This is the index of the generated set of wider range.
+    wide_set: int | None = None
+    # These are the indices of the sets that --thorough adds.
+    resized_sets: Sequence[int] = ()
+    # These generated inputs had values moved into the domain of an operator such as Log.
+    fitted_inputs: Sequence[str] = ()
     _hashes: list[str] = field(default_factory=list, init=False)
 
     @property
     def input_set_sha256(self) -> list[str]:
         self._hashes.extend(set_sha256(inputs) for inputs in self.input_sets[len(self._hashes) :])
         return self._hashes
+
+    @property
+    def extra_sets(self) -> list[int]:
+        """Returns the indices of the generated sets that the model itself may not accept."""
+        return [index for index in range(len(self.input_sets)) if index == self.wide_set or index in self.resized_sets]
 
     def model_for(self, label: str) -> Model:
         return self.other_models.get(label, self.model)
@@ -97,6 +110,28 @@ def _of_sets(spec: CaseSpec, model: Model, notes: list[str]) -> Workload:
         expected = [bind_outputs(one.expected, model, one.title, is_ordered=True) for one in given]
         return replace(workload, expected=expected)
     return workload
+
+
+def _generated(spec: CaseSpec, model: Model, notes: list[str]) -> Workload:
+    shapes, generator = resolve_shapes(model, spec.inputs.shape), InputGenerator(model, spec)
+    input_sets = generator.usual_sets(shapes)
+    titles = [""] * len(input_sets)
+
+    def add(inputs: Tensors, detail: str) -> int:
+        input_sets.append(inputs)
+        titles.append(f"input set {len(input_sets)}, {detail}")
+        return len(input_sets) - 1
+
+    wide_set = add(wide, "of wider range") if (wide := generator.wide_set(shapes)) else None
+    sizes = second_sizes(model, shapes, notes) if spec.inputs.thorough else []
+    resized = [add(generator.resized_set(size.shapes), f"with {size.title}") for size in sizes]
+    if sizes:
+        notes.append(f"--thorough adds input sets with {'; '.join(size.title for size in sizes)}")
+    if fitted := sorted(generator.fitted_inputs):
+        names = listed([*map(repr, fitted)])
+        notes.append(f"{names}: generated inside the domain of the Log, Sqrt, division or the like that follows")
+    workload = Workload(spec, model, shapes, input_sets, notes, titles=titles)
+    return replace(workload, wide_set=wide_set, resized_sets=resized, fitted_inputs=fitted)
 
 
 def _class_count(model: Model) -> int | None:
@@ -164,8 +199,9 @@ def _with_inputs(spec: CaseSpec, model: Model, source: Source, notes: list[str])
             raise UsageError("accuracy needs data: pass --inputs, with --labels")
         if spec.check.expected is not None and model.inputs:
             raise UsageError("--expected needs --inputs: the outputs that it holds belong to certain inputs")
-        shapes = resolve_shapes(model, spec.inputs.shape)
-        return Workload(spec, model, shapes, generate_inputs(model, shapes, spec), notes)
+        return _generated(spec, model, notes)
+    if spec.inputs.thorough:
+        notes.append("--thorough adds no input set to --inputs: give sets of several shapes, or run again without them")
     if kind != "sets" or holds_rows(spec, [one.name for one in model.inputs]):
         return _of_samples(spec, kind, model, source, notes)
     if spec.inputs.distributions:

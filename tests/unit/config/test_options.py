@@ -26,6 +26,7 @@ FORMS = {
     "batch_size": ("--batch-size 4", "4", 4),
     "rng": ("--rng x:normal(0,2)", '"x:normal(0,2)"', ["x:normal(0,2)"]),
     "seed": ("--seed 7", "7", 7),
+    "thorough": ("--thorough", "true", True),
     "tokenizer": ("--tokenizer file", '"file"', "file"),
     "encoding": ("--encoding cp1252", '"cp1252"', "cp1252"),
     "resize": ("--resize 256", "256", 256),

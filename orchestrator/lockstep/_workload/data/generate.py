@@ -1,5 +1,6 @@
 """Generates seeded inputs that are valid for the graph that reads them."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -8,13 +9,18 @@ import onnx
 from lockstep._base.errors import UsageError
 from lockstep._config.distributions import Distribution
 from lockstep._config.specs import CaseSpec
+from lockstep._onnx.domains import input_domain
 from lockstep._onnx.graph import Graph, attribute
 from lockstep._onnx.model import Model, ModelInput
 from lockstep._onnx.shapes import Shapes
-from lockstep_proto._tensors import Array, spilled
+from lockstep._onnx.value_flow import without_functions
+from lockstep._workload.data.fitting import fitted
+from lockstep._workload.data.wide_range import wide_spread
+from lockstep_proto._tensors import Array, Tensors, spilled
 
 # The first set is timed. The second has padded masks. The third has floats in [0, 1), like scaled pixels.
-_TIMED, _PADDED, _POSITIVE = range(3)
+# The fourth has floats of a wider range. The sets of --thorough have other sizes, and padded masks.
+_TIMED, _PADDED, _POSITIVE, _WIDE, _RESIZED = range(5)
 
 # These operators pass their first input's values on unchanged.
 _MOVES = frozenset(
@@ -101,9 +107,13 @@ def _index_range(graph: Graph, spec: ModelInput, shapes: Shapes) -> tuple[int, i
     return low, max(high, low + 1)
 
 
+def _is_mask(spec: ModelInput, shape: Sequence[int], indices: tuple[int, int] | None) -> bool:
+    return "mask" in spec.name.lower() and bool(shape) and (indices is None or indices[1] >= 2)
+
+
 def _mask(shape: Sequence[int], dtype: str, kind: int) -> Array:
     mask = np.ones(shape, dtype)
-    if kind == _PADDED and shape[-1] > 1:
+    if kind in (_PADDED, _RESIZED) and shape[-1] > 1:
         mask[..., -max(shape[-1] // 4, 1) :] = 0
     return mask
 
@@ -111,7 +121,7 @@ def _mask(shape: Sequence[int], dtype: str, kind: int) -> Array:
 def _generate(graph: Graph, spec: ModelInput, shapes: Shapes, kind: int, random: np.random.Generator) -> Array:
     shape, dtype = shapes.by_input[spec.name], np.dtype(spec.dtype)
     indices = _index_range(graph, spec, shapes)
-    if "mask" in spec.name.lower() and shape and (indices is None or indices[1] >= 2):
+    if _is_mask(spec, shape, indices):
         return _mask(shape, spec.dtype, kind)
     values: Array | float
     if dtype.kind == "b":
@@ -157,17 +167,56 @@ def _one_uniform_set(model: Model, shapes: Shapes, case: CaseSpec) -> Mapping[st
     return inputs
 
 
-def generate_inputs(model: Model, shapes: Shapes, case: CaseSpec) -> list[Mapping[str, Array]]:
-    if case.inputs.draws_one_uniform_set:
-        return [_one_uniform_set(model, shapes, case)]
+class InputGenerator:
+    """Makes a model's input sets. Each array has a seed of its own, so that no set depends on another."""
 
-    def values(kind: int, index: int, spec: ModelInput) -> Array:
-        seed = [case.inputs.seed, kind, index]
-        if given := case.inputs.distributions.get(spec.name):
+    def __init__(self, model: Model, case: CaseSpec) -> None:
+        self._model, self._case, self._graph = model, case, without_functions(model)
+        self._domain = functools.cache(functools.partial(input_domain, model, self._graph))
+        # These are the inputs that had values moved into their domain, in the three usual sets.
+        self.fitted_inputs: set[str] = set()
+
+    def usual_sets(self, shapes: Shapes) -> list[Tensors]:
+        if self._case.inputs.draws_one_uniform_set:
+            return [_one_uniform_set(self._model, shapes, self._case)]
+        kinds = (_TIMED, _PADDED, _POSITIVE) if self._model.inputs else (_TIMED,)
+        return [self._set(shapes, kind) for kind in kinds]
+
+    def wide_set(self, shapes: Shapes) -> Tensors | None:
+        """Returns None if no input is free to take wider values."""
+        has_floats = any(np.dtype(x.dtype).kind == "f" and self._is_free(x, shapes) for x in self._model.inputs)
+        return self._set(shapes, _WIDE) if has_floats and not self._case.inputs.draws_one_uniform_set else None
+
+    def resized_set(self, shapes: Shapes) -> Tensors:
+        return self._set(shapes, _RESIZED)
+
+    def _is_free(self, spec: ModelInput, shapes: Shapes) -> bool:
+        """Says whether an input holds plain numbers, and is no mask, no index and not drawn by --rng."""
+        if spec.name in self._case.inputs.distributions or spec.dtype == "bool":
+            return False
+        indices = _index_range(self._model.graph, spec, shapes)
+        return indices is None and not _is_mask(spec, shapes.by_input[spec.name], indices)
+
+    def _set(self, shapes: Shapes, kind: int) -> Tensors:
+        inputs = enumerate(self._model.inputs)
+        return {spec.name: spilled(self._values(shapes, kind, index, spec)) for index, spec in inputs}
+
+    def _values(self, shapes: Shapes, kind: int, index: int, spec: ModelInput) -> Array:
+        seed = [self._case.inputs.seed, kind, index]
+        if given := self._case.inputs.distributions.get(spec.name):
             return _drawn(spec, shapes.by_input[spec.name], given, np.random.RandomState(np.random.PCG64(seed)))
-        return _generate(model.graph, spec, shapes, kind, np.random.default_rng(seed))
+        random = np.random.default_rng(seed)
+        values = _generate(self._model.graph, spec, shapes, kind, random)
+        if not self._is_free(spec, shapes):
+            return values
+        if kind == _WIDE and values.dtype.kind == "f":
+            values *= wide_spread(self._graph, spec)
+        valid = fitted(values, self._domain(spec), random)
+        if valid is not values and kind < _WIDE:
+            self.fitted_inputs.add(spec.name)
+        return valid
 
-    return [
-        {spec.name: spilled(values(kind, index, spec)) for index, spec in enumerate(model.inputs)}
-        for kind in ((_TIMED, _PADDED, _POSITIVE) if model.inputs else (_TIMED,))
-    ]
+
+def generate_inputs(model: Model, shapes: Shapes, case: CaseSpec) -> list[Tensors]:
+    """Returns the usual sets. The wide set is not among them, so they are fit to calibrate on."""
+    return InputGenerator(model, case).usual_sets(shapes)
