@@ -8,6 +8,8 @@ from lockstep._base.text import listed
 from lockstep._check.cross_check import reference_label
 from lockstep._runner.backend_run import BackendRun
 from lockstep._runner.case_run import CaseRun
+from lockstep._runner.extra_sets import extra_set_notes
+from lockstep._runner.invalid_models import invalid_models
 from lockstep._schema.report import Case, Host, OperatorTime, Result, TensorSpec
 from lockstep._stats import intervals
 from lockstep._stats.gates import slowdown_gate
@@ -84,6 +86,7 @@ def _result(run: BackendRun, case: CaseRun, flops: int | None) -> Result:
     return Result(
         **(found | _identity(run) | _build(run) | _timing(run, case.backends[0], flops)),
         recompiles=run.recompiles,
+        skipped_sets=sorted({*run.skipped_sets, *run.dropped_sets}),
         accuracy=case.evaluation.accuracy.get(run.label),
         profile=[OperatorTime(name=x.name, kind=x.kind, calls=x.calls, ms=x.ms) for x in run.operators],
         export=str(run.export_folder) if run.export_folder else None,
@@ -93,6 +96,7 @@ def _result(run: BackendRun, case: CaseRun, flops: int | None) -> Result:
 
 def _shape_notes(workload: Workload, runs: Sequence[BackendRun]) -> list[str]:
     shapes = [[array.shape for array in inputs.values()] for inputs in workload.input_sets]
+    runs = [run for run in runs if not {*run.skipped_sets, *run.dropped_sets}.intersection(workload.resized_sets)]
     if not (count := sum(one != shapes[0] for one in shapes)):
         return []
     parts = [f"{count} of {len(shapes)} input sets differ in shape from the first, which is the one timed"]
@@ -118,6 +122,12 @@ def assemble(run: CaseRun) -> Case:
     if check := run.check:
         found |= {"verdict": check.verdict, "summary": check.summary, "agreement": check.pairs}
         warnings = [*check.warnings, *unlike_hardware(results), *noise_warnings(results), *warnings]
+        for invalid in invalid_models(run.backends):
+            found.setdefault("invalid_model", invalid.reason)
+            if invalid.runs_nowhere and check.verdict != "mismatch":
+                found["summary"] = f"{invalid.text}; {found['summary']}"
+            else:
+                warnings.insert(0, invalid.text)
     return Case(
         **found,
         model_sha256=workload.model.sha256,
@@ -126,6 +136,7 @@ def assemble(run: CaseRun) -> Case:
         notes=[
             *workload.notes,
             *run.evaluation.notes,
+            *extra_set_notes(workload, run.backends),
             *_shape_notes(workload, [x for x in run.backends if x.is_running]),
         ],
         warnings=[*run.warnings, *warnings],
@@ -133,6 +144,7 @@ def assemble(run: CaseRun) -> Case:
         inputs=[TensorSpec(name=n, shape=[*x.shape], dtype=x.dtype.name) for n, x in workload.input_sets[0].items()],
         input_sets=len(workload.input_sets),
         input_set_sha256=workload.input_set_sha256,
+        fitted_inputs=[*workload.fitted_inputs],
         batch_size=workload.spec.inputs.shape.batch_size,
         metric=run.evaluation.metric,
         flops=workload.flops,

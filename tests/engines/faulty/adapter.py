@@ -51,6 +51,7 @@ class Faulty(Runner):
         self.session = onnxruntime.InferenceSession(str(job.model))
         self.fault = job.options.get("fault")
         self.good_runs = int(job.options.get("after", 0))
+        self.batch = int(job.options.get("batch", 0))
         self.sleep_s = int(job.options.get("sleep-ms", 0)) / 1000
 
     def load(self, inputs):
@@ -58,7 +59,8 @@ class Faulty(Runner):
 
     def run(self):
         self.good_runs -= 1
-        if self.good_runs < 0 and self.fault in RUN_FAULTS:
+        has_batch = not self.batch or any(array.shape[:1] == (self.batch,) for array in self.inputs.values())
+        if self.good_runs < 0 and has_batch and self.fault in RUN_FAULTS:
             RUN_FAULTS[self.fault]()
         time.sleep(self.sleep_s)
         self.results = self.session.run(None, self.inputs)

@@ -61,6 +61,7 @@ def _locate(found: Location, spec: CaseSpec, settings: RunSettings, folder: RunF
         agrees = next((pair.agrees for pair in whole.agreement if [*pair.labels] == found.backends), None)
         failed = [position for position, result in enumerate(whole.results) if result.status != "ok"]
         found.compiles, found.summary = len(backends), whole.summary
+        found.notes += [f"the model is invalid (ONNX's checker: {whole.invalid_model})"] if whole.invalid_model else []
         if any(result.status == "unavailable" for result in whole.results) or (agrees is None and not failed):
             return
         is_failure = bool(failed) and agrees is not False
