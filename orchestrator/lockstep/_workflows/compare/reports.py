@@ -1,5 +1,6 @@
 """Implements `lockstep compare`, which joins two stored reports on case name and label."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +12,7 @@ from lockstep._schema.differences import changed_environment
 from lockstep._schema.files import read_report, report_path
 from lockstep._schema.report import Case, Result
 from lockstep._stats.across_runs import Runs, incomparable, movement, speed_change
+from lockstep._workflows.compare.input_sets import fewer_sets_note, shared_sets
 from lockstep._workflows.compare.outputs import output_changes, saved_outputs
 from lockstep._workflows.import_log.reading import names_one_figure
 
@@ -42,19 +44,14 @@ class _CaseComparer:
             if label in after and result.status == after[label].status == "ok"
         }
         known = [runs for runs in self._both.values() if not (runs.old.log or runs.new.log)]
-        if any(runs.old.inputs_sha256 != runs.new.inputs_sha256 for runs in known):
-            raise UsageError(
-                f"case {old.name!r} ran on different inputs in the two reports: run both with the same --inputs, "
-                "or with the same --seed and shapes"
-            )
+        is_first_shared = all(runs.old.inputs_sha256 == runs.new.inputs_sha256 for runs in known)
+        self._input_sets = shared_sets(old, new, is_first_shared=is_first_shared)
         for was, now in ((runs.old.log, runs.new.log) for runs in self._both.values()):
             if was and now and not names_one_figure(was.latency_key, now.latency_key):
                 raise UsageError(
                     f"case {old.name!r}: the old log's latency is its {was.latency_key!r}, and the new one's is its "
                     f"{now.latency_key!r}: import both with the same --latency-key"
                 )
-        hashes = zip(old.input_set_sha256, new.input_set_sha256, strict=False)
-        self._input_sets = [index for index, (was, now) in enumerate(hashes) if was == now] or [0]
         self._control = self._choose_control()
 
     def _choose_control(self) -> str | None:
@@ -117,7 +114,13 @@ class _CaseComparer:
 
     def _judge_outputs(self, entry: Entry, old: Result, new: Result) -> None:
         saved = [saved_outputs(result, folder) for result, folder in zip((old, new), self._folders, strict=True)]
-        found = output_changes(old, new, self._input_sets, self._gates.tolerances, saved)
+        if 0 not in self._input_sets:  # The saved outputs are those of the first set.
+            saved = []
+            entry.notes.append(fewer_sets_note(self._old, self._new, self._input_sets))
+        # A skipped set has no fingerprint, so those after it are not at their set's index.
+        end = min([*old.skipped_sets, *new.skipped_sets], default=math.inf)
+        input_sets = [index for index in self._input_sets if index < end]
+        found = output_changes(old, new, input_sets, self._gates.tolerances, saved)
         entry.regressions += found.differences
         if found.unknown:
             entry.unclear.append(f"the reports do not show whether {listed([*map(repr, found.unknown)])} changed")
