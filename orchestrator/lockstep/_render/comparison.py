@@ -31,6 +31,17 @@ def _table(entries: Sequence[Entry]) -> Table:
     return table
 
 
+def _headline(comparison: Comparison) -> str:
+    backends, gaps = [entry for entry in comparison.entries if entry.label], []
+    if missing := sum((entry.old_status, entry.new_status) != ("ok", "ok") for entry in backends):
+        gaps.append(f"{missing} of {len(backends)} backends")
+    if cases := len(comparison.entries) - len(backends):
+        gaps.append(f"{cases} of {len({entry.case for entry in comparison.entries})} cases")
+    if not gaps or comparison.verdict == "regression":
+        return comparison.verdict.upper()
+    return f"{comparison.verdict.upper()} ({' and '.join(gaps)} did not run in one report or in both)"
+
+
 def show_comparison(comparison: Comparison, console: Console) -> None:
     said = set()
     for name, group in itertools.groupby(comparison.entries, lambda entry: entry.case):
@@ -49,4 +60,4 @@ def show_comparison(comparison: Comparison, console: Console) -> None:
             for line, style in lines:
                 console.print(indented(who + line, style))
         console.print()
-    console.print(plain(comparison.verdict.upper(), _STYLES[comparison.verdict]))
+    console.print(plain(_headline(comparison), _STYLES[comparison.verdict]))

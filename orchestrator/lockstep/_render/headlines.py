@@ -5,7 +5,26 @@ from collections import Counter
 from lockstep._base.errors import FINDING, OK
 from lockstep._render import stages
 from lockstep._schema.outcome import exit_code
-from lockstep._schema.report import Report
+from lockstep._schema.report import Case, Report
+
+
+def _gaps(report: Report) -> str:
+    """Says how many backends and cases did not run, or nothing if all did."""
+    results, parts = [result for case in report.cases for result in case.results], []
+    if missing := sum(result.status != "ok" for result in results):
+        over = " over all cases" if len(report.cases) > 1 else ""
+        parts.append(f"{missing} of {len(results)} backends{over}")
+    if empty := sum(not case.results for case in report.cases):
+        parts.append(f"{empty} of {len(report.cases)} cases")
+    return f"{' and '.join(parts)} did not run" if parts else ""
+
+
+def _with_gaps(text: str, report: Report, joint: str = ", but ") -> str:
+    return joint.join(filter(None, [text, _gaps(report)]))
+
+
+def _is_invalid(case: Case) -> bool:
+    return bool(case.invalid_model) and all(result.status != "ok" for result in case.results)
 
 
 def overall(report: Report) -> str:
@@ -16,13 +35,17 @@ def overall(report: Report) -> str:
         return "The outputs differ"
     if any(case.findings for case in report.cases):
         return "A gate failed"
+    if not report.error and report.cases and all(map(_is_invalid, report.cases)):
+        return "The model is invalid"
     if report.error or exit_code(report) not in (OK, FINDING):
         return "Results are missing"
     if report.compression:
-        return "The model is compressed"
+        return _with_gaps("The model is compressed", report)
     if verdicts == {"agree"}:
-        return "The outputs agree"
-    return "No difference was found" if any(case.agreement for case in report.cases) else "The outputs were not checked"
+        return _with_gaps("The outputs agree", report)
+    if any(pair.agrees for case in report.cases for pair in case.agreement):
+        return _with_gaps("No difference was found", report)
+    return "The outputs were not checked"
 
 
 def headline(report: Report) -> str:
@@ -33,9 +56,10 @@ def headline(report: Report) -> str:
         problems = [case.summary for case in report.cases if case.verdict in ("mismatch", "incomplete")]
         return "; ".join([*problems, *(line for case in report.cases for line in case.findings)] or found)
     if len(report.cases) == 1:
-        return "; ".join([report.cases[0].summary, *report.cases[0].findings])
+        [case] = report.cases
+        return "; ".join(filter(None, [case.summary, *case.findings, _gaps(report) if case.results else ""]))
     counts = Counter(case.verdict for case in report.cases)
     parts = [f"{count} {verdict}" for verdict, count in counts.most_common()]
     if gates := sum(bool(case.findings) for case in report.cases):
         parts.append(f"{gates} with a failed gate")
-    return f"{len(report.cases)} cases: {', '.join(parts)}"
+    return _with_gaps(f"{len(report.cases)} cases: {', '.join(parts)}", report, "; ")

@@ -34,6 +34,8 @@ class Bisector:
             found.is_unclear = whole.verdict == "unclear"
             outcome = "is unclear" if found.is_unclear else "found no change"
             found.summary = f"comparing the {found.on} of {whole.old} and {whole.new} {outcome}: {whole.reason}"
+            if found.skipped:
+                found.summary += f"; {len(found.skipped)} of {len(found.releases)} releases did not run"
             found.exit_code = NO_RESULT if found.skipped else OK
             return
         unchanged, change, baseline = whole.old, whole, self._results[whole.old].status
