@@ -45,6 +45,10 @@ class BackendRun:
         self.answers: list[Answer] = []
         # These outputs of a random operator were the same in every run. Each is a name with an input set.
         self.steady: set[tuple[str, int]] = set()
+        # These hold its failures on the workload's extra sets, which may be no fault of its own.
+        self.skipped_sets: dict[int, BackendFailure] = {}
+        # Its outputs for these sets were dropped, since another backend found the inputs invalid.
+        self.dropped_sets: set[int] = set()
         self.rounds: list[Round] = []
         # These are all of its measurements, with those of the warm-up.
         self.measured: list[pb.Round] = []
@@ -83,6 +87,18 @@ class BackendRun:
             yield
         except BackendFailure as failure:
             self.failure, self.rounds = failure, []
+
+    @contextlib.contextmanager
+    def _skipping_extra_set(self, input_set: int) -> Iterator[None]:
+        try:
+            yield
+        except BackendFailure as failure:
+            if input_set not in self._workload.extra_sets or failure.status == "unavailable":
+                raise
+            self.skipped_sets[input_set] = failure
+            # The worker may have ended, and the backend is still to be timed.
+            self._close()
+            self._session = self._open()
 
     @contextlib.contextmanager
     def _noting_failure(self, what: str) -> Iterator[None]:
@@ -124,7 +140,7 @@ class BackendRun:
         if not (self.is_running and self.client and (session := self._session)):
             return
         inputs = self._workload.input_sets[input_set]
-        with self._keeping_failure(), contextlib.ExitStack() as cleanup:
+        with self._keeping_failure(), self._skipping_extra_set(input_set), contextlib.ExitStack() as cleanup:
             if self._takes(session, inputs):
                 outputs = session.run(None if session.last_ran_first_inputs() and not input_set else inputs)
             else:
@@ -140,7 +156,8 @@ class BackendRun:
         """Runs a model with random outputs several times, since noise that is scaled by zero can be checked."""
         inputs = self._workload.input_sets[input_set]
         seen = {name: set[str]() for name in self.model.graph.random_tensors.intersection(self.model.outputs)}
-        if seen and self.is_running and (session := self._session) and self._takes(session, inputs):
+        has_run = self.is_running and input_set not in self.skipped_sets
+        if seen and has_run and (session := self._session) and self._takes(session, inputs):
             with self._keeping_failure():
                 for _ in range(_REPEATS):
                     for one in session.run(inputs) if any(len(hashes) < 2 for hashes in seen.values()) else ():

@@ -21,6 +21,7 @@ from lockstep._output.folders import writing
 from lockstep._runner.backend_run import BackendRun
 from lockstep._runner.evaluation import Evaluation, evaluate
 from lockstep._runner.evidence import who_is_wrong
+from lockstep._runner.extra_sets import settle_extra_sets
 from lockstep._runner.noise_meter import NoiseMeter, plain_service
 from lockstep._runner.scenarios import SCENARIOS
 from lockstep._runtime.pool import ServicePool
@@ -117,6 +118,7 @@ class CaseRun:
                 for input_set in range(len(workload.input_sets)):
                     backend.collect(input_set)
                     backend.find_steady_outputs(input_set)
+        settle_extra_sets(workload, self.backends)
         SCENARIOS[workload.spec.timing.scenario](self.backends, workload, update).run()
         for backend in self.backends:
             backend.collect()  # An engine that goes wrong after many runs was timed going wrong.
