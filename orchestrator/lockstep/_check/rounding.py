@@ -23,7 +23,8 @@ OWN_ULPS = 2
 _LOWEST, _HIGHEST = -24, 40
 # A single error may be 2 ** this times as large as the noise that it is matched with.
 _EXPONENT_MARGIN = 2
-_MARGIN, _DEVIATIONS = 1.25, 6
+# The RMS may be this many times the largest in the noise, and a count of errors this many times the noise's.
+_RMS_MARGIN, _COUNT_MARGIN = 1.1, 1.25
 # No channel's scale counts as less than this share of the whole output's.
 _LEAST_SCALE = 1e-4
 # A bug could hide in the noise if this share of the values moves by 2 ** this of their scale, or about 1%.
@@ -108,7 +109,8 @@ def noise_of(runs: Sequence[Array], scales: Scales, output: str, input_set: int)
     distances = [one.rms for one in found] or [0.0]
     typical = limit = statistics.fmean(distances)
     if len(distances) > 1:
-        limit = max(_MARGIN * max(distances), typical + _DEVIATIONS * statistics.stdev(distances))
+        deviations = 4 if len(distances) > 10 else 6  # Few runs may spread less than the noise does.
+        limit = max(_RMS_MARGIN * max(distances), typical + deviations * statistics.stdev(distances))
     shares = np.max([one.shares for one in found], 0) if found else []
     return Noise(
         output=output,
@@ -131,7 +133,7 @@ def explains(noise: Noise, errors: Errors, negligible: float) -> bool:
     def is_rare_enough(share: float, in_noise: float) -> bool:
         expected = in_noise * errors.count
         by_chance = 3 * math.sqrt(expected) + (2 if errors.is_sample and expected else 0)
-        return share * errors.count <= max(_MARGIN * expected, expected + by_chance)
+        return share * errors.count <= max(_COUNT_MARGIN * expected, expected + by_chance)
 
     first = (
         max(math.ceil(math.log2(negligible)), _LOWEST + _EXPONENT_MARGIN) if negligible else _LOWEST + _EXPONENT_MARGIN

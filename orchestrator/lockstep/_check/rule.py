@@ -3,7 +3,7 @@
 docs/reference/cross-check.md gives the rule. Whole arrays and stored fingerprints are both judged here.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -82,37 +82,45 @@ def by_tolerance(outputs: Outputs, tolerance: float) -> Ruling:
     return Ruling(found, doubt=hidden and f"it is within the given tolerance, but {hidden}")
 
 
-def _of_integers(outputs: Outputs, measurements: Measurements) -> Ruling:
-    found, noise = outputs.compared(0), None
-    if not found.difference:
-        return Ruling(found)
+def _consult(
+    outputs: Outputs, measurements: Measurements, negligible: float, step: Callable[[Noise], float]
+) -> tuple[Noise | None, bool]:
+    """Returns the last noise that was needed, and whether it explains the errors."""
+    noise, is_explained = None, False
     for noise, scales in measurements:
-        if noise.changed and explains(noise, outputs.errors(scales, step=1), negligible=0):
-            return _explained(found, noise, found.difference)
-    return Ruling(found, noise=noise)
+        errors = outputs.errors(scales, step(noise))
+        is_explained = explains(noise, errors, negligible) and (outputs.are_floats or noise.changed > 0)
+        # Few runs know the limit badly, so they settle only an error that is no larger than their typical one.
+        if is_explained and errors.rms <= noise.rel_rms * scales.overall:
+            break
+    return noise, is_explained
 
 
 def by_noise(
     outputs: Outputs, tolerance: float, measurements: Measurements, *, is_quantized: bool = False, doubts: bool = True
 ) -> Ruling:
     """Judges by the default tolerance and the noise. `measurements` are drawn on only as far as that is needed."""
-    if not outputs.are_floats:
-        return _of_integers(outputs, measurements)
     found = outputs.compared(NEAR)
-    if not found.difference and (found.max_abs == 0 or not outputs.hidden(NEAR, OWN_ULPS)):
+    if not found.difference and (found.max_abs == 0 or not (outputs.are_floats and outputs.hidden(NEAR, OWN_ULPS))):
         return Ruling(found)
-    found, noise = outputs.compared(tolerance), None
+    if not outputs.are_floats:
+        noise, is_explained = _consult(outputs, measurements, 0, lambda _: 1)
+        return (
+            _explained(found, noise, found.difference or "") if noise and is_explained else Ruling(found, noise=noise)
+        )
+
+    def step(noise: Noise) -> float:
+        return 1.01 * noise.smallest if is_quantized else 0  # One step of a quantized value can turn up anywhere.
+
+    found = outputs.compared(tolerance)
     beyond = found.difference or outputs.hidden(tolerance, OWN_ULPS)
-    for noise, scales in measurements if beyond or doubts else ():
-        # One step of a quantized value can turn up anywhere.
-        errors = outputs.errors(scales, 1.01 * noise.smallest if is_quantized else 0)
-        if beyond and explains(noise, errors, tolerance):
-            return _explained(found, noise, beyond)
-        if not beyond and explains(noise, errors, NEAR):
-            return Ruling(found, noise=noise)
+    noise, is_explained = _consult(
+        outputs, measurements if beyond or doubts else (), tolerance if beyond else NEAR, step
+    )
     if noise is None:
-        return Ruling(_with(found, found.difference or outputs.hidden(tolerance, _ASSUMED_ULPS)))
+        return Ruling(_with(found, found.difference or (beyond and outputs.hidden(tolerance, _ASSUMED_ULPS))))
     if beyond:
-        return Ruling(_with(found, beyond), noise=noise)
-    doubt = f"rel_rms {found.rel_rms:.2g} is within the tolerance, but far beyond rounding (noise {noise.rel_rms:.2g})"
-    return Ruling(found, doubt=doubt, noise=noise)
+        return _explained(found, noise, beyond) if is_explained else Ruling(_with(found, beyond), noise=noise)
+    size = f"rel_rms {found.rel_rms:.2g}, noise {noise.rel_rms:.2g}"
+    doubt = f"the difference is within the tolerance, but beyond rounding ({size})"
+    return Ruling(found, doubt=None if is_explained else doubt, noise=noise)

@@ -4,15 +4,14 @@ from collections.abc import Sequence
 
 from lockstep._base.errors import BackendFailure
 from lockstep._base.text import listed
+from lockstep._engines.discovery import plain_engine
 from lockstep._runner.backend_run import BackendRun
 from lockstep._workload.workload import Workload
 
-# This engine checks every shape and index, so inputs that it has run are valid. Others may read past a table.
-_STRICT_ENGINE = "onnxruntime"
-
 
 def _is_strict(run: BackendRun) -> bool:
-    return bool(run.client and run.client.description.engine == _STRICT_ENGINE)
+    """Says whether its engine checks every shape and index, so that inputs which it has run are valid."""
+    return bool(run.client and run.client.description.engine == plain_engine().name)
 
 
 def _settle(index: int, runs: Sequence[BackendRun], workload: Workload) -> None:
