@@ -153,6 +153,8 @@ class TimingSpec(Spec):
     max_slowdown: float | None = option(
         None, amount(zero_allowed=True), "Exit 1 if a backend is slower than the first by more.", "PERCENT"
     )
+    # The whole run gates this many ratios, and allows for that.
+    comparisons: int = 1
     scenario: Literal["latency", "new_batches"] = "latency"
     # Each call is also timed with the copying of its inputs and outputs.
     with_copies: bool = False

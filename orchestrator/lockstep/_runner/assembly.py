@@ -14,6 +14,7 @@ from lockstep._schema.report import Case, Host, OperatorTime, Result, TensorSpec
 from lockstep._stats import intervals
 from lockstep._stats.gates import slowdown_gate
 from lockstep._stats.noise import noise_warnings, unlike_hardware
+from lockstep._stats.ratios import Pairing, differs_in_slow_calls
 from lockstep._workload.workload import Workload
 
 # Linux counts CPU time in ticks of this length.
@@ -67,7 +68,12 @@ def _timing(run: BackendRun, first: BackendRun, flops: int | None) -> _Fields:
     found["gflops"] = flops and flops / latency.median / 1e6
     if first.is_running and run is not first:
         machines = {one.client.description.host.machine_id for one in (run, first) if one.client}
-        found["vs_reference"] = {**dict(intervals.ratio(run.rounds, first.rounds)), "across_hosts": len(machines) > 1}
+        pairing = Pairing(run.rounds, first.rounds, run.engine == first.engine)
+        median, mean, tail = pairing.median(), pairing.mean(), pairing.tail()
+        median.across_hosts = len(machines) > 1
+        if median.verdict == "same" and differs_in_slow_calls(median, mean, tail):
+            median.verdict = "unclear"
+        found |= {"vs_reference": median, "mean_vs_reference": mean, "tail_vs_reference": tail}
     # Each round's figures are off by up to a tick, and those errors add up as their square root.
     if (wall_s := sum(one.wall_s for one in run.measured)) > _TICK_S * 20 * len(run.measured) ** 0.5:
         found["other_load"] = max(sum(one.other_cpu_s for one in run.measured), 0) / wall_s
@@ -115,7 +121,9 @@ def assemble(run: CaseRun) -> Case:
     if not workload or not run.backends:
         return Case(**found)
     results = [_result(backend, run, workload.flops) for backend in run.backends]
-    findings, warnings = slowdown_gate(results, spec.timing.max_slowdown)
+    findings, warnings = slowdown_gate(
+        results, spec.timing.max_slowdown, spec.timing.comparisons, is_strict=spec.check.strict
+    )
     # A gate is measured from the first backend, so the absence of that one is not excused.
     lacks_first = spec.timing.max_slowdown is not None and results[0].status != "ok"
     found["backends_named"] |= len(results) == 1 or lacks_first or (spec.check.has_gates and not results[0].accuracy)

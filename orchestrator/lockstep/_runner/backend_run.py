@@ -70,6 +70,10 @@ class BackendRun:
         return self.failure is None
 
     @property
+    def engine(self) -> str:
+        return self.client.description.engine if self.client else ""
+
+    @property
     def first_run_ms(self) -> float:
         return self.prepared.first_run_ms if self.prepared else 0.0
 

@@ -1,18 +1,21 @@
 """Compares speed across two separate runs, which drift apart far more than paired rounds do."""
 
 import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lockstep._schema.report import Ratio, Result
-from lockstep._stats.intervals import Estimate, estimate, log_median, log_ratios
+from lockstep._schema.report import Ratio, Result, Round
+from lockstep._stats.intervals import Estimate, estimate, log_median
+from lockstep._stats.ratios import LEAST_CHANGE, TAIL_PERCENTILE, Pairing
 
 # Drifts are half-widths of 95% intervals, on a logarithmic scale. This one is between two runs on one machine.
 _DRIFT = math.log(1.25)
-# A control leaves this much, since the machine's state affects two engines differently. It grows with the drift.
-_DRIFT_LEFT = 0.03
+# A control leaves this share of its own movement, since the machine's state affects two engines differently.
 _DRIFT_LEFT_SHARE = 0.5
 _SAME = (0.9, 1.1)
+# A busy machine adds slow calls too, so a mean and a tail count only if they have grown by these factors.
+_LEAST_SLOW_CALLS = {Pairing.mean: 1.2, Pairing.tail: 2}
 
 
 @dataclass(frozen=True)
@@ -23,9 +26,13 @@ class Runs:
     new: Result
 
 
-def _level(result: Result) -> Estimate:
+def _level(result: Result, comparisons: int = 1) -> Estimate:
     assert result.latency_ms
-    found = estimate([list(map(log_median, result.rounds))], across_processes=False) if result.rounds else None
+    found = (
+        estimate([list(map(log_median, result.rounds))], across_processes=False, comparisons=comparisons)
+        if result.rounds
+        else None
+    )
     return Estimate(math.log(result.latency_ms.median), found.half_width if found else _DRIFT)
 
 
@@ -33,15 +40,12 @@ def movement(runs: Runs) -> float:
     return _level(runs.new).centre - _level(runs.old).centre
 
 
-def _against(result: Result, control: Result) -> Estimate | None:
-    return estimate(log_ratios(result.rounds, control.rounds)) if result.rounds and control.rounds else None
-
-
-def _ratio(centre: float, half_widths: Sequence[float]) -> Ratio:
-    half_width = math.hypot(*half_widths)
+def _ratio(centre: float, measured: Sequence[float], assumed: Sequence[float]) -> Ratio:
+    half_width = math.hypot(*measured, *assumed)
     low, high = math.exp(centre - half_width), math.exp(centre + half_width)
-    found = Ratio(ratio=math.exp(centre), low=low, high=high, verdict="unclear")
-    if high < 0.98 or low > 1.02:
+    is_assumed = math.hypot(*assumed) > math.hypot(*measured)
+    found = Ratio(ratio=math.exp(centre), low=low, high=high, verdict="unclear", assumed=is_assumed)
+    if high < 1 - LEAST_CHANGE or low > 1 + LEAST_CHANGE:
         found.verdict = "slower" if low > 1 else "faster"
     elif _SAME[0] <= low and high <= _SAME[1]:
         found.verdict = "same"
@@ -52,15 +56,41 @@ def incomparable(runs: Runs) -> Ratio:
     return Ratio(ratio=math.exp(movement(runs)), low=None, high=None, verdict="unclear")
 
 
-def speed_change(runs: Runs, control: Runs | None) -> Ratio:
-    """Returns the new time ÷ the old time."""
+def speed_change(runs: Runs, control: Runs | None, comparisons: int = 1) -> Ratio:
+    """Returns the new time ÷ the old time. All cases share the drift, so `comparisons` does not widen that."""
     involved = [runs, *filter(None, [control])]
     if all(one.old.rounds and one.old.rounds == one.new.rounds and not movement(one) for one in involved):
-        return _ratio(0, ())  # These are one and the same run.
-    if control:
-        old, new = _against(runs.old, control.old), _against(runs.new, control.new)
-        if old and new:
-            drift_left = _DRIFT_LEFT + _DRIFT_LEFT_SHARE * abs(movement(control))
-            return _ratio(new.centre - old.centre, (old.half_width, new.half_width, drift_left))
-        return _ratio(movement(runs) - movement(control), (_DRIFT, _DRIFT))
-    return _ratio(movement(runs), (_level(runs.old).half_width, _level(runs.new).half_width, _DRIFT))
+        return _ratio(0, (), ())  # These are one and the same run.
+    if not control:
+        measured = [_level(result, comparisons).half_width for result in (runs.old, runs.new)]
+        return _ratio(movement(runs), measured, [_DRIFT])
+    sides = ((runs.old, control.old), (runs.new, control.new))
+    pairings = [
+        Pairing(a.rounds, b.rounds, a.engine == b.engine, comparisons) for a, b in sides if a.rounds and b.rounds
+    ]
+    found = [(one, pairing.allowance(one.centre)) for pairing in pairings if (one := pairing.measured)]
+    if len(found) < 2:
+        return _ratio(movement(runs) - movement(control), (), (_DRIFT, _DRIFT))
+    (old, old_allowance), (new, new_allowance) = found
+    drift_left = _DRIFT_LEFT_SHARE * abs(movement(control))
+    return _ratio(new.centre - old.centre, (old.half_width, new.half_width), (old_allowance, new_allowance, drift_left))
+
+
+def slow_calls_change(runs: Runs, median: Ratio, comparisons: int = 1) -> tuple[str, Ratio] | None:
+    """Returns a mean or a tail that has clearly grown against the median, with words that qualify it.
+
+    Drift moves a mean and its median alike, so their ratio needs no allowance for it.
+    """
+    old, new = (_against_own_medians(result.rounds) for result in (runs.old, runs.new))
+    for words, figure in ((" on average", Pairing.mean), (f" at p{TAIL_PERCENTILE}", Pairing.tail)):
+        found = figure(Pairing(new, old, comparisons=comparisons)) if old and new else None
+        if found and found.low and found.high and found.low > _LEAST_SLOW_CALLS[figure]:
+            scaled = {name: getattr(found, name) * median.ratio for name in ("ratio", "low", "high")}
+            return words, found.model_copy(update=scaled)
+    return None
+
+
+def _against_own_medians(rounds: Sequence[Round]) -> list[Round]:
+    """Returns the rounds with their samples as multiples of the run's median."""
+    middle = statistics.median(sample for one in rounds for sample in one.samples_ms) if rounds else 1
+    return [one.model_copy(update={"samples_ms": [sample / middle for sample in one.samples_ms]}) for one in rounds]

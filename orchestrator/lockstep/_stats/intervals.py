@@ -1,19 +1,19 @@
-"""Turns samples into figures and verdicts, with pure functions. docs/internals/timing.md gives the method."""
+"""Turns samples into figures with intervals, with pure functions. docs/internals/timing.md gives the method."""
 
 import math
+import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
-from lockstep._schema.report import Latency, Ratio, Round
+from lockstep._schema.report import Latency, Round
 
 # Two processes of one engine differ for as long as they live: in where their memory lies, for one. A few
 # processes cannot measure that spread well, so it is taken to be this until more of them show otherwise.
-_PROCESS_SPREAD = 0.015
-_PROCESS_SPREAD_WEIGHT = 4
+_PROCESS_SPREAD = 0.03
+_PROCESS_SPREAD_WEIGHT = 3
 _TRIMMED = 0.2
 
 
@@ -23,6 +23,8 @@ class Estimate:
 
     centre: float
     half_width: float
+    # This share of its variance is assumed, and not measured.
+    assumed: float = 0
 
 
 def latency(rounds: Sequence[Round]) -> Latency:
@@ -41,13 +43,14 @@ def latency(rounds: Sequence[Round]) -> Latency:
 
 
 def log_median(one: Round) -> float:
-    return math.log(float(np.median(one.samples_ms)))
+    return math.log(statistics.median(one.samples_ms))
 
 
-def _t_quantile(freedom: float) -> float:
+def t_quantile(freedom: float, comparisons: int = 1) -> float:
+    """Returns the factor for intervals of which all `comparisons` hold together with a chance of 95% (Bonferroni)."""
     from scipy.special import stdtrit
 
-    return float(stdtrit(freedom, 0.975))
+    return float(stdtrit(freedom, 1 - 0.025 / comparisons))
 
 
 def _trimmed_mean(values: Sequence[float]) -> tuple[float, float, int]:
@@ -63,22 +66,23 @@ def _trimmed_mean(values: Sequence[float]) -> tuple[float, float, int]:
     return float(kept.mean()), spread / max(len(kept) * (len(kept) - 1), 1), len(kept) - 1
 
 
-def estimate(by_process: Sequence[Sequence[float]], *, across_processes: bool = True) -> Estimate | None:
+def estimate(
+    by_process: Sequence[Sequence[float]], *, across_processes: bool = True, comparisons: int = 1
+) -> Estimate | None:
     """Returns the mean with its interval, or None when the rounds are too few to show any spread."""
     means, variances, freedoms = zip(*map(_trimmed_mean, by_process), strict=True)
-    count, within = len(means), float(np.mean(variances))
-    freedom = sum(freedoms) + count - 1
-    if not freedom:
+    count, within, centre = len(means), float(np.mean(variances)), float(np.mean(means))
+    if not (freedom := sum(freedoms) + count - 1):
         return None
-    variance = within
-    if across_processes:
-        observed = float(np.square(np.subtract(means, np.mean(means))).sum())
-        weight = _PROCESS_SPREAD_WEIGHT + count - 1
-        pooled = (_PROCESS_SPREAD_WEIGHT * (_PROCESS_SPREAD**2 + within) + observed) / weight
-        # The assumed spread may widen the interval, but never narrow it.
-        variance = max(pooled, within, observed / max(count - 1, 1))
-        freedom = min(freedom, weight)
-    return Estimate(float(np.mean(means)), _t_quantile(freedom) * math.sqrt(variance / count))
+    if not across_processes:
+        return Estimate(centre, t_quantile(freedom, comparisons) * math.sqrt(within / count))
+    observed, weight = float(np.square(np.subtract(means, centre)).sum()), _PROCESS_SPREAD_WEIGHT + count - 1
+    assumed = _PROCESS_SPREAD_WEIGHT * _PROCESS_SPREAD**2 / weight
+    pooled = max(assumed + (_PROCESS_SPREAD_WEIGHT * within + observed) / weight, within)
+    widened = t_quantile(min(freedom, weight), comparisons) * math.sqrt(pooled / count)
+    # The assumed spread may widen the interval, but never narrow it.
+    plain = t_quantile(max(count - 1, 2), comparisons) * math.sqrt(observed / max(count - 1, 1) / count)
+    return Estimate(centre, plain) if plain > widened else Estimate(centre, widened, assumed / pooled)
 
 
 def log_ratios(rounds: Sequence[Round], reference: Sequence[Round]) -> list[list[float]]:
@@ -87,20 +91,3 @@ def log_ratios(rounds: Sequence[Round], reference: Sequence[Round]) -> list[list
     for ours, theirs in zip(rounds, reference, strict=False):
         groups[ours.process].append(log_median(ours) - log_median(theirs))
     return list(groups.values())
-
-
-def speed_verdict(low: float, high: float) -> Literal["faster", "slower", "same", "unclear"]:
-    if high < 0.98:
-        return "faster"
-    if low > 1.02:
-        return "slower"
-    return "same" if low >= 0.95 and high <= 1.05 else "unclear"
-
-
-def ratio(rounds: Sequence[Round], reference: Sequence[Round]) -> Ratio:
-    groups = log_ratios(rounds, reference)
-    found = estimate(groups)
-    if found is None:
-        return Ratio(ratio=math.exp(groups[0][0]), low=None, high=None, verdict="unclear")
-    low, high = math.exp(found.centre - found.half_width), math.exp(found.centre + found.half_width)
-    return Ratio(ratio=math.exp(found.centre), low=low, high=high, verdict=speed_verdict(low, high))

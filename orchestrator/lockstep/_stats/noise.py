@@ -6,12 +6,14 @@ import numpy as np
 
 from lockstep._base.text import listed
 from lockstep._schema.report import Result
+from lockstep._stats.ratios import differs_in_slow_calls
 
 # This is counted in CPUs.
 _NOTABLE_LOAD = 0.15
 # This is the spread between the quartiles of the rounds' medians.
 _NOTABLE_DRIFT = 0.15
 _FEWEST_ROUNDS_FOR_DRIFT = 8
+_ENOUGH_PROCESSES = 5
 _FEWEST_SAMPLES_FOR_P99 = 100
 
 
@@ -35,6 +37,22 @@ def _causes(timed: Sequence[Result]) -> Iterator[str]:
         yield f"the hypervisor gave {stolen:.1f} CPUs to other load during the timing: use dedicated cores"
 
 
+def _unclear_speeds(timed: Sequence[Result]) -> Iterator[str]:
+    unclear = []
+    for result in timed:
+        if not (median := result.vs_reference):
+            continue
+        if found := differs_in_slow_calls(median, result.mean_vs_reference, result.tail_vs_reference):
+            name, ratio = found[0], found[1].ratio
+            yield f"{result.label}'s {name} is {ratio:.2f} times the first's, which its median hides"
+        elif median.verdict == "unclear":
+            # More time cannot narrow an allowance for the spread between runs.
+            is_close = median.assumed and len({one.process for one in result.rounds}) >= _ENOUGH_PROCESSES
+            unclear += [] if is_close else [result.label]
+    if unclear:
+        yield f"the speed of {listed(unclear)} is unclear: raise --max-time or --iterations"
+
+
 def noise_warnings(results: Sequence[Result]) -> list[str]:
     timed = [result for result in results if result.latency_ms]
     if not timed:
@@ -46,8 +64,7 @@ def noise_warnings(results: Sequence[Result]) -> list[str]:
             f"{worst.label}'s time varies by {_drift(worst):.0%} between rounds, most likely from other load on the "
             "host or a changing clock speed: use a quiet machine with the performance governor"
         )
-    if unclear := [r.label for r in timed if r.vs_reference and r.vs_reference.verdict == "unclear"]:
-        warnings.append(f"the speed of {listed(unclear)} is unclear: raise --max-time or --iterations")
+    warnings += _unclear_speeds(timed)
     with_p99 = [result for result in timed if result.latency_ms and result.latency_ms.p99 is not None]
     if any(sum(len(one.samples_ms) for one in result.rounds) < _FEWEST_SAMPLES_FOR_P99 for result in with_p99):
         warnings.append(f"too few samples for p99: it needs --iterations {_FEWEST_SAMPLES_FOR_P99} or more")

@@ -7,6 +7,7 @@ from pathlib import Path
 from lockstep._base.errors import BAD_USAGE, UsageError
 from lockstep._base.progress import Progress
 from lockstep._config.specs import CaseSpec, Request, RunSettings
+from lockstep._engines.backends import default_backends
 from lockstep._output.exports import file_names
 from lockstep._output.folders import make_folder
 from lockstep._output.reports import RunFolder
@@ -52,6 +53,9 @@ def run_plan(plan: Plan, folder: RunFolder | None, progress: Progress, on_case: 
     """Returns the report, which is that of `folder` if there is one. `on_case` gets each case once it is finished."""
     report, settings, jobs = folder.report if folder else new_report(), plan.settings, []
     export, is_suite = settings.export and make_folder(settings.export, "--export"), len(plan.specs) > 1
+    gated = sum(
+        len(spec.backends or default_backends()) - 1 for spec in plan.specs if spec.timing.max_slowdown is not None
+    )
     for number, (spec, name) in enumerate(zip(plan.specs, file_names([x.name for x in plan.specs]), strict=True), 1):
         if folder and spec.name in plan.finished:
             folder.take_outputs(*plan.finished[spec.name])
@@ -60,7 +64,15 @@ def run_plan(plan: Plan, folder: RunFolder | None, progress: Progress, on_case: 
         else:
             report.cases.append(assemble(CaseRun(spec)))
             own = settings.updated(export=export / name) if export and is_suite else settings
-            jobs.append(CaseJob(number, spec, own, outputs_folder(folder, settings), goes_on=is_suite))
+            jobs.append(
+                CaseJob(
+                    number,
+                    spec.updated(comparisons=gated or 1),
+                    own,
+                    outputs_folder(folder, settings),
+                    goes_on=is_suite,
+                )
+            )
     if folder and len(plan.specs) == len(jobs) == 1 and plan.executor is run_here:
         jobs[0] = replace(
             jobs[0], on_loaded=folder.check

@@ -29,7 +29,7 @@ class Backend:
     """`noise` is the spread between turns. A renewal takes `costs_s`, which by default is what `renewal_s` foretold."""
 
     def __init__(self, bench, label, call_ms=10.0, *, noise=0.001, renewal_s=0.1, costs_s=None, good_turns=np.inf):
-        self.label, self.rounds, self.renewal_s = label, [], renewal_s
+        self.label, self.engine, self.rounds, self.renewal_s = label, "e", [], renewal_s
         self.is_running, self.first_run_ms, self.renewals = True, call_ms, 0
         self._bench, self._noise, self._good_turns = bench, noise, good_turns
         self._costs_s, self._random = costs_s or renewal_s, np.random.default_rng([*label.encode()])
@@ -61,21 +61,21 @@ def bench():
     return Bench()
 
 
-def test_steady_backends_stop_early_but_only_after_three_generations(bench):
+def test_steady_backends_stop_early_but_only_after_five_generations(bench):
     backends = Backend(bench, "a", 10), Backend(bench, "b", 20)
     bench.run(*backends, max_time=60)
     assert bench.now_s < 15
     for backend in backends:
-        assert len(backend.rounds_by_process) >= 3
+        assert len(backend.rounds_by_process) >= 5
         assert backend.renewals == len(backend.rounds_by_process) - 1
         assert min(backend.rounds_by_process.values()) >= 8
 
 
-def test_two_generations_are_too_few_even_if_they_look_precise(bench, monkeypatch):
+def test_four_generations_are_too_few_even_if_they_look_precise(bench, monkeypatch):
     monkeypatch.setattr("lockstep._runner.scenarios.latency.PRECISION", 0.5)
     first = Backend(bench, "a")
     bench.run(first, Backend(bench, "b"))
-    assert [*first.rounds_by_process] == [0, 1, 2]
+    assert [*first.rounds_by_process] == [0, 1, 2, 3, 4]
 
 
 def test_a_steady_backend_alone_stops_early_in_its_first_process(bench):
@@ -112,7 +112,7 @@ def test_iterations_gives_exactly_that_many_samples_of_one_call(bench, iteration
         assert {one.calls_per_sample for one in backend.rounds} == {1}
 
 
-@pytest.mark.parametrize(("iterations", "processes"), [(39, 1), (40, 2), (60, 3), (1000, 3)])
+@pytest.mark.parametrize(("iterations", "processes"), [(39, 1), (40, 2), (60, 3), (1000, 5)])
 def test_many_iterations_are_spread_over_processes(bench, iterations, processes):
     first = Backend(bench, "a")
     bench.run(first, Backend(bench, "b"), iterations=iterations)
@@ -157,17 +157,16 @@ def test_the_seed_fixes_the_order():
     assert orders(1) != orders(2)
 
 
-@pytest.mark.parametrize(("max_time", "renewals"), [(15, 0), (20, 1)])
-def test_a_costly_renewal_starts_only_if_the_new_processes_have_time_to_run(bench, max_time, renewals):
-    """Renewing both takes 8 s, and is due after 4 s. The new processes should then get 4 s too."""
+@pytest.mark.parametrize(("max_time", "generations"), [(4, 1), (15, 3), (60, 5)])
+def test_costly_renewals_may_double_the_time_to_reach_three_generations(bench, max_time, generations):
+    """Renewing both takes 8 s."""
     backends = [Backend(bench, label, renewal_s=4) for label in "ab"]
     bench.run(*backends, max_time=max_time)
-    assert [backend.renewals for backend in backends] == [renewals] * 2
-    assert max_time <= bench.now_s < max_time + 0.5
+    assert min(len(backends[0].rounds_by_process), 5) == generations
+    assert bench.now_s < 2 * max_time
 
 
 def test_a_renewal_that_took_longer_than_foretold_is_not_repeated(bench):
-    backends = [Backend(bench, label, renewal_s=0.1, costs_s=4) for label in "ab"]
+    backends = [Backend(bench, label, renewal_s=0.1, costs_s=9) for label in "ab"]
     bench.run(*backends, max_time=15)
     assert [backend.renewals for backend in backends] == [1, 1]
-    assert bench.now_s < 15.5

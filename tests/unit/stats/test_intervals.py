@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from lockstep._schema.report import Round
-from lockstep._stats.intervals import latency, ratio, speed_verdict
+from lockstep._stats.intervals import latency
+from lockstep._stats.ratios import Pairing, speed_verdict
 
 
 def simulate(random, factor, *, processes, process_spread, bursts=0.0, rounds=12):
@@ -15,7 +16,7 @@ def simulate(random, factor, *, processes, process_spread, bursts=0.0, rounds=12
                 burst = 2.0 if random.random() < bursts else 1.0
                 samples = scale * burst * np.exp(drift + offset + random.normal(0, 0.03, 3))
                 side.append(Round(process=process, calls_per_sample=1, samples_ms=samples.tolist()))
-    return ratio(*sides)
+    return Pairing(*sides).median()
 
 
 @pytest.mark.parametrize(("processes", "spread", "bursts"), [(1, 0.015, 0), (3, 0.015, 0.15), (8, 0.04, 0)])
@@ -28,7 +29,7 @@ def test_equal_backends_are_seldom_told_apart(processes, spread, bursts):
 
 def test_ten_percent_more_is_found():
     random = np.random.default_rng(0)
-    found = [simulate(random, 1.1, processes=3, process_spread=0.015) for _ in range(100)]
+    found = [simulate(random, 1.1, processes=5, process_spread=0.015) for _ in range(100)]
     assert [one.verdict for one in found].count("slower") >= 98
     assert np.median([one.ratio for one in found]) == pytest.approx(1.1, abs=0.005)
 
@@ -40,7 +41,7 @@ def test_more_rounds_in_one_process_do_not_narrow_the_interval_without_end():
 
 def test_one_round_gives_a_ratio_but_no_verdict():
     ours, theirs = ([Round(process=0, calls_per_sample=1, samples_ms=[ms])] for ms in (3.0, 1.0))
-    found = ratio(ours, theirs)
+    found = Pairing(ours, theirs).median()
     assert found.ratio == pytest.approx(3)
     assert found.low is None
     assert found.verdict == "unclear"
@@ -70,3 +71,22 @@ def test_batched_calls_give_no_tails():
     assert batched.median == 2
     assert batched.p90 is None
     assert batched.p99 is None
+
+
+@pytest.mark.parametrize("processes", [1, 2, 3, 5, 12])
+@pytest.mark.parametrize("spread", [0.03, 0.05])
+def test_the_interval_covers_the_truth_however_few_processes_ran(processes, spread):
+    random = np.random.default_rng(0)
+    found = [simulate(random, 1, processes=processes, process_spread=spread, rounds=3) for _ in range(150)]
+    assert np.mean([one.low <= 1 <= one.high for one in found]) >= 0.93
+
+
+@pytest.mark.parametrize(("processes", "spread", "assumed"), [(1, 0.05, True), (12, 0.05, False)])
+def test_an_interval_says_when_it_rests_on_the_assumed_spread(processes, spread, assumed):
+    assert simulate(np.random.default_rng(0), 1, processes=processes, process_spread=spread).assumed == assumed
+
+
+@pytest.mark.parametrize(("times", "verdict"), [([9, 40], "slower"), ([10, 5, 90], "slower"), ([1.3, 2], "unclear")])
+def test_losing_every_wild_round_by_far_is_slower(times, verdict):
+    ours, theirs = ([Round(process=0, calls_per_sample=1, samples_ms=[ms]) for ms in x] for x in (times, [1] * 3))
+    assert Pairing(ours, theirs).median().verdict == verdict

@@ -85,3 +85,16 @@ def test_a_few_indices_that_differ_may_be_ties(compare, changed, outputs):
 
     indices = np.arange(40)
     assert compare(ranked(indices), ranked(indices + (indices < changed))).entries[0].outputs == outputs
+
+
+@pytest.mark.parametrize(("limit", "code"), [(None, 1), (5, 1), (25, 1), (40, 0)])
+def test_a_limit_below_a_clear_slowdown_fails_it_too(compare, limit, code):
+    assert compare([result_of("e", 10)], [result_of("e", 13)], max_slowdown=limit).exit_code == code
+
+
+def test_slow_calls_are_a_regression_though_the_median_stays(compare):
+    new = result_of("e", 10.01)
+    for one in new.rounds[::2]:
+        one.samples_ms[0] *= 6
+    [regression] = compare([result_of("e", 10)], [new]).entries[0].regressions
+    assert regression.endswith("times as long on average")

@@ -23,6 +23,9 @@ class Timed(Protocol):
     def is_running(self) -> bool: ...
 
     @property
+    def engine(self) -> str: ...
+
+    @property
     def first_run_ms(self) -> float: ...
 
     def time(

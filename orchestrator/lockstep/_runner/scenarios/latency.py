@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from lockstep._runner.scenarios.base import Scenario, Timed
-from lockstep._stats.intervals import estimate, log_median, log_ratios
+from lockstep._stats.gates import standings
+from lockstep._stats.intervals import estimate, log_median
+from lockstep._stats.ratios import Pairing
 
 PRECISION = 0.02
 # A turn is short, so that drift hits all backends alike, and yet long against the cost of taking turns.
@@ -19,9 +21,16 @@ _SHORTEST_SAMPLE_MS = 0.05
 # One call this long is warm-up enough.
 _LONG_CALL_MS = 500.0
 _FEWEST_ROUNDS = 3
-_FEWEST_ROUNDS_TO_STOP_EARLY = 8
-_FEWEST_PROCESSES_TO_STOP_EARLY = 3
-_SHORTEST_GENERATION_S = 1.0
+_ROUNDS_A_GENERATION, _FEWEST_ROUNDS_A_GENERATION = 8, 2
+_SHORTEST_GENERATION_S = 0.5
+# The time is shared out so that this many generations fit, and no run stops early with fewer.
+_GENERATIONS = 5
+# To reach this many generations, a run may take this many times --max-time.
+_FEWEST_GENERATIONS, _OVERRUN = 3, 2
+# While a gate is undecided, a run may take this many times --max-time.
+GATE_OVERRUN = 5
+# Measuring further gains little once the run's own half-width is this share of the allowance for other runs.
+_SHARE_OF_ALLOWANCE = 0.6
 # These two apply with --iterations.
 _MOST_FIXED_ROUNDS = 24
 _ITERATIONS_A_PROCESS = 20
@@ -37,8 +46,10 @@ class _Turn:
 def _turn_for(call_ms: float) -> _Turn:
     calls = math.ceil(2 * _SHORTEST_SAMPLE_MS / call_ms) if call_ms < _SHORTEST_SAMPLE_MS else 1
     sample_ms = calls * call_ms
+    if call_ms > _LONG_CALL_MS:  # Settling is under 1% of such a call.
+        return _Turn(1, 1, 0)
     # A turn has at least two samples, or half of the time would go to the discarded ones.
-    samples = min(max(round(_TURN_MS / sample_ms), 1 if call_ms > _LONG_CALL_MS else 2), _MOST_SAMPLES_A_TURN)
+    samples = min(max(round(_TURN_MS / sample_ms), 2), _MOST_SAMPLES_A_TURN)
     return _Turn(samples, calls, math.ceil(_SETTLE_MS / sample_ms))
 
 
@@ -57,8 +68,10 @@ class Latency(Scenario):
         self._warm_up()
         if self._spec.iterations:
             self._run_exactly(self._spec.iterations)
-        else:
-            self._run_until_precise()
+        elif len(self._running) > 1:
+            self._run_generations()
+        elif self._running:
+            self._run_alone()
 
     def _run_exactly(self, iterations: int) -> None:
         if len(self._running) == 1:  # It takes turns with no other, so nothing has run since its warm-up.
@@ -67,48 +80,88 @@ class Latency(Scenario):
             self._round(iterations)
             return
         rounds = min(iterations, _MOST_FIXED_ROUNDS)
-        processes = min(max(iterations // _ITERATIONS_A_PROCESS, 1), _FEWEST_PROCESSES_TO_STOP_EARLY)
+        processes = min(max(iterations // _ITERATIONS_A_PROCESS, 1), _GENERATIONS)
         for index in range(rounds):
             if index * processes // rounds > self._process:
                 self._next_generation()
             self._update("timing", index / rounds)
             self._round((index + 1) * iterations // rounds - index * iterations // rounds)
 
-    def _run_until_precise(self) -> None:
+    def _run_alone(self) -> None:
+        """Times one backend, which has no ratio that new processes could make more certain."""
+        rounds, shortest_s = self._running[0].rounds, min(2 * _SHORTEST_GENERATION_S, self._spec.max_time_s / 8)
+        began = self._clock()
+        while self._running and (self._left_s() > 0 or len(rounds) < _FEWEST_ROUNDS):
+            self._timed_round()
+            if len(rounds) >= _ROUNDS_A_GENERATION and self._clock() - began >= shortest_s:
+                found = estimate([list(map(log_median, rounds))], across_processes=False)
+                if found and found.half_width <= math.log1p(PRECISION):
+                    return
+
+    def _run_generations(self) -> None:
         renewal_s = sum(backend.renewal_s for backend in self._running)
-        rounds, began, shortest_s = 0, self._clock(), min(_SHORTEST_GENERATION_S, self._spec.max_time_s / 8)
+        while True:
+            round_s = self._run_generation(renewal_s)
+            if len(self._running) < 2 or self._is_settled():
+                return
+            needed_s = renewal_s + _FEWEST_ROUNDS_A_GENERATION * round_s
+            if self._left_s(self._allowed_multiple()) < needed_s:
+                break
+            began = self._clock()
+            self._next_generation()
+            renewal_s = self._clock() - began
+        while self._running and (self._left_s() > 0 or len(self._running[0].rounds) < _FEWEST_ROUNDS):
+            self._timed_round()
+
+    def _run_generation(self, renewal_s: float) -> float:
+        """Times the present workers, and returns how long a round takes."""
+        share_s = (self._spec.max_time_s - (_GENERATIONS - 1) * renewal_s) / (_GENERATIONS + 1)
+        # New processes are worth their start only if they then run for a good part of it.
+        least_s, wanted_s = renewal_s / 4, max(min(_SHORTEST_GENERATION_S, share_s), renewal_s / 2)
+        began, rounds, multiple = self._clock(), 0, self._allowed_multiple()
         while self._running:
-            self._update("timing", min(1 - self._left_s() / self._spec.max_time_s, 1))
-            self._round()
-            rounds += 1
-            if self._left_s() <= 0 and rounds >= _FEWEST_ROUNDS:
-                return
-            spent_s = self._clock() - began
-            if rounds < _FEWEST_ROUNDS_TO_STOP_EARLY or spent_s < shortest_s:
-                continue
-            if self._is_precise():
-                return
-            # New processes are worth their start only if they then run about as long, and as long as these did.
-            if len(self._running) > 1 and spent_s >= renewal_s / 2 and self._left_s() > renewal_s + spent_s:
-                renewal_began = self._clock()
-                self._next_generation()
-                rounds, began = 0, self._clock()
-                renewal_s = began - renewal_began
+            self._timed_round()
+            spent_s, rounds = self._clock() - began, rounds + 1
+            is_full = rounds >= _ROUNDS_A_GENERATION and spent_s >= wanted_s
+            is_due = spent_s >= max(share_s, least_s) or self._left_s(multiple) <= 0
+            if rounds >= _FEWEST_ROUNDS_A_GENERATION and (is_full or is_due):
+                break
+        return (self._clock() - began) / max(rounds, 1)
 
-    def _left_s(self) -> float:
-        return self._started + self._spec.max_time_s - self._clock()
+    def _left_s(self, multiple: float = 1) -> float:
+        return self._started + multiple * self._spec.max_time_s - self._clock()
 
-    def _is_precise(self) -> bool:
-        if not self._running:
-            return True
-        reference, *others = (backend.rounds for backend in self._running)
-        if not others:
-            found = [estimate([list(map(log_median, reference))], across_processes=False)]
-        elif self._process + 1 < _FEWEST_PROCESSES_TO_STOP_EARLY:
+    def _allowed_multiple(self) -> float:
+        if self._left_s() < self._spec.max_time_s / 2 and self._has_open_gate():
+            return GATE_OVERRUN
+        return _OVERRUN if self._process + 1 < _FEWEST_GENERATIONS else 1
+
+    def _pairings(self, comparisons: int = 1) -> list[Pairing]:
+        first, *others = self._running or self._backends[:1]
+        return [Pairing(one.rounds, first.rounds, one.engine == first.engine, comparisons) for one in others]
+
+    def _has_open_gate(self) -> bool:
+        if (percent := self._spec.max_slowdown) is None or not self._backends[0].is_running:
             return False
-        else:
-            found = [estimate(log_ratios(rounds, reference)) for rounds in others]
-        return all(one and one.half_width <= math.log1p(PRECISION) for one in found)
+        each = (
+            {one for *_, one in standings(x, percent, is_last_look=False)}
+            for x in self._pairings(self._spec.comparisons)
+        )
+        return any("undecided" in found and "beyond" not in found for found in each)
+
+    def _is_settled(self) -> bool:
+        def is_precise(pairing: Pairing) -> bool:
+            found = pairing.measured
+            enough = _SHARE_OF_ALLOWANCE * pairing.allowance(found.centre) if found else 0
+            return found is not None and found.half_width <= max(math.log1p(PRECISION), enough)
+
+        return (
+            self._process + 1 >= _GENERATIONS and all(map(is_precise, self._pairings())) and not self._has_open_gate()
+        )
+
+    def _timed_round(self) -> None:
+        self._update("timing", min(1 - self._left_s() / self._spec.max_time_s, 1))
+        self._round()
 
     def _next_generation(self) -> None:
         self._update("new processes", None)
@@ -122,13 +175,19 @@ class Latency(Scenario):
             turn = self._turns[backend.label]
             if exact_samples:
                 turn = _Turn(exact_samples, 1, min(turn.discard * turn.calls_per_sample, _MOST_SAMPLES_A_TURN))
+            elif (
+                turn.discard
+            ):  # With turns of one length, a call that is slow every nth time could always be discarded.
+                turn = replace(turn, samples=turn.samples + self._shuffler.randrange(2))
             if found := backend.time(turn.samples, turn.calls_per_sample, turn.discard):
                 backend.rounds.append(found.model_copy(update={"process": self._process}))
 
     def _warm_up(self) -> None:
         self._update("warming up", None)
         for backend in self._shuffled():
-            call_ms = backend.first_run_ms or _LONG_CALL_MS
+            call_ms, known = backend.first_run_ms or _LONG_CALL_MS, self._turns.get(backend.label)
+            if self._spec.warmup is None and known and not known.discard:
+                continue  # A new worker has made one long call already.
             if self._spec.warmup is None and call_ms >= _LONG_CALL_MS:  # The first call alone may be slow.
                 call_ms = _median_ms(backend, 1, 1, call_ms)
             if self._spec.warmup is None and call_ms < _LONG_CALL_MS:

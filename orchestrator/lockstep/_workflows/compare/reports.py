@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from lockstep._base.errors import FINDING, NO_RESULT, OK, UsageError, choices
@@ -11,7 +11,8 @@ from lockstep._schema.comparison import Comparison, Entry
 from lockstep._schema.differences import changed_environment
 from lockstep._schema.files import read_report, report_path
 from lockstep._schema.report import Case, Result
-from lockstep._stats.across_runs import Runs, incomparable, movement, speed_change
+from lockstep._stats.across_runs import Runs, incomparable, movement, slow_calls_change, speed_change
+from lockstep._stats.gates import standing
 from lockstep._workflows.compare.input_sets import fewer_sets_note, shared_sets
 from lockstep._workflows.compare.outputs import StoredNoise, output_changes, saved_outputs
 from lockstep._workflows.import_log.reading import names_one_figure
@@ -27,6 +28,8 @@ class Gates:
     tolerances: Mapping[str | None, float] = field(default_factory=dict)
     max_slowdown: float | None = None
     strict: bool = False
+    # This many speeds are compared in all.
+    comparisons: int = 1
 
 
 def _cpu(result: Result) -> str | None:
@@ -144,12 +147,17 @@ class _CaseComparer:
         if entry.label == self._control:
             entry.speed = incomparable(runs)
             return
-        speed = entry.speed = speed_change(runs, self._both[self._control] if self._control else None)
-        assert speed.low and speed.high
-        limit = None if self._gates.max_slowdown is None else 1 + self._gates.max_slowdown / 100
-        if speed.verdict == "slower" if limit is None else speed.low > limit:
-            entry.regressions.append(f"it takes {speed.ratio:.2f} times as long")
-        elif speed.verdict == "unclear" if limit is None else speed.high > limit:
+        percent, count = self._gates.max_slowdown, self._gates.comparisons
+        control = self._both[self._control] if self._control else None
+        entry.speed, gated = speed_change(runs, control), speed_change(runs, control, count)
+        by_verdict = {"slower": "beyond", "unclear": "undecided"}.get(gated.verdict, "within")
+        state = by_verdict if percent is None else standing(gated, percent)
+        slow_calls = slow_calls_change(runs, entry.speed, count)
+        if state == "beyond":
+            entry.regressions.append(f"it takes {gated.ratio:.2f} times as long")
+        elif slow_calls and slow_calls[1].ratio > 1 + (percent or 0) / 100:
+            entry.regressions.append(f"it takes {slow_calls[1].ratio:.2f} times as long{slow_calls[0]}")
+        elif state == "undecided":
             remedy = "run old and new side by side"
             if not self._control:
                 remedy += ", or add an unchanged backend to both runs"
@@ -172,6 +180,7 @@ def compare_reports(old_path: Path, new_path: Path, gates: Gates) -> Comparison:
         advice = choices(unknown[0], sorted(names))
         raise UsageError(f"--tolerance: the reports have no output {unknown[0]!r}: {advice}")
     folders = (report_path(old_path).parent, report_path(new_path).parent)
+    gates = replace(gates, comparisons=sum(bool(one.rounds) for case in old.cases for one in case.results) or 1)
     later, entries = {case.name: case for case in new.cases}, []
     for case in old.cases:
         successor = later.pop(case.name, None)

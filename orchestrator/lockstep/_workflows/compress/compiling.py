@@ -16,7 +16,7 @@ from lockstep._runner.case_run import CaseRun
 from lockstep._runtime.pool import ServicePool
 from lockstep._schema.report import Report, Stage
 from lockstep._stats.gates import speed_up_gate
-from lockstep._stats.intervals import ratio
+from lockstep._stats.ratios import Pairing
 from lockstep._workflows.compress.pipeline import Pipeline
 from lockstep._workflows.compress.scoring import in_chunks
 from lockstep._workload.fetching import with_fixed_shapes
@@ -99,5 +99,5 @@ class Compiler:
         for stage in scored:
             stage.size_bytes, stage.macs = pipeline.model.size_bytes, pipeline.record.stages[-1].macs
             stage.backend = backend.label
-            stage.speed_up = ratio(slow.rounds, fast.rounds) if slow.is_running and fast.is_running else None
+            stage.speed_up = Pairing(slow.rounds, fast.rounds).median() if slow.is_running and fast.is_running else None
         return next(iter(scored), None)

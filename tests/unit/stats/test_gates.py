@@ -1,0 +1,48 @@
+"""Whether gates decide, with the real timing loop on a fake clock."""
+
+import pytest
+
+from lockstep._schema.report import Ratio
+from lockstep._stats.gates import standing
+from simulation import simulate
+
+
+def failures(runs, *arguments, **options):
+    return sum(bool(simulate(seed, *arguments, max_slowdown=5, **options).findings) for seed in range(runs))
+
+
+@pytest.mark.parametrize(("call_ms", "bursts"), [(1000, False), (1000, True), (200, True)])
+def test_a_real_regression_fails(call_ms, bursts):
+    assert failures(20, call_ms, 1.2, bursts=bursts) >= 18
+
+
+@pytest.mark.parametrize(("call_ms", "bursts"), [(1000, False), (1000, True), (50, False)])
+def test_equal_backends_pass(call_ms, bursts):
+    assert failures(10, call_ms, bursts=bursts) == 0
+
+
+@pytest.mark.parametrize("call_ms", [5, 10, 50])
+def test_every_tenth_call_being_slow_fails(call_ms):
+    assert failures(4, call_ms, tenth=6) == 4
+
+
+def test_an_undecided_gate_measures_for_up_to_five_times_as_long():
+    assert 15 < simulate(0, 1000, 1.04, spread=0.1, max_slowdown=5).seconds < 80
+
+
+@pytest.mark.parametrize(("strict", "kind"), [(False, "warnings"), (True, "findings")])
+def test_undecided_fails_only_if_strict(strict, kind):
+    [line] = getattr(simulate(0, 10, 1.02, iterations=10, max_slowdown=5, strict=strict), kind)
+    assert "may be beyond" in line
+
+
+def test_many_comparisons_need_more_evidence():
+    found = [simulate(0, 10, 1.12, iterations=100, max_slowdown=5, comparisons=count) for count in (1, 50)]
+    assert [bool(one.findings) for one in found] == [True, False]
+
+
+@pytest.mark.parametrize(("ratio", "low"), [(1.3, 1.04), (1.1, 0.9), (1.04, 1.03), (1.015, 1.01)])
+def test_a_tighter_limit_never_passes_more(ratio, low):
+    found = Ratio(ratio=ratio, low=low, high=ratio**2 / low, verdict="unclear")
+    ranks = [["within", "undecided", "beyond"].index(standing(found, limit)) for limit in (50, 20, 5, 2, 0)]
+    assert ranks == sorted(ranks)
