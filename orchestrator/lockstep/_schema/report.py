@@ -155,6 +155,8 @@ class Ratio(_Record):
     verdict: Literal["faster", "slower", "same", "unclear"]
     # This says whether the two ran on different machines.
     across_hosts: bool = False
+    # This says whether the interval rests mostly on an assumed spread, and not on one that this run measured.
+    assumed: bool = False
 
 
 class OperatorTime(_Record):
@@ -208,6 +210,9 @@ class Result(_Record):
     latency_ms: Latency | None = None
     gflops: float | None = None
     vs_reference: Ratio | None = None
+    # These compare the means and the 95th percentiles, where there are enough samples.
+    mean_vs_reference: Ratio | None = None
+    tail_vs_reference: Ratio | None = None
     agrees: bool | None = None
     accuracy: Accuracy | None = None
     log: ImportedLog | None = None
