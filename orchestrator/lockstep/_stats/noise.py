@@ -12,7 +12,6 @@ _NOTABLE_LOAD = 0.15
 # This is the spread between the quartiles of the rounds' medians.
 _NOTABLE_DRIFT = 0.15
 _FEWEST_ROUNDS_FOR_DRIFT = 8
-_FEWEST_SAMPLES_FOR_P99 = 100
 
 
 def _drift(result: Result) -> float:
@@ -48,9 +47,6 @@ def noise_warnings(results: Sequence[Result]) -> list[str]:
         )
     if unclear := [r.label for r in timed if r.vs_reference and r.vs_reference.verdict == "unclear"]:
         warnings.append(f"the speed of {listed(unclear)} is unclear: raise --max-time or --iterations")
-    with_p99 = [result for result in timed if result.latency_ms and result.latency_ms.p99 is not None]
-    if any(sum(len(one.samples_ms) for one in result.rounds) < _FEWEST_SAMPLES_FOR_P99 for result in with_p99):
-        warnings.append(f"too few samples for p99: it needs --iterations {_FEWEST_SAMPLES_FOR_P99} or more")
     return warnings
 
 

@@ -13,7 +13,7 @@ from support import result_of
         ({"stolen_load": 0.4}, ["hypervisor"]),
         ({"threads": 2, "host": Host(cpu_quota=2, cpuset=[0, 1, 2, 3])}, ["CPU quota of 2"]),
         ({"threads": 2, "host": Host(cpu_quota=3, cpuset=[0, 1, 2, 3])}, []),
-        ({"rounds": 8}, ["too few samples for p99"]),
+        ({"rounds": 8}, []),
     ],
 )
 def test_warnings_name_their_cause(fields, words):
