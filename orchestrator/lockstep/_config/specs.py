@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from lockstep._base.errors import UsageError
 from lockstep._base.text_files import check_encoding
+from lockstep._config.case_names import case_name
 from lockstep._config.distributions import Distribution, parse_distributions
 from lockstep._config.options import FLAGS, Origin, Parser, Spec, option, part
 from lockstep._config.preprocessing import IMAGE_SUFFIXES, Preprocessing
@@ -24,7 +25,6 @@ from lockstep._config.values import (
     amount,
     as_list,
     by_name,
-    case_name,
     matching,
     one_of,
     parse_shape,

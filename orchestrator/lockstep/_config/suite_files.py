@@ -10,6 +10,7 @@ from typing import Any
 from lockstep._base.errors import UsageError, choices
 from lockstep._base.text import shape_text
 from lockstep._base.text_files import read_text
+from lockstep._config.case_names import name_with_file
 from lockstep._config.options import Origin
 from lockstep._config.specs import CaseSpec, TimingSpec
 from lockstep._config.values import CODE, as_list, is_file_name
@@ -96,6 +97,8 @@ def load_suite(name: str, notes: list[str] | None = None) -> list[CaseSpec]:
     cases = _load(path, {}, (), [] if notes is None else notes)
     if not cases:
         raise UsageError(f"{path} has no cases: add a [[models]] table with `model = ...`")
+    counts = Counter(case.name for case in cases)
+    cases = [x.updated(name=name_with_file(x.name, x.model.source)) if counts[x.name] > 1 else x for x in cases]
     name, count = Counter(case.name for case in cases).most_common(1)[0]
     if count > 1:
         raise UsageError(f"{path}: {count} cases are called {name!r}: give each model a `name` of its own")

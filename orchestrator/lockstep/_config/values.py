@@ -33,10 +33,6 @@ def is_file_name(model: str) -> bool:
     return not model.startswith(("ops:", "hf:"))
 
 
-def case_name(model: str) -> str:
-    return file_of(model).stem if is_file_name(model) else model.partition(":")[2].partition("@")[0]
-
-
 def as_list(value: Any) -> list[Any]:
     return [*value] if isinstance(value, Sequence) and not isinstance(value, str) else [value]
 

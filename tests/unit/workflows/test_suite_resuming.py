@@ -2,8 +2,8 @@ import pytest
 
 from lockstep._config.specs import CaseSpec
 from lockstep._engines.backends import parse_backends
-from lockstep._schema.report import Case
-from lockstep._workflows.suite.resuming import case_key, is_reusable
+from lockstep._schema.report import Case, Report
+from lockstep._workflows.suite.resuming import case_key, finished_cases, is_reusable, latest_folder
 from lockstep._workload.case_files import CaseFiles
 from support import result_of
 
@@ -33,3 +33,15 @@ def test_a_cases_key_follows_its_files_through_links_and_its_addresses(tmp_path)
 def test_only_a_result_or_a_refusal_is_reused(status):
     case = Case(name="", results=[result_of("a"), result_of("b", status=status)])
     assert is_reusable(case) == (status in ("ok", "unsupported"))
+
+
+def test_a_factorys_case_is_resumed_from_under_its_files_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "net.py").write_text("def build(): ...")
+    (folder := tmp_path / "lockstep-results" / "1").mkdir(parents=True)
+    spec = CaseSpec.of(f"{tmp_path}/net.py:build")
+    old_key, keys = case_key(spec.updated(name="net"), CaseFiles(), []), {"build": case_key(spec, CaseFiles(), [])}
+    stored = Case(name="net", model=spec.model.source, key=old_key, results=[result_of("a")])
+    (folder / "report.json").write_text(Report(format=1, cases=[stored]).model_dump_json())
+    assert latest_folder([spec], keys).resolve() == folder
+    assert finished_cases(folder, keys)["build"][0].name == "build"

@@ -14,9 +14,10 @@ from lockstep._base.progress import Progress
 from lockstep._base.text import plain
 from lockstep._cli.compat import mm_configs
 from lockstep._cli.printing import run_and_print
+from lockstep._config.case_names import case_name
 from lockstep._config.preprocessing import IMAGE_SUFFIXES, Preprocessing
 from lockstep._config.specs import CaseSpec, Request, RunSettings, TimingSpec
-from lockstep._config.values import SHAPE, case_name
+from lockstep._config.values import SHAPE
 from lockstep._engines.backends import parse_backends
 from lockstep._engines.discovery import engines, model_formats
 from lockstep._runtime.pool import ServicePool

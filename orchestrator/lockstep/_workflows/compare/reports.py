@@ -13,6 +13,7 @@ from lockstep._schema.files import read_report, report_path
 from lockstep._schema.report import Case, Result
 from lockstep._stats.across_runs import Runs, incomparable, movement, speed_change
 from lockstep._workflows.compare.input_sets import fewer_sets_note, shared_sets
+from lockstep._workflows.compare.joining import joined
 from lockstep._workflows.compare.outputs import StoredNoise, output_changes, saved_outputs
 from lockstep._workflows.import_log.reading import names_one_figure
 
@@ -172,14 +173,13 @@ def compare_reports(old_path: Path, new_path: Path, gates: Gates) -> Comparison:
         advice = choices(unknown[0], sorted(names))
         raise UsageError(f"--tolerance: the reports have no output {unknown[0]!r}: {advice}")
     folders = (report_path(old_path).parent, report_path(new_path).parent)
-    later, entries = {case.name: case for case in new.cases}, []
-    for case in old.cases:
-        successor = later.pop(case.name, None)
+    (pairs, later), entries = joined(old.cases, new.cases), []
+    for case, successor in pairs:
         if successor and successor.results:
             entries += _CaseComparer(case, successor, folders, gates, old.host.cpu == new.host.cpu).entries()
         else:
             entries.append(_without_results(case, successor))
-    entries += [Entry(case=name, notes=["the case is in the new report only"]) for name in later]
+    entries += [Entry(case=case.name, notes=["the case is in the new report only"]) for case in later]
     if any(entry.regressions for entry in entries):
         return Comparison(verdict="regression", exit_code=FINDING, entries=entries)
     if not any(entry.outputs or entry.new_status == "ok" for entry in entries):  # Nothing ran, so nothing is known.

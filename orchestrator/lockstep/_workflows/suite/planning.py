@@ -32,7 +32,7 @@ def plan_suite(name: str, request: Request, progress: Progress, scheduler: str |
         keys[spec.name] = case_key(spec, files, others)
     plan = Plan(specs, settings, keys)
     if resume:
-        out = settings.out or latest_folder(keys)
+        out = settings.out or latest_folder(specs, keys)
         finished = finished_cases(out, keys) if out else {}
         plan = replace(plan, settings=settings.updated(out=out), finished=finished, is_resumed=True)
         progress.say(f"Resuming: {len(finished)} of {len(specs)} cases are finished, and have not changed.")

@@ -2,13 +2,14 @@
 
 import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from lockstep import __version__
 from lockstep._base.cache import fingerprint
 from lockstep._base.errors import UsageError
+from lockstep._config.case_names import former_name
 from lockstep._config.specs import CaseSpec
 from lockstep._output.reports import RESULTS, stored_cases
 from lockstep._schema.files import read_report
@@ -21,7 +22,8 @@ def case_key(spec: CaseSpec, files: CaseFiles, settings: object) -> str:
     """Hashes all that the case's result depends on, but not where its files lie."""
     # Tuning adds to its records as it runs.
     backends = tuple(replace(one, records=None) if one.trials else one for one in spec.backends)
-    spec = spec.updated(backends=backends)
+    # A factory's case has one key under each of the names that releases have given it.
+    spec = spec.updated(backends=backends, name=former_name(spec.name, spec.model.source))
     placeless = with_paths_moved(spec, lambda path: Path(path.name))
     engines = [
         (one.label, one.engine.name if one.engine else one.text, one.version, one.options, one.image)
@@ -33,12 +35,14 @@ def case_key(spec: CaseSpec, files: CaseFiles, settings: object) -> str:
     return fingerprint(__version__, repr(placeless.updated(backends=())), engines, hashes, settings)
 
 
-def latest_folder(keys: Mapping[str, str]) -> Path | None:
+def latest_folder(specs: Sequence[CaseSpec], keys: Mapping[str, str]) -> Path | None:
     """Returns the last run of the same cases that was given no --out and has something to keep."""
+    names = {former_name(spec.name, spec.model.source) for spec in specs}
     for path in sorted(RESULTS.glob("*/report.json"), reverse=True):
         with contextlib.suppress(UsageError):
-            found = {case.name: case.key for case, _ in stored_cases(path.parent) if case.key}
-            if {case.name for case in read_report(path).cases} == keys.keys() and found.items() & keys.items():
+            found = {case.key for case, _ in stored_cases(path.parent)}
+            stored_names = {former_name(case.name, case.model) for case in read_report(path).cases}
+            if stored_names == names and found.intersection(keys.values()):
                 return path.parent
     return None
 
@@ -51,8 +55,9 @@ def is_reusable(case: Case) -> bool:
 
 def finished_cases(folder: Path, keys: Mapping[str, str]) -> dict[str, tuple[Case, Path]]:
     """Returns the reusable cases of earlier runs by name, each with the folder of its saved outputs."""
+    names = {key: name for name, key in keys.items()}
     return {
-        case.name: (case, source)
+        names[case.key]: (case.model_copy(update={"name": names[case.key]}), source)
         for case, source in stored_cases(folder)
-        if case.key and case.key == keys.get(case.name) and is_reusable(case)
+        if case.key and case.key in names and is_reusable(case)
     }
