@@ -197,7 +197,7 @@ class TorchWrapper:
             session = running(workload.model, workload.input_sets[0], config.backend, client, pipeline.spec)
             self._infer = self._cleanup.enter_context(session)
         terminal = Terminal(Console(stderr=True, highlight=False, quiet=self._progress.is_quiet))
-        terminal.show_compression(pipeline.record)
+        terminal.show_compression(pipeline.record, [case])
         terminal.show_case(case)
         for problem in wording.problems(case):
             warnings.warn(f"lockstep: {problem}", stacklevel=2)

@@ -84,7 +84,7 @@ def compress(
     printer = Printer(as_json=json)
     folder = compress_model(model, request, given, printer.json)
     assert folder.report.compression
-    printer.terminal.show_compression(folder.report.compression)
+    printer.terminal.show_compression(folder.report.compression, folder.report.cases)
     for case in folder.report.cases:
-        printer.terminal.show_case(case)
+        printer.terminal.show_case(case, is_alone=len(folder.report.cases) == 1)
     return printer.end(folder, "report.html and export/")

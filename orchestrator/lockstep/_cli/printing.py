@@ -1,5 +1,6 @@
 """Prints a command's result, as text or as JSON."""
 
+import contextlib
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -35,13 +36,20 @@ class Printer:
 
 
 def run_and_print(plan: Plan, *, as_json: bool, show_too: Callable[[Case, Console], None] = lambda *_: None) -> int:
-    printer = Printer(as_json=as_json)
+    printer, shown, is_alone = Printer(as_json=as_json), list[Case](), len(plan.specs) == 1
 
     def show(case: Case) -> None:
         show_too(case, printer.console)
-        printer.terminal.show_case(case)
+        printer.terminal.show_case(case, is_alone=is_alone)
+        shown.append(case)
 
-    with reporting(plan.settings.out, is_resumed=plan.is_resumed, is_checked_later=True) as folder:
-        # The JSON is printed first, so that a full disk does not cost it.
-        printer.json(run_plan(plan, folder, Progress(), show))
+    try:
+        with reporting(plan.settings.out, is_resumed=plan.is_resumed, is_checked_later=True) as folder:
+            # The JSON is printed first, so that a full disk does not cost it.
+            printer.json(run_plan(plan, folder, Progress(), show))
+    except BaseException:
+        if not is_alone:  # A suite that ends early still gives the warnings of the cases that it has printed.
+            with contextlib.suppress(OSError):
+                printer.terminal.show_remarks(shown)
+        raise
     return printer.end(folder)

@@ -3,6 +3,7 @@
 from rich.console import Console
 
 from lockstep._base.text import plain
+from lockstep._render import ratios
 from lockstep._schema.bisection import Bisection
 from lockstep._schema.differences import changes_text
 
@@ -10,7 +11,8 @@ from lockstep._schema.differences import changes_text
 def show_bisection(found: Bisection, console: Console) -> None:
     for step in found.steps:
         title = f"{step.new} against {step.old}{', stock' if step.stock else ''}"
-        console.print(plain(f"{title}: {step.verdict}", "red" if step.verdict == "changed" else ""))
+        speed = f", {ratios.speed(step.speed)}" if step.speed else ""
+        console.print(plain(f"{title}: {step.verdict}{speed}", "red" if step.verdict == "changed" else ""))
     lines = [f"Stepped over {version}: {reason}" for version, reason in found.skipped.items()]
     if found.first_changed:
         others = changes_text(found.changed_packages) or "none"
@@ -23,5 +25,6 @@ def show_bisection(found: Bisection, console: Console) -> None:
         }
         lines.append(f"{found.engine}:stock {stock[found.stock_changes]}")
     console.print(plain(f"\n{found.summary}", "bold"))
-    for line in lines + [f"warning: {warning}" for warning in found.warnings]:
+    lines += [f"warning: {warning}" for warning in found.warnings]
+    for line in lines + [f"note: {note}" for note in ratios.legend(step.speed for step in found.steps)]:
         console.print(plain(line))

@@ -1,13 +1,14 @@
 """Prints what `compare` has found."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Sequence
 
 from rich.console import Console
 from rich.table import Column, Table
 
 from lockstep._base.text import plain
-from lockstep._render import wording
+from lockstep._render import ratios, remarks
 from lockstep._render.terminal import indented
 from lockstep._schema.comparison import Comparison, Entry
 from lockstep._schema.differences import changes_text
@@ -17,12 +18,12 @@ _STYLES = {"regression": "bold red", "unclear": "yellow", "no regression": "gree
 
 def _speed(entry: Entry) -> str:
     if entry.speed and entry.control == entry.label:
-        return f"{entry.speed.ratio:.2f}× control"
-    return wording.speed(entry.speed)
+        return f"control ({ratios.factor(entry.speed.ratio)} as long)"
+    return ratios.speed(entry.speed)
 
 
 def _table(entries: Sequence[Entry]) -> Table:
-    columns = (Column(title, no_wrap=True) for title in ("status", "time ÷ old", "outputs"))
+    columns = (Column(title, no_wrap=True) for title in ("status", "speed against the old", "outputs"))
     table = Table(Column("backend", overflow="fold"), *columns, box=None, header_style="dim", padding=(0, 0, 0, 2))
     for entry in entries:
         statuses = dict.fromkeys((entry.old_status or "none", entry.new_status or "none"))
@@ -42,22 +43,32 @@ def _headline(comparison: Comparison) -> str:
     return f"{comparison.verdict.upper()} ({' and '.join(gaps)} did not run in one report or in both)"
 
 
+def _remarks(entry: Entry) -> list[tuple[str, str]]:
+    """Returns the lines that several cases may share, each with its style."""
+    who = f"{entry.label}: " if entry.label else ""
+    notes = [*entry.notes, *([changes_text(entry.environment)] if entry.environment else [])]
+    return [(who + line, "yellow") for line in entry.unclear] + [(who + line, "dim") for line in notes]
+
+
 def show_comparison(comparison: Comparison, console: Console) -> None:
-    said = set()
-    for name, group in itertools.groupby(comparison.entries, lambda entry: entry.case):
-        entries = list(group)
+    groups = [(name, [*group]) for name, group in itertools.groupby(comparison.entries, lambda entry: entry.case)]
+    cases_of = defaultdict(list)
+    for entry in (entry for entry in comparison.entries if entry.label):
+        for remark in dict.fromkeys(_remarks(entry)):
+            cases_of[remark].append(entry.case)
+    shared = {remark: names for remark, names in cases_of.items() if len(names) > 1}
+    for name, entries in groups:
         console.print(plain(name, "bold"))
         if entries[0].label:
             console.print(_table(entries))
         for entry in entries:
             who = f"{entry.label}: " if entry.label else ""
-            lines = [(line, "red") for line in entry.regressions] + [(line, "yellow") for line in entry.unclear]
-            lines += [(line, "dim") for line in entry.notes]
-            # A suite would list the same packages in every case.
-            if entry.environment and (changes := (who, changes_text(entry.environment))) not in said:
-                said.add(changes)
-                lines.append((changes[1], "dim"))
-            for line, style in lines:
-                console.print(indented(who + line, style))
+            own = [remark for remark in _remarks(entry) if remark not in shared]
+            for line, style in [(who + line, "red") for line in entry.regressions] + own:
+                console.print(indented(line, style))
         console.print()
+    for (line, style), names in shared.items():
+        console.print(plain(f"{line} ({remarks.where(names, [name for name, _ in groups])})", style))
+    for note in ratios.legend(entry.speed for entry in comparison.entries):
+        console.print(plain(f"note: {note}", "dim"))
     console.print(plain(_headline(comparison), _STYLES[comparison.verdict]))

@@ -52,7 +52,7 @@ def headline(report: Report) -> str:
     if report.summary or report.error:
         return report.summary or f"the run ended early: {report.error}"
     if record := report.compression:
-        found = [f"{stage.name}: {stages.in_a_line(record, stage)}" for stage in record.stages if stage.backend]
+        found = [f"{x.name}: {stages.in_a_line(record, x, report.cases)}" for x in record.stages if x.backend]
         problems = [case.summary for case in report.cases if case.verdict in ("mismatch", "incomplete")]
         return "; ".join([*problems, *(line for case in report.cases for line in case.findings)] or found)
     if len(report.cases) == 1:

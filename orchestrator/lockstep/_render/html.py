@@ -9,7 +9,7 @@ import jinja2
 from lockstep import __version__
 from lockstep._base.cache import cache_root
 from lockstep._base.text import printable, shape_text
-from lockstep._render import charts, headlines, stages, wording
+from lockstep._render import charts, conclusion, costs, headlines, overview, ratios, remarks, stages, wording
 from lockstep._render.error_plot import ErrorPlot
 from lockstep._schema import outcome
 from lockstep._schema.report import Case, Pair, Report
@@ -45,9 +45,13 @@ def to_html(report: Report) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    labels = dict.fromkeys(result.label for case in report.cases for result in case.results)
     templates.globals.update(
         charts=charts,
+        conclusion=conclusion,
+        costs=costs,
+        overview=overview,
+        ratios=ratios,
+        remarks=remarks,
         error_plot=ErrorPlot,
         outcome=outcome,
         headlines=headlines,
@@ -55,6 +59,6 @@ def to_html(report: Report) -> str:
         wording=wording,
         pairs_of=_pairs,
         shape_text=shape_text,
-        colours={label: _COLOURS[index % len(_COLOURS)] for index, label in enumerate(labels)},
+        colours={label: _COLOURS[index % len(_COLOURS)] for index, label in enumerate(overview.labels(report))},
     )
     return templates.get_template("report.html.jinja").render(report=report)

@@ -1,9 +1,10 @@
 """Makes a compression's tables, and the geometry of its chart, for every form of the report."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lockstep._render import wording
-from lockstep._schema.report import Compression, Stage
+from lockstep._render import ratios, wording
+from lockstep._schema.report import Case, Compression, Stage
 
 Table = list[list[str]]
 
@@ -22,7 +23,16 @@ def _score(record: Compression, stage: Stage) -> tuple[str, float | None]:
     return title or "same top-1", getattr(stage.accuracy, key, None)
 
 
-def _cells(record: Compression, stage: Stage) -> dict[str, str]:
+def _speed(stage: Stage, cases: Sequence[Case]) -> str:
+    """Words the stage's speed against the baseline's, with the caveats of the case that timed the two."""
+    if not stage.speed_up:
+        return ""
+    timed = [case for case in cases if case.results and case.name.endswith(f" on {stage.backend}")]
+    caveats = ratios.caveats(timed[0], timed[0].results[-1]) if timed else []
+    return ", ".join([ratios.speed(ratios.inverted(stage.speed_up)), *caveats])
+
+
+def _cells(record: Compression, stage: Stage, cases: Sequence[Case] = ()) -> dict[str, str]:
     title, score = _score(record, stage)
     is_baseline = stage is record.stages[0]
     return {
@@ -30,17 +40,18 @@ def _cells(record: Compression, stage: Stage) -> dict[str, str]:
         "rel_rms": "NaN" if stage.not_finite else "" if is_baseline else wording.error_figure(stage.rel_rms),
         "MACs": _amount(stage.macs).strip(),
         "size": "" if stage.size_bytes is None else f"{_amount(stage.size_bytes)}B",
-        "speed-up": wording.speed(stage.speed_up).rpartition(" ")[0],
+        "speed": _speed(stage, cases),
     }
 
 
-def in_a_line(record: Compression, stage: Stage) -> str:
-    return ", ".join(f"{title} {cell}" for title, cell in _cells(record, stage).items() if cell and title != "MACs")
+def in_a_line(record: Compression, stage: Stage, cases: Sequence[Case] = ()) -> str:
+    cells = {title: cell for title, cell in _cells(record, stage, cases).items() if cell and title != "MACs"}
+    return ", ".join(cell if title == "speed" else f"{title} {cell}" for title, cell in cells.items())
 
 
-def table(record: Compression) -> Table:
+def table(record: Compression, cases: Sequence[Case]) -> Table:
     """Returns a header, and a row for each stage."""
-    rows = [_cells(record, stage) for stage in record.stages]
+    rows = [_cells(record, stage, cases) for stage in record.stages]
     titles = [title for title in next(iter(rows), ()) if any(row[title] for row in rows)]
     named = zip(record.stages, rows, strict=True)
     return [["stage", *titles], *([stage.name, *(row[title] for title in titles)] for stage, row in named)]

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from lockstep._base.errors import FINDING, OK
 from lockstep._base.text import one_line, printable
-from lockstep._render import stages, wording
+from lockstep._render import conclusion, costs, overview, ratios, remarks, stages, wording
 from lockstep._render.headlines import headline, overall
 from lockstep._schema.outcome import lacks_a_result
 from lockstep._schema.report import Case, Report, Result
@@ -32,23 +32,53 @@ def markdown_table(title: str, header: Sequence[str], rows: Sequence[Sequence[st
         yield ""
 
 
-def _markdown_case(case: Case) -> Iterator[str]:
+def _markdown_figures(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """Yields a table in which the first row is the header, and the first column names the rows."""
+    if rows:
+        rule = ["---", *["---:"] * (len(rows[0]) - 1)]
+        yield from (_markdown_row([*map(_escaped, row)]) for row in (rows[0], rule, *rows[1:]))
+        yield ""
+
+
+def _markdown_remarks(found: Sequence[remarks.Remark]) -> Iterator[str]:
+    return (f"- {remark.kind.title()}: {_escaped(str(remark))}" for remark in found)
+
+
+def _markdown_cell(cell: overview.Cell) -> str:
+    time = f"**{cell.time}**" if cell.is_fastest else cell.time
+    problem = "**differs**" if cell.problem == "differs" else cell.problem
+    return ", ".join(filter(None, [time, _escaped(cell.speed), cell.caveats, problem]))
+
+
+def _markdown_overview(report: Report) -> Iterator[str]:
+    header = ["case", "verdict", *map(_escaped, overview.titles(report))]
+    yield from (_markdown_row(header), _markdown_row(["---"] * len(header)))
+    for row in overview.rows(report):
+        yield _markdown_row([_escaped(row.case.name), row.verdict, *map(_markdown_cell, row.cells)])
+    yield from ("", overview.CAPTION, "")
+
+
+def _markdown_case(case: Case, own: Sequence[remarks.Remark], sentence: str) -> Iterator[str]:
     yield from (f"### {_escaped(case.name)}: {case.verdict}", "")
     if case.results:
         yield from (f"Setting: {_escaped(wording.setting(case))}", "")
-        yield _markdown_row(["backend", "version", "median ms", "time ÷ first's", "rel_rms", "outputs"])
+        yield _markdown_row(["backend", "version", "median ms", ratios.TITLE, "rel_rms", "outputs"])
         yield _markdown_row(["---", "---", "---:", "---", "---:", "---"])
     for result in case.results:
         median = wording.figure(result.latency_ms.median if result.latency_ms else None)
-        cells = [wording.title(result), result.version or "", median, wording.speed(result.vs_reference)]
+        speed = ratios.with_caveats(case, result, result.vs_reference)
+        cells = [wording.title(result), result.version or "", median, speed]
         cells += [wording.shown_error(case, result), wording.check(case, result)]
         yield _markdown_row([*map(_escaped, cells)])
     yield ""
-    if rows := wording.accuracy_table(case):
-        yield from list(markdown_table("", rows[0], rows[1:]))[2:]
-    groups = {"Result": [case.summary], "Problem": wording.problems(case)}
-    groups |= {"Warning": case.warnings, "Note": wording.remarks(case)}
+    for rows in (costs.table(case, costs.columns(case)), costs.mean_and_tail(case), wording.accuracy_table(case)):
+        yield from _markdown_figures(rows)
+    failures = {wording.failure(x): x.status == "unsupported" for x in case.results if x.status != "ok"}
+    groups = {"Result": [case.summary], "Speed": [sentence]}
+    groups["Problem"] = [line for line, is_refusal in failures.items() if not is_refusal] + wording.findings(case)
+    groups["Not run"] = [line for line, is_refusal in failures.items() if is_refusal]
     yield from (f"- {kind}: {_escaped(line)}" for kind, lines in groups.items() for line in lines if line)
+    yield from _markdown_remarks(own)
     if case.locate_command:
         yield from ("", "To find the nodes at fault:", "", f"    {wording.shell_line(case.locate_command)}")
     yield ""
@@ -56,15 +86,22 @@ def _markdown_case(case: Case) -> Iterator[str]:
 
 def to_markdown(report: Report) -> str:
     lines = [f"## Lockstep: {overall(report).lower()}", "", f"Result: {_escaped(headline(report))}", ""]
+    is_suite, said = len(report.cases) > 1 and conclusion.is_a_comparison(report), remarks.gathered(report.cases)
+    if sentence := conclusion.of_run(report):
+        lines += [f"Speed: {_escaped(sentence)}", ""]
+    if is_suite:
+        lines += _markdown_overview(report)
     if report.location:
         lines += [*(f"- {_escaped(line)}" for line in wording.location_remarks(report.location)), ""]
     if record := report.compression:
-        tables = {"Stages": stages.table(record), "Sensitivity": stages.sensitivity_table(record)}
+        tables = {"Stages": stages.table(record, report.cases), "Sensitivity": stages.sensitivity_table(record)}
         for title, rows in (tables | {"Channels": stages.channel_table(record)}).items():
             lines += markdown_table(title, rows[0], rows[1:]) if rows[1:] else []
         lines += [*(f"- Note: {_escaped(line)}" for line in record.notes), ""]
-    for case in report.cases:
-        lines += _markdown_case(case)
+    if said.shared:
+        lines += [*_markdown_remarks(said.shared), ""]
+    for case, own in zip(report.cases, said.own, strict=True):
+        lines += _markdown_case(case, own, conclusion.sentence(case) if is_suite else "")
     # The command is indented, since it may hold a fence.
     lines += [f"Measured on {_escaped(report.host.cpu)} with:", "", f"    {wording.command(report)}", ""]
     return "\n".join(lines)

@@ -1,14 +1,17 @@
 """Words figures and remarks for people to read, the same in every form of the report."""
 
 import math
+import re
 import shlex
 from collections import defaultdict
 from collections.abc import Sequence
 
 from lockstep._base.text import listed, one_line, shape_text
-from lockstep._schema.report import Case, Location, Node, NodeErrors, Ratio, Report, Result
+from lockstep._schema.report import Case, Location, Node, NodeErrors, Report, Result
 
 _MOST_NODES_NAMED = 5
+# This is a note whose figures stand in brackets at its end.
+_WITH_FIGURES = re.compile(r"(.+?) \((.+)\)")
 
 
 def figure(value: float | None) -> str:
@@ -28,14 +31,6 @@ def worst_error(result: Result) -> float | None:
 
 def shown_error(case: Case, result: Result) -> str:
     return "" if check(case, result) == "reference" else error_figure(worst_error(result))
-
-
-def speed(found: Ratio | None) -> str:
-    if not found:
-        return ""
-    spread = f" ±{100 * (math.sqrt(found.high / found.low) - 1):.0f}%" if found.low and found.high else ""
-    host = ", other host" if found.across_hosts else ""
-    return f"{found.ratio:.{2 if found.ratio < 10 else 0}f}×{spread} {found.verdict}{host}"
 
 
 def title(result: Result) -> str:
@@ -83,13 +78,40 @@ def accuracy_table(case: Case) -> list[list[str]]:
     return [["backend", "samples", *(titles[key] for key in keys)], *rows] if keys else []
 
 
-def problems(case: Case) -> list[str]:
-    """Lists what went wrong: failures, differences and failed gates."""
-    lines = [f"{result.label}: {result.status}: {result.message}" for result in case.results if result.status != "ok"]
+def failure(result: Result) -> str:
+    return f"{result.label}: {result.status}: {result.message}"
+
+
+def findings(case: Case) -> list[str]:
+    """Lists the differences, the evidence on who is wrong, and the failed gates."""
+    lines = []
     differing = [pair for pair in case.agreement if pair.differences] if case.verdict == "mismatch" else []
     for pair in [pair for pair in differing if pair.labels[0] == case.reference] or differing:
         lines += [f"{pair.labels[1]} against {pair.labels[0]}, {difference}" for difference in pair.differences[:3]]
     return lines + case.evidence + case.findings
+
+
+def problems(case: Case) -> list[str]:
+    """Lists what went wrong: failures, differences and failed gates."""
+    return [failure(result) for result in case.results if result.status != "ok"] + findings(case)
+
+
+def _output_notes(case: Case) -> list[str]:
+    """Lists the notes on outputs. Backends whose notes on an output differ only in their figures share a line."""
+    groups: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+    for result in case.results:
+        for output in result.outputs:
+            if output.note and output.rel_rms is not None:
+                parts = _WITH_FIGURES.fullmatch(output.note)
+                groups[output.name, parts[1] if parts else output.note][result.label] = parts[2] if parts else ""
+    lines = []
+    for (name, note), by_label in groups.items():
+        parts_of = {label: text.split("; ") for label, text in by_label.items() if text}
+        common = [part for part in next(iter(parts_of.values()), []) if all(part in x for x in parts_of.values())]
+        own = {label: ", ".join(part for part in parts if part not in common) for label, parts in parts_of.items()}
+        figures = "; ".join([*(f"{label}: {text}" for label, text in own.items() if text), *common])
+        lines.append(f"{listed([*by_label])}: output {name!r}: {note}" + (f" ({figures})" if figures else ""))
+    return lines
 
 
 def remarks(case: Case) -> list[str]:
@@ -107,8 +129,7 @@ def remarks(case: Case) -> list[str]:
         lines += [f"{result.label}: exported to {result.export}"] if result.export else []
         lines += [f"{result.label}: converted from ONNX by {result.converter}"] if result.converter else []
         lines += [f"{result.label}: {note}" for note in result.notes]
-        noted = [output for output in result.outputs if output.note and output.rel_rms is not None]
-        lines += [f"{result.label}: output {output.name!r}: {output.note}" for output in noted]
+    lines += _output_notes(case)
     loosened = {(o.tolerance, o.tolerance_reason) for r in case.results for o in r.outputs if o.tolerance_reason}
     return lines + [f"tolerance {value:g} ({reason})" for value, reason in sorted(loosened) if reason != "float32"]
 

@@ -11,7 +11,9 @@ from unit.render.hostile_names import LABELS, NAMES
 
 def test_markdown_keeps_names_as_text(report):
     page = bs4.BeautifulSoup(MarkdownIt().enable("table").render(to_markdown(report)), "html.parser")
-    assert [row.td.get_text() for row in page.select("tbody tr")] == LABELS
+    assert [cell.get_text() for cell in page.table.select("th")[2:]] == LABELS
+    assert [row.td.get_text() for row in page.table.select("tbody tr")[1:]] == NAMES
+    assert [row.td.get_text() for row in page.select("table")[1].select("tbody tr")] == LABELS
     assert [title.get_text() for title in page.select("h3")[1:]] == [f"{name}: skipped" for name in NAMES]
     assert page.select("script, img, a, em") == []
 

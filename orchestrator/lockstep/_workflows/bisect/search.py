@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Literal
 
 from lockstep._base.errors import FINDING, NO_RESULT, OK
-from lockstep._render import wording
+from lockstep._render import ratios
 from lockstep._schema.bisection import Bisection, Step, Subject
 from lockstep._schema.differences import changed_packages
 from lockstep._schema.report import Case, Result
@@ -114,7 +114,7 @@ def _judge(case: Case, subject: Subject) -> tuple[Literal["changed", "unchanged"
         return "skipped", f"{failed.label} is {failed.status}: {failed.message}"
     if subject == "speed":
         assert new.vs_reference
-        reason = f"{wording.speed(new.vs_reference)} against {old.label}"
+        reason = f"{ratios.speed(new.vs_reference)} against {old.label}"
         if new.vs_reference.verdict in ("faster", "slower"):
             return "changed", reason
         return "unchanged" if new.vs_reference.verdict == "same" else "unclear", reason

@@ -1,0 +1,164 @@
+"""Says in one sentence which backend of a case is the fastest among those that agree, and what it costs."""
+
+import itertools
+from collections.abc import Sequence
+
+from lockstep._base.text import listed
+from lockstep._render import costs, ratios
+from lockstep._render.wording import figure
+from lockstep._schema.report import Case, Ratio, Report, Result
+
+# This stands for the first backend's ratio to itself.
+_ITSELF = Ratio(ratio=1, low=1, high=1, verdict="same")
+# A smaller lead does not count, as in a ratio's verdict.
+_LEAST_LEAD = 1.02
+
+
+def _timed(case: Case) -> list[Result]:
+    return [result for result in case.results if result.status == "ok" and result.latency_ms]
+
+
+def _median(result: Result) -> float:
+    assert result.latency_ms
+    return result.latency_ms.median
+
+
+def _agreeing(case: Case) -> list[Result]:
+    """Returns those that give the expected outputs, or else the largest group that agrees. Ties go to the first."""
+    timed = _timed(case)
+    if case.reference and all(result.label != case.reference for result in case.results):
+        return [result for result in timed if result.agrees]
+    pairs = {frozenset(pair.labels) for pair in case.agreement if pair.agrees}
+    groups = []
+    for one in timed:
+        group = [one]
+        for other in timed:
+            # Agreeing with the reference is enough. Any other group has to agree in every pair.
+            judges = [one] if one.label == case.reference else group
+            if all(frozenset((judge.label, other.label)) in pairs for judge in judges):
+                group.append(other)
+        groups.append([result for result in timed if any(result is member for member in group)])
+    return max((group for group in groups if len(group) > 1), key=len, default=[])
+
+
+def _to_first(case: Case, result: Result) -> Ratio | None:
+    return _ITSELF if result is case.results[0] else result.vs_reference
+
+
+def _ranked(case: Case) -> list[Result]:
+    """Returns the backends that agree, the fastest first. Ratios decide, since they come from paired rounds."""
+    group = _agreeing(case)
+    found = {result.label: ratio.ratio for result in group if (ratio := _to_first(case, result))}
+    return sorted(group, key=(lambda result: found[result.label]) if len(found) == len(group) else _median)
+
+
+def _lead(case: Case, best: Result, other: Result) -> Ratio:
+    """Returns best's time ÷ other's. It has an interval only if one of the two is the first backend."""
+    ours, theirs = _to_first(case, best), _to_first(case, other)
+    if not (ours and theirs):
+        return Ratio(ratio=_median(best) / _median(other), low=None, high=None, verdict="unclear")
+    if ours is _ITSELF or theirs is _ITSELF:
+        return ours if theirs is _ITSELF else ratios.inverted(theirs)
+    is_clear = ours.high and theirs.low and ours.high * _LEAST_LEAD < theirs.low
+    return Ratio(ratio=ours.ratio / theirs.ratio, low=None, high=None, verdict="faster" if is_clear else "unclear")
+
+
+def _voids(group: Sequence[Result]) -> list[str]:
+    """Lists why these backends' times do not compare the engines."""
+    found = []
+    if labels := [result.label for result in group if result.simulates_int8]:
+        found.append(f"int8 is only simulated on {listed(labels)}")
+    machines = {result.host.machine_id for result in group if result.host}
+    apart = {bool(result.vs_reference and result.vs_reference.across_hosts) for result in group}
+    if len(machines) > 1 or len(apart) > 1:
+        found.append("they ran on different hosts")
+    if any(one.device != other.device for one, other in itertools.pairwise(group)):
+        found.append("they ran on different devices")
+    return found
+
+
+def _cost(result: Result, rival: Result | None = None) -> list[str]:
+    def memory(one: Result | None) -> str:
+        return f"{figure(one.peak_rss_mb)} MB" if one and one.peak_rss_mb else ""
+
+    def compiling(one: Result | None) -> str:
+        if not one or one.compile_s is None:
+            return ""
+        return f"{costs.seconds(one.compile_s)} s{' from the cache' if one.compile_cached else ''}"
+
+    return [
+        f"{title} {shown(result)}" + (f" ({rival.label}: {shown(rival)})" if rival and shown(rival) else "")
+        for title, shown in (("a peak memory of", memory), ("a compile time of", compiling))
+        if shown(result)
+    ]
+
+
+def _with(parts: list[str]) -> str:
+    return f", with {listed(parts)}" if parts else ""
+
+
+def _alone(result: Result) -> str:
+    return f"takes {figure(_median(result))} ms a call{_with(_cost(result))}"
+
+
+def _without_a_rival(case: Case, group: Sequence[Result]) -> str:
+    timed = _timed(case)
+    if group or len(timed) == 1:
+        [result] = group or timed
+        caveat = "; its int8 is only simulated" if result.simulates_int8 else ""
+        if group:
+            only = "Only " if len(timed) > 1 else ""
+            return f"{only}{result.label} gives the expected outputs, and it {_alone(result)}{caveat}."
+        outputs = "differ" if result.agrees is False or case.verdict == "mismatch" else "were not checked"
+        return f"{result.label} {_alone(result)}{caveat}; its outputs {outputs}."
+    if case.verdict != "mismatch":
+        return "No backend is named the fastest, since the outputs were not checked."
+    has_expected = all(result.label != case.reference for result in case.results)
+    reason = "none gives the expected outputs" if has_expected else "no two agree"
+    return f"No backend is named the fastest, since {reason}."
+
+
+def fastest(case: Case) -> Result | None:
+    """Returns the backend that is clearly faster than all others that agree, unless a caveat voids that."""
+    group = _ranked(case)
+    if len(group) < 2 or _voids(group):
+        return None
+    return group[0] if all(_lead(case, group[0], other).verdict == "faster" for other in group[1:]) else None
+
+
+def sentence(case: Case) -> str:
+    if not _timed(case):
+        return ""
+    if len(group := _ranked(case)) < 2:
+        return _without_a_rival(case, group)
+    condition = "agree"
+    if 2 <= len(real := [result for result in group if not result.simulates_int8]) < len(group):
+        group, condition = real, "agree and do not simulate int8"
+    best, second = group[:2]
+    among = f"the {len(group)} backends that agree"
+    if len(group) < len(_timed(case)):
+        labels = [result.label for result in case.results if any(result is member for member in group)]
+        among = f"those that {condition} ({listed(labels)})"
+    if voids := _voids(group):
+        finding = f"{best.label} leads{_with(_cost(best))}"
+        return f"Of {among}, {finding}, but that does not rank the engines: {listed(voids)}."
+    leads = {other.label: _lead(case, best, other) for other in group[1:]}
+    margin = ratios.factor(1 / leads[second.label].ratio)
+    if not (close := [label for label, lead in leads.items() if lead.verdict != "faster"]):
+        lead = f"{margin} faster than {second.label}"
+        return f"Of {among}, {best.label} is the fastest: {lead}{_with(_cost(best, second))}."
+    if all(leads[label].verdict == "same" for label in close):
+        finding = f"{listed([best.label, *close])} share the lead"
+    else:
+        finding = f"{best.label} leads by {margin}, but is not clearly faster than {listed(close)}"
+    cost = _cost(best, next(other for other in group if other.label == close[0]))
+    return f"Of {among}, {finding}{f'; {best.label} has {listed(cost)}' if cost else ''}."
+
+
+def is_a_comparison(report: Report) -> bool:
+    """Says whether the report compares backends. The cases of bisect, locate and compress are steps on the way."""
+    return not (report.summary or report.title or report.location or report.compression)
+
+
+def of_run(report: Report) -> str:
+    return sentence(report.cases[0]) if len(report.cases) == 1 and is_a_comparison(report) else ""

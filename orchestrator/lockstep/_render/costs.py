@@ -1,0 +1,63 @@
+"""Makes the table of a case's further figures: the mean, the tails, memory and compile time."""
+
+from collections.abc import Callable, Mapping
+
+from lockstep._render import ratios
+from lockstep._render.wording import figure
+from lockstep._schema.report import Case, Result
+
+MEAN, MEMORY, COMPILE, GFLOPS = "mean ± std ms", "peak MB", "compile s", "GFLOP/s"
+# With fewer samples than these, a percentile is only the slowest call.
+_FEWEST_SAMPLES = {"p90": 10, "p99": 100}
+
+
+def _mean(result: Result) -> str:
+    if not (latency := result.latency_ms):
+        return ""
+    mean = figure(latency.mean)
+    return f"{mean} ± {latency.std:,.{len(mean.partition('.')[2])}f}" if latency.std else mean
+
+
+def _percentile(result: Result, name: str) -> str:
+    samples = sum(len(one.samples_ms) for one in result.rounds)
+    return figure(getattr(result.latency_ms, name, None)) if samples >= _FEWEST_SAMPLES[name] else ""
+
+
+def _compile(result: Result) -> str:
+    if result.compile_s is None:
+        return ""
+    return f"{'cached ' if result.compile_cached else ''}{seconds(result.compile_s)}"
+
+
+def seconds(value: float) -> str:
+    return "<0.01" if value < 0.01 else f"{value:.2f}" if value < 1 else figure(value)
+
+
+def columns(case: Case) -> dict[str, list[str]]:
+    """Returns each column's cells, one for each result. An empty column is left out."""
+    cells: dict[str, Callable[[Result], str]] = {
+        MEAN: _mean,
+        "p90 ms": lambda result: _percentile(result, "p90"),
+        "p99 ms": lambda result: _percentile(result, "p99"),
+        "first run ms": lambda result: figure(result.first_run_ms),
+        MEMORY: lambda result: figure(result.peak_rss_mb),
+        COMPILE: _compile,
+        GFLOPS: lambda result: figure(result.gflops),
+    }
+    found = {title: [*map(cell, case.results)] for title, cell in cells.items()}
+    return {title: column for title, column in found.items() if any(column)}
+
+
+def table(case: Case, found: Mapping[str, list[str]]) -> list[list[str]]:
+    """Returns a header and a row for each backend that has a figure, or an empty list where none has."""
+    rows = [[result.label, *cells] for result, *cells in zip(case.results, *found.values(), strict=True) if any(cells)]
+    return [["backend", *found], *rows] if rows else []
+
+
+def mean_and_tail(case: Case) -> list[list[str]]:
+    """Returns the table that compares the means and the 95th percentiles with the first backend's."""
+    found = {
+        "mean against the first": [ratios.with_caveats(case, x, x.mean_vs_reference) for x in case.results],
+        "p95 against the first": [ratios.with_caveats(case, x, x.tail_vs_reference) for x in case.results],
+    }
+    return table(case, {title: column for title, column in found.items() if any(column)})

@@ -1,0 +1,64 @@
+"""Makes a suite's table of cases by backends, for every form of the report."""
+
+from dataclasses import dataclass
+
+from lockstep._render import conclusion, ratios, wording
+from lockstep._schema.report import Case, Report, Result
+
+PLAIN_CAPTION = "Times are medians, and speeds are against each case's first backend."
+CAPTION = f"{PLAIN_CAPTION} Bold marks the clearly fastest of the backends that agree."
+
+
+@dataclass(frozen=True)
+class Cell:
+    time: str = ""
+    speed: str = ""
+    verdict: str = ""
+    caveats: str = ""
+    # This is the status of a backend that has no result, or "differs".
+    problem: str = ""
+    is_fastest: bool = False
+
+
+@dataclass(frozen=True)
+class Row:
+    case: Case
+    cells: list[Cell]
+
+    @property
+    def verdict(self) -> str:
+        return self.case.verdict + (", failed gate" if self.case.findings else "")
+
+
+def labels(report: Report) -> list[str]:
+    return [*dict.fromkeys(result.label for case in report.cases for result in case.results)]
+
+
+def titles(report: Report) -> list[str]:
+    """Returns the labels, each with the mark of Lockstep's schedules if any case used them."""
+    marked = {
+        result.label: wording.title(result) for case in report.cases for result in case.results if result.schedules
+    }
+    return [marked.get(label, label) for label in labels(report)]
+
+
+def _cell(case: Case, result: Result, fastest: Result | None) -> Cell:
+    if result.status != "ok":
+        return Cell(problem=result.status)
+    return Cell(
+        time=f"{wording.figure(result.latency_ms.median)} ms" if result.latency_ms else "",
+        speed=ratios.briefly(result.vs_reference),
+        verdict=result.vs_reference.verdict if result.vs_reference else "",
+        caveats=", ".join(ratios.caveats(case, result)),
+        problem="differs" if result.agrees is False else "",
+        is_fastest=result is fastest,
+    )
+
+
+def rows(report: Report) -> list[Row]:
+    found, columns = [], labels(report)
+    for case in report.cases:
+        fastest = conclusion.fastest(case)
+        cells = {result.label: _cell(case, result, fastest) for result in case.results}
+        found.append(Row(case, [cells.get(label, Cell()) for label in columns]))
+    return found

@@ -1,0 +1,74 @@
+import pytest
+
+from lockstep._render.conclusion import fastest, of_run, sentence
+from lockstep._render.html import to_html
+from lockstep._render.text_forms import to_markdown
+from lockstep._schema.report import Host
+from unit.render.cases import case_of, in_one_line, report_of
+
+
+def test_it_names_the_fastest_with_its_lead_and_its_costs():
+    case = case_of({"a": 4, "b": 1, "c": 2})
+    for result, memory, compile_s in zip(case.results, (50, 300, 200), (1, 0.2, 12), strict=True):
+        result.peak_rss_mb, result.compile_s, result.compile_cached = memory, compile_s, result.label == "b"
+    assert sentence(case) == (
+        "Of the 3 backends that agree, b is the fastest: 2.0× faster than c, with a peak memory of 300 MB (c: 200 MB) "
+        "and a compile time of 0.20 s from the cache (c: 12.0 s)."
+    )
+
+
+@pytest.mark.parametrize(
+    ("case", "words"),
+    [
+        (case_of({"a": 2, "b": 1, "c": 4}, differing=["b"]), "those that agree (a and c), a is the fastest"),
+        (case_of({"a": 1, "b": 2, "c": 4}, differing=["a"]), "those that agree (b and c), b is the fastest"),
+        (case_of({"a": 3, "b": 4, "c": 1, "d": 2}, differing=["c", "d"]), "(a and b), a is the fastest"),
+        (case_of({"a": 2, "b": 1}, differing=["b"]), "No backend is named the fastest, since no two agree"),
+        (case_of({"a": 2, "b": 1}, verdict="unchecked", agreement=[]), "since the outputs were not checked"),
+        (case_of({"a": 4, "b": 1, "c": 1.1}, spread=1.1), "b leads by 1.10×, but is not clearly faster than c"),
+        (case_of({"a": 1, "b": 1.2}, spread=1.3), "not clearly faster than b"),
+        (case_of({"a": 1, "b": 1.01, "c": 2}), "a and b share the lead"),
+        (case_of({"a": 1}, verdict="unchecked"), "a call; its outputs were not checked"),
+        (case_of({"a": 2, "b": 1}, differing=["b"], reference="expected"), "Only a gives the expected outputs"),
+    ],
+)
+def test_it_claims_no_more_than_was_shown(case, words):
+    assert words in sentence(case)
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"simulates_int8": True}, "int8 is only simulated on b"),
+        ({"device": "H100"}, "they ran on different devices"),
+        ({"host": Host(machine_id="other")}, "they ran on different hosts"),
+    ],
+)
+def test_a_caveat_voids_the_lead(fields, words):
+    case = case_of({"a": 2, "b": 1})
+    case.results[0].host, case.results[1] = Host(), case.results[1].model_copy(update=fields)
+    assert sentence(case).endswith(f"does not rank the engines: {words}.")
+    assert fastest(case) is None
+
+
+def test_real_int8_is_ranked_without_the_simulations():
+    case = case_of({"a": 4, "b": 1, "c": 2})
+    case.results[1].simulates_int8 = True
+    assert "do not simulate int8 (a and c), c is the fastest" in sentence(case)
+
+
+def test_no_lead_is_clear_once_the_first_backend_has_failed():
+    case = case_of({"a": 1, "b": 2, "c": 4})
+    case.results[0].status = "crashed"
+    for result in case.results:
+        result.vs_reference = None
+    assert "not clearly faster than c" in sentence(case)
+
+
+@pytest.mark.parametrize("form", [in_one_line, to_markdown, to_html])
+def test_every_form_has_it_once(form):
+    assert form(report_of(case_of({"a": 2, "b": 1}))).count("b is the fastest") == 1
+
+
+def test_a_step_of_another_command_has_none():
+    assert of_run(report_of(case_of({"a": 2, "b": 1})).model_copy(update={"summary": "b changed"})) == ""
