@@ -14,7 +14,6 @@ _NOTABLE_LOAD = 0.15
 _NOTABLE_DRIFT = 0.15
 _FEWEST_ROUNDS_FOR_DRIFT = 8
 _ENOUGH_PROCESSES = 5
-_FEWEST_SAMPLES_FOR_P99 = 100
 
 
 def _drift(result: Result) -> float:
@@ -65,9 +64,6 @@ def noise_warnings(results: Sequence[Result]) -> list[str]:
             "host or a changing clock speed: use a quiet machine with the performance governor"
         )
     warnings += _unclear_speeds(timed)
-    with_p99 = [result for result in timed if result.latency_ms and result.latency_ms.p99 is not None]
-    if any(sum(len(one.samples_ms) for one in result.rounds) < _FEWEST_SAMPLES_FOR_P99 for result in with_p99):
-        warnings.append(f"too few samples for p99: it needs --iterations {_FEWEST_SAMPLES_FOR_P99} or more")
     return warnings
 
 
