@@ -24,8 +24,8 @@ _SIZE = 2 * _ULP
 _HALF_SIZES: dict[int, float] = {TensorProto.FLOAT16: 2.0**-10, TensorProto.BFLOAT16: 2.0**-7}
 # Integer kernels round the bias and the ratio of the scales, which a float simulation does not.
 _SIZE_BEFORE_QUANTIZING = 2.0**-15
-# Engines compute a sigmoid as one half plus something, so its error does not shrink with its value.
-_SIGMOID_SHIFT = 2 * _ULP
+# Engines compute these as a difference from one, so their error does not shrink with their value.
+_SHIFT, _SHIFTED = 2 * _ULP, ("Celu", "Elu", "Gelu", "LogSoftmax", "Mish", "Selu", "Sigmoid", "Softplus")
 
 # The order of a sum is the engine's to choose. An operator is of this kind if its name holds one of these.
 _SUMS = (
@@ -157,7 +157,7 @@ class _Rewriter:
         for position, name in enumerate(node.output if is_inexact else ()):
             if name and (kind := self._type(name)) in FLOAT_TYPES:
                 node.output[position] = self._fresh_name()
-                shift = _SIGMOID_SHIFT if node.op_type == "Sigmoid" else 0
+                shift = _SHIFT if node.op_type in _SHIFTED else 0
                 after += self._moving(node.output[position], name, kind, size, shift)
                 self._data.add(name)
                 self._moved.add(name)
