@@ -70,7 +70,7 @@ def test_a_remote_service_measures_a_model_with_external_weights(lockstep, tmp_p
 def test_a_small_bug_is_a_warning_unless_the_run_is_strict(lockstep, tmp_path, flags, code):
     outcome = against(lockstep, tmp_path, lambda g, x: g.Tanh(x), lambda g, x: g.Mul(g.Tanh(x), 1.00005), *flags)
     assert outcome.code == code
-    assert "but beyond rounding" in outcome.text
+    assert "but far beyond rounding" in outcome.text
 
 
 def test_a_bug_in_a_noisy_model_is_found(lockstep, tmp_path):

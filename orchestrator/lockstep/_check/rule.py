@@ -15,6 +15,8 @@ from lockstep_proto._tensors import Array
 TOLERANCES = {"exact": 1e-4, "float32": 1e-4, "TF32": 1e-2, "float16": 1e-2, "quantized": 5e-2}
 # An error below this is no more than engines' own approximations, so no noise is measured for it.
 NEAR = 1e-5
+# Within the tolerance, an error is far beyond the noise only at this many times what the noise explains.
+_FAR = 1.5
 # Where the noise is unknown, a value beside a large offset may be this many ulps off.
 _ASSUMED_ULPS = 16
 
@@ -83,13 +85,15 @@ def by_tolerance(outputs: Outputs, tolerance: float) -> Ruling:
 
 
 def _consult(
-    outputs: Outputs, measurements: Measurements, negligible: float, step: Callable[[Noise], float]
+    outputs: Outputs, measurements: Measurements, negligible: float, step: Callable[[Noise], float], margin: float = 1
 ) -> tuple[Noise | None, bool]:
     """Returns the last noise that was needed, and whether it explains the errors."""
     noise, is_explained = None, False
     for noise, scales in measurements:
         errors = outputs.errors(scales, step(noise))
-        is_explained = explains(noise, errors, negligible) and (outputs.are_floats or noise.changed > 0)
+        is_explained = explains(noise, replace(errors, rms=errors.rms / margin), negligible) and (
+            outputs.are_floats or noise.changed > 0
+        )
         # Few runs know the limit badly, so they settle only an error that is no larger than their typical one.
         if is_explained and errors.rms <= noise.rel_rms * scales.overall:
             break
@@ -114,13 +118,12 @@ def by_noise(
 
     found = outputs.compared(tolerance)
     beyond = found.difference or outputs.hidden(tolerance, OWN_ULPS)
-    noise, is_explained = _consult(
-        outputs, measurements if beyond or doubts else (), tolerance if beyond else NEAR, step
-    )
+    negligible, margin = (tolerance, 1) if beyond else (NEAR, _FAR)
+    noise, is_explained = _consult(outputs, measurements if beyond or doubts else (), negligible, step, margin)
     if noise is None:
         return Ruling(_with(found, found.difference or (beyond and outputs.hidden(tolerance, _ASSUMED_ULPS))))
     if beyond:
         return _explained(found, noise, beyond) if is_explained else Ruling(_with(found, beyond), noise=noise)
     size = f"rel_rms {found.rel_rms:.2g}, noise {noise.rel_rms:.2g}"
-    doubt = f"the difference is within the tolerance, but beyond rounding ({size})"
+    doubt = f"the difference is within the tolerance, but far beyond rounding ({size})"
     return Ruling(found, doubt=None if is_explained else doubt, noise=noise)

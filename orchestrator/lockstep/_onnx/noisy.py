@@ -19,7 +19,7 @@ from lockstep._onnx.model import Model
 from lockstep._onnx.precision import FLOAT_TYPES, HALF_TYPES, quantizes
 
 _ULP = 2.0**-23
-# A result moves by up to this share of itself. A sum of n terms moves by √n / 6 ulps where that is more.
+# A result moves by up to this share of itself. A sum of n terms moves by √n / 4 ulps where that is more.
 _SIZE = 2 * _ULP
 _HALF_SIZES: dict[int, float] = {TensorProto.FLOAT16: 2.0**-10, TensorProto.BFLOAT16: 2.0**-7}
 # Integer kernels round the bias and the ratio of the scales, which a float simulation does not.
@@ -148,7 +148,7 @@ class _Rewriter:
             yield node
             return
         self._follow(node)
-        size = max(_SIZE, math.sqrt(self._terms(node)) / 6 * _ULP) if _is_sum(node) else _SIZE
+        size = max(_SIZE, math.sqrt(self._terms(node)) / 4 * _ULP) if _is_sum(node) else _SIZE
         is_inexact, after = self._is_inexact(node), list[onnx.NodeProto]()
         for position, reach in self._moved_operands(node, size).items():
             if (kind := self._type(name := node.input[position])) in FLOAT_TYPES:
