@@ -16,6 +16,8 @@ from lockstep._check.blocks import ELEMENTS, Where, blocks, place_of_largest
 from lockstep._check.scales import HUGE, ChannelScales, gaps, offsets
 from lockstep_proto._tensors import Array
 
+# The last rounding of a value is no error.
+OWN_ULPS = 2
 # The typical error of a larger output comes from a sample.
 _MOST_IN_A_MEDIAN = 1 << 23
 
@@ -132,19 +134,19 @@ def _parts(output: Array, reference: Array) -> Iterator[_Part]:
         yield _Part(where, ours, theirs, np.abs(ours - theirs), ordinary, unequal)
 
 
-def less_ulps(errors: Array, values: Array, dtype: "np.dtype[Any]", ulps: int) -> Array:
-    """Returns the sizes of the errors, less that many ulps of the values that they belong to."""
-    left: Array = np.maximum(errors - ulps * float(np.finfo(dtype).eps) * np.abs(values), 0)
+def less_last_bits(errors: Array, values: Array, dtype: "np.dtype[Any]", slack: float = 0) -> Array:
+    """Returns the sizes of the errors, less two ulps of the values that they belong to, or `slack` times those."""
+    left: Array = np.maximum(errors - max(OWN_ULPS * float(np.finfo(dtype).eps), slack) * np.abs(values), 0)
     return left
 
 
-def _narrowed(output: Array, reference: Array, largest: float, offset: Array | None, ulps: int) -> Iterator[_Part]:
+def _narrowed(output: Array, reference: Array, largest: float, offset: Array | None, slack: float) -> Iterator[_Part]:
     """Leaves out the values above `largest`, and takes any offset off the rest, with the rounding that it causes."""
     for part in _parts(output, reference):
         kept = part.ordinary & (np.abs(part.theirs) <= largest)
         theirs, errors = part.theirs, part.errors
         if offset is not None:
-            errors = less_ulps(errors, theirs, reference.dtype, ulps)
+            errors = less_last_bits(errors, theirs, reference.dtype, slack)
             theirs = theirs - np.broadcast_to(offset, reference.shape)[part.where]
         theirs, errors = np.where(kept, theirs, 0), np.where(kept, errors, 0)
         yield _Part(part.where, theirs + errors, theirs, errors, kept, np.zeros_like(kept))
@@ -219,17 +221,17 @@ def compare(output: Array, reference: Array, tolerance: float) -> Comparison:
     return replace(found, difference=huge_difference(output, reference, tolerance))
 
 
-def hidden_difference(output: Array, reference: Array, tolerance: float, ulps: int) -> str | None:
+def hidden_difference(output: Array, reference: Array, tolerance: float, slack: float = 0) -> str | None:
     """Finds a difference in floats that mask values or a constant offset hide from `compare`.
 
-    Beside an offset, `ulps` of each value are let pass.
+    Beside an offset, two ulps of each value are let pass, or `slack` times the value if that is more.
     """
     output, reference = np.atleast_1d(output, reference)
     limits = gaps(reference)
     views = [(f"without the values above {limit:.0e}", limit, None) for limit in limits]
     offset = offsets(reference, smallest := min(limits, default=HUGE))
     for title, limit, shift in views if offset is None else [*views, ("without its offset", smallest, offset)]:
-        parts = functools.partial(_narrowed, output, reference, limit, shift, ulps)
+        parts = functools.partial(_narrowed, output, reference, limit, shift, slack)
         if difference := _judge(parts, output, reference, tolerance).difference:
             return f"{title}, {difference}"
     return None

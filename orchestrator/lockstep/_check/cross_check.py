@@ -71,7 +71,9 @@ def _describe_outputs(
         verdict, output.sha256 = verdicts.get(name), array_sha256(array)
         output.random = name in workload.model.graph.random_tensors and not (verdict and verdict.checked)
         output.ranking = ranking_behind(workload.model, name) is not None
-        output.own_tolerance, _ = checker.tolerance(name, candidate.label)
+        output.own_tolerance, reason = checker.tolerance(name, candidate.label)
+        output.tolerance_given = reason == "given"
+        output.inexact = precision_of(workload.model_for(candidate.label).graph, name) != "exact"
         for index in () if output.random else sorted(answers):
             whole, is_unordered = answers[index][name], name in workload.spec.check.unordered
             output.fingerprints.append(take_fingerprint(whole, unordered=is_unordered))

@@ -12,6 +12,7 @@ import numpy as np
 
 from lockstep._check.blocks import blocks
 from lockstep._check.compare import (
+    OWN_ULPS,
     Comparison,
     far_off,
     hidden_difference,
@@ -20,7 +21,7 @@ from lockstep._check.compare import (
     norm,
     special_codes,
 )
-from lockstep._check.rounding import OWN_ULPS, Errors, Scales, errors_between
+from lockstep._check.rounding import Errors, Scales, errors_between
 from lockstep._check.rule import Arrays, Outputs
 from lockstep._check.scales import ChannelScales, gaps
 from lockstep._schema.report import Fingerprint
@@ -151,18 +152,19 @@ class _Samples:
                 return f"{count} of {_SAMPLED} sampled values are far off for their channel"
         return huge_difference(self.ours, self.theirs, tolerance)
 
-    def hidden(self, tolerance: float, ulps: int) -> str | None:
-        found = hidden_difference(self.ours, self.theirs, _SKETCH_MARGIN * tolerance, ulps)
+    def hidden(self, tolerance: float, slack: float = 0) -> str | None:
+        found = hidden_difference(self.ours, self.theirs, _SKETCH_MARGIN * tolerance, slack)
         return found and f"among {_SAMPLED} sampled values and {found}"
 
     def errors(self, scales: Scales, step: float) -> Errors:
-        found = errors_between(self.ours, self.theirs, scales, ulps=OWN_ULPS, step=step)
+        found = errors_between(self.ours, self.theirs, scales, is_error=True, step=step)
         # A sample knows the RMS of widespread errors best, and only the sketch knows that of rare ones.
         sampled = found.rms * max(1 - 3 / math.sqrt(max(found.changed * _SAMPLED, 1)), 0) if found.changed > 0.5 else 0
-        sketched = 0 if self.are_floats and gaps(self.theirs) else self._rms_error / _SKETCH_MARGIN
+        last_bits = OWN_ULPS * float(np.finfo(self.theirs.dtype).eps) * self.old.rms if self.are_floats else 0
+        whole = max(self._rms_error / _SKETCH_MARGIN - last_bits, 0)
         is_moved = self.are_floats and self.new.special_sha256 != self.old.special_sha256
         special = found.special or (1 / _SAMPLED if is_moved else 0)
-        return replace(found, rms=max(sampled, sketched), special=special, is_sample=True)
+        return replace(found, rms=sampled, whole_rms=whole, special=special, is_sample=True)
 
 
 def outputs_in(new: Fingerprint, old: Fingerprint, dtype: str) -> Outputs:

@@ -13,6 +13,8 @@ def _is_sequence_mask(name: str, mask: Array, inputs: Tensors) -> bool:
     name = name.lower()
     if "mask" not in name or "pad" in name or mask.ndim != 2 or not mask.size or not np.isin(mask, (0, 1)).all():
         return False
+    if "decoder" not in name and any("decoder" in other.lower() for other in inputs):
+        return False  # It is the encoder's, and the outputs run along the decoder's tokens.
     others = (one for one in inputs.values() if one is not mask)
     has_tokens = any(one.shape == mask.shape and one.dtype.kind in "iu" for one in others)
     is_one_run = (np.diff(mask.astype(np.int8), axis=1) != 0).sum(1).max() <= 1 and mask.any(1).all()
@@ -24,7 +26,8 @@ def _runs_along(graph: Graph, output: str, array: Array, name: str, mask: Array)
     if array.shape[:2] != mask.shape:
         return False
     own, masks = (next(iter(graph.dimensions(one)[1:]), "") for one in (output, name))
-    if isinstance(masks, str) and isinstance(own, int):
+    are_named = all(isinstance(size, str) and size and not size.startswith("unk__") for size in (own, masks))
+    if (isinstance(masks, str) and isinstance(own, int)) or (are_named and own != masks):
         return False
     return array.ndim == 3 or (array.ndim == 2 and isinstance(own, str) and own == masks != "")
 
@@ -36,7 +39,7 @@ def without_padding(graph: Graph, inputs: Tensors, output: str, array: Array) ->
         for name, mask in inputs.items()
         if _runs_along(graph, output, array, name, mask) and _is_sequence_mask(name, mask, inputs)
     ]
-    # Where two masks fit, as an encoder's and a decoder's may, only what both call padding is left out.
+    # Where two masks fit, only what both call padding is left out.
     if not masks or (kept := np.any(masks, 0)).all():
         return array
     return np.where(kept.reshape(kept.shape + (1,) * (array.ndim - 2)), array, array.dtype.type(0))

@@ -1,7 +1,6 @@
 """Compares every output of two backends, on every input set."""
 
 import functools
-import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -10,8 +9,8 @@ from lockstep._check.noise_source import NoiseSource, NoisyRuns, no_runs
 from lockstep._check.padding import without_padding
 from lockstep._check.rounding import Scales
 from lockstep._check.rows import reordered_like
-from lockstep._check.rule import TOLERANCES, Arrays, Ruling, by_noise, by_tolerance
-from lockstep._check.softmax import is_saturated, less_largest, softmax_behind
+from lockstep._check.rule import TOLERANCES, Arrays, Ruling, by_noise, by_tolerance, within_given
+from lockstep._check.softmax import is_saturated, softmax_behind
 from lockstep._check.ties import Ranking, only_ties_differ, ranking_behind
 from lockstep._onnx.model import Model
 from lockstep._onnx.precision import precision_of
@@ -225,13 +224,9 @@ class PairChecker:
         if reason == "given" and arrays.are_floats:
             return by_tolerance(arrays, tolerance)
         if reason == "given" and precisions != {"exact"}:
-            # Wider integers are mostly indices, whose rel_rms means nothing unless the user says so by name.
-            is_level = reference.dtype.kind in "iu" and reference.dtype.itemsize <= 2
-            found = compare(output, reference, 0)
-            if not found.difference or not tolerance:
-                return Ruling(found)
-            if (is_level or subject.name in self._workload.spec.check.tolerances) and (found.rel_rms or 0) <= tolerance:
-                return Ruling(replace(found, difference=None))
+            is_named = subject.name in self._workload.spec.check.tolerances
+            if ruling := within_given(arrays, tolerance, reference.dtype, is_named=is_named):
+                return ruling
         measurements = self._measurements(subject, subject.name, reference)
         return by_noise(arrays, tolerance, measurements, is_quantized="quantized" in precisions, doubts=self._doubts)
 
@@ -239,10 +234,13 @@ class PairChecker:
         # A tolerance that the user gave for the indices says nothing of the values behind them.
         precisions = self._precisions(subject.name, (subject.label, subject.reference))
         tolerance = max(map(TOLERANCES.__getitem__, precisions))
-        measured = (noise.largest for noise, _ in self._measurements(subject, ranking.values, values))
-        return any(
-            only_ties_differ(indices, reference, values, ranking.axis, tolerance, 2 * largest)
-            for largest in itertools.chain([0], measured)
+        if only_ties_differ(indices, reference, values, ranking.axis, tolerance):
+            return True
+        # The noise of the values is that of the most sensitive one, so the indices must also change seldom enough.
+        by_count = by_noise(Arrays(indices, reference), 0, self._measurements(subject, subject.name, reference))
+        return not by_count.comparison.difference and any(
+            only_ties_differ(indices, reference, values, ranking.axis, tolerance, 2 * noise.largest)
+            for noise, _ in self._measurements(subject, ranking.values, values)
         )
 
     def _check_scores(self, subject: _Subject) -> Iterator[OutputVerdict]:
@@ -257,7 +255,7 @@ class PairChecker:
             and arrays[1] is not None
             and arrays[0].shape == arrays[1].shape
         ):
-            view = functools.partial(less_largest, axis=softmax.axis)
+            view = softmax.less_largest
             ours, theirs = view(arrays[0]), view(arrays[1])
             if reason == "given":
                 ruling = by_tolerance(Arrays(ours, theirs), tolerance)

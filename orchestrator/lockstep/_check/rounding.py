@@ -12,17 +12,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from lockstep._check.blocks import Where, blocks
-from lockstep._check.compare import less_ulps, norm
+from lockstep._check.compare import less_last_bits, norm
 from lockstep._check.scales import HUGE, ChannelScales, gaps
 from lockstep._schema.report import Noise
 from lockstep_proto._tensors import Array
 
-# The last rounding of a value is no error. This many of its ulps are taken off.
-OWN_ULPS = 2
 # Errors are counted by their exponent, relative to their scale, within this range.
 _LOWEST, _HIGHEST = -24, 40
 # A single error may be 2 ** this times as large as the noise that it is matched with.
 _EXPONENT_MARGIN = 2
+# Larger errors would overflow the norms.
+_LARGEST_ERROR = 1e290
 # The RMS may be this many times the largest in the noise, and a count of errors this many times the noise's.
 _RMS_MARGIN, _COUNT_MARGIN = 1.1, 1.25
 # No channel's scale counts as less than this share of the whole output's.
@@ -60,6 +60,7 @@ class Errors:
     """Sums up the differences between two arrays. The fields mean what those of `Noise` do."""
 
     rms: float
+    whole_rms: float
     largest: float
     smallest: float
     changed: float
@@ -71,21 +72,23 @@ class Errors:
     is_sample: bool = False
 
 
-def errors_between(one: Array, other: Array, scales: Scales, *, ulps: int = 0, step: float = 0) -> Errors:
-    """Sums up the differences, less `ulps` of each value. Those of up to `step` count in no exponent's share."""
+def errors_between(one: Array, other: Array, scales: Scales, *, is_error: bool = False, step: float = 0) -> Errors:
+    """Sums up the differences. An error is reduced by its last bits, and counts in no share if it is up to `step`."""
     one, other = np.atleast_1d(one, other)
     counts, total, largest, smallest, changed, special = np.zeros(_HIGHEST - _LOWEST + 1), 0.0, 0.0, math.inf, 0, 0
+    whole = 0.0
     for where, [ours, theirs, values] in blocks(one, other, scales.values):
         is_finite = np.isfinite(ours) & np.isfinite(theirs)
         is_changed = (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))
         changed, special = changed + int(is_changed.sum()), special + int((is_changed & ~is_finite).sum())
         picked = is_changed & is_finite
         sizes = np.nan_to_num(np.abs(values[picked], dtype=np.float64), posinf=0)
-        errors = np.abs(ours[picked].astype(np.float64) - theirs[picked])
-        errors = less_ulps(errors, sizes, one.dtype, ulps) if ulps and one.dtype.kind == "f" else errors
+        with np.errstate(over="ignore"):
+            errors = np.minimum(np.abs(ours[picked].astype(np.float64) - theirs[picked]), _LARGEST_ERROR)
+        errors = less_last_bits(errors, sizes, one.dtype) if is_error and one.dtype.kind == "f" else errors
         counted = errors[sizes <= scales.largest]
         total, largest = math.hypot(total, norm(counted)), max(largest, counted.max(initial=0))
-        smallest = min(smallest, errors.min(initial=math.inf))
+        whole, smallest = math.hypot(whole, norm(errors)), min(smallest, errors.min(initial=math.inf))
         channels = np.broadcast_to(scales.of_channels(where), picked.shape)[picked]
         relative = errors / np.maximum(np.maximum(sizes, channels), _LEAST_SCALE * scales.overall)
         exponents = np.frexp(relative[errors > step])[1] - 1
@@ -93,8 +96,22 @@ def errors_between(one: Array, other: Array, scales: Scales, *, ulps: int = 0, s
     size, at_least = one.size, counts[::-1].cumsum()[::-1]
     smallest = float(smallest) if largest else 0.0
     return Errors(
-        total / math.sqrt(size), float(largest), smallest, changed / size, special / size, at_least / size, size
+        total / math.sqrt(size),
+        whole / math.sqrt(size),
+        float(largest),
+        smallest,
+        changed / size,
+        special / size,
+        at_least / size,
+        size,
     )
+
+
+def _limit(distances: Sequence[float]) -> float:
+    if len(distances) == 1:
+        return distances[0]
+    deviations = 4 if len(distances) > 10 else 6  # Few runs may spread less than the noise does.
+    return max(_RMS_MARGIN * max(distances), statistics.fmean(distances) + deviations * statistics.stdev(distances))
 
 
 def noise_of(runs: Sequence[Array], scales: Scales, output: str, input_set: int) -> Noise | None:
@@ -107,17 +124,14 @@ def noise_of(runs: Sequence[Array], scales: Scales, output: str, input_set: int)
     if not found and not size_range:
         return None
     distances = [one.rms for one in found] or [0.0]
-    typical = limit = statistics.fmean(distances)
-    if len(distances) > 1:
-        deviations = 4 if len(distances) > 10 else 6  # Few runs may spread less than the noise does.
-        limit = max(_RMS_MARGIN * max(distances), typical + deviations * statistics.stdev(distances))
     shares = np.max([one.shares for one in found], 0) if found else []
     return Noise(
         output=output,
         input_set=input_set,
         runs=len(runs),
-        rel_rms=typical / scales.overall,
-        limit=limit,
+        rel_rms=min(statistics.fmean(distances) / scales.overall, _LARGEST_ERROR),
+        limit=_limit(distances),
+        whole_limit=_limit([one.whole_rms for one in found] or [0.0]),
         largest=max((one.largest for one in found), default=0),
         smallest=min((one.smallest for one in found if one.smallest), default=0),
         changed=max((one.changed for one in found), default=0),
@@ -127,7 +141,7 @@ def noise_of(runs: Sequence[Array], scales: Scales, output: str, input_set: int)
     )
 
 
-def explains(noise: Noise, errors: Errors, negligible: float) -> bool:
+def explains(noise: Noise, errors: Errors, negligible: float, margin: float = 1) -> bool:
     """Says whether rounding can cause such errors. Single ones below `negligible` times their scale need no cause."""
 
     def is_rare_enough(share: float, in_noise: float) -> bool:
@@ -142,7 +156,8 @@ def explains(noise: Noise, errors: Errors, negligible: float) -> bool:
         (errors.shares[e - _LOWEST], noise.shares.get(e - _EXPONENT_MARGIN, 0)) for e in range(first, _HIGHEST + 1)
     ]
     pairs += [(errors.special, noise.special)] if negligible else [(errors.changed, noise.changed)]
-    return errors.rms <= noise.limit and all(is_rare_enough(*pair) for pair in pairs)
+    is_small = errors.rms <= margin * noise.limit and errors.whole_rms <= margin * noise.whole_limit
+    return is_small and all(is_rare_enough(*pair) for pair in pairs)
 
 
 def could_hide_a_bug(noise: Noise) -> bool:

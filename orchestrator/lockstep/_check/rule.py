@@ -3,12 +3,15 @@
 docs/reference/cross-check.md gives the rule. Whole arrays and stored fingerprints are both judged here.
 """
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, Protocol
+
+import numpy as np
 
 from lockstep._check.compare import Comparison, compare, hidden_difference
-from lockstep._check.rounding import OWN_ULPS, Errors, Scales, could_hide_a_bug, errors_between, explains
+from lockstep._check.rounding import Errors, Scales, could_hide_a_bug, errors_between, explains
 from lockstep._schema.report import Noise
 from lockstep_proto._tensors import Array
 
@@ -17,8 +20,8 @@ TOLERANCES = {"exact": 1e-4, "float32": 1e-4, "TF32": 1e-2, "float16": 1e-2, "qu
 NEAR = 1e-5
 # Within the tolerance, an error is far beyond the noise only at this many times what the noise explains.
 _FAR = 1.5
-# Where the noise is unknown, a value beside a large offset may be this many ulps off.
-_ASSUMED_ULPS = 16
+# Where the noise is unknown, masks or an offset must hide this many times the tolerance for a mismatch.
+_GROSS = 100
 
 # The noise from ever more runs, each with the scales that it was measured against. It is empty if it is unknown.
 Measurements = Iterable[tuple[Noise, Scales]]
@@ -32,7 +35,7 @@ class Outputs(Protocol):
 
     def compared(self, tolerance: float) -> Comparison: ...
 
-    def hidden(self, tolerance: float, ulps: int) -> str | None: ...
+    def hidden(self, tolerance: float, slack: float = 0) -> str | None: ...
 
     def errors(self, scales: Scales, step: float) -> Errors: ...
 
@@ -49,11 +52,11 @@ class Arrays:
     def compared(self, tolerance: float) -> Comparison:
         return compare(self.output, self.reference, tolerance)
 
-    def hidden(self, tolerance: float, ulps: int) -> str | None:
-        return hidden_difference(self.output, self.reference, tolerance, ulps)
+    def hidden(self, tolerance: float, slack: float = 0) -> str | None:
+        return hidden_difference(self.output, self.reference, tolerance, slack)
 
     def errors(self, scales: Scales, step: float) -> Errors:
-        return errors_between(self.output, self.reference, scales, ulps=OWN_ULPS, step=step)
+        return errors_between(self.output, self.reference, scales, is_error=True, step=step)
 
 
 @dataclass(frozen=True)
@@ -73,15 +76,37 @@ def _with(comparison: Comparison, difference: str | None) -> Comparison:
 
 
 def _explained(found: Comparison, noise: Noise, difference: str) -> Ruling:
-    note = f"rounding explains its difference ({difference.partition(',')[0]}; the noise is {noise.rel_rms:.2g})"
+    size = re.split(", (?:worst|the first)", difference)[0]
+    note = f"rounding explains its difference ({size}; the noise is {noise.rel_rms:.2g})"
     return Ruling(_with(found, None), note, proves_little=could_hide_a_bug(noise), noise=noise)
+
+
+def _slack(tolerance: float) -> float:
+    """Returns the share of a value that rounding is assumed to change, where the noise is unknown."""
+    return tolerance / (50 if tolerance <= TOLERANCES["float32"] else 10)
 
 
 def by_tolerance(outputs: Outputs, tolerance: float) -> Ruling:
     """Judges floats by a tolerance that the user has given, which has the last word."""
     found = outputs.compared(tolerance)
-    hidden = None if found.difference or found.max_abs == 0 else outputs.hidden(tolerance, _ASSUMED_ULPS)
-    return Ruling(found, doubt=hidden and f"it is within the given tolerance, but {hidden}")
+    hidden = None if found.difference or found.max_abs == 0 else outputs.hidden(tolerance, _slack(tolerance))
+    return Ruling(found, doubt=hidden and f"it is within the tolerance, but {hidden}")
+
+
+def _without_noise(outputs: Outputs, tolerance: float) -> Ruling:
+    ruling = by_tolerance(outputs, tolerance)
+    is_gross = ruling.doubt and outputs.hidden(min(_GROSS * tolerance, 0.5), _slack(tolerance))
+    return Ruling(_with(ruling.comparison, outputs.hidden(tolerance, _slack(tolerance)))) if is_gross else ruling
+
+
+def within_given(outputs: Outputs, tolerance: float, dtype: "np.dtype[Any]", *, is_named: bool) -> Ruling | None:
+    """Applies the user's tolerance to integers from float arithmetic. None leaves them to the noise."""
+    found = outputs.compared(0)
+    if not found.difference or not tolerance:
+        return Ruling(found)
+    # Wider integers are mostly indices, whose rel_rms means nothing unless the user says so by name.
+    applies = is_named or (dtype.kind in "iu" and dtype.itemsize <= 2)
+    return Ruling(_with(found, None)) if applies and found.rel_rms and found.rel_rms <= tolerance else None
 
 
 def _consult(
@@ -91,9 +116,7 @@ def _consult(
     noise, is_explained = None, False
     for noise, scales in measurements:
         errors = outputs.errors(scales, step(noise))
-        is_explained = explains(noise, replace(errors, rms=errors.rms / margin), negligible) and (
-            outputs.are_floats or noise.changed > 0
-        )
+        is_explained = explains(noise, errors, negligible, margin) and (outputs.are_floats or noise.changed > 0)
         # Few runs know the limit badly, so they settle only an error that is no larger than their typical one.
         if is_explained and errors.rms <= noise.rel_rms * scales.overall:
             break
@@ -105,7 +128,7 @@ def by_noise(
 ) -> Ruling:
     """Judges by the default tolerance and the noise. `measurements` are drawn on only as far as that is needed."""
     found = outputs.compared(NEAR)
-    if not found.difference and (found.max_abs == 0 or not (outputs.are_floats and outputs.hidden(NEAR, OWN_ULPS))):
+    if not found.difference and (found.max_abs == 0 or not (outputs.are_floats and outputs.hidden(NEAR))):
         return Ruling(found)
     if not outputs.are_floats:
         noise, is_explained = _consult(outputs, measurements, 0, lambda _: 1)
@@ -117,11 +140,11 @@ def by_noise(
         return 1.01 * noise.smallest if is_quantized else 0  # One step of a quantized value can turn up anywhere.
 
     found = outputs.compared(tolerance)
-    beyond = found.difference or outputs.hidden(tolerance, OWN_ULPS)
+    beyond = found.difference or outputs.hidden(tolerance)
     negligible, margin = (tolerance, 1) if beyond else (NEAR, _FAR)
     noise, is_explained = _consult(outputs, measurements if beyond or doubts else (), negligible, step, margin)
     if noise is None:
-        return Ruling(_with(found, found.difference or (beyond and outputs.hidden(tolerance, _ASSUMED_ULPS))))
+        return _without_noise(outputs, tolerance) if beyond else Ruling(found)
     if beyond:
         return _explained(found, noise, beyond) if is_explained else Ruling(_with(found, beyond), noise=noise)
     size = f"rel_rms {found.rel_rms:.2g}, noise {noise.rel_rms:.2g}"

@@ -17,21 +17,26 @@ _REST = 1e-3
 class Softmax:
     scores: str
     axis: int
+    # Before opset 13, a row spans all axes from that one on.
+    spans_the_rest: bool
+
+    def less_largest(self, scores: Array) -> Array:
+        """Returns the scores less each row's largest, since a softmax gives the same for any shift."""
+        axes = tuple(range(self.axis % scores.ndim, scores.ndim)) if self.spans_the_rest else self.axis
+        with np.errstate(invalid="ignore"):
+            shifted: Array = scores - scores.max(axes, keepdims=True)
+        return shifted
 
 
 def softmax_behind(model: Model, output: str) -> Softmax | None:
     node, _ = source_of(model, output)
-    return Softmax(node.input[0], attribute(node, "axis", -1)) if node and node.op_type == "Softmax" else None
+    if not node or node.op_type != "Softmax":
+        return None
+    is_old = model.graph.opset < 13
+    return Softmax(node.input[0], attribute(node, "axis", 1 if is_old else -1), is_old)
 
 
 def is_saturated(probabilities: Array) -> bool:
     """Says whether most rows have all of their weight on one value. Each row adds up to 1, whatever the axis."""
     rows, peaks = float(probabilities.sum(dtype=np.float64)), int((probabilities > 1 - _REST).sum())
     return probabilities.size > 1.5 * rows and peaks > rows / 2
-
-
-def less_largest(scores: Array, axis: int) -> Array:
-    """Returns the scores less each row's largest, since a softmax gives the same for any shift."""
-    with np.errstate(invalid="ignore"):
-        shifted: Array = scores - scores.max(axis, keepdims=True)
-    return shifted

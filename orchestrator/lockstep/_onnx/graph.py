@@ -141,6 +141,10 @@ class Graph:
         return Graph(without_functions(self._model)) if self._model.functions else self
 
     @property
+    def opset(self) -> int:
+        return max((one.version for one in self._model.opset_import if one.domain in ("", "ai.onnx")), default=0)
+
+    @property
     def proto(self) -> onnx.GraphProto:
         return self._model.graph
 

@@ -14,7 +14,7 @@ from onnx import TensorProto
 from onnx.helper import make_node
 
 from lockstep._base.artifacts import Artifact, ArtifactFile
-from lockstep._onnx.graph import Graph, names_read, subgraphs, without_functions
+from lockstep._onnx.graph import Graph, attribute, names_read, subgraphs, without_functions
 from lockstep._onnx.model import Model
 from lockstep._onnx.precision import FLOAT_TYPES, HALF_TYPES, quantizes
 
@@ -22,6 +22,8 @@ _ULP = 2.0**-23
 # A result moves by up to this share of itself. A sum of n terms moves by √n / 4 ulps where that is more.
 _SIZE = 2 * _ULP
 _HALF_SIZES: dict[int, float] = {TensorProto.FLOAT16: 2.0**-10, TensorProto.BFLOAT16: 2.0**-7}
+# An ulp of float64 is this share of one of float32.
+_DOUBLE_SHARE = 2.0**-29
 # Integer kernels round the bias and the ratio of the scales, which a float simulation does not.
 _SIZE_BEFORE_QUANTIZING = 2.0**-15
 # Engines compute these as a difference from one, so their error does not shrink with their value.
@@ -72,8 +74,12 @@ class _Rewriter:
             yield make_node("Cast", [source], [source := self._fresh_name()], to=TensorProto.FLOAT)
         for operator, middle, reach in steps:
             drawn = self._fresh_name()
-            seed, low, high = float(zlib.crc32(drawn.encode()) >> 8), float(middle - reach), float(middle + reach)
-            yield make_node("RandomUniformLike", [source], [drawn], seed=seed, low=low, high=high)
+            is_double = kind == TensorProto.DOUBLE
+            centre, reach = (0.0, reach * _DOUBLE_SHARE) if is_double else (float(middle), reach)
+            seed = float(zlib.crc32(drawn.encode()) >> 8)
+            yield make_node("RandomUniformLike", [source], [drawn], seed=seed, low=centre - reach, high=centre + reach)
+            if is_double and middle:  # An attribute is a float32, which cannot hold a bound so near to 1.
+                yield make_node("Exp", [drawn], [drawn := self._fresh_name()])
             yield make_node(operator, [source, drawn], [source := self._fresh_name()])
         yield (
             make_node("Cast", [source], [target], to=kind)
@@ -101,7 +107,9 @@ class _Rewriter:
         read = [] if node.op_type in ("Shape", "Size") else names_read(node)
         if not self._varying.isdisjoint(read):
             self._varying.update(node.output)
-            is_lookup = node.op_type in ("Gather", "DequantizeLinear")
+            is_lookup = node.op_type == "DequantizeLinear" or (
+                node.op_type == "Gather" and read[0] not in self._varying
+            )
             if is_lookup or not self._data.isdisjoint(read):
                 self._data.update(
                     name for name in node.output if self._type(name) in FLOAT_TYPES or not self._type(name)
@@ -171,6 +179,11 @@ class _Rewriter:
 
 
 def _is_sum(node: onnx.NodeProto) -> bool:
+    if (
+        node.op_type in ("Resize", "GridSample")
+        and attribute(node, "mode", b"nearest" if node.op_type == "Resize" else b"") == b"nearest"
+    ):
+        return False
     is_unknown = node.domain not in ("", "ai.onnx")
     return bool(node.input) and (is_unknown or any(part in node.op_type for part in _SUMS))
 

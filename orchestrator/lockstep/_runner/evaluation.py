@@ -6,9 +6,12 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from lockstep._base.progress import Update
 from lockstep._check.accuracy import AccuracyCounter, missed_gates
 from lockstep._check.classifiers import has_top1
+from lockstep._check.compare import Comparison
 from lockstep._check.metric import Metric
 from lockstep._check.pairs import Answer, PairChecker
 from lockstep._runner.backend_run import BackendRun
@@ -16,7 +19,9 @@ from lockstep._runner.scenarios import SCENARIOS
 from lockstep._schema.report import Accuracy
 from lockstep._workload.data.batches import Batch
 from lockstep._workload.workload import Workload
-from lockstep_proto._tensors import Tensors
+from lockstep_proto._tensors import Array, Tensors
+
+_FIRST_BATCHES = 4
 
 
 @dataclass(frozen=True)
@@ -28,10 +33,20 @@ class Evaluation:
     metric: str | None = None
 
 
+def _size(found: Comparison, output: Array | None, reference: Array | None) -> float:
+    """Ranks a difference among those of the same output."""
+    if output is None or reference is None or found.has_special:
+        return math.inf
+    if output.shape != reference.shape:
+        return 2 + abs(output.size - reference.size) / max(output.size, reference.size, 1)
+    # The distance between two indices says nothing.
+    return float(np.mean(output != reference)) if reference.dtype.name in ("int32", "int64") else found.rel_rms or 0
+
+
 class _DifferingBatches:
     """Keeps batches that are beyond the tolerance as input sets, for the cross-check to judge.
 
-    For each backend and output, it keeps the first and the worst. Rounding may explain the first and not the worst.
+    For each backend and output, it keeps the worst and the first few, since rounding may explain only some.
     """
 
     def __init__(self, workload: Workload, backends: Sequence[BackendRun]) -> None:
@@ -54,10 +69,10 @@ class _DifferingBatches:
         self.counts.update({label for label, _ in found})
         if is_kept and found:
             self._kept.append(batch)
-        if found.keys() - self._worst.keys():
+        if found.keys() - self._worst.keys() or (found and len(self._kept) < _FIRST_BATCHES):
             self._keep(batch, outputs)
         for key, comparison in found.items():
-            size = math.inf if comparison.rel_rms is None or comparison.has_special else comparison.rel_rms
+            size = _size(comparison, *(outputs[label].get(key[1]) for label in (key[0], first)))
             if key not in self._worst or size > self._worst[key][0]:
                 self._worst[key] = size, batch, outputs
 
@@ -106,7 +121,10 @@ def evaluate(workload: Workload, backends: Sequence[BackendRun], metric: Metric 
     differing.keep_worst()
     accuracy = {one.label: result for one in backends if one.is_running and (result := counters[one.label].result())}
     notes = [stream.summary()] if stream else []
-    notes += [f"{label} differs on {count} of {done} batches" for label, count in differing.counts.items()]
+    notes += [
+        f"{label} differs on {count} of {done} batches by more than the tolerance"
+        for label, count in differing.counts.items()
+    ]
     return Evaluation(
         accuracy, notes, missed_gates(accuracy, first.label, [*accuracy], workload.spec.check, name), name
     )

@@ -61,8 +61,9 @@ class Noise(_Record):
     runs: int
     # This is the typical distance between two noisy runs.
     rel_rms: float
-    # Rounding explains an error up to this absolute RMS.
+    # Rounding explains an error up to this absolute RMS without any mask values, and up to the second with them.
     limit: float
+    whole_limit: float
     # These are the largest and the smallest absolute change of a value.
     largest: float
     smallest: float
@@ -92,6 +93,10 @@ class Output(TensorSpec):
     ranking: bool = False
     # This tolerance applies between two runs of this backend.
     own_tolerance: float | None = None
+    # This says whether that is the user's, and so has the last word.
+    tolerance_given: bool = False
+    # This says whether it comes from float arithmetic, in which case even integers may differ.
+    inexact: bool = False
     # There is one for each input set.
     fingerprints: list[Fingerprint] = []
 

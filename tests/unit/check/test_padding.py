@@ -14,11 +14,14 @@ def left_out(inputs, *shape):
     for name in inputs:
         g.input(name, "batch", "length", dtype="int64")
     g.output(g.Neg(g.input("x", *shape)), name="y")
-    array = np.ones([{"batch": 2, "length": 4}.get(size, size) for size in shape], np.float32)
+    array = np.ones([{"batch": 2, "length": 4, "target": 4}.get(size, size) for size in shape], np.float32)
     return int((without_padding(ModelGraph(g.model()), inputs, "y", array) == 0).sum())
 
 
-@pytest.mark.parametrize(("shape", "count"), [(("batch", "length", 3), 6), (("batch", "length"), 2), (("batch", 4), 0)])
+@pytest.mark.parametrize(
+    ("shape", "count"),
+    [(("batch", "length", 3), 6), (("batch", "length"), 2), (("batch", 4), 0), (("batch", "target", 3), 0)],
+)
 def test_only_outputs_along_the_sequence_have_padding(shape, count):
     assert left_out({"ids": IDS, "attention_mask": MASK}, *shape) == count
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from lockstep._check.fingerprint import outputs_in, scales_in, take_fingerprint
 from lockstep._check.rounding import Scales, noise_of
 from lockstep._check.rule import Arrays, by_noise, by_tolerance
 
@@ -82,7 +83,7 @@ def test_noise_excuses_no_nan():
 @pytest.mark.parametrize(("error", "wanted"), [(1e-6, "agree"), (1e-2, "mismatch")])
 def test_masks_hide_no_error(mask, is_added, error, wanted):
     output, reference = (np.where(MASKED < -100, np.float32(mask) + is_added * y, y) for y in (moved(Y, error), Y))
-    assert outcome(output, reference, []) == wanted
+    assert outcome(output, reference, noise(reference, 1e-6)) == wanted
 
 
 @pytest.mark.parametrize("size", [1e9, 1e35])
@@ -116,3 +117,27 @@ def test_a_given_tolerance_only_doubts_what_masks_hide():
     ruling = by_tolerance(Arrays(np.where(MASKED < -100, MASKED, -Y), MASKED), 1e-3)
     assert ruling.comparison.difference is None
     assert "without the values above" in ruling.doubt
+
+
+def test_large_values_beside_small_ones_need_their_own_noise():
+    sizes = np.array([[300.0]] * 4 + [[0.5]] * 4)
+    reference = np.float32((1 + np.tanh(Y) / 2) * sizes)
+    scaled = np.float32(reference * np.where(sizes > 1, 1.06, 1))
+    assert outcome(scaled, reference, noise(reference, sizes * 1e-3), 5e-2) == "mismatch"
+
+
+def test_a_fingerprint_shows_a_lost_mask_that_its_sample_misses():
+    reference = np.where(np.arange(1000) >= 900, np.float32(-1e4), np.tile(Y, (12, 2)))
+    output = np.where(np.arange(96)[:, None] + np.arange(1000) * 96 == 950 * 96, 0, reference)
+    new, old = (take_fingerprint(array, unordered=False) for array in (output, reference))
+    [(found, _)] = noise(reference, 1e-6)
+    assert by_noise(outputs_in(new, old, "float32"), 1e-4, [(found, scales_in(old, "float32"))]).comparison.difference
+
+
+def test_rounding_to_float16_beside_an_offset_needs_no_noise():
+    reference = 20 + Y / 3
+    assert outcome(np.float32(np.float16(reference)), reference, [], 1e-2) == "agree"
+
+
+def test_noise_near_the_largest_double_does_not_overflow():
+    assert measured([np.array([1e308 * sign, 1]) for sign in (1, -1, 1)])[0][0].changed == 0.5

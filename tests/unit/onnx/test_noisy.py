@@ -37,11 +37,16 @@ def test_inexact_results_move_by_a_few_ulps(tmp_path, build):
     "build",
     [
         lambda g, x, _: g.Round(x),
+        lambda g, x, _: g.Resize(x, "", [1.0, 2.0]),
         lambda g, x, _: g.Floor(g.Mul(x, 2.0)),
         lambda g, _, mask: g.ReduceSum(mask),
         lambda g, x, mask: g.Add(x, g.Mul(g.Sub(2.0, mask), -3.4e38)),
     ],
-    ids=["rounding", "one product", "count", "mask"],
+    ids=["rounding", "nearest", "one product", "count", "mask"],
 )
 def test_exact_results_stay(tmp_path, build):
     assert change(tmp_path, build) == 0
+
+
+def test_float64_moves_by_its_own_ulps(tmp_path):
+    assert 0 < change(tmp_path, lambda g, x, _: g.Exp(g.Cast(x, to=onnx.TensorProto.DOUBLE))) < 1e-14

@@ -4,13 +4,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from lockstep._base.errors import UsageError
 from lockstep._base.tensor_files import read_npz
 from lockstep._check.compare import Comparison
 from lockstep._check.fingerprint import outputs_in, scales_in, share_that_differs
 from lockstep._check.rounding import Scales
 from lockstep._check.rows import reordered_like
-from lockstep._check.rule import TOLERANCES, Arrays, Measurements, Outputs, Ruling, by_noise, by_tolerance
+from lockstep._check.rule import TOLERANCES, Arrays, Measurements, Outputs, Ruling, by_noise, by_tolerance, within_given
 from lockstep._schema.report import Case, Noise, Output, Result
 from lockstep_proto._tensors import Array, array_sha256
 
@@ -70,21 +72,28 @@ class StoredNoise:
 
 
 def _rulings(
-    old: Output, new: Output, input_sets: Sequence[int], given: float | None, whole: Sequence[Array], noise: StoredNoise
+    old: Output,
+    new: Output,
+    input_sets: Sequence[int],
+    tolerances: Mapping[str | None, float],
+    whole: Sequence[Array],
+    noise: StoredNoise,
 ) -> Iterator[tuple[int, Ruling]]:
-    """Yields a ruling for each input set, with its index. `given` is the tolerance that the user has given."""
+    """Yields a ruling for each input set, with its index."""
+    given = tolerances.get(old.name, tolerances.get(None))
     own = [one.own_tolerance for one in (old, new) if one.own_tolerance is not None]
     tolerance = max(own, default=TOLERANCES["float32"]) if given is None else given
-    # A run's tolerance is one that its user gave, unless the run says otherwise or it is one of the defaults.
-    is_given = (
-        given is not None
-        or "given" in (old.tolerance_reason, new.tolerance_reason)
-        or tolerance not in TOLERANCES.values()
-    )
+    # The first reports say that a tolerance was given only beside a comparison.
+    was_given = any(one.tolerance_given or one.tolerance_reason == "given" for one in (old, new))
+    is_given = given is not None or was_given or tolerance not in TOLERANCES.values()
 
     def judge(outputs: Outputs, measurements: Measurements) -> Ruling:
-        if is_given and (outputs.are_floats or not tolerance):
+        if is_given and outputs.are_floats:
             return by_tolerance(outputs, tolerance)
+        if is_given and (old.inexact or new.inexact):
+            ruling = within_given(outputs, tolerance, np.dtype(old.dtype), is_named=old.name in tolerances)
+            if ruling:
+                return ruling
         return by_noise(outputs, tolerance, measurements, is_quantized=tolerance == TOLERANCES["quantized"])
 
     first = old.fingerprints[0]
@@ -99,9 +108,14 @@ def _rulings(
             yield index, Ruling(Comparison(f"its shape is {after.shape}, not {before.shape}"))
         elif before.sha256 != after.sha256:
             try:
-                yield index, judge(outputs_in(after, before, old.dtype), noise.measurements(old, index))
+                ruling = judge(outputs_in(after, before, old.dtype), noise.measurements(old, index))
             except ValueError as error:
                 raise UsageError(f"a report's fingerprint of output {old.name!r} is damaged: {error}") from error
+            if ruling.note and bool(before.sketch) != bool(after.sketch):  # The first reports sketch no integers.
+                ruling = Ruling(
+                    ruling.comparison, doubt="its values differ, and one report holds only a sample of them"
+                )
+            yield index, ruling
 
 
 def _record(found: OutputChanges, name: str, ruling: Ruling, input_set: int) -> None:
@@ -142,8 +156,8 @@ def output_changes(
             elif not was.sha256 or was.sha256 != now.sha256:
                 found.unknown.append(name)
             continue
-        given, whole = tolerances.get(name, tolerances.get(None)), [arrays[name] for arrays in saved if name in arrays]
-        rulings = _rulings(was, now, shared, given, whole, noise)
+        whole = [arrays[name] for arrays in saved if name in arrays]
+        rulings = _rulings(was, now, shared, tolerances, whole, noise)
         ranks = (((bool(x.comparison.difference), bool(x.doubt), bool(x.note)), i, x) for i, x in rulings)
         if worst := max(ranks, key=lambda one: one[0], default=None):
             shares = (share_that_differs(now.fingerprints[i], was.fingerprints[i], was.dtype) for i in shared)
