@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
 from lockstep_proto._manifest import Variables
+from lockstep_services.worker import allocator
 
 _INHERITED = (
     *("LANG", "LANGUAGE", "LC_*", "TZ", "USER", "LOGNAME"),
@@ -31,7 +32,7 @@ def _matches(name: str, patterns: tuple[str, ...]) -> bool:
 
 
 def worker_variables(engine: Variables, *, in_container: bool, given: Mapping[str, str] = os.environ) -> dict[str, str]:
-    """Returns the variables that a worker starts with: those of `given` that may pass, and the engine's fixed ones.
+    """Returns the variables that a worker starts with: the allocator's, those of `given` that pass, and the engine's.
 
     In a container all but the blocked ones pass. They are the image's own, and so belong to the build being tested.
     """
@@ -42,4 +43,4 @@ def worker_variables(engine: Variables, *, in_container: bool, given: Mapping[st
         for name, value in given.items()
         if _matches(name, inherited) or (in_container and not _matches(name, blocked))
     }
-    return passed | engine.fixed
+    return allocator.VARIABLES | passed | engine.fixed

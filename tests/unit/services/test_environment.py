@@ -2,6 +2,7 @@ import pytest
 
 from lockstep_proto._manifest import Variables, read_manifest
 from lockstep_services.server.environment import worker_variables
+from lockstep_services.worker.allocator import VARIABLES
 from support import ROOT
 
 ENGINES = ROOT / "services" / "lockstep_services" / "engines"
@@ -11,9 +12,15 @@ ENGINES = ROOT / "services" / "lockstep_services" / "engines"
 def test_a_manifest_says_which_variables_pass(in_container, passed):
     given = dict.fromkeys(["TVM_NDK_CC", "TVM_NUM_THREADS", "OMP_NUM_THREADS", "OTHER"], "1")
     variables = read_manifest(ENGINES / "tvm", "tvm").variables
-    assert worker_variables(variables, in_container=in_container, given=given).keys() == passed
+    assert worker_variables(variables, in_container=in_container, given=given).keys() == passed | VARIABLES.keys()
 
 
 def test_a_fixed_variable_overrides_the_users():
     variables = Variables(inherited=("A",), fixed={"A": "fixed"})
-    assert worker_variables(variables, in_container=False, given={"A": "given"}) == {"A": "fixed"}
+    assert worker_variables(variables, in_container=False, given={"A": "given"}) == {**VARIABLES, "A": "fixed"}
+
+
+@pytest.mark.parametrize(("listed", "expected"), [("", "33554432"), ("MALLOC_MMAP_THRESHOLD_", "1")])
+def test_the_allocators_thresholds_are_fixed_unless_the_user_passes_them_on(listed, expected):
+    given = {"MALLOC_MMAP_THRESHOLD_": "1", "LOCKSTEP_WORKER_ENV": listed}
+    assert worker_variables(Variables(), in_container=False, given=given)["MALLOC_MMAP_THRESHOLD_"] == expected
