@@ -1,5 +1,6 @@
 """Builds small ONNX models, and runs the real `lockstep` command."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -221,6 +222,18 @@ def processes_using(folder):
     return found
 
 
+def parent_of(pid):
+    with contextlib.suppress(OSError):
+        return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+
+
+def workers_using(folder):
+    """A forked worker has its template's command line."""
+    found = processes_using(folder)
+    templates = {pid for pid, line in found.items() if "\0template\0" in line}
+    return {pid: line for pid, line in found.items() if "\0work\0" in line or parent_of(pid) in templates}
+
+
 def containers_of(client, process, label=None):
     labels = [f"dev.lockstep.owner={process.pid}", *([f"dev.lockstep.backend={label}"] if label else [])]
     return client.containers.list(all=True, filters={"label": labels}, ignore_removed=True)
@@ -228,7 +241,11 @@ def containers_of(client, process, label=None):
 
 def is_working(container):
     rows = (container.top()["Processes"] or []) if container.status == "running" else []
-    return any("_bootstrap.py work" in row[-1] for row in rows)
+    # A forked worker has its template's command line.
+    return (
+        any("_bootstrap.py work" in row[-1] for row in rows)
+        or sum("_bootstrap.py template" in row[-1] for row in rows) > 1
+    )
 
 
 def holds(whole, part):

@@ -109,6 +109,9 @@ class EngineManifest(Pins, frozen=True, kw_only=True):
     transforms: tuple[str, ...] = ()
     formats: dict[str, ModelFormat] = {}
     variables: Variables = Variables()
+    # A template imports these modules once, and forks the workers for the CPU. A leading dot means the engine's folder.
+    # Their import must start no thread, and may read only those variables that follow from the number of threads.
+    preload: tuple[str, ...] = ()
     # This is false for a tool, which has only transforms.
     runs_models: bool = True
     # Each tested release adds its own pins to the ones above.

@@ -99,7 +99,7 @@ class DescribeRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class DescribeResponse(_message.Message):
-    __slots__ = ("protocol_version", "engine", "version", "options", "packages", "host", "formats", "service_id")
+    __slots__ = ("protocol_version", "engine", "version", "options", "packages", "host", "formats", "service_id", "importing")
     class OptionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -122,6 +122,7 @@ class DescribeResponse(_message.Message):
     HOST_FIELD_NUMBER: _ClassVar[int]
     FORMATS_FIELD_NUMBER: _ClassVar[int]
     SERVICE_ID_FIELD_NUMBER: _ClassVar[int]
+    IMPORTING_FIELD_NUMBER: _ClassVar[int]
     protocol_version: int
     engine: str
     version: str
@@ -130,7 +131,8 @@ class DescribeResponse(_message.Message):
     host: Host
     formats: _containers.RepeatedScalarFieldContainer[str]
     service_id: str
-    def __init__(self, protocol_version: _Optional[int] = ..., engine: _Optional[str] = ..., version: _Optional[str] = ..., options: _Optional[_Mapping[str, str]] = ..., packages: _Optional[_Mapping[str, str]] = ..., host: _Optional[_Union[Host, _Mapping]] = ..., formats: _Optional[_Iterable[str]] = ..., service_id: _Optional[str] = ...) -> None: ...
+    importing: bool
+    def __init__(self, protocol_version: _Optional[int] = ..., engine: _Optional[str] = ..., version: _Optional[str] = ..., options: _Optional[_Mapping[str, str]] = ..., packages: _Optional[_Mapping[str, str]] = ..., host: _Optional[_Union[Host, _Mapping]] = ..., formats: _Optional[_Iterable[str]] = ..., service_id: _Optional[str] = ..., importing: _Optional[bool] = ...) -> None: ...
 
 class LeaseRequest(_message.Message):
     __slots__ = ("lease",)

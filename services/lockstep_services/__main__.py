@@ -1,6 +1,7 @@
 """Starts a service. The launchers and `lockstep serve` call this, so users need not."""
 
 import argparse
+import contextlib
 import ipaddress
 import os
 import shutil
@@ -10,8 +11,8 @@ from pathlib import Path
 
 from lockstep_proto._manifest import read_manifest
 from lockstep_services.server.environment import worker_variables
-from lockstep_services.server.serving import serve
 from lockstep_services.server.settings import Settings
+from lockstep_services.server.templates import Templates
 
 
 def main() -> None:
@@ -26,6 +27,7 @@ def main() -> None:
     parser.add_argument("--one-lease", action="store_true", help="it has one client, whose lease does not expire")
     parser.add_argument("--tied", action="store_true", help="exit when standard input ends, as when its parent dies")
     parser.add_argument("--in-container", action="store_true", help="whoever publishes the port decides who reaches it")
+    parser.add_argument("--preload", type=int, metavar="THREADS", help="import the engine now, for this many threads")
     arguments = parser.parse_args()
     # These are removed so that workers, which run models, do not inherit them.
     token, key, certificate = (
@@ -49,9 +51,18 @@ def main() -> None:
         options=dict(option.split("=", 1) for option in arguments.option),
         environment=worker_variables(engine.variables, in_container=arguments.in_container),
     )
+    templates = Templates(settings)
     try:
-        serve(settings, arguments.address, token, tls, one_lease=arguments.one_lease, tied=arguments.tied)
+        # Describe reports a Python that does not run.
+        with contextlib.suppress(OSError):
+            if arguments.preload:
+                templates.start(arguments.preload)
+        # gRPC is imported late, so that the engine's import need not wait for it.
+        from lockstep_services.server.serving import serve
+
+        serve(settings, templates, arguments.address, token, tls, one_lease=arguments.one_lease, tied=arguments.tied)
     finally:
+        templates.end()
         shutil.rmtree(settings.scratch, ignore_errors=True)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from lockstep._output.folders import RECORD
-from support import Graph, assert_all_agree, containers_of, is_working, processes_using, wait_for
+from support import Graph, assert_all_agree, containers_of, is_working, processes_using, wait_for, workers_using
 
 
 def test_each_way_for_an_engine_to_fail(lockstep, launcher, dense):
@@ -46,7 +46,7 @@ def start_hanging(lockstep, dense, launcher, scratch, request):
         client = request.getfixturevalue("docker_client")
         wait_for(lambda: sum(map(is_working, containers_of(client, process))) == 2)
         return process, lambda: containers_of(client, process)
-    wait_for(lambda: sum("\0work\0" in line for line in processes_using(scratch).values()) == 2)
+    wait_for(lambda: len(workers_using(scratch)) == 2)
     return process, lambda: processes_using(scratch)
 
 
@@ -54,7 +54,7 @@ def start_hanging(lockstep, dense, launcher, scratch, request):
 def test_an_interrupt_leaves_a_report_and_nothing_else(lockstep, dense, launcher, scratch, request, number):
     process, started = start_hanging(lockstep, dense, launcher, scratch, request)
     if launcher == "local":
-        [waiting] = (pid for pid, line in started().items() if "\0work\0" in line and "faulty" not in line)
+        [waiting] = (pid for pid, line in workers_using(scratch).items() if "faulty" not in line)
         assert Path(f"/proc/{waiting}/stat").read_text().split()[2] == "T", "a waiting worker is paused"
     os.kill(process.pid, number)
     outcome = lockstep.finish(process)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import yaml
 
-from support import ROOT, TESTS, Graph, assert_all_agree, processes_using, wait_for
+from support import ROOT, TESTS, Graph, assert_all_agree, wait_for, workers_using
 
 EXAMPLE = {"LOCKSTEP_ENGINE_PATH": ROOT / "examples" / "engines"}
 
@@ -66,6 +66,6 @@ def test_a_worker_has_its_telemetry_off_and_only_the_variables_that_may_pass(loc
     env = {"TMPDIR": tmp_path / "scratch", "ORT_DISABLE_TELEMETRY": 0, "LOCKSTEP_WORKER_ENV": "MINE"}
     env |= dict.fromkeys(["MALLOC_TRIM_THRESHOLD_", "DNNL_MAX_CPU_ISA", "MINE", "CUDA_DEVICE_ORDER"], 1)
     lockstep.start("run", dense, "-b", "faulty:fault=hang", "--launcher", "local", env=env)
-    [worker] = wait_for(lambda: [pid for pid, line in processes_using(env["TMPDIR"]).items() if "\0work\0" in line])
+    [worker] = wait_for(lambda: workers_using(env["TMPDIR"]))
     variables = Path(f"/proc/{worker}/environ").read_text().split("\0")
     assert {name for name in env if f"{name}=1" in variables} == {"ORT_DISABLE_TELEMETRY", "MINE", "CUDA_DEVICE_ORDER"}

@@ -127,13 +127,17 @@ class BackendRun:
                 self.renew()
 
     def renew(self) -> None:
-        """Replaces the worker process. The outputs of both the old and the new are checked, since both are timed."""
-        self.collect()
-        self._close()
-        if self.is_running:
-            with self._keeping_failure():
-                self._session = self._open()
+        """Replaces the worker process. The outputs of both the old and the new are checked, since both are timed.
+
+        Different backends may be renewed from different threads at once.
+        """
+        with self.client.lock if self.client else contextlib.nullcontext():
             self.collect()
+            self._close()
+            if self.is_running:
+                with self._keeping_failure():
+                    self._session = self._open()
+                self.collect()
 
     def collect(self, input_set: int = 0) -> None:
         """Keeps the outputs for one input set. For the first, it takes those of the run that was just timed."""

@@ -30,6 +30,11 @@ from lockstep_proto._host import describe_host
 from lockstep_proto._tensors import Array
 
 
+def expected_threads(spec: CaseSpec) -> int:
+    """Returns the threads that the case will use, unless one of its services turns out to have fewer cores."""
+    return spec.timing.threads or int(describe_host()["cores"])
+
+
 @dataclass
 class CaseRun:
     """Holds the working state of one case. `assemble` turns it into a report's case at any time."""
@@ -64,7 +69,7 @@ class CaseRun:
         folders = [settings.export and settings.export / name for name in names]
         for export in filter(None, folders):
             check_export(export)
-        pairs = zip(backends, pool.connect(backends), strict=True)
+        pairs = zip(backends, pool.connect(backends, expected_threads(workload.spec)), strict=True)
         self.backends = [BackendRun(one, pool.launcher_name(one), client, workload) for one, client in pairs]
         on_start()
         with progress.step(f"Running {self.spec.name}") as update:

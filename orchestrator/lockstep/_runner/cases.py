@@ -11,7 +11,7 @@ from lockstep._base.errors import OWN_FAILURE, BackendFailure, describe, exit_co
 from lockstep._base.progress import Progress
 from lockstep._config.specs import CaseSpec, RunSettings
 from lockstep._runner.assembly import assemble
-from lockstep._runner.case_run import CaseRun
+from lockstep._runner.case_run import CaseRun, expected_threads
 from lockstep._runner.locate_command import locate_command
 from lockstep._runtime.pool import ServicePool
 from lockstep._schema.report import Case
@@ -80,7 +80,7 @@ def _run(job: CaseJob, source: Source, pool: ServicePool, progress: Progress, pu
         with _recording_errors(job, ending):
             # Services start while the model is read, but a mistake in it should not wait for an image to build.
             if pool.are_built(backends):
-                pool.launch(backends)
+                pool.launch(backends, expected_threads(job.spec))
             workload = workload_for(job.spec, source, pool, progress)
             if job.on_loaded:
                 job.on_loaded()

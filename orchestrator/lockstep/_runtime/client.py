@@ -50,6 +50,8 @@ class Client:
         self.description = pb.DescribeResponse()
         # This is set once the service itself, and not just a worker, has failed.
         self.broken = False
+        # Backends at one address share a client, so a thread holds this for as long as it makes calls.
+        self.lock = threading.RLock()
         self._timeout_s = timeout_s
         self._channel = open_channel(endpoint.address)
         self._stub = benchmark_pb2_grpc.BenchmarkStub(self._channel)
@@ -68,8 +70,10 @@ class Client:
         threading.Thread(target=self._enforce_deadlines, daemon=True).start()
 
     def open(self) -> None:
-        """Waits for the service to answer."""
+        """Waits for the service to answer, and to finish importing its engine, which would disturb a measurement."""
         self.description = self.describe()
+        while self.description.importing and self._awake_s < self._timeout_s:
+            self.description = self.describe()
         if (theirs := self.description.protocol_version) != PROTOCOL_VERSION:
             message = f"the service speaks protocol {theirs}, and this Lockstep speaks {PROTOCOL_VERSION}"
             older = "here" if theirs > PROTOCOL_VERSION else "where the service runs"

@@ -107,14 +107,17 @@ class ServicePool:
             except BackendFailure as failure:
                 self._built[_build_key(backend)] = failure
 
-    def launch(self, backends: Sequence[Backend]) -> None:
-        """Starts what does not run yet, without waiting for it. Stops what has broken or is no longer needed."""
+    def launch(self, backends: Sequence[Backend], threads: int = 0) -> None:
+        """Starts what does not run yet, without waiting for it. Stops what has broken or is no longer needed.
+
+        With `threads`, new services import their engines at once for that many threads, and `connect` waits for that.
+        """
         self.build(backends)
         needed = {_key(backend) for backend in backends} | self._helpers
         self._stop([k for k in self._endpoints if k not in needed or (k in self._clients and self._clients[k].broken)])
         for backend in backends:
             with contextlib.suppress(BackendFailure):  # `connect` meets the failure again, and reports it.
-                self._endpoint(backend)
+                self._endpoint(backend, threads)
 
     def client_for(self, backend: Backend) -> Client:
         """Stops the other services. Raises BackendFailure if this one does not answer."""
@@ -134,8 +137,8 @@ class ServicePool:
             self._stop([key])
             raise
 
-    def connect(self, backends: Sequence[Backend]) -> list[Client | BackendFailure]:
-        self.launch(backends)
+    def connect(self, backends: Sequence[Backend], threads: int = 0) -> list[Client | BackendFailure]:
+        self.launch(backends, threads)
         outcomes: _Outcomes = {}
         # Our own services come first, so that they are not kept waiting behind a remote one.
         for backend in filter(lambda backend: backend.engine, backends):
@@ -174,7 +177,7 @@ class ServicePool:
     def close(self) -> None:
         self._stop(list(self._endpoints))
 
-    def _endpoint(self, backend: Backend) -> Endpoint:
+    def _endpoint(self, backend: Backend, threads: int = 0) -> Endpoint:
         if _key(backend) not in self._endpoints:
             built = self._built.get(_build_key(backend))
             if isinstance(built, BackendFailure):
@@ -183,7 +186,8 @@ class ServicePool:
                 self._endpoints[_key(backend)] = _Remote(backend.text, token_setting())
             else:
                 launcher, listening = self._launcher_for(backend), ListenSettings(token=secrets.token_urlsafe())
-                self._endpoints[_key(backend)] = launcher.start(backend, built, ["--one-lease"], listening)
+                arguments = ["--one-lease", *([f"--preload={threads}"] if threads and not backend.gpu else [])]
+                self._endpoints[_key(backend)] = launcher.start(backend, built, arguments, listening)
         return self._endpoints[_key(backend)]
 
     def _client(self, backend: Backend) -> Client:

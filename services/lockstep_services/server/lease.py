@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from lockstep_proto._entries import CacheLock, trim
+from lockstep_services.server.templates import Templates
 from lockstep_services.server.worker_process import WorkerProcess
 
 LEASE_SECONDS = 20.0
@@ -92,7 +93,8 @@ class HeldLease:
 class LeaseManager:
     """Grants, renews and ends the service's one lease."""
 
-    def __init__(self, scratch: Path, cache: Path) -> None:
+    def __init__(self, scratch: Path, cache: Path, templates: Templates) -> None:
+        self._templates = templates
         self._scratch, self._cache, self._cache_lock = scratch, cache, CacheLock()
         self._lock = threading.RLock()
         self._lease: HeldLease | None = None
@@ -128,6 +130,7 @@ class LeaseManager:
         with self._lock:
             if self._lease:
                 self._lease.end()
+                self._templates.end()
                 self._cache_lock.leave(self._trim_cache if self._lease.has_cached else lambda: None)
             self._lease = None
 

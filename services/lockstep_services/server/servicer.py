@@ -27,9 +27,13 @@ from lockstep_proto._host import cpu_features, cpu_name, cpus_for, cpuset, descr
 from lockstep_services.server.lease import LEASE_SECONDS, HeldLease, LeaseManager, NotFound
 from lockstep_services.server.settings import Settings
 from lockstep_services.server.sources import source_hashes
-from lockstep_services.server.worker_process import WorkerProcess, list_packages
+from lockstep_services.server.spawning import list_packages
+from lockstep_services.server.templates import Template, Templates
+from lockstep_services.server.worker_process import WorkerProcess, time_limit
 from lockstep_services.worker import messages
 
+# Describe waits this long for the engine to be imported.
+_IMPORT_WAIT_S = 2.0
 _Context = grpc.ServicerContext
 _Method = TypeVar("_Method", bound=Callable[..., object])
 _Response = TypeVar("_Response", bound=Message)
@@ -127,7 +131,8 @@ def _to_protobuf(event: messages.Event, response: _Response) -> _Response:
 class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
     """Serves one engine. benchmark.proto documents each method."""
 
-    def __init__(self, settings: Settings, leases: LeaseManager) -> None:
+    def __init__(self, settings: Settings, leases: LeaseManager, templates: Templates) -> None:
+        self._templates = templates
         self._settings = settings
         self._leases = leases
         self._id = secrets.token_hex(8)
@@ -146,6 +151,7 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
             host=pb.Host(**describe_host()),
             formats=list(self._engine.formats),
             service_id=self._id,
+            importing=not self._templates.are_idle(_IMPORT_WAIT_S),
         )
 
     @_lease_call
@@ -213,7 +219,10 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
                 session = request.shared_worker
                 model = _write_artifact(lease, request.model, Path(tempfile.mkdtemp(dir=worker.folder)))
             else:
-                session, model = self._spawn(lease, request.model, cpus, request.shared_worker)
+                # CUDA does not survive a fork, and a shared worker is started only once.
+                forks = device == "cpu" and not request.shared_worker
+                template = self._template(lease, threads, request.timeout_s) if forks else None
+                session, model = self._spawn(lease, request.model, cpus, request.shared_worker, template)
                 lease.worker(session).shared_setup = setup
             scratch = Path(tempfile.mkdtemp(dir=lease.worker(session).folder))
             cache = scratch / "cache" if request.skip_cache else self._cache_folder(request, options, threads)
@@ -306,11 +315,17 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
             raise ValueError(f"timeout_s must be 0 or more, not {request.timeout_s}")
         return self._leases.renew(request.lease)
 
-    def _spawn(self, lease: HeldLease, artifact: pb.Artifact, cpus: list[int], name: str = "") -> tuple[str, str]:
+    def _template(self, lease: HeldLease, threads: int, timeout_s: float) -> Template | None:
+        with lease.worker_lock:
+            return self._templates.ready(threads, time_limit(timeout_s))
+
+    def _spawn(
+        self, lease: HeldLease, artifact: pb.Artifact, cpus: list[int], name: str = "", template: Template | None = None
+    ) -> tuple[str, str]:
         """Starts a worker for an artifact, and returns its session and the path of the artifact's first file."""
         folder = Path(tempfile.mkdtemp(dir=lease.folder))
         path = _write_artifact(lease, artifact, folder / "artifact")
-        return lease.add_session(WorkerProcess(self._settings, folder, cpus), name), path
+        return lease.add_session(WorkerProcess(self._settings, folder, cpus, template), name), path
 
     def _options(self, requested: Mapping[str, str]) -> dict[str, str]:
         """Returns the service's options overridden by the request's. Raises ValueError for an invalid one."""

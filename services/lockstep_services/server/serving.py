@@ -17,6 +17,7 @@ from lockstep_proto import benchmark_pb2, benchmark_pb2_grpc
 from lockstep_services.server.lease import LeaseManager
 from lockstep_services.server.servicer import BenchmarkServicer
 from lockstep_services.server.settings import Settings
+from lockstep_services.server.templates import Templates
 
 _SERVICE = benchmark_pb2.DESCRIPTOR.services_by_name["Benchmark"].full_name
 
@@ -45,16 +46,23 @@ def _set_when_input_ends(stop: threading.Event) -> None:
 
 
 def serve(
-    settings: Settings, address: str, token: str, tls: tuple[bytes, bytes] | None, *, one_lease: bool, tied: bool
+    settings: Settings,
+    templates: Templates,
+    address: str,
+    token: str,
+    tls: tuple[bytes, bytes] | None,
+    *,
+    one_lease: bool,
+    tied: bool,
 ) -> None:
     """Serves until it is told to stop. `tls` holds the key and then the certificate."""
-    leases = LeaseManager(settings.scratch, settings.cache)
+    leases = LeaseManager(settings.scratch, settings.cache, templates)
     server = grpc.server(
         ThreadPoolExecutor(max_workers=16),
         interceptors=[_RequireToken(token)] if token else [],
         options=[("grpc.so_reuseport", 0)],
     )
-    benchmark_pb2_grpc.add_BenchmarkServicer_to_server(BenchmarkServicer(settings, leases), server)
+    benchmark_pb2_grpc.add_BenchmarkServicer_to_server(BenchmarkServicer(settings, leases, templates), server)
     health_servicer = health.HealthServicer()
     health_servicer.set(_SERVICE, health_pb2.HealthCheckResponse.SERVING)
     health_pb2_grpc.add_HealthServicer_to_server(health_servicer, server)

@@ -1,7 +1,6 @@
 """Starts a worker, talks to it, pauses it, and says how it ended."""
 
 import contextlib
-import json
 import os
 import shutil
 import signal
@@ -12,35 +11,24 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import lockstep_proto
 from lockstep_services.server.settings import Settings
+from lockstep_services.server.spawning import spawn
+from lockstep_services.server.templates import Fork, Template
 from lockstep_services.worker.messages import Command, Event, FailureKind, Transform, decode_event, encode_command
 
-_BOOTSTRAP = Path(__file__).parents[1] / "worker" / "_bootstrap.py"
 _LOG_TAIL_BYTES = 4000
 # A socket cannot wait much longer than this, so a longer timeout counts as none.
 _FOREVER_S = 1e9
 
 
-def _command_line(settings: Settings, *arguments: str) -> list[str]:
-    # Images are read-only, so bytecode goes to the cache.
-    bytecode = f"pycache_prefix={settings.cache / 'bytecode'}"
-    return [settings.python, "-I", "-X", bytecode, str(_BOOTSTRAP), *arguments]
-
-
-def list_packages(settings: Settings) -> dict[str, str]:
-    """Returns the packages in the engine's environment. Raises OSError if its Python does not run."""
-    done = subprocess.run(_command_line(settings, "packages"), capture_output=True, text=True, check=False)
-    if done.returncode:
-        raise OSError(f"{settings.python} does not run: {done.stderr[-500:]}")
-    packages: dict[str, str] = json.loads(done.stdout)
-    return packages
+def time_limit(timeout_s: float) -> float | None:
+    return timeout_s if 0 < timeout_s < _FOREVER_S else None
 
 
 class WorkerProcess:
     """Controls one worker process, which is paused whenever it has no command."""
 
-    def __init__(self, settings: Settings, folder: Path, cpus: Sequence[int]) -> None:
+    def __init__(self, settings: Settings, folder: Path, cpus: Sequence[int], template: Template | None) -> None:
         self.folder = folder
         # A worker that takes one model after another keeps here what its engine started with, which cannot change.
         self.shared_setup: object = None
@@ -48,33 +36,26 @@ class WorkerProcess:
         self._pending = b""
         self._log = b""
         self._lock = threading.Lock()
-        # The environment's own compiler comes first.
-        programs = Path(shutil.which(settings.python) or settings.python).parent
-        environment = {
-            **settings.environment,
-            "PATH": f"{programs}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
-            "TMPDIR": str(folder),
-            "HOME": str(folder),
-        }
-        engine = [settings.engine.name, str(settings.engine.folder)]
-        arguments = [lockstep_proto.__path__[0], *engine, str(worker_socket.fileno()), ",".join(map(str, cpus))]
-        with worker_socket:
-            self._process = subprocess.Popen(
-                _command_line(settings, "work", *arguments),
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                pass_fds=[worker_socket.fileno()],
-                env=environment,
-                cwd=folder,
-                start_new_session=True,
-            )
+        self._process: Fork | subprocess.Popen[bytes]
+        self._output, log = os.pipe()
+        try:
+            if template and (pid := template.ask(f"fork {folder}", [worker_socket.fileno(), log])):
+                self._process = Fork(template, pid)
+            else:
+                # If the template failed to import the engine, this process shows why.
+                self._process = spawn(settings, "work", folder, cpus, worker_socket, log)
+        except OSError:
+            os.close(self._output)
+            raise
+        finally:
+            worker_socket.close()
+            os.close(log)
         self._log_reader = threading.Thread(target=self._keep_log_tail, daemon=True)
         self._log_reader.start()
 
     def call(self, command: Command, timeout_s: float) -> Iterator[Event]:
         """Sends a command, and yields any number of `progress` events and then one `result` or `failure`."""
-        deadline = time.monotonic() + timeout_s if 0 < timeout_s < _FOREVER_S else None
+        deadline = time.monotonic() + timeout_s if time_limit(timeout_s) else None
         self._signal(signal.SIGCONT)
         try:
             self._socket.sendall(encode_command(command))
@@ -123,13 +104,12 @@ class WorkerProcess:
         return decode_event(line)
 
     def _keep_log_tail(self) -> None:
-        assert self._process.stdout
-        with self._process.stdout as output:
-            while data := os.read(output.fileno(), 1 << 16):
-                self._log = (self._log + data)[-_LOG_TAIL_BYTES:]
+        while data := os.read(self._output, 1 << 16):
+            self._log = (self._log + data)[-_LOG_TAIL_BYTES:]
+        os.close(self._output)
 
     def _how_it_ended(self) -> str:
-        code = self._process.returncode
+        code = self._process.returncode or 0
         if code >= 0:
             return f"exited with code {code}"
         hint = ", as when memory runs out" if code == -signal.SIGKILL else ""

@@ -1,16 +1,11 @@
 """An engine's Python runs this file as a script, because it has none of Lockstep's packages installed."""
 
-import contextlib
-import ctypes
 import importlib.util
 import json
 import os
 import re
-import signal
 import sys
 from pathlib import Path
-
-_PR_SET_PDEATHSIG = 1
 
 
 def _print_packages() -> None:
@@ -34,24 +29,28 @@ def _import_package(folder: Path) -> None:
     spec.loader.exec_module(sys.modules[folder.name])
 
 
-def _work(proto_folder: str, engine_name: str, engine_folder: str, descriptor: str, cpus: str) -> None:
+def _start(role: str, proto: str, engine_name: str, engine_folder: str, descriptor: str, cpus: str, *more: str) -> None:
     if sys.platform == "linux":
         # This comes before any library starts threads, because they inherit the affinity.
         os.sched_setaffinity(0, map(int, cpus.split(",")))
-        # A paused worker would not notice that its service has died.
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        # When memory runs out, the kernel is to end the engine, and not the run that reports it.
-        with contextlib.suppress(OSError):
-            Path("/proc/self/oom_score_adj").write_text("1000")
-    _import_package(Path(proto_folder))
+    _import_package(Path(proto))
     _import_package(Path(__file__).parents[1])
-    from lockstep_services.worker.commands import work
+    from lockstep_services.worker.process_setup import die_first_without_memory, die_with_parent
 
-    work(engine_name, Path(engine_folder), int(descriptor))
+    die_with_parent()
+    if role == "template":
+        from lockstep_services.worker.template import serve_forks
+
+        serve_forks(engine_name, Path(engine_folder), int(descriptor), int(more[0]), more[1:])
+    else:
+        die_first_without_memory()
+        from lockstep_services.worker.commands import work
+
+        work(engine_name, Path(engine_folder), int(descriptor))
 
 
 if __name__ == "__main__":
     if sys.argv[1] == "packages":
         _print_packages()
     else:
-        _work(*sys.argv[2:])
+        _start(*sys.argv[1:])

@@ -6,7 +6,6 @@ import importlib
 import os
 import shutil
 import socket
-import sys
 import tempfile
 import time
 import traceback
@@ -22,7 +21,7 @@ from lockstep_services.engine_api.adapter import Job, Runner, TransformJob, Unav
 from lockstep_services.engine_api.timing import time_calls
 from lockstep_services.worker import messages
 from lockstep_services.worker.cpu_load import cpu_times
-from lockstep_services.worker.engine_finder import EngineFinder
+from lockstep_services.worker.engine_finder import engine_variables, install_finder
 from lockstep_services.worker.export import export
 from lockstep_services.worker.memory import peak_rss_mb, reset_peak
 from lockstep_services.worker.timing import time_with_copies
@@ -78,9 +77,7 @@ class _Worker:
 
     def __init__(self, engine_name: str, engine_folder: Path, send: Callable[[messages.Event], None]) -> None:
         self._engine_name, self._engine_folder = engine_name, engine_folder
-        finder = EngineFinder(engine_name, engine_folder)
-        sys.meta_path.insert(0, finder)
-        self._package = finder.package
+        self._package = install_finder(engine_name, engine_folder)
         self._send = send
         self._prepared: Runner | None = None
         self._environment: dict[str, str] = {}
@@ -143,8 +140,7 @@ class _Worker:
             files={name: Path(path) for name, path in command.option_files.items()},
         )
         gpu = _select_gpu(command.device, tf32=job.flag("tf32"))
-        package = importlib.import_module(self._package)
-        variables = package.environment(job) if hasattr(package, "environment") else {}
+        variables = engine_variables(self._package, job)
         os.environ.update(variables)
         # Paths mean nothing on the machine that an export goes to.
         self._environment = {name: value for name, value in variables.items() if not value.startswith("/")}

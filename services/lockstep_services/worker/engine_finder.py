@@ -2,10 +2,12 @@
 
 import importlib.abc
 import importlib.util
+import sys
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 
 from lockstep_services import engines
+from lockstep_services.engine_api.adapter import Job
 
 
 class EngineFinder(importlib.abc.MetaPathFinder):
@@ -28,3 +30,16 @@ class EngineFinder(importlib.abc.MetaPathFinder):
         spec = ModuleSpec(fullname, None)
         spec.submodule_search_locations = [str(self._folder)]
         return spec
+
+
+def install_finder(name: str, folder: Path) -> str:
+    """Makes the engine importable, and returns the name of its package."""
+    finder = EngineFinder(name, folder)
+    sys.meta_path.insert(0, finder)
+    return finder.package
+
+
+def engine_variables(package: str, job: Job) -> dict[str, str]:
+    """Returns the variables that the engine wants set before it is imported."""
+    module = importlib.import_module(package)
+    return dict(module.environment(job)) if hasattr(module, "environment") else {}
