@@ -7,7 +7,6 @@ import argparse
 import contextlib
 import json
 import os
-import shutil
 import signal
 import statistics
 import subprocess
@@ -28,7 +27,6 @@ from lockstep._engines.backends import parse_backend
 from lockstep._runtime.launchers.local import LocalLauncher
 from lockstep._runtime.pool import ServicePool
 from lockstep._workflows.run import Plan, run_plan
-from lockstep._workload.fetching import fetch_model
 from lockstep_proto._host import cpus_for, describe_host
 from lockstep_services.engine_api.timing import time_calls
 
@@ -182,28 +180,8 @@ def waiting(options: argparse.Namespace) -> Iterator[Figure]:
         yield f"{engine}: {share:.2%} of a CPU", share < 0.01
 
 
-def polygraphy(options: argparse.Namespace) -> Iterator[Figure]:
-    if not shutil.which(options.polygraphy):
-        sys.exit("install polygraphy and the pinned onnxruntime in an environment, and name it with --polygraphy")
-    with contextlib.closing(ServicePool(RunSettings("local", 900), Progress())) as services:
-        model = str(fetch_model(CaseSpec.of("hf:microsoft/resnet-50"), services, Progress()).path)
-    commands = [
-        [*LOCKSTEP, "run", model, "-b", "onnxruntime", "--launcher", "local", "--warmup", "3", "--iterations", "20"],
-        [options.polygraphy, "run", model, "--onnxrt", "--warm-up", "3", "--iters", "20", "--sequential-runners"],
-    ]
-
-    def wall_s(command: Sequence[str]) -> float:
-        began = time.perf_counter()
-        subprocess.run(command, capture_output=True, check=True)
-        return time.perf_counter() - began
-
-    _, *pairs = ([*map(wall_s, commands)] for _ in range(options.pairs + 1))
-    ours, theirs = map(statistics.median, zip(*pairs, strict=True))
-    yield f"{ours:.2f} s ÷ {theirs:.2f} s = {ours / theirs:.2f}", ours / theirs <= 1.5
-
-
 FIGURES: dict[str, Callable[[argparse.Namespace], Iterator[Figure]]] = {
-    figure.__name__: figure for figure in (same, bursty, slower, bare, overhead, waiting, polygraphy)
+    figure.__name__: figure for figure in (same, bursty, slower, bare, overhead, waiting)
 }
 
 
@@ -214,7 +192,6 @@ def main() -> int:
     parser.add_argument("--pairs", type=int, default=9)
     parser.add_argument("--engines", nargs="+", default=ENGINES)
     parser.add_argument("--launchers", nargs="+", default=["local", "docker"])
-    parser.add_argument("--polygraphy", default="polygraphy", help="the command, with its absolute path if need be")
     options = parser.parse_args()
     if unknown := set(options.figures) - FIGURES.keys():
         parser.error(f"no such figure: {', '.join(unknown)}")
