@@ -16,6 +16,11 @@ def main(engine: str, model: str, cpu_list: str, cache: str) -> None:
     os.sched_setaffinity(0, cpus)
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     sys.path += [str(Path(__file__).parents[1] / folder) for folder in ("proto", "services")]
+    from lockstep_services.worker.allocator import VARIABLES
+
+    # The allocator reads these only as a process starts.
+    if not VARIABLES.keys() <= os.environ.keys():
+        os.execve(sys.executable, sys.orig_argv, {**VARIABLES, **os.environ})
     import numpy as np
 
     from lockstep_services.engine_api.adapter import Job

@@ -7,7 +7,8 @@ import sys
 
 # Left alone, glibc moves both thresholds whenever a large block is freed. Whether an engine took page faults in every
 # call would then depend on what the worker had freed earlier. 32 MiB is as far as glibc itself would move the first.
-VARIABLES = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(2047 << 20)}
+MMAP_THRESHOLD, TRIM_THRESHOLD = 32 << 20, 2047 << 20
+VARIABLES = {"MALLOC_MMAP_THRESHOLD_": str(MMAP_THRESHOLD), "MALLOC_TRIM_THRESHOLD_": str(TRIM_THRESHOLD)}
 _MOST_SHIFT_BYTES = 4 << 20
 _mappings: list[mmap.mmap] = []
 

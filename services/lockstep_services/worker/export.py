@@ -5,20 +5,25 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from lockstep_services.engine_api.adapter import Runner
+from lockstep_services.worker.allocator import MMAP_THRESHOLD, TRIM_THRESHOLD
 
 _FORMAT = 1
-# This follows the engine's `standalone.py`, which defines `run`. Released exports are recognised by the hash of the two
-# together, so neither may change.
-_MAIN = """
+# This follows the engine's `standalone.py`, which defines `run`.
+_MAIN = f"""
 
 if __name__ == "__main__":
     # python run.py [INPUTS.npz [OUTPUTS.npz]]
+    import ctypes
     import json
     import os
     import sys
 
     import numpy
 
+    # The model was timed with these values of glibc's M_MMAP_THRESHOLD and M_TRIM_THRESHOLD.
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
+        libc.mallopt(-3, {MMAP_THRESHOLD})
+        libc.mallopt(-1, {TRIM_THRESHOLD})
     here = Path(__file__).absolute().parent
     saved = json.loads((here / "model.json").read_text(encoding="utf-8"))
     os.environ.update(saved["environment"])
