@@ -1,7 +1,7 @@
 """A template is a process that imports an engine once, and then forks workers that need not import it again.
 
 It sends one number when it is ready, and answers each request with one number. `fork FOLDER` comes with the worker's
-socket and log, and gives its process id. `wait PID` gives its exit code. Between requests the template sleeps.
+socket and log, and gives its process id or 0. `wait PID` gives its exit code. Between requests the template sleeps.
 """
 
 import contextlib
@@ -48,6 +48,19 @@ def _can_fork() -> bool:
     return len(list(Path("/proc/self/task").iterdir())) == 1
 
 
+def _fork_group() -> int | None:
+    """Returns None in the child, and in the parent the child's process id, or 0 if there is no child."""
+    try:
+        pid = os.fork()
+    except OSError:
+        return 0
+    if not pid:
+        return None
+    # The server signals the worker's group, so that must exist before the server hears of the worker.
+    os.setpgid(pid, pid)
+    return pid
+
+
 def _become_worker(folder: str, log: int, parent: int) -> None:
     die_with_parent()
     if os.getppid() != parent:
@@ -89,9 +102,7 @@ def serve_forks(engine_name: str, engine_folder: Path, descriptor: int, threads:
         verb, _, argument = os.fsdecode(request).partition(" ")
         if verb == "wait":
             answer = os.waitstatus_to_exitcode(os.waitpid(int(argument), 0)[1])
-        elif answer := os.fork():
-            # The server signals the worker's group, so that must exist before the server hears of the worker.
-            os.setpgid(answer, answer)
+        elif (answer := _fork_group()) is not None:
             for file in files:
                 os.close(file)
         else:
