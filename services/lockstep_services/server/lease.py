@@ -9,6 +9,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from lockstep_proto._entries import CacheLock, trim
@@ -40,12 +41,16 @@ class HeldLease:
     def store(self, chunks: Iterable[bytes], expected_sha256: str) -> str:
         """Saves an upload as a blob, and returns its hash."""
         digest = hashlib.sha256()
-        with tempfile.NamedTemporaryFile(dir=self.folder) as file:
+        with tempfile.NamedTemporaryFile(dir=self.folder) as file, ThreadPoolExecutor(1) as hasher:
+            # Hashing takes as long as receiving and writing, so it runs beside them.
+            hashing = hasher.submit(digest.update, b"")
             for chunk in chunks:
-                digest.update(chunk)
                 file.write(chunk)
+                hashing.result()
+                hashing = hasher.submit(digest.update, chunk)
                 self.renewed = time.monotonic()
             file.flush()
+            hashing.result()
             sha256 = digest.hexdigest()
             if expected_sha256 and expected_sha256 != sha256:
                 raise ValueError(f"the upload has the SHA-256 {sha256}, not {expected_sha256}")
