@@ -84,6 +84,14 @@ def _exit_at_once_on_signals() -> None:
         signal.signal(number, lambda number, _: os._exit(128 + number))
 
 
+def _keep_only_named_command() -> None:
+    """Drops the other commands, since Typer would spend 50 ms on building their options."""
+    named = [
+        one for one in app.registered_commands if [one.name or getattr(one.callback, "__name__", "")] == sys.argv[1:2]
+    ]
+    app.registered_commands = named or app.registered_commands
+
+
 def run_command() -> int:
     # gRPC logs to standard error by itself, and NumPy's idle BLAS threads would spin beside the timed calls.
     for name, value in (("GRPC_VERBOSITY", "NONE"), ("GRPC_ENABLE_FORK_SUPPORT", "0"), ("OPENBLAS_NUM_THREADS", "1")):
@@ -95,6 +103,7 @@ def run_command() -> int:
         try:
             for number in _SIGNALS:
                 signal.signal(number, _interrupt)
+            _keep_only_named_command()
             app(prog_name="lockstep")
         finally:
             _exit_at_once_on_signals()
