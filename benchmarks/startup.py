@@ -5,6 +5,7 @@ docs/reference/figures.md holds the results. It exits 1 if a figure misses its t
 
 import argparse
 import contextlib
+import os
 import shutil
 import statistics
 import subprocess
@@ -19,8 +20,7 @@ import onnx
 from lockstep._base.progress import Progress
 from lockstep._config.specs import CaseSpec, RunSettings
 from lockstep._runner.backend_run import BackendRun
-from lockstep._runner.case_run import expected_threads
-from lockstep._runtime.pool import ServicePool
+from lockstep._runtime.pool import ServicePool, expected_threads
 from lockstep._workload.fetching import backends_for, fetch_model, workload_for
 
 RUN = [sys.executable, "-m", "lockstep", "run"]
@@ -102,6 +102,8 @@ def main() -> int:
     options = parser.parse_args()
     if unknown := set(options.figures) - FIGURES.keys():
         parser.error(f"no such figure: {', '.join(unknown)}")
+    # An installed package has its bytecode, as Polygraphy has here. A checkout gets its own in the first round.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     missed = False
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         for name in options.figures or FIGURES:

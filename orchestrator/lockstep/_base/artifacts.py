@@ -1,11 +1,33 @@
 """Describes files as they are sent to a service, which knows each by its hash."""
 
 import hashlib
+import threading
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from lockstep_proto._blobs import file_sha256
+
+_ahead: dict[tuple[int, ...], Future[str]] = {}
+
+
+def _version(path: Path) -> tuple[int, ...]:
+    found = path.stat()
+    return found.st_dev, found.st_ino, found.st_size, found.st_ctime_ns
+
+
+def hash_ahead(path: Path) -> None:
+    """Hashes a file in another thread. The next `ArtifactFile.of` takes the result, unless the file has changed."""
+    future = _ahead[_version(path)] = Future[str]()
+
+    def compute() -> None:
+        try:
+            future.set_result(file_sha256(path))
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=compute, daemon=True).start()
 
 
 @dataclass(frozen=True)
@@ -16,7 +38,8 @@ class ArtifactFile:
 
     @staticmethod
     def of(path: Path, name: str = "") -> "ArtifactFile":
-        return ArtifactFile(name or path.name, path, file_sha256(path))
+        future = _ahead.pop(_version(path), None)
+        return ArtifactFile(name or path.name, path, future.result() if future else file_sha256(path))
 
     @staticmethod
     def digest_of(files: Sequence["ArtifactFile"]) -> str:

@@ -49,10 +49,14 @@ def _root(
 @with_options()
 def run(model: ModelArgument, request: Request, json: JsonFlag = False) -> int:
     """Time one model on several backends, and cross-check their outputs."""
-    from lockstep._cli.printing import run_and_print
-    from lockstep._workflows.run import Plan, case_for
+    from lockstep._base.progress import Progress
+    from lockstep._workflows.head_start import head_start
 
-    return run_and_print(Plan([case_for(model, request)], request.settings), as_json=json)
+    with head_start(model, request, Progress()) as pool:
+        from lockstep._cli.printing import run_and_print
+        from lockstep._workflows.run import Plan, case_for
+
+        return run_and_print(Plan([case_for(model, request)], request.settings, pool=pool), as_json=json)
 
 
 @app.command()

@@ -43,5 +43,5 @@ def run_and_print(plan: Plan, *, as_json: bool, show_too: Callable[[Case, Consol
 
     with reporting(plan.settings.out, is_resumed=plan.is_resumed, is_checked_later=True) as folder:
         # The JSON is printed first, so that a full disk does not cost it.
-        printer.json(run_plan(plan, folder, Progress(), show))
+        printer.json(run_plan(plan, folder, plan.pool.progress if plan.pool else Progress(), show))
     return printer.end(folder)

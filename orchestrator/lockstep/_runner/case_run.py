@@ -24,15 +24,10 @@ from lockstep._runner.evidence import who_is_wrong
 from lockstep._runner.extra_sets import settle_extra_sets
 from lockstep._runner.noise_meter import NoiseMeter, plain_service
 from lockstep._runner.scenarios import SCENARIOS
-from lockstep._runtime.pool import ServicePool
+from lockstep._runtime.pool import ServicePool, expected_threads
 from lockstep._workload.workload import Workload
 from lockstep_proto._host import describe_host
 from lockstep_proto._tensors import Array
-
-
-def expected_threads(spec: CaseSpec) -> int:
-    """Returns the threads that the case will use, unless one of its services turns out to have fewer cores."""
-    return spec.timing.threads or int(describe_host()["cores"])
 
 
 @dataclass

@@ -11,9 +11,9 @@ from lockstep._base.errors import OWN_FAILURE, BackendFailure, describe, exit_co
 from lockstep._base.progress import Progress
 from lockstep._config.specs import CaseSpec, RunSettings
 from lockstep._runner.assembly import assemble
-from lockstep._runner.case_run import CaseRun, expected_threads
+from lockstep._runner.case_run import CaseRun
 from lockstep._runner.locate_command import locate_command
-from lockstep._runtime.pool import ServicePool
+from lockstep._runtime.pool import ServicePool, expected_threads
 from lockstep._schema.report import Case
 from lockstep._workload.exports import opened
 from lockstep._workload.fetching import backends_for, fetch_model, workload_for
@@ -95,8 +95,9 @@ def _run(job: CaseJob, source: Source, pool: ServicePool, progress: Progress, pu
     return case.model_copy(update=ending or {"locate_command": locate_command(case, job.spec, backends, job.settings)})
 
 
-def run_here(jobs: Sequence[CaseJob], progress: Progress, publish: Publish) -> None:
-    with contextlib.closing(ServicePool(jobs[0].settings, progress)) as pool:
+def run_here(jobs: Sequence[CaseJob], progress: Progress, publish: Publish, started: ServicePool | None = None) -> None:
+    """Runs the cases on `started` if that is given, and closes it afterwards."""
+    with contextlib.closing(started or ServicePool(jobs[0].settings, progress)) as pool:
         # A version that does not exist should not wait for the others to build.
         pool.are_built([backend for job in jobs if job.spec.backends for backend in backends_for(job.spec)])
         endings = [dict[str, Any]() for _ in jobs]

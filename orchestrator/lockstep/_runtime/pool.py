@@ -1,5 +1,7 @@
 """Builds a run's services before anything is timed, starts them on demand, and stops them all at the end."""
 
+from __future__ import annotations
+
 import contextlib
 import copy
 import functools
@@ -8,18 +10,23 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._base.progress import Progress
-from lockstep._config.specs import RunSettings
+from lockstep._config.specs import CaseSpec, RunSettings
 from lockstep._engines.backends import Backend
-from lockstep._runtime.client import Client
-from lockstep._runtime.endpoints import Endpoint
 from lockstep._runtime.launchers.choice import Launcher, choose_launcher
 from lockstep._runtime.launchers.listening import ListenSettings, token_setting
 from lockstep_proto._gpus import gpu_names
+from lockstep_proto._host import describe_host
 
-_Outcomes = dict[tuple[str, str], Client | BackendFailure]
+# Services are started before gRPC and NumPy are imported.
+if TYPE_CHECKING:
+    from lockstep._runtime.client import Client
+    from lockstep._runtime.endpoints import Endpoint
+
+    _Outcomes = dict[tuple[str, str], Client | BackendFailure]
 
 
 @dataclass
@@ -49,9 +56,14 @@ def _build_key(backend: Backend) -> object:
     return backend.text, backend.wheel, backend.gpu
 
 
+def expected_threads(spec: CaseSpec) -> int:
+    """Returns the threads that the case will use, unless one of its services turns out to have fewer cores."""
+    return spec.timing.threads or int(describe_host()["cores"])
+
+
 class ServicePool:
     def __init__(self, settings: RunSettings, progress: Progress) -> None:
-        self._launcher_name, self._timeout_s, self._progress = settings.launcher, settings.timeout_s, progress
+        self._launcher_name, self._timeout_s, self.progress = settings.launcher, settings.timeout_s, progress
         self._built: dict[object, str | BackendFailure] = {}
         self._endpoints: dict[tuple[str, str], Endpoint] = {}
         self._clients: dict[tuple[str, str], Client] = {}
@@ -59,13 +71,13 @@ class ServicePool:
 
     @functools.cached_property
     def launcher(self) -> Launcher:
-        return choose_launcher(self._launcher_name, self._progress)
+        return choose_launcher(self._launcher_name, self.progress)
 
     @functools.cached_property
     def _local(self) -> Launcher:
-        return choose_launcher("local", self._progress)
+        return choose_launcher("local", self.progress)
 
-    def apart(self) -> "ServicePool":
+    def apart(self) -> ServicePool:
         """Returns a pool for another thread, which knows what has been built and starts services of its own."""
         other = copy.copy(self)
         other._endpoints, other._clients = {}, {}
@@ -115,9 +127,14 @@ class ServicePool:
         self.build(backends)
         needed = {_key(backend) for backend in backends} | self._helpers
         self._stop([k for k in self._endpoints if k not in needed or (k in self._clients and self._clients[k].broken)])
-        for backend in backends:
+
+        def start(backend: Backend) -> None:
             with contextlib.suppress(BackendFailure):  # `connect` meets the failure again, and reports it.
                 self._endpoint(backend, threads)
+
+        # Docker takes some tenths of a second to start each container.
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(start, {_key(one): one for one in backends if _key(one) not in self._endpoints}.values()))
 
     def client_for(self, backend: Backend) -> Client:
         """Stops the other services. Raises BackendFailure if this one does not answer."""
@@ -171,7 +188,7 @@ class ServicePool:
             outcomes[_key(backend)] = failure
 
     def _leased(self, backend: Backend, client: Client) -> Client:
-        client.take_lease(lambda: self._progress.say(f"Waiting for {backend.text}, which another client is using."))
+        client.take_lease(lambda: self.progress.say(f"Waiting for {backend.text}, which another client is using."))
         return client
 
     def close(self) -> None:
@@ -191,6 +208,8 @@ class ServicePool:
         return self._endpoints[_key(backend)]
 
     def _client(self, backend: Backend) -> Client:
+        from lockstep._runtime.client import Client
+
         if _key(backend) not in self._clients:
             client = self._clients[_key(backend)] = Client(self._endpoint(backend), self._timeout_s)
             client.open()

@@ -13,6 +13,7 @@ from lockstep._output.reports import RunFolder
 from lockstep._runner.assembly import assemble
 from lockstep._runner.case_run import CaseRun
 from lockstep._runner.cases import CaseJob, Executor, run_here
+from lockstep._runtime.pool import ServicePool
 from lockstep._schema.files import new_report
 from lockstep._schema.outcome import exit_code
 from lockstep._schema.report import Case, Report
@@ -31,6 +32,8 @@ class Plan:
     finished: Mapping[str, tuple[Case, Path]] = field(default_factory=dict)
     executor: Executor = run_here
     is_resumed: bool = False
+    # This holds services that were started ahead of time, for cases that run here.
+    pool: ServicePool | None = None
 
     def __post_init__(self) -> None:
         for spec in (spec for spec in self.specs if spec.timing.max_slowdown is not None):
@@ -76,7 +79,9 @@ def run_plan(plan: Plan, folder: RunFolder | None, progress: Progress, on_case: 
         if is_finished:
             on_case(case)
 
-    if jobs:
+    if jobs and plan.pool:
+        run_here(jobs, progress, publish, plan.pool)
+    elif jobs:
         plan.executor(jobs, progress, publish)
     # A mistake in the command fails every case, and must not cost the report that is already there.
     if all(case.exit_code == BAD_USAGE and not case.results for case in report.cases):

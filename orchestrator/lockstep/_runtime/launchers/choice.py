@@ -1,14 +1,16 @@
 """Defines what the two launchers have in common, and chooses between them."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._base.progress import Progress
 from lockstep._engines.backends import Backend
-from lockstep._runtime.endpoints import Endpoint
 from lockstep._runtime.launchers.listening import ListenSettings
 from lockstep._runtime.launchers.local import LocalLauncher
+
+if TYPE_CHECKING:
+    from lockstep._runtime.endpoints import Endpoint
 
 
 class Launcher(Protocol):
@@ -26,7 +28,7 @@ class Launcher(Protocol):
     def publish(self, backend: Backend, built: str) -> None:
         """Gives what was built a fixed name, where other tools need one."""
 
-    def start(self, backend: Backend, built: str, arguments: Sequence[str], listening: ListenSettings) -> Endpoint:
+    def start(self, backend: Backend, built: str, arguments: Sequence[str], listening: ListenSettings) -> "Endpoint":
         """Returns at once: the service may not answer yet. It ends if this process does."""
 
 
