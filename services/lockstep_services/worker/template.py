@@ -100,6 +100,7 @@ def serve_forks(engine_name: str, engine_folder: Path, descriptor: int, threads:
         if not request:
             return
         verb, _, argument = os.fsdecode(request).partition(" ")
+        answer: int | None
         if verb == "wait":
             answer = os.waitstatus_to_exitcode(os.waitpid(int(argument), 0)[1])
         elif (answer := _fork_group()) is not None:
