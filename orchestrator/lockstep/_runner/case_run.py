@@ -24,7 +24,7 @@ from lockstep._runner.evidence import who_is_wrong
 from lockstep._runner.extra_sets import settle_extra_sets
 from lockstep._runner.noise_meter import NoiseMeter, plain_service
 from lockstep._runner.scenarios import SCENARIOS
-from lockstep._runtime.pool import ServicePool
+from lockstep._runtime.pool import ServicePool, expected_threads
 from lockstep._workload.workload import Workload
 from lockstep_proto._host import describe_host
 from lockstep_proto._tensors import Array
@@ -64,7 +64,7 @@ class CaseRun:
         folders = [settings.export and settings.export / name for name in names]
         for export in filter(None, folders):
             check_export(export)
-        pairs = zip(backends, pool.connect(backends), strict=True)
+        pairs = zip(backends, pool.connect(backends, expected_threads(workload.spec)), strict=True)
         self.backends = [BackendRun(one, pool.launcher_name(one), client, workload) for one, client in pairs]
         on_start()
         with progress.step(f"Running {self.spec.name}") as update:

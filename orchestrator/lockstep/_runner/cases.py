@@ -13,7 +13,7 @@ from lockstep._config.specs import CaseSpec, RunSettings
 from lockstep._runner.assembly import assemble
 from lockstep._runner.case_run import CaseRun
 from lockstep._runner.locate_command import locate_command
-from lockstep._runtime.pool import ServicePool
+from lockstep._runtime.pool import ServicePool, expected_threads
 from lockstep._schema.report import Case
 from lockstep._workload.exports import opened
 from lockstep._workload.fetching import backends_for, fetch_model, workload_for
@@ -80,7 +80,7 @@ def _run(job: CaseJob, source: Source, pool: ServicePool, progress: Progress, pu
         with _recording_errors(job, ending):
             # Services start while the model is read, but a mistake in it should not wait for an image to build.
             if pool.are_built(backends):
-                pool.launch(backends)
+                pool.launch(backends, expected_threads(job.spec))
             workload = workload_for(job.spec, source, pool, progress)
             if job.on_loaded:
                 job.on_loaded()
@@ -95,8 +95,9 @@ def _run(job: CaseJob, source: Source, pool: ServicePool, progress: Progress, pu
     return case.model_copy(update=ending or {"locate_command": locate_command(case, job.spec, backends, job.settings)})
 
 
-def run_here(jobs: Sequence[CaseJob], progress: Progress, publish: Publish) -> None:
-    with contextlib.closing(ServicePool(jobs[0].settings, progress)) as pool:
+def run_here(jobs: Sequence[CaseJob], progress: Progress, publish: Publish, started: ServicePool | None = None) -> None:
+    """Runs the cases on `started` if that is given, and closes it afterwards."""
+    with contextlib.closing(started or ServicePool(jobs[0].settings, progress)) as pool:
         # A version that does not exist should not wait for the others to build.
         pool.are_built([backend for job in jobs if job.spec.backends for backend in backends_for(job.spec)])
         endings = [dict[str, Any]() for _ in jobs]

@@ -9,9 +9,11 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from lockstep_proto._entries import CacheLock, trim
+from lockstep_services.server.templates import Templates
 from lockstep_services.server.worker_process import WorkerProcess
 
 LEASE_SECONDS = 20.0
@@ -39,12 +41,16 @@ class HeldLease:
     def store(self, chunks: Iterable[bytes], expected_sha256: str) -> str:
         """Saves an upload as a blob, and returns its hash."""
         digest = hashlib.sha256()
-        with tempfile.NamedTemporaryFile(dir=self.folder) as file:
+        with tempfile.NamedTemporaryFile(dir=self.folder) as file, ThreadPoolExecutor(1) as hasher:
+            # Hashing takes as long as receiving and writing, so it runs beside them.
+            hashing = hasher.submit(digest.update, b"")
             for chunk in chunks:
-                digest.update(chunk)
                 file.write(chunk)
+                hashing.result()
+                hashing = hasher.submit(digest.update, chunk)
                 self.renewed = time.monotonic()
             file.flush()
+            hashing.result()
             sha256 = digest.hexdigest()
             if expected_sha256 and expected_sha256 != sha256:
                 raise ValueError(f"the upload has the SHA-256 {sha256}, not {expected_sha256}")
@@ -92,7 +98,8 @@ class HeldLease:
 class LeaseManager:
     """Grants, renews and ends the service's one lease."""
 
-    def __init__(self, scratch: Path, cache: Path) -> None:
+    def __init__(self, scratch: Path, cache: Path, templates: Templates) -> None:
+        self._templates = templates
         self._scratch, self._cache, self._cache_lock = scratch, cache, CacheLock()
         self._lock = threading.RLock()
         self._lease: HeldLease | None = None
@@ -128,6 +135,7 @@ class LeaseManager:
         with self._lock:
             if self._lease:
                 self._lease.end()
+                self._templates.end()
                 self._cache_lock.leave(self._trim_cache if self._lease.has_cached else lambda: None)
             self._lease = None
 
