@@ -2,7 +2,7 @@
 # The environments are installed on the host and arrive under root/, so nothing here needs a network.
 ARG BASE_IMAGE=debian:bookworm-slim
 
-# Applied once for the service's environment and once for the engine's.
+# In a complete image, this is applied once for the service's environment and once for the engine's.
 FROM ${BASE_IMAGE} AS layer
 LABEL dev.lockstep=image
 COPY root/ /

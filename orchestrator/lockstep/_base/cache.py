@@ -17,6 +17,7 @@ from lockstep_proto._entries import SEAL, CacheLock, entries, is_whole, limit_by
 
 # This starts the name of every folder in `staging_root`.
 STAGED = "lockstep-"
+CONTAINER_ENVIRONMENTS = "container-environments"
 _GROWN = "grown-"
 _cache_lock = CacheLock()
 # These are the entries that this process has used.
@@ -48,7 +49,7 @@ def _tidy() -> None:
     grown = {root / mark.name.removeprefix(_GROWN) for mark in marks}
     for mark in marks:
         mark.unlink()
-    for folder in grown & {root / "models", root / "environments"}:
+    for folder in grown & {root / "models", root / "environments", root / CONTAINER_ENVIRONMENTS}:
         for entry in entries(folder):
             if not (entry / SEAL).exists():
                 shutil.rmtree(entry)

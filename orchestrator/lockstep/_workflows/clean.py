@@ -4,7 +4,7 @@ import shutil
 
 from docker.errors import APIError, NotFound
 
-from lockstep._base.cache import cache_root
+from lockstep._base.cache import CONTAINER_ENVIRONMENTS, cache_root
 from lockstep._base.errors import BackendFailure
 from lockstep._runtime.environments.images import LABEL
 from lockstep._runtime.launchers.containers import cache_volume, connect
@@ -15,7 +15,7 @@ def _clean_folders(everything: bool, launcher: str | None) -> list[str]:
     if launcher != "docker":
         names += ["engines", *(["environments"] if everything else [])]
     if launcher != "local":
-        names.append("staging")
+        names += ["staging", *([CONTAINER_ENVIRONMENTS] if everything else [])]
     folders = [cache_root() / name for name in names if (cache_root() / name).is_dir()]
     for folder in folders:
         shutil.rmtree(folder)

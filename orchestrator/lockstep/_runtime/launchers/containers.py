@@ -5,6 +5,7 @@ import os
 import secrets
 import threading
 from collections.abc import Sequence
+from pathlib import Path
 
 import docker
 from docker.errors import DockerException
@@ -15,11 +16,12 @@ from lockstep._base.cache import cache_root, fingerprint
 from lockstep._base.errors import BackendFailure
 from lockstep._base.progress import Progress
 from lockstep._engines.backends import Backend
-from lockstep._runtime.environments.images import LABEL, PORT, Images, find_base_image, image_id
+from lockstep._runtime.environments.images import LABEL, PORT, Images, find_base_image
 from lockstep._runtime.environments.recipe import conda_platform
 from lockstep._runtime.launchers.forks import close_in_children
 from lockstep._runtime.launchers.listening import ListenSettings
 from lockstep._runtime.launchers.reachability import check_reachable
+from lockstep._runtime.launchers.visibility import can_mount
 from lockstep_proto._host import cpuset
 
 _PASSED_ON = ("CUDA_VISIBLE_DEVICES", "LOCKSTEP_CACHE_GB")
@@ -116,24 +118,36 @@ class DockerLauncher:
         self.client = connect()
         base = find_base_image(self.client, pull=True)
         assert base
+        daemon = self.client.info()
         if not only_builds:
-            check_reachable(self.client, base)
+            check_reachable(self.client, daemon, base)
         self.platform = conda_platform("linux", self.client.images.get(base).attrs["Architecture"])
         self._images = Images(self.client, base, self.platform, progress)
+        self._can_mount = can_mount(self.client, daemon, base)
+        # These are the folders that each thin image needs, by their paths in its container.
+        self._mounts: dict[str, dict[str, Path]] = {}
 
     def is_built(self, backend: Backend) -> bool:
-        return bool(image_id(self.client, self._images.tag(backend)))
+        return self._images.is_built(backend, complete=not self._can_mount)
 
     def build(self, backend: Backend) -> str:
-        return self._images.build(backend)
+        if not self._can_mount:
+            return self._images.build_complete(backend)
+        tag, mounts = self._images.build_thin(backend)
+        self._mounts[tag] = mounts
+        return tag
 
     def publish(self, backend: Backend, built: str) -> None:
-        self.client.images.get(built).tag(built.partition(":")[0], "latest")
+        """Names a complete image, since its containers outlive this process and its hold on the cache."""
+        tag = self._images.build_complete(backend)
+        self.client.images.get(tag).tag(tag.partition(":")[0], "latest")
 
     def start(self, backend: Backend, built: str, arguments: Sequence[str], listening: ListenSettings) -> _Container:
         # Under taskset, containers get the CPUs that a local service would inherit.
         cpus = ",".join(map(str, cpuset())) if len(cpuset()) != os.cpu_count() else None
         passed_on = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+        folders = self._mounts.get(built, {})
+        environments = [Mount(path, str(folder), type="bind", read_only=True) for path, folder in folders.items()]
         with contextlib.ExitStack() as on_failure:
             try:
                 container = self.client.containers.create(
@@ -143,7 +157,7 @@ class DockerLauncher:
                     labels={LABEL: "service", f"{LABEL}.backend": backend.label, f"{LABEL}.owner": str(os.getpid())},
                     environment={**listening.variables, **passed_on},
                     ports={f"{PORT}/tcp": (listening.host, listening.port or None)},  # type: ignore[dict-item]
-                    mounts=[Mount("/tmp", None), Mount("/cache", cache_volume())],
+                    mounts=[Mount("/tmp", None), Mount("/cache", cache_volume()), *environments],
                     device_requests=[DeviceRequest(count=-1, capabilities=[["gpu"]])] if backend.gpu else None,
                     stdin_open=True,
                     read_only=True,

@@ -5,19 +5,18 @@ Addresses do not tell these from Docker Desktop or a sidecar, which work, so a s
 """
 
 import contextlib
-import os
 import secrets
 import socket
 import time
-from pathlib import Path
+from collections.abc import Mapping
+from typing import Any
 
 import docker
 from docker.errors import DockerException
 
-from lockstep._base.cache import cache_root, fingerprint
 from lockstep._base.errors import BackendFailure
 from lockstep._runtime.environments.images import LABEL, PORT
-from lockstep_proto._host import describe_host
+from lockstep._runtime.launchers.probes import passes_once
 
 _TIMEOUT_S = 5.0
 # Debian's and Ubuntu's smallest images have Perl. It ends by itself, in case we are killed.
@@ -62,19 +61,11 @@ def _is_unreachable(client: docker.DockerClient, image: str) -> bool:
     return False
 
 
-def check_reachable(client: docker.DockerClient, image: str) -> None:
-    """Raises BackendFailure if ports are unreachable. A success is remembered for this daemon, boot and network."""
-    network = Path("/proc/self/ns/net")
-    setting = [describe_host()["machine_id"], network.is_symlink() and network.readlink(), os.getenv("DOCKER_HOST")]
-    mark, key = cache_root() / "locks" / "docker-reachable", fingerprint(client.info().get("ID"), setting)
-    if mark.is_file() and mark.read_text() == key:
-        return
-    if _is_unreachable(client, image):
+def check_reachable(client: docker.DockerClient, daemon: Mapping[str, Any], image: str) -> None:
+    """Raises BackendFailure if ports are unreachable."""
+    if not passes_once("docker-reachable", daemon, "net", lambda: not _is_unreachable(client, image)):
         raise BackendFailure(
             "unavailable",
             "the ports that Docker publishes cannot be reached from here, as with a remote daemon, Docker-in-Docker "
             "or a mounted socket",
         )
-    with contextlib.suppress(OSError):
-        mark.parent.mkdir(parents=True, exist_ok=True)
-        mark.write_text(key)
