@@ -1,6 +1,7 @@
 """Shows progress on standard error: bars on a terminal, and plain lines anywhere else."""
 
 import contextlib
+import threading
 from collections.abc import Callable, Iterator
 
 from rich.console import Console
@@ -16,6 +17,8 @@ Update = Callable[[str, float | None], None]
 class Progress:
     def __init__(self, *, quiet: bool = False) -> None:
         self.is_quiet = quiet
+        # Steps in several threads may end in any order.
+        self._lock = threading.Lock()
         self._console = Console(stderr=True, quiet=quiet, highlight=False)
         self._bars = Bars(
             SpinnerColumn(),
@@ -39,18 +42,21 @@ class Progress:
             self.say(title)
             yield lambda _detail, _done: None
             return
-        outermost = not self._bars.tasks
-        task = self._bars.add_task(printable(title), total=None)
+        with self._lock:
+            task = self._bars.add_task(printable(title), total=None)
+            self._bars.start()
 
         def update(detail: str, done: float | None) -> None:
             text = printable(f"{title}: {detail}" if detail else title)
             self._bars.update(task, description=text, total=None if done is None else 1, completed=done, refresh=True)
 
-        self._bars.start()
         self._bars.refresh()
         try:
             yield update
         finally:
-            self._bars.remove_task(task)
-            if outermost:
-                self._bars.stop()
+            with self._lock:
+                self._bars.remove_task(task)
+                if self._bars.tasks:
+                    self._bars.refresh()
+                else:
+                    self._bars.stop()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lockstep._base.errors import OWN_FAILURE, BackendFailure, describe, exit_code_of, is_disk_full
+from lockstep._base.errors import OWN_FAILURE, BackendFailure, UsageError, describe, exit_code_of, is_disk_full
 from lockstep._base.progress import Progress
 from lockstep._config.specs import CaseSpec, RunSettings
 from lockstep._runner.assembly import assemble
@@ -95,12 +95,26 @@ def _run(job: CaseJob, source: Source, pool: ServicePool, progress: Progress, pu
     return case.model_copy(update=ending or {"locate_command": locate_command(case, job.spec, backends, job.settings)})
 
 
+def _building_for_downloads(
+    jobs: Sequence[CaseJob], pool: ServicePool
+) -> contextlib.AbstractContextManager[Callable[[], None]]:
+    """Builds the backends of the models on the hub, while those are downloaded and exported."""
+    with contextlib.suppress(UsageError):  # Its case meets the error again, and reports it.
+        backends = [one for job in jobs if job.spec.model.source.startswith("hf:") for one in backends_for(job.spec)]
+        if not pool.are_built(backends):
+            return pool.building(backends)
+    return pool.building([])
+
+
 def run_here(jobs: Sequence[CaseJob], progress: Progress, publish: Publish) -> None:
     with contextlib.closing(ServicePool(jobs[0].settings, progress)) as pool:
         # A version that does not exist should not wait for the others to build.
         pool.are_built([backend for job in jobs if job.spec.backends for backend in backends_for(job.spec)])
         endings = [dict[str, Any]() for _ in jobs]
-        sources = [_fetch(job, ending, pool, progress) for job, ending in zip(jobs, endings, strict=True)]
+        with _building_for_downloads(jobs, pool) as cancel:
+            sources = [_fetch(job, ending, pool, progress) for job, ending in zip(jobs, endings, strict=True)]
+            if not any(sources):
+                cancel()
         for job, source, ending in zip(jobs, sources, endings, strict=True):
             case = _run(job, source, pool, progress, publish) if source else assemble(CaseRun(job.spec))
             publish(job, case.model_copy(update=ending), True)

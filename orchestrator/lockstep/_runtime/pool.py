@@ -5,7 +5,7 @@ import copy
 import functools
 import secrets
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -15,6 +15,7 @@ from lockstep._config.specs import RunSettings
 from lockstep._engines.backends import Backend
 from lockstep._runtime.client import Client
 from lockstep._runtime.endpoints import Endpoint
+from lockstep._runtime.environments.parallel import in_background
 from lockstep._runtime.launchers.choice import Launcher, choose_launcher
 from lockstep._runtime.launchers.listening import ListenSettings, token_setting
 from lockstep_proto._gpus import gpu_names
@@ -101,11 +102,22 @@ class ServicePool:
         return all(answers)
 
     def build(self, backends: Sequence[Backend]) -> None:
-        for backend in self._unbuilt(backends):
+        with in_background(self._builds(backends)):
+            pass
+
+    def building(self, backends: Sequence[Backend]) -> contextlib.AbstractContextManager[Callable[[], None]]:
+        """Builds while a block runs, which must time nothing. The block is given a function that cancels it."""
+        return in_background(self._builds(backends))
+
+    def _builds(self, backends: Sequence[Backend]) -> list[Callable[[], None]]:
+        def build(launcher: Launcher, backend: Backend) -> None:
             try:
-                self._built[_build_key(backend)] = self._launcher_for(backend).build(backend)
+                self._built[_build_key(backend)] = launcher.build(backend)
             except BackendFailure as failure:
                 self._built[_build_key(backend)] = failure
+
+        distinct = {_build_key(backend): backend for backend in self._unbuilt(backends)}
+        return [functools.partial(build, self._launcher_for(backend), backend) for backend in distinct.values()]
 
     def launch(self, backends: Sequence[Backend]) -> None:
         """Starts what does not run yet, without waiting for it. Stops what has broken or is no longer needed."""

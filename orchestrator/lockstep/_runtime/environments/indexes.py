@@ -1,13 +1,16 @@
 """Runs the installers with the user's package index and certificate authority."""
 
 import configparser
+import contextlib
 import json
 import os
 import re
 import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from subprocess import PIPE
 from typing import Any
 
 import platformdirs
@@ -15,6 +18,7 @@ import platformdirs
 from lockstep._base.cache import cache_root, note_growth
 from lockstep._base.errors import BackendFailure
 from lockstep._base.files import given_path
+from lockstep._runtime.environments.parallel import raise_if_cancelled
 
 WHEEL_PLATFORMS = {"linux-64": "x86_64-manylinux_2_28", "linux-aarch64": "aarch64-manylinux_2_28"}
 _ALL_INDEXES = "unsafe-best-match"
@@ -73,19 +77,33 @@ def index_addresses(default: str) -> list[str]:
     return [re.sub(r"^[\w.-]+=", "", address) for address in (*extra, last)]  # uv allows NAME=ADDRESS.
 
 
+def _communicate(process: subprocess.Popen[str]) -> tuple[str, str]:
+    """Waits for an installer, and kills it if the build is cancelled or interrupted."""
+    try:
+        while True:
+            raise_if_cancelled()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                return process.communicate(timeout=0.2)
+    finally:
+        process.kill()
+
+
 def _run_installer(command: Sequence[str], purpose: str, stdin: str = "") -> str:
     (cache_root() / "locks").mkdir(parents=True, exist_ok=True)
     note_growth(cache_root() / "packages")
     command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("die_with_parent.py")), *command]
-    # It runs in the cache, so that the settings of whatever project the user is in do not apply.
-    done = subprocess.run(
-        command, input=stdin, env=installer_environment(), cwd=cache_root(), capture_output=True, text=True, check=False
-    )
-    if done.returncode:
-        cause = " ".join(done.stderr.split())[-400:]
-        details = done.stderr[:1000] + done.stderr[1000:][-3000:]
-        raise BackendFailure("unavailable", f"cannot {purpose}: {cause}", details)
-    return done.stdout
+    with tempfile.TemporaryFile("w+", encoding="utf-8") as given:
+        given.write(stdin)
+        given.seek(0)
+        # It runs in the cache, so that the settings of whatever project the user is in do not apply.
+        with subprocess.Popen(
+            command, stdin=given, stdout=PIPE, stderr=PIPE, env=installer_environment(), cwd=cache_root(), text=True
+        ) as process:
+            output, errors = _communicate(process)
+    if process.returncode:
+        cause = " ".join(errors.split())[-400:]
+        raise BackendFailure("unavailable", f"cannot {purpose}: {cause}", errors[:1000] + errors[1000:][-3000:])
+    return output
 
 
 def uv_pip(*arguments: str, purpose: str, stdin: str = "") -> str:
