@@ -4,7 +4,8 @@ import contextlib
 import os
 import secrets
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import docker
@@ -110,6 +111,38 @@ class _Container:
         self._input.close()
 
 
+class _Starting:
+    """Serves as a container's endpoint while a thread starts it, so that several containers start at once."""
+
+    launcher, patience_s = _Container.launcher, _Container.patience_s
+
+    def __init__(self, start: Callable[[], _Container], token: str) -> None:
+        self.token = token
+        self.image_id: str | None = None
+        threads = ThreadPoolExecutor(1)
+        self._started = threads.submit(self._start, start)
+        threads.shutdown(wait=False)
+
+    def _start(self, start: Callable[[], _Container]) -> _Container:
+        container = start()
+        self.image_id = container.image_id
+        return container
+
+    @property
+    def address(self) -> str:
+        return self._started.result().address
+
+    def how_it_ended(self, wait_s: float) -> BackendFailure | None:
+        return self._started.result().how_it_ended(wait_s)
+
+    def why_silent(self) -> str:
+        return self._started.result().why_silent()
+
+    def stop(self) -> None:
+        if not self._started.exception():
+            self._started.result().stop()
+
+
 class DockerLauncher:
     name = "docker"
 
@@ -142,7 +175,10 @@ class DockerLauncher:
         tag = self._images.build_complete(backend)
         self.client.images.get(tag).tag(tag.partition(":")[0], "latest")
 
-    def start(self, backend: Backend, built: str, arguments: Sequence[str], listening: ListenSettings) -> _Container:
+    def start(self, backend: Backend, built: str, arguments: Sequence[str], listening: ListenSettings) -> _Starting:
+        return _Starting(lambda: self._start(backend, built, arguments, listening), listening.token)
+
+    def _start(self, backend: Backend, built: str, arguments: Sequence[str], listening: ListenSettings) -> _Container:
         # Under taskset, containers get the CPUs that a local service would inherit.
         cpus = ",".join(map(str, cpuset())) if len(cpuset()) != os.cpu_count() else None
         passed_on = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
