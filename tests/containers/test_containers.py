@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from lockstep._runtime.launchers.visibility import can_mount
 from support import ENGINES, ROOT, assert_all_agree, containers_of, engine_python, is_working, read_json, wait_for
 
 pytestmark = pytest.mark.docker
@@ -18,7 +19,7 @@ def test_docker_is_the_default(lockstep, docker_client, dense):
     assert [result["launcher"] for result in outcome.case["results"]] == ["docker", "docker"]
 
 
-# PyTorch's and MegEngine's images take minutes each to build.
+# PyTorch's and MegEngine's environments take gigabytes.
 @pytest.mark.full
 def test_all_four_engines_run_in_containers(lockstep, docker_client, dense):
     outcome = lockstep.run(dense, launcher=None)
@@ -50,10 +51,15 @@ def test_a_killed_container_costs_its_backend_alone(lockstep, docker_client, den
     assert containers_of(docker_client, process) == []
 
 
-def test_a_container_is_locked_down_and_its_image_holds_no_secrets(lockstep, docker_client):
-    process = lockstep.start("serve", "onnxruntime", "--port", 0, "--launcher", "docker")
+@pytest.mark.parametrize("complete", [False, True])
+def test_a_container_is_locked_down_and_its_image_holds_no_secrets(lockstep, docker_client, complete):
+    env = {"LOCKSTEP_COMPLETE_IMAGES": int(complete)}
+    process = lockstep.start("serve", "onnxruntime", "--port", 0, "--launcher", "docker", env=env)
     assert "listening" in process.stdout.readline()
     [container] = containers_of(docker_client, process)
+    shared = {mount["Destination"]: mount["RW"] for mount in container.attrs["Mounts"] if mount["Type"] == "bind"}
+    is_mounted = not complete and can_mount(docker_client, docker_client.info(), container.attrs["Image"])
+    assert shared == ({"/opt/lockstep/service": False, "/opt/lockstep/engine": False} if is_mounted else {})
     status = container.exec_run(["cat", "/proc/1/status"]).output.decode()
     assert all(line in status for line in ("Uid:\t10001", "CapBnd:\t0000000000000000", "NoNewPrivs:\t1"))
     assert b"Read-only file system" in container.exec_run(["touch", "/var/tmp/x"]).output
@@ -63,6 +69,28 @@ def test_a_container_is_locked_down_and_its_image_holds_no_secrets(lockstep, doc
     process.terminate()
     assert lockstep.finish(process).code == 143
     assert containers_of(docker_client, process) == []
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="it needs a mount namespace of its own")
+def test_a_daemon_that_cannot_see_the_cache_gets_a_complete_image(lockstep, docker_client, dense, tmp_path):
+    """With mounts of its own, the command is where it would be beside a daemon that has another file system."""
+    complete = lockstep.run(dense, "onnxruntime", launcher="docker", env={"LOCKSTEP_COMPLETE_IMAGES": 1})
+    (cache := tmp_path / "cache").mkdir()
+    script = 'mount -t tmpfs tmpfs "$LOCKSTEP_CACHE" && exec "$0" -m lockstep run "$@" --iterations 1 --out unseen'
+    command = ["unshare", "--mount", "sh", "-c", script, sys.executable, dense, "-b", "onnxruntime"]
+    try:
+        subprocess.run(command, cwd=tmp_path, env=os.environ | {"LOCKSTEP_CACHE": str(cache)}, check=True)
+    finally:
+        lockstep("clean", "--launcher", "docker", env={"LOCKSTEP_CACHE": cache})
+    [result] = read_json(tmp_path / "unseen/report.json")["cases"][0]["results"]
+    assert result["image_id"] == complete.case["results"][0]["image_id"]
+
+
+def test_a_container_that_cannot_start_is_reported_and_removed(lockstep, docker_client):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        process = lockstep.start("serve", "onnxruntime", "--port", taken.getsockname()[1], "--launcher", "docker")
+        assert "Docker cannot start" in lockstep.finish(process).text
+    wait_for(lambda: not containers_of(docker_client, process))
 
 
 def test_without_a_base_image_the_local_launcher_takes_over(lockstep, docker_client, dense):

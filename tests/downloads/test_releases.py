@@ -81,7 +81,8 @@ def test_your_own_wheel_runs_and_a_rebuilt_one_is_not_taken_for_it(lockstep, den
 @pytest.mark.full
 @pytest.mark.docker
 def test_your_own_image_runs_with_its_python_path(lockstep, docker_client, dense):
-    base = lockstep.run(dense, "onnxruntime", launcher="docker").case["results"][0]["image_id"]
+    complete = {"LOCKSTEP_COMPLETE_IMAGES": 1}
+    base = lockstep.run(dense, "onnxruntime", launcher="docker", env=complete).case["results"][0]["image_id"]
     recipe = f"""FROM {base}
         USER root
         RUN mv /opt/lockstep/engine /opt/mine && rm -r /opt/lockstep && mkdir /build \\

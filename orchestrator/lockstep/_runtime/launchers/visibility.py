@@ -1,7 +1,7 @@
 """Finds out whether containers can run the environments in this machine's cache, from a read-only mount.
 
-They cannot if the daemon has another file system, if the cache is mounted `noexec`, or if SELinux forbids it. So a
-small container is asked to run a script from there.
+They cannot if the daemon has another file system, or if SELinux forbids it. So a small container is asked to run a
+script from there.
 """
 
 import contextlib
