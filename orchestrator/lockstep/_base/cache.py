@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import functools
 import hashlib
 import json
 import os
@@ -19,7 +20,8 @@ from lockstep_proto._entries import SEAL, CacheLock, entries, is_whole, limit_by
 STAGED = "lockstep-"
 CONTAINER_ENVIRONMENTS = "container-environments"
 _GROWN = "grown-"
-_cache_lock = CacheLock()
+# A program may change LOCKSTEP_CACHE as it runs, and must tidy only a cache whose lock it holds.
+_cache_locks: dict[Path, CacheLock] = {}
 # These are the entries that this process has used.
 _used: set[Path] = set()
 
@@ -37,12 +39,11 @@ def _hold_cache() -> None:
         limit_bytes()
     except ValueError as error:
         raise UsageError(str(error)) from None
-    _cache_lock.enter(cache_root() / "locks")
+    _cache_locks.setdefault(cache_root(), CacheLock()).enter(cache_root() / "locks")
 
 
-def _tidy() -> None:
+def _tidy(root: Path) -> None:
     """Trims the cache. No other run is going on, so whatever is unfinished was left by one that was killed."""
-    root = cache_root()
     for left in root.glob(f"staging/{STAGED}*"):
         shutil.rmtree(left, ignore_errors=True)
     marks = [*root.glob(f"locks/{_GROWN}*")]
@@ -64,7 +65,8 @@ def _tidy() -> None:
 @atexit.register
 def release_cache() -> None:
     """Releases this process's hold on the cache. If no other process holds it, it is brought within its limit."""
-    _cache_lock.leave(_tidy)
+    for root, lock in [*_cache_locks.items()]:
+        lock.leave(functools.partial(_tidy, root))
     _used.clear()
 
 

@@ -2,7 +2,7 @@ import os
 
 import numpy as np
 
-from lockstep._base.cache import build_once, release_cache
+from lockstep._base.cache import build_once, release_cache, staging_root
 from lockstep_proto._entries import CacheLock
 
 
@@ -25,3 +25,12 @@ def test_the_last_run_to_leave_removes_what_was_used_the_longest_ago(this_proces
     other_run.leave(lambda: None)
     assert use("e") == ["d", "e"]
     assert own.exists()
+
+
+def test_a_cache_that_is_not_held_is_not_tidied(this_process_cache, monkeypatch):
+    staging_root()
+    in_use = this_process_cache / "other" / "staging" / "lockstep-in-use"
+    in_use.mkdir(parents=True)
+    monkeypatch.setenv("LOCKSTEP_CACHE", str(this_process_cache / "other"))
+    release_cache()
+    assert in_use.exists()
