@@ -132,7 +132,7 @@ def test_photographs_alone_will_do_and_backends_that_simulate_are_labelled(locks
     assert last["accuracy"]["top1"] is None
     assert last["accuracy"]["samples"] == 7
     assert 0 < last["rel_rms"] < 0.05
-    assert outcome.text.count("compressed: it only simulates int8") == 2
+    assert "its time says nothing of int8's speed (in all cases)" in outcome.text
 
 
 def test_an_interrupted_pipeline_resumes_and_distilling_recovers(lockstep, tmp_path):

@@ -6,7 +6,7 @@ from rich.console import Console
 
 from lockstep._render.terminal import Terminal
 from lockstep._schema.report import Case, Pair, Ratio, Report
-from lockstep._stats.intervals import speed_verdict
+from lockstep._stats.ratios import speed_verdict
 from support import result_of
 
 
