@@ -135,6 +135,7 @@ def test_photographs_alone_will_do_and_backends_that_simulate_are_labelled(locks
     assert "its time says nothing of int8's speed (in all cases)" in outcome.text
 
 
+@pytest.mark.full
 def test_an_interrupted_pipeline_resumes_and_distilling_recovers(lockstep, tmp_path):
     # Steps are cached by their data, so this must be new each time.
     np.save(tmp_path / "train.npy", images(1024, None))
@@ -158,6 +159,7 @@ def test_an_interrupted_pipeline_resumes_and_distilling_recovers(lockstep, tmp_p
     assert scores(outcome.folder / "export" / "model.onnx", images(5, 2)).shape == (5, 4)
 
 
+@pytest.mark.full
 def test_the_quick_benchmark():
     script = ROOT / "benchmarks" / "compression.py"
     done = subprocess.run([sys.executable, script, "--quick", "vit"], capture_output=True, text=True, check=False)

@@ -69,6 +69,7 @@ def test_what_one_case_does_to_its_process_costs_no_other(lockstep, fault, verdi
     assert verdicts(found, "p") == {"abs": verdict, "neg": "right", "neg_example": "right"}
 
 
+@pytest.mark.full
 def test_two_builds_are_compared_and_only_a_regression_fails_the_gate(lockstep):
     old, new = "old=planted:node=Abs+Neg", "new=planted:node=Neg"
     outcome, found = examine(lockstep, "Abs,Neg", old, new, flags=["--regressions"])

@@ -79,6 +79,7 @@ def test_a_device_behind_a_tracker_is_tuned_timed_and_checked(lockstep, rpc, ber
     assert "the tracker knows board" in missing.text
 
 
+@pytest.mark.full
 def test_a_device_behind_a_proxy(lockstep, rpc, bert):
     proxy, _, _ = rpc("proxy", f"--web-port={free_port()}")
     port = proxy.partition(":")[2]
