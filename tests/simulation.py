@@ -49,12 +49,17 @@ class Backend:
         self._machine.work(1000 * self.renewal_s + self.first_run_ms)
 
 
+def renew_in_turn(backends):
+    for backend in backends:
+        backend.renew()
+
+
 def simulate(seed, call_ms, factor=1.0, *, spread=0.03, tenth=1, bursts=False, **fields):
     """Gives the ratio, the gate's findings and warnings, and the seconds taken. `fields` are those of a case."""
     machine, spec = Machine(seed, bursts=bursts), CaseSpec().updated(seed=seed, **fields)
     old = Backend(machine, "old", call_ms, spread=spread)
     new = Backend(machine, "new", call_ms * factor, spread=spread, tenth=tenth)
-    Latency([old, new], SimpleNamespace(spec=spec), lambda *_: None, lambda: machine.now_s).run()
+    Latency([old, new], SimpleNamespace(spec=spec), lambda *_: None, lambda: machine.now_s, renew_in_turn).run()
     ratio, timing = Pairing(new.rounds, old.rounds).median(), spec.timing
     results = [Result(label=x.label, backend="e", status="ok", rounds=x.rounds, vs_reference=ratio) for x in (old, new)]
     findings, warnings = slowdown_gate(results, timing.max_slowdown, timing.comparisons, is_strict=spec.check.strict)

@@ -1,6 +1,7 @@
 """When timing stops, with backends that only move a clock."""
 
 import itertools
+import threading
 from collections import Counter
 from types import SimpleNamespace
 
@@ -8,8 +9,10 @@ import numpy as np
 import pytest
 
 from lockstep._config.specs import CaseSpec
+from lockstep._runner.scenarios.base import renew_at_once
 from lockstep._runner.scenarios.latency import Latency
 from lockstep._schema.report import Round
+from simulation import renew_in_turn
 
 NOISY = 0.5
 
@@ -22,7 +25,7 @@ class Bench:
 
     def run(self, *backends, **options):
         workload = SimpleNamespace(spec=CaseSpec().with_options(options))
-        Latency(backends, workload, lambda *_: None, lambda: self.now_s).run()
+        Latency(backends, workload, lambda *_: None, lambda: self.now_s, renew_in_turn).run()
 
 
 class Backend:
@@ -170,3 +173,9 @@ def test_a_renewal_that_took_longer_than_foretold_is_not_repeated(bench):
     backends = [Backend(bench, label, renewal_s=0.1, costs_s=9) for label in "ab"]
     bench.run(*backends, max_time=15)
     assert [backend.renewals for backend in backends] == [1, 1]
+
+
+def test_workers_are_replaced_side_by_side():
+    barrier, met = threading.Barrier(3, timeout=20), []
+    renew_at_once([SimpleNamespace(renew=lambda: met.append(barrier.wait())) for _ in range(3)])
+    assert sorted(met) == [0, 1, 2]

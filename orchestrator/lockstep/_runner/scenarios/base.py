@@ -4,6 +4,7 @@ import abc
 import random
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
 
 from lockstep._base.progress import Update
@@ -35,6 +36,17 @@ class Timed(Protocol):
     def renew(self) -> None: ...
 
 
+def renew_at_once(backends: Sequence[Timed]) -> None:
+    """Replaces the workers side by side, since nothing is timed meanwhile."""
+    threads = ThreadPoolExecutor()
+    try:
+        for renewal in [threads.submit(backend.renew) for backend in backends]:
+            renewal.result()
+    finally:
+        # An interrupt must not wait for a worker that hangs.
+        threads.shutdown(wait=False)
+
+
 class Scenario(abc.ABC):
     """Decides which backend runs when, and adds the rounds that count to each."""
 
@@ -42,10 +54,15 @@ class Scenario(abc.ABC):
     reads_data = False
 
     def __init__(
-        self, backends: Sequence[Timed], workload: Workload, update: Update, clock: Callable[[], float] = time.monotonic
+        self,
+        backends: Sequence[Timed],
+        workload: Workload,
+        update: Update,
+        clock: Callable[[], float] = time.monotonic,
+        renew: Callable[[Sequence[Timed]], None] = renew_at_once,
     ) -> None:
         self._backends, self._workload, self._spec = backends, workload, workload.spec.timing
-        self._update, self._clock, self._started = update, clock, clock()
+        self._update, self._clock, self._started, self._renew = update, clock, clock(), renew
         self._shuffler = random.Random(workload.spec.inputs.seed)
 
     @abc.abstractmethod

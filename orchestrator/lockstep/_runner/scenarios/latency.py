@@ -62,6 +62,8 @@ class Latency(Scenario):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._turns: dict[str, _Turn] = {}
+        # A backend's first worker shows how many turns the later ones need to warm up.
+        self._warm_up_turns: dict[str, int] = {}
         self._process = 0
 
     def run(self) -> None:
@@ -166,8 +168,7 @@ class Latency(Scenario):
     def _next_generation(self) -> None:
         self._update("new processes", None)
         self._process += 1
-        for backend in self._running:
-            backend.renew()
+        self._renew(self._running)
         self._warm_up()
 
     def _round(self, exact_samples: int | None = None) -> None:
@@ -199,10 +200,11 @@ class Latency(Scenario):
     def _warm_until_steady(self, backend: Timed, call_ms: float) -> float:
         """Warms up until two turns in a row are no faster than the best before them, and returns that best time."""
         give_up = self._clock() + self._spec.max_time_s / 10 / len(self._backends)
-        best_ms, steady_turns = math.inf, 0
-        while steady_turns < 2 and (best_ms == math.inf or self._clock() < give_up):
-            turn = _turn_for(call_ms)
+        best_ms, turns, needed, most = math.inf, 0, 1, self._warm_up_turns.get(backend.label, math.inf)
+        while turns < min(needed + 2, most) and (not turns or self._clock() < give_up):
+            turn, turns = _turn_for(call_ms), turns + 1
             call_ms = _median_ms(backend, turn.samples, turn.calls_per_sample, call_ms)
-            steady_turns = 0 if call_ms < (1 - PRECISION) * best_ms else steady_turns + 1
+            needed = turns if call_ms < (1 - PRECISION) * best_ms else needed
             best_ms = min(best_ms, call_ms)
+        self._warm_up_turns.setdefault(backend.label, needed)
         return best_ms
