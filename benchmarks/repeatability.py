@@ -81,10 +81,10 @@ def simulated(_: argparse.Namespace) -> Iterator[Figure]:
         ends = (_ends(simulate(seed, 20, spread=spread).ratio) for seed in range(_SIMULATED_RUNS))
         share = statistics.fmean(low <= 1 <= high for low, high in ends)
         yield f"coverage at a spread of {spread:.0%}: {share:.1%}", share >= 0.93
-    for factor, bursts in itertools.product((1.2, 1.0), (False, True)):
-        runs = (simulate(seed, 1000, factor, bursts=bursts, max_slowdown=5) for seed in range(_SIMULATED_RUNS))
+    for factor, (call_ms, bursts) in itertools.product((1.2, 1.0), ((1000, False), (1000, True), (200, True))):
+        runs = (simulate(seed, call_ms, factor, bursts=bursts, max_slowdown=5) for seed in range(_SIMULATED_RUNS))
         share = statistics.fmean(bool(one.findings) for one in runs)
-        title = f"{factor:g} times the time, with 1 s calls{' under bursts of load' if bursts else ''}"
+        title = f"{factor:g} times the time, with calls of {call_ms} ms{' under bursts of load' if bursts else ''}"
         yield f"{title}: {share:.1%} fail --max-slowdown 5", share <= 0.05 if factor == 1 else bursts or share >= 0.95
 
 

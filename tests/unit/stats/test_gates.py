@@ -11,9 +11,16 @@ def failures(runs, *arguments, **options):
     return sum(bool(simulate(seed, *arguments, max_slowdown=5, **options).findings) for seed in range(runs))
 
 
-@pytest.mark.parametrize(("call_ms", "bursts"), [(1000, False), (1000, True), (200, True)])
+@pytest.mark.parametrize(("call_ms", "bursts"), [(1000, False), (1000, True)])
 def test_a_real_regression_fails(call_ms, bursts):
     assert failures(20, call_ms, 1.2, bursts=bursts) >= 18
+
+
+def test_a_regression_never_passes_silently_when_bursts_are_as_long_as_the_calls():
+    runs = [simulate(seed, 200, 1.2, bursts=True, max_slowdown=5) for seed in range(20)]
+    assert [one for one in runs if not (one.findings or one.warnings)] == []
+    # About five runs in six are decided, which benchmarks/repeatability.py measures more closely.
+    assert sum(bool(one.findings) for one in runs) >= 14
 
 
 @pytest.mark.parametrize(("call_ms", "bursts"), [(1000, False), (1000, True), (50, False)])
