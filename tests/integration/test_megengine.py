@@ -128,3 +128,10 @@ def test_a_fast_path_that_fails_is_given_up_unless_it_was_asked_for(lockstep, tm
     assert "ran without nchw88" in outcome.text
     assert (asked["options"]["nchw88"], asked["agrees"]) in [("true", None), ("true", False)]
     assert HAS_NCHW88 or "AVX-512" in asked["message"]
+
+
+def test_a_3d_convolution_runs_again_from_the_cache(lockstep, tmp_path):
+    g = Graph()
+    g.output(g.Conv(g.input("x", 1, 4, 5, 6, 7), g.weights(8, 4, 3, 3, 3)))
+    for _ in range(2):
+        assert_all_agree(lockstep.run(g.save(tmp_path / "m.onnx"), "onnxruntime", "megengine"))

@@ -22,6 +22,10 @@ class Unsupported(Exception):
     """Signals that the engine cannot run this model or these inputs."""
 
 
+class UnsupportedNode(Exception):
+    """Says why a node cannot be translated. The importer adds the node's name."""
+
+
 class OptimiserError(Exception):
     """Signals that the engine runs the model, but not with its optimisations. That is an error, and no refusal."""
 

@@ -25,3 +25,11 @@ def failing_node(error: Exception) -> str:
     candidates = [frame.f_locals.get("node") for frame, _ in traceback.walk_tb(error.__traceback__)]
     nodes = [node for node in candidates if isinstance(node, onnx.NodeProto)]
     return describe_node(nodes[-1]) if nodes else "the model"
+
+
+def names_read(node: onnx.NodeProto) -> list[str]:
+    """Returns a node's inputs, with every name that its subgraphs read."""
+    names = [name for name in node.input if name]
+    for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+        names += [name for inner in graph.node for name in names_read(inner)] + [value.name for value in graph.output]
+    return names

@@ -1,12 +1,14 @@
 """Works out which input elements each output element of an ONNX Resize reads. The engines do the reading."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from lockstep_proto._tensors import Array
+from lockstep_services.engine_api.adapter import UnsupportedNode
+from lockstep_services.engine_api.nodes import Node
 
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda position: np.ceil(position - 0.5),
@@ -24,8 +26,6 @@ _CHOICES: dict[str, Sequence[Any]] = {
     "antialias": (0,),
     "keep_aspect_ratio_policy": ("stretch",),
 }  # fmt: skip
-# The last three apply only to the modes that are refused.
-ATTRIBUTES = (*_CHOICES, "axes", "cubic_coeff_a", "exclude_outside", "extrapolation_value")
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def _positions(coordinates: str, size: int, new_size: int, scale: float) -> Arra
         return position / factor
     if coordinates == "align_corners":
         if abs(size * scale - new_size) > 1e-4:
-            raise NotImplementedError("engines disagree on align_corners with a scale that gives a fractional size")
+            raise UnsupportedNode("engines disagree on align_corners with a scale that gives a fractional size")
         return position * (size - 1) / max(new_size - 1, 1)
     if coordinates == "pytorch_half_pixel" and new_size == 1:
         return position
@@ -64,20 +64,31 @@ def _positions(coordinates: str, size: int, new_size: int, scale: float) -> Arra
     return (position + 0.5) / factor - 0.5 + shift
 
 
-def plan_resize(
-    attributes: Mapping[str, Any], shape: Sequence[int], scales: Sequence[float], sizes: Sequence[int]
-) -> Iterator[AxisPlan]:
-    """Yields a plan for each axis that changes. Raises NotImplementedError for a mode that it does not know."""
-    chosen = {name: attributes.get(name, choices[0]) for name, choices in _CHOICES.items()}
-    for name, value in chosen.items():
-        if value not in _CHOICES[name]:
-            raise NotImplementedError(f"{name}={value} is not implemented")
-    for index, axis in enumerate(attributes.get("axes", range(len(shape)))):
+def scales_and_sizes(node: Node) -> tuple[list[float], list[int]]:
+    """Returns what a Resize or an Upsample asks for. One of the two is empty."""
+    if node.opset < 11:
+        return node.setting("scales", 1), []
+    # Only a mode that is refused reads the region of interest.
+    node.static(1)
+    return node.static(2, []), node.static(3, [])
+
+
+def plan_resize(node: Node, shape: Sequence[int]) -> Iterator[AxisPlan]:
+    """Yields a plan for each axis that changes."""
+    chosen = {name: node.require(name, *choices) for name, choices in _CHOICES.items()}
+    # These apply only to the modes that are refused.
+    node.ignore("cubic_coeff_a", "exclude_outside", "extrapolation_value")
+    scales, sizes = scales_and_sizes(node)
+    for index, axis in enumerate(node.attribute("axes", range(len(shape)))):
         size = shape[axis]
         scale = sizes[index] / size if sizes else scales[index]
         new_size = sizes[index] if sizes else int(np.float32(size) * np.float32(scale))
+        coordinates, rounding = chosen["coordinate_transformation_mode"], chosen["nearest_mode"]
+        if node.opset < 11:
+            # ONNX left both open then, and this is what ONNX Runtime does.
+            coordinates, rounding = "asymmetric", "ceil" if scale < 1 else "floor"
         if scale != 1:
-            positions = _positions(chosen["coordinate_transformation_mode"], size, new_size, scale)
+            positions = _positions(coordinates, size, new_size, scale)
             if chosen["mode"] == "nearest":
-                positions = _ROUNDINGS[chosen["nearest_mode"]](positions)
+                positions = _ROUNDINGS[rounding](positions)
             yield AxisPlan(axis % len(shape), np.clip(positions, 0, size - 1))

@@ -65,9 +65,7 @@ class _GraphRunner(Runner):
         self._embeds = job.flag("embed-input") or "dump-cpp-model" in job.options
         try:
             with refusing(f"MegEngine cannot apply {', '.join(self._chosen) or 'its plain graph'}"):
-                self._executable = self._compiled()
-                # Fast-run and weight packing happen on the first run, and belong to compiling.
-                self._executable(self._loaded)
+                self._executable = self._compiled_and_run()
         except Unsupported as refusal:
             if not self._embeds and selector.is_at_fault(self._chosen):
                 raise OptimiserError(f"the graph runs without optimisations, but {refusal}") from refusal
@@ -94,6 +92,18 @@ class _GraphRunner(Runner):
     def _compiled(self, *, profiling: bool = False) -> Executable:
         embedded = self._loaded if self._embeds else None
         return Executable(self._file, self._outputs, self._chosen, embedded=embedded, profiling=profiling)
+
+    def _compiled_and_run(self) -> Executable:
+        """Runs the graph once, since fast-run and weight packing happen then, and belong to compiling."""
+        try:
+            (executable := self._compiled())(self._loaded)
+        except RuntimeError as error:
+            # Fast-run caches a naive algorithm where there is no other, and then rejects it in the next process.
+            if "attribute(NAIVE)" not in str(error):
+                raise
+            self._chosen.append("naive-algorithms")
+            (executable := self._compiled())(self._loaded)
+        return executable
 
     def _run_under_nvprof(self) -> None:
         if self._job.device != "cuda":

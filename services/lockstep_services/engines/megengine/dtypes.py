@@ -5,13 +5,10 @@ from typing import Any
 import numpy as np
 
 from lockstep_proto._tensors import Array
+from lockstep_services.engine_api.adapter import UnsupportedNode
 
 _INT32 = np.iinfo(np.int32)
 _NATIVE_DTYPES = ("float32", "int32", "int16", "int8", "uint8", "bool")
-
-
-class UnsupportedNode(Exception):
-    """Says why a node cannot be translated. The importer adds the node's name."""
 
 
 def native_dtype(dtype: "np.dtype[Any]") -> str:

@@ -66,7 +66,8 @@ class Executable:
             graph.enable_weight_preprocess()
         if "fast-run" in optimisations or "reproducible" in optimisations:
             kinds = Convolution.Strategy
-            strategy = kinds.PROFILE | kinds.OPTIMIZED if "fast-run" in optimisations else kinds.HEURISTIC
+            profile = kinds.PROFILE if "naive-algorithms" in optimisations else kinds.PROFILE | kinds.OPTIMIZED
+            strategy = profile if "fast-run" in optimisations else kinds.HEURISTIC
             G.modify_opr_algo_strategy_inplace(
                 variables, strategy | kinds.REPRODUCIBLE if "reproducible" in optimisations else strategy
             )

@@ -10,16 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import megengine
-import megengine.functional as F
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
 from lockstep_proto._tensors import Array
-from lockstep_services.engine_api.adapter import Unsupported, last_line
+from lockstep_services.engine_api.adapter import Unsupported, UnsupportedNode, last_line
 from lockstep_services.engine_api.onnx_models import describe_node, opset_of
 from lockstep_services.engines.megengine import operators  # noqa: F401  (This fills OPERATORS.)
-from lockstep_services.engines.megengine.dtypes import UnsupportedNode, narrow, native_dtype
+from lockstep_services.engines.megengine.dtypes import narrow, native_dtype
 from lockstep_services.engines.megengine.node import OPERATORS, Node, Tensor
 from lockstep_services.engines.megengine.signature import GRAPH_FILE, Signature, narrow_input
 
@@ -51,9 +50,10 @@ class _GraphTranslator:
             for index, name in enumerate(node.input):
                 self._used.update(self._shape_sources(name) if index in static else [name])
         nodes.reverse()
-        for node in nodes:
-            if node.op_type not in OPERATORS or node.domain not in ("", "ai.onnx"):
-                raise Unsupported(f"{describe_node(node)}: the MegEngine importer lacks this operator")
+        if lacking := [node for node in nodes if node.op_type not in OPERATORS or node.domain not in ("", "ai.onnx")]:
+            others = sorted({node.op_type for node in lacking} - {lacking[0].op_type})
+            also = f", and also {', '.join(others)}" if others else ""
+            raise Unsupported(f"{describe_node(lacking[0])}: the MegEngine importer lacks this operator{also}")
         return nodes
 
     def _shape_sources(self, name: str) -> set[str]:
@@ -95,9 +95,6 @@ class _GraphTranslator:
             self._statics.update(zip(node.output, map(np.asarray, values), strict=False))
         return self._statics[name]
 
-    def guard(self, node: onnx.NodeProto, magnitude: Tensor) -> None:
-        self.guards.append((describe_node(node), F.abs(magnitude).reshape(-1)))
-
     def translate(self) -> None:
         for proto in self._nodes:
             try:
@@ -108,18 +105,11 @@ class _GraphTranslator:
                 raise Unsupported(f"{describe_node(proto)}: {last_line(error)}") from error
 
     def _translate(self, proto: onnx.NodeProto) -> None:
-        node = Node(proto, self)
-        result = OPERATORS[proto.op_type].translate(node)
-        results = list(result) if isinstance(result, list | tuple) else [result]
-        if node.unread:
-            raise UnsupportedNode(f"{min(node.unread)} is not implemented")
-        for index, name in enumerate(proto.output):
-            if node.wants(index):
-                if index >= len(results):
-                    raise UnsupportedNode(f"output {index} is not implemented")
-                if 0 in results[index].shape:
-                    raise UnsupportedNode("it makes an empty tensor")
-                self.tensors[name] = results[index]
+        node = Node(proto, self, self.guards)
+        results = node.results(OPERATORS[proto.op_type].translate(node))
+        if any(0 in result.shape for result in results.values()):
+            raise UnsupportedNode("it makes an empty tensor")
+        self.tensors.update(results)
 
     def output(self, value: onnx.ValueInfoProto) -> tuple[Tensor, str]:
         try:

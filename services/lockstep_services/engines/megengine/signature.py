@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from lockstep_proto._tensors import Array
-from lockstep_services.engine_api.adapter import Unsupported
-from lockstep_services.engines.megengine.dtypes import UnsupportedNode, narrow
+from lockstep_services.engine_api.adapter import Unsupported, UnsupportedNode
+from lockstep_services.engines.megengine.dtypes import narrow
 
 GRAPH_FILE = "model.mge"
 _SIGNATURE_FILE = "signature.json"

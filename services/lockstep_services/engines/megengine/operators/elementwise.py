@@ -10,7 +10,8 @@ import onnx
 from megengine.core._imperative_rt.core2 import apply
 from megengine.core.ops.builtin import Elemwise
 
-from lockstep_services.engines.megengine.dtypes import UnsupportedNode, native_dtype
+from lockstep_services.engine_api.adapter import UnsupportedNode
+from lockstep_services.engines.megengine.dtypes import native_dtype
 from lockstep_services.engines.megengine.node import Node, Tensor, constant, operator
 from lockstep_services.engines.megengine.operators.shapes import broadcast
 
@@ -212,7 +213,9 @@ def _leaky_relu(node: Node) -> Tensor:
     if node.op_type == "PRelu" and node.opset < 7:
         raise UnsupportedNode("it is implemented from opset 7 on")
     slope = node[1] if node.op_type == "PRelu" else node.attribute("alpha", 0.01)
-    return F.relu(x) + slope * F.minimum(x, 0.0)
+    # As a factor, it keeps NaN without a selection, which is slow.
+    is_negative = elemwise("LT", x, constant(0, x.dtype))
+    return x * (is_negative * slope + (1.0 - is_negative))
 
 
 @operator("Elu", "Selu", "Celu")
@@ -221,13 +224,13 @@ def _elu(node: Node) -> Tensor:
     alpha = node.attribute("alpha", 1.6732631921768188 if is_selu else 1.0)
     negative = F.minimum(x, 0.0)
     y = F.relu(x) + alpha * F.expm1(negative / alpha if node.op_type == "Celu" else negative)
-    return y * node.attribute("gamma", 1.0507010221481323) if is_selu else y
+    return _keep_nan(y * node.attribute("gamma", 1.0507010221481323) if is_selu else y, x)
 
 
 @operator("HardSigmoid")
 def _hard_sigmoid(node: Node) -> Tensor:
     line = require_float(node[0]) * node.attribute("alpha", 0.2) + node.attribute("beta", 0.5)
-    return F.minimum(F.relu(line), 1.0)
+    return _keep_nan(F.minimum(F.relu(line), 1.0), line)
 
 
 @operator("ThresholdedRelu")

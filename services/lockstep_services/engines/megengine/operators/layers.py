@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import megengine.functional as F
 import numpy as np
 
-from lockstep_services.engine_api.resize import ATTRIBUTES, plan_resize
-from lockstep_services.engines.megengine.dtypes import UnsupportedNode
+from lockstep_services.engine_api.adapter import UnsupportedNode
+from lockstep_services.engine_api.resize import plan_resize
 from lockstep_services.engines.megengine.node import Node, Tensor, constant, operator
 from lockstep_services.engines.megengine.operators.elementwise import require_float, select
 from lockstep_services.engines.megengine.operators.reductions import reduce_axes, softmax
@@ -71,11 +71,11 @@ def _batch_norm(node: Node) -> Tensor:
 
 
 @operator("LayerNormalization")
-def _layer_norm(node: Node) -> list[Tensor]:
+def _layer_norm(node: Node) -> tuple[Tensor, ...]:
     node.require("stash_type", 1)
     x = node[0]
     y, *statistics = _standardise(x, range(node.axis(x.ndim, -1), x.ndim), node.attribute("epsilon", 1e-5))
-    return [y * node[1] + node[2] if node.has(2) else y * node[1], *statistics]
+    return (y * node[1] + node[2] if node.has(2) else y * node[1], *statistics)
 
 
 @operator("RMSNormalization")
@@ -137,15 +137,10 @@ def _attention(node: Node) -> Tensor:
     return y if node[0].ndim == 4 else F.transpose(y, (0, 2, 1, 3)).reshape(*node[0].shape[:2], -1)
 
 
-@operator("Resize", static=(1, 2, 3))
+@operator("Resize", "Upsample", static=(1, 2, 3))
 def _resize(node: Node) -> Tensor:
-    if node.opset < 11:
-        raise UnsupportedNode("it is implemented from opset 11 on")
-    # Only a refused mode reads the region of interest.
-    node.static(1)
-    attributes = {name: node.attribute(name) for name in ATTRIBUTES if node.attribute(name) is not None}
     x = node[0]
-    for plan in plan_resize(attributes, x.shape, node.static(2), node.static(3)):
+    for plan in plan_resize(node, x.shape):
         low = take(x, plan.axis, plan.low)
         if plan.low == plan.high:
             x = low

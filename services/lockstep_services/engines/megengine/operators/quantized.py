@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 
-from lockstep_services.engines.megengine.dtypes import UnsupportedNode
+from lockstep_services.engine_api.adapter import UnsupportedNode
 from lockstep_services.engines.megengine.node import Node, Tensor, constant, operator
 from lockstep_services.engines.megengine.operators.elementwise import elemwise, require_float, round_to_even
 

@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 import megengine.functional as F
 import numpy as np
 
-from lockstep_services.engines.megengine.dtypes import UnsupportedNode
-from lockstep_services.engines.megengine.node import Node, Tensor, constant, operator, wrap_axes
+from lockstep_services.engine_api.adapter import UnsupportedNode
+from lockstep_services.engine_api.nodes import wrap_axes
+from lockstep_services.engine_api.shapes import reduced_axes, softmax_axes
+from lockstep_services.engines.megengine.node import Node, Tensor, constant, operator
 from lockstep_services.engines.megengine.operators.elementwise import guarded, is_float, require_float, select
 from lockstep_services.engines.megengine.operators.shapes import along, pad, take
 
@@ -49,8 +51,8 @@ def _drop_axes(node: Node, x: Tensor, axes: Sequence[int]) -> Tensor:
 
 @operator(*_SUMS, *_EXTREMES, *_FLOAT_ONLY, static=(1,))
 def _reduce(node: Node) -> Tensor:
-    x, reduces_nothing = node[0], node.attribute("noop_with_empty_axes", 0)
-    axes = wrap_axes(node.setting("axes", 1) or ([] if reduces_nothing else range(x.ndim)), x.ndim)
+    x = node[0]
+    axes = reduced_axes(node, x.ndim)
     if node.op_type in _SUMS:
         y = guarded(node, lambda operand: _SUMS[node.op_type](operand, axes), x)
     elif node.op_type in _EXTREMES:
@@ -82,8 +84,7 @@ def softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
 @operator("Softmax", "LogSoftmax")
 def _softmax(node: Node) -> Tensor:
     x = require_float(node[0])
-    # Before opset 13, everything from the axis on is one row.
-    axes = [node.axis(x.ndim, -1)] if node.opset >= 13 else range(node.axis(x.ndim, 1), x.ndim)
+    axes = softmax_axes(node, x.ndim)
     if node.op_type == "Softmax":
         return softmax(x, axes)
     shifted = x - reduce_axes(F.max, x, axes)
@@ -103,7 +104,7 @@ def _arg_extreme(node: Node) -> Tensor:
 
 
 @operator("TopK", static=(1,))
-def _top_k(node: Node) -> list[Tensor]:
+def _top_k(node: Node) -> tuple[Tensor, ...]:
     x = node[0]
     axis, k = node.axis(x.ndim, -1), node.attribute("k", node.scalar(1))
     # An unsorted result may be in any order.
@@ -114,7 +115,7 @@ def _top_k(node: Node) -> list[Tensor]:
     swap[axis], swap[-1] = swap[-1], swap[axis]
     rows = F.transpose(x, swap)
     parts = F.topk(rows.reshape(-1, x.shape[axis]), k, descending=bool(node.attribute("largest", 1)))
-    return [F.transpose(part.reshape(*rows.shape[:-1], k), swap) for part in parts]
+    return tuple(F.transpose(part.reshape(*rows.shape[:-1], k), swap) for part in parts)
 
 
 @operator("CumSum", static=(1,))

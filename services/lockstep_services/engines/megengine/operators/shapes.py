@@ -8,8 +8,9 @@ import megengine.functional as F
 import numpy as np
 import onnx
 
-from lockstep_services.engines.megengine.dtypes import UnsupportedNode
-from lockstep_services.engines.megengine.node import Node, Tensor, constant, operator, wrap_axes
+from lockstep_services.engine_api.adapter import UnsupportedNode
+from lockstep_services.engine_api.shapes import RESHAPES, block_moves, new_shape, padded_axes, slice_ranges, split_sizes
+from lockstep_services.engines.megengine.node import Node, Tensor, constant, operator
 
 
 def broadcast(x: Tensor, shape: Sequence[int]) -> Tensor:
@@ -43,12 +44,12 @@ def _identity(node: Node) -> Tensor:
 
 
 @operator("Dropout", static=(1, 2))
-def _dropout(node: Node) -> list[Tensor]:
+def _dropout(node: Node) -> Tensor:
     node.ignore("seed")
     if node.setting("ratio", 1, 0.5) and node.scalar(2, False):
         raise UnsupportedNode("training mode is not implemented")
     node.static(2)
-    return [node[0], broadcast(constant(True, "bool"), node[0].shape)] if node.wants(1) else [node[0]]
+    return (node[0], broadcast(constant(True, "bool"), node[0].shape)) if node.wants(1) else node[0]
 
 
 @operator("Shape")
@@ -77,29 +78,9 @@ def _range(node: Node) -> Tensor:
     return node[0] + constant(range(count), "int32").astype(node[0].dtype) * node[2]
 
 
-@operator("Reshape", static=(1,))
+@operator(*RESHAPES, static=(1,))
 def _reshape(node: Node) -> Tensor:
-    x, copies_zeros = node[0], not node.attribute("allowzero", 0)
-    shape = [x.shape[axis] if size == 0 and copies_zeros else size for axis, size in enumerate(node.static(1))]
-    return x.reshape(np.broadcast_to(0, x.shape).reshape(shape).shape)
-
-
-@operator("Flatten")
-def _flatten(node: Node) -> Tensor:
-    x, axis = node[0], node.attribute("axis", 1)
-    return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
-
-
-@operator("Squeeze", static=(1,))
-def _squeeze(node: Node) -> Tensor:
-    x, axes = node[0], node.setting("axes", 1)
-    return x.reshape(np.broadcast_to(0, x.shape).squeeze(None if axes is None else tuple(axes)).shape)
-
-
-@operator("Unsqueeze", static=(1,))
-def _unsqueeze(node: Node) -> Tensor:
-    axes = tuple(np.atleast_1d(node.setting("axes", 1)))
-    return node[0].reshape(np.expand_dims(np.broadcast_to(0, node[0].shape), axes).shape)
+    return node[0].reshape(new_shape(node, node[0].shape))
 
 
 @operator("Transpose")
@@ -128,26 +109,21 @@ def _concat(node: Node) -> Tensor:
 
 
 @operator("Split", static=(1,))
-def _split(node: Node) -> list[Tensor]:
+def _split(node: Node) -> tuple[Tensor, ...]:
     x = node[0]
     axis = node.axis(x.ndim, 0)
-    count = node.attribute("num_outputs", node.output_count)
-    sizes = node.setting("split", 1) or [math.ceil(x.shape[axis] / count)] * count
-    bounds = [0, *itertools.accumulate(sizes)]
-    return [along(x, axis, slice(start, min(end, x.shape[axis]))) for start, end in itertools.pairwise(bounds)]
+    bounds = [0, *itertools.accumulate(split_sizes(node, x.shape[axis]))]
+    return tuple(along(x, axis, slice(start, end)) for start, end in itertools.pairwise(bounds))
 
 
 @operator("Slice", static=(1, 2, 3, 4))
 def _slice(node: Node) -> Tensor:
-    x, starts, ends = node[0], node.setting("starts", 1), node.setting("ends", 2)
-    axes = wrap_axes(node.setting("axes", 3, range(len(starts))), x.ndim)
-    for axis, start, end, step in zip(axes, starts, ends, node.static(4, [1] * len(starts)), strict=True):
-        # ONNX clamps a start before the first element to it, whichever way the slice runs.
-        picked = range(x.shape[axis])[max(start, -x.shape[axis]) : end : step]
+    x = node[0]
+    for axis, picked in slice_ranges(node, x.shape):
         if not picked:
             raise UnsupportedNode("it makes an empty tensor")
-        if step > 0:
-            x = along(x, axis, slice(picked[0], picked[-1] + 1, min(step, x.shape[axis])))
+        if picked.step > 0:
+            x = along(x, axis, slice(picked[0], picked[-1] + 1, min(picked.step, x.shape[axis])))
         else:
             x = take(x, axis, picked)
     return x
@@ -187,11 +163,10 @@ def _gather_nd(node: Node) -> Tensor:
 
 @operator("Pad", static=(1, 3))
 def _pad(node: Node) -> Tensor:
-    x, pads = node[0], node.setting("pads", 1)
+    x = node[0]
     mode = node.require("mode", "constant", "reflect", "edge", "wrap")
     value = node[2].reshape(()) if node.has(2) else constant(node.attribute("value", 0), x.dtype)
-    axes = wrap_axes(node.static(3, range(x.ndim)), x.ndim)
-    for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
+    for axis, before, after in padded_axes(node, x.ndim):
         if min(before, after) < 0:
             x = along(x, axis, slice(max(-before, 0), x.shape[axis] - max(-after, 0)))
             before, after = max(before, 0), max(after, 0)
@@ -203,19 +178,7 @@ def _pad(node: Node) -> Tensor:
     return x
 
 
-@operator("DepthToSpace")
-def _depth_to_space(node: Node) -> Tensor:
-    (n, c, h, w), b = node[0].shape, node.attribute("blocksize")
-    if node.require("mode", "DCR", "CRD") == "DCR":
-        moved = F.transpose(node[0].reshape(n, b, b, c // b**2, h, w), (0, 3, 4, 1, 5, 2))
-    else:
-        moved = F.transpose(node[0].reshape(n, c // b**2, b, b, h, w), (0, 1, 4, 2, 5, 3))
-    return moved.reshape(n, c // b**2, h * b, w * b)
-
-
-@operator("SpaceToDepth")
-def _space_to_depth(node: Node) -> Tensor:
-    (n, c, h, w), b = node[0].shape, node.attribute("blocksize")
-    order = (0, 3, 5, 1, 2, 4) if node.require("mode", "DCR", "CRD") == "DCR" else (0, 1, 3, 5, 2, 4)
-    moved = F.transpose(node[0].reshape(n, c, h // b, b, w // b, b), order)
-    return moved.reshape(n, c * b**2, h // b, w // b)
+@operator("DepthToSpace", "SpaceToDepth")
+def _move_blocks(node: Node) -> Tensor:
+    split, order, shape = block_moves(node, node[0].shape)
+    return F.transpose(node[0].reshape(split), order).reshape(shape)
