@@ -19,7 +19,7 @@ def test_all_four_agree_on_their_fast_paths(lockstep, tmp_path, network, opset):
     notes = [note for result in outcome.case["results"] for note in result["notes"]]
     assert [note.endswith("AMD's CPUs with AVX-512") for note in notes] == ([] if is_fast else [True])
     assert outcome.results["megengine"]["options"]["nchw88"] == str(is_fast).lower()
-    assert "pytorch: converted from ONNX by onnx2pytorch 0.6.0" in outcome.text
+    assert "pytorch: converted from ONNX by Lockstep's ONNX importer" in outcome.text
 
 
 def test_the_engines_as_they_come_and_torch_compile(lockstep, tmp_path):
@@ -71,7 +71,7 @@ def test_pytorch_does_not_replay_calls_that_depend_on_the_data(lockstep, tmp_pat
     g.output(g.Shape(found), found)
     outcome = lockstep.run(g.save(tmp_path / "m.onnx"), "onnxruntime", "pytorch")
     assert_all_agree(outcome)
-    assert "includes the converter's interpreter" in outcome.text
+    assert "includes the importer's interpreter" in outcome.text
 
 
 def test_tvms_vector_maths_keeps_accuracy_infinities_and_nan(lockstep, tmp_path):

@@ -81,32 +81,39 @@ class _ModuleRunner(Runner):
         return found
 
 
-class _ConvertedRunner(_ModuleRunner):
-    """Runs an ONNX model that onnx2pytorch has converted."""
+class _ImportedRunner(_ModuleRunner):
+    """Runs an ONNX model."""
 
     def __init__(self, job: Job) -> None:
-        from lockstep_services.engines.pytorch.conversion import convert, refusal
+        from lockstep_services.engines.pytorch.dtypes import has_dtype
+        from lockstep_services.engines.pytorch.importer import ImportedModel, NodeError
         from lockstep_services.engines.pytorch.recording import NotRecordable, record
 
         super().__init__(job)
-        self.build.converter = f"onnx2pytorch {metadata.version('onnx2pytorch')}"
+        self.build.converter = "Lockstep's ONNX importer"
         model = load_with_shapes(job)
         self._input_names = [value.name for value in model.graph.input]
         self._output_names = [value.name for value in model.graph.output]
-        job.progress("converting")
-        self._module = convert(model, stock=job.flag("stock")).to(job.device)
+        job.progress("importing")
         self._recorded: Any = None
+        for name, array in job.inputs.items():
+            if not has_dtype(array.dtype.name):
+                raise Unsupported(f"input {name!r}: PyTorch does not compute in {array.dtype.name}")
         self.load(job.inputs)
         try:
-            if job.flag("stock"):
-                self.run()
-            else:
-                self._recorded = record(self._module, self._inputs)
+            self._module = imported = ImportedModel(model)
+            # The first run settles how each node is translated.
+            self.run()
+            if not job.flag("stock"):
+                self._recorded = record(imported, self._inputs)
                 self._module = self._recorded.forward
         except NotRecordable as reason:
-            self.build.notes.append(f"its time includes the converter's interpreter, because {reason}")
-        except Exception as error:
-            raise refusal(error) from error
+            self.build.notes.append(f"its time includes the importer's interpreter, because {reason}")
+        except NodeError as error:
+            raise Unsupported(str(error)) from error
+        if imported.converted:
+            version = metadata.version("onnx2pytorch")
+            self.build.notes.append(f"onnx2pytorch {version} translated {', '.join(sorted(imported.converted))}")
         if job.flag("compile"):
             self._compile(job)
 
@@ -117,7 +124,7 @@ class _ConvertedRunner(_ModuleRunner):
 
     def export(self, folder: Path) -> dict[str, object]:
         if self._recorded is None:
-            raise Unsupported("it runs in the converter's interpreter, which an export would need too")
+            raise Unsupported("it runs in the importer's interpreter, which an export would need too")
         code = textwrap.indent(self._recorded.code.strip(), "    ")
         header = "import operator\nfrom math import inf, nan\n\nimport torch\nfrom torch import device\n\n\n"
         (folder / "model.py").write_text(f"{header}class Model(torch.nn.Module):\n{code}\n", encoding="utf-8")
@@ -170,8 +177,8 @@ def prepare(job: Job) -> Runner:
             raise Unavailable("this build of PyTorch cannot use the GPU: does the driver suit its CUDA version?")
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = job.flag("tf32")
         torch.backends.cudnn.benchmark = not job.flag("stock")
-        # The converter makes constants as it runs, and they must be on the GPU too.
+        # The importer makes constants as it runs, and they must be on the GPU too.
         torch.set_default_device("cuda")
     torch.set_num_threads(job.threads)
     torch.set_grad_enabled(False)
-    return _ConvertedRunner(job) if job.format == "onnx" else _NativeRunner(job)
+    return _ImportedRunner(job) if job.format == "onnx" else _NativeRunner(job)

@@ -72,6 +72,25 @@ def _build(path: Path, name: str) -> tuple[Any, Any]:
     return module, example
 
 
+def load_checkpoint(folder: Path) -> Any:
+    """Loads a Hugging Face checkpoint in float32, and runs none of its own code."""
+    import transformers
+
+    local = {"trust_remote_code": False, "local_files_only": True}
+    config = transformers.AutoConfig.from_pretrained(folder, **local)
+    for part in (config, getattr(config, "decoder", config)):
+        part.use_cache = False
+    is_timm_classifier = config.model_type == "timm_wrapper" and config.num_labels
+    name = "TimmWrapperForImageClassification" if is_timm_classifier else next(iter(config.architectures or []), "")
+    model, loading = getattr(transformers, name, transformers.AutoModel).from_pretrained(
+        folder, config=config, use_safetensors=True, output_loading_info=True, **local
+    )
+    # Speech models use this vector only in training.
+    if missing := sorted(key for key in loading["missing_keys"] if not key.endswith("masked_spec_embed")):
+        raise ValueError(f"the checkpoint has no weights for {', '.join(missing[:3])}")
+    return model.float().eval()
+
+
 class Model(torch.nn.Module):
     """Takes its input tensors by position, whatever the model inside does."""
 
@@ -79,6 +98,7 @@ class Model(torch.nn.Module):
         super().__init__()
         self.program: Any = None
         self.example: Any = None
+        self._is_from_hub = kind == "huggingface"
         self.keywords: list[str] = json.loads(settings.get("keywords", "[]"))
         if kind == "pt2":
             with path.open("rb") as file:
@@ -86,6 +106,8 @@ class Model(torch.nn.Module):
             self.inner = self.program.module().to(device)
         elif kind == "torchscript":
             self.inner = torch.jit.load(path, map_location=device).eval()
+        elif kind == "huggingface":
+            self.inner = load_checkpoint(path.parent).to(device)
         else:
             inner, self.example = _build(path, settings["factory"])
             if weights := settings.get("weights"):
@@ -109,7 +131,12 @@ class Model(torch.nn.Module):
             leaves = [one.value if hasattr(one, "value") else next(given) for one in self.arguments]
             positional, named = _pytree.tree_unflatten(leaves, self.program.call_spec.in_spec)
             return self.inner(*positional, **named)
-        return self.inner(**dict(zip(self.keywords, tensors, strict=True))) if self.keywords else self.inner(*tensors)
+        if not self.keywords:
+            return self.inner(*tensors)
+        results = self.inner(**dict(zip(self.keywords, tensors, strict=True)))
+        if self._is_from_hub:
+            return {name: value for name, value in results.items() if isinstance(value, torch.Tensor)}
+        return results
 
 
 def named_tensors(result: Any, name: str = "") -> dict[str, Any]:

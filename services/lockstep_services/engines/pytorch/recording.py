@@ -1,7 +1,7 @@
-"""Records the PyTorch calls that a converted model makes, as straight-line code.
+"""Records the PyTorch calls that an imported model makes, as straight-line code.
 
-The converter walks the ONNX graph in Python on every call, and recomputes shapes and constants as it goes.
-Timing that would time the converter. What is left here is what a model written in PyTorch would do.
+The importer walks the ONNX graph in Python on every call, and recomputes shapes as it goes.
+Timing that would time the importer. What is left here is what a model written in PyTorch would do.
 """
 
 import operator

@@ -10,7 +10,7 @@ import torch
 from torch.nn import functional
 
 from lockstep_services.engine_api.onnx_models import attributes_of
-from lockstep_services.engines.pytorch.conversion import convert
+from lockstep_services.engines.pytorch.importer import ImportedModel
 from lockstep_services.tools.compression.layers import Layer, find_layers, shared_quantized_tensors
 from lockstep_services.tools.compression.measures import in_chunks
 from lockstep_services.tools.compression.quant_params import Plan, QuantParams
@@ -88,7 +88,7 @@ def fixed_batch(graph: onnx.GraphProto) -> int | None:
 
 
 def _placeholder(source: str, result: str) -> onnx.NodeProto:
-    """Returns a node whose module is replaced after conversion. Any operator with one input would do."""
+    """Returns a node that a module runs in place of. Any operator with one input would do."""
     return onnx.helper.make_node("Neg", [source], [result])
 
 
@@ -118,26 +118,15 @@ class Simulation(torch.nn.Module):
         only_in_layers -= {name for node in nodes for name in node.input}
         kept = [tensor for name, tensor in tensors.items() if name not in only_in_layers]
         graph = onnx.helper.make_graph(nodes, "simulation", model.graph.input, model.graph.output, kept)
-        self.converted = convert(onnx.helper.make_model(graph, opset_imports=model.opset_import), stock=False)
-        self.converted.requires_grad_(False)
-        for result, module in modules.items():
-            setattr(self.converted, self.converted.mapping[result], module)
+        self._imported = ImportedModel(onnx.helper.make_model(graph, opset_imports=model.opset_import), modules)
+        self._products = torch.nn.ModuleList(one for one in modules.values() if isinstance(one, _QuantizableLayer))
 
     def products(self) -> list[Any]:
-        found = [module for module in self.converted.children() if isinstance(module, _QuantizableLayer)]
-        return sorted(found, key=lambda product: product.layer.position)
-
-    def train(self, mode: bool = True) -> "Simulation":
-        """Sets the mode of this module alone, so that unfolded batch norms keep their statistics, as the file will."""
-        self.training = mode
-        return self
-
-    def parameters(self, recurse: bool = True) -> Any:
-        return (tensor for product in self.products() for tensor in product.parameters())
+        return list(self._products)
 
     def forward(self, *tensors: Any) -> Tensors:
         return in_chunks(self._run, tensors, self._batch)
 
     def _run(self, *tensors: Any) -> Tensors:
-        outputs = self.converted(*tensors)
+        outputs = self._imported(*tensors)
         return tuple(outputs) if len(self.onnx.graph.output) > 1 else (outputs,)

@@ -1,0 +1,19 @@
+"""These modules translate ONNX operators into PyTorch calls. Importing one registers its operators."""
+
+from lockstep_services.engines.pytorch.operators import (
+    control,
+    elementwise,
+    indexing,
+    layers,
+    quantized,
+    recurrent,
+    reductions,
+    resize,
+    shapes,
+    windows,
+)
+
+__all__ = [
+    "control", "elementwise", "indexing", "layers", "quantized", "recurrent", "reductions", "resize", "shapes",
+    "windows",
+]  # fmt: skip
