@@ -67,6 +67,11 @@ class Backend:
         return replace(self, options={**self.options, **no_trials})
 
     @property
+    def is_pinned(self) -> bool:
+        """Says whether it is its engine's default release, in the environment that the manifest pins."""
+        return bool(self.engine and self.is_tested and self.version == self.engine.version and not self.image)
+
+    @property
     def is_tested(self) -> bool:
         """Says whether it is a release that has pins."""
         if not self.engine or self.wheel or (self.gpu and self.engine.gpu):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from lockstep._onnx.model import Model, ModelInput
 
 _SEQUENCE_LENGTH = 128
 _IMAGE_SIDE = 224
+_ONE_SECOND_OF_AUDIO = 16000
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Shapes:
     dims: dict[str, int]
     # This says what was assumed, for the user to read.
     note: str | None
+    # These sizes are mere defaults, which the model may not accept. An unnamed one goes by `INPUT[AXIS]`.
+    guessed: Mapping[str, int] = field(default_factory=dict, compare=False)
 
 
 def expected_text(spec: ModelInput) -> str:
@@ -55,11 +58,11 @@ def size_from_weights(model: Model, spec: ModelInput, axis: int) -> int | None:
     return None
 
 
-def _default_size(model: Model, spec: ModelInput, axis: int) -> int:
+def _default_size(spec: ModelInput, axis: int) -> int:
     assert spec.dims is not None
-    if (size := size_from_weights(model, spec, axis)) is not None:
-        return size
     name = str(spec.dims[axis]).lower()
+    if spec.name == "input_values":
+        return _ONE_SECOND_OF_AUDIO
     if len(spec.dims) == 4 and not re.search("seq|len|token", name):
         is_channels = "channel" in name or name == "c" or (axis == 1 and spec.dims[3] not in (1, 3) and name[:1] != "h")
         return 3 if is_channels else _IMAGE_SIDE
@@ -100,7 +103,7 @@ def _check_batch_size(model: Model, by_input: Mapping[str, Sequence[int]], batch
 
 def resolve_shapes(model: Model, request: ShapeRequest, source: str = "--shape") -> Shapes:
     _check_names(model, request)
-    dims, assumed = dict(request.dims), {}
+    dims, assumed, guessed = dict(request.dims), {}, {}
     for spec in model.inputs:
         if spec.name in request.shapes:
             _bind(spec, request.shapes[spec.name], dims, source)
@@ -116,10 +119,15 @@ def resolve_shapes(model: Model, request: ShapeRequest, source: str = "--shape")
             terms = [term.strip() for term in dim.split("+")]
             dims[dim] = sum(size_of(spec, axis, int(term) if term.isdecimal() else term) for term in terms)
             return dims[dim]
-        is_batch_axis = is_batch(spec, axis)
-        size = (request.batch_size or 1) if is_batch_axis else _default_size(model, spec, axis)
-        if not (is_batch_axis and request.batch_size):
-            assumed[dim if is_symbol(dim) else f"{spec.name}[{axis}]"] = size
+        name = dim if is_symbol(dim) else f"{spec.name}[{axis}]"
+        if dim.isdecimal():  # Some exporters write a fixed size as a name.
+            size = int(dim)
+        elif is_batch(spec, axis) and request.batch_size:
+            size = request.batch_size
+        elif known := 1 if is_batch(spec, axis) else size_from_weights(model, spec, axis):
+            size = assumed[name] = known
+        else:
+            size = assumed[name] = guessed[name] = request.guesses.get(name) or _default_size(spec, axis)
         if is_symbol(dim):
             dims[dim] = size
         return size
@@ -133,4 +141,4 @@ def resolve_shapes(model: Model, request: ShapeRequest, source: str = "--shape")
     if request.batch_size:
         _check_batch_size(model, by_input, request.batch_size)
     text = ", ".join(f"{name}={size}" for name, size in assumed.items())
-    return Shapes(by_input, dims, f"assumed {text}; --dim and --shape change that" if assumed else None)
+    return Shapes(by_input, dims, f"assumed {text}; --dim and --shape change that" if assumed else None, guessed)

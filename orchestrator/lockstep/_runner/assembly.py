@@ -52,7 +52,7 @@ def _build(run: BackendRun) -> _Fields:
     copied += [] if prepared.cannot_run else ["transfer_ms", "first_run_ms"]
     if run.artifact.format == "onnx" and any(n.op_type == "DequantizeLinear" for n in run.model.graph.makers.values()):
         copied.append("simulates_int8")
-    found |= {"options": dict(sorted(prepared.options.items())), "notes": [*prepared.notes, *run.notes]}
+    found["options"] = dict(sorted(prepared.options.items()))
     found |= {"model_sha256": run.model.sha256, "format": run.artifact.format}
     return found | {name: getattr(prepared, name) for name in copied}
 
@@ -87,6 +87,9 @@ def _result(run: BackendRun, case: CaseRun, flops: int | None) -> Result:
         found = {"status": run.failure.status, "message": run.failure.message, "details": run.failure.details or None}
     elif run.is_finished:
         found = {"status": "ok"}
+    if fallback := run.fallback:
+        found |= {"refusal": fallback.refusal.message, "rewrites": fallback.changes}
+    found["notes"] = [*(fallback.notes if fallback else ()), *(run.prepared.notes if run.prepared else ()), *run.notes]
     if case.check:
         found |= {"agrees": case.check.agrees.get(run.label), "outputs": case.check.outputs.get(run.label, [])}
     return Result(

@@ -9,10 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from lockstep._base.artifacts import Artifact
+from lockstep._base.cache import scratch_folder
 from lockstep._base.errors import BackendFailure
 from lockstep._check.pairs import Answer
 from lockstep._engines.backends import Backend
+from lockstep._onnx.model import Model
+from lockstep._onnx.normalising.cached import Rewrite
+from lockstep._onnx.picking import with_extra_output
+from lockstep._onnx.validity import why_invalid
 from lockstep._output.exports import save_export, save_written
+from lockstep._runner.rewriting import Fallback
 from lockstep._runtime.client import Client
 from lockstep._runtime.session import Session
 from lockstep._schema.report import Call, Recompile, Round
@@ -41,6 +47,9 @@ class BackendRun:
         self.failure = client if isinstance(client, BackendFailure) else None
         # This is the answer of its first worker.
         self.prepared: pb.Prepared | None = None
+        # This is set if it refused the model as it was given.
+        self.fallback: Fallback | None = None
+        self.has_faulty_rewrite = False
         self.is_finished = False
         self.answers: list[Answer] = []
         # These outputs of a random operator were the same in every run. Each is a name with an input set.
@@ -59,7 +68,7 @@ class BackendRun:
         self.outputs_file: str | None = None
         # A new worker process is expected to cost this long.
         self.renewal_s = 0.0
-        self._workload, self._threads = workload, 0
+        self._workload, self._threads, self._opened_at = workload, 0, 0.0
         # The records are read once, so that every worker of this case builds the same.
         self._records = record_lines(backend.records)
         self._seen: set[tuple[int, str]] = set()
@@ -84,6 +93,14 @@ class BackendRun:
     @property
     def artifact(self) -> Artifact:
         return self.model.artifact_for(self.client.description.formats if self.client else ())
+
+    @property
+    def rewrite(self) -> Rewrite | None:
+        return self.fallback.rewrite if self.fallback else None
+
+    def running_model(self, inputs: Tensors) -> Model:
+        """Returns the ONNX model that it runs on such inputs."""
+        return self.rewrite.made_for(inputs).model if self.rewrite else self.model
 
     @contextlib.contextmanager
     def _keeping_failure(self) -> Iterator[None]:
@@ -111,21 +128,39 @@ class BackendRun:
         except BackendFailure as failure:
             self.notes.append(f"it has no {what}: {failure.message}")
 
-    def _open(self, model: Artifact | None = None, input_set: int = 0, **more: Any) -> Session:
+    def _open(self, model: Artifact | None = None, inputs: Tensors | None = None, **more: Any) -> Session:
         assert self.client
-        workload, inputs = self._workload, self._workload.input_sets[input_set]
+        workload, inputs = self._workload, self._workload.input_sets[0] if inputs is None else inputs
         more = {"outputs": self.model.picked_outputs, "records": self._records, "threads": self._threads, **more}
         more |= {"dims": workload.shapes_of(inputs).dims, "device": workload.spec.timing.device}
-        return Session(self.client, self.backend, model or self.artifact, inputs, **more)
+        model = model or (self.running_model(inputs).onnx if self.rewrite else self.artifact)
+        self._opened_at = time.monotonic()
+        return Session(self.client, self.backend, model, inputs, **more)
+
+    def _open_first(self, progress: Callable[[str], None]) -> Session:
+        """Gives it the user's own file, and a normalised one only if it refuses that."""
+        try:
+            return self._open(progress=progress)
+        except BackendFailure as failure:
+            is_allowed = self._workload.spec.model.rewrites and self.backend.options.get("stock") != "true"
+            is_onnx = self.model.files and self.artifact.format == "onnx"
+            if failure.status != "unsupported" or not (is_allowed and is_onnx) or why_invalid(self.model):
+                raise
+            self.fallback = Fallback(failure)
+        progress("normalising the model, which it refuses")
+        return self.fallback.open(
+            self.model, self._workload.input_sets[0], functools.partial(self._open, progress=progress)
+        )
 
     def prepare(self, threads: int, progress: Callable[[str], None]) -> None:
-        began, self._threads = time.monotonic(), threads
+        self._threads = threads
         with self._keeping_failure():
-            self._session = self._open(progress=progress)
+            self._session = self._open_first(progress)
             self.prepared = prepared = self._session.prepared
             self._session.check_can_run()
             saved_s = 0 if prepared.compile_cached else max(prepared.compile_s - _CACHED_BUILD_S, 0)
-            self.renewal_s, iterations = time.monotonic() - began - saved_s, self._workload.spec.timing.iterations
+            spent_s = time.monotonic() - self._opened_at
+            self.renewal_s, iterations = spent_s - saved_s, self._workload.spec.timing.iterations
             # What compiling leaves in a process can slow its runs by 40%, which a cached run would not show.
             if prepared.newly_cached and (iterations or math.inf) >= _FEWEST_CALLS_THAT_COUNT:
                 self.renew()
@@ -152,7 +187,7 @@ class BackendRun:
             if self._takes(session, inputs):
                 outputs = session.run(None if session.last_ran_first_inputs() and not input_set else inputs)
             else:
-                other = cleanup.enter_context(self._open(input_set=input_set))
+                other = cleanup.enter_context(self._open(inputs=inputs))
                 cost = {"compile_s": other.prepared.compile_s, "cached": other.prepared.compile_cached}
                 self.recompiles.append(Recompile.model_validate({"input_set": input_set, **cost}))
                 outputs = other.run()
@@ -174,12 +209,18 @@ class BackendRun:
 
     def _takes(self, session: Session, inputs: Tensors) -> bool:
         first = self._workload.input_sets[0]
+        if self.rewrite:
+            return self.rewrite.fixed(inputs) == self.rewrite.fixed(first)
         return session.prepared.any_shape or all(array.shape == first[name].shape for name, array in inputs.items())
 
     def infer(self, inputs: Tensors) -> Tensors | None:
         """Returns the outputs for streamed data, which are not kept, or None after a failure."""
         with self._keeping_failure():
-            return self._session.infer(inputs) if self.is_running and self._session else None
+            if self.is_running and self._session:
+                if not self.rewrite or self._takes(self._session, inputs):
+                    return self._session.infer(inputs)
+                with self._open(inputs=inputs) as other:
+                    return other.infer()
         return None
 
     def time(self, samples: int, calls_per_sample: int, discard: int, inputs: Tensors | None = None) -> Round | None:
@@ -199,10 +240,13 @@ class BackendRun:
                 return Round(process=0, calls_per_sample=calls_per_sample, samples_ms=[*found.samples_ms], calls=calls)
         return None
 
-    def probe(self, model: Artifact, tensor: str, input_set: int) -> Array | None:
-        """Returns one output of another model. If that fails, it is no failure of this backend's."""
-        with contextlib.suppress(BackendFailure), self._open(model, input_set, outputs=[tensor]) as session:
-            return session.infer().get(tensor)
+    def probe(self, tensor: str, input_set: int) -> Array | None:
+        """Runs the model again with an inner tensor as an output. If that fails, it is no failure of this backend's."""
+        inputs = self._workload.input_sets[input_set]
+        with contextlib.suppress(BackendFailure), scratch_folder() as folder:
+            model = with_extra_output(self.running_model(inputs), tensor, folder)
+            with self._open(model, inputs, outputs=[tensor]) as session:
+                return session.infer().get(tensor)
         return None
 
     def write_files(self) -> list[Path]:

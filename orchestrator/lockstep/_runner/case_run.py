@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from lockstep._base.cache import scratch_folder
 from lockstep._base.progress import Progress, Update
 from lockstep._base.tensor_files import write_npz
 from lockstep._check.cross_check import Candidate, CrossCheck, cross_check
@@ -14,7 +13,6 @@ from lockstep._check.metric import load_metric
 from lockstep._check.pairs import ExtraRuns
 from lockstep._config.specs import CaseSpec, RunSettings
 from lockstep._engines.backends import Backend
-from lockstep._onnx.picking import with_extra_output
 from lockstep._onnx.precision import is_rounded_coarsely
 from lockstep._output.exports import check_export, file_names
 from lockstep._output.folders import writing
@@ -23,6 +21,7 @@ from lockstep._runner.evaluation import Evaluation, evaluate
 from lockstep._runner.evidence import who_is_wrong
 from lockstep._runner.extra_sets import settle_extra_sets
 from lockstep._runner.noise_meter import NoiseMeter, plain_service
+from lockstep._runner.rewrite_check import drop_faulty_rewrites
 from lockstep._runner.scenarios import SCENARIOS
 from lockstep._runtime.pool import ServicePool, expected_threads
 from lockstep._workload.workload import Workload
@@ -81,7 +80,6 @@ class CaseRun:
     def cross_checked(self, workload: Workload, pool: ServicePool) -> CrossCheck:
         """Compares the backends' outputs, and notes what the further runs for that have shown."""
         checked = {one.label: one for one in self.backends if one.label not in workload.only_timed}
-        candidates = [Candidate(one.label, one.answers, one.is_running, one.uses_tf32) for one in checked.values()]
         running, spec = [(one.backend, one.client) for one in self.backends], workload.spec
         # A service is started just for a later `compare` only where the tolerance alone is likely to fail.
         is_rough = any(is_rounded_coarsely(workload.model.graph, name) for name in workload.model.outputs)
@@ -91,7 +89,14 @@ class CaseRun:
             extra = ExtraRuns(
                 probe, meter.runs, lambda label, *output: label in checked and output in checked[label].steady
             )
-            found = cross_check(workload, candidates, extra, records_noise=records and bool(workload.model.files))
+
+            def compared() -> CrossCheck:
+                candidates = [Candidate(x.label, x.answers, x.is_running, x.uses_tf32) for x in checked.values()]
+                return cross_check(workload, candidates, extra, records_noise=records and bool(workload.model.files))
+
+            found = compared()
+            if drop_faulty_rewrites(workload, [*checked.values()], found, meter):
+                found = compared()
             self.evidence = who_is_wrong(workload, found.split, self.backends, meter) if found.split else []
             self.notes = meter.notes if found.pairs else []
         return found
@@ -150,8 +155,7 @@ def _probe(
     """Runs the model again with an inner tensor as an output, on the backend with that label or else on any."""
     if tensor in workload.input_sets[input_set]:
         return workload.input_sets[input_set][tensor]
-    with scratch_folder() as folder:
-        model = with_extra_output(workload.model_for(label or ""), tensor, folder)
-        able = (one for one in backends.values() if one.is_running and label in (None, one.label))
-        attempts = (backend.probe(model, tensor, input_set) for backend in able)
-        return next((values for values in attempts if values is not None), None)
+    able = (one for one in backends.values() if one.is_running and label in (None, one.label))
+    # Where any will do, those that run the original come first.
+    attempts = (backend.probe(tensor, input_set) for backend in sorted(able, key=lambda one: bool(one.rewrite)))
+    return next((values for values in attempts if values is not None), None)

@@ -16,7 +16,7 @@ from lockstep._runner.locate_command import locate_command
 from lockstep._runtime.pool import ServicePool, expected_threads
 from lockstep._schema.report import Case
 from lockstep._workload.exports import opened
-from lockstep._workload.fetching import backends_for, fetch_model, workload_for
+from lockstep._workload.fetching import backends_for, fetch_model, with_checkpoint, workload_for
 from lockstep._workload.hub import Offline
 from lockstep._workload.sources import Source
 
@@ -81,7 +81,7 @@ def _run(job: CaseJob, source: Source, pool: ServicePool, progress: Progress, pu
             # Services start while the model is read, but a mistake in it should not wait for an image to build.
             if pool.are_built(backends):
                 pool.launch(backends, expected_threads(job.spec))
-            workload = workload_for(job.spec, source, pool, progress)
+            workload = with_checkpoint(workload_for(job.spec, source, pool, progress), source, pool)
             if job.on_loaded:
                 job.on_loaded()
             run.run(workload, backends, pool, progress, job.settings, on_start=publish_so_far)

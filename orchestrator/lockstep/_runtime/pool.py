@@ -166,6 +166,10 @@ class ServicePool:
             self._stop([key])
             raise
 
+    def dismiss(self, backend: Backend) -> None:
+        """Lets the next launch stop a helper, unless that launch needs it."""
+        self._helpers.discard(_key(backend))
+
     def connect(self, backends: Sequence[Backend], threads: int = 0) -> list[Client | BackendFailure]:
         self.launch(backends, threads)
         outcomes: _Outcomes = {}

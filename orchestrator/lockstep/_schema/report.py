@@ -187,6 +187,10 @@ class Result(_Record):
     message: str | None = None
     details: str | None = None
     notes: list[str] = []
+    # This is how it refused the ONNX file as it was given, if it was then offered a normalised one.
+    refusal: str | None = None
+    # These say what Lockstep changed in the form that it accepted.
+    rewrites: list[str] = []
     # This is the format in which it was given the model.
     format: str | None = None
     converter: str | None = None

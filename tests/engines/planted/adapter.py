@@ -51,6 +51,8 @@ class Planted(Runner):
         self.build = Build(dict(job.options))
         self.is_spoilt = "spoil" in traces
         model, fault = onnx.load(job.model), job.options.get("fault", "1.5")
+        if any(node.op_type == job.options.get("refuses") for node in model.graph.node):
+            raise Unsupported(f"it has no {job.options['refuses']}")
         for node in _targets(model.graph, job.options):
             FAILURES[fault]() if fault in FAILURES else _scale(model.graph, node, float(fault))
         if "slightly" in job.options:

@@ -122,6 +122,9 @@ def _judge(case: Case, subject: Subject) -> tuple[Literal["changed", "unchanged"
         return "changed", f"it was {old.status}, and is {new.status} ({new.message or old.message})"
     if old.status != "ok":
         return "unchanged", f"both are {old.status} ({new.message})"
+    if bool(old.refusal) != bool(new.refusal):
+        verb = "starts" if new.refusal else "stops"
+        return "changed", f"it {verb} refusing the model as it is given ({new.refusal or old.refusal})"
     pair = next(pair for pair in case.agreement if pair.labels == (old.label, new.label))
     if pair.agrees is None:
         return "unclear", "every output is random"

@@ -101,6 +101,10 @@ class _CaseComparer:
             (entry.regressions if old.status == "ok" else entry.notes).append(f"it has vanished{hint}")
         elif label in self._both:
             entry.environment = changed_environment(old, new)
+            if new.refusal and not old.refusal:
+                entry.regressions.append(f"it now refuses the model, and runs only a rewrite of it: {new.refusal}")
+            elif old.refusal and not new.refusal:
+                entry.notes.append("it no longer refuses the model as it is given")
             if not (old.log or new.log):  # A board's log has no outputs.
                 self._judge_outputs(entry, old, new)
         else:

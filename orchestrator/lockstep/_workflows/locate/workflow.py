@@ -3,6 +3,7 @@
 import contextlib
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from lockstep._base.errors import FINDING, BackendFailure, UsageError
 from lockstep._base.progress import Progress
@@ -50,14 +51,38 @@ def _load(spec: CaseSpec, found: Location, services: ServicePool, progress: Prog
     return workload_for(spec, source, services, progress)
 
 
+def _without_fallback(workload: Workload, run: CaseRun, found: Location) -> Workload:
+    """Returns the rewritten model if a backend went wrong on that, and else the original, for its refusal."""
+    workload = replace(workload, spec=workload.spec.updated(rewrites=False))
+    split = run.check.split if run.check else None
+    for one in run.backends:
+        if one.rewrite and (split or (one.failure and not one.has_faulty_rewrite)):
+            index = split.input_set if split else failing_set(workload, one)
+            inputs, expected = workload.input_sets[index], workload.expected[index : index + 1]
+            found.notes.append(f"{one.label} refuses the model, so both backends run Lockstep's rewrite of it here")
+            one_set: dict[str, Any] = {"input_sets": [inputs], "titles": [], "wide_set": None, "resized_sets": ()}
+            model, shapes = one.running_model(inputs), workload.shapes_of(inputs)
+            return replace(workload, model=model, shapes=shapes, expected=expected, batches=None, **one_set)
+    return workload
+
+
 def _locate(found: Location, spec: CaseSpec, settings: RunSettings, folder: RunFolder, progress: Progress) -> None:
     report, backends = folder.report, spec.backends
     with contextlib.closing(ServicePool(settings, progress)) as services:
         services.are_built(backends)
         workload = _load(spec, found, services, progress)
-        with reported_in(report.cases, CaseRun(spec)) as run:
-            run.run(workload, backends, services, progress, settings)
-            run.save_outputs(1, outputs_folder(folder, settings))
+
+        def run_whole(workload: Workload) -> CaseRun:
+            report.cases.clear()
+            with reported_in(report.cases, CaseRun(spec)) as run:
+                run.run(workload, backends, services, progress, settings)
+                run.save_outputs(1, outputs_folder(folder, settings))
+            return run
+
+        run = run_whole(workload)
+        if any(one.fallback for one in run.backends):
+            workload = _without_fallback(workload, run, found)
+            run = run_whole(workload)
         whole, backend_runs = report.cases[0], run.backends
         agrees = next((pair.agrees for pair in whole.agreement if [*pair.labels] == found.backends), None)
         failed = [position for position, result in enumerate(whole.results) if result.status != "ok"]

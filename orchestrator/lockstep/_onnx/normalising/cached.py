@@ -1,0 +1,98 @@
+"""Says which normalised form of a model is wanted, and makes it once."""
+
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from lockstep._base.cache import build_once, cache_root, fingerprint
+from lockstep._base.errors import BackendFailure
+from lockstep._onnx.graph import names_read, nested
+from lockstep._onnx.model import Model, load_model
+from lockstep_proto._blobs import file_sha256
+from lockstep_proto._tensors import Tensors
+
+# Lockstep has a rewrite of its own for each of these. Others have one if ONNX defines them by a function.
+OWN_REWRITES = frozenset(["Einsum", "GRU", "LSTM", "MatMulInteger", "OneHot", "RNN", "Resize", "ScatterND"])
+_TIMEOUT_S = 900
+
+
+def has_rewrite(op_type: str) -> bool:
+    schema: Any = onnx.defs.get_schema(op_type) if onnx.defs.has(op_type) else None
+    return op_type in OWN_REWRITES or bool(schema and (schema.has_function or schema.has_context_dependent_function))
+
+
+def _switches(model: Model, inputs: Tensors) -> set[str]:
+    """Names the inputs that are single integers and alone decide a branch, such as a sampling rate."""
+    nodes = list(nested(model.graph.proto.node))
+    makers, found = {name: node for node in nodes for name in node.output}, set[str]()
+    for branch in (node for node in nodes if node.op_type == "If"):
+        pending, seen = [branch.input[0]], set[str]()
+        while pending:
+            if (name := pending.pop()) not in seen:
+                seen.add(name)
+                if name in makers and makers[name].op_type not in ("Shape", "Size"):
+                    pending += names_read(makers[name])
+        if all(inputs[name].size == 1 and inputs[name].dtype.kind in "biu" for name in seen & inputs.keys()):
+            found |= seen & inputs.keys()
+    return found
+
+
+@dataclass(frozen=True)
+class Normalised:
+    model: Model
+    # These are phrases. If there are none, `model` is the original.
+    changes: list[str]
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """Describes a model's normalised form, in which these operator types are also written with simpler ones."""
+
+    original: Model
+    op_types: frozenset[str] = frozenset()
+
+    def fixed(self, inputs: Tensors) -> dict[str, Any]:
+        """Returns what the form takes from the inputs. It holds for all inputs that give the same."""
+        values = {name: inputs[name].tolist() for name in sorted(_switches(self.original, inputs))}
+        return {"shapes": {name: array.shape for name, array in inputs.items()}, "values": values}
+
+    def made_for(self, inputs: Tensors) -> Normalised:
+        """Raises BackendFailure if the model cannot be normalised."""
+        main, *data = self.original.files
+        request = {**self.fixed(inputs), "op_types": sorted(self.op_types)}
+        code = [*map(file_sha256, sorted(Path(__file__).parent.glob("*.py")))]
+        libraries = [*map(metadata.version, ("onnx", "onnx-ir", "onnxscript"))]
+        key = fingerprint([file.sha256 for file in self.original.files], request, code, libraries)
+
+        def build(folder: Path) -> None:
+            data_folder = data[0].path.parents[len(Path(data[0].name).parts) - 1] if data else main.path.parent
+            _run({**request, "model": str(main.path), "data": str(data_folder), "folder": str(folder)})
+
+        folder = build_once(cache_root() / "models" / f"normalised-{key}", build)
+        changes = json.loads((folder / "changes.json").read_bytes())
+        return Normalised(load_model(folder / "model.onnx") if changes else self.original, changes)
+
+
+def _run(request: dict[str, Any]) -> None:
+    command = [sys.executable, "-P", "-m", __package__]
+    try:
+        done = subprocess.run(
+            command,
+            input=json.dumps(request),
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_TIMEOUT_S,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        raise BackendFailure("timeout", f"normalising it took more than {_TIMEOUT_S} s") from None
+    if done.returncode:
+        cause = next((line for line in done.stderr.splitlines()[::-1] if "Error" in line), "its process died")
+        raise BackendFailure("error", f"normalising it failed: {cause[:300]}", done.stderr)

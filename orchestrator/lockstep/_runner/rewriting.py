@@ -1,0 +1,58 @@
+"""Offers a backend ever plainer forms of a model that it has refused."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from lockstep._base.artifacts import Artifact
+from lockstep._base.errors import BackendFailure
+from lockstep._base.text import listed
+from lockstep._onnx.graph import nested
+from lockstep._onnx.model import Model
+from lockstep._onnx.normalising.cached import OWN_REWRITES, Rewrite, has_rewrite
+from lockstep._runtime.session import Session
+from lockstep_proto._tensors import Tensors
+
+
+@dataclass
+class Fallback:
+    """Records how a backend refused the user's file, and what came of offering it other forms."""
+
+    refusal: BackendFailure
+    # This is set once the backend has accepted a form.
+    rewrite: Rewrite | None = None
+    changes: list[str] = field(default_factory=list)
+    _problems: list[str] = field(default_factory=list)
+
+    @property
+    def notes(self) -> list[str]:
+        if not self.rewrite:
+            return self._problems
+        return [f"it refused the model ({self.refusal.message}), so Lockstep {listed(self.changes)}"]
+
+    def open(self, model: Model, inputs: Tensors, open_session: Callable[[Artifact], Session]) -> Session:
+        """Returns a session of the first form that is accepted, or raises the refusal of the last.
+
+        Each form changes as little as may help, since an engine's own kernel is quicker than a rewrite.
+        """
+        rewrite, last, tried = Rewrite(model), self.refusal, [list[str]()]
+        while True:
+            try:
+                form = rewrite.made_for(inputs)
+                if form.changes not in tried:
+                    tried.append(form.changes)
+                    session = open_session(form.model.onnx)
+                    self.rewrite, self.changes = rewrite, form.changes
+                    return session
+            except BackendFailure as failure:
+                if failure.status == "unavailable":
+                    raise
+                if failure.status != "unsupported":
+                    self._problems.append(f"a rewrite of the model did not help ({failure.status}: {failure.message})")
+                    raise last from failure
+                last = failure
+            present = {node.op_type for node in nested(form.model.graph.proto.node)} - rewrite.op_types
+            named = set(filter(has_rewrite, present.intersection(re.findall(r"\w+", last.message))))
+            if not (more := named or present & OWN_REWRITES):
+                raise last
+            rewrite = Rewrite(model, rewrite.op_types | more)
