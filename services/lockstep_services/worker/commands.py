@@ -24,6 +24,7 @@ from lockstep_services.worker.cpu_load import cpu_times
 from lockstep_services.worker.engine_finder import engine_variables, install_finder
 from lockstep_services.worker.export import export
 from lockstep_services.worker.memory import peak_rss_mb, reset_peak
+from lockstep_services.worker.other_outputs import as_tensors
 from lockstep_services.worker.timing import time_with_copies
 
 
@@ -188,7 +189,7 @@ class _Worker:
         return self._outputs(Path(command.blobs))
 
     def _outputs(self, blobs: Path) -> messages.Inferred:
-        outputs = [_write_tensor(name, array, blobs) for name, array in self._runner.outputs().items()]
+        outputs = [_write_tensor(name, array, blobs) for name, array in as_tensors(self._runner.outputs()).items()]
         return {"outputs": outputs, "inputs_sha256": self._loaded_sha256}
 
     def _measure(self, command: messages.Measure) -> messages.Round:

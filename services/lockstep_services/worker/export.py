@@ -29,7 +29,7 @@ if __name__ == "__main__":
     os.environ.update(saved["environment"])
     outputs = run(here, saved, numpy.load(sys.argv[1] if len(sys.argv) > 1 else here / "inputs.npz"))
     for name, array in outputs.items():
-        print(name, array.dtype, array.shape)
+        print(name, *((array.dtype, array.shape) if hasattr(array, "shape") else [array]))
     if len(sys.argv) > 2:
         numpy.savez(sys.argv[2], **outputs)
 """

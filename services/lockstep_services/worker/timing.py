@@ -8,6 +8,7 @@ import numpy as np
 
 from lockstep_proto._tensors import Array
 from lockstep_services.worker.messages import TimedCall
+from lockstep_services.worker.other_outputs import as_tensors
 
 
 def time_with_copies(
@@ -25,6 +26,7 @@ def time_with_copies(
         samples += time(1, 1)
         outputs = fetch()
         duration_ms = (perf_counter_ns() - start) / 1e6
-        means = (np.square(array, dtype=np.float64).sum() / max(array.size, 1) for array in outputs.values())
+        arrays = as_tensors(outputs).values()
+        means = (np.square(array, dtype=np.float64).sum() / max(array.size, 1) for array in arrays)
         calls.append({"duration_ms": duration_ms, "output_rms": [json.dumps(float(mean**0.5)) for mean in means]})
     return samples, calls
