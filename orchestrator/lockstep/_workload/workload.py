@@ -159,7 +159,7 @@ def samples_for(spec: CaseSpec, kind: str, model: Model, folders: Sequence[Path]
 
 def _of_samples(spec: CaseSpec, kind: str, model: Model, source: Source, notes: list[str]) -> Workload:
     if spec.check.expected is not None:
-        raise UsageError("--expected goes with whole input sets, and not with images, text or labels")
+        raise UsageError("--expected goes with whole input sets, and not with images, audio, text or labels")
     batches = Batches(samples_for(spec, kind, model, source.folders, notes), spec, model, source.folders, notes)
     kept = list(itertools.islice(batches, _KEPT_BATCHES))
     titles = [batch.title for batch in kept]
@@ -192,7 +192,7 @@ def data_kind(spec: CaseSpec) -> str:
 
 def _with_inputs(spec: CaseSpec, model: Model, source: Source, notes: list[str]) -> Workload:
     kind = data_kind(spec) if spec.inputs.sources else ""
-    if spec.inputs.images != Preprocessing() and kind in ("", "sets", "lines", "texts"):
+    if spec.inputs.images != Preprocessing() and kind in ("", "sets", "lines", "texts", "recordings"):
         raise UsageError("--resize, --crop, --mean, --std, --white and --channel-order apply to images in --inputs")
     if not spec.inputs.sources:
         if spec.check.needs_labels:

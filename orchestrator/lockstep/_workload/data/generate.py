@@ -15,6 +15,7 @@ from lockstep._onnx.model import Model, ModelInput
 from lockstep._onnx.shapes import Shapes
 from lockstep._onnx.value_flow import without_functions
 from lockstep._workload.data.fitting import fitted
+from lockstep._workload.data.related_inputs import length_of_other, switch_value
 from lockstep._workload.data.wide_range import wide_spread
 from lockstep_proto._tensors import Array, Tensors, spilled
 
@@ -187,6 +188,10 @@ class InputGenerator:
         has_floats = any(np.dtype(x.dtype).kind == "f" and self._is_free(x, shapes) for x in self._model.inputs)
         return self._set(shapes, _WIDE) if has_floats and not self._case.inputs.draws_one_uniform_set else None
 
+    def timed_set(self, shapes: Shapes, inputs: Sequence[ModelInput]) -> Tensors:
+        """Returns values for some of the inputs, where the user's data gives the others."""
+        return {spec.name: spilled(self._values(shapes, _TIMED, index, spec)) for index, spec in enumerate(inputs)}
+
     def resized_set(self, shapes: Shapes) -> Tensors:
         return self._set(shapes, _RESIZED)
 
@@ -197,6 +202,19 @@ class InputGenerator:
         indices = _index_range(self._model.graph, spec, shapes)
         return indices is None and not _is_mask(spec, shapes.by_input[spec.name], indices)
 
+    def _one_value(self, spec: ModelInput, shapes: Shapes) -> int | None:
+        """Returns the value of an integer input that describes the others, and so cannot be random."""
+        if spec.name in self._case.inputs.fills:
+            return self._case.inputs.fills[spec.name]
+        if np.dtype(spec.dtype).kind not in "iu" or spec.dtype.endswith("int8"):
+            return None
+        return length_of_other(self._model, spec, shapes) or switch_value(self._model, spec, shapes)
+
+    def unexplained_integers(self, shapes: Shapes) -> list[str]:
+        """Names the integer inputs for which the graph gives no clue, and that are filled with small numbers."""
+        wide = (spec for spec in self._model.inputs if spec.dtype in ("int32", "int64"))
+        return [spec.name for spec in wide if self._one_value(spec, shapes) is None and self._is_free(spec, shapes)]
+
     def _set(self, shapes: Shapes, kind: int) -> Tensors:
         inputs = enumerate(self._model.inputs)
         return {spec.name: spilled(self._values(shapes, kind, index, spec)) for index, spec in inputs}
@@ -205,6 +223,8 @@ class InputGenerator:
         seed = [self._case.inputs.seed, kind, index]
         if given := self._case.inputs.distributions.get(spec.name):
             return _drawn(spec, shapes.by_input[spec.name], given, np.random.RandomState(np.random.PCG64(seed)))
+        if (value := self._one_value(spec, shapes)) is not None:
+            return np.full(shapes.by_input[spec.name], value, spec.dtype)
         random = np.random.default_rng(seed)
         values = _generate(self._model.graph, spec, shapes, kind, random)
         if not self._is_free(spec, shapes):

@@ -1,0 +1,187 @@
+"""Tries inputs that rest on a guess on the plain engine, and looks for others if the model does not accept them."""
+
+import contextlib
+import itertools
+import json
+import re
+import time
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from lockstep._base.cache import build_once, cache_root, fingerprint
+from lockstep._base.errors import BackendFailure, UsageError
+from lockstep._base.progress import Progress
+from lockstep._base.text import shape_text
+from lockstep._engines.backends import Backend, parse_backend
+from lockstep._engines.discovery import plain_engine
+from lockstep._onnx.shapes import is_symbol
+from lockstep._onnx.validity import why_invalid
+from lockstep._runtime.client import Client
+from lockstep._runtime.pool import ServicePool
+from lockstep._runtime.session import Session
+from lockstep._workload.data.generate import InputGenerator
+from lockstep._workload.sources import Source
+from lockstep._workload.workload import Workload, load_workload
+from lockstep_proto._blobs import file_sha256
+
+_MOST_TRIALS, _MOST_SECONDS = 150, 90
+_LINE_HEIGHTS = (48, 32, 64)
+# The others are sides that halve evenly, and lengths of audio.
+_USUAL_SIZES = (*_LINE_HEIGHTS, 256, 512, 640, 1024, 16000)
+_LARGEST_QUOTED = 1 << 16
+
+
+@dataclass(frozen=True)
+class Guess:
+    """Holds sizes of dimensions, and values of integer inputs."""
+
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    fills: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Unknowns:
+    """Names the integer inputs that have no known meaning, and the sizes that are sides of an image."""
+
+    integers: Sequence[str]
+    sides: Collection[str]
+    batch: int
+
+
+def neighbours(guess: Guess, unknowns: Unknowns, error: str) -> Iterator[Guess]:
+    """Yields the guesses that differ in one thing, the likeliest first.
+
+    A size of 1 often passes only because it is broadcast or pooled away, so sums and usual sides come before it.
+    """
+    sizes = guess.sizes
+
+    def resized(values: Sequence[int]) -> Iterator[Guess]:
+        return (replace(guess, sizes={**sizes, name: value}) for value in values for name in reversed([*sizes]))
+
+    for size, name in itertools.product(_LINE_HEIGHTS, (name for name in sizes if name in unknowns.sides)):
+        yield replace(guess, sizes={**sizes, name: size})
+    for name in reversed([*sizes]):
+        others = [size for other, size in sizes.items() if other != name]
+        for total in (*map(sum, itertools.combinations(others, 2)), *(size + 1 for size in others)):
+            yield replace(guess, sizes={**sizes, name: total})
+    yield from resized([unknowns.batch])
+    for value, name in itertools.product((*dict.fromkeys(sizes.values()), 1, 0), unknowns.integers):
+        yield replace(guess, fills={**guess.fills, name: value})
+    # Engines put the sizes that they expected at the end, after the place in their source.
+    quoted = [int(number) for number in re.findall(r"(?<![\w.:/])[0-9]+(?![\w/])", error)][::-1]
+    yield from resized([size for size in dict.fromkeys(quoted) if 1 < size <= _LARGEST_QUOTED][:4])
+    for size in _USUAL_SIZES:
+        if len(sizes) > 1 and size >= 256:
+            yield replace(guess, sizes=dict.fromkeys(sizes, size))
+        yield from resized([size])
+
+
+def search(first: Guess, error: str, unknowns: Unknowns, trial: Callable[[Guess], str]) -> Guess | None:
+    """Returns a guess for which `trial` gives no error. One that fails in a new place is built upon in its turn."""
+    pending, tried, places = deque([(first, error)]), [first], {re.sub("[0-9]+(?![\\w/'])", "", error)}
+    deadline = time.monotonic() + _MOST_SECONDS
+    while pending:
+        start, error = pending.popleft()
+        for guess in neighbours(start, unknowns, error):
+            if len(tried) > _MOST_TRIALS or time.monotonic() > deadline:
+                return None
+            if guess not in tried:
+                tried.append(guess)
+                if not (found := trial(guess)):
+                    return guess
+                if (place := re.sub("[0-9]+(?![\\w/'])", "", found)) not in places:
+                    places.add(place)
+                    pending.append((guess, found))
+    return None
+
+
+def _advice(workload: Workload, integers: Sequence[str]) -> str:
+    flags = [f"--dim {name}=N" for name in workload.shapes.guessed if name in workload.shapes.dims]
+    for spec in workload.model.inputs:
+        dims, shape = spec.dims or (), workload.shapes.by_input[spec.name]
+        if 0 in dims:
+            return f"the model fixes an axis of {spec.name!r} at 0: export it with a size or a name for that axis"
+        is_open = [
+            not is_symbol(dim) and f"{spec.name}[{axis}]" in workload.shapes.guessed for axis, dim in enumerate(dims)
+        ]
+        if any(is_open):
+            flags.append(
+                f"--shape {spec.name}={'x'.join('N' if x else str(n) for x, n in zip(is_open, shape, strict=True))}"
+            )
+    flags += [f"--rng '{name}:randint(LOW,HIGH)'" for name in integers]
+    return f"pass {' '.join(flags)}, or real data with --inputs"
+
+
+def _find(
+    workload: Workload, integers: Sequence[str], load: Callable[[Guess], Workload], backend: Backend, client: Client
+) -> Guess:
+    def error_on(one: Workload) -> str:
+        try:
+            Session(client, backend, one.model.onnx, one.input_sets[0], device="cpu", skip_cache=True).close()
+        except BackendFailure as failure:
+            if failure.status != "error":
+                raise
+            return failure.message
+        finally:
+            client.release(tensors=True)
+        return ""
+
+    def trial(guess: Guess) -> str:
+        try:
+            return error_on(load(guess))
+        except UsageError:  # The inputs would be too large, say.
+            return error
+
+    if not (error := error_on(workload)) or why_invalid(workload.model):
+        return Guess()
+    images = (one for one in workload.model.inputs if one.dims and len(one.dims) == 4 and {1, 3} & {*one.dims[1::2]})
+    sides = {dim if is_symbol(dim) else f"{x.name}[{axis}]" for x in images for axis, dim in enumerate(x.dims or ())}
+    unknowns = Unknowns(integers, {*map(str, sides)}, workload.spec.inputs.shape.batch_size or 1)
+    if found := search(Guess(workload.shapes.guessed), error, unknowns, trial):
+        return found
+    shapes = ", ".join(f"{name} {shape_text(shape)}" for name, shape in workload.shapes.by_input.items())
+    raise UsageError(
+        f"Lockstep found no inputs that the model accepts: {_advice(workload, integers)}. "
+        f"With {shapes}, {plain_engine().name} says: {error}"
+    )
+
+
+def with_accepted_inputs(
+    workload: Workload, source: Source, backends: Sequence[Backend], services: ServicePool, progress: Progress
+) -> Workload:
+    """Raises UsageError if it finds none. If the plain engine cannot load the model, the guesses stand."""
+    spec, shapes = workload.spec, workload.shapes
+    is_generated = not spec.inputs.sources and not spec.inputs.draws_one_uniform_set
+    integers = InputGenerator(workload.model, spec).unexplained_integers(shapes) if is_generated else []
+    if not (
+        shapes.guessed or integers or (is_generated and any(0 in (one.dims or ()) for one in workload.model.inputs))
+    ):
+        return workload
+
+    def load(guess: Guess) -> Workload:
+        return load_workload(spec.updated(guesses=guess.sizes, fills=guess.fills), source)
+
+    def build(folder: Path) -> None:
+        engine = plain_engine()
+        pinned = (one for one in backends if one.engine == engine and one.is_pinned and not one.gpu)
+        backend = next(pinned, None) or parse_backend(f"trial={engine.name}")
+        try:
+            client = services.helper(backend)
+            with progress.step("Trying the inputs"):
+                found = _find(workload, integers, load, replace(backend, options=engine.plain_options or {}), client)
+        finally:
+            services.dismiss(backend)
+        (folder / "guess.json").write_text(json.dumps([found.sizes, found.fills]), encoding="utf-8")
+
+    model, code = workload.model, file_sha256(Path(__file__))
+    key = fingerprint(model.sha256, model.outputs, workload.input_set_sha256[0], [*shapes.guessed], code)
+    folder = cache_root() / "models" / f"inputs-{key}"
+    with contextlib.suppress(BackendFailure):
+        if (guess := Guess(*json.loads((build_once(folder, build) / "guess.json").read_bytes()))) != Guess():
+            workload = load(guess)
+            workload.notes.extend(
+                f"{name!r} is {x}, since the model refuses random values" for name, x in guess.fills.items()
+            )
+    return workload
