@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import soundfile
 import transformers
 from PIL import Image
 
@@ -33,10 +34,10 @@ CONFIGS = [
 ]
 
 
-def ours(folder, shape):
+def ours(folder, shape, file="photo.png"):
     graph = Graph()
     graph.output(graph.input("x", *shape), name="y")
-    spec = CaseSpec.of(str(graph.save(folder / "m.onnx")), sources=(folder / "photo.png",))
+    spec = CaseSpec.of(str(graph.save(folder / "m.onnx")), sources=(folder / file,))
     return load_workload(spec, Source(folder / "m.onnx", folders=[folder])).input_sets[0]["x"]
 
 
@@ -52,3 +53,21 @@ def test_the_tensors_are_the_librarys(tmp_path, config, height, width, is_nested
     theirs = getattr(transformers, f"{name}Pil").from_pretrained(tmp_path)(image, return_tensors="np")["pixel_values"]
     for shape in (("n", 3, "h", "w"), theirs.shape):
         np.testing.assert_allclose(ours(tmp_path, shape), theirs, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("extractor", "shape"),
+    [
+        (transformers.WhisperFeatureExtractor(), ("n", 80, 3000)),
+        (transformers.WhisperFeatureExtractor(feature_size=128), ("n", "bands", "frames")),
+        (transformers.Wav2Vec2FeatureExtractor(), ("n", "samples")),
+        (transformers.Wav2Vec2FeatureExtractor(do_normalize=False, sampling_rate=8000), ("n", "samples")),
+    ],
+    ids=["whisper", "whisper with 128 bands", "wav2vec2", "wav2vec2 at 8 kHz"],
+)
+def test_the_features_of_a_recording_are_the_librarys(tmp_path, extractor, shape):
+    sound = np.float32(np.random.default_rng(0).normal(0, 0.1, 20000) * np.sin(np.arange(20000) / 900))
+    soundfile.write(tmp_path / "sound.wav", sound, extractor.sampling_rate, "FLOAT")
+    extractor.save_pretrained(tmp_path)
+    theirs = extractor(sound, sampling_rate=extractor.sampling_rate, return_tensors="np")
+    np.testing.assert_allclose(ours(tmp_path, shape, "sound.wav"), theirs[extractor.model_input_names[0]], atol=1e-4)

@@ -5,7 +5,7 @@ A field that is declared with `option` is a flag, a key of a suite file and an a
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -54,6 +54,8 @@ class ModelSpec(Spec):
     )
     # A PyTorch model is exported with a symbolic batch, where its code allows.
     any_batch: bool = False
+    # A backend that refuses the ONNX file is offered a normalised one.
+    rewrites: bool = True
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,8 @@ class ShapeRequest(Spec):
         {}, by_name(parse_whole, "length=128"), "A symbolic dimension's size.", "NAME=N", flags=("--dim",), adds=True
     )
     batch_size: int | None = option(None, whole(1), "The symbolic batch dimension's size.", "N")
+    # Lockstep found these by trial, in place of default sizes that the model does not accept.
+    guesses: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,7 @@ class InputSpec(Spec):
     """Says where the inputs come from, and how they are fitted to the model."""
 
     sources: "tuple[Path | Mapping[str, Array], ...]" = option(
-        (), several(DATA), "Tensors, images or text. Default: generated sets.", "PATH", key="inputs"
+        (), several(DATA), "Tensors, images, audio or text. Default: generated sets.", "PATH", key="inputs"
     )
     shape: ShapeRequest = part(ShapeRequest, "Inputs")
     distributions: Mapping[str, Distribution] = option(
@@ -88,6 +92,8 @@ class InputSpec(Spec):
     image_suffixes: tuple[str, ...] = IMAGE_SUFFIXES
     # One set is drawn from NumPy's legacy uniform generator, in place of the usual sets.
     draws_one_uniform_set: bool = False
+    # Lockstep found by trial that the model accepts these integer inputs if they hold this one value.
+    fills: Mapping[str, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         check_encoding(self.encoding or "utf-8")

@@ -9,10 +9,11 @@ from lockstep._base.progress import Progress
 from lockstep._config.specs import CaseSpec
 from lockstep._config.values import FUNCTION_IN_FILE, file_of
 from lockstep._engines.backends import Backend, default_backends, on_device
-from lockstep._engines.discovery import model_formats
+from lockstep._engines.discovery import exporting_engine, model_formats
 from lockstep._onnx.model import Model, load_model
 from lockstep._onnx.shapes import Shapes
 from lockstep._runtime.pool import ServicePool
+from lockstep._workload.accepted_inputs import with_accepted_inputs
 from lockstep._workload.exports import is_export
 from lockstep._workload.hub import fetch_from_hub
 from lockstep._workload.sources import Source, format_of, generated
@@ -62,9 +63,42 @@ def with_fixed_shapes(model: Model, shapes: Shapes, services: ServicePool, progr
 
 def workload_for(spec: CaseSpec, source: Source, services: ServicePool, progress: Progress) -> Workload:
     workload = load_workload(spec, source)
+    if not source.is_exported and workload.model.files:
+        workload = with_accepted_inputs(workload, source, backends_for(spec), services, progress)
     model, shapes = workload.model, workload.shapes
     # Folding renames inner tensors, and drops some.
     is_whole = set(model.outputs) <= set(model.all_outputs or model.outputs)
     if source.is_exported and is_whole and all(workload.shapes_of(inputs) is shapes for inputs in workload.input_sets):
         return replace(workload, model=with_fixed_shapes(model, shapes, services, progress))
+    return workload
+
+
+def _loads_checkpoints(backend: Backend, kind: str, services: ServicePool) -> bool | None:
+    """Says whether a backend has the library that loads the hub's checkpoints, or None if its engine never does."""
+    if backend.engine:
+        return backend.is_pinned if kind in backend.engine.formats else None
+    with contextlib.suppress(BackendFailure):  # The run reports a service that does not answer.
+        described = services.client_for(backend).description
+        if described.engine == exporting_engine():
+            return kind in described.formats and "transformers" in described.packages
+    return None
+
+
+def with_checkpoint(workload: Workload, source: Source, services: ServicePool) -> Workload:
+    """Lets the engine that exported a checkpoint run the original, so that the export is checked too."""
+    model, checkpoint = workload.model, source.checkpoint
+    outputs = model.all_outputs or model.outputs
+    if not checkpoint or not set(model.outputs) <= set(outputs):
+        return workload
+    able = {_loads_checkpoints(backend, checkpoint.format, services) for backend in backends_for(workload.spec)}
+    # Two releases are comparable only if both run the same thing.
+    if False in able:
+        workload.notes.append(
+            f"{exporting_engine()} runs the ONNX export, since only its pinned release has transformers"
+        )
+    elif True in able:
+        workload.notes.append(f"{exporting_engine()} runs the model itself, and other engines run its ONNX export")
+        inputs = json.dumps([one.name for one in model.inputs])
+        settings = {"inputs": inputs, "keywords": inputs, "outputs": json.dumps(outputs)}
+        return replace(workload, model=replace(model, native=replace(checkpoint, settings=settings)))
     return workload

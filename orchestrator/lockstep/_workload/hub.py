@@ -1,4 +1,4 @@
-"""Fetches `hf:OWNER/NAME[@REVISION]`: a repository's ONNX file, or its checkpoint exported to ONNX."""
+"""Fetches `hf:OWNER/NAME[/FILE.onnx][@REVISION]`: a repository's ONNX file, or its checkpoint exported to ONNX."""
 
 import contextlib
 import json
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from lockstep._base.artifacts import Artifact, ArtifactFile
 from lockstep._base.cache import cache_root, fingerprint
-from lockstep._base.errors import BackendFailure, UsageError, is_disk_full
+from lockstep._base.errors import BackendFailure, UsageError, choices, is_disk_full
 from lockstep._base.progress import Progress
 from lockstep._onnx.model import external_locations
 from lockstep._runtime.pool import ServicePool
@@ -42,10 +42,10 @@ class _Snapshot:
         return all((self.folder / name).is_file() for name in self.names)
 
 
-def _needed_files(names: Sequence[str], fetch: Callable[[str], Path]) -> list[str]:
+def _needed_files(names: Sequence[str], fetch: Callable[[str], Path], file: str | None) -> list[str]:
     """Returns a repository's ONNX file with its external data, or else its weights, or else nothing."""
     beside = [name for name in FOR_DATA if name in names]
-    if onnx_file := next((name for name in _ONNX if name in names), None):
+    if onnx_file := file or next((name for name in _ONNX if name in names), None):
         data = (posixpath.join(posixpath.dirname(onnx_file), one) for one in external_locations(fetch(onnx_file)))
         return [onnx_file, *map(posixpath.normpath, data), *beside]
     if "config.json" in names and "model.safetensors" in names:
@@ -55,14 +55,17 @@ def _needed_files(names: Sequence[str], fetch: Callable[[str], Path]) -> list[st
     return []
 
 
-def _download(repository: str, revision: str | None) -> _Snapshot:
+def _download(repository: str, revision: str | None, file: str | None) -> _Snapshot:
     import huggingface_hub as hub
 
     names, folders = hub.list_repo_files(repository, revision=revision), list[Path]()
 
     def fetch(name: str) -> Path:
         if name not in names:
-            raise UsageError(f"hf:{repository} lacks {name}, which its model refers to")
+            advice = choices(name, (one for one in names if one.endswith(".onnx")))
+            raise UsageError(
+                f"hf:{repository} lacks {name}{f': {advice}' if name == file else ', which its model refers to'}"
+            )
         # All files come from the commit of the first, even if the branch moves meanwhile.
         path = Path(hub.hf_hub_download(repository, name, revision=folders[0].name if folders else revision))
         folders.append(path.parents[name.count("/")])
@@ -71,22 +74,24 @@ def _download(repository: str, revision: str | None) -> _Snapshot:
     # The small files come first, so that a model in the hub's cache never lacks its configs.
     for name in (name for name in FOR_DATA if name in names):
         fetch(name)
-    if not (needed := _needed_files(names, fetch)):
-        raise UsageError(f"hf:{repository} has neither onnx/model.onnx nor a config.json with safetensors weights")
+    if not (needed := _needed_files(names, fetch, file)):
+        fault = f"hf:{repository} has neither onnx/model.onnx nor a config.json with safetensors weights"
+        other = next((name for name in names if name.endswith(".onnx")), None)
+        raise UsageError(f"{fault}: name a file, as in hf:{repository}/{other}" if other else fault)
     for name in needed:
         fetch(name)
     return _Snapshot(folders[0], needed)
 
 
-def _in_hubs_cache(repository: str, revision: str | None) -> _Snapshot | None:
+def _in_hubs_cache(repository: str, revision: str | None, file: str | None) -> _Snapshot | None:
     """Finds what any program has downloaded before."""
     from huggingface_hub import try_to_load_from_cache
 
-    for name in (*_ONNX, "config.json"):
+    for name in [file] if file else (*_ONNX, "config.json"):
         if isinstance(path := try_to_load_from_cache(repository, name, revision=revision), str):
             folder = Path(path).parents[name.count("/")]
             names = [one.relative_to(folder).as_posix() for one in folder.rglob("*") if one.is_file()]
-            found = _Snapshot(folder, _needed_files(names, folder.joinpath))
+            found = _Snapshot(folder, _needed_files(names, folder.joinpath, file))
             return found if found.names and found.is_whole else None
     return None
 
@@ -97,7 +102,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__
 
 
-def _after_failure(error: Exception, repository: str, revision: str | None) -> _Snapshot:
+def _after_failure(error: Exception, repository: str, revision: str | None, file: str | None) -> _Snapshot:
     """Returns a cached copy, or raises. Only a hub that cannot be reached at all is a reason to skip a case."""
     from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError, RevisionNotFoundError
 
@@ -107,7 +112,7 @@ def _after_failure(error: Exception, repository: str, revision: str | None) -> _
         raise UsageError(f"hf:{repository} has no revision {revision}") from error
     if isinstance(error, RepositoryNotFoundError | HFValidationError):
         raise UsageError(f"hf:{repository} does not exist, or needs a token (HF_TOKEN)") from error
-    if cached := _in_hubs_cache(repository, revision):
+    if cached := _in_hubs_cache(repository, revision, file):
         return cached
     answers = [getattr(getattr(cause, "response", None), "status_code", None) for cause in _causes(error)]
     if status := next(filter(None, answers), None):
@@ -118,10 +123,14 @@ def _after_failure(error: Exception, repository: str, revision: str | None) -> _
     raise BackendFailure("error", message) from error
 
 
-def _snapshot(repository: str, revision: str | None, progress: Progress) -> _Snapshot:
+def _snapshot(repository: str, revision: str | None, file: str | None, progress: Progress) -> _Snapshot:
     # Asking the hub again would cost a round trip, and could change the model between two runs.
     where = [os.environ.get(name) for name in ("HF_ENDPOINT", "HF_HOME", "HF_HUB_CACHE")]
-    record = cache_root() / "models" / f"hub-{fingerprint(repository, revision, FOR_DATA, where)}.json"
+    record = (
+        cache_root()
+        / "models"
+        / f"hub-{fingerprint(repository, revision, FOR_DATA, where, *filter(None, [file]))}.json"
+    )
     with contextlib.suppress(OSError, ValueError):
         folder, names = json.loads(record.read_bytes())
         if (known := _Snapshot(Path(folder), names)).is_whole:
@@ -129,9 +138,9 @@ def _snapshot(repository: str, revision: str | None, progress: Progress) -> _Sna
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     try:
         with progress.step(f"Downloading {repository}"):
-            found = _download(repository, revision)
+            found = _download(repository, revision, file)
     except Exception as error:
-        found = _after_failure(error, repository, revision)
+        found = _after_failure(error, repository, revision, file)
         progress.say(f"Using the copy of {repository} in Hugging Face's cache, since the hub gave none.")
         return found
     record.parent.mkdir(parents=True, exist_ok=True)
@@ -140,9 +149,10 @@ def _snapshot(repository: str, revision: str | None, progress: Progress) -> _Sna
 
 
 def fetch_from_hub(name: str, services: ServicePool, progress: Progress) -> Source:
-    if not (parts := re.fullmatch(r"([^@]+)(?:@(.+))?", name)):
-        raise UsageError(f"hf:{name}: write hf:OWNER/NAME, or hf:OWNER/NAME@REVISION")
-    snapshot = _snapshot(parts[1], parts[2], progress)
+    if not (parts := re.fullmatch(r"(?:([^@/]+/[^@/]+)/([^@]+\.onnx)|([^@]+))(?:@(.+))?", name)):
+        raise UsageError(f"hf:{name}: write hf:OWNER/NAME, hf:OWNER/NAME@REVISION or hf:OWNER/NAME/FILE.onnx")
+    repository, checkpoint = parts[1] or parts[3], None
+    snapshot = _snapshot(repository, parts[4], parts[2], progress)
     folder, is_exported = snapshot.folder, not snapshot.names[0].endswith(".onnx")
     path = folder / snapshot.names[0]
     if is_exported:
@@ -150,7 +160,7 @@ def fetch_from_hub(name: str, services: ServicePool, progress: Progress) -> Sour
         options = {}
         with contextlib.suppress(UsageError):  # That is reported where images need the config.
             options = {"image_size": json.dumps(size)} if (size := own_preprocessing([folder], []).size) else {}
-        title = f"Exporting {parts[1]} to ONNX"
-        path = transformed(exporter(), "export", Artifact("huggingface", files), options, services, progress, title)
+        checkpoint, title = Artifact("huggingface", files), f"Exporting {repository} to ONNX"
+        path = transformed(exporter(), "export", checkpoint, options, services, progress, title)
         path /= "model.onnx"
-    return Source(path, folders=[folder], is_exported=is_exported, commit=folder.name)
+    return Source(path, folders=[folder], is_exported=is_exported, commit=folder.name, checkpoint=checkpoint)

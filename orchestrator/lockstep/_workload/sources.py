@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from lockstep._base.artifacts import Artifact
 from lockstep._base.cache import build_once, cache_root
 from lockstep._base.errors import UsageError
 from lockstep._base.files import first_bytes
@@ -34,6 +35,8 @@ class Source:
     is_exported: bool = False
     # This is set for a model from the hub.
     commit: str | None = None
+    # This is the checkpoint from the hub that the ONNX file was exported from.
+    checkpoint: Artifact | None = None
 
 
 def _members(archive: Path) -> set[str]:

@@ -1,4 +1,4 @@
-"""The `export` transform writes a Hugging Face image or text model as ONNX, with symbolic batch and sequence sizes."""
+"""The `export` transform writes one forward pass of a Hugging Face model as ONNX, with symbolic batch and lengths."""
 
 import inspect
 import json
@@ -6,25 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 
 from lockstep_services.engine_api.adapter import TransformJob, refusing
-from lockstep_services.engines.pytorch.native import named_outputs
+from lockstep_services.engines.pytorch.native import Model, named_outputs
 from lockstep_services.engines.pytorch.onnx_export import export_onnx
 
 _DEFAULT_SIDE = 224
-
-
-class _ByPosition(torch.nn.Module):
-    """Passes tensors to a model under their names, and keeps only the outputs that are tensors."""
-
-    def __init__(self, model: Any, names: list[str]) -> None:
-        super().__init__()
-        self.model, self.names = model, names
-
-    def forward(self, *tensors: Any) -> Any:
-        results = self.model(**dict(zip(self.names, tensors, strict=True)))
-        return {name: value for name, value in results.items() if isinstance(value, torch.Tensor)}
+# These name the lengths, in which every model of that kind is free.
+_LENGTHS = {"input_values": "samples", "decoder_input_ids": "decoder_length"}
 
 
 def _image_size(folder: Path, config: Any) -> tuple[int, int]:
@@ -38,47 +27,42 @@ def _image_size(folder: Path, config: Any) -> tuple[int, int]:
     return (size, size) if isinstance(size, int) else (size[0], size[1])
 
 
-def _load(folder: Path) -> Any:
-    local = {"trust_remote_code": False, "local_files_only": True}
-    config = transformers.AutoConfig.from_pretrained(folder, **local)
-    if config.is_encoder_decoder:
-        raise ValueError("an encoder with a decoder is two models: export each to ONNX")
-    config.use_cache = False
-    kind = getattr(transformers, next(iter(config.architectures or []), ""), transformers.AutoModel)
-    model, loading = kind.from_pretrained(
-        folder, config=config, use_safetensors=True, output_loading_info=True, **local
-    )
-    if missing := sorted(loading["missing_keys"]):
-        raise ValueError(f"the checkpoint has no weights for {', '.join(missing[:3])}")
-    return model.float().eval()
+def _main_inputs(model: Any, job: TransformJob) -> dict[str, Any]:
+    name, config = model.main_input_name, model.config
+    if name == "pixel_values":
+        size = json.loads(job.options.get("image_size", "null")) or _image_size(job.source.parent, config)
+        return {name: torch.zeros(2, getattr(config, "num_channels", 3), *size)}
+    if name == "input_values":
+        return {name: torch.zeros(2, 16000)}
+    if name == "input_features" and hasattr(config, "num_mel_bins") and hasattr(config, "max_source_positions"):
+        return {name: torch.zeros(2, config.num_mel_bins, 2 * config.max_source_positions)}
+    if name != "input_ids":
+        raise ValueError(f"it takes {name}, and neither images, text, a waveform nor Whisper's spectrogram")
+    example = {name: torch.ones(2, 16, dtype=torch.int64) for name in ("input_ids", "attention_mask")}
+    if getattr(config, "type_vocab_size", 0) > 1 and "token_type_ids" in inspect.signature(model.forward).parameters:
+        example["token_type_ids"] = torch.zeros(2, 16, dtype=torch.int64)
+    return example
 
 
 def _example(model: Any, job: TransformJob) -> dict[str, Any]:
     """Returns example inputs. Their batch is 2, because a size of 1 would be taken for a constant."""
-    if model.main_input_name == "pixel_values":
-        size = json.loads(job.options.get("image_size", "null")) or _image_size(job.source.parent, model.config)
-        return {"pixel_values": torch.zeros(2, getattr(model.config, "num_channels", 3), *size)}
-    if model.main_input_name != "input_ids":
-        raise ValueError(f"it takes {model.main_input_name}, and neither images nor text")
-    example = {name: torch.ones(2, 16, dtype=torch.int64) for name in ("input_ids", "attention_mask")}
-    if (
-        getattr(model.config, "type_vocab_size", 0) > 1
-        and "token_type_ids" in inspect.signature(model.forward).parameters
-    ):
-        example["token_type_ids"] = torch.zeros(2, 16, dtype=torch.int64)
+    example = _main_inputs(model, job)
+    if model.config.is_encoder_decoder and "decoder_input_ids" in inspect.signature(model.forward).parameters:
+        example["decoder_input_ids"] = torch.ones(2, 12, dtype=torch.int64)
     return example
 
 
 def transform(job: TransformJob) -> tuple[str, list[Path]]:
     torch.set_grad_enabled(False)
     job.progress("loading the checkpoint")
-    with refusing("it does not load as an image or text model"):
-        loaded = _load(job.source.parent)
-        example = _example(loaded, job)
+    with refusing("it does not load as an image, audio or text model"):
+        model = Model(job.source, job.format, {})
+        example = _example(model.inner, job)
     dims = {
-        name: ["batch", "sequence_length"] if x.ndim == 2 else ["batch", *x.shape[1:]] for name, x in example.items()
+        name: ["batch", _LENGTHS.get(name, "sequence_length")] if x.ndim == 2 else ["batch", *x.shape[1:]]
+        for name, x in example.items()
     }
-    model, tensors = _ByPosition(loaded, [*example]), tuple(example.values())
+    model.keywords, tensors = [*example], tuple(example.values())
     job.progress("exporting to ONNX")
     with refusing("PyTorch cannot export it"):
         export_onnx(model, tensors, dims, [*named_outputs(model(*tensors))], job.folder / "model.onnx")

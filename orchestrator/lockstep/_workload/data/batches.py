@@ -16,7 +16,7 @@ from lockstep._config.specs import CaseSpec, ShapeRequest
 from lockstep._onnx.model import Model
 from lockstep._onnx.shapes import Shapes, resolve_shapes
 from lockstep._workload.data.binding import bind_inputs
-from lockstep._workload.data.generate import generate_inputs
+from lockstep._workload.data.generate import InputGenerator
 from lockstep._workload.data.image_configs import own_preprocessing
 from lockstep._workload.data.input_sets import GivenSet
 from lockstep._workload.data.samples import Sample, Samples
@@ -46,13 +46,14 @@ class Batches:
         if not (first := next(samples.read(), None)):
             raise UsageError(f"{self._where} holds no samples")
         self._convert: Callable[[Sample], Mapping[str, Array] | None]
-        fit = {"images": self._fit_images, "texts": self._fit_texts, "rows": self._fit_rows}[samples.kind]
+        fits = {"images": self._fit_images, "texts": self._fit_texts, "recordings": self._fit_audio}
+        fit = fits.get(samples.kind, self._fit_rows)
         self._is_batched = True
         self.shapes, fed = fit(first, folders)
         self.size = self.shapes.by_input[fed[0]][0] if self._is_batched else 1
         self._others: Mapping[str, Array] = {}
         if rest := replace(model, inputs=tuple(one for one in model.inputs if one.name not in fed)).inputs:
-            self._others = generate_inputs(replace(model, inputs=rest), self.shapes, spec)[0]
+            self._others = InputGenerator(model, spec).timed_set(self.shapes, rest)
             notes.append(f"{listed([*map(repr, self._others)])}: generated, since the data gives no values for that")
 
     def _fit_images(self, first: Sample, folders: Sequence[Path]) -> tuple[Shapes, list[str]]:
@@ -78,7 +79,23 @@ class Batches:
         self._convert = convert
         self._is_batched, shape = encoder.is_batched, encoder.shape[0 if encoder.is_batched else 1 :]
         shapes = resolve_shapes(self._model, replace(request, shapes={**request.shapes, encoder.spec.name: shape}))
+        if not (has_config or natural or self._spec.inputs.images.size):
+            shapes = replace(shapes, guessed=resolve_shapes(self._model, request).guessed)
         return shapes, [encoder.spec.name]
+
+    def _fit_audio(self, first: Sample, folders: Sequence[Path]) -> tuple[Shapes, list[str]]:
+        from lockstep._workload.data.audio import AudioInput
+
+        encoder = AudioInput(self._model, self._spec.inputs.shape, folders, first[0])
+        self._notes.append(f"recordings are {encoder.description}")
+
+        def convert(sample: Sample) -> Mapping[str, Array]:
+            tensor, is_cut = encoder.tensor(sample[0])
+            self._seen[f"cut short at {encoder.seconds:.3g} s"] += is_cut
+            return {encoder.spec.name: tensor}
+
+        self._convert, self._is_batched = convert, encoder.is_batched
+        return encoder.shapes, [encoder.spec.name]
 
     def _fit_texts(self, _first: Sample, folders: Sequence[Path]) -> tuple[Shapes, list[str]]:
         from lockstep._workload.data.texts import TextInputs
@@ -156,6 +173,7 @@ class Batches:
         """Sums up the last pass over the samples."""
         others = {name: count for name, count in self._seen.items() if count and name not in ("read", "unreadable")}
         skipped = +(self._samples.skipped + Counter(unreadable=self._seen["unreadable"]))
-        parts = [f"{self._seen['read']} {self._samples.kind}", *(f"{count} {name}" for name, count in others.items())]
+        read, kind = self._seen["read"], self._samples.kind
+        parts = [f"{read} {kind[:-1] if read == 1 else kind}", *(f"{count} {name}" for name, count in others.items())]
         reasons = ", ".join(f"{count} {why}" for why, count in skipped.items())
         return ", ".join(parts) + (f"; skipped files: {reasons}" if skipped else "")

@@ -120,7 +120,7 @@ def own_preprocessing(folders: Sequence[Path], notes: list[str]) -> Preprocessin
     try:
         nested = read_config(folders, "processor_config.json").get("image_processor")
         if table := nested or read_config(folders, "preprocessor_config.json"):
-            return _of_transformers(table, notes)
+            return Preprocessing() if "sampling_rate" in table else _of_transformers(table, notes)
         timm = read_config(folders, "config.json").get("pretrained_cfg")
         return _of_timm(timm) if timm else Preprocessing()
     except (AttributeError, LookupError, TypeError, ValueError, ArithmeticError) as error:

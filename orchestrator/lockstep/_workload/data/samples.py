@@ -21,7 +21,8 @@ from lockstep._workload.data.labels import labels_by_file, labels_in_order
 
 # A sample holds its content (a path, encoded bytes, pixels, text or arrays by name), a title, and its label or None.
 Sample = tuple[Any, str, Any]
-Kind = Literal["images", "texts", "rows"]
+Kind = Literal["images", "texts", "recordings", "rows"]
+_AUDIO_SUFFIXES = (".wav", ".flac")
 
 
 @dataclass
@@ -40,11 +41,19 @@ def kind_of(path: Path, image_suffixes: Collection[str]) -> str:
     if path.is_dir():
         if input_sets.test_data_sets(path):
             return "sets"
-        for kind, suffixes in (("images", image_suffixes), ("sets", input_sets.SUFFIXES), ("texts", [".txt"])):
+        kinds = {
+            "images": image_suffixes,
+            "recordings": _AUDIO_SUFFIXES,
+            "sets": input_sets.SUFFIXES,
+            "texts": [".txt"],
+        }
+        for kind, suffixes in kinds.items():
             if find_files(path, suffixes, Counter()):
                 return kind
-        raise UsageError(f"--inputs {path} holds no images ({' '.join(image_suffixes)}), tensors or text")
+        raise UsageError(f"--inputs {path} holds no images ({' '.join(image_suffixes)}), audio, tensors or text")
     first_bytes(path, "--inputs")
+    if path.suffix.lower() in _AUDIO_SUFFIXES:
+        return "recordings"
     if path.suffix.lower() in (*image_suffixes, ".txt"):
         return "lines" if path.suffix.lower() == ".txt" else "images"
     return (path.suffix.lower() not in (*input_sets.SUFFIXES, ".pb") and packed.packing_of(path)) or "sets"
@@ -169,12 +178,13 @@ def open_samples(
     input_names: Collection[str],
     needs_labels: bool,
 ) -> Samples:
-    if kind in ("images", "texts"):
+    suffixes: dict[Kind, Collection[str]] = {"images": image_suffixes, "recordings": _AUDIO_SUFFIXES, "texts": [".txt"]}
+    if of_files := next((one for one in suffixes if one == kind), None):
         paths = [path for path in given if isinstance(path, Path)]
         return _of_files(
-            "images" if kind == "images" else "texts",
+            of_files,
             paths,
-            image_suffixes if kind == "images" else [".txt"],
+            suffixes[of_files],
             lambda files: _file_labels(files, paths[0], labels, classes, reader, is_needed=needs_labels),
             reader,
         )

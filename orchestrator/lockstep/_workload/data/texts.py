@@ -48,6 +48,8 @@ class TextInputs:
         self, model: Model, shapes: Shapes, tokenizer: Path | None, folders: Sequence[Path], notes: list[str]
     ) -> None:
         self._specs = [spec for spec in model.inputs if len(shapes.by_input[spec.name]) == 2]
+        # The text is an encoder's input, and its decoder gets generated tokens.
+        self._specs = [spec for spec in self._specs if not spec.name.startswith("decoder_")] or self._specs
         tokens = [spec for spec in self._specs if _role(spec.name) == "ids" and "int" in spec.dtype]
         if len(tokens) != 1:
             takes = ", ".join(f"{spec.name!r} as {expected_text(spec)}" for spec in model.inputs)
