@@ -10,7 +10,7 @@ from skimage import data
 
 from lockstep._base.cache import build_once, cache_root
 from lockstep._runtime.environments.indexes import uv_pip
-from support import ENGINES, ROOT, TESTS, assert_all_agree
+from support import ENGINES, ROOT, TESTS
 
 pytestmark = pytest.mark.full
 
@@ -75,9 +75,7 @@ def test_each_engine_does_what_the_table_says(lockstep, tmp_path, name):
     outcome = lockstep.run(model, *ENGINES, flags=["--inputs", given] if given else [], iterations=1)
     print(outcome)
     assert set(outcome.statuses) <= {"ok", "unsupported"}
-    if name == "Piper":
-        assert outcome.case["verdict"] == "unchecked"
-        assert "random" in outcome.text
-    else:
-        assert_all_agree(outcome)
     assert [*map(cell, outcome.case["results"])] == documented(name)
+    assert [text for pair in outcome.case["agreement"] for text in pair["differences"]] == []
+    assert outcome.case["verdict"] == ("incomplete" if "no" in documented(name) else "agree")
+    assert ("is random, so its values were not checked" in outcome.text) == (name == "Piper")
