@@ -1,6 +1,7 @@
 """Compares every output of two backends, on every input set."""
 
 import functools
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -198,8 +199,9 @@ class PairChecker:
             ruling = self._of_values(subject, output, reference, tolerance, reason)
         # Reordering takes several copies.
         if (difference := ruling.comparison.difference) and output.nbytes < LARGE_BYTES:
-            moved = reordered_like(output, reference)
-            if not compare(moved, reference, tolerance).difference and compare(output, reference, tolerance).difference:
+            moved, plain = (compare(x, reference, tolerance) for x in (reordered_like(output, reference), output))
+            # Pairing each value with its nearest shrinks any error a little.
+            if plain.difference and not moved.difference and (moved.rel_rms or 0) <= (plain.rel_rms or math.inf) / 10:
                 difference = f"it has the same rows in another order (--unordered accepts that); {difference}"
         return replace(ruling, comparison=replace(ruling.comparison, difference=difference))
 

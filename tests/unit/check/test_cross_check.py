@@ -59,6 +59,13 @@ def test_a_mismatch_names_who_differs_and_in_which_output(workload):
     assert found.pairs[0].differences[0].startswith("output 'y': rel_rms 2 is above")
 
 
+def test_an_error_just_over_the_tolerance_is_not_called_another_order(workload):
+    dense = np.linspace(-1, 1, 50_000, dtype=np.float32)
+    noisy = dense + np.random.default_rng(0).normal(0, 7e-5, dense.size).astype(np.float32)
+    [difference] = cross_check(workload, [gives("a", dense), gives("b", noisy)]).pairs[0].differences
+    assert "another order" not in difference
+
+
 def test_the_first_backend_may_be_the_odd_one_out(workload):
     found = cross_check(workload, [gives("a", -Y), gives("b", Y), gives("c", Y)])
     assert found.summary == "a differs from b and c"
