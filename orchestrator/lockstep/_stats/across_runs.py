@@ -68,7 +68,8 @@ def speed_change(runs: Runs, control: Runs | None, comparisons: int = 1) -> Rati
     pairings = [
         Pairing(a.rounds, b.rounds, a.engine == b.engine, comparisons) for a, b in sides if a.rounds and b.rounds
     ]
-    found = [(one, pairing.allowance(one.centre)) for pairing in pairings if (one := pairing.measured)]
+    # The control's movement shows how far the host's state changed, so each run adds only the least allowance.
+    found = [(one, pairing.allowance(0)) for pairing in pairings if (one := pairing.measured)]
     if len(found) < 2:
         return _ratio(movement(runs) - movement(control), (), (_DRIFT, _DRIFT))
     (old, old_allowance), (new, new_allowance) = found
