@@ -2,6 +2,7 @@
 
 import platform
 
+import numpy as np
 import pytest
 
 from support import Graph, assert_all_agree
@@ -101,3 +102,16 @@ def test_a_clip_between_convolutions_is_fused(lockstep, tmp_path):
     outcome = lockstep.run(g.save(tmp_path / "m.onnx"), "onnxruntime", "tvm", flags=["--profile"])
     assert_all_agree(outcome)
     assert "conv_maximum_minimum" in [operator["kind"] for operator in outcome.results["tvm"]["profile"]]
+
+
+@pytest.mark.parametrize("backend", ["tvm", pytest.param("tvm@0.25.0.post1", marks=pytest.mark.full)])
+def test_a_long_float16_sum_keeps_its_digits(lockstep, tmp_path, backend):
+    # In float16, a running sum stops growing once it is 2048 times its terms.
+    g = Graph()
+    image = g.Conv(g.Abs(g.input("x", 1, 512, 6, 6, dtype="float16")), np.full((16, 512, 3, 3), 0.01, np.float16))
+    image = g.Conv(g.Relu(image), np.full((16, 16, 1, 1), 0.1, np.float16))
+    rows = g.MatMul(g.Abs(g.input("y", 2, 8192, dtype="float16")), np.full((8192, 8), 0.01, np.float16))
+    g.output(g.GlobalAveragePool(image), rows)
+    outcome = lockstep.run(g.save(tmp_path / "m.onnx"), "onnxruntime", backend, flags=["--tolerance", 2e-3])
+    assert_all_agree(outcome)
+    assert [output["dtype"] for output in outcome.results[backend]["outputs"]] == ["float16"] * 2

@@ -14,6 +14,7 @@ from tvm.relax.frontend.onnx import from_onnx
 from lockstep_services.engine_api.adapter import Unavailable, Unsupported, last_line, refusing
 from lockstep_services.engine_api.onnx_models import failing_node
 from lockstep_services.engines.tvm.cpu import Cpu, Tile
+from lockstep_services.engines.tvm.half_precision import widen
 from lockstep_services.engines.tvm.lowering import lower_to_kernels, simplify
 from lockstep_services.engines.tvm.quantized import Quantization
 from lockstep_services.engines.tvm.schedules import schedule_module
@@ -32,7 +33,8 @@ def import_model(model: onnx.ModelProto) -> Any:
 
 def _lowered(module: Any, cpu: Cpu, choose: ChooseTile, quantization: Quantization) -> Any:
     passes = relax.transform
-    module = simplify(passes.DecomposeOpsForInference()(module), quantization)
+    module = passes.CanonicalizeBindings()(passes.DecomposeOpsForInference()(module))
+    module = simplify(passes.CanonicalizeBindings()(widen(simplify(module, quantization))), quantization)
     module = passes.CanonicalizeBindings()(passes.FoldConstant()(module))
     return lower_to_kernels(module, cpu, choose, quantization)
 

@@ -15,7 +15,14 @@ from tvm import relax
 
 from lockstep_proto._tensors import Array
 from lockstep_services.engines.tvm import kernels, vector_math
-from lockstep_services.engines.tvm.compat import constant_value, float_shape, with_arguments
+from lockstep_services.engines.tvm.compat import (
+    constant_value,
+    dtype_of,
+    float_shape,
+    mutate,
+    operator_name,
+    with_arguments,
+)
 from lockstep_services.engines.tvm.cpu import Cpu
 from lockstep_services.engines.tvm.quantized import IntegerProduct, Quantization, QuantParams
 from lockstep_services.engines.tvm.tasks import ChooseTile, Task
@@ -58,17 +65,8 @@ class _QuantizedTensor:
     params: QuantParams
 
 
-def _name(call: Expr) -> str:
-    return str(getattr(call.op, "name", "")).removeprefix("relax.")
-
-
 def _integers(values: Any) -> list[int]:
     return [int(value) for value in values]
-
-
-def _mutate(module: Any, mutator: Any) -> Any:
-    mutator.builder_.update_func(module.get_global_var("main"), mutator.visit_expr(module["main"]))
-    return mutator.builder_.get()
 
 
 @relax.expr_functor.mutator
@@ -85,13 +83,17 @@ class _Simplifier(relax.PyExprMutator):
     def visit_call_(self, call: Expr) -> Expr:
         call = self.visit_expr_post_order(call)
         # The importer lowers Clip itself, and an opaque kernel would end the channels-last layout.
-        bound = re.fullmatch(r"(maximum|minimum)[0-9]*", call.args[0].name_hint) if _name(call) == "call_tir" else None
+        bound = (
+            re.fullmatch(r"(maximum|minimum)[0-9]*", call.args[0].name_hint)
+            if operator_name(call) == "call_tir"
+            else None
+        )
         if bound and len(call.args[1].fields) == 2:
             return getattr(relax.op, bound[1])(*call.args[1].fields)
-        if _name(call) in ("reshape", "expand_dims", "permute_dims") and (shape := float_shape(call)):
+        if operator_name(call) in ("reshape", "expand_dims", "permute_dims") and (shape := float_shape(call)):
 
             def move(array: Array) -> Array:
-                if _name(call) == "permute_dims":
+                if operator_name(call) == "permute_dims":
                     return array.transpose(call.attrs.axes and _integers(call.attrs.axes)).copy()
                 return array.reshape(shape)
 
@@ -99,7 +101,7 @@ class _Simplifier(relax.PyExprMutator):
                 if quantized := self._quantization.lookup(weights):
                     self._quantization.remember(move(weights), quantized.moved(move))
                 return relax.const(move(weights))
-        if _name(call) == "dequantize" and float_shape(call):
+        if operator_name(call) == "dequantize" and float_shape(call):
             codes, scale, zero = map(self._constant, call.args)
             is_known = codes is not None and codes.dtype.name in ("int8", "uint8", "int32")
             if is_known and codes is not None and scale is not None and zero is not None and scale.dtype == np.float32:
@@ -112,7 +114,7 @@ def simplify(module: Any, quantization: Quantization) -> Any:
 
     It does the latter directly, because FoldConstant would compile a kernel for each weight.
     """
-    return _mutate(module, _Simplifier(module, quantization))
+    return mutate(module, _Simplifier(module, quantization))
 
 
 @relax.expr_functor.mutator
@@ -135,9 +137,11 @@ class _Lowering(relax.PyExprMutator):
         self._codes: dict[Expr, _QuantizedTensor] = {}
 
     def visit_call_(self, call: Expr) -> Expr:
-        name = _name(call)
+        name = operator_name(call)
         if name == "dequantize" and (restored := self._dequantize(call)) is not None:
             return restored
+        if name == "astype" and (rounded := self._rounded_to_half(call)) is not None:
+            return rounded
         rules: dict[str, Callable[[Expr], Expr | None]] = {
             "matmul": self._matmul,
             "nn.conv2d": self._convolution,
@@ -183,9 +187,19 @@ class _Lowering(relax.PyExprMutator):
         flat = self._emit(relax.op.reshape(tensor, (*shape[:2], shape[2] * shape[3])))
         return self._emit(relax.op.permute_dims(flat, (0, 2, 1)))
 
+    def _rounded_to_half(self, call: Expr) -> Expr | None:
+        """Keeps an image channels-last through a cast to float16 and back."""
+        source = self._definitions.get(call.args[0])
+        if operator_name(source) != "astype" or (dtype_of(source), dtype_of(call)) != ("float16", "float32"):
+            return None
+        if (image := self._known_image(source.args[0])) is None:
+            return None
+        narrow = self._emit(relax.op.astype(image, "float16"))
+        return self._register_image(call, self._emit(relax.op.astype(narrow, "float32")))
+
     def _dequantize(self, call: Expr) -> Expr | None:
         source = self._definitions.get(call.args[0])
-        if not isinstance(source, relax.Call) or _name(source) != "quantize" or not float_shape(source.args[0]):
+        if not isinstance(source, relax.Call) or operator_name(source) != "quantize" or not float_shape(source.args[0]):
             return None
         quantize_params, dequantize_params = (
             QuantParams.of(*map(self._weights, one.args[1:])) for one in (source, call)
@@ -231,8 +245,8 @@ class _Lowering(relax.PyExprMutator):
         return relax.op.reshape(self._emit(relax.op.permute_dims(image, (0, 2, 1))), _shape(call))
 
     def _apply(self, call: Expr, operands: list[Expr]) -> Expr:
-        if function := vector_math.FUNCTIONS.get(_name(call)):
-            return self._kernel(_name(call).removeprefix("nn."), _ELEMENTWISE, function, *operands)
+        if function := vector_math.FUNCTIONS.get(operator_name(call)):
+            return self._kernel(operator_name(call).removeprefix("nn."), _ELEMENTWISE, function, *operands)
         return self._emit(with_arguments(call, operands))
 
     def _pointwise(self, call: Expr) -> Expr | None:
@@ -294,7 +308,7 @@ class _Lowering(relax.PyExprMutator):
         if image is None or attributes.layout != "NCHW":
             return None
         batch, channels, height, width = _shape(call.args[0])
-        pooled = getattr(relax.op.nn, _name(call).removeprefix("nn."))(
+        pooled = getattr(relax.op.nn, operator_name(call).removeprefix("nn."))(
             self._emit(relax.op.reshape(image, (batch, height, width, channels))),
             *map(_integers, (attributes.pool_size, attributes.strides, attributes.padding, attributes.dilation)),
             ceil_mode=bool(attributes.ceil_mode),
@@ -327,7 +341,9 @@ class _Lowering(relax.PyExprMutator):
 
     def _row_kernel(self, call: Expr, compute: Callable[..., Any]) -> Expr:
         compute = functools.partial(compute, lanes=self._cpu.lanes)
-        return self._kernel(_name(call).removeprefix("nn."), _REDUCTION, compute, *map(self.visit_expr, call.args))
+        return self._kernel(
+            operator_name(call).removeprefix("nn."), _REDUCTION, compute, *map(self.visit_expr, call.args)
+        )
 
     def _mean(self, call: Expr) -> Expr | None:
         axes = self._axes(call, call.attrs.axis)
@@ -356,4 +372,4 @@ def lower_to_kernels(module: Any, cpu: Cpu, choose: ChooseTile, quantization: Qu
     # A channels-last form made in one block would not be visible in another.
     if len(module["main"].body.blocks) != 1:
         return module
-    return _mutate(module, _Lowering(module, cpu, choose, quantization))
+    return mutate(module, _Lowering(module, cpu, choose, quantization))
