@@ -12,7 +12,7 @@ from lockstep._stats.ratios import Pairing
 
 PRECISION = 0.02
 # A turn is short, so that drift hits all backends alike, and yet long against the cost of taking turns.
-_TURN_MS = 40.0
+_TURN_MS = 12.0
 _MOST_SAMPLES_A_TURN = 200
 # A worker that was paused needs this long to fill its caches and wake its threads.
 _SETTLE_MS = 5.0
