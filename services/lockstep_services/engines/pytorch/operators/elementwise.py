@@ -19,7 +19,7 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "Sinh": torch.sinh, "Sqrt": torch.sqrt, "Tan": torch.tan, "Tanh": torch.tanh,
     "Relu": torch.relu, RELU_IN_PLACE: torch.relu_, "HardSwish": F.hardswish, "Mish": F.mish, "Softplus": F.softplus,
     "Softsign": F.softsign,
-    "Add": torch.add, "Sub": torch.sub, "Mul": torch.mul, "Where": torch.where,
+    "Add": torch.add, "Sub": torch.sub, "Where": torch.where,
     "Equal": torch.eq, "Less": torch.lt, "LessOrEqual": torch.le, "Greater": torch.gt, "GreaterOrEqual": torch.ge,
     "And": torch.logical_and, "Or": torch.logical_or, "Xor": torch.logical_xor, "Not": torch.logical_not,
 }  # fmt: skip
@@ -37,20 +37,30 @@ def _variadic(node: Node) -> Tensor:
     return y / len(node.inputs) if node.op_type == "Mean" else y
 
 
+def _number_or_tensor(node: Node, index: int) -> Tensor:
+    """Returns a constant scalar as a number, for which PyTorch has quicker kernels."""
+    return node.scalar(index) if node.is_constant(index) and node[index].ndim == 0 else node[index]
+
+
+def _factor(node: Node) -> Tensor:
+    # torch.compile fuses attention, and then fails if the scale of its scores is a tensor.
+    return _number_or_tensor(node, 1) if node[0].dtype == torch.float32 else node[1]
+
+
+@operator("Mul")
+def _mul(node: Node) -> Tensor:
+    return torch.mul(node[0], _factor(node))
+
+
 @operator("Div")
 def _div(node: Node) -> Tensor:
-    a, b = node.tensors()
+    a, b = node[0], _factor(node)
     return torch.div(a, b) if a.is_floating_point() else torch.div(a, b, rounding_mode="trunc")
 
 
 @operator("Mod")
 def _mod(node: Node) -> Tensor:
     return (torch.fmod if node.attribute("fmod", 0) else torch.remainder)(*node.tensors())
-
-
-def _number_or_tensor(node: Node, index: int) -> Tensor:
-    """Returns a constant scalar as a number, for which PyTorch has quicker kernels."""
-    return node.scalar(index) if node.is_constant(index) and node[index].ndim == 0 else node[index]
 
 
 @operator("Pow")

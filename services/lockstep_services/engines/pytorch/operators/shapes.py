@@ -80,7 +80,9 @@ def _reshape(node: Node) -> Tensor:
 
 @operator("Transpose")
 def _transpose(node: Node) -> Tensor:
-    return node[0].permute(tuple(node.attribute("perm", range(node[0].ndim)[::-1])))
+    axes = tuple(node.attribute("perm", range(node[0].ndim)[::-1]))
+    # An export merges the two transposes of attention's keys. torch.compile would take that for the first of them.
+    return node[0].permute(0, 2, 1, 3).transpose(-2, -1) if axes == (0, 2, 3, 1) else node[0].permute(axes)
 
 
 @operator("Expand")
