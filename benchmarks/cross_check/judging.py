@@ -7,28 +7,21 @@ from dataclasses import dataclass, replace
 from peers import Peer
 from results import DEFAULT, STRICT, Result
 
-from lockstep._base.cache import scratch_folder
 from lockstep._base.progress import Progress
 from lockstep._check.cross_check import CrossCheck
 from lockstep._config.specs import RunSettings
 from lockstep._engines.backends import parse_backends
-from lockstep._onnx.picking import with_extra_output
 from lockstep._runner.backend_run import BackendRun
 from lockstep._runner.case_run import CaseRun
 from lockstep._runtime.pool import ServicePool
 from lockstep._workload.fetching import fetch_model, workload_for
 from lockstep._workload.workload import Workload
-from lockstep_proto._tensors import Array, set_sha256
+from lockstep_proto._tensors import set_sha256
 from models import Subject
 
 REFERENCE = "onnxruntime"
 SETTINGS = RunSettings("local")
 QUIET = Progress(quiet=True)
-
-
-def _probe(reference: BackendRun, tensor: str, input_set: int) -> Array | None:
-    with scratch_folder() as folder:
-        return reference.probe(with_extra_output(reference.model, tensor, folder), tensor, input_set)
 
 
 def _hashes(backend: BackendRun) -> set[tuple[int, str]]:
@@ -68,7 +61,7 @@ class Judges:
         self, part: str, subject: Subject, backends: Sequence[BackendRun], checks: Mapping[str, CrossCheck]
     ) -> Iterator[Result]:
         reference, *others = backends
-        probe = functools.cache(functools.partial(_probe, reference))
+        probe = functools.cache(reference.probe)
         for other in others:
             label, text = other.label, other.backend.text
             command = subject.command([REFERENCE, text if label == text else f"{label}={text}"])
