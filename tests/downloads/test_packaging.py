@@ -48,7 +48,7 @@ def test_the_msc_extra_brings_no_torchvision():
     extra = tomllib.loads(project.read_text())["project"]["optional-dependencies"]["msc"]
     wanted = "\n".join(name for name in extra if not name.startswith("torch>"))
     resolved = uv_pip("compile", "-", "--no-emit-package=torch", purpose="resolve it", stdin=wanted)
-    assert "onnxscript==" in resolved
+    assert "torch-pruning==" in resolved
     assert "torchvision" not in resolved
 
 

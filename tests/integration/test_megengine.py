@@ -96,10 +96,7 @@ def test_operators(lockstep, tmp_path, family, opset):
     [
         (lambda g: g.Det(g.input("x", 3, 3), name="it"), "lacks this operator"),
         (lambda g: g.Resize(g.input("x", 1, 1, 4, 4), "", [1, 1, 2, 2.0], mode="cubic", name="it"), "mode=cubic"),
-        (
-            lambda g: g.ConvTranspose(g.input("x", 1, 1, 3, 3), g.weights(1, 1, 3, 3), output_shape=[5, 5], name="it"),
-            "output_shape",
-        ),
+        (lambda g: g.LayerNormalization(g.input("x", 2, 4), g.weights(4), stash_type=16, name="it"), "stash_type"),
         (lambda g: g.MaxPool(g.input("x", 1, 1, 4, 4), kernel_shape=[2, 2], outputs=2, name="it")[1], "output 1"),
         (lambda g: g.Cast(g.input("x", 3), to=onnx.TensorProto.DOUBLE, name="it"), "float64"),
         (lambda g: g.Add(g.input("x", 3, dtype="int64"), np.int64(2**40), name="it"), "32 bits"),
@@ -111,7 +108,7 @@ def test_operators(lockstep, tmp_path, family, opset):
 def test_what_cannot_be_honoured_is_refused_with_the_nodes_name(lockstep, tmp_path, build, message):
     g = Graph()
     g.output(build(g))
-    [result] = lockstep.run(g.save(tmp_path / "m.onnx"), "megengine").case["results"]
+    [result] = lockstep.run(g.save(tmp_path / "m.onnx"), "megengine:stock").case["results"]
     assert result["status"] == "unsupported"
     assert result["message"][:9] == "node 'it'"
     assert message in result["message"]

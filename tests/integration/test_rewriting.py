@@ -9,7 +9,7 @@ import pytest
 
 from lockstep._onnx.model import load_model
 from lockstep._onnx.normalising.cached import Rewrite
-from support import ENGINES, Graph, assert_all_agree, engine_python, read_json
+from support import ENGINES, Graph, engine_python, read_json
 
 REFUSES_CONSTANTS = "planted:node=Constant,fault=refuse"
 
@@ -32,8 +32,8 @@ def recurrent(tmp_path):
 
 def test_only_the_engines_that_refuse_get_a_rewrite_and_stock_never_does(lockstep, recurrent):
     outcome = lockstep.run(recurrent, *ENGINES, "megengine:stock")
-    assert_all_agree(outcome)
     assert outcome.statuses == ["ok"] * 4 + ["unsupported"]
+    assert [pair["differences"] for pair in outcome.case["agreement"]] == [[]] * 6
     assert [bool(result["rewrites"]) for result in outcome.case["results"]] == [False, False, True, True, False]
     assert "GRU" in outcome.results["megengine"]["refusal"]
     assert "wrote 1 GRU with simpler operators" in outcome.text
@@ -56,7 +56,8 @@ def test_a_wrong_result_is_not_rewritten_away(lockstep, with_constant):
 def test_a_faulty_rewrite_is_named_as_lockstep_s(lockstep, with_constant):
     path = Rewrite(load_model(with_constant)).made_for({"x": np.zeros((1, 8), np.float32)}).model.files[0].path
     spoilt = onnx.load(path)
-    next(node for node in spoilt.graph.node if node.op_type == "Tanh").op_type = "Sigmoid"
+    # The name is as long as before, or the cache would notice the change and make the rewrite again.
+    next(node for node in spoilt.graph.node if node.op_type == "Tanh").op_type = "Relu"
     onnx.save(spoilt, path)
     outcome = lockstep.run(with_constant, "onnxruntime", f"strict={REFUSES_CONSTANTS}")
     assert outcome.statuses == ["ok", "error"]
@@ -75,7 +76,8 @@ def test_compare_sees_a_backend_that_starts_or_stops_refusing(lockstep, with_con
 
 def test_locate_names_the_node_that_is_refused(lockstep, with_constant):
     outcome = lockstep.run(with_constant, "onnxruntime", REFUSES_CONSTANTS, command="locate", iterations=None)
-    assert "Constant" in {node["op_type"] for node in read_json(outcome.folder / "locate.json")["nodes"]}, outcome
+    # A Constant is a weight, and belongs to the node that reads it.
+    assert [node["op_type"] for node in read_json(outcome.folder / "locate.json")["nodes"]] == ["MatMul"], outcome
 
 
 def test_locate_searches_the_rewrite_for_a_fault_that_shows_only_there(lockstep, with_constant):
