@@ -2,19 +2,18 @@ import pytest
 
 from support import CASES, given, read_json
 
-FULL = pytest.mark.full
-
 
 @pytest.mark.parametrize(
     ("case", "first"),
     [
         ("sign-nan", "0.26.0"),
-        pytest.param("lppool-negative", "0.26.0", marks=FULL),
-        pytest.param("pad-wrap", "0.26.0", marks=FULL),
-        pytest.param("min-of-constants", "0.27.0", marks=FULL),
-        pytest.param("conv-same-upper", None, marks=FULL),
+        ("lppool-negative", "0.26.0"),
+        ("pad-wrap", "0.26.0"),
+        ("min-of-constants", "0.27.0"),
+        ("conv-same-upper", None),
     ],
 )
+@pytest.mark.full
 def test_real_changes_in_tvm(lockstep, case, first):
     flags = ["--from", "0.25.0.post1", "--to", "0.27.0.post1", *given(case, expected=False)]
     outcome = lockstep.run(CASES / case / "model.onnx", "tvm", command="bisect", flags=flags, iterations=None)

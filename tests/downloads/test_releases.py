@@ -49,6 +49,7 @@ def test_without_an_index_only_the_unknown_release_is_unavailable(lockstep, dens
     assert "secret" not in outcome.text + json.dumps(outcome.report)
 
 
+@pytest.mark.full
 def test_an_old_release_gets_the_dependencies_of_its_day(lockstep, slow_launcher, dense):
     outcome = lockstep.run(dense, "onnxruntime", "old=onnxruntime@1.18.1", launcher=slow_launcher)
     assert_all_agree(outcome)

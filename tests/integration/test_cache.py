@@ -41,6 +41,7 @@ def test_two_runs_fill_one_cache_and_a_third_mends_what_was_cut_short(lockstep, 
 
 
 @pytest.mark.docker
+@pytest.mark.full
 def test_two_runs_share_the_containers_cache(lockstep, docker_client, tmp_path):
     graph = Graph(seed=None)
     graph.output(graph.MatMul(graph.input("x", 2, 8), graph.weights(8, 8)))
@@ -63,6 +64,7 @@ def test_an_environment_whose_build_was_killed_is_built_again(lockstep, own_cach
     assert lockstep.run(dense, "onnxruntime", env=env).statuses == ["ok"]
 
 
+@pytest.mark.full
 def test_a_service_keeps_its_compiled_code_within_the_limit(lockstep, own_cache, tmp_path):
     for seed in range(2):
         graph = Graph(seed=seed)

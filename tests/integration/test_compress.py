@@ -106,6 +106,7 @@ def test_an_export_of_format_1_opens(lockstep):
     assert read_report(SAMPLES / "export-1").compression.stages[1].name == "quantize"
 
 
+@pytest.mark.full
 def test_missed_gates_exit_1_and_the_export_stays_with_the_report(quantized, lockstep):
     given = quantized.folder.parent
     flags = ["--quantize", "--calibration-data", given / "calibration.npy", "--test-data", given / "test.npz"]
@@ -120,6 +121,7 @@ def test_missed_gates_exit_1_and_the_export_stays_with_the_report(quantized, loc
     assert not (outcome.folder.parent / "deployed").exists()
 
 
+@pytest.mark.full
 def test_photographs_alone_will_do_and_backends_that_simulate_are_labelled(lockstep, tmp_path, slow_launcher):
     (tmp_path / "photos").mkdir()
     for index, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (9, 8, 8), np.uint8)):

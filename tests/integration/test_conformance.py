@@ -47,6 +47,7 @@ def test_each_verdict_is_counted_by_operator(lockstep):
     assert "SIGSEGV" in outcome.text
 
 
+@pytest.mark.full
 def test_random_operators_are_not_called_wrong(lockstep, slow_launcher):
     outcome, found = examine(lockstep, "Dropout", "onnxruntime", launcher=slow_launcher)
     assert outcome.code == 0
@@ -64,6 +65,7 @@ def test_random_operators_are_not_called_wrong(lockstep, slow_launcher):
         ("refuse-from-now", "refused"),
     ],
 )
+@pytest.mark.full
 def test_what_one_case_does_to_its_process_costs_no_other(lockstep, fault, verdict):
     _, found = examine(lockstep, "Abs,Neg", f"p=planted:node=Abs,fault={fault}", flags=["--timeout", 5])
     assert verdicts(found, "p") == {"abs": verdict, "neg": "right", "neg_example": "right"}
@@ -80,6 +82,7 @@ def test_two_builds_are_compared_and_only_a_regression_fails_the_gate(lockstep):
     assert "From new to old: 1 changed, 1 for the worse" in outcome.text
 
 
+@pytest.mark.full
 def test_a_backend_that_is_not_there_is_not_counted_as_refusing(lockstep, closed_address):
     outcome, found = examine(lockstep, "Abs", "onnxruntime", closed_address.replace("http", "grpc"))
     assert outcome.code == 3

@@ -93,6 +93,7 @@ def test_a_device_behind_a_proxy(lockstep, rpc, bert):
             os.killpg(server.pid, signal.SIGKILL)
 
 
+@pytest.mark.full
 def test_a_device_that_vanishes_costs_its_backend_alone(lockstep, rpc, dense):
     server, process, log = rpc("server")
     backends = ["-b", "faulty:sleep-ms=200", "-b", f"tvm:server={server}"]

@@ -134,6 +134,7 @@ def test_a_full_disk_is_named_and_the_earlier_report_is_kept(lockstep, dense, la
     assert "Traceback" not in outcome.text
 
 
+@pytest.mark.full
 def test_a_proxy_in_the_environment_is_not_used_to_reach_services(lockstep, dense, launcher, closed_address):
     assert lockstep.run(dense, "onnxruntime", launcher=launcher).code == 0  # setting up may need the real one
     names = ["http_proxy", "https_proxy", "all_proxy", "grpc_proxy"]

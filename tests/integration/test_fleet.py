@@ -95,6 +95,7 @@ def worker_with_services(cluster):
     return [name for name, process in cluster.workers.items() if process.pid in busy]
 
 
+@pytest.mark.full
 def test_a_lost_workers_case_runs_again_elsewhere(lockstep, suite, cluster):
     for name in "ab":
         cluster.add_worker(name)

@@ -84,10 +84,10 @@ def normalised(model, inputs):
 @pytest.mark.parametrize(
     ("backend", "seeds"),
     [
-        ("pytorch", range(240)),
-        ("megengine", range(48)),
-        pytest.param("pytorch", range(240, 1800), marks=pytest.mark.full),
-        pytest.param("megengine", range(48, 900), marks=pytest.mark.full),
+        ("pytorch", range(80)),
+        ("megengine", range(24)),
+        pytest.param("pytorch", range(80, 1800), marks=pytest.mark.full),
+        pytest.param("megengine", range(24, 900), marks=pytest.mark.full),
     ],
     ids=str,
 )

@@ -86,6 +86,7 @@ def test_the_first_of_two_faults_is_named_and_the_second_mentioned(lockstep, tmp
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["second", "first"])
+@pytest.mark.full
 def test_a_fault_of_fusion_is_found_whichever_backend_has_it(lockstep, tmp_path, order):
     backends = ["onnxruntime:optimize=false", "planted:node=tanh37,after=dense37"][::order]
     _, found = locate(lockstep, saved(tmp_path, *chain(60)), *backends, flags=["--tolerance", "1e-3"])
@@ -103,6 +104,7 @@ def test_a_fused_group_holds_no_bystanders(lockstep, tmp_path):
     assert names(found) == ["Conv_6", "Add_7"]
 
 
+@pytest.mark.full
 def test_shapes_that_the_graph_computes_become_constants_of_the_reproducer(lockstep, tmp_path):
     graph = transformer(18)
     reshape = next(node.name for node in graph.nodes if node.op_type == "Reshape")
@@ -114,6 +116,7 @@ def test_shapes_that_the_graph_computes_become_constants_of_the_reproducer(locks
     assert onnx.numpy_helper.to_array(reduced.initializer[0]).tolist() == [1, 19, 4, 8]
 
 
+@pytest.mark.full
 def test_a_fault_among_constants_is_found(lockstep, tmp_path):
     g = Graph()
     model = saved(tmp_path, g, g.Relu(g.Add(g.input("x", 8), g.Abs(g.Neg(g.weights(8), name="bad")))))
@@ -135,6 +138,7 @@ def test_rounding_that_grows_is_blamed_on_no_operator(lockstep, tmp_path):
     assert "no operator is at fault" in outcome.text
 
 
+@pytest.mark.full
 def test_rounding_is_told_without_inputs_to_nudge(lockstep, tmp_path):
     g = Graph()
     # A factor within rounding, which the difference magnifies.
@@ -144,6 +148,7 @@ def test_rounding_is_told_without_inputs_to_nudge(lockstep, tmp_path):
 
 
 @pytest.mark.parametrize("fault", ["node=bad", "node=bad,after=before"])
+@pytest.mark.full
 def test_rounding_does_not_hide_a_later_fault(lockstep, tmp_path, fault):
     g = Graph()
     x = g.input("x", 16, 512)
@@ -169,6 +174,7 @@ def test_a_sum_that_cancels_is_not_taken_for_the_fault(lockstep, tmp_path):
     assert found["other_nodes"] == []
 
 
+@pytest.mark.full
 def test_a_small_fault_that_grows_is_no_rounding(lockstep, tmp_path):
     g = Graph()
     x = g.input("x", 64)
@@ -179,6 +185,7 @@ def test_a_small_fault_that_grows_is_no_rounding(lockstep, tmp_path):
     assert "the error starts at 'bad'" in found["summary"]
 
 
+@pytest.mark.full
 def test_one_sensitive_row_excuses_no_other(lockstep, tmp_path):
     g, offsets = Graph(), np.array([[1e6], [0], [0], [0]])
     model = saved(tmp_path, g, g.LayerNormalization(g.Add(g.input("x", 4, 32), offsets), g.weights(32), name="bad"))
@@ -190,6 +197,7 @@ def test_one_sensitive_row_excuses_no_other(lockstep, tmp_path):
 @pytest.mark.parametrize(
     ("fault", "cause"), [("node=floor,after=twice", "fusion"), ("node=twice,fault=0.99995", "group")]
 )
+@pytest.mark.full
 def test_a_result_that_jumps_excuses_no_fault(lockstep, tmp_path, fault, cause):
     g = Graph()
     model = saved(tmp_path, g, g.Floor(g.Mul(g.input("x", 40), 2.0, name="twice"), name="floor"))
@@ -199,6 +207,7 @@ def test_a_result_that_jumps_excuses_no_fault(lockstep, tmp_path, fault, cause):
     assert found["cause"] == cause
 
 
+@pytest.mark.full
 def test_float16_that_an_engine_keeps_wider_between_nodes_misleads_nothing(lockstep, tmp_path):
     g, offset = Graph(), np.float16(200)
     wide = g.Cast(g.Sub(g.Add(g.input("x", 64, dtype="float16"), offset), offset), to=onnx.TensorProto.FLOAT)
@@ -215,6 +224,7 @@ def test_a_tie_is_called_a_tie(lockstep, tmp_path):
     assert locate(lockstep, model, "onnxruntime", "megengine")[1]["cause"] == "ties"
 
 
+@pytest.mark.full
 def test_nodes_that_spoil_each_other_are_no_rounding(lockstep, tmp_path):
     _, found = locate(lockstep, saved(tmp_path, *chain(3)), "onnxruntime", "planted:node=tanh1,beside=dense1")
     assert names(found) == ["dense1", "tanh1"]

@@ -43,6 +43,7 @@ def test_pytorch_runs_its_own_formats_and_exports_them_once(lockstep, torch_file
     assert "first use" not in lockstep.run(f"{torch_files}/{model}", "onnxruntime", flags=flags).text
 
 
+@pytest.mark.full
 def test_a_factory_with_random_weights_and_no_shapes_runs_and_exports(lockstep, torch_files, slow_launcher):
     flags = ["--export", "kept", "--save-outputs"]
     outcome = lockstep.run(f"{torch_files}/net.py:build", "pytorch", "tvm", flags=flags, launcher=slow_launcher)
@@ -61,6 +62,7 @@ def test_a_traced_model_knows_its_shapes(lockstep, torch_files):
     assert outcome.case["inputs"] == [{"name": "image", "shape": [3, 3, 8, 8], "dtype": "float32"}]
 
 
+@pytest.mark.full
 def test_sets_of_other_shapes_and_who_compiles_for_each(lockstep, torch_files):
     random = np.random.default_rng(0)
     for name, shape in (("a", (2, 3, 8, 8)), ("b", (3, 3, 12, 10))):
@@ -113,6 +115,7 @@ def test_what_is_no_model_is_named(lockstep, torch_files, model, weights, messag
 
 
 @pytest.mark.parametrize(("engine", "file", "name"), [("megengine", "model.mge", "input0"), ("tvm", "model.so", "x")])
+@pytest.mark.full
 def test_a_format_of_one_engine_runs_on_that_engine_alone(lockstep, dense, engine, file, name):
     first = lockstep.run(dense, engine, flags=["--export", "kept", "--save-outputs"], out="first")
     inputs = np.load(lockstep.folder / "kept" / engine / "inputs.npz")["x"]
@@ -154,6 +157,7 @@ def test_output_name_on_pytorchs_own_format(lockstep, torch_files):
 
 
 @pytest.mark.parametrize("threshold", [0.6, 2.0], ids=["detections", "none"])
+@pytest.mark.full
 def test_a_detector_whose_shapes_depend_on_the_data_works_or_is_refused(lockstep, tmp_path, threshold):
     g = Graph()
     x = g.Resize(g.Conv(g.input("image", 1, 3, 8, 8), g.weights(5, 3, 3, 3), pads=[1] * 4), "", [1, 1, 2, 2.0])

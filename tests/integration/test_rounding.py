@@ -133,6 +133,7 @@ def test_locate_blames_no_node_for_rounding(lockstep, tmp_path):
     assert "on their own" not in outcome.text
 
 
+@pytest.mark.full
 def test_locate_names_a_float16_overflow(lockstep, tmp_path):
     def norm(g, x):
         large = g.Mul(g.Cast(g.Tanh(x), to=FLOAT16), np.float16(1000))

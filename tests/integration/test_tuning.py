@@ -16,6 +16,7 @@ def model(tmp_path):
     return g.save(tmp_path / "m.onnx")
 
 
+@pytest.mark.full
 def test_an_interrupted_tuning_resumes(lockstep, slow_launcher, model, tmp_path):
     database, backend = tmp_path / "new/db.jsonl", "tvm:trials=14,records=new/db.jsonl"
     process = lockstep.start("run", model, "-b", backend, "--launcher", slow_launcher, "--out", "out")
@@ -46,6 +47,7 @@ def test_early_stopping(lockstep, model, tmp_path, tuner):
         assert last >= gains[-1]
 
 
+@pytest.mark.full
 def test_a_trial_that_takes_too_long_is_recorded_and_costs_nothing_else(lockstep, tmp_path):
     g = Graph()
     g.output(g.MatMul(g.input("a", 2500, 2500), g.input("b", 2500, 2500)))
