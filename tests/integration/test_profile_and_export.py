@@ -7,21 +7,25 @@ import pytest
 import networks
 from support import ENGINES, Graph, Lockstep, assert_all_agree, engine_python
 
+WITH_OPENVINO = [*ENGINES, "openvino"]
+
 
 @pytest.fixture(scope="module")
 def outcome(tmp_path_factory):
     folder = tmp_path_factory.mktemp("exports")
     model = networks.transformer(23).save(folder / "m.onnx", save_as_external_data=True, location="weights")
-    found = Lockstep(folder).run(model, *ENGINES, flags=["--profile", "--export", "deploy", "--save-outputs"])
+    found = Lockstep(folder).run(model, *WITH_OPENVINO, flags=["--profile", "--export", "deploy", "--save-outputs"])
     assert_all_agree(found)
     return found
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", WITH_OPENVINO)
 def test_the_profile_finds_the_matrix_products(outcome, engine):
     profile = outcome.results[engine]["profile"]
     products = [
-        one for one in profile if any(word in one["kind"].lower() for word in ("matmul", "matrixmul", "gemm", "linear"))
+        one
+        for one in profile
+        if any(word in one["kind"].lower() for word in ("matmul", "matrixmul", "gemm", "linear", "fully"))
     ]
     assert sum(one["calls"] for one in products) >= 7
     assert min(one["ms"] for one in products) > 0
@@ -29,7 +33,7 @@ def test_the_profile_finds_the_matrix_products(outcome, engine):
     assert products[0]["name"] in (outcome.folder / "report.html").read_text()
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", WITH_OPENVINO)
 def test_an_export_runs_without_lockstep(outcome, engine, tmp_path):
     result = outcome.results[engine]
     folder = outcome.folder.parent / result["export"]

@@ -1,0 +1,88 @@
+"""Runs models with OpenVINO's CPU plugin."""
+
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import openvino
+
+from lockstep_services.engine_api import Array, Build, Job, Operator, Runner, Unsupported, refusing
+from lockstep_services.engines.openvino.standalone import compile_model
+
+# The first run is slow, and these further ones keep it from dominating the means.
+_PROFILE_WARM_UP = 10
+_TYPE_NAMES = {"f32": "float32", "bf16": "bfloat16", "f16": "float16"}
+
+
+def _config(job: Job) -> dict[str, Any]:
+    # Left alone, it binds its threads to cores of its own choice, and uses fewer if the CPUs share cores.
+    threads = {"INFERENCE_NUM_THREADS": job.threads, "ENABLE_CPU_PINNING": False, "ENABLE_HYPER_THREADING": True}
+    if job.flag("stock"):
+        return threads
+    precision = job.options.get("precision", "f32")
+    exact = {"DYNAMIC_QUANTIZATION_GROUP_SIZE": 0, "KV_CACHE_PRECISION": precision}
+    return {**threads, **exact, "PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": precision}
+
+
+def _cause(error: BaseException) -> str:
+    """Returns a message without the chain of places in OpenVINO's source that comes before it."""
+    lines = (line.strip(" \t-") for line in str(error).splitlines())
+    noise = ("Exception from", "Check '", "FrontEnd API failed", "Model wasn't fully", "Summary:", "To facilitate")
+    return " ".join([line for line in lines if line and not line.startswith(noise)][:3]) or str(error)
+
+
+class _RequestRunner(Runner):
+    """Runs a compiled model through one synchronous request."""
+
+    def __init__(self, job: Job) -> None:
+        self._model, stock = job.model, job.flag("stock")
+        shapes = {} if stock else {name: [*array.shape] for name, array in job.inputs.items()}
+        self._settings: dict[str, Any] = {"shapes": shapes, "config": _config(job)}
+        job.progress("compiling")
+        with refusing("OpenVINO refuses the model"):
+            try:
+                self._compiled = compile_model(job.model, self._settings)
+            except RuntimeError as error:
+                raise RuntimeError(_cause(error)) from error
+        used = self._compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
+        if not stock and used != (asked := job.options.get("precision", "f32")):
+            raise Unsupported(f"OpenVINO cannot compute in {_TYPE_NAMES[asked]} on this CPU")
+        self.build = Build({"stock": stock, "precision": used}, any_shape=stock, simulates_int8=False)
+        self._request = self._compiled.create_infer_request()
+        # A tensor may have several names, but each output's node is named after that output alone.
+        nodes = (port.get_node().get_friendly_name() for port in self._compiled.outputs)
+        self._settings["outputs"] = [name.rpartition("/sink_port_")[0] or name for name in nodes]
+        self._inputs: dict[Any, Any] = {}
+        # The subclass's own `infer` converts every output, which the other engines leave until after the timing.
+        self._infer = super(openvino.InferRequest, self._request).infer  # type: ignore[misc]
+
+    def load(self, inputs: Mapping[str, Array]) -> None:
+        for port in self._compiled.inputs:
+            self._inputs[port] = tensor = openvino.Tensor(np.array(inputs[min(port.names & inputs.keys())], order="C"))
+            self._request.set_tensor(port, tensor)
+
+    def run(self) -> None:
+        self._infer({}, True, False)
+
+    def outputs(self) -> dict[str, Array]:
+        return dict(zip(self._settings["outputs"], self._request.results.to_tuple(), strict=True))
+
+    def profile(self, runs: int) -> list[Operator]:
+        config = {**self._settings["config"], "PERF_COUNT": True}
+        request = compile_model(self._model, {**self._settings, "config": config}).create_infer_request()
+        for _ in range(runs + _PROFILE_WARM_UP):
+            request.infer([*self._inputs.values()])
+        # OpenVINO keeps each node's mean over all runs.
+        ran = (one for one in request.profiling_info if one.status.name == "EXECUTED")
+        return [Operator(one.node_name, one.node_type, one.real_time.total_seconds() * 1000) for one in ran] * runs
+
+    def export(self, folder: Path) -> dict[str, object]:
+        # The whole folder is copied because it holds the model's external data.
+        shutil.copytree(self._model.parent, folder / "model")
+        return {**self._settings, "model": f"model/{self._model.name}"}
+
+
+def prepare(job: Job) -> Runner:
+    return _RequestRunner(job)

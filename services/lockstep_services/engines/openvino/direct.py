@@ -1,0 +1,22 @@
+"""Calls OpenVINO as its own users do. The function goes into reproducers as it is."""
+
+from pathlib import Path
+from typing import Any
+
+
+def run_openvino(model: Path, inputs: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
+    import os
+
+    os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
+    import openvino
+
+    core = openvino.Core()
+    graph = core.read_model(model)
+    names = [node.get_friendly_name().rpartition("/sink_port_")[0] for node in graph.get_results()]
+    arrays = [inputs[min(port.names & inputs.keys())] for port in graph.inputs]
+    config = {"INFERENCE_NUM_THREADS": settings["threads"]}
+    if settings["options"].get("stock") != "true":
+        graph.reshape({index: openvino.PartialShape([*array.shape]) for index, array in enumerate(arrays)})
+        config |= {"INFERENCE_PRECISION_HINT": settings["options"].get("precision", "f32")}
+        config |= {"DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
+    return dict(zip(names, core.compile_model(graph, "CPU", config)(arrays).to_tuple(), strict=True))
