@@ -1,98 +1,116 @@
-"""Lockstep's schedules against TVM as it comes, on seeded random shapes."""
+"""Lockstep's schedules for TVM, on seeded random shapes and on special values."""
 
+import gzip
 import platform
+import subprocess
 
 import numpy as np
 import pytest
+from scipy import special
 
-from support import Graph, assert_all_agree
-
-SIZES = [1, 2, 3, 5, 7, 8, 12, 16, 17, 24, 31, 32, 40, 48, 65]
-
-
-def pick(g, *choices):
-    return choices[g.random.integers(len(choices))]
+from kernel_graphs import random_graph
+from support import ROOT, Graph, assert_all_agree, engine_python
 
 
-def new_input(g, *shape):
-    return g.input(f"x{len(g.inputs)}", *map(int, shape))
+def assert_scheduled(outcome, label="tvm"):
+    assert_all_agree(outcome)
+    assert (outcome.results[label]["schedules"], outcome.results[label]["notes"]) == ("lockstep", [])
 
 
-def epilogue(g, x):
-    return pick(
-        g, lambda: x, lambda: g.Relu(x), lambda: g.Gelu(x), lambda: g.Mul(x, g.Sigmoid(x)), lambda: g.Clip(x, 0.0, 0.5)
-    )()
+def kinds(outcome):
+    return [operator["kind"] for operator in outcome.results["tvm"]["profile"]]
 
 
-def product(g):
-    rows, depth, columns = pick(g, *SIZES, 197), pick(g, *SIZES), pick(g, *SIZES, 197)
-    left, right = pick(g, ((), ()), ((2,), ()), ((2, 3), (2, 3)), ((2, 1), (3,)), ((), (2,)))
-    other = pick(g, g.weights, lambda *shape: new_input(g, *shape))(*right, depth, columns)
-    return epilogue(g, g.Add(g.MatMul(new_input(g, *left, rows, depth), other), g.weights(columns)))
-
-
-def convolution(g):
-    groups = pick(g, 1, 1, 2, 3, 8, 20)
-    depth, filters = (
-        pick(g, (1, 1), (1, 2), (3, 8), (8, 5), (4, 16)) if groups > 1 else (pick(g, *SIZES), pick(g, *SIZES))
-    )
-    kernel = [pick(g, 1, 3, 3, 2, 5), pick(g, 1, 3, 3)]
-    x = g.Conv(
-        new_input(g, pick(g, 1, 2), groups * depth, *g.random.integers(9, 20, 2)),
-        g.weights(groups * filters, depth, *kernel),
-        g.weights(groups * filters),
-        group=groups,
-        strides=[pick(g, 1, 1, 2), pick(g, 1, 1, 2, 3)],
-        dilations=[pick(g, 1, 1, 2), pick(g, 1, 1, 2)],
-        pads=[int(g.random.integers(size // 2 + 1)) for size in kernel * 2],
-    )
-    x, window = epilogue(g, x), {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4}
-    return pick(
-        g,
-        lambda: x,
-        lambda: g.MaxPool(x, **window),
-        lambda: g.AveragePool(x, **window),
-        lambda: g.Mul(x, g.GlobalAveragePool(x)),
-        lambda: g.Conv(g.Concat(x, x, axis=1), g.weights(9, 2 * groups * filters, 1, 1)),
-    )()
-
-
-def rows(g):
-    length = pick(g, *SIZES[2:], 197)
-    x = new_input(g, pick(g, 1, 3), pick(g, *SIZES), length)
-    return pick(
-        g,
-        lambda: g.Softmax(g.Mul(x, 4.0), axis=pick(g, -1, -1, 1)),
-        lambda: g.LayerNormalization(x, g.weights(length), g.weights(length)),
-        lambda: g.Sub(x, g.ReduceMean(x, [pick(g, -1, 1)])),
-        lambda: g.ReduceMax(g.Transpose(x, perm=[2, 0, 1]), [pick(g, 0, 2)]),
-    )()
-
-
-def random_graph(seed):
-    g = Graph(20, seed)
-    g.output(*(make(g) for make in (product, convolution, rows) for _ in range(6)))
-    return g
-
-
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(1, 8))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(1, 12))])
 def test_schedules_change_nothing_but_rounding(lockstep, tmp_path, seed):
     # SSE has four lanes, as NEON does.
-    narrow = ["tvm:mcpu=nehalem"] if platform.machine() == "x86_64" and seed % 2 else ["tvm"]
-    outcome = lockstep.run(
-        random_graph(seed).save(tmp_path / "m.onnx"), "tvm:stock", *narrow, flags=["--tolerance", 1e-5]
-    )
-    assert_all_agree(outcome)
-    assert [result["schedules"] for result in outcome.case["results"]] == [None, "lockstep"]
-    assert f"{narrow[0]} * " in outcome.text
+    cpus = ["", ":mcpu=nehalem", ":mcpu=haswell"] if platform.machine() == "x86_64" else [""]
+    backend, model = f"tvm{cpus[seed % len(cpus)]}", random_graph(seed, 3).save(tmp_path / "m.onnx")
+    outcome = lockstep.run(model, "onnxruntime", backend, flags=["--tolerance", 1e-5, "--threads", 2 + seed % 2])
+    assert_scheduled(outcome, backend)
+    assert f"{backend} * " in outcome.text
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("version", ["0.25.0.post1", "0.26.0"])
 def test_on_each_release(lockstep, tmp_path, version):
-    outcome = lockstep.run(random_graph(0).save(tmp_path / "m.onnx"), f"tvm@{version}:stock", f"tvm@{version}")
-    assert_all_agree(outcome)
-    assert outcome.case["results"][1]["schedules"] == "lockstep"
+    outcome = lockstep.run(random_graph(0, 3).save(tmp_path / "m.onnx"), f"tvm@{version}:stock", f"tvm@{version}")
+    assert_scheduled(outcome, f"tvm@{version}")
+
+
+def test_a_split_and_a_concatenation_between_convolutions_move_nothing(lockstep, tmp_path):
+    g = Graph()
+
+    def layer(x, channels, filters, side):
+        y = g.Conv(x, g.weights(filters, channels, side, side), pads=[side // 2] * 4)
+        return g.Mul(y, g.Sigmoid(y))
+
+    first, second = g.Split(layer(g.input("x", 1, 4, 16, 16), 4, 64, 1), axis=1, num_outputs=2, outputs=2)
+    joined = g.Concat(first, second, g.Add(second, layer(second, 32, 32, 3)), axis=1)
+    g.output(g.GlobalAveragePool(layer(g.Mul(joined, g.Sigmoid(joined)), 96, 16, 1)))
+    outcome = lockstep.run(g.save(tmp_path / "m.onnx"), "onnxruntime", "tvm", flags=["--profile"])
+    assert_scheduled(outcome)
+    assert not {"copy", "transpose"} & {*kinds(outcome)}
+
+
+def test_winograd_keeps_nan_and_infinities_in_their_places(lockstep, tmp_path):
+    g = Graph()
+    g.output(g.Conv(g.input("x", 1, 32, 23, 22), g.weights(48, 32, 3, 3), pads=[1] * 4))
+    x = g.random.standard_normal((1, 32, 23, 22), np.float32)
+    x[0, 3, 5, 6], x[0, 31, 22, 0], x[0, 0, 12, 15], x[0, 9, 13, 16] = np.nan, np.inf, -np.inf, np.inf
+    np.savez(tmp_path / "x.npz", x=x)
+    flags = ["--inputs", "x.npz", "--profile", "--save-outputs"]
+    outcome = lockstep.run(g.save(tmp_path / "m.onnx"), "onnxruntime:optimize=false", "tvm", flags=flags)
+    assert "conv_winograd" in kinds(outcome)
+    wanted, found = ([*np.load(outcome.folder / one["outputs_file"]).values()] for one in outcome.case["results"])
+    assert 0 < np.isfinite(wanted).mean() < 0.98
+    np.testing.assert_allclose(found, wanted, atol=1e-4)
+
+
+def test_vector_functions_keep_their_accuracy_over_the_whole_range(lockstep, tmp_path):
+    sizes = np.concatenate([np.linspace(0, 110, 40001), np.geomspace(1e-30, 1e38, 9999), [np.inf, np.nan]])
+    x, g = np.float32([*sizes, *-sizes]), Graph()
+    g.input("x", len(x))
+    wide = np.float64(x)
+    with np.errstate(all="ignore"):
+        wanted = {"Exp": np.exp(wide), "Sigmoid": special.expit(wide), "Tanh": np.tanh(wide), "Erf": special.erf(wide)}
+        wanted = {name: np.float32(values) for name, values in wanted.items()}
+    for name in wanted:
+        g.output(getattr(g, name)("x"), name=name)
+    np.savez(tmp_path / "x.npz", x=x)
+    outcome = lockstep.run(g.save(tmp_path / "m.onnx"), "tvm", flags=["--inputs", "x.npz", "--save-outputs"])
+    found = np.load(outcome.folder / outcome.results["tvm"]["outputs_file"])
+    for name, values in wanted.items():
+        np.testing.assert_allclose(found[name], values, rtol=6e-7, atol=1.2e-38, err_msg=name)
+    assert (np.abs(found["Erf"][np.abs(x) > 4.5]) == 1).all()
+
+
+BROKEN_KERNEL = """
+import sys, onnx, pathlib, tvm
+from lockstep_services.engines.tvm import compiler, targets
+from lockstep_services.engines.tvm.kernels import sliding
+
+def write(self, code):
+    {fault}
+sliding.SlidingWindows.write = write
+cpu = targets._cpu("host", None, 1)
+target = targets.Target("host", cpu, "", cpu.target, "m.tar", tvm.support.tar.tar)
+module = compiler.import_model(onnx.load("m.onnx"))
+outcome = compiler.compile_with_schedules(module, pathlib.Path("m.tar"), target, {{}})
+print(*(name for name, _ in outcome.failures))
+"""
+
+
+@pytest.mark.parametrize("fault", ["raise ValueError", "code.constant(1, 4).intrinsic('nonsense')"])
+def test_a_kernel_that_fails_costs_only_itself(tmp_path, fault):
+    g = Graph()
+    g.output(g.Conv(g.MaxPool(g.input("x", 1, 8, 9, 9), kernel_shape=[2, 2]), g.weights(16, 8, 1, 1)))
+    g.save(tmp_path / "m.onnx")
+    command = [engine_python("tvm"), "-c", BROKEN_KERNEL.format(fault=fault)]
+    paths = {"PYTHONPATH": f"{ROOT / 'services'}:{ROOT / 'proto'}"}
+    done = subprocess.run(command, cwd=tmp_path, env=paths, capture_output=True, text=True, check=False)
+    assert done.stdout == "max_pool\n", done.stderr
+    assert b"conv_compute" in gzip.decompress((tmp_path / "m.tar").read_bytes())
 
 
 def test_a_clip_between_convolutions_is_fused(lockstep, tmp_path):
@@ -101,7 +119,7 @@ def test_a_clip_between_convolutions_is_fused(lockstep, tmp_path):
     g.output(g.Conv(x, g.weights(16, 1, 3, 3), group=16))
     outcome = lockstep.run(g.save(tmp_path / "m.onnx"), "onnxruntime", "tvm", flags=["--profile"])
     assert_all_agree(outcome)
-    assert "conv_maximum_minimum" in [operator["kind"] for operator in outcome.results["tvm"]["profile"]]
+    assert "conv_maximum_minimum" in kinds(outcome)
 
 
 @pytest.mark.parametrize("backend", ["tvm", pytest.param("tvm@0.25.0.post1", marks=pytest.mark.full)])

@@ -109,7 +109,9 @@ class Builder:
         self._job.progress("compiling")
         if not self._job.flag("stock") and not target.accelerator:
             try:
-                made = compile_with_schedules(module, folder / target.library, target, tiles)
+                outcome = compile_with_schedules(module, folder / target.library, target, tiles)
+                made = outcome.quantization
+                library.notes += [f"{name} runs without a schedule: {cause[:200]}" for name, cause in outcome.failures]
                 library.schedules, library.has_integer_kernels = "lockstep", made.integer_products > 0
                 if made.integer_products and made.float_products:
                     count = f"{made.float_products} of {made.float_products + made.integer_products}"

@@ -1,9 +1,11 @@
 """Hides the parts of TVM's IR that are spelled differently from one release to the next."""
 
+import math
 import re
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tvm import relax
+from tvm import relax, s_tir, tirx
 
 from lockstep_proto._tensors import Array
 
@@ -19,13 +21,28 @@ def dtype_of(expr: Any) -> str:
     return found[0] if found and hasattr(kind, "shape") else ""
 
 
-def float_shape(expr: Any) -> list[int] | None:
-    """Returns the shape of a float32 tensor, if it is known and not empty."""
-    kind = _type_of(expr)
-    if dtype_of(expr) != "float32" or not isinstance(getattr(kind, "shape", 0), relax.ShapeExpr):
+def known_shape(expr: Any) -> tuple[int, ...] | None:
+    """Returns the shape of a tensor, if that is known, and neither empty nor too large for an index of 32 bits."""
+    shape = getattr(_type_of(expr), "shape", None)
+    if not isinstance(shape, relax.ShapeExpr):
         return None
-    sizes = [getattr(size, "value", 0) for size in kind.shape.values]
-    return sizes if all(isinstance(size, int) and size > 0 for size in sizes) else None
+    sizes = tuple(getattr(size, "value", 0) for size in shape.values)
+    return sizes if all(isinstance(size, int) and size > 0 for size in sizes) and math.prod(sizes) < 1 << 30 else None
+
+
+def tensor_type(shape: Sequence[int], dtype: str) -> Any:
+    return (getattr(relax, "TensorStructInfo", None) or relax.TensorType)(shape, dtype)
+
+
+def integers(values: Iterable[Any]) -> list[int]:
+    return [int(value) for value in values]
+
+
+def number_in(expr: Any) -> float | None:
+    """Returns the value of a scalar argument, if it is known."""
+    while hasattr(expr, "value"):
+        expr = expr.value
+    return expr if isinstance(expr, int | float) else None
 
 
 def constant_value(expr: Any) -> Array | None:
@@ -34,14 +51,23 @@ def constant_value(expr: Any) -> Array | None:
     return value.numpy() if value is not None and hasattr(value, "numpy") else None
 
 
-def with_arguments(call: Any, arguments: list[Any]) -> Any:
-    return relax.Call(call.op, arguments, call.attrs)
-
-
 def operator_name(call: Any) -> str:
     return str(getattr(getattr(call, "op", None), "name", "")).removeprefix("relax.")
 
 
-def mutate(module: Any, mutator: Any) -> Any:
-    mutator.builder_.update_func(module.get_global_var("main"), mutator.visit_expr(module["main"]))
-    return mutator.builder_.get()
+def variable_like(value: Any) -> Any:
+    return tirx.Var("value", getattr(value, "ty", None) or value.dtype)
+
+
+def flat_alias(parameter: Any, size: int, dtype: str) -> tuple[Any, Any]:
+    """Returns a buffer of one axis on a parameter's memory, and the statement that declares it."""
+    if hasattr(tirx, "buffer_data"):
+        alias = tirx.decl_buffer((size,), dtype, "flat")
+        return alias, tirx.DeclBuffer(alias, data=tirx.buffer_data(parameter))
+    alias = tirx.decl_buffer((size,), dtype, "flat", parameter.data)
+    return alias, tirx.DeclBuffer(alias)
+
+
+def empty_block() -> Any:
+    where = tirx if hasattr(tirx, "SBlock") else s_tir
+    return where.SBlockRealize([], True, where.SBlock([], [], [], "root", tirx.Evaluate(0)))

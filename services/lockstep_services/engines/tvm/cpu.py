@@ -1,24 +1,26 @@
-"""Describes a CPU for the schedules, and derives tile sizes from it."""
+"""Describes a CPU for the kernels, and derives tile sizes from it."""
 
-import itertools
 import math
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
+# The rules count on a second-level cache of this size for each core.
+CACHE_BYTES = 1 << 19
 # This is a multiply-add's latency times the two units that run them. Fewer accumulators leave the units waiting.
 _ACCUMULATORS_TO_HIDE_LATENCY = 8
-# Each row of a tile needs an address register.
+# Each row of a tile may need an address register.
 _MAX_ROWS = 8
-# The tuner tries the tiles that cost at most this many times the best, by the rules' reckoning.
-_MAX_COST_RATIO = 1.6
-_BANDS_KB = (0, 1, 64, 256, 4096)
-_UNROLLS = (1, 2, 4)
+_MAX_VECTORS = 8
 
 
-@dataclass(frozen=True)
+def largest_divisor(number: int, limit: int) -> int:
+    return max(divisor for divisor in range(1, max(limit, 1) + 1) if number % divisor == 0)
+
+
+@dataclass(frozen=True, order=True)
 class Tile:
-    """Describes the block of a product's result that is accumulated in registers."""
+    """Describes the block of a product's result that is accumulated in registers, and how the blocks are walked."""
 
     rows: int
     columns: int
@@ -26,55 +28,46 @@ class Tile:
     band_kb: int = 0
     # One pass of the inner loop does this many steps of the sum.
     unroll: int = 1
+    # This is `winograd2` or `winograd4`, or empty for the usual sum.
+    algorithm: str = ""
 
 
 @dataclass(frozen=True)
 class Cpu:
-    """Holds what the schedules need to know about a CPU."""
+    """Holds what the kernels need to know about a CPU."""
 
     target: Any
     # A vector register holds this many float32 elements.
     lanes: int
     registers: int
     threads: int
+    # This is `vnni`, `pairs` for the older instructions that multiply bytes, or empty if it has neither.
+    byte_products: str = ""
 
     @classmethod
     def from_features(cls, features: Collection[str], target: Any, threads: int) -> "Cpu":
+        """Takes the features by the names that Linux gives them."""
         if "avx512f" in features:
-            return cls(target, lanes=16, registers=32, threads=threads)
+            products = "vnni" if "avx512_vnni" in features else "pairs" if "avx512bw" in features else ""
+            return cls(target, 16, 32, threads, products)
         if "avx" in features:
-            return cls(target, lanes=8, registers=16, threads=threads)
-        return cls(target, lanes=4, registers=32 if "asimd" in features else 16, threads=threads)
+            return cls(target, 8, 16, threads, "vnni" if "avx_vnni" in features else "pairs" * ("avx2" in features))
+        return cls(target, 4, 32 if "asimd" in features else 16, threads)
 
-    def vector_width(self, extent: int) -> int:
-        """Returns the widest native vector that divides a loop. LLVM keeps any other width in memory."""
-        return math.gcd(extent, self.lanes)
+    def lanes_within(self, extent: int) -> int:
+        """Returns the widest vector that fits in an axis. LLVM keeps any width but a power of two in memory."""
+        return min(self.lanes, 1 << (extent.bit_length() - 1))
 
-    def tiles(self, rows: int, columns: int, *, must_divide: bool) -> list[Tile]:
-        """Returns the register tiles for a rows × columns product, with those that take the fewest cycles first."""
-        widths = [
-            width
-            for width in range(1, 5 * self.lanes + 1)
-            if columns % width == 0 or (width % self.lanes == 0 and not must_divide)
-        ]
-        heights = range(1, min(rows, _MAX_ROWS) + 1)
-        costs = {Tile(h, w): self._cost(Tile(h, w), rows, columns) for w in widths for h in heights}
-        limit = _MAX_COST_RATIO * min(costs.values())
-        return sorted((tile for tile, cost in costs.items() if cost <= limit), key=costs.__getitem__)
+    def lanes_covering(self, extent: int) -> int:
+        return min(self.lanes, max(1 << (extent - 1).bit_length(), 4))
 
-    def _cost(self, tile: Tile, rows: int, columns: int) -> float:
-        vectors = tile.columns // self.vector_width(tile.columns)
-        accumulators = tile.rows * vectors
-        if accumulators + vectors + 1 > self.registers:
-            return math.inf
-        # Loads overlap the arithmetic only in part, and the weights' come from the second cache.
-        step = max(accumulators, _ACCUMULATORS_TO_HIDE_LATENCY) + 0.25 * tile.rows + 0.75 * vectors
-        # A partial last tile makes the epilogue scalar.
-        penalty = 1.3 if columns % tile.columns else 1.0
-        return math.ceil(rows / tile.rows) * math.ceil(columns / tile.columns) * step * penalty
-
-
-def variations(tiles: list[Tile]) -> list[Tile]:
-    """Returns the tiles that a tuner may try. Every size comes before any other band or unrolling."""
-    settings = itertools.product(_BANDS_KB, _UNROLLS, tiles)
-    return [replace(tile, band_kb=band_kb, unroll=unroll) for band_kb, unroll, tile in settings]
+    def tile_costs(self, rows: int, columns: int) -> dict[Tile, float]:
+        """Returns each tile for a rows × columns product, with the time of one step of the sum, in multiply-adds."""
+        lanes, costs = self.lanes_covering(columns), {}
+        for vectors in range(1, min(math.ceil(columns / lanes), _MAX_VECTORS) + 1):
+            for height in range(1, min(rows, _MAX_ROWS, (self.registers - vectors - 1) // vectors) + 1):
+                # Loads overlap the arithmetic only in part, and the weights' come from the second cache.
+                step = max(height * vectors, _ACCUMULATORS_TO_HIDE_LATENCY) + 0.25 * height + 0.75 * vectors
+                count = math.ceil(rows / height) * math.ceil(columns / (vectors * lanes))
+                costs[Tile(height, vectors * lanes)] = count * step
+        return costs

@@ -31,6 +31,8 @@ _SYSTEMS = {
 _DESTINATIONS = {"iOS": "ios", "iOS Simulator": "ios-simulator", "macOS": "macos"}
 _RUN_ON_HARDWARE = ("host", "linux-x86_64")
 _X86_VECTORS = ("avx", "avx2", "avx512f")
+# This maps Linux's name of each feature that the kernels ask about to LLVM's.
+_X86_FEATURES = {name: name.replace("_", "") for name in (*_X86_VECTORS, "avx512bw", "avx512_vnni", "avx_vnni")}
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,12 @@ def _apple_system(name: str) -> str:
     return _DESTINATIONS[fields["platform"]]
 
 
+def _x86_features(target: Any) -> set[str]:
+    has = tvm.target.codegen.llvm_cpu_has_features
+    is_x86 = str(target.attrs.get("mtriple") or tvm.target.codegen.llvm_get_system_triple()).startswith("x86")
+    return {name for name, in_llvm in _X86_FEATURES.items() if is_x86 and has(in_llvm, target)}
+
+
 def _cpu(name: str, mcpu: str | None, threads: int) -> Cpu:
     codegen = tvm.target.codegen
     if name == "host" and not mcpu:
@@ -97,15 +105,18 @@ def _cpu(name: str, mcpu: str | None, threads: int) -> Cpu:
         # A hypervisor may hide what the CPU's name promises.
         if "sse2" in features:
             settings["mattr"] = [f"-{feature}" for feature in _X86_VECTORS if feature not in features]
-        return Cpu.from_features(features, tvm.target.Target(settings), threads)
+        target = tvm.target.Target(settings)
+        # LLVM may not know the CPU, or know it by the name of an older one.
+        unknown = {name for name in _X86_FEATURES if name not in _X86_VECTORS} - _x86_features(target)
+        return Cpu.from_features(features - unknown, target, threads)
     triple, usual = _SYSTEMS[name][:2] if name != "host" else (codegen.llvm_get_system_triple(), "")
     if mcpu and mcpu not in codegen.llvm_get_cpu_archlist(tvm.target.Target({"kind": "llvm", "mtriple": triple})):
         raise Unavailable(f"LLVM knows no CPU {mcpu!r} for {triple}")
     is_arm = not triple.startswith("x86")
     mattr = ["+neon"] if is_arm else []
     target = tvm.target.Target({"kind": "llvm", "mtriple": triple, "mcpu": mcpu or usual, "mattr": mattr})
-    vectors = [] if is_arm else [f for f in _X86_VECTORS if codegen.llvm_cpu_has_features(f, target)]
-    if name == "host" and (missing := set(vectors) - cpu_features()):
+    vectors = set() if is_arm else _x86_features(target)
+    if name == "host" and (missing := vectors - cpu_features()):
         raise Unavailable(f"mcpu={mcpu} needs {min(missing)}, which this CPU lacks")
     return Cpu.from_features(["asimd"] if is_arm else vectors, target, threads)
 

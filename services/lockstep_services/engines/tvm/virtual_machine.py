@@ -58,7 +58,7 @@ class LocalVm:
             nonlocal began
             self._session.device.sync()
             if not is_before and not name.startswith("vm.builtin."):
-                kind = re.sub(r"(?<=[a-z])[0-9]+(?=_|$)|^fused_|_$", "", name)
+                kind = re.sub(r"(?<=[a-z])(?<!^int)[0-9]+(?=_|$)|^fused_|_$", "", name)
                 found.append(Operator(name, kind, 1000 * (time.perf_counter() - began)))
             began = time.perf_counter()
             return 0

@@ -33,6 +33,6 @@ class Record:
     @classmethod
     def parse(cls, line: str) -> "Record":
         table = json.loads(line)
-        tile = Tile(**{field.name: table["tile"][field.name] for field in fields(Tile)})
+        tile = Tile(**{field.name: table["tile"][field.name] for field in fields(Tile) if field.name in table["tile"]})
         outcome = (table.get(name) for name in ("ms", "relative", "error"))
         return cls(table["task"], table["machine"], table["sizes"], tile, *outcome)

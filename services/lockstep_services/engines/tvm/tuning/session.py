@@ -9,7 +9,7 @@ from typing import Any
 
 from lockstep_proto._host import cpu_name
 from lockstep_services.engine_api.adapter import Job
-from lockstep_services.engines.tvm.cpu import Tile, variations
+from lockstep_services.engines.tvm.cpu import Tile
 from lockstep_services.engines.tvm.devices import DeviceSession, RpcAddress
 from lockstep_services.engines.tvm.targets import Target
 from lockstep_services.engines.tvm.tasks import Task
@@ -29,14 +29,13 @@ class Tuning:
         self._job, self._counts, self._target, self._address = job, tasks, target, address
         where = " ".join(cpu_name().split()) if target.name == "host" and not address else target.name
         self._machine = f"{where}, {target.cpu.target.attrs['mcpu']}, {job.threads} threads"
-        self._spaces = {task: variations(task.tiles(target.cpu)) for task in tasks}
+        self._spaces = {task: task.variations(target.cpu) for task in tasks}
         self._known = [Record.parse(line) for line in job.records]
         self._own: dict[Task, list[Record]] = {task: [] for task in tasks}
         by_name = {task.name: task for task in tasks}
         for record in self._known:
             task = by_name.get(record.task)
-            # A tile that the rules would not offer may not be valid.
-            if task and record.machine == self._machine and record.tile in self._spaces[task]:
+            if task and record.machine == self._machine and task.takes(record.tile, target.cpu):
                 self._own[task].append(record)
 
     @property

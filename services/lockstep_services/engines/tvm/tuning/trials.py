@@ -6,19 +6,20 @@ import select
 import signal
 import statistics
 from collections.abc import Callable
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tvm
-from tvm import te
 
 from lockstep_services.engine_api.adapter import Unavailable, last_line
+from lockstep_services.engines.tvm.compiler import compile_with_schedules
 from lockstep_services.engines.tvm.cpu import Tile
 from lockstep_services.engines.tvm.devices import DeviceSession
-from lockstep_services.engines.tvm.schedules import schedule_function
 from lockstep_services.engines.tvm.targets import Target
 from lockstep_services.engines.tvm.tasks import Task
+from lockstep_services.engines.tvm.tuning.modules import input_shape, module_of
+from lockstep_services.engines.tvm.virtual_machine import open_vm
 
 _TURN_MS = 4
 _ROUNDS = 5
@@ -26,36 +27,29 @@ _ROUNDS = 5
 _CONFIRMATION_ROUNDS = 21
 
 
-def _library(task: Task, tile: Tile, target: Target, panels: tuple[int, ...], path: Path) -> Path:
-    if not path.exists():
-        operands = [te.placeholder(task.left), te.placeholder(panels)]
-        function = te.create_prim_func([*operands, task.compute(operands[0], operands[1], tile)])
-        module = tvm.IRModule({"kernel": schedule_function(function, target.cpu).with_attr("global_symbol", "kernel")})
-        partial = path.with_stem("partial")
-        tvm.compile(module, target.tvm_target).export_library(str(partial), fcompile=target.link)
+def _library(task: Task, tile: Tile, target: Target, folder: Path) -> Path:
+    if not (path := folder / "-".join(map(str, (*astuple(tile), target.library)))).exists():
+        partial = folder / f"partial-{target.library}"
+        if failures := compile_with_schedules(module_of(task), partial, target, {task.name: tile}).failures:
+            raise ValueError(failures[0][1])
         partial.rename(path)
     return path
 
 
 def time_tile(task: Task, tile: Tile, target: Target, session: DeviceSession, folder: Path) -> dict[str, Any]:
     """Returns a tile's time, and that time divided by the rules' tile's. `folder` keeps the task's libraries."""
-    random = np.random.default_rng(0)
-    left, right = (random.standard_normal(shape, np.float32) for shape in (task.left, task.right))
-    image, timers, results = session.tensor(left), [], []
+    left, timers, results = np.random.default_rng(0).standard_normal(input_shape(task), np.float32), [], []
     for one in dict.fromkeys((task.tiles(target.cpu)[0], tile)):
-        panels = task.packed(right, one)
-        name = f"{one.rows}-{one.columns}-{one.band_kb}-{one.unroll}-{target.library}"
-        module = session.load(_library(task, one, target, panels.shape, folder / name))
-        arguments = (image, session.tensor(panels), session.tensor(np.zeros(task.result, np.float32)))
-        once_ms = 1000 * module.time_evaluator("kernel", session.device, number=1)(*arguments).mean
-        timer = module.time_evaluator("kernel", session.device, number=min(max(round(_TURN_MS / once_ms), 1), 2000))
-        timers.append((timer, arguments))
-        results.append(arguments[2].numpy())
+        vm = open_vm(_library(task, one, target, folder), session)
+        vm.load([left])
+        vm.run()
+        results += vm.outputs(1)
+        timers.append((vm, min(max(round(_TURN_MS / vm.time(1, 1)[0]), 1), 2000)))
     if not np.linalg.norm(results[-1] - results[0]) <= 1e-5 * np.linalg.norm(results[0]):
         raise ValueError("it gives another result than the rules' tile")
     rounds: list[list[float]] = []
     while len(rounds) < _ROUNDS or (len(rounds) < _CONFIRMATION_ROUNDS and _relative(rounds) < 0.99):
-        rounds.append([1000 * timer(*arguments).mean for timer, arguments in timers])
+        rounds.append([vm.time(1, calls)[0] for vm, calls in timers])
     return {"ms": statistics.median(times[-1] for times in rounds), "relative": _relative(rounds)}
 
 

@@ -1,6 +1,7 @@
 """Each tuner picks a task's next trial from the tiles that have not been tried."""
 
 import math
+import operator
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass
@@ -9,7 +10,7 @@ import numpy as np
 
 from lockstep_services.engine_api.adapter import Unavailable
 from lockstep_services.engines.tvm.cpu import Tile
-from lockstep_services.engines.tvm.tasks import Task
+from lockstep_services.engines.tvm.tasks import PATCH_SIZES, Task
 from lockstep_services.engines.tvm.tuning.records import Record
 
 _KINDS = ("matmul", "conv", "depthwise")
@@ -68,14 +69,21 @@ def _evolutionary(search: Search) -> Tile:
     population = sorted(search.own, key=_score)[:_POPULATION]
     parents = [astuple(record.tile) for record in (population[0], search.random.choice(population))]
     child = [search.random.choice(genes) for genes in zip(*parents, strict=True)]
-    return min(search.untried, key=lambda tile: (np.not_equal(astuple(tile), child).sum(), search.random.random()))
+    return min(search.untried, key=lambda tile: (sum(map(operator.ne, astuple(tile), child)), search.random.random()))
 
 
 def _features(kind: str, sizes: Sequence[int], tile: Tile) -> list[float]:
     _, rows, columns, depth = sizes
     waste = [-rows % tile.rows / rows, -columns % tile.columns / columns]
     shape = [tile.rows * tile.columns, tile.rows / tile.columns, depth * tile.columns, depth * columns]
-    return [*(float(kind == one) for one in _KINDS), *sizes, *astuple(tile), *waste, *shape]
+    return [
+        *(float(kind == one) for one in _KINDS),
+        *sizes,
+        *astuple(tile)[:-1],
+        PATCH_SIZES.get(tile.algorithm, 0),
+        *waste,
+        *shape,
+    ]
 
 
 def _xgboost(search: Search) -> Tile:
