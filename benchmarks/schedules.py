@@ -1,89 +1,77 @@
-"""Untuned TVM against ONNX Runtime: `.venv/bin/python benchmarks/schedules.py [CASE...]`, on a machine that is idle.
+"""Untuned TVM against ONNX Runtime and OpenVINO: `.venv/bin/python benchmarks/schedules.py [MODEL...]`, when idle.
 
-docs/reference/figures.md holds the results. It exits 1 if a ratio or a compile time is beyond its limit.
+docs/reference/figures.md holds the results. It exits 1 if a figure misses its target.
 """
 
-import json
+import argparse
+import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
-import onnx
+from lockstep._schema.files import read_report
+from lockstep._schema.report import Case
+from lockstep._stats.ratios import Pairing
 
-_MOST_COMPILE_S = 60
-# Expansion, channels, blocks and stride, as in MobileNetV2.
-_STAGES = ((1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3, 1), (6, 160, 3, 2), (6, 320, 1, 1))
-
-
-def save_mobilenet(path: Path) -> str:
-    """MobileNetV2's layers, with random weights."""
-    random, nodes, weights = np.random.default_rng(0), [], []
-
-    def constant(array: object) -> str:
-        weights.append(onnx.numpy_helper.from_array(np.asarray(array, np.float32), f"w{len(weights)}"))
-        return weights[-1].name
-
-    def add(kind: str, *inputs: str, **attributes: object) -> str:
-        nodes.append(onnx.helper.make_node(kind, inputs, [f"t{len(nodes)}"], **attributes))  # type: ignore[arg-type]
-        return nodes[-1].output[0]
-
-    def conv(x: str, channels: int, filters: int, side: int = 1, stride: int = 1, groups: int = 1) -> str:
-        kernel = random.standard_normal((filters, channels // groups, side, side))
-        operands = constant(kernel / np.sqrt(kernel[0].size)), constant(random.standard_normal(filters) / 4)
-        return add("Conv", x, *operands, pads=[side // 2] * 4, strides=[stride] * 2, group=groups)
-
-    def relu6(x: str) -> str:
-        return add("Clip", x, constant(0), constant(6))
-
-    x, channels = relu6(conv("image", 3, 32, 3, 2)), 32
-    for expansion, filters, blocks, stride in _STAGES:
-        for block in range(blocks):
-            wide = channels * expansion
-            y = relu6(conv(x, channels, wide)) if expansion > 1 else x
-            y = conv(relu6(conv(y, wide, wide, 3, 1 if block else stride, wide)), wide, filters)
-            x, channels = add("Add", x, y) if block else y, filters
-    x = add("Flatten", add("GlobalAveragePool", relu6(conv(x, channels, 1280))))
-    x = add("MatMul", x, constant(random.standard_normal((1280, 1000)) / 36))
-    image = onnx.helper.make_tensor_value_info("image", onnx.TensorProto.FLOAT, ["batch", 3, 224, 224])
-    logits = onnx.helper.make_tensor_value_info(x, onnx.TensorProto.FLOAT, ["batch", 1000])
-    graph = onnx.helper.make_graph(nodes, "mobilenet", [image], [logits], weights)
-    onnx.save(onnx.helper.make_model(graph, ir_version=8, opset_imports=[onnx.helper.make_opsetid("", 17)]), path)
-    return str(path)
+_FAMILIES = Path(__file__).parents[1] / "tests" / "models" / "families.py"
+_FACTORIES = (
+    *("yolo", "efficientnet", "unet", "convnext", "resnet18_float16"),
+    *("mobilenet", "shufflenet", "regnet", "swin"),
+)
+MODELS = {
+    "minilm": "hf:Xenova/all-MiniLM-L6-v2",
+    "distilbert": "hf:distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+    "resnet-50": "hf:microsoft/resnet-50",
+    **{name: f"{_FAMILIES}:{name}" for name in _FACTORIES},
+}
+_MOST_COMPILE_S, _WORST_MODEL, _WORST_OPERATOR = 30, 1.1, 1.3
+_MEANS = {"onnxruntime": 0.95, "openvino": 1.05}
 
 
-def main(wanted: list[str]) -> int:
-    missed = False
-    with tempfile.TemporaryDirectory() as folder:
-        models = {
-            "resnet-50": "hf:microsoft/resnet-50",
-            "minilm": "hf:Xenova/all-MiniLM-L6-v2",
-            "vit-b-16": "hf:google/vit-base-patch16-224",
-            "mobilenet": save_mobilenet(Path(folder) / "mobilenet.onnx"),
-        }
-        for batch in (1, 8):
-            for name, model in models.items():
-                if wanted and f"{name}:{batch}" not in wanted:
-                    continue
-                # This option changes nothing without a device, but gives the build a cache entry of its own.
-                backends = ["-b", "onnxruntime", "-b", f"tvm:device-timeout={time.time_ns()}"]
-                flags = ["--batch-size", str(batch), "--launcher", "local", "--out", folder, "--json"]
-                command = [sys.executable, "-m", "lockstep", "run", model, *backends, *flags]
-                report = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-                reference, tvm = report["cases"][0]["results"]
-                speed, limit = tvm["vs_reference"], 1.5 if batch == 1 and name != "mobilenet" else 2.0
-                is_met = speed["ratio"] <= limit and tvm["compile_s"] <= _MOST_COMPILE_S
-                missed |= not is_met
-                print(
-                    f"{name}:{batch}: {tvm['latency_ms']['median']:.1f} ÷ {reference['latency_ms']['median']:.1f} ms, "
-                    f"ratio {speed['ratio']:.2f} ({speed['low']:.2f} to {speed['high']:.2f}), "
-                    f"compiled in {tvm['compile_s']:.1f} s{'' if is_met else '  MISSED'}",
-                    flush=True,
-                )
-    return int(missed)
+def _cases(folder: Path, *arguments: str) -> list[Case]:
+    """Runs a command, unless its report is there already."""
+    if not (folder / "report.json").exists():
+        # This option changes nothing without a device, but gives the build a cache entry of its own.
+        backends = [f"--backend={name}" for name in (*_MEANS, f"tvm=tvm:device-timeout={time.time_ns()}")]
+        command = [sys.executable, "-m", "lockstep", *arguments, *backends, "--launcher", "local", "--out", str(folder)]
+        subprocess.run(command, stdout=subprocess.DEVNULL, check=False)
+    return read_report(folder).cases
+
+
+def _ratios(title: str, case: Case) -> dict[str, float]:
+    *others, tvm = case.results
+    if case.verdict != "agree" or not tvm.latency_ms:
+        sys.exit(f"{title}: the verdict is {case.verdict}")
+    found = {other.label: Pairing(tvm.rounds, other.rounds, is_one_engine=False).median() for other in others}
+    parts = (f"÷ {name} {one.ratio:.2f} ({one.low or 0:.2f} to {one.high or 0:.2f})" for name, one in found.items())
+    print(f"{title}: {tvm.latency_ms.median:.3g} ms, {', '.join(parts)}, compiled in {tvm.compile_s:.0f} s", flush=True)
+    return {"compile": tvm.compile_s or 0, **{name: one.ratio for name, one in found.items()}}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=[*MODELS, "ops"], help=f"any of {', '.join(MODELS)}, ops")
+    parser.add_argument("--batch-size", nargs="+", default=["1", "8"])
+    parser.add_argument("--out", type=Path, default=Path("lockstep-results/schedules"), help="its reports are reused")
+    options, figures = parser.parse_args(), list[tuple[str, float, float]]()
+    if names := [name for name in options.models if name != "ops"]:
+        for batch in options.batch_size:
+            folders = {name: options.out / f"{name}-{batch}" for name in names}
+            runs = ((name, _cases(folders[name], "run", MODELS[name], "--batch-size", batch)[0]) for name in names)
+            found = [_ratios(f"{name} at batch {batch}", case) for name, case in runs]
+            for engine, target in _MEANS.items():
+                mean = statistics.geometric_mean(one[engine] for one in found)
+                figures.append((f"batch {batch}, geometric mean ÷ {engine}", mean, target))
+            figures.append((f"batch {batch}, worst ÷ onnxruntime", max(x["onnxruntime"] for x in found), _WORST_MODEL))
+            figures.append((f"batch {batch}, longest compile", max(x["compile"] for x in found), _MOST_COMPILE_S))
+    if "ops" in options.models:
+        worst = max(_ratios(case.name, case)["onnxruntime"] for case in _cases(options.out / "ops", "suite", "ops"))
+        figures.append(("worst operator ÷ onnxruntime", worst, _WORST_OPERATOR))
+    for title, value, target in figures:
+        print(f"{title}: {value:.2f}{'' if value <= target else '  MISSED'}")
+    return int(any(value > target for _, value, target in figures))
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(main())

@@ -27,6 +27,22 @@ def convnext():
     return torchvision.models.convnext_tiny(layer_scale=0.5), _image()
 
 
+def efficientnet():
+    return _with_statistics(torchvision.models.efficientnet_b0(), _image())
+
+
+def mobilenet():
+    return _with_statistics(torchvision.models.mobilenet_v3_large(), _image())
+
+
+def shufflenet():
+    return _with_statistics(torchvision.models.shufflenet_v2_x1_0(), _image())
+
+
+def regnet():
+    return _with_statistics(torchvision.models.regnet_y_800mf(), _image())
+
+
 def resnet18_float16():
     model, image = _with_statistics(torchvision.models.resnet18(), _image())
     return model.half(), image.half()
