@@ -131,7 +131,7 @@ def test_the_converters_faults_are_mended(lockstep):
 @pytest.fixture(scope="module")
 def whole_set(tmp_path_factory):
     lockstep = Lockstep(tmp_path_factory.mktemp("conformance"))
-    return examine(lockstep, "", "tvm:stock", "tvm", "megengine", "pytorch", "onnxruntime")[1]
+    return examine(lockstep, "", "tvm:stock", "tvm", "megengine", "pytorch", "onnxruntime", "openvino")[1]
 
 
 @pytest.mark.full
@@ -161,7 +161,7 @@ def test_our_engines_meet_their_targets_and_the_manual_lists_what_is_wrong(whole
     found = whole_set
     totals = {backend["label"]: backend["totals"] for backend in found["backends"]}
     assert len(found["cases"]) == 1180
-    assert [counts["crashed"] for counts in totals.values()] == [0] * 5
+    assert [counts["crashed"] for counts in totals.values()] == [0] * 5 + [1]
     for label, fewest in (("megengine", 500), ("pytorch", 950)):
         assert totals[label]["right"] >= fewest, totals
         assert totals[label]["wrong"] == 0, totals
