@@ -117,7 +117,7 @@ def test_what_cannot_be_honoured_is_refused_with_the_nodes_name(lockstep, tmp_pa
 def test_a_fast_path_that_fails_is_given_up_unless_it_was_asked_for(lockstep, tmp_path):
     g = Graph()
     x = g.Conv(g.input("x", 1, 8, 6, 6), g.weights(8, 8, 3, 3))
-    g.output(g.Gather(x, [7, 1, 2], axis=1), g.AveragePool(g.input("v", 1, 3, 4, 4, 4), kernel_shape=[2, 2, 2]))
+    g.output(g.Conv(x, g.weights(8, 8, 2, 2), dilations=[2, 2], strides=[2, 2]))
     outcome = lockstep.run(g.save(tmp_path / "m.onnx"), "onnxruntime", "megengine", "asked=megengine:nchw88")
     default, asked = outcome.results["megengine"], outcome.results["asked"]
     assert default["agrees"] is True
@@ -125,6 +125,33 @@ def test_a_fast_path_that_fails_is_given_up_unless_it_was_asked_for(lockstep, tm
     assert "ran without nchw88" in outcome.text
     assert (asked["options"]["nchw88"], asked["agrees"]) in [("true", None), ("true", False)]
     assert HAS_NCHW88 or "AVX-512" in asked["message"]
+
+
+needs_nchw88 = pytest.mark.skipif(not HAS_NCHW88, reason="nchw88 ends the process on this CPU")
+
+
+@needs_nchw88
+def test_operators_that_nchw88_overlooks_do_not_cost_the_graph_its_layout(lockstep, tmp_path):
+    g = Graph(20)
+    x, odd = (g.Conv(name, g.weights(n, 8, 3, 3), pads=[1] * 4) for name in [g.input("x", 1, 8, 6, 7)] for n in (16, 6))
+    five = g.Reshape(x, [2, 1, 8, 6, 7])
+    g.output(g.Gather(x, [9, 1], axis=1), g.GatherND(x, [[0, 9]]), g.GatherElements(x, np.zeros((1, 16, 6, 7), int)))
+    g.output(g.Tile(x, [1, 2, 1, 1]), g.ArgMin(x, axis=1), g.Softmax(x, axis=1), g.CumSum(x, np.int64(1)))
+    g.output(g.Add(five, g.weights(8, 1, 1)), g.Max(five, g.weights(1, 8, 1, 1)), g.Mul(x, g.weights(2, 1, 16, 1, 1)))
+    g.output(g.AveragePool(five, kernel_shape=[1, 2, 2]), g.Conv(x, x), g.Add(g.Conv(x, g.weights(6, 16, 1, 1)), odd))
+    g.output(*(g.Resize(x, "", [1, 1, 2, 4.0], mode=mode) for mode in ("nearest", "linear")))
+    g.output(g.Conv(x, g.weights(16, 8, 3, 2), g.weights(16), group=2, dilations=[2, 3], pads=[2, 0, 2, 0]))
+    g.output(g.Conv(g.Reshape(x, [1, 16, 42]), g.weights(8, 16, 3), dilations=[5], pads=[4, 1]))
+    assert_all_agree(lockstep.run(g.save(tmp_path / "m.onnx"), "onnxruntime", "megengine:nchw88"))
+
+
+@needs_nchw88
+def test_nchw88_is_given_up_where_it_has_only_a_naive_kernel(lockstep, tmp_path):
+    g = Graph()
+    g.output(g.Conv(g.input("x", 1, 96, 49), g.weights(96, 48, 128), group=2, pads=[64, 64]))
+    outcome = lockstep.run(g.save(tmp_path / "m.onnx"), "onnxruntime", "megengine")
+    assert_all_agree(outcome)
+    assert outcome.results["megengine"]["notes"] == ["ran without nchw88 and fast-run: with them the graph is slower"]
 
 
 def test_a_3d_convolution_runs_again_from_the_cache(lockstep, tmp_path):

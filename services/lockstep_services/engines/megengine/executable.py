@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import megengine
+from megengine.core._imperative_rt.core2 import _clear_algorithm_cache
 from megengine.core.ops.builtin import Convolution
 from megengine.core.tensor import megbrain_graph as G
 from megengine.utils import comp_graph_tools
@@ -65,6 +66,8 @@ class Executable:
         if "weight-preprocess" in optimisations:
             graph.enable_weight_preprocess()
         if "fast-run" in optimisations or "reproducible" in optimisations:
+            # MegEngine would otherwise keep the algorithms that an earlier graph in this process was given.
+            _clear_algorithm_cache()
             kinds = Convolution.Strategy
             profile = kinds.PROFILE if "naive-algorithms" in optimisations else kinds.PROFILE | kinds.OPTIMIZED
             strategy = profile if "fast-run" in optimisations else kinds.HEURISTIC

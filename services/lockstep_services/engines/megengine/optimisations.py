@@ -1,4 +1,4 @@
-"""Selects a graph's optimisations. A default is dropped if it changes the result, but a requested one never is."""
+"""Selects a graph's optimisations. A default that is wrong or slow is dropped, but a requested one never is."""
 
 import contextlib
 import platform
@@ -14,6 +14,7 @@ from megengine.utils import comp_graph_tools
 from lockstep_proto._host import cpu_features
 from lockstep_proto._tensors import Array
 from lockstep_services.engine_api.adapter import Job, Unsupported
+from lockstep_services.engine_api.timing import time_calls
 from lockstep_services.engines.megengine.executable import REWRITES, Executable, open_graph
 
 FAST_PATH = ("nchw88", "fuse-conv-bias-nonlinearity", "fast-run", "weight-preprocess")
@@ -28,6 +29,12 @@ _LAYOUTS = {
 _FATAL = "ends the process on AMD's CPUs with AVX-512"
 # This is half the cross-check's tolerance, so that the fast path alone cannot exceed that.
 _FAST_PATH_TOLERANCE = 5e-5
+# nchw88 is dropped if it costs both this share and this long. A smaller gap may be noise.
+_CLEAR_SHARE, _CLEAR_MS = 0.1, 0.1
+# The two layouts take turns for this long, within these numbers of rounds.
+_TIMING_MS, _FEWEST_ROUNDS, _MOST_ROUNDS = 1000, 3, 30
+# A naive kernel shows in one call, and is not worth a second.
+_FAR_SLOWER = 20
 
 
 def _is_close(fast: Array, plain: Array) -> bool:
@@ -51,7 +58,7 @@ def _layout(variable: Any) -> str:
 
 @dataclass(frozen=True)
 class OptimisationSelector:
-    """Tries the default optimisations from the fastest set down, and keeps the first that is correct."""
+    """Tries the default optimisations from the fastest set down, and keeps the first that is correct and pays."""
 
     job: Job
     file: Path
@@ -68,7 +75,7 @@ class OptimisationSelector:
             raise Unsupported(f"with nchw88 the graph {_FATAL}")
         candidates = list(dict.fromkeys(self._with_asked(defaults) for defaults in self._defaults(asked)))
         notes = []
-        while len(candidates) > 1 and (fault := self._problem_with(candidates[0], candidates[-1])):
+        while len(candidates) > 1 and (fault := self._problem_with(candidates)):
             dropped = [name for name in candidates.pop(0) if name not in candidates[0] and name in FAST_PATH]
             notes.append(f"ran without {' and '.join(dropped)}: with them the graph {fault}")
         for name in asked:
@@ -130,11 +137,32 @@ class OptimisationSelector:
         is_affected = {"avx512f", "sse4a"} <= cpu_features() and int(megengine.__version__.split(".")[1]) <= 13
         return is_affected and self.job.device == "cpu" and self._has("Conv")
 
-    def _problem_with(self, optimisations: Sequence[str], asked: Sequence[str]) -> str:
-        """Says what goes wrong with these optimisations, or returns an empty string."""
+    def _is_slower(self, optimisations: Sequence[str], others: Sequence[str]) -> bool:
+        """Says whether the graph's best time is clearly longer with the first set than with the second."""
+        # Fast-run would time a naive kernel many times over.
+        sets = ([name for name in one if name != "fast-run"] for one in (optimisations, others))
+        graphs = [Executable(self.file, self.outputs, one) for one in sets]
+        for graph in graphs:
+            graph.load(self.feeds)
+        rounds: list[list[float]] = []
+        while len(rounds) < _FEWEST_ROUNDS or (len(rounds) < _MOST_ROUNDS and np.sum(rounds) < _TIMING_MS):
+            rounds.append([time_calls(graph.run, 1, 1)[0] for graph in graphs])
+            if rounds[0][0] > max(_FAR_SLOWER * rounds[0][1], _TIMING_MS):
+                break
+        first, second = np.min(rounds, axis=0)
+        return bool(first - second > max(_CLEAR_SHARE * second, _CLEAR_MS))
+
+    def _problem_with(self, candidates: Sequence[Sequence[str]]) -> str:
+        """Says what goes wrong with the first of these sets of optimisations, or returns an empty string."""
+        optimisations, following, asked = candidates[0], candidates[1], candidates[-1]
         if "nchw88" in optimisations and self._nchw88_is_fatal():
             return _FATAL
         self.job.progress("checking the fast path against the plain graph")
+        # Which layout is faster depends on the CPU and on the graph, which has to convert to it and back.
+        if "nchw88" in {*optimisations} - {*following} and self._has("Conv") and not self.job.flag("reproducible"):
+            with contextlib.suppress(RuntimeError):  # The check below meets the error again.
+                if self._is_slower(optimisations, following):
+                    return "is slower"
         # The given inputs may be too regular, all zeros say, to show a wrong layout.
         random = np.random.default_rng(0)
         noisy = {k: random.random(v.shape, np.float32) if v.dtype.kind == "f" else v for k, v in self.feeds.items()}

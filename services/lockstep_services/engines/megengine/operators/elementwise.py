@@ -12,6 +12,7 @@ from megengine.core.ops.builtin import Elemwise
 
 from lockstep_services.engine_api.adapter import UnsupportedNode
 from lockstep_services.engines.megengine.dtypes import native_dtype
+from lockstep_services.engines.megengine.layouts import aligned
 from lockstep_services.engines.megengine.node import Node, Tensor, constant, operator
 from lockstep_services.engines.megengine.operators.shapes import broadcast
 
@@ -87,17 +88,17 @@ def _float_function(node: Node) -> Tensor:
 
 @operator(*_LOGIC)
 def _logic(node: Node) -> Tensor:
-    return _LOGIC[node.op_type](*node.tensors())
+    return _LOGIC[node.op_type](*aligned(node.tensors()))
 
 
 @operator(*_COMPARISONS)
 def _compare(node: Node) -> Tensor:
-    return _COMPARISONS[node.op_type](*(x if is_float(x) else x.astype("int32") for x in node.tensors()))
+    return _COMPARISONS[node.op_type](*(x if is_float(x) else x.astype("int32") for x in aligned(node.tensors())))
 
 
 @operator(*_ARITHMETIC)
 def _arithmetic(node: Node) -> Tensor:
-    return guarded(node, functools.partial(elemwise, _ARITHMETIC[node.op_type]), *node.tensors())
+    return guarded(node, functools.partial(elemwise, _ARITHMETIC[node.op_type]), *aligned(node.tensors()))
 
 
 def _truncated_quotient(node: Node, a: Tensor, b: Tensor) -> Tensor:
@@ -112,7 +113,7 @@ def _truncated_quotient(node: Node, a: Tensor, b: Tensor) -> Tensor:
 
 @operator("Div")
 def _div(node: Node) -> Tensor:
-    a, b = node.tensors()
+    a, b = aligned(node.tensors())
     if is_float(a):
         return elemwise("TRUE_DIV", a, b)
     return _truncated_quotient(node, a.astype("int32"), b.astype("int32")).astype(a.dtype)
@@ -120,7 +121,7 @@ def _div(node: Node) -> Tensor:
 
 @operator("Mod")
 def _mod(node: Node) -> Tensor:
-    a, b = node.tensors()
+    a, b = aligned(node.tensors())
     if is_float(a):
         if not node.attribute("fmod", 0):
             raise UnsupportedNode("fmod=0 is not implemented for floats")
@@ -135,18 +136,18 @@ def _mod(node: Node) -> Tensor:
 
 @operator("Pow")
 def _pow(node: Node) -> Tensor:
-    return F.pow(require_float(node[0]), node[1].astype("float32"))
+    return F.pow(*aligned([require_float(node[0]), node[1].astype("float32")]))
 
 
 @operator("Min", "Max")
 def _extreme(node: Node) -> Tensor:
-    operands = node.tensors()
+    operands = aligned(node.tensors())
     return _keep_nan(functools.reduce(functools.partial(elemwise, node.op_type.upper()), operands), *operands)
 
 
 @operator("Sum", "Mean")
 def _sum(node: Node) -> Tensor:
-    operands = [require_float(x) for x in node.tensors()]
+    operands = [require_float(x) for x in aligned(node.tensors())]
     total = functools.reduce(F.add, operands)
     return total / len(operands) if node.op_type == "Mean" else total
 
@@ -209,10 +210,10 @@ def _clip(node: Node) -> Tensor:
 
 @operator("LeakyRelu", "PRelu")
 def _leaky_relu(node: Node) -> Tensor:
-    x = require_float(node[0])
     if node.op_type == "PRelu" and node.opset < 7:
         raise UnsupportedNode("it is implemented from opset 7 on")
-    slope = node[1] if node.op_type == "PRelu" else node.attribute("alpha", 0.01)
+    x = require_float(node[0])
+    x, slope = aligned([x, node[1]]) if node.op_type == "PRelu" else (x, node.attribute("alpha", 0.01))
     # As a factor, it keeps NaN without a selection, which is slow.
     is_negative = elemwise("LT", x, constant(0, x.dtype))
     return x * (is_negative * slope + (1.0 - is_negative))
@@ -250,7 +251,7 @@ def _gelu(node: Node) -> Tensor:
     x = require_float(node[0])
     if node.require("approximate", "none", "tanh") == "tanh":
         return 0.5 * x * (1.0 + F.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
-    return 0.5 * x * (1.0 + elemwise("ERF", x * math.sqrt(0.5)))
+    return elemwise("GELU", x)
 
 
 @operator("Cast", "CastLike")

@@ -7,7 +7,8 @@ import megengine.functional as F
 import numpy as np
 
 from lockstep_services.engine_api.adapter import UnsupportedNode
-from lockstep_services.engine_api.resize import plan_resize
+from lockstep_services.engine_api.resize import AxisPlan, plan_resize
+from lockstep_services.engines.megengine.layouts import unblocked
 from lockstep_services.engines.megengine.node import Node, Tensor, constant, operator
 from lockstep_services.engines.megengine.operators.elementwise import require_float, select
 from lockstep_services.engines.megengine.operators.reductions import reduce_axes, softmax
@@ -50,7 +51,7 @@ def _per_channel(x: Tensor, rank: int) -> Tensor:
 def _standardise(x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
     """Returns the standardised tensor, its mean and its inverse deviation.
 
-    The formula is spelled out, because nchw88 raises on F.layer_norm after a convolution.
+    F.layer_norm takes twice as long as this on a CPU, and nchw88 raises on it after a convolution.
     """
     mean = reduce_axes(F.mean, require_float(x), axes)
     centred = x - mean
@@ -137,10 +138,29 @@ def _attention(node: Node) -> Tensor:
     return y if node[0].ndim == 4 else F.transpose(y, (0, 2, 1, 3)).reshape(*node[0].shape[:2], -1)
 
 
+def _native_mode(x: Tensor, plans: Sequence[AxisPlan]) -> str | None:
+    """Returns the mode in which MegEngine's own kernel reads the planned positions, if there is one."""
+    if x.ndim != 4 or x.dtype != np.float32 or [plan.axis for plan in plans] != [2, 3]:
+        return None
+    modes = {"nearest", "bilinear"}
+    for plan in plans:
+        size, (factor, rest) = x.shape[plan.axis], divmod(len(plan.positions), x.shape[plan.axis])
+        # With these factors its float32 arithmetic finds each position exactly.
+        if rest or factor.bit_count() != 1 or size == 1:
+            return None
+        index = np.arange(size * factor)
+        read = {"nearest": index // factor, "bilinear": np.clip((index + 0.5) / factor - 0.5, 0, size - 1)}
+        modes = {mode for mode in modes if np.array_equal(read[mode], plan.positions)}
+    return min(modes, default=None)
+
+
 @operator("Resize", "Upsample", static=(1, 2, 3))
 def _resize(node: Node) -> Tensor:
     x = node[0]
-    for plan in plan_resize(node, x.shape):
+    plans = list(plan_resize(node, x.shape))
+    if mode := _native_mode(x, plans):
+        return F.vision.interpolate(unblocked(x), size=tuple(len(plan.positions) for plan in plans), mode=mode)
+    for plan in plans:
         low = take(x, plan.axis, plan.low)
         if plan.low == plan.high:
             x = low

@@ -9,6 +9,7 @@ import numpy as np
 from lockstep_services.engine_api.adapter import UnsupportedNode
 from lockstep_services.engine_api.nodes import wrap_axes
 from lockstep_services.engine_api.shapes import reduced_axes, softmax_axes
+from lockstep_services.engines.megengine.layouts import unblocked
 from lockstep_services.engines.megengine.node import Node, Tensor, constant, operator
 from lockstep_services.engines.megengine.operators.elementwise import guarded, is_float, require_float, select
 from lockstep_services.engines.megengine.operators.shapes import along, pad, take
@@ -76,7 +77,7 @@ def _global_lp_pool(node: Node) -> Tensor:
 
 
 def softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
-    # The formula is spelled out, because F.softmax after a convolution is silently wrong under nchw88.
+    # F.softmax is no faster than this, and after a convolution it is silently wrong under nchw88.
     exponentials = F.exp(x - reduce_axes(F.max, x, axes))
     return exponentials / reduce_axes(F.sum, exponentials, axes)
 
@@ -93,7 +94,7 @@ def _softmax(node: Node) -> Tensor:
 
 @operator("ArgMax", "ArgMin")
 def _arg_extreme(node: Node) -> Tensor:
-    x = node[0]
+    x = unblocked(node[0])
     axis = node.axis(x.ndim, 0)
     find, last = F.argmax if node.op_type == "ArgMax" else F.argmin, x.shape[axis] - 1
     if node.attribute("select_last_index", 0):

@@ -10,6 +10,7 @@ import onnx
 
 from lockstep_services.engine_api.adapter import UnsupportedNode
 from lockstep_services.engine_api.shapes import RESHAPES, block_moves, new_shape, padded_axes, slice_ranges, split_sizes
+from lockstep_services.engines.megengine.layouts import unblocked
 from lockstep_services.engines.megengine.node import Node, Tensor, constant, operator
 
 
@@ -26,7 +27,7 @@ def along(x: Tensor, axis: int, index: object) -> Tensor:
 def take(x: Tensor, axis: int, indices: Sequence[int]) -> Tensor:
     if list(indices) == list(range(x.shape[axis])):
         return x
-    return along(x, axis, constant(indices, "int32"))
+    return along(unblocked(x), axis, constant(indices, "int32"))
 
 
 def pad(x: Tensor, before: Sequence[int], after: Sequence[int], value: Tensor) -> Tensor:
@@ -133,7 +134,7 @@ def _slice(node: Node) -> Tensor:
 def _gather(node: Node) -> Tensor:
     x, indices = node.tensors()
     axis = node.axis(x.ndim, 0)
-    picked = along(x, axis, indices.reshape(-1))
+    picked = along(unblocked(x), axis, indices.reshape(-1))
     return picked.reshape((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
 
 
@@ -148,7 +149,7 @@ def _gather_elements(node: Node) -> Tensor:
     x, indices = node.tensors()
     axis = node.axis(x.ndim, 0)
     index = [indices if a == axis else _positions(indices.shape, a) for a in range(x.ndim)]
-    return x[tuple(part.reshape(-1) for part in index)].reshape(indices.shape)
+    return unblocked(x)[tuple(part.reshape(-1) for part in index)].reshape(indices.shape)
 
 
 @operator("GatherND")
@@ -157,7 +158,7 @@ def _gather_nd(node: Node) -> Tensor:
     *outer, depth = indices.shape
     batch = [_positions(outer, axis).reshape(-1) for axis in range(node.attribute("batch_dims", 0))]
     rows = indices.reshape(-1, depth)
-    picked = x[(*batch, *(rows[:, column] for column in range(depth)))]
+    picked = unblocked(x)[(*batch, *(rows[:, column] for column in range(depth)))]
     return picked.reshape((*outer, *x.shape[len(batch) + depth :]))
 
 

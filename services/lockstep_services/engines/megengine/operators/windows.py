@@ -8,6 +8,7 @@ import megengine.functional as F
 
 from lockstep_services.engine_api.adapter import UnsupportedNode
 from lockstep_services.engine_api.windows import Axis, average_divisors, transposed_axes, window_axes
+from lockstep_services.engines.megengine.layouts import aligned, unblocked
 from lockstep_services.engines.megengine.node import Node, Tensor, constant, operator
 from lockstep_services.engines.megengine.operators.elementwise import require_float
 from lockstep_services.engines.megengine.operators.shapes import along, pad
@@ -25,9 +26,25 @@ def _with_bias(node: Node, y: Tensor) -> Tensor:
     return y + node[2].reshape(1, -1, *[1] * (y.ndim - 2)) if node.has(2) else y
 
 
+def _convolve_phases(x: Tensor, weight: Tensor, padding: Sequence[int], dilation: Sequence[int], groups: int) -> Tensor:
+    """Computes a dilated convolution as a dense one over every nth pixel, which is known as space to batch.
+
+    On a CPU, MegEngine has only a naive kernel for the dilated one, and nchw88 raises on it.
+    """
+    padded = [size + 2 * amount for size, amount in zip(x.shape[2:], padding, strict=True)]
+    after = [amount + -size % step for amount, size, step in zip(padding, padded, dilation, strict=True)]
+    x = pad(x, [0, 0, *padding], [0, 0, *after], constant(0, x.dtype))
+    (batch, channels, height, width), (down, across) = x.shape, dilation
+    phases = F.transpose(x.reshape(batch, channels, height // down, down, width // across, across), (0, 3, 5, 1, 2, 4))
+    y = F.conv2d(phases.reshape(-1, *phases.shape[3:]), _grouped(weight, groups), groups=groups)
+    y = F.transpose(y.reshape(batch, down, across, *y.shape[1:]), (0, 3, 4, 1, 5, 2))
+    rows, columns = (n - step * (taps - 1) for n, step, taps in zip(padded, dilation, weight.shape[2:], strict=True))
+    return y.reshape(*y.shape[:2], y.shape[2] * down, -1)[:, :, :rows, :columns]
+
+
 @operator("Conv")
 def _conv(node: Node) -> Tensor:
-    x, weight, groups = require_float(node[0]), node[1], node.attribute("group", 1)
+    x, weight, groups = require_float(node[0]), unblocked(node[1]), node.attribute("group", 1)
     axes = window_axes(node, x.shape[2:], node.require("kernel_shape", list(weight.shape[2:])))
     padding = [axis.before for axis in axes]
     if not all(axis.is_symmetric for axis in axes):
@@ -36,8 +53,11 @@ def _conv(node: Node) -> Tensor:
     if len(axes) == 1:
         x, weight = F.expand_dims(x, 2), F.expand_dims(weight, 2)
         stride, padding, dilation = [1, *stride], [0, *padding], [1, *dilation]
-    convolve = F.conv3d if len(axes) == 3 else F.conv2d
-    y = convolve(x, _grouped(weight, groups), None, tuple(stride), tuple(padding), tuple(dilation), groups)
+    if len(axes) < 3 and max(dilation) > 1 and max(stride) == 1 and not x.device.physical_name.startswith("gpu"):
+        y = _convolve_phases(x, weight, padding, dilation, groups)
+    else:
+        convolve = F.conv3d if len(axes) == 3 else F.conv2d
+        y = convolve(x, _grouped(weight, groups), None, tuple(stride), tuple(padding), tuple(dilation), groups)
     return _with_bias(node, F.squeeze(y, 2) if len(axes) == 1 else y)
 
 
@@ -94,7 +114,7 @@ def _average_pool(node: Node) -> Tensor:
     if window and all(axis.overhang <= axis.after for axis in axes):
         return F.avg_pool2d(x, *window, mode="average" if padding_counts else "average_count_exclude_padding")
     counts = average_divisors(axes, padding_counts=padding_counts)
-    return _fold_taps(F.add, x, axes, 0) / constant(counts, "float32")
+    return F.div(*aligned([_fold_taps(F.add, x, axes, 0), constant(counts, "float32")]))
 
 
 @operator("LpPool")
