@@ -17,8 +17,10 @@ def test_all_four_agree_on_their_fast_paths(lockstep, tmp_path, network, opset):
     assert_all_agree(outcome)
     is_fast = HAS_NCHW88 or network is networks.transformer
     notes = [note for result in outcome.case["results"] for note in result["notes"]]
-    assert [note.endswith("AMD's CPUs with AVX-512") for note in notes] == ([] if is_fast else [True])
-    assert outcome.results["megengine"]["options"]["nchw88"] == str(is_fast).lower()
+    # Which layout is faster depends on the CPU.
+    reasons = [note.rpartition("the graph ")[2] for note in notes]
+    assert reasons in ([[], ["is slower"]] if is_fast else [["ends the process on AMD's CPUs with AVX-512"]])
+    assert outcome.results["megengine"]["options"]["nchw88"] == str(not notes).lower()
     assert "pytorch: converted from ONNX by Lockstep's ONNX importer" in outcome.text
 
 
@@ -91,3 +93,18 @@ def test_tvms_vector_maths_keeps_accuracy_infinities_and_nan(lockstep, tmp_path)
         np.savez(tmp_path / "exact.npz", **dict(zip(g.outputs, map(np.float32, exact), strict=True)))
     flags = ["--inputs", "in.npz", "--expected", "exact.npz", "--tolerance", 1e-6]
     assert_all_agree(lockstep.run(g.save(tmp_path / "m.onnx"), "tvm", flags=flags))
+
+
+def test_pytorch_rejoins_a_layer_norm_and_nothing_that_only_looks_like_one(lockstep, tmp_path):
+    g = Graph(13)
+    x = g.input("x", 3, 8, 8)
+
+    def norm(axes=(-1,), inner_axes=(-1,), power=2.0, mean_of=x):
+        centred = g.Sub(x, g.ReduceMean(mean_of, axes=axes))
+        return centred, g.Div(centred, g.Sqrt(g.Add(g.ReduceMean(g.Pow(centred, power), axes=inner_axes), 0.1)))
+
+    changes = [{}, {"axes": [1]}, {"inner_axes": [1]}, {"power": 4.0}, {"mean_of": g.Abs(x)}]
+    g.output(*norm(), *(norm(**change)[1] for change in changes))
+    outcome = lockstep.run(g.save(tmp_path / "m.onnx"), "onnxruntime", "pytorch", flags=["--profile"])
+    assert_all_agree(outcome)
+    assert [one["calls"] for one in outcome.results["pytorch"]["profile"] if one["kind"] == "layer_norm"] == [1]

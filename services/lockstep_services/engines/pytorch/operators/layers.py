@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional as F
 
 from lockstep_services.engine_api.adapter import UnsupportedNode
-from lockstep_services.engines.pytorch.fusions import LINEAR
+from lockstep_services.engines.pytorch.fusions import LINEAR, STANDARDISE
 from lockstep_services.engines.pytorch.node import Node, Tensor, operator
 from lockstep_services.engines.pytorch.operators.shapes import pad
 
@@ -70,6 +70,11 @@ def _layer_norm(node: Node) -> Tensor:
         return y
     variance, mean = torch.var_mean(_stashed(node, x), [*range(axis, x.ndim)], unbiased=False, keepdim=True)
     return y, mean.float(), (variance + epsilon).rsqrt().float()
+
+
+@operator(STANDARDISE)
+def _standardise(node: Node) -> Tensor:
+    return F.layer_norm(node[0], node[0].shape[-1:], eps=node.attribute("epsilon"))
 
 
 @operator("RMSNormalization")
