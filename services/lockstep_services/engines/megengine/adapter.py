@@ -11,6 +11,7 @@ from pathlib import Path
 
 import megengine
 import numpy as np
+from megengine.core._imperative_rt import CompNode
 from megengine.core.ops import custom
 from megengine.core.tensor import megbrain_graph as G
 
@@ -86,7 +87,7 @@ class _GraphRunner(Runner):
         ours, theirs = megengine.Tensor([0.0]).device.physical_name, variables[0].comp_node.physical_name
         if theirs.startswith("gpu") != ours.startswith("gpu"):
             raise Unsupported(f"the graph was dumped for {theirs}, and keeps that device")
-        if theirs != ours and ours.startswith("multithread"):
+        if ours.startswith("multithread") and theirs not in (ours, f"multithread:default:{job.threads}"):
             self.build.notes.append(f"the graph was dumped for {theirs} and keeps it, so it does not use --threads")
 
     def _compiled(self, *, profiling: bool = False) -> Executable:
@@ -197,6 +198,10 @@ def prepare(job: Job) -> Runner:
     if job.device == "cuda" and not megengine.is_cuda_available():
         raise Unavailable("MegEngine cannot use this GPU")
     if not job.flag("stock"):
+        if job.device == "cpu" and job.format == "onnx":
+            # On any other CPU device the caller spins while it waits, and so takes a core from the kernels.
+            # MegEngine Lite offers this one for deployment, but the Python setter rejects its name.
+            CompNode._set_default_device(f"multithread:default:{job.threads}")
         # The first computation starts the sync thread.
         megengine.Tensor([0.0]).numpy()
         _deprioritise_sync_thread()
