@@ -85,6 +85,13 @@ class Product:
     def _row_axes(self) -> range:
         return range(self.batch_axes, len(self.epilogue.result.shape) - 1)
 
+    @property
+    def _is_interleaved(self) -> bool:
+        """Says whether the batch lies within each row, as a convolution's groups do. A band then meets all of it."""
+        strides = self.left.strides
+        of_rows = [abs(strides[axis]) for axis in self._row_axes if self.left.shape[axis] > 1]
+        return self.is_packed and 0 < max(map(abs, strides[: self.batch_axes]), default=0) < min(of_rows, default=0)
+
     def _depth_loops(self, *, in_words: bool) -> Loops:
         loops = self.left.runs(range(self._row_axes.stop, len(self.left.shape)))
         if not loops or (self.left.storage.dtype == "uint8" and loops[-1][1] != 1):
@@ -117,8 +124,9 @@ class Product:
         starts = View(self.left.storage, *map(tuple, zip((1, 0), *over_blocks, strict=True)))  # type: ignore[arg-type]
 
         for task in code.tasks(batches * bands * panels.count, math.prod(shape) * (depth + 8) // 8):
-            panel, band = code.let(task % panels.count), code.let(task // panels.count % bands)
-            batch = [(range(self.batch_axes), code.let(task // (panels.count * bands)))]
+            panel, rest = code.let(task % panels.count), task // panels.count
+            item, band = (rest % batches, rest // batches) if self._is_interleaved else (rest // bands, rest % bands)
+            batch, band = [(range(self.batch_axes), code.let(item))], code.let(band)
             right, first = self._panel(code, batch, panel, depth), code.let(_share(band, tiles, bands))
             sums = code.scratch(size * (most_tiles if blocks > 1 else 1), "int32" if self.bytes else "float32")
             for block in code.loop(blocks):
