@@ -1,19 +1,20 @@
-"""What a tuning trial costs: `.venv/bin/python benchmarks/tuning.py`, on a machine that is idle.
+"""What tuning costs and gains: `.venv/bin/python benchmarks/tuning.py`, on a machine that is idle.
 
-docs/reference/figures.md holds the results. It exits 1 if a trial takes more than 1.5 s.
+docs/reference/figures.md holds the results. It exits 1 if a trial of ops:matmul takes more than 1.5 s.
 """
 
-import json
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 from lockstep._base.progress import Progress
 from lockstep._engines.backends import parse_backend
 from lockstep._runtime.launchers.local import LocalLauncher
+from lockstep._schema.files import read_report
 
-_TRIALS = 32
+_TRIALS = {"ops:matmul": 32, "hf:microsoft/resnet-50": 120, "hf:Xenova/all-MiniLM-L6-v2": 60}
 # What each new process of MetaSchedule's default builder does before its first kernel.
 _BUILDER_START = """
 import time
@@ -25,19 +26,23 @@ print(f"MetaSchedule's builder: {middle - began:.1f} s for TVM, {time.perf_count
 """
 
 
+def _tune(model: str, trials: int) -> float:
+    """Prints what tuning gains, and returns the seconds of a trial with its share of all compiling."""
+    with tempfile.TemporaryDirectory() as folder:
+        # The last option changes nothing without a device, but gives the build a cache entry of its own.
+        tuned = f"tvm:trials={trials},records={folder}/records.jsonl,device-timeout={time.time_ns()}"
+        flags = ["-b", "tvm", "-b", tuned, "--launcher", "local", "--out", folder]
+        subprocess.run([sys.executable, "-m", "lockstep", "run", model, *flags], stdout=sys.stderr, check=True)
+        result = read_report(Path(folder)).cases[0].results[1]
+    trial_s = result.compile_s / trials
+    print(f"{model}: {trial_s:.2f} s a trial; tuned ÷ untuned: {result.vs_reference}; {result.notes}", flush=True)
+    return trial_s
+
+
 def main() -> int:
     python = LocalLauncher(Progress()).build(parse_backend("tvm"))
     subprocess.run([python, "-c", _BUILDER_START], check=True)
-    with tempfile.TemporaryDirectory() as folder:
-        # The last option changes nothing without a device, but gives the build a cache entry of its own.
-        tuned = f"tvm:trials={_TRIALS},records={folder}/records.jsonl,device-timeout={time.time_ns()}"
-        flags = ["-b", "tvm", "-b", tuned, "--max-time", "6", "--launcher", "local", "--out", folder, "--json"]
-        command = [sys.executable, "-m", "lockstep", "run", "ops:matmul", *flags]
-        result = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)["cases"][0]["results"][
-            1
-        ]
-    trial_s = result["compile_s"] / _TRIALS
-    print(f"{trial_s:.2f} s a trial, with all compiling; tuned ÷ untuned: {result['vs_reference']}; {result['notes']}")
+    trial_s, *_ = (_tune(*one) for one in _TRIALS.items())
     return int(trial_s > 1.5)
 
 

@@ -57,6 +57,8 @@ class _ModuleRunner(Runner):
             torch.cuda.synchronize()
 
     def run(self) -> None:
+        # With the last result freed first, the next one takes its place in the cache.
+        self._outputs = None
         self._outputs = self._module(*self._inputs)
         if self._device == "cuda":
             torch.cuda.synchronize()
