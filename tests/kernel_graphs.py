@@ -84,10 +84,12 @@ def other_ranks(g):
     return epilogue(g, g.Conv(x, weights, g.weights(groups * filters), group=groups, strides=strides, pads=pads))
 
 
-def depthwise(g):
+def depthwise(g, is_input=False):
     channels, side = pick(g, 2, 7, 16, 24, 40), pick(g, 3, 3, 5, 7, 2)
-    x = new_input(g, pick(g, 1, 2), channels, *g.random.integers(side * 2, 40, 2))
-    window = {"strides": [pick(g, 1, 2)] * 2, "pads": [int(g.random.integers(side)) for _ in range(4)]}
+    x = new_input(g, pick(g, 1, 2), channels, g.random.integers(side * 2, 40), g.random.integers(side * 2, 70))
+    # An image that comes straight from an input stays channels-first if it is wide enough.
+    x = x if is_input else g.Neg(x)
+    window = {"strides": [pick(g, 1, 2), pick(g, 1, 2)], "pads": [int(g.random.integers(side)) for _ in range(4)]}
     weights = g.weights(channels, 1, side, side)
     return pick(
         g,
@@ -95,6 +97,10 @@ def depthwise(g):
         lambda: g.MaxPool(x, kernel_shape=[side] * 2, **window),
         lambda: g.AveragePool(x, kernel_shape=[side] * 2, count_include_pad=pick(g, 0, 1), **window),
     )()
+
+
+def planes(g):
+    return depthwise(g, is_input=True)
 
 
 def upsampling(g):
@@ -177,7 +183,7 @@ def _changed(g, x, shape, alike):
     )()
 
 
-FAMILIES = (product, convolution, rows, winograd, other_ranks, depthwise, upsampling, attention, rearranged)
+FAMILIES = (product, convolution, rows, winograd, other_ranks, depthwise, planes, upsampling, attention, rearranged)
 
 
 def random_graph(seed, each):

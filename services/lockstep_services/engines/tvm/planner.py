@@ -15,6 +15,7 @@ from lockstep_services.engines.tvm.kernels.pointwise import Epilogue
 from lockstep_services.engines.tvm.kernels.products import Product
 from lockstep_services.engines.tvm.kernels.rows import Rows
 from lockstep_services.engines.tvm.kernels.sliding import SlidingWindows
+from lockstep_services.engines.tvm.kernels.sliding_planes import SlidingPlanes
 from lockstep_services.engines.tvm.kernels.winograd import Winograd
 
 # A smaller operand is read across its layout, since a copy would cost more.
@@ -131,7 +132,8 @@ class _Planner:
         if anchor.op == "product":
             return prefix + what.kind, Product.of(what, operands, epilogue, self._cpu)
         kind = "depthwise" if operands[1:] else f"{what.kind}_pool"
-        return prefix + kind, SlidingWindows(what, operands[0], next(iter(operands[1:]), None), epilogue)
+        kernel = SlidingPlanes if what.is_channels_first else SlidingWindows
+        return prefix + kind, kernel(what, operands[0], next(iter(operands[1:]), None), epilogue)
 
 
 def plan(output: Node, cpu: Cpu) -> list[Launch | Handover]:

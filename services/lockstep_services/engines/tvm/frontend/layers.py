@@ -14,6 +14,8 @@ from lockstep_services.engines.tvm.tasks import ChooseTile, Task, sliding_tiles
 
 # An image with no more channels than this is read in the layout that it has.
 _FEW_CHANNELS = 4
+# The kernel for channels-first images unrolls a window's rows.
+_TALLEST_WINDOW = 13
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class Layers:
             window,
         )
         weights = graph.permute(weights, (*range(2, len(weights.shape)), 1, 0))
+        if is_depthwise and not zero and self._stays_channels_first(x, window):
+            return self._sliding_in_planes("sum", x, window, weights)
         if is_depthwise:
             # Sums of so few integers are exact in float32.
             sliding = Sliding("sum", window, self.choose(task), int(zero.attribute.item()) if zero else 0)
@@ -101,8 +105,20 @@ class Layers:
         return self.channels_first(result)
 
     def pooling(self, kind: str, x: Node, window: Window) -> Node:
+        if self._stays_channels_first(x, window):
+            return self._sliding_in_planes(kind, x, window, None)
         costs = sliding_tiles(window, x.shape[1], self.cpu)
         return self._sliding(x, Sliding(kind, window, min(costs, key=costs.__getitem__)), None)
+
+    def _stays_channels_first(self, x: Node, window: Window) -> bool:
+        """Tells whether an image comes row-major and is wide enough, so that a transpose would cost more than it gains."""
+        is_wide = len(window.kernel) == 2 and window.result[1] >= self.cpu.lanes and window.stride[1] <= 2
+        return x.op == "opaque" and x.dtype == "float32" and is_wide and window.kernel[0] <= _TALLEST_WINDOW
+
+    def _sliding_in_planes(self, kind: str, x: Node, window: Window, weights: Node | None) -> Node:
+        operands = [x, self.graph.reshape(weights, (*window.kernel, x.shape[1]))] if weights else [x]
+        what = Sliding(kind, window, Tile(1, 1), is_channels_first=True)
+        return self.graph.new("sliding", operands, (*x.shape[:2], *window.result), what)
 
     def _sliding(self, x: Node, what: Sliding, weights: Node | None) -> Node:
         graph, window, (batch, channels) = self.graph, what.window, x.shape[:2]

@@ -84,6 +84,7 @@ class Sliding:
     tile: Tile
     # This is taken off each value of the image, which may hold integer codes.
     zero: int = 0
+    is_channels_first: bool = False
 
 
 def moved(node: Node, source: View) -> View | None:

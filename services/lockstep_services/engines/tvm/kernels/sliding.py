@@ -10,6 +10,16 @@ from lockstep_services.engines.tvm.kernels.code import Code, Memory, Variable, V
 from lockstep_services.engines.tvm.kernels.pointwise import Epilogue, maximum
 
 
+def identity(what: Sliding) -> float:
+    return -math.inf if what.kind == "max" else 0
+
+
+def combined(what: Sliding, total: Vector, value: Vector, weight: list[Vector]) -> Vector:
+    if weight:
+        return value.times_plus(weight[0], total)
+    return maximum(total, value) if what.kind == "max" else total + value
+
+
 @dataclass(frozen=True)
 class SlidingWindows:
     what: Sliding
@@ -61,7 +71,7 @@ class SlidingWindows:
         results: Memory,
     ) -> None:
         window, height = self.what.window, self.epilogue.result.shape[1]
-        totals = [Variable(code.constant(-math.inf if self.what.kind == "max" else 0, lanes)) for _ in range(together)]
+        totals = [Variable(code.constant(identity(self.what), lanes)) for _ in range(together)]
         for tap_row in code.loop(window.kernel[0]):
             y = code.let(line % height * window.stride[0] + tap_row * window.dilation[0] - window.padding[0])
             for _ in code.when(between(y, 0, window.source[0] - 1)):
@@ -73,11 +83,6 @@ class SlidingWindows:
                     value = code.load(self.image, [*row, ((2,), x)], lanes)
                     value = value - self.what.zero if self.what.zero else value
                     for result, tap in uses:
-                        totals[result].value = self._combined(totals[result].value, value, weights[tap : tap + 1])
+                        totals[result].value = combined(self.what, totals[result].value, value, weights[tap : tap + 1])
         for number, total in enumerate(totals):
             results.store(number * lanes, total.value)
-
-    def _combined(self, total: Vector, value: Vector, weight: list[Vector]) -> Vector:
-        if weight:
-            return value.times_plus(weight[0], total)
-        return maximum(total, value) if self.what.kind == "max" else total + value
