@@ -44,6 +44,16 @@ def test_rounding_explains_what_right_engines_differ_by(lockstep, tmp_path, buil
     assert "rounding explains its difference" in outcome.text
 
 
+def test_noise_is_as_large_in_the_latest_opsets(lockstep, tmp_path):
+    found = []
+    for opset in (21, 23):
+        g = Graph(opset)
+        g.output(recurrent(g, g.input("x", 4, 64)), name="y")
+        outcome = lockstep.run(g.save(tmp_path / "m.onnx"), "onnxruntime", "onnxruntime:stock", flags=["--strict"])
+        found.append(outcome.case["noise"][0]["rel_rms"])
+    assert 0.5 < found[1] / found[0] < 2
+
+
 def test_large_noise_is_said_to_prove_little(lockstep, tmp_path):
     outcome = lockstep.run(saved(tmp_path / "m.onnx", heat_map), "onnxruntime", "tvm:stock")
     assert "a bug could hide in that" in outcome.text

@@ -8,7 +8,9 @@ import math
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import onnx
 from onnx import TensorProto
 from onnx.helper import make_node
@@ -28,6 +30,8 @@ _DOUBLE_SHARE = 2.0**-29
 _SIZE_BEFORE_QUANTIZING = 2.0**-15
 # Engines compute these as a difference from one, so their error does not shrink with their value.
 _SHIFT, _SHIFTED = 2 * _ULP, ("Celu", "Elu", "Gelu", "LogSoftmax", "Mish", "Selu", "Sigmoid", "Softplus")
+# From this opset on, ONNX Runtime has no kernel for RandomUniformLike.
+_OPSET_WITHOUT_RANDOM = 22
 
 # The order of a sum is the engine's to choose. An operator is of this kind if its name holds one of these.
 _SUMS = (
@@ -66,6 +70,27 @@ class _Rewriter:
     def _fresh_name(self) -> str:
         return f"lockstep_noise_{next(self._numbers)}"
 
+    def _drawing(self, like: str, name: str, centre: float, reach: float, *, is_double: bool) -> list[onnx.NodeProto]:
+        """Returns the nodes that draw a number within `reach` of `centre` for each element of `like`."""
+        seed, nodes = zlib.crc32(name.encode()) >> 8, list[onnx.NodeProto]()
+        if self._graph.opset < _OPSET_WITHOUT_RANDOM:
+            bounds = {"low": centre - reach, "high": centre + reach}
+            return [make_node("RandomUniformLike", [like], [name], seed=float(seed), **bounds)]
+
+        def add(op_type: str, *inputs: str, outputs: int = 1, **attributes: Any) -> str:
+            nodes.append(make_node(op_type, inputs, [self._fresh_name() for _ in range(outputs)], **attributes))
+            return nodes[-1].output[-1]
+
+        def constant(value: object, dtype: type) -> str:
+            return add("Constant", value=onnx.numpy_helper.from_array(np.array(value, dtype)))
+
+        # The masks of two dropouts pick one of four evenly spread values.
+        settings = constant(0.5, np.float32), constant(True, np.bool_)
+        first, second = (add("Dropout", like, *settings, outputs=2, seed=seed + one) for one in range(2))
+        levels = [constant(centre + reach * x / 4, np.float64 if is_double else np.float32) for x in (-3, -1, 1, 3)]
+        halves = add("Where", first, *levels[:2]), add("Where", first, *levels[2:])
+        return [*nodes, make_node("Where", [second, *halves], [name])]
+
     def _moving(self, source: str, target: str, kind: int, size: float, shift: float = 0) -> Iterator[onnx.NodeProto]:
         """Yields the nodes that make `target` from `source`."""
         steps: list[tuple[str, float, float]] = [("Mul", 1, _HALF_SIZES.get(kind, size))]
@@ -76,8 +101,7 @@ class _Rewriter:
             drawn = self._fresh_name()
             is_double = kind == TensorProto.DOUBLE
             centre, reach = (0.0, reach * _DOUBLE_SHARE) if is_double else (float(middle), reach)
-            seed = float(zlib.crc32(drawn.encode()) >> 8)
-            yield make_node("RandomUniformLike", [source], [drawn], seed=seed, low=centre - reach, high=centre + reach)
+            yield from self._drawing(source, drawn, centre, reach, is_double=is_double)
             if is_double and middle:  # An attribute is a float32, which cannot hold a bound so near to 1.
                 yield make_node("Exp", [drawn], [drawn := self._fresh_name()])
             yield make_node(operator, [source, drawn], [source := self._fresh_name()])
