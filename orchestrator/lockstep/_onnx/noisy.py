@@ -74,8 +74,8 @@ class _Rewriter:
         """Returns the nodes that draw a number within `reach` of `centre` for each element of `like`."""
         seed, nodes = zlib.crc32(name.encode()) >> 8, list[onnx.NodeProto]()
         if self._graph.opset < _OPSET_WITHOUT_RANDOM:
-            bounds = {"low": centre - reach, "high": centre + reach}
-            return [make_node("RandomUniformLike", [like], [name], seed=float(seed), **bounds)]
+            low, high = centre - reach, centre + reach
+            return [make_node("RandomUniformLike", [like], [name], seed=float(seed), low=low, high=high)]
 
         def add(op_type: str, *inputs: str, outputs: int = 1, **attributes: Any) -> str:
             nodes.append(make_node(op_type, inputs, [self._fresh_name() for _ in range(outputs)], **attributes))
