@@ -1,6 +1,6 @@
 """Our importers against the engines' own calls: `.venv/bin/python benchmarks/bare_api.py`, on a machine that is idle.
 
-For each case of `suite ops`, the adapter takes turns in one process with the call that a user of the engine would write.
+For each case of `suite ops`, the adapter takes turns in one process with the call that the engine's users would write.
 docs/reference/figures.md holds the results. It exits 1 if an importer takes over 1.25 times as long.
 """
 
@@ -98,7 +98,7 @@ def main() -> int:
         for engine in ("pytorch", "megengine"):
             python = LocalLauncher(Progress()).build(parse_backend(engine))
             for case in _CASES:
-                command = [python, Path(__file__).absolute(), engine, case, generated(case).path]
+                command = [python, Path(__file__).absolute(), engine, case, generated(case, {}).path]
                 missed |= subprocess.run(command, cwd=folder, check=False).returncode != 0
     return missed
 

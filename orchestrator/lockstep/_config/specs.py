@@ -66,7 +66,12 @@ class ShapeRequest(Spec):
         {}, by_name(parse_shape, "input_ids=1x128"), "An input's shape.", "NAME=1x128", flags=("--shape",), adds=True
     )
     dims: Mapping[str, int] = option(
-        {}, by_name(parse_whole, "length=128"), "A symbolic dimension's size.", "NAME=N", flags=("--dim",), adds=True
+        {},
+        by_name(parse_whole, "length=128"),
+        "A symbolic size, or one of ops:NAME.",
+        "NAME=N",
+        flags=("--dim",),
+        adds=True,
     )
     batch_size: int | None = option(None, whole(1), "The symbolic batch dimension's size.", "N")
     # Lockstep found these by trial, in place of default sizes that the model does not accept.

@@ -106,6 +106,9 @@ class Graph:
     def is_typed(self, name: str) -> bool:
         return name in self._types and self._types[name].WhichOneof("value") is not None
 
+    def type_of(self, name: str) -> onnx.TypeProto:
+        return self._types[name]
+
     def element_type(self, name: str) -> int:
         if name in self._types:
             return self._types[name].tensor_type.elem_type

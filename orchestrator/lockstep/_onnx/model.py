@@ -13,6 +13,7 @@ from lockstep._base.artifacts import Artifact, ArtifactFile
 from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._base.files import first_bytes
 from lockstep._base.limits import GRAPH_DEPTH, MODEL_BYTES, ONNX_FILE_BYTES
+from lockstep._onnx import text_syntax
 from lockstep._onnx.graph import Graph, all_nodes, all_tensors, dtype_name, subgraphs
 from lockstep._onnx.structure import DATA_FIELDS, TooDeep, skim
 from lockstep_proto._blobs import inside
@@ -198,6 +199,8 @@ def load_whole(model: Model) -> onnx.ModelProto:
 def load_model(path: Path, data_folder: Path | None = None) -> Model:
     """Loads a model whose external data lies beside it, or in `data_folder` if it was cut from a model there."""
     first_bytes(path, "the model")
+    if path.suffix.lower() in text_syntax.SUFFIXES:
+        path = text_syntax.as_binary(path)
     model = _parse(path)
     try:
         external = _external_files(model, path, data_folder or path.parent)

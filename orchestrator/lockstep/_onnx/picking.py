@@ -65,11 +65,12 @@ def pick_outputs(model: Model, given: Sequence[str], notes: list[str]) -> Model:
     return replace(picked, files=cut.files, graph=cut.graph)
 
 
-def with_extra_output(model: Model, tensor: str, folder: Path) -> Artifact:
-    """Returns the model with one more output. Protobuf merges what is appended, so no weights are parsed."""
-    value = onnx.helper.make_tensor_value_info(tensor, model.graph.element_type(tensor) or onnx.TensorProto.FLOAT, None)
+def with_extra_outputs(model: Model, tensors: Sequence[str], folder: Path) -> Artifact:
+    """Returns the model with more outputs. Protobuf merges what is appended, so no weights are parsed."""
+    kinds = {name: model.graph.element_type(name) or onnx.TensorProto.FLOAT for name in tensors}
+    values = [onnx.helper.make_tensor_value_info(name, kind, None) for name, kind in kinds.items()]
     main, path = model.files[0], folder / "exposed.onnx"
     shutil.copyfile(main.path, path)
     with path.open("ab") as file:
-        file.write(onnx.ModelProto(graph=onnx.GraphProto(output=[value])).SerializeToString())
+        file.write(onnx.ModelProto(graph=onnx.GraphProto(output=values)).SerializeToString())
     return Artifact("onnx", [ArtifactFile.of(path, main.name), *model.files[1:]])

@@ -15,7 +15,7 @@ from lockstep._onnx.shapes import Shapes
 from lockstep._runtime.pool import ServicePool
 from lockstep._workload.accepted_inputs import with_accepted_inputs
 from lockstep._workload.exports import is_export
-from lockstep._workload.hub import fetch_from_hub
+from lockstep._workload.hub import Offline, fetch_from_hub
 from lockstep._workload.sources import Source, format_of, generated
 from lockstep._workload.transforms import exporter, transformed
 from lockstep._workload.workload import Workload, load_workload
@@ -35,7 +35,7 @@ def fetch_model(spec: CaseSpec, services: ServicePool, progress: Progress) -> So
     if spec.model.weights and not FUNCTION_IN_FILE.fullmatch(spec.model.source):
         raise UsageError("--weights go with a model that is given as file.py:factory")
     if scheme == "ops":
-        return generated(rest)
+        return generated(rest, spec.inputs.shape.dims)
     if scheme == "hf":
         return fetch_from_hub(rest, services, progress)
     path = file_of(spec.model.source)
@@ -71,6 +71,20 @@ def workload_for(spec: CaseSpec, source: Source, services: ServicePool, progress
     if source.is_exported and is_whole and all(workload.shapes_of(inputs) is shapes for inputs in workload.input_sets):
         return replace(workload, model=with_fixed_shapes(model, shapes, services, progress))
     return workload
+
+
+def onnx_workload(spec: CaseSpec, command: str, notes: list[str], services: ServicePool) -> Workload:
+    """Returns a workload in which every backend runs the ONNX graph, for a command that cuts it up."""
+    try:
+        source = fetch_model(spec, services, services.progress)
+    except Offline as reason:
+        raise BackendFailure("unavailable", str(reason)) from reason
+    if source.model and not source.model.files:
+        raise UsageError(f"{command} cuts an ONNX graph up, and {spec.model.source} has none: {source.model.refusal}")
+    if source.model and source.model.native:
+        notes.append("every backend runs the ONNX export here, so a fault of the exporter itself does not show")
+        source = replace(source, model=replace(source.model, native=None))
+    return workload_for(spec, source, services, services.progress)
 
 
 def _loads_checkpoints(backend: Backend, kind: str, services: ServicePool) -> bool | None:

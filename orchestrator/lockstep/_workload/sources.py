@@ -1,18 +1,17 @@
 """Tells what kind of model a name stands for."""
 
-import hashlib
 import zipfile
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from lockstep._base.artifacts import Artifact
-from lockstep._base.cache import build_once, cache_root
 from lockstep._base.errors import UsageError
 from lockstep._base.files import first_bytes
 from lockstep._config.values import FUNCTION_IN_FILE, file_of, is_file_name
 from lockstep._engines.discovery import model_formats
 from lockstep._onnx.model import Model
+from lockstep._onnx.text_syntax import stored
 from lockstep._workload.microbenchmarks import microbenchmark
 
 _WEIGHTS = (".pth", ".pt", ".ckpt", ".safetensors", ".bin")
@@ -25,7 +24,8 @@ _FOREIGN = {
 @dataclass(frozen=True)
 class Source:
     path: Path
-    flops: int | None = None
+    # A generated model has these sizes built in.
+    sizes: Mapping[str, int] = field(default_factory=dict)
     # This is set where the model is not simply the ONNX file at `path`.
     model: Model | None = None
     # Its configs and its tokenizer may lie in these folders.
@@ -73,12 +73,6 @@ def format_of(name: str) -> str:
     return "onnx"
 
 
-def generated(name: str) -> Source:
-    made = microbenchmark(name)
-    data = made.model.SerializeToString()
-
-    def save(folder: Path) -> None:
-        (folder / "model.onnx").write_bytes(data)
-
-    folder = build_once(cache_root() / "models" / f"{name}-{hashlib.sha256(data).hexdigest()[:12]}", save)
-    return Source(folder / "model.onnx", made.flops)
+def generated(name: str, dims: Mapping[str, int]) -> Source:
+    made = microbenchmark(name, dims)
+    return Source(stored(name, made.model), made.sizes)

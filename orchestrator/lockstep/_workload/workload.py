@@ -50,7 +50,8 @@ class Workload:
     other_models: Mapping[str, Model] = field(default_factory=dict)
     # The outputs of the backends with these labels are not checked.
     only_timed: Collection[str] = ()
-    flops: int | None = None
+    # A generated model has these sizes built in.
+    sizes: Mapping[str, int] = field(default_factory=dict)
     commit: str | None = None
     # This is the index of the generated set of wider range.
     wide_set: int | None = None
@@ -210,7 +211,8 @@ def _with_inputs(spec: CaseSpec, model: Model, source: Source, notes: list[str])
 
 
 def load_workload(spec: CaseSpec, source: Source) -> Workload:
-    notes = list(source.notes)
+    notes, dims = list(source.notes), spec.inputs.shape.dims
+    spec = spec.updated(dims={name: size for name, size in dims.items() if name not in source.sizes})
     if source.model and source.model.native and source.model.files:
         notes.append(f"{exporting_engine()} runs the model itself, and other engines run its ONNX export")
     model = pick_outputs(source.model or load_model(source.path), spec.model.output_names, notes)
@@ -229,6 +231,5 @@ def load_workload(spec: CaseSpec, source: Source) -> Workload:
         workload = replace(workload, expected=expected)
     shapes = workload.shapes
     notes += [shapes.note] if shapes.note else []
-    batch = next((shape[0] for shape in shapes.by_input.values() if shape), 1)
     others = {backend.label: _other_model(backend, spec, model, shapes) for backend in spec.backends if backend.model}
-    return replace(workload, other_models=others, flops=source.flops and source.flops * batch, commit=source.commit)
+    return replace(workload, other_models=others, sizes=source.sizes, commit=source.commit)
