@@ -32,6 +32,9 @@ class LogAxis:
         share = math.log(max(value, self.low) / self.low) / math.log(self.high / self.low)
         return round(100 * min(share, 1), 2)
 
+    def has_room_for(self, ticks: Sequence[float]) -> bool:
+        return all(self.at(b) - self.at(a) >= _LEAST_TICK_GAP for a, b in itertools.pairwise(ticks))
+
     def ticks(self) -> list[float]:
         """Returns the densest round numbers that do not crowd."""
         decades = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)) + 1)
@@ -40,7 +43,7 @@ class LogAxis:
         spread = [[step * 10.0**d for d in decades[::n] for step in steps] for n, steps in _LOG_STEPS]
         for values in (*(even if self.high < 5 * self.low else []), *spread):
             inside = [float(f"{value:.6g}") for value in values if self.low <= value <= self.high]
-            if all(self.at(b) - self.at(a) >= _LEAST_TICK_GAP for a, b in itertools.pairwise(inside)):
+            if self.has_room_for(inside):
                 return inside
         return []
 

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Mapping
 
 from lockstep._render import ratios
-from lockstep._render.wording import figure
+from lockstep._render.wording import figure, percent
 from lockstep._schema.report import Case, Result
 
 MEAN, MEMORY, COMPILE, GFLOPS = "mean ± std ms", "peak MB", "compile s", "GFLOP/s"
+ROOFLINE = "of roofline"
 # With fewer samples than these, a percentile is only the slowest call.
 _FEWEST_SAMPLES = {"p90": 10, "p99": 100}
 
@@ -33,6 +34,15 @@ def seconds(value: float) -> str:
     return "<0.01" if value < 0.01 else f"{value:.2f}" if value < 1 else figure(value)
 
 
+def _with_prefix(count: int) -> str:
+    power = min(len(str(count)) - 1, 14) // 3
+    return f"{figure(count / 1000**power)} {'kMGT'[power - 1]}" if power else f"{count} "
+
+
+def work(case: Case) -> str:
+    return f"A call does {_with_prefix(case.flops or 0)}FLOP, and moves at least {_with_prefix(case.bytes or 0)}B."
+
+
 def columns(case: Case) -> dict[str, list[str]]:
     """Returns each column's cells, one for each result. An empty column is left out."""
     cells: dict[str, Callable[[Result], str]] = {
@@ -42,7 +52,8 @@ def columns(case: Case) -> dict[str, list[str]]:
         "first run ms": lambda result: figure(result.first_run_ms),
         MEMORY: lambda result: figure(result.peak_rss_mb),
         COMPILE: _compile,
-        GFLOPS: lambda result: figure(result.gflops),
+        GFLOPS: lambda result: figure(result.gflops or None),
+        ROOFLINE: lambda result: "" if result.roofline_share is None else percent(result.roofline_share),
     }
     found = {title: [*map(cell, case.results)] for title, cell in cells.items()}
     return {title: column for title, column in found.items() if any(column)}

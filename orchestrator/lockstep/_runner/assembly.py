@@ -15,6 +15,7 @@ from lockstep._stats import intervals
 from lockstep._stats.gates import slowdown_gate
 from lockstep._stats.noise import noise_warnings, unlike_hardware
 from lockstep._stats.ratios import Pairing, differs_in_slow_calls
+from lockstep._stats.roofline import roofline_share
 from lockstep._workload.workload import Workload
 
 # Linux counts CPU time in ticks of this length.
@@ -57,7 +58,7 @@ def _build(run: BackendRun) -> _Fields:
     return found | {name: getattr(prepared, name) for name in copied}
 
 
-def _timing(run: BackendRun, first: BackendRun, flops: int | None) -> _Fields:
+def _timing(run: BackendRun, first: BackendRun, case: CaseRun) -> _Fields:
     found: _Fields = {
         "rounds": run.rounds,
         "peak_rss_mb": max((x.peak_rss_mb for x in run.measured), default=0) or None,
@@ -65,7 +66,10 @@ def _timing(run: BackendRun, first: BackendRun, flops: int | None) -> _Fields:
     if not (run.is_finished and run.is_running):
         return found
     found["latency_ms"] = latency = intervals.latency(run.rounds)
-    found["gflops"] = flops and flops / latency.median / 1e6
+    if work := case.work.get(run.label, case.work.get(None)):
+        found["gflops"], found["intensity"] = work.flops / latency.median / 1e6, work.flops / (work.bytes or 1)
+        if case.roofline and run.is_on_this_cpu:
+            found["roofline_share"] = roofline_share(case.roofline, work.flops, work.bytes, latency.median)
     if first.is_running and run is not first:
         machines = {one.client.description.host.machine_id for one in (run, first) if one.client}
         pairing = Pairing(run.rounds, first.rounds, run.engine == first.engine)
@@ -81,7 +85,7 @@ def _timing(run: BackendRun, first: BackendRun, flops: int | None) -> _Fields:
     return found
 
 
-def _result(run: BackendRun, case: CaseRun, flops: int | None) -> Result:
+def _result(run: BackendRun, case: CaseRun) -> Result:
     found: _Fields = {"status": "error", "message": "the run ended before this backend had finished"}
     if run.failure:
         found = {"status": run.failure.status, "message": run.failure.message, "details": run.failure.details or None}
@@ -93,7 +97,7 @@ def _result(run: BackendRun, case: CaseRun, flops: int | None) -> Result:
     if case.check:
         found |= {"agrees": case.check.agrees.get(run.label), "outputs": case.check.outputs.get(run.label, [])}
     return Result(
-        **(found | _identity(run) | _build(run) | _timing(run, case.backends[0], flops)),
+        **(found | _identity(run) | _build(run) | _timing(run, case.backends[0], case)),
         recompiles=run.recompiles,
         skipped_sets=sorted({*run.skipped_sets, *run.dropped_sets}),
         accuracy=case.evaluation.accuracy.get(run.label),
@@ -123,7 +127,7 @@ def assemble(run: CaseRun) -> Case:
     found |= {"summary": "the run ended before this case had", "backends_named": bool(spec.backends)}
     if not workload or not run.backends:
         return Case(**found)
-    results = [_result(backend, run, workload.flops) for backend in run.backends]
+    results, work = [_result(backend, run) for backend in run.backends], run.work.get(None)
     findings, warnings = slowdown_gate(
         results, spec.timing.max_slowdown, spec.timing.comparisons, is_strict=spec.check.strict
     )
@@ -160,7 +164,10 @@ def assemble(run: CaseRun) -> Case:
         fitted_inputs=[*workload.fitted_inputs],
         batch_size=workload.spec.inputs.shape.batch_size,
         metric=run.evaluation.metric,
-        flops=workload.flops,
+        dims={**workload.sizes, **workload.shapes.dims},
+        flops=work.flops if work else None,
+        bytes=work.bytes if work else None,
+        roofline=run.roofline,
         results=results,
     )
 

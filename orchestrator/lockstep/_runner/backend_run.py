@@ -15,7 +15,7 @@ from lockstep._check.pairs import Answer
 from lockstep._engines.backends import Backend
 from lockstep._onnx.model import Model
 from lockstep._onnx.normalising.cached import Rewrite
-from lockstep._onnx.picking import with_extra_output
+from lockstep._onnx.picking import with_extra_outputs
 from lockstep._onnx.validity import why_invalid
 from lockstep._output.exports import save_export, save_written
 from lockstep._runner.rewriting import Fallback
@@ -25,6 +25,7 @@ from lockstep._schema.report import Call, Recompile, Round
 from lockstep._schema.tuning_records import record_lines
 from lockstep._workload.workload import Workload
 from lockstep_proto import benchmark_pb2 as pb
+from lockstep_proto._host import describe_host
 from lockstep_proto._tensors import Array, Tensors
 
 # Loading a build from the cache takes about this long.
@@ -81,6 +82,11 @@ class BackendRun:
     @property
     def engine(self) -> str:
         return self.client.description.engine if self.client else ""
+
+    @property
+    def is_on_this_cpu(self) -> bool:
+        host = self.client.description.host if self.client and self.prepared and not self.prepared.device else None
+        return self.is_running and host is not None and host.machine_id == describe_host()["machine_id"]
 
     @property
     def first_run_ms(self) -> float:
@@ -244,7 +250,7 @@ class BackendRun:
         """Runs the model again with an inner tensor as an output. If that fails, it is no failure of this backend's."""
         inputs = self._workload.input_sets[input_set]
         with contextlib.suppress(BackendFailure), scratch_folder() as folder:
-            model = with_extra_output(self.running_model(inputs), tensor, folder)
+            model = with_extra_outputs(self.running_model(inputs), [tensor], folder)
             with self._open(model, inputs, outputs=[tensor]) as session:
                 return session.infer().get(tensor)
         return None

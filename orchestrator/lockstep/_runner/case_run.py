@@ -8,12 +8,14 @@ from pathlib import Path
 
 from lockstep._base.progress import Progress, Update
 from lockstep._base.tensor_files import write_npz
+from lockstep._base.text import listed
 from lockstep._check.cross_check import Candidate, CrossCheck, cross_check
 from lockstep._check.metric import load_metric
 from lockstep._check.pairs import ExtraRuns
 from lockstep._config.specs import CaseSpec, RunSettings
 from lockstep._engines.backends import Backend
 from lockstep._onnx.precision import is_rounded_coarsely
+from lockstep._onnx.work import Work, count_work
 from lockstep._output.exports import check_export, file_names
 from lockstep._output.folders import writing
 from lockstep._runner.backend_run import BackendRun
@@ -24,6 +26,8 @@ from lockstep._runner.noise_meter import NoiseMeter, plain_service
 from lockstep._runner.rewrite_check import drop_faulty_rewrites
 from lockstep._runner.scenarios import SCENARIOS
 from lockstep._runtime.pool import ServicePool, expected_threads
+from lockstep._runtime.roofline import machine_roofline
+from lockstep._schema.report import Roofline
 from lockstep._workload.workload import Workload
 from lockstep_proto._host import describe_host
 from lockstep_proto._tensors import Array
@@ -44,6 +48,9 @@ class CaseRun:
     warnings: list[str] = field(default_factory=list)
     # These are the gates that it has failed.
     findings: list[str] = field(default_factory=list)
+    # This is keyed by label for the backends with a model of their own, and by None for the case's model.
+    work: dict[str | None, Work | None] = field(default_factory=dict)
+    roofline: Roofline | None = None
 
     def run(
         self,
@@ -76,6 +83,15 @@ class CaseRun:
             self.check = self.cross_checked(workload, pool)
         for client in filter(None, (backend.client for backend in self.backends)):
             client.release(blobs=True)
+        self._place_on_roofline(workload)
+
+    def _place_on_roofline(self, workload: Workload) -> None:
+        for label, model in [(None, workload.model), *workload.other_models.items()]:
+            self.work[label] = count_work(model, workload.shapes.by_input)
+        if (work := self.work[None]) and work.uncounted:
+            self.notes.append(f"its operations are counted without those of {listed([*work.uncounted])}")
+        threads = [one.prepared.threads for one in self.backends if one.is_on_this_cpu and one.prepared]
+        self.roofline = machine_roofline(threads[0]) if work and threads else None
 
     def cross_checked(self, workload: Workload, pool: ServicePool) -> CrossCheck:
         """Compares the backends' outputs, and notes what the further runs for that have shown."""

@@ -218,6 +218,10 @@ class Result(_Record):
     stolen_load: float | None = None
     latency_ms: Latency | None = None
     gflops: float | None = None
+    # These are the operations for each byte, of the model that this backend ran.
+    intensity: float | None = None
+    # This is the least time that the case's roofline allows ÷ the median time.
+    roofline_share: float | None = None
     vs_reference: Ratio | None = None
     # These compare the means and the 95th percentiles, where there are enough samples.
     mean_vs_reference: Ratio | None = None
@@ -240,6 +244,23 @@ class Pair(_Record):
     agrees: bool | None
     rel_rms: float | None = None
     differences: list[str] = []
+
+
+class Bandwidth(_Record):
+    """Says how fast data of one size is read again and again."""
+
+    bytes: int
+    gb_s: _Positive
+
+
+class Roofline(_Record):
+    """Holds the limits of the CPUs that ran a case."""
+
+    threads: int
+    # This is the peak for float32.
+    gflops: _Positive
+    # These go by rising size, and the last is that of the memory itself.
+    bandwidths: Annotated[list[Bandwidth], Field(min_length=1)]
 
 
 CaseVerdict = Literal["agree", "mismatch", "incomplete", "unchecked", "skipped"]
@@ -265,6 +286,8 @@ class Case(_Record):
     findings: list[str] = []
     # This is the command that narrows down a mismatch or a crash, word by word.
     locate_command: list[str] = []
+    # This is the command that finds the layers behind a regression in speed.
+    layers_command: list[str] = []
     backends_named: bool = True
     # A suite's finished case has this hash of what it was given, by which --resume knows it.
     key: str | None = None
@@ -277,7 +300,12 @@ class Case(_Record):
     batch_size: int | None = None
     # This is the name of the user's function that stands in for top-1.
     metric: str | None = None
+    # These are the sizes of the symbolic dimensions, and those of a generated model.
+    dims: dict[str, int] = {}
+    # These are the operations of one call, and the bytes that it must move.
     flops: int | None = None
+    bytes: int | None = None
+    roofline: Roofline | None = None
     agreement: list[Pair] = []
     # These say, for a mismatch, which side is nearer the truth and by what evidence.
     evidence: list[str] = []
@@ -382,6 +410,41 @@ class Compression(_Record):
     export: str | None = None
 
 
+class Layer(_Record):
+    """Describes one distinct layer of a model, and what it adds to the difference between two backends."""
+
+    # This counts the distinct layers in the model's order, from 1.
+    number: int
+    # This is the name of the case that timed it.
+    case: str
+    op_types: list[str]
+    # This gives the shapes of its first input and of its largest weight, in words.
+    shapes: str
+    # These name the main node of each place where it occurs. The first place was timed.
+    nodes: list[str]
+    count: int
+    # This is the second backend's time less the first's, over all of its places. The other two end its interval.
+    difference_ms: float | None = None
+    low_ms: float | None = None
+    high_ms: float | None = None
+    # This is its part of all layers' differences, which are added up without their signs.
+    share: float | None = None
+
+
+class Layers(_Record):
+    """Holds what `layers` has found."""
+
+    backends: list[str]
+    # The largest share comes first.
+    rows: list[Layer] = []
+    # These are the second backend's time less the first's, for the whole model and for all layers together.
+    whole_ms: float | None = None
+    layers_ms: float | None = None
+    # This is layers_ms ÷ whole_ms. It is None unless one backend is clearly faster on the whole model.
+    explained: float | None = None
+    notes: list[str] = []
+
+
 class Report(_Record):
     format: Literal[1]
     lockstep_version: str = ""
@@ -396,6 +459,7 @@ class Report(_Record):
     summary: str | None = None
     location: Location | None = None
     compression: Compression | None = None
+    layers: Layers | None = None
     cases: list[Case]
 
 

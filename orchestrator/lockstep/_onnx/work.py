@@ -1,0 +1,116 @@
+"""Counts the operations and the bytes of one run of a model. docs/reference/roofline.md gives the rules."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass
+from pathlib import Path
+
+import onnx
+
+from lockstep._base.cache import build_once, cache_root, fingerprint
+from lockstep._onnx import inference
+from lockstep._onnx.graph import attribute, subgraphs
+from lockstep._onnx.inference import Inferred
+from lockstep._onnx.model import Model
+from lockstep_proto._blobs import file_sha256
+
+VIEWS = frozenset(["Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout"])
+_LOOKUPS = frozenset(["Gather", "GatherND", "GatherElements", "Slice"])
+_MOVES = VIEWS | _LOOKUPS | {
+    "Transpose", "Concat", "Split", "Pad", "Expand", "Tile", "Cast", "CastLike", "ScatterND", "ScatterElements",
+    "DepthToSpace", "SpaceToDepth", "Trilu", "ConstantOfShape",
+}  # fmt: skip
+# These take so many steps for each element of their input. A softmax has max, subtract, exp, sum and divide.
+_STEPS = {
+    "Softmax": 5, "LogSoftmax": 5, "LayerNormalization": 7, "InstanceNormalization": 7, "GroupNormalization": 7,
+    "RMSNormalization": 4, "BatchNormalization": 2, "Gelu": 5,
+}  # fmt: skip
+# A smaller graph is counted faster than its entry in the cache is written.
+_FEWEST_NODES_TO_CACHE = 50
+
+
+@dataclass(frozen=True)
+class Work:
+    # A multiply-add is two, and any other operation one.
+    flops: int
+    # Each input, output and weight counts once, which is the least that any engine has to move.
+    bytes: int
+    # These kinds of node are left out, since their work depends on the data or is not known.
+    uncounted: Sequence[str] = ()
+
+
+def _einsum(equation: str, shapes: Sequence[Sequence[int]]) -> int:
+    sizes: dict[str, int] = {}
+    for term, shape in zip(equation.replace(" ", "").partition("->")[0].split(","), shapes, strict=True):
+        head, _, tail = term.partition("...")
+        end = len(shape) - len(tail)
+        axes = [*shape[: len(head)], *shape[end:], math.prod(shape[len(head) : end])]
+        sizes |= {axis: max(size, sizes.get(axis, 1)) for axis, size in zip(f"{head}{tail}.", axes, strict=True)}
+    return min(len(shapes), 2) * math.prod(sizes.values())
+
+
+def _operations(node: onnx.NodeProto, inputs: Sequence[Sequence[int]], output: Sequence[int]) -> int:
+    kind, made, read = node.op_type, math.prod(output), math.prod(inputs[0] if inputs else ())
+    if kind in ("Conv", "ConvInteger", "QLinearConv", "ConvTranspose"):
+        return 2 * (read if kind == "ConvTranspose" else made) * math.prod(inputs[3 if kind[0] == "Q" else 1][1:])
+    if kind in ("MatMul", "MatMulInteger", "QLinearMatMul", "Gemm"):
+        return 2 * made * inputs[0][0 if attribute(node, "transA", 0) else -1]
+    if kind in ("LSTM", "GRU", "RNN"):
+        return 2 * math.prod(inputs[0][:2]) * (math.prod(inputs[1]) + math.prod(inputs[2]))
+    if kind == "Attention":
+        keys = inputs[1][-2] + (inputs[4][-2] if node.input[4:] and node.input[4] else 0)
+        return keys * (2 * (read + made) + 6 * int(attribute(node, "q_num_heads", 1)) * math.prod(inputs[0][:-1]))
+    if kind == "Einsum":
+        return _einsum(attribute(node, "equation", b"").decode(), inputs)
+    if kind in ("Resize", "Upsample"):
+        blended = sum(before != after for before, after in zip(inputs[0], output, strict=True))
+        taps = {b"linear": 2, b"cubic": 4}.get(attribute(node, "mode", b"nearest"))
+        return 2 * made * taps**blended if taps else 0
+    if kind.endswith("Pool") and (window := attribute(node, "kernel_shape", None)):
+        return made * math.prod(window)
+    return _STEPS.get(kind, 1) * max(made, read)
+
+
+def _bytes(found: Inferred, name: str) -> int:
+    """Returns a tensor's bytes, or those that are picked from it if it is only a table to look things up in."""
+    if not found.element_type(name):
+        return 0
+    size, readers = found.size(name) or 0, [found.topology.nodes[index] for index in found.topology.readers[name]]
+    if readers and all(node.op_type in _LOOKUPS and node.input[0] == name for node in readers):
+        size = min(size, sum(found.size(node.output[0]) or size for node in readers))
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(found.element_type(name))
+    return -(-size // 2) if dtype.name in ("int4", "uint4") else size * dtype.itemsize
+
+
+def _count(model: Model, shapes: Mapping[str, Sequence[int]]) -> Work:
+    found, flops, uncounted = Inferred(model.graph.inlined, shapes), 0, set[str]()
+    topology = found.topology
+    nodes = [topology.nodes[index] for index in topology.place]
+    for node in (node for node in nodes if node.op_type not in _MOVES and topology.static.isdisjoint(node.output)):
+        sizes = [found.shape(name) if name else () for name in (*node.input, next(filter(None, node.output)))]
+        known = [one for one in sizes if one is not None]
+        try:
+            if known != sizes or node.domain not in ("", "ai.onnx") or any(subgraphs(node)):
+                raise ValueError
+            flops += _operations(node, known[:-1], known[-1])
+        except (ValueError, IndexError, TypeError):
+            uncounted.add(node.op_type)
+    given = topology.readers.keys() - topology.maker.keys()
+    constants = [node.output[0] for node in nodes if node.op_type == "Constant"]
+    moved = sum(_bytes(found, name) for name in (*given, *constants, *topology.outputs))
+    return Work(flops, moved, sorted(uncounted))
+
+
+def count_work(model: Model, shapes: Mapping[str, Sequence[int]]) -> Work | None:
+    """Returns None for a model that has no ONNX form."""
+    if not model.files:
+        return None
+    if len(model.graph.proto.node) < _FEWEST_NODES_TO_CACHE:
+        return _count(model, shapes)
+
+    def save(folder: Path) -> None:
+        (folder / "work.json").write_text(json.dumps(astuple(_count(model, shapes))), encoding="utf-8")
+
+    key = fingerprint(model.files[0].sha256, shapes, [file_sha256(Path(one)) for one in (__file__, inference.__file__)])
+    return Work(*json.loads((build_once(cache_root() / "models" / f"work-{key}", save) / "work.json").read_bytes()))

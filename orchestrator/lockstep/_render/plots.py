@@ -1,0 +1,98 @@
+"""Computes the plots that have two logarithmic axes: the roofline, and the curve of each swept size."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from lockstep._render import wording
+from lockstep._render.charts import LogAxis
+from lockstep._schema.report import Case, Report, Roofline
+
+
+@dataclass(frozen=True)
+class Point:
+    x: float
+    y: float
+    title: str = ""
+
+
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    x_title: str
+    y_title: str
+    # These are keyed by the backend's label.
+    points: dict[str, list[Point]]
+    x: LogAxis
+    y: LogAxis
+    x_ticks: Sequence[float]
+    # A curve joins each backend's points.
+    is_curve: bool = False
+    # These limits are keyed by the words that stand beside them.
+    roofs: dict[str, list[Point]] = field(default_factory=dict)
+
+    def path(self, points: Sequence[Point]) -> str:
+        return " ".join(f"{self.x.at(point.x)},{100 - self.y.at(point.y):.2f}" for point in points)
+
+
+def _roofline(roofline: Roofline, cases: Sequence[Case]) -> Plot | None:
+    points = defaultdict(list)
+    for case in cases:
+        for result in case.results:
+            if result.intensity and result.gflops and result.roofline_share is not None:
+                rate = (
+                    f"{wording.figure(result.gflops)} GFLOP/s, {wording.percent(result.roofline_share)} of the roofline"
+                )
+                points[result.label].append(
+                    Point(result.intensity, result.gflops, f"{case.name}, {result.label}: {rate}")
+                )
+    if not (shown := [point for some in points.values() for point in some]):
+        return None
+    peak, memory, cache = roofline.gflops, roofline.bandwidths[-1].gb_s, roofline.bandwidths[0].gb_s
+    x = LogAxis.around([peak / cache / 4, 4 * peak / memory, *(point.x for point in shown)])
+    y = LogAxis.around([1.5 * peak, x.low * memory, *(point.y for point in shown)])
+    roofs = {
+        f"{name}, {wording.figure(rate)} GB/s": [Point(x.low, x.low * rate), Point(peak / rate, peak)]
+        for name, rate in (("fastest cache", cache), ("memory", memory))
+    }
+    roofs[f"float32 peak, {wording.figure(peak)} GFLOP/s"] = [Point(peak / cache, peak), Point(x.high, peak)]
+    title = f"{roofline.threads} thread{'s' if roofline.threads > 1 else ''}"
+    return Plot(title, "operations for each byte", "GFLOP/s", points, x, y, x.ticks(), roofs=roofs)
+
+
+def rooflines(report: Report) -> list[Plot]:
+    """Returns a plot for each set of limits, since those go with the machine and the thread count."""
+    groups: dict[str, tuple[Roofline, list[Case]]] = {}
+    for case in report.cases:
+        if case.roofline:
+            groups.setdefault(case.roofline.model_dump_json(), (case.roofline, []))[1].append(case)
+    return [plot for roofline, cases in groups.values() if (plot := _roofline(roofline, cases))]
+
+
+def _curve(swept: str, cases: dict[int, Case]) -> Plot:
+    points = defaultdict(list)
+    for size, case in sorted(cases.items()):
+        for result in case.results:
+            if latency := result.latency_ms:
+                rate = f", {wording.figure(result.gflops)} GFLOP/s" if result.gflops else ""
+                title = f"{result.label} at {swept}={size}: {wording.figure(latency.median)} ms{rate}"
+                points[result.label].append(Point(size, latency.median, title))
+    names = [case.name.split() for case in cases.values()]
+    shared = " ".join(word for word in names[0] if all(word in name for name in names))
+    x, y = LogAxis.around([*cases]), LogAxis.around([point.y for some in points.values() for point in some])
+    ticks = sorted(cases) if x.has_room_for(sorted(cases)) else x.ticks()
+    title = f"{shared or cases[min(cases)].model}, by {swept}"
+    return Plot(title, swept, "median ms", points, x, y, ticks, is_curve=True)
+
+
+def size_curves(report: Report) -> Iterator[Plot]:
+    """Yields a curve for each group of cases that differ in one size alone. The batch has a chart of its own."""
+    groups: dict[tuple[str, object], dict[int, Case]] = defaultdict(dict)
+    for case in (case for case in report.cases if any(result.latency_ms for result in case.results)):
+        threads = max(result.threads or 0 for result in case.results)
+        # A size such as `past + 1` follows from the others.
+        sizes = {name: size for name, size in case.dims.items() if "+" not in name and size > 0}
+        for swept, size in sizes.items():
+            others = frozenset(sizes.items() - {(swept, size)})
+            groups[swept, (case.model, others, threads, case.batch_size)].setdefault(size, case)
+    return (_curve(swept, cases) for (swept, _), cases in groups.items() if len(cases) > 1)
