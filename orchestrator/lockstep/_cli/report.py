@@ -7,6 +7,7 @@ from pathlib import Path
 from lockstep._base.errors import OK, UsageError
 from lockstep._output.folders import check_named_file, make_folder, publishing, replacing_file
 from lockstep._output.recognising import has_signature
+from lockstep._render.dashboards import to_bencher, to_github_action_benchmark
 from lockstep._render.html import to_html
 from lockstep._render.text_forms import to_csv, to_junit, to_markdown
 from lockstep._schema.files import read_report, report_path
@@ -17,6 +18,8 @@ _FORMATS = {
     "markdown": (".md", to_markdown),
     "csv": (".csv", to_csv),
     "junit": (".xml", to_junit),
+    "bencher": (".bencher.json", to_bencher),
+    "github-action-benchmark": (".benchmark.json", to_github_action_benchmark),
 }
 
 
@@ -29,7 +32,7 @@ def convert_report(source: Path | None, name: str | None, out: Path | None, sche
     report = read_report(source)
     is_folder = bool(out and (out.is_dir() or not out.suffix))
     if out and not is_folder and not name:
-        name = next((known for known, (suffix, _) in _FORMATS.items() if suffix == out.suffix.lower()), None)
+        name = next((known for known, (suffix, _) in _FORMATS.items() if out.name.lower().endswith(suffix)), None)
         if not name:
             raise UsageError(f"--out {out}: its name does not tell the format, so give --format")
     suffix, convert = _FORMATS[name or "markdown"]

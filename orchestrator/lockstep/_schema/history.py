@@ -1,0 +1,50 @@
+"""Defines what `history --json` prints."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from lockstep._schema.differences import Changes
+
+
+class Entry(BaseModel):
+    """Names one report."""
+
+    # This starts from the folder that was read.
+    path: str
+    created: str
+
+
+class Step(BaseModel):
+    """Records a lasting change in speed, or a change of the outputs or the status."""
+
+    kind: Literal["speed", "outputs", "status"]
+    # This is the index of the first report that shows it.
+    report: int
+    # For speed, this is the level after the step ÷ the level before it.
+    factor: float | None = None
+    text: str
+    # These differ from the report before, for the backend and for the first backend of its case.
+    changes: Changes = {}
+    reference_changes: Changes = {}
+
+
+class Series(BaseModel):
+    """Follows one backend of one case."""
+
+    case: str
+    label: str
+    # The values are ratios to this backend. Without one, they are median milliseconds.
+    reference: str | None = None
+    # These are indices of reports, and there is a value for each.
+    reports: list[int] = []
+    values: list[float] = []
+    steps: list[Step] = []
+
+
+class History(BaseModel):
+    format: int = 1
+    # The oldest comes first.
+    reports: list[Entry] = []
+    series: list[Series] = []
+    notes: list[str] = []

@@ -1,0 +1,1 @@
+"""Follows the reports of a folder over time."""

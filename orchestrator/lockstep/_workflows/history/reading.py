@@ -1,0 +1,89 @@
+"""Finds the reports in a folder, and reads them without their samples, which are most of each file."""
+
+import os
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from pydantic import TypeAdapter
+
+from lockstep._base.errors import UsageError
+from lockstep._output.reports import UNFINISHED
+from lockstep._schema.files import read_report
+from lockstep._schema.report import FORMAT, Case, Output
+
+_OUTPUTS = TypeAdapter(list[Output])
+_UNREAD = ("rounds", "profile", "outputs")
+_Fields = dict[str, msgspec.Raw]
+
+
+class StoredReport(msgspec.Struct):
+    format: Any = None
+    created: str = ""
+    cases: list[_Fields] | None = None
+
+
+def _decoded(path: Path) -> StoredReport:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=StoredReport)
+    except msgspec.DecodeError:
+        # The full reader takes what editors and shells save, and names any fault.
+        return msgspec.json.decode(read_report(path).model_dump_json(), type=StoredReport)
+
+
+def _files(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".") and name != UNFINISHED]
+        yield from (Path(parent, name) for name in names if name.lower().endswith(".json") and name[0] != ".")
+
+
+def dated_reports(folder: Path, notes: list[str]) -> list[tuple[datetime, Path]]:
+    """Returns the reports below a folder, the oldest first. Those that cannot be read are named in `notes`."""
+    if not folder.is_dir():
+        raise UsageError(f"{folder} is no folder")
+    found = []
+    for path in filter(Path.is_file, _files(folder)):
+        try:
+            # The result of `conformance` has cases too, but no date.
+            if ((stored := _decoded(path)).cases is None or not stored.created) and path.name != "report.json":
+                continue
+            if stored.format != FORMAT or stored.cases is None:
+                read_report(path)
+            created = datetime.fromisoformat(stored.created)
+            found.append((created.replace(tzinfo=created.tzinfo or UTC), path))
+        except (UsageError, OSError) as error:
+            # Other JSON files are none of our business.
+            if "is no Lockstep report" not in str(error) or path.name == "report.json":
+                notes.append(f"left out: {error}")
+        except ValueError:
+            notes.append(f"left out: {path} has no date in `created`")
+    return sorted(found)
+
+
+class StoredCase:
+    """Holds a case whose results lack their outputs until those are asked for."""
+
+    def __init__(self, fields: _Fields) -> None:
+        results = msgspec.json.decode(fields.get("results", b"[]"), type=list[_Fields])
+        table = {key: msgspec.json.decode(raw) for key, raw in fields.items() if key != "results"}
+        lean = [{key: msgspec.json.decode(raw) for key, raw in one.items() if key not in _UNREAD} for one in results]
+        self.case = Case.model_validate(table | {"results": lean})
+        self._outputs = [bytes(one.get("outputs", b"[]")) for one in results]
+
+    def has_outputs_of(self, index: int, other: "StoredCase", other_index: int) -> bool:
+        return self._outputs[index] == other._outputs[other_index]
+
+    def with_outputs(self) -> Case:
+        for result, text in zip(self.case.results, self._outputs, strict=True):
+            result.outputs = result.outputs or _OUTPUTS.validate_json(text)
+        return self.case
+
+
+def stored_cases(path: Path) -> list[StoredCase]:
+    try:
+        return [StoredCase(fields) for fields in _decoded(path).cases or ()]
+    except ValueError as error:
+        read_report(path)
+        raise UsageError(f"{path}: {error}") from error

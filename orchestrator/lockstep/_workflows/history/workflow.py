@@ -1,0 +1,140 @@
+"""Builds each backend's series from the reports, and marks its steps."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from lockstep._base.errors import UsageError
+from lockstep._base.text import shape_text
+from lockstep._render import ratios
+from lockstep._schema.differences import changed_environment
+from lockstep._schema.history import Entry, History, Series, Step
+from lockstep._schema.report import Case, Result
+from lockstep._stats.steps import find_steps
+from lockstep._workflows.compare.input_sets import shared_sets
+from lockstep._workflows.compare.outputs import StoredNoise, output_changes
+from lockstep._workflows.history.reading import StoredCase, dated_reports, stored_cases
+
+
+@dataclass(frozen=True)
+class _Sighting:
+    """Points at one result in one report."""
+
+    stored: StoredCase
+    index: int
+
+    @property
+    def result(self) -> Result:
+        return self.stored.case.results[self.index]
+
+
+def _labels(case: Case) -> list[str]:
+    """Returns the labels without their versions where that leaves them distinct, so that a series outlives a pin."""
+    labels = [result.label for result in case.results]
+    bare = [x.label.replace(f"@{x.version}", "", 1) if x.label == x.backend else x.label for x in case.results]
+    return [short if bare.count(short) == 1 else label for short, label in zip(bare, labels, strict=True)]
+
+
+def _changes(old: _Sighting, new: _Sighting) -> dict[str, Any]:
+    """Returns the fields of a step that say what else changed there."""
+    cases = old.stored.case, new.stored.case
+    changes = changed_environment(old.result, new.result)
+    was, now = (", ".join(shape_text(one.shape) for one in case.inputs) for case in cases)
+    changes |= {"inputs": (was, now)} if was != now else {}
+    of_first = changed_environment(*(case.results[0] for case in cases)) if new.index else {}
+    return {
+        "changes": changes,
+        "reference_changes": {k: pair for k, pair in of_first.items() if changes.get(k) != pair},
+    }
+
+
+def _output_change(old: _Sighting, new: _Sighting) -> str:
+    """Says how the outputs changed beyond rounding, if both runs had the same model and inputs."""
+    if old.stored.has_outputs_of(old.index, new.stored, new.index):
+        return ""
+    was, now = old.result, new.result
+    if was.model_sha256 == now.model_sha256:
+        with contextlib.suppress(UsageError):
+            cases = old.stored.with_outputs(), new.stored.with_outputs()
+            shared = shared_sets(*cases, is_first_shared=was.inputs_sha256 == now.inputs_sha256)
+            sets = [
+                index for index in shared if all(index < skipped for skipped in was.skipped_sets + now.skipped_sets)
+            ]
+            if found := output_changes(was, now, sets, {}, [], StoredNoise.of(was.model_sha256, *cases)).differences:
+                return found[0]
+    return ""
+
+
+@dataclass
+class _Tracker:
+    series: Series
+    last: _Sighting | None = None
+    last_ok: _Sighting | None = None
+    # These are keyed by the index of a value, and say what changed since the value before.
+    changes: dict[int, dict[str, Any]] = field(default_factory=dict)
+
+    def add(self, report: int, new: _Sighting) -> None:
+        series, result, last = self.series, new.result, self.last
+        if last and last.result.status != result.status:
+            text = (
+                f"it was {last.result.status}, and is {result.status}{f': {result.message}' if result.message else ''}"
+            )
+            # What a backend learns only by running is missing from the side that did not run.
+            known: dict[str, Any] = {
+                name: {k: x for k, x in found.items() if all(x)} for name, found in _changes(last, new).items()
+            }
+            series.steps.append(Step(kind="status", report=report, text=text, **known))
+        self.last = new
+        if result.status != "ok":
+            return
+        if old := self.last_ok:
+            self.changes[len(series.values)] = changes = _changes(old, new)
+            text = _output_change(old, new)
+            if not text and new.index and (old.result.agrees, result.agrees) in ((True, False), (False, True)):
+                text = f"it {'now agrees' if result.agrees else 'no longer agrees'} with {new.stored.case.reference}"
+            series.steps += [Step(kind="outputs", report=report, text=text, **changes)] if text else []
+        self.last_ok = new
+        speed, latency = result.vs_reference, result.latency_ms
+        # The first of several backends has no line of its own, since the others are measured against it.
+        if value := speed.ratio if speed else latency.median if latency and len(new.stored.case.results) == 1 else 0:
+            series.reports.append(report)
+            series.values.append(value)
+
+    def finished(self) -> Series:
+        series = self.series
+        for index, factor in find_steps(series.values):
+            text = f"{ratios.factor(max(factor, 1 / factor))} {'slower' if factor > 1 else 'faster'}"
+            step = Step(
+                kind="speed", report=series.reports[index], factor=factor, text=text, **self.changes.get(index, {})
+            )
+            series.steps.append(step)
+        series.steps.sort(key=lambda step: step.report)
+        return series
+
+
+def _sightings(path: Path) -> Iterator[tuple[tuple[str, str, str | None], _Sighting]]:
+    for stored in stored_cases(path):
+        labels = _labels(stored.case)
+        for index, label in enumerate(labels):
+            yield (stored.case.name, label, labels[0] if index else None), _Sighting(stored, index)
+
+
+def read_history(folder: Path) -> History:
+    found, trackers = History(), dict[object, _Tracker]()
+    for created, path in dated_reports(folder, found.notes):
+        try:
+            sightings = list(_sightings(path))
+        except UsageError as error:
+            found.notes.append(f"left out: {error}")
+            continue
+        for key, sighting in sightings:
+            if key not in trackers:
+                trackers[key] = _Tracker(Series(case=key[0], label=key[1], reference=key[2]))
+            trackers[key].add(len(found.reports), sighting)
+        found.reports.append(Entry(path=path.relative_to(folder).as_posix(), created=created.isoformat()))
+    if not found.reports:
+        raise UsageError("; ".join([f"{folder} holds no report that can be read", *found.notes[:1]]))
+    found.series = [series for one in trackers.values() if (series := one.finished()).values or series.steps]
+    return found
