@@ -25,7 +25,8 @@ ModelArgument = Annotated[
     str,
     Argument(
         metavar="MODEL",
-        help="ONNX, .pt2, TorchScript, .mge, a TVM .so, an export, file.py:factory, hf:OWNER/NAME[@REV] or ops:NAME.",
+        help="ONNX, .onnxtxt, .pt2, TorchScript, .mge, a TVM .so, an export, file.py:factory, hf:OWNER/NAME[@REV] or "
+        "ops:NAME.",
     ),
 ]
 
@@ -62,7 +63,7 @@ def run(model: ModelArgument, request: Request, json: JsonFlag = False) -> int:
 @app.command()
 @with_options()
 def suite(
-    name: Annotated[str, Argument(metavar="NAME|FILE", help="ops, default, full or a TOML file.")],
+    name: Annotated[str, Argument(metavar="NAME|FILE", help="ops, kernels, default, full or a TOML file.")],
     request: Request,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run the cases on this Dask cluster.")] = None,
     resume: Annotated[bool, Option("--resume", help="Keep the cases that are finished in --out.")] = False,
@@ -115,6 +116,24 @@ def locate(model: ModelArgument, request: Request, json: JsonFlag = False) -> in
     printer.path("Report", folder.path / "locate.json", ", with report.html beside it")
     printer.json(found)
     return folder.report.exit_code or 0
+
+
+@app.command()
+@with_options()
+def layers(
+    model: ModelArgument,
+    request: Request,
+    save: Annotated[
+        list[str] | None,
+        Option(metavar="NUMBER|NODE", help="Time only this layer, and save it in --out as a reproducer."),
+    ] = None,
+    json: JsonFlag = False,
+) -> int:
+    """Time each distinct layer of a model on two backends, to find those behind a difference in speed."""
+    from lockstep._cli.layers import show_layers
+    from lockstep._workflows.layers.workflow import time_layers
+
+    return show_layers(time_layers(model, save or [], request), as_json=json)
 
 
 @app.command()
@@ -203,15 +222,28 @@ def compare(
 def report(
     source: Annotated[Path | None, Argument(metavar="REPORT", help="A report.json, or its folder.")] = None,
     format: Annotated[
-        Literal["html", "markdown", "csv", "junit"] | None, Option(help="Default: by --out's suffix, or else markdown.")
+        Literal["html", "markdown", "csv", "junit", "bencher", "github-action-benchmark"] | None,
+        Option(help="Default: by --out's suffix, or else markdown."),
     ] = None,
     out: Annotated[Path | None, Option(metavar="FILE|DIR", help="Default: standard output.")] = None,
     schema: Annotated[bool, Option("--schema", help="Print the JSON Schema of report.json.")] = False,
 ) -> int:
-    """Turn a report into HTML, Markdown, CSV or JUnit XML."""
+    """Turn a report into HTML, Markdown, CSV, JUnit XML or a dashboard's JSON."""
     from lockstep._cli.report import convert_report
 
     return convert_report(source, format, out, schema)
+
+
+@app.command()
+def history(
+    folder: Annotated[Path, Argument(metavar="FOLDER", help="Reports, in this folder or below it.")],
+    out: Annotated[Path | None, Option(metavar="FILE|DIR", help="Default: history.html in FOLDER.")] = None,
+    json: JsonFlag = False,
+) -> int:
+    """Draw each backend's speed over many reports, and mark where speed or outputs changed."""
+    from lockstep._cli.history import show_history
+
+    return show_history(folder, out, as_json=json)
 
 
 @app.command()

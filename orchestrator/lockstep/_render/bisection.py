@@ -3,7 +3,7 @@
 from rich.console import Console
 
 from lockstep._base.text import plain
-from lockstep._render import ratios
+from lockstep._render import ratios, wording
 from lockstep._schema.bisection import Bisection
 from lockstep._schema.differences import changes_text
 
@@ -28,3 +28,7 @@ def show_bisection(found: Bisection, console: Console) -> None:
     lines += [f"warning: {warning}" for warning in found.warnings]
     for line in lines + [f"note: {note}" for note in ratios.legend(step.speed for step in found.steps)]:
         console.print(plain(line))
+    if found.layers_command:
+        console.print(
+            plain(f"{wording.TO_FIND_LAYERS}\n    {wording.shell_line(found.layers_command)}"), soft_wrap=True
+        )

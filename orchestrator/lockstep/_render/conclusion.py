@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from lockstep._base.text import listed
-from lockstep._render import costs, ratios
+from lockstep._render import costs, layers, ratios
 from lockstep._render.wording import figure
 from lockstep._schema.report import Case, Ratio, Report, Result
 
@@ -156,9 +156,11 @@ def sentence(case: Case) -> str:
 
 
 def is_a_comparison(report: Report) -> bool:
-    """Says whether the report compares backends. The cases of bisect, locate and compress are steps on the way."""
-    return not (report.summary or report.title or report.location or report.compression)
+    """Says whether the report compares backends. Other commands run cases as steps on the way."""
+    return not (report.summary or report.title or report.location or report.compression or report.layers)
 
 
 def of_run(report: Report) -> str:
+    if report.layers:
+        return layers.explanation(report)
     return sentence(report.cases[0]) if len(report.cases) == 1 and is_a_comparison(report) else ""

@@ -1,7 +1,8 @@
-"""Renders the report as one page that needs no network and runs no script."""
+"""Renders a report or a history as one page that needs no network and runs no script."""
 
 import contextlib
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 import jinja2
@@ -9,9 +10,23 @@ import jinja2
 from lockstep import __version__
 from lockstep._base.cache import cache_root
 from lockstep._base.text import printable, shape_text
-from lockstep._render import charts, conclusion, costs, headlines, overview, ratios, remarks, stages, wording
+from lockstep._render import (
+    charts,
+    conclusion,
+    costs,
+    headlines,
+    history,
+    layers,
+    overview,
+    plots,
+    ratios,
+    remarks,
+    stages,
+    wording,
+)
 from lockstep._render.error_plot import ErrorPlot
 from lockstep._schema import outcome
+from lockstep._schema.history import History
 from lockstep._schema.report import Case, Pair, Report
 
 _COLOURS = ("#2f6fdf", "#e07b1a", "#1a9e77", "#a04fc4", "#c9475f", "#1a9fb8", "#8a7a1c", "#6b7685")
@@ -35,7 +50,7 @@ def _compiled_templates() -> jinja2.BytecodeCache | None:
     return jinja2.FileSystemBytecodeCache(str(folder)) if os.access(folder, os.W_OK) else None
 
 
-def to_html(report: Report) -> str:
+def _templates(labels: Iterable[str]) -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
         bytecode_cache=_compiled_templates(),
@@ -49,7 +64,9 @@ def to_html(report: Report) -> str:
         charts=charts,
         conclusion=conclusion,
         costs=costs,
+        layers=layers,
         overview=overview,
+        plots=plots,
         ratios=ratios,
         remarks=remarks,
         error_plot=ErrorPlot,
@@ -59,6 +76,15 @@ def to_html(report: Report) -> str:
         wording=wording,
         pairs_of=_pairs,
         shape_text=shape_text,
-        colours={label: _COLOURS[index % len(_COLOURS)] for index, label in enumerate(overview.labels(report))},
+        colours={label: _COLOURS[index % len(_COLOURS)] for index, label in enumerate(labels)},
     )
-    return templates.get_template("report.html.jinja").render(report=report)
+    return templates
+
+
+def to_html(report: Report) -> str:
+    return _templates(overview.labels(report)).get_template("report.html.jinja").render(report=report)
+
+
+def history_page(found: History) -> str:
+    templates = _templates(dict.fromkeys(one.label for one in found.series))
+    return templates.get_template("history.html.jinja").render(history=found, words=history)

@@ -78,9 +78,9 @@ class Terminal:
             self._line(line, terminal_tables.style_of(result.status))
         for line in wording.findings(case):
             self._line(line, "red")
-        if case.locate_command:
-            self._line("To find the nodes at fault:", "")
-            self._console.print(plain(f"    {wording.shell_line(case.locate_command)}"), soft_wrap=True)
+        for words, command in wording.follow_ups(case).items():
+            self._line(words, "")
+            self._console.print(plain(f"    {command}"), soft_wrap=True)
 
     def _remarks(self, found: Iterable[remarks.Remark]) -> None:
         for remark in found:

@@ -18,8 +18,8 @@ _OPERATORS_SHOWN = 6
 # A longer name is folded before a column is given up for it.
 _NAME_WIDTH = 24
 _LEAST_NAME_WIDTH = 11
-# These join a case's table in this order, as far as they fit.
-_EXTRAS = (costs.GFLOPS, costs.MEMORY, costs.COMPILE, costs.MEAN)
+# These join a case's table in this order, as far as they fit. A microbenchmark has its rates first.
+_EXTRAS, _RATES = (costs.MEMORY, costs.COMPILE, costs.MEAN), (costs.GFLOPS, costs.ROOFLINE)
 # The first text of a column is its title.
 _Column = list[Text]
 
@@ -82,7 +82,8 @@ def of_case(case: Case, width: int) -> tuple[Table, Mapping[str, list[str]]]:
     if any(result.vs_reference for result in results):
         beside, below = ([Text(ratios.TITLE), *(_speed(case, x, joint) for x in results)] for joint in (", ", ",\n"))
         columns.insert(1, beside if _room(names, [*columns, beside], width) >= 0 else below)
-    extras = {title: [Text(title), *map(Text, further[title])] for title in _EXTRAS if title in further}
+    order = (*_RATES, *_EXTRAS) if case.model.startswith("ops:") else (*_EXTRAS, *_RATES)
+    extras = {title: [Text(title), *map(Text, further[title])] for title in order if title in further}
     kept: list[str] = []
     for title in extras:
         if _room(names, [*columns, *(extras[one] for one in (*kept, title))], width) < 0:

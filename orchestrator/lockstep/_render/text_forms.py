@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from lockstep._base.errors import FINDING, OK
 from lockstep._base.text import one_line, printable
-from lockstep._render import conclusion, costs, overview, ratios, remarks, stages, wording
+from lockstep._render import conclusion, costs, layers, overview, ratios, remarks, stages, wording
 from lockstep._render.headlines import headline, overall
 from lockstep._schema.outcome import lacks_a_result
 from lockstep._schema.report import Case, Report, Result
@@ -62,6 +62,7 @@ def _markdown_case(case: Case, own: Sequence[remarks.Remark], sentence: str) -> 
     yield from (f"### {_escaped(case.name)}: {case.verdict}", "")
     if case.results:
         yield from (f"Setting: {_escaped(wording.setting(case))}", "")
+        yield from (costs.work(case), "") if case.bytes else ()
         yield _markdown_row(["backend", "version", "median ms", ratios.TITLE, "rel_rms", "outputs"])
         yield _markdown_row(["---", "---", "---:", "---", "---:", "---"])
     for result in case.results:
@@ -79,8 +80,8 @@ def _markdown_case(case: Case, own: Sequence[remarks.Remark], sentence: str) -> 
     groups["Not run"] = [line for line, is_refusal in failures.items() if is_refusal]
     yield from (f"- {kind}: {_escaped(line)}" for kind, lines in groups.items() for line in lines if line)
     yield from _markdown_remarks(own)
-    if case.locate_command:
-        yield from ("", "To find the nodes at fault:", "", f"    {wording.shell_line(case.locate_command)}")
+    for words, command in wording.follow_ups(case).items():
+        yield from ("", words, "", f"    {command}")
     yield ""
 
 
@@ -93,6 +94,10 @@ def to_markdown(report: Report) -> str:
         lines += _markdown_overview(report)
     if report.location:
         lines += [*(f"- {_escaped(line)}" for line in wording.location_remarks(report.location)), ""]
+    if found := report.layers:
+        header, *rows = layers.table(report)
+        lines += [*markdown_table("Layers", header, rows), _escaped(layers.caption(found)), ""]
+        lines += [*(f"- Note: {_escaped(line)}" for line in found.notes), ""]
     if record := report.compression:
         tables = {"Stages": stages.table(record, report.cases), "Sensitivity": stages.sensitivity_table(record)}
         for title, rows in (tables | {"Channels": stages.channel_table(record)}).items():
@@ -127,12 +132,16 @@ def _csv_row(result: Result) -> dict[str, object]:
     row |= {title: getattr(result.vs_reference, name, None) for title, name in _OF_RATIO.items()}
     row |= {title: getattr(result.accuracy, name, None) for title, name in _OF_ACCURACY.items()}
     across_hosts = result.vs_reference and result.vs_reference.across_hosts
-    return row | {"rel_rms": wording.worst_error(result), "across_hosts": across_hosts}
+    return row | {
+        "rel_rms": wording.worst_error(result),
+        "across_hosts": across_hosts,
+        "roofline_share": result.roofline_share,
+    }
 
 
 def to_csv(report: Report) -> str:
     titles = ["case", "verdict", *_OF_RESULT, "rel_rms", *(f"{name}_ms" for name in _OF_LATENCY), *_OF_RATIO, *_OF_COST]
-    titles += [*_OF_ACCURACY, "across_hosts"]
+    titles += [*_OF_ACCURACY, "across_hosts", "roofline_share"]
     text = io.StringIO()
     writer = csv.DictWriter(text, titles)
     writer.writeheader()

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from lockstep._base.text import listed, one_line, shape_text
 from lockstep._schema.report import Case, Location, Node, NodeErrors, Report, Result
 
+TO_FIND_LAYERS = "To find the slower layers:"
 _MOST_NODES_NAMED = 5
 # This is a note whose figures stand in brackets at its end.
 _WITH_FIGURES = re.compile(r"(.+?) \((.+)\)")
@@ -19,6 +20,10 @@ def figure(value: float | None) -> str:
     if value is None:
         return ""
     return f"{value:,.{max(2 - math.floor(math.log10(value)), 0) if value > 0 else 0}f}"
+
+
+def percent(share: float) -> str:
+    return "<1%" if 0 < share < 0.01 else f"{share:.0%}"
 
 
 def error_figure(value: float | None) -> str:
@@ -147,6 +152,22 @@ def circumstances(result: Result) -> dict[str, str]:
         "packages": ", ".join(f"{name} {version}" for name, version in result.packages.items()),
     }
     return {title: text for title, text in facts.items() if text}
+
+
+def versions(results: Sequence[Result]) -> str:
+    """Returns a reproducer's list of what was installed, with each backend's circumstances as comments."""
+    lines = []
+    for result in results:
+        facts = {name: text for name, text in circumstances(result).items() if name != "packages"}
+        lines += ["", f"# {result.label}", *(f"# {name}: {text}" for name, text in facts.items())]
+        lines += [f"{name}=={version}" for name, version in result.packages.items()]
+    return "".join(f"{one_line(line)}\n" for line in lines[1:])
+
+
+def follow_ups(case: Case) -> dict[str, str]:
+    """Returns the commands that look further into a case, keyed by the words that introduce them."""
+    commands = {"To find the nodes at fault:": case.locate_command, TO_FIND_LAYERS: case.layers_command}
+    return {words: shell_line(command) for words, command in commands.items() if command}
 
 
 def _shell_word(word: str) -> str:

@@ -12,7 +12,7 @@ from lockstep._base.progress import Progress
 from lockstep._config.specs import CaseSpec, RunSettings
 from lockstep._runner.assembly import assemble
 from lockstep._runner.case_run import CaseRun
-from lockstep._runner.locate_command import locate_command
+from lockstep._runner.follow_ups import layers_command, locate_command
 from lockstep._runtime.pool import ServicePool, expected_threads
 from lockstep._schema.report import Case
 from lockstep._workload.exports import opened
@@ -92,7 +92,10 @@ def _run(job: CaseJob, source: Source, pool: ServicePool, progress: Progress, pu
     if ending and run.backends:
         pool.close()  # The services still hold the case's workers and files.
     case = assemble(run)
-    return case.model_copy(update=ending or {"locate_command": locate_command(case, job.spec, backends, job.settings)})
+    if not ending:
+        case.locate_command = locate_command(case, job.spec, backends, job.settings)
+        case.layers_command = layers_command(case, job.spec, backends, job.settings)
+    return case.model_copy(update=ending)
 
 
 def _building_for_downloads(

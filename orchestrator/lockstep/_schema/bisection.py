@@ -38,6 +38,8 @@ class Bisection(BaseModel):
     summary: str = "the run ended before the search had"
     # This says whether the ends could not be told apart, and could not be called the same either.
     is_unclear: bool = False
+    # This is the command that finds the layers behind a slowdown.
+    layers_command: list[str] = []
     warnings: list[str] = []
     exit_code: int | None = None
     steps: list[Step] = []

@@ -36,7 +36,8 @@ def _targets(graph, options):
         return []
     if "beside" in options and options["beside"] not in nodes:
         return []
-    return [node for node in graph.node if {node.name, node.op_type} & set(options.get("node", "").split("+"))]
+    names = set(filter(None, options.get("node", "").split("+")))
+    return [node for node in graph.node if {node.name, node.op_type} & names]
 
 
 def _scale(graph, node, factor):
@@ -53,6 +54,8 @@ class Planted(Runner):
         model, fault = onnx.load(job.model), job.options.get("fault", "1.5")
         if any(node.op_type == job.options.get("refuses") for node in model.graph.node):
             raise Unsupported(f"it has no {job.options['refuses']}")
+        delayed = _targets(model.graph, {"node": job.options.get("slow", "")})
+        self.delay_s = len(delayed) * int(job.options.get("slow-us", 0)) / 1e6
         for node in _targets(model.graph, job.options):
             FAILURES[fault]() if fault in FAILURES else _scale(model.graph, node, float(fault))
         if "slightly" in job.options:
@@ -61,13 +64,18 @@ class Planted(Runner):
         if "refuse" in traces:
             raise Unsupported("planted, and for good")
         with refusing("ONNX Runtime refuses the model"):
-            self.session = onnxruntime.InferenceSession(model.SerializeToString())
+            options = onnxruntime.SessionOptions()
+            options.intra_op_num_threads = job.threads
+            self.session = onnxruntime.InferenceSession(model.SerializeToString(), options)
 
     def load(self, inputs):
         self.inputs = dict(inputs)
 
     def run(self):
         self.results = self.session.run(None, self.inputs)
+        until = time.perf_counter() + self.delay_s
+        while time.perf_counter() < until:
+            pass
 
     def outputs(self):
         results = [value + 1 for value in self.results] if self.is_spoilt else self.results

@@ -10,6 +10,7 @@ from lockstep._config.specs import Request
 from lockstep._engines.backends import Backend
 from lockstep._output.reports import RunFolder, reporting
 from lockstep._runner.cases import CaseJob, run_here
+from lockstep._runner.follow_ups import command_for
 from lockstep._runtime.environments.releases import Release, list_releases, release_named
 from lockstep._runtime.launchers.choice import choose_launcher
 from lockstep._schema.bisection import Bisection, Subject
@@ -41,6 +42,10 @@ def _at(backend: Backend, version: str, stock: bool) -> Backend:
     return replace(
         backend, label=text, text=text, version=version, options={"stock": "true"} if stock else backend.options
     )
+
+
+def _has_slowed(found: Bisection) -> bool:
+    return any(x.speed and x.speed.ratio > 1 and x.new == found.first_changed and not x.stock for x in found.steps)
 
 
 def bisect_releases(
@@ -79,6 +84,9 @@ def bisect_releases(
             Bisector(found, run_pair, engine.package, quick).search(
                 try_stock="stock" in engine.options and not is_stock
             )
+            if found.first_changed and found.last_unchanged and _has_slowed(found):
+                ends = [_at(backend, version, False) for version in (found.last_unchanged, found.first_changed)]
+                found.layers_command = command_for("layers", spec, [one.text for one in ends], request.settings)
         finally:
             if found.steps:
                 folder.staging.write("bisect.json", report_json(found))

@@ -90,5 +90,6 @@ def run_case(job: CaseJob, root: str) -> tuple[str, dict[str, bytes]]:
         case = states[-1]
         saved = {r.outputs_file: (folder / r.outputs_file).read_bytes() for r in case.results if r.outputs_file}
     case.notes.append(f"it ran on {platform.node()}")
-    case.locate_command = [word.replace(root + "/", "/") for word in case.locate_command]
+    for command in (case.locate_command, case.layers_command):
+        command[:] = [word.replace(root + "/", "/") for word in command]
     return json_text(case), saved

@@ -9,8 +9,8 @@ from lockstep._check.rule import NEAR
 from lockstep._engines.backends import Backend
 from lockstep._schema.report import Cause
 from lockstep._workflows.locate import tracing
-from lockstep._workflows.locate.extraction import Subgraph
 from lockstep._workflows.locate.subgraph_runner import SubgraphRunner, differing
+from lockstep._workload.extraction import Subgraph
 from lockstep_proto._tensors import Tensors
 
 

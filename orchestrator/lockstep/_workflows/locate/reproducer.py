@@ -9,7 +9,7 @@ import onnx
 from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._base.progress import Progress, Update
 from lockstep._base.tensor_files import read_npz, write_npz
-from lockstep._base.text import listed, one_line
+from lockstep._base.text import listed
 from lockstep._check.compare import rms
 from lockstep._config.specs import CaseSpec, RunSettings
 from lockstep._engines.backends import Backend
@@ -22,7 +22,7 @@ from lockstep._runner.assembly import reported_in
 from lockstep._runner.backend_run import BackendRun
 from lockstep._runner.case_run import CaseRun
 from lockstep._runtime.pool import ServicePool
-from lockstep._schema.report import Case, Location, Report, Result
+from lockstep._schema.report import Case, Location, Report
 from lockstep._workflows.locate.script import direct_source, side_for, write_script
 from lockstep._workflows.locate.search import Finding, Search
 from lockstep._workflows.locate.subgraph_runner import SubgraphModel
@@ -39,15 +39,6 @@ def check_reproducer(out: Path, used: Sequence[object]) -> None:
     if any(isinstance(path, Path) and path.resolve().is_relative_to((out / FOLDER).resolve()) for path in used):
         raise UsageError(f"this run reads from {out / FOLDER}, which it would replace: choose another --out")
     check_part(out, FOLDER, "reproducer", "repro.py")
-
-
-def _versions(results: Sequence[Result]) -> str:
-    lines = [f"# The model was cut, and evaluated, with onnx=={onnx.__version__}"]
-    for result in results:
-        facts = {name: text for name, text in wording.circumstances(result).items() if name != "packages"}
-        lines += ["", f"# {result.label}", *(f"# {name}: {text}" for name, text in facts.items())]
-        lines += [f"{name}=={version}" for name, version in result.packages.items()]
-    return "".join(f"{one_line(line)}\n" for line in lines)
 
 
 def _limits(case: Case, reference: Tensors) -> dict[str, float]:
@@ -104,7 +95,8 @@ class Reproducer:
         if idle := [side.label for side in sides if side.function == "None"]:
             note = f"repro.py cannot run {listed(idle)}, which takes this model only through Lockstep"
             self._found.notes.append(note)
-        (folder / "versions.txt").write_text(_versions(case.results), encoding="utf-8")
+        opening = f"# The model was cut, and evaluated, with onnx=={onnx.__version__}\n\n"
+        (folder / "versions.txt").write_text(opening + wording.versions(case.results), encoding="utf-8")
         script = write_script(sides, _limits(case, next(iter(outputs.values()), {})))
         (folder / "repro.py").write_text(script, encoding="utf-8")
 

@@ -23,7 +23,7 @@ from lockstep._runtime.client import Client
 from lockstep._runtime.pool import ServicePool
 from lockstep._runtime.session import Session
 from lockstep._schema.report import Case
-from lockstep._workflows.locate.extraction import Extractor, Subgraph
+from lockstep._workload.extraction import Extractor, Subgraph
 from lockstep._workload.workload import Workload
 from lockstep_proto._tensors import Array, Tensors
 

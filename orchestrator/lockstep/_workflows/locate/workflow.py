@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from lockstep._base.errors import FINDING, BackendFailure, UsageError
+from lockstep._base.errors import FINDING, UsageError
 from lockstep._base.progress import Progress
 from lockstep._base.text import listed
 from lockstep._config.specs import CaseSpec, Request, RunSettings
@@ -18,13 +18,12 @@ from lockstep._runtime.pool import ServicePool
 from lockstep._schema.files import report_json
 from lockstep._schema.outcome import exit_code
 from lockstep._schema.report import Location
-from lockstep._workflows.locate.extraction import Extractor
 from lockstep._workflows.locate.locator import Locator, failing_set, furthest_apart
 from lockstep._workflows.locate.reproducer import FOLDER, Reproducer, check_reproducer
 from lockstep._workflows.locate.subgraph_runner import SubgraphRunner
 from lockstep._workflows.run import case_for, outputs_folder
-from lockstep._workload.fetching import fetch_model, workload_for
-from lockstep._workload.hub import Offline
+from lockstep._workload.extraction import Extractor
+from lockstep._workload.fetching import onnx_workload
 from lockstep._workload.workload import Workload
 
 _TITLES = {
@@ -36,19 +35,6 @@ _TITLES = {
     "overflow": "A value overflows float16",
     "failure": "A failure was narrowed down",
 }
-
-
-def _load(spec: CaseSpec, found: Location, services: ServicePool, progress: Progress) -> Workload:
-    try:
-        source = fetch_model(spec, services, progress)
-    except Offline as reason:
-        raise BackendFailure("unavailable", str(reason)) from reason
-    if source.model and not source.model.files:
-        raise UsageError(f"locate cuts an ONNX graph up, and {spec.model.source} has none: {source.model.refusal}")
-    if source.model and source.model.native:
-        found.notes.append("every backend runs the ONNX export here, so a fault of the exporter itself does not show")
-        source = replace(source, model=replace(source.model, native=None))
-    return workload_for(spec, source, services, progress)
 
 
 def _without_fallback(workload: Workload, run: CaseRun, found: Location) -> Workload:
@@ -70,7 +56,7 @@ def _locate(found: Location, spec: CaseSpec, settings: RunSettings, folder: RunF
     report, backends = folder.report, spec.backends
     with contextlib.closing(ServicePool(settings, progress)) as services:
         services.are_built(backends)
-        workload = _load(spec, found, services, progress)
+        workload = onnx_workload(spec, "locate", found.notes, services)
 
         def run_whole(workload: Workload) -> CaseRun:
             report.cases.clear()
@@ -118,7 +104,7 @@ def locate_fault(model: str, request: Request, progress: Progress) -> tuple[Loca
     if any(backend.model for backend in spec.backends):
         raise UsageError("locate cuts one model up, so both backends must run it: drop the option model")
     if spec.timing.max_slowdown is not None:
-        raise UsageError("locate has no --max-slowdown: run --profile shows where the time goes")
+        raise UsageError("locate has no --max-slowdown: lockstep layers shows where the time goes")
     spec = spec.updated(warmup=spec.timing.warmup or 0, iterations=spec.timing.iterations or 1, records_noise=False)
     spec = spec.updated(backends=tuple(on_device(spec.backends, spec.timing.device)))
     found = Location(backends=[backend.label for backend in spec.backends])

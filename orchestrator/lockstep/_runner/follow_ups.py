@@ -1,4 +1,4 @@
-"""Writes the `locate` command that follows up on a case."""
+"""Writes the commands that follow up on a case."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -12,8 +12,8 @@ from lockstep._engines.backends import Backend
 from lockstep._schema.report import Case
 from lockstep._workload.sources import format_of
 
-# `locate` compares two backends with each other, and neither times nor scores them.
-_NOT_FOR_LOCATE = (
+# `locate` and `layers` compare two backends with each other, score neither, and choose their own timing.
+_NOT_PASSED_ON = (
     "backends", "expected", "metric", "min_accuracy", "max_drop", "warmup", "iterations", "max_time_s", "max_slowdown",
 )  # fmt: skip
 # A worker starts its message with the name of the exception.
@@ -33,15 +33,17 @@ def _pair(case: Case, labels: Sequence[str]) -> Sequence[str]:
     return [ran[0], broke[0]] if ran and broke else []
 
 
-def _given(backend: Backend) -> str:
+def _given(backend: Backend, model: str | None = None) -> str:
     """Spells a backend with paths from the current folder, since a suite's paths start from its own."""
     text = backend.text
     for name, path in (
         ("wheel", backend.wheel and backend.wheel.path),
         ("records", backend.records),
+        ("model", backend.model),
         *backend.files.items(),
     ):
-        text = re.sub(rf"(?<=[:,]{name}=)('[^']*'|[^,]+)", f"'{path}'".replace("\\", "\\\\"), text)
+        value = model if model and name == "model" else path
+        text = re.sub(rf"(?<=[:,]{name}=)('[^']*'|[^,]+)", f"'{value}'".replace("\\", "\\\\"), text)
     return text if backend.label.partition("#")[0] == backend.text else f"{backend.label}={text}"
 
 
@@ -63,22 +65,45 @@ def _flag_values(value: Any) -> list[str]:
     return [*map(str, as_list(value))]
 
 
+def command_for(name: str, spec: CaseSpec, pair: Sequence[str], settings: RunSettings) -> list[str]:
+    """Returns no command without backends, or for inputs that a command cannot name."""
+    if not pair or spec.inputs.draws_one_uniform_set or not all(isinstance(one, Path) for one in spec.inputs.sources):
+        return []
+    flags: list[tuple[str, ...]] = [("-b", text) for text in pair]
+    values, defaults = spec.values(), CaseSpec().values()
+    for key, option in CaseSpec.options().items():
+        if key not in _NOT_PASSED_ON and values[key] != defaults[key]:
+            is_switch = option.parser.flag_type is bool
+            flags += [option.flags[:1]] if is_switch else [(option.flags[0], x) for x in _flag_values(values[key])]
+    flags += [("--launcher", settings.launcher)] if settings.launcher else []
+    model = f"./{spec.model.source}" if spec.model.source.startswith("-") else spec.model.source
+    return ["lockstep", name, model, *(word for pair in flags for word in pair)]
+
+
 def locate_command(case: Case, spec: CaseSpec, backends: Sequence[Backend], settings: RunSettings) -> list[str]:
     same_model = {backend.label: backend for backend in backends if not backend.model}
-    # `locate` takes ONNX, and inputs that a command can name.
-    is_nameable = not spec.inputs.draws_one_uniform_set and all(isinstance(one, Path) for one in spec.inputs.sources)
     has_onnx = any(result.format == "onnx" for result in case.results if result.status == "ok")
     pair = [_given(same_model[label]) for label in _pair(case, [*same_model])] if has_onnx else []
     if not pair and format_of(spec.model.source) == "onnx":
         pair = _against_no_optimiser(case, same_model)
-    if not (is_nameable and pair):
-        return []
-    flags: list[tuple[str, ...]] = [("-b", text) for text in pair]
-    values, defaults = spec.values(), CaseSpec().values()
-    for name, option in CaseSpec.options().items():
-        if name not in _NOT_FOR_LOCATE and values[name] != defaults[name]:
-            is_switch = option.parser.flag_type is bool
-            flags += [option.flags[:1]] if is_switch else [(option.flags[0], x) for x in _flag_values(values[name])]
-    flags += [("--launcher", settings.launcher)] if settings.launcher else []
-    model = f"./{spec.model.source}" if spec.model.source.startswith("-") else spec.model.source
-    return ["lockstep", "locate", model, *(word for pair in flags for word in pair)]
+    return command_for("locate", spec, pair, settings)
+
+
+def layers_command(case: Case, spec: CaseSpec, backends: Sequence[Backend], settings: RunSettings) -> list[str]:
+    """Follows up on a backend that fails --max-slowdown, or that is slower than the first on the same engine."""
+    slowdowns = {}
+    for backend, result in zip(backends, case.results, strict=False):
+        if speed := result.vs_reference:
+            has_failed = any(line.startswith(f"{result.label} takes ") for line in case.findings)
+            if has_failed or (speed.verdict == "slower" and result.engine == case.results[0].engine):
+                slowdowns[_given(backend)] = (has_failed, speed.ratio)
+    can_cut = case.flops is not None  # Only a model with an ONNX form is counted.
+    pair = [_given(backends[0]), max(slowdowns, key=slowdowns.__getitem__)] if slowdowns and can_cut else []
+    return command_for("layers", spec, pair, settings)
+
+
+def rerun_command(spec: CaseSpec, models: Mapping[str, str]) -> list[str]:
+    """Returns the command that times a saved layer from its own folder. `models` names the other files, by label."""
+    pair = [_given(backend, models.get(backend.label)) for backend in spec.backends]
+    own = CaseSpec.of("model.onnx", sources=(Path("inputs.npz"),), timing=spec.timing, check=spec.check)
+    return command_for("run", own, pair, RunSettings())

@@ -29,6 +29,11 @@ class Subgraph:
         return tensor + _ALONE if self.is_isolated else tensor
 
 
+def save_model(model: onnx.ModelProto, path: Path) -> None:
+    is_large = sum(tensor.ByteSize() for tensor in model.graph.initializer) > _LARGEST_SINGLE_FILE
+    onnx.save(model, path, "protobuf", save_as_external_data=is_large, location=f"{path.name}.data")
+
+
 class Extractor:
     """Chooses subgraphs of one model, and saves each as an ONNX file."""
 
@@ -60,6 +65,12 @@ class Extractor:
 
     def save(self, subgraph: Subgraph, values: Mapping[str, Array], path: Path) -> dict[str, Array]:
         """Saves the subgraph as a model, and returns its inputs."""
+        model, inputs = self.build(subgraph, values)
+        save_model(model, path)
+        return inputs
+
+    def build(self, subgraph: Subgraph, values: Mapping[str, Array]) -> tuple[onnx.ModelProto, dict[str, Array]]:
+        """Returns the subgraph as a model, with its inputs."""
         source, static = self._model.graph, self.topology.static
         model = onnx.ModelProto(ir_version=max(self._model.ir_version, 4), opset_import=self._model.opset_import)
         graph, read = model.graph, self._add_nodes(subgraph, values, model.graph)
@@ -84,9 +95,7 @@ class Extractor:
         graph.value_info.extend(value for value in source.value_info if value.name in inner)
         if {(f.domain, f.name) for f in self._model.functions} & {(n.domain, n.op_type) for n in all_nodes(model)}:
             model.functions.extend(self._model.functions)
-        is_large = sum(tensor.ByteSize() for tensor in graph.initializer) > _LARGEST_SINGLE_FILE
-        onnx.save(model, path, "protobuf", save_as_external_data=is_large, location=f"{path.name}.data")
-        return inputs
+        return model, inputs
 
     def _add_nodes(self, subgraph: Subgraph, values: Mapping[str, Array], graph: onnx.GraphProto) -> list[str]:
         """Adds the subgraph's nodes to `graph`, and returns what they read from outside."""

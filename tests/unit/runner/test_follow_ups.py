@@ -1,6 +1,6 @@
 from lockstep._config.specs import CaseSpec, RunSettings
 from lockstep._engines.backends import parse_backends
-from lockstep._runner.locate_command import locate_command
+from lockstep._runner.follow_ups import locate_command
 from lockstep._schema.report import Case
 from support import result_of
 
