@@ -1,7 +1,7 @@
 """How fast and how sure `history` is: `.venv/bin/python benchmarks/history.py REPORT`, when idle.
 
-REPORT is any report of several backends, such as that of `make bench-all`. It is copied 1,000 times with noisy ratios and
-one step. docs/reference/figures.md holds the results. It exits 1 if a figure misses its target.
+REPORT is any report of several backends, such as that of `make bench-all`. It is copied 1,000 times with noisy ratios
+and one step. docs/reference/figures.md holds the results. It exits 1 if a figure misses its target.
 """
 
 import json

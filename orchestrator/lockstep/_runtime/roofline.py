@@ -57,7 +57,7 @@ def _rates(cpus: list[int], seconds: float, make: Callable[..., _Burst], *argume
         while len(rates) < 3 or time.monotonic() < until:
             running = [thread.submit(rate, burst) for thread, burst in zip(threads, bursts, strict=True)]
             rates.append([one.result() for one in running])
-    return np.array(rates) / 1e9
+    return np.array([[rate / 1e9 for rate in row] for row in rates])
 
 
 def _measure(cpus: list[int]) -> Roofline:

@@ -111,7 +111,7 @@ class Layers:
         return self._sliding(x, Sliding(kind, window, min(costs, key=costs.__getitem__)), None)
 
     def _stays_channels_first(self, x: Node, window: Window) -> bool:
-        """Tells whether an image comes row-major and is wide enough, so that a transpose would cost more than it gains."""
+        """Tells whether an image comes row-major and is wide enough, so that a transpose would not pay."""
         is_wide = len(window.kernel) == 2 and window.result[1] >= self.cpu.lanes and window.stride[1] <= 2
         return x.op == "opaque" and x.dtype == "float32" and is_wide and window.kernel[0] <= _TALLEST_WINDOW
 
