@@ -161,7 +161,8 @@ def test_our_engines_meet_their_targets_and_the_manual_lists_what_is_wrong(whole
     found = whole_set
     totals = {backend["label"]: backend["totals"] for backend in found["backends"]}
     assert len(found["cases"]) == 1180
-    assert [counts["crashed"] for counts in totals.values()] == [0] * 5 + [1]
+    assert [label for label, counts in totals.items() if counts["crashed"] and label != "openvino"] == []
+    assert totals["openvino"]["crashed"] <= 1, "it crashes in one test on some CPUs"
     for label, fewest in (("megengine", 500), ("pytorch", 950)):
         assert totals[label]["right"] >= fewest, totals
         assert totals[label]["wrong"] == 0, totals
