@@ -10,11 +10,11 @@ import sys
 
 TYPE_CHECKING = False  # Importing typing would delay the handling of Ctrl-C.
 if TYPE_CHECKING:
-    from lockstep._api import assert_agree, run, suite
+    from lockstep._api import assert_agree, generate, run, suite, throughput
     from lockstep._base.errors import UsageError
     from lockstep._schema.report import Report
 
-__all__ = ["Report", "UsageError", "__version__", "assert_agree", "run", "suite"]
+__all__ = ["Report", "UsageError", "__version__", "assert_agree", "generate", "run", "suite", "throughput"]
 
 __version__ = "0.2.0"
 

@@ -72,6 +72,27 @@ def run(
     return _run_plan(Plan([case_for(os.fspath(model), request)], request.settings))
 
 
+def throughput(
+    model: _Path, backends: Sequence[str] = (), *, max_latency: float | None = None, **options: Any
+) -> Report:
+    """Does what `lockstep throughput` does, and returns the report. `options` are as for `run`."""
+    return run(model, backends, scenario="throughput", max_latency=max_latency, **options)
+
+
+def generate(
+    model: _Path,
+    backends: Sequence[str] = (),
+    *,
+    prompt: str | None = None,
+    prompt_tokens: int | None = None,
+    new_tokens: int | None = None,
+    **options: Any,
+) -> Report:
+    """Does what `lockstep generate` does, and returns the report. `options` are as for `run`."""
+    options |= {"prompt": prompt, "prompt_tokens": prompt_tokens, "new_tokens": new_tokens}
+    return run(model, backends, scenario="generate", **options)
+
+
 def suite(
     name: _Path, backends: Sequence[str] = (), *, resume: bool = False, scheduler: str | None = None, **options: Any
 ) -> Report:

@@ -67,6 +67,15 @@ def cpu_quota() -> float:
     return min(limits, default=0.0)
 
 
+def available_mb() -> float:
+    """Returns the memory that is left on the machine and in this process's container, or 0 if that is unknown."""
+    left = [1024 * int(line.split()[1]) for line in _read("/proc/meminfo").splitlines() if "MemAvailable" in line]
+    if (limit := _read("/sys/fs/cgroup/memory.max")).isdigit():
+        used = dict(line.split() for line in _read("/sys/fs/cgroup/memory.stat").splitlines())
+        left.append(max(int(limit) - int(used.get("anon", 0)), 1))
+    return min(left, default=0) / 2**20
+
+
 def describe_host() -> dict[str, Any]:
     quota = cpu_quota()
     cores = len(_one_cpu_per_core())

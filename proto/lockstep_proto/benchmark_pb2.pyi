@@ -99,7 +99,7 @@ class DescribeRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class DescribeResponse(_message.Message):
-    __slots__ = ("protocol_version", "engine", "version", "options", "packages", "host", "formats", "service_id", "importing")
+    __slots__ = ("protocol_version", "engine", "version", "options", "packages", "host", "formats", "service_id", "importing", "scenarios", "available_mb")
     class OptionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -123,6 +123,8 @@ class DescribeResponse(_message.Message):
     FORMATS_FIELD_NUMBER: _ClassVar[int]
     SERVICE_ID_FIELD_NUMBER: _ClassVar[int]
     IMPORTING_FIELD_NUMBER: _ClassVar[int]
+    SCENARIOS_FIELD_NUMBER: _ClassVar[int]
+    AVAILABLE_MB_FIELD_NUMBER: _ClassVar[int]
     protocol_version: int
     engine: str
     version: str
@@ -132,7 +134,9 @@ class DescribeResponse(_message.Message):
     formats: _containers.RepeatedScalarFieldContainer[str]
     service_id: str
     importing: bool
-    def __init__(self, protocol_version: _Optional[int] = ..., engine: _Optional[str] = ..., version: _Optional[str] = ..., options: _Optional[_Mapping[str, str]] = ..., packages: _Optional[_Mapping[str, str]] = ..., host: _Optional[_Union[Host, _Mapping]] = ..., formats: _Optional[_Iterable[str]] = ..., service_id: _Optional[str] = ..., importing: _Optional[bool] = ...) -> None: ...
+    scenarios: _containers.RepeatedScalarFieldContainer[str]
+    available_mb: float
+    def __init__(self, protocol_version: _Optional[int] = ..., engine: _Optional[str] = ..., version: _Optional[str] = ..., options: _Optional[_Mapping[str, str]] = ..., packages: _Optional[_Mapping[str, str]] = ..., host: _Optional[_Union[Host, _Mapping]] = ..., formats: _Optional[_Iterable[str]] = ..., service_id: _Optional[str] = ..., importing: _Optional[bool] = ..., scenarios: _Optional[_Iterable[str]] = ..., available_mb: _Optional[float] = ...) -> None: ...
 
 class LeaseRequest(_message.Message):
     __slots__ = ("lease",)
@@ -210,7 +214,7 @@ class TransformResponse(_message.Message):
     def __init__(self, progress: _Optional[_Union[Progress, _Mapping]] = ..., result: _Optional[_Union[Artifact, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
 
 class PrepareRequest(_message.Message):
-    __slots__ = ("lease", "model", "inputs", "dims", "options", "threads", "device", "timeout_s", "records", "skip_cache", "shared_worker", "option_files")
+    __slots__ = ("lease", "model", "inputs", "dims", "options", "threads", "device", "timeout_s", "records", "skip_cache", "shared_worker", "option_files", "instances", "instance")
     class DimsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -244,6 +248,8 @@ class PrepareRequest(_message.Message):
     SKIP_CACHE_FIELD_NUMBER: _ClassVar[int]
     SHARED_WORKER_FIELD_NUMBER: _ClassVar[int]
     OPTION_FILES_FIELD_NUMBER: _ClassVar[int]
+    INSTANCES_FIELD_NUMBER: _ClassVar[int]
+    INSTANCE_FIELD_NUMBER: _ClassVar[int]
     lease: str
     model: Artifact
     inputs: _containers.RepeatedCompositeFieldContainer[Tensor]
@@ -256,7 +262,9 @@ class PrepareRequest(_message.Message):
     skip_cache: bool
     shared_worker: str
     option_files: _containers.MessageMap[str, File]
-    def __init__(self, lease: _Optional[str] = ..., model: _Optional[_Union[Artifact, _Mapping]] = ..., inputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., dims: _Optional[_Mapping[str, int]] = ..., options: _Optional[_Mapping[str, str]] = ..., threads: _Optional[int] = ..., device: _Optional[str] = ..., timeout_s: _Optional[float] = ..., records: _Optional[str] = ..., skip_cache: _Optional[bool] = ..., shared_worker: _Optional[str] = ..., option_files: _Optional[_Mapping[str, File]] = ...) -> None: ...
+    instances: int
+    instance: int
+    def __init__(self, lease: _Optional[str] = ..., model: _Optional[_Union[Artifact, _Mapping]] = ..., inputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., dims: _Optional[_Mapping[str, int]] = ..., options: _Optional[_Mapping[str, str]] = ..., threads: _Optional[int] = ..., device: _Optional[str] = ..., timeout_s: _Optional[float] = ..., records: _Optional[str] = ..., skip_cache: _Optional[bool] = ..., shared_worker: _Optional[str] = ..., option_files: _Optional[_Mapping[str, File]] = ..., instances: _Optional[int] = ..., instance: _Optional[int] = ...) -> None: ...
 
 class Prepared(_message.Message):
     __slots__ = ("session", "options", "notes", "converter", "compile_s", "compile_cached", "transfer_ms", "first_run_ms", "threads", "cpuset", "inputs_sha256", "newly_cached", "schedules", "device", "experimental", "cannot_run", "any_shape", "simulates_int8")
@@ -376,20 +384,22 @@ class Call(_message.Message):
     def __init__(self, duration_ms: _Optional[float] = ..., output_rms: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class Round(_message.Message):
-    __slots__ = ("samples_ms", "peak_rss_mb", "wall_s", "other_cpu_s", "stolen_cpu_s", "calls")
+    __slots__ = ("samples_ms", "peak_rss_mb", "wall_s", "other_cpu_s", "stolen_cpu_s", "calls", "first_tokens_ms")
     SAMPLES_MS_FIELD_NUMBER: _ClassVar[int]
     PEAK_RSS_MB_FIELD_NUMBER: _ClassVar[int]
     WALL_S_FIELD_NUMBER: _ClassVar[int]
     OTHER_CPU_S_FIELD_NUMBER: _ClassVar[int]
     STOLEN_CPU_S_FIELD_NUMBER: _ClassVar[int]
     CALLS_FIELD_NUMBER: _ClassVar[int]
+    FIRST_TOKENS_MS_FIELD_NUMBER: _ClassVar[int]
     samples_ms: _containers.RepeatedScalarFieldContainer[float]
     peak_rss_mb: float
     wall_s: float
     other_cpu_s: float
     stolen_cpu_s: float
     calls: _containers.RepeatedCompositeFieldContainer[Call]
-    def __init__(self, samples_ms: _Optional[_Iterable[float]] = ..., peak_rss_mb: _Optional[float] = ..., wall_s: _Optional[float] = ..., other_cpu_s: _Optional[float] = ..., stolen_cpu_s: _Optional[float] = ..., calls: _Optional[_Iterable[_Union[Call, _Mapping]]] = ...) -> None: ...
+    first_tokens_ms: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, samples_ms: _Optional[_Iterable[float]] = ..., peak_rss_mb: _Optional[float] = ..., wall_s: _Optional[float] = ..., other_cpu_s: _Optional[float] = ..., stolen_cpu_s: _Optional[float] = ..., calls: _Optional[_Iterable[_Union[Call, _Mapping]]] = ..., first_tokens_ms: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class MeasureResponse(_message.Message):
     __slots__ = ("result", "failure")
@@ -398,6 +408,76 @@ class MeasureResponse(_message.Message):
     result: Round
     failure: Failure
     def __init__(self, result: _Optional[_Union[Round, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
+
+class InputSet(_message.Message):
+    __slots__ = ("inputs",)
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    inputs: _containers.RepeatedCompositeFieldContainer[Tensor]
+    def __init__(self, inputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ...) -> None: ...
+
+class ServeRequest(_message.Message):
+    __slots__ = ("lease", "sessions", "input_sets", "calls", "discard", "arrivals_ms", "batch_size", "busy_ms", "timeout_s")
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    SESSIONS_FIELD_NUMBER: _ClassVar[int]
+    INPUT_SETS_FIELD_NUMBER: _ClassVar[int]
+    CALLS_FIELD_NUMBER: _ClassVar[int]
+    DISCARD_FIELD_NUMBER: _ClassVar[int]
+    ARRIVALS_MS_FIELD_NUMBER: _ClassVar[int]
+    BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
+    BUSY_MS_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_S_FIELD_NUMBER: _ClassVar[int]
+    lease: str
+    sessions: _containers.RepeatedScalarFieldContainer[str]
+    input_sets: _containers.RepeatedCompositeFieldContainer[InputSet]
+    calls: int
+    discard: int
+    arrivals_ms: _containers.RepeatedScalarFieldContainer[float]
+    batch_size: int
+    busy_ms: _containers.RepeatedScalarFieldContainer[float]
+    timeout_s: float
+    def __init__(self, lease: _Optional[str] = ..., sessions: _Optional[_Iterable[str]] = ..., input_sets: _Optional[_Iterable[_Union[InputSet, _Mapping]]] = ..., calls: _Optional[int] = ..., discard: _Optional[int] = ..., arrivals_ms: _Optional[_Iterable[float]] = ..., batch_size: _Optional[int] = ..., busy_ms: _Optional[_Iterable[float]] = ..., timeout_s: _Optional[float] = ...) -> None: ...
+
+class SampledOutputs(_message.Message):
+    __slots__ = ("input_set", "outputs", "inputs_sha256")
+    INPUT_SET_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_SHA256_FIELD_NUMBER: _ClassVar[int]
+    input_set: int
+    outputs: _containers.RepeatedCompositeFieldContainer[Tensor]
+    inputs_sha256: str
+    def __init__(self, input_set: _Optional[int] = ..., outputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., inputs_sha256: _Optional[str] = ...) -> None: ...
+
+class InstanceTimes(_message.Message):
+    __slots__ = ("calls_ms", "requests", "latencies_ms", "end_ms", "checked", "sampled", "load")
+    CALLS_MS_FIELD_NUMBER: _ClassVar[int]
+    REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    LATENCIES_MS_FIELD_NUMBER: _ClassVar[int]
+    END_MS_FIELD_NUMBER: _ClassVar[int]
+    CHECKED_FIELD_NUMBER: _ClassVar[int]
+    SAMPLED_FIELD_NUMBER: _ClassVar[int]
+    LOAD_FIELD_NUMBER: _ClassVar[int]
+    calls_ms: _containers.RepeatedScalarFieldContainer[float]
+    requests: _containers.RepeatedScalarFieldContainer[int]
+    latencies_ms: _containers.RepeatedScalarFieldContainer[float]
+    end_ms: float
+    checked: int
+    sampled: _containers.RepeatedCompositeFieldContainer[SampledOutputs]
+    load: Round
+    def __init__(self, calls_ms: _Optional[_Iterable[float]] = ..., requests: _Optional[_Iterable[int]] = ..., latencies_ms: _Optional[_Iterable[float]] = ..., end_ms: _Optional[float] = ..., checked: _Optional[int] = ..., sampled: _Optional[_Iterable[_Union[SampledOutputs, _Mapping]]] = ..., load: _Optional[_Union[Round, _Mapping]] = ...) -> None: ...
+
+class Served(_message.Message):
+    __slots__ = ("instances",)
+    INSTANCES_FIELD_NUMBER: _ClassVar[int]
+    instances: _containers.RepeatedCompositeFieldContainer[InstanceTimes]
+    def __init__(self, instances: _Optional[_Iterable[_Union[InstanceTimes, _Mapping]]] = ...) -> None: ...
+
+class ServeResponse(_message.Message):
+    __slots__ = ("result", "failure")
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    result: Served
+    failure: Failure
+    def __init__(self, result: _Optional[_Union[Served, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
 
 class ProfileRequest(_message.Message):
     __slots__ = ("lease", "session", "runs", "timeout_s")

@@ -74,6 +74,11 @@ class BenchmarkStub:
                 request_serializer=lockstep__proto_dot_benchmark__pb2.MeasureRequest.SerializeToString,
                 response_deserializer=lockstep__proto_dot_benchmark__pb2.MeasureResponse.FromString,
                 _registered_method=True)
+        self.Serve = channel.unary_unary(
+                '/lockstep.v1.Benchmark/Serve',
+                request_serializer=lockstep__proto_dot_benchmark__pb2.ServeRequest.SerializeToString,
+                response_deserializer=lockstep__proto_dot_benchmark__pb2.ServeResponse.FromString,
+                _registered_method=True)
         self.Profile = channel.unary_unary(
                 '/lockstep.v1.Benchmark/Profile',
                 request_serializer=lockstep__proto_dot_benchmark__pb2.ProfileRequest.SerializeToString,
@@ -149,6 +154,13 @@ class BenchmarkServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Serve(self, request, context):
+        """Puts several instances of a prepared model under load at once, for one turn.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Profile(self, request, context):
         """Time per operator, from further runs of a prepared model under the engine's profiler.
         """
@@ -212,6 +224,11 @@ def add_BenchmarkServicer_to_server(servicer, server):
                     servicer.Measure,
                     request_deserializer=lockstep__proto_dot_benchmark__pb2.MeasureRequest.FromString,
                     response_serializer=lockstep__proto_dot_benchmark__pb2.MeasureResponse.SerializeToString,
+            ),
+            'Serve': grpc.unary_unary_rpc_method_handler(
+                    servicer.Serve,
+                    request_deserializer=lockstep__proto_dot_benchmark__pb2.ServeRequest.FromString,
+                    response_serializer=lockstep__proto_dot_benchmark__pb2.ServeResponse.SerializeToString,
             ),
             'Profile': grpc.unary_unary_rpc_method_handler(
                     servicer.Profile,
@@ -445,6 +462,33 @@ class Benchmark:
             '/lockstep.v1.Benchmark/Measure',
             lockstep__proto_dot_benchmark__pb2.MeasureRequest.SerializeToString,
             lockstep__proto_dot_benchmark__pb2.MeasureResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Serve(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/lockstep.v1.Benchmark/Serve',
+            lockstep__proto_dot_benchmark__pb2.ServeRequest.SerializeToString,
+            lockstep__proto_dot_benchmark__pb2.ServeResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -104,6 +104,7 @@ def _split(answers: Mapping[str, list[Answer]], verdicts: Verdicts, groups: list
             index = verdict.input_set
             own = {label: [x.outputs for x in given if x.input_set == index] for label, given in answers.items()}
             outputs = {label: found[-1][name] for label, found in own.items() if found and name in found[-1]}
+            outputs |= {x: y.outputs[name] for x, y in zip(pair, verdict.answers, strict=False) if name in y.outputs}
             if verdict.comparison.difference and outputs.keys() >= {*pair}:
                 return Split(pair, name, index, outputs, groups)
     return None

@@ -27,6 +27,7 @@ class Answer:
 
     input_set: int
     outputs: Mapping[str, Array]
+    is_under_load: bool = False
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class OutputVerdict:
     tolerance_reason: str
     input_set: int = 0
     checked: bool = True
+    # These are the reference's answer and the backend's, of the several that each may have given.
+    answers: Sequence[Answer] = ()
 
     @property
     def comparison(self) -> Comparison:
@@ -64,6 +67,7 @@ class _Subject:
     input_set: int
     label: str
     reference: str
+    is_under_load: bool = False
 
 
 def _severity(verdict: OutputVerdict) -> tuple[bool, bool, bool, bool, bool, float]:
@@ -93,10 +97,10 @@ class PairChecker:
         for name in dict.fromkeys([*self._workload.model.outputs, *pairs[0][1].outputs, *pairs[0][0].outputs]):
             found: list[OutputVerdict] = []
             for ours, theirs in pairs:
-                subject = _Subject(name, ours.input_set, label, reference)
+                subject = _Subject(name, ours.input_set, label, reference, ours.is_under_load or theirs.is_under_load)
                 # The first mismatch is reported, so later ones are not worth more runs.
                 if not any(verdict.comparison.difference for verdict in found):
-                    found.append(self._check_output(subject, ours, theirs))
+                    found.append(replace(self._check_output(subject, ours, theirs), answers=(theirs, ours)))
             is_hidden = self.is_behind_softmax(name, answers[reference]) and label != reference
             if self._workload.spec.check.strict and is_hidden and not found[-1].comparison.difference:
                 found += self._check_scores(_Subject(name, 0, label, reference))
@@ -169,6 +173,7 @@ class PairChecker:
         workload, difference = self._workload, ruling.comparison.difference
         title = "".join(workload.titles[subject.input_set :][:1]) or f"input set {subject.input_set + 1}"
         place = f" ({title})" if len(workload.input_sets) > 1 else ""
+        place += ", computed under load" if subject.is_under_load else ""
         if difference := difference or (ruling.doubt if workload.spec.check.strict else None):
             return replace(ruling, comparison=replace(ruling.comparison, difference=difference + place), doubt=None)
         return replace(ruling, doubt=ruling.doubt and ruling.doubt + place)

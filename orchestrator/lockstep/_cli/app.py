@@ -30,6 +30,12 @@ ModelArgument = Annotated[
     ),
 ]
 
+_GENERATE_KEYS = (
+    "backends", "prompt", "prompt_tokens", "new_tokens", "batch_size", "tokenizer", "seed", "tolerance", "strict",
+    "warmup", "iterations", "max_time", "threads", "device", "max_slowdown", "launcher", "timeout", "out",
+    "save_outputs", "profile",
+)  # fmt: skip
+
 
 def _print_version(wanted: bool) -> None:
     if wanted:
@@ -46,10 +52,7 @@ def _root(
     pass
 
 
-@app.command()
-@with_options()
-def run(model: ModelArgument, request: Request, json: JsonFlag = False) -> int:
-    """Time one model on several backends, and cross-check their outputs."""
+def _run_one(model: str, request: Request, *, as_json: bool) -> int:
     from lockstep._base.progress import Progress
     from lockstep._workflows.head_start import head_start
 
@@ -57,7 +60,32 @@ def run(model: ModelArgument, request: Request, json: JsonFlag = False) -> int:
         from lockstep._cli.printing import run_and_print
         from lockstep._workflows.run import Plan, case_for
 
-        return run_and_print(Plan([case_for(model, request)], request.settings, pool=pool), as_json=json)
+        return run_and_print(Plan([case_for(model, request)], request.settings, pool=pool), as_json=as_json)
+
+
+@app.command()
+@with_options()
+def run(model: ModelArgument, request: Request, json: JsonFlag = False) -> int:
+    """Time one model on several backends, and cross-check their outputs."""
+    return _run_one(model, request, as_json=json)
+
+
+@app.command()
+@with_options()
+def throughput(model: ModelArgument, request: Request, json: JsonFlag = False) -> int:
+    """Find the most samples a second that each backend can serve, and cross-check its outputs under load."""
+    return _run_one(model, request.with_options(scenario="throughput"), as_json=json)
+
+
+@app.command()
+@with_options(*_GENERATE_KEYS)
+def generate(
+    model: Annotated[str, Argument(metavar="MODEL", help="hf:OWNER/NAME[@REV], or a folder with such a checkpoint.")],
+    request: Request,
+    json: JsonFlag = False,
+) -> int:
+    """Time a language model's greedy decoding, and cross-check the logits of every step."""
+    return _run_one(model, request.with_options(scenario="generate"), as_json=json)
 
 
 @app.command()

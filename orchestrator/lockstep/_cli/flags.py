@@ -24,6 +24,10 @@ def _parameter(key: str) -> inspect.Parameter:
     return inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, flag])
 
 
+def _keys_for(command: str) -> list[str]:
+    return [key for key, one in _OPTIONS.items() if command == "suite" or one.command in (None, command)]
+
+
 def with_options(*keys: str) -> Callable[[_Command], _Command]:
     """Gives a command the flags of these options, by default of all, and hands them over as its argument `request`.
 
@@ -32,7 +36,7 @@ def with_options(*keys: str) -> Callable[[_Command], _Command]:
 
     def decorate(command: _Command) -> _Command:
         own = {name: one for name, one in inspect.signature(command).parameters.items() if name != "request"}
-        shared = [key for key in keys or _OPTIONS if key not in own]
+        shared = [key for key in keys or _keys_for(command.__name__) if key not in own]
         parameters = [*(one.replace(kind=one.KEYWORD_ONLY) for one in own.values()), *map(_parameter, shared)]
 
         @functools.wraps(command)

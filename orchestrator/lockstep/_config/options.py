@@ -49,6 +49,8 @@ class Option:
     flags: tuple[str, ...] = ()
     # A later value is added to an earlier one, and does not replace it.
     adds: bool = False
+    # Only this command has the flag, apart from `suite`.
+    command: str | None = None
 
 
 def option(default: Any, parser: Parser, help_text: str, metavar: str | None = None, **more: Any) -> Any:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from lockstep._base.errors import UsageError
 from lockstep._base.text_files import check_encoding
@@ -39,6 +39,8 @@ if TYPE_CHECKING:
 
 _BACKENDS = Parser(lambda texts, origin: parse_backends(map(str, as_list(texts)), origin.folder or Path()), list[str])
 _DISTRIBUTIONS = Parser(lambda texts, _: parse_distributions(map(str, as_list(texts))), list[str])
+_FOR_GENERATION = ("backends", "batch_size", "seed", "tokenizer", "tolerances", "strict")
+_ANY_TEXT = matching(r"(?s)[^\ud800-\udfff]*", "text in UTF-8")
 _NUMBER = matching(r"\s*[-+]?[0-9]*\.?[0-9]+\.?([eE][-+]?[0-9]+)?\s*%?\s*", "a number")
 
 
@@ -166,9 +168,44 @@ class TimingSpec(Spec):
     )
     # The whole run gates this many ratios, and allows for that.
     comparisons: int = 1
-    scenario: Literal["latency", "new_batches"] = "latency"
+    # `profile` has a scenario of its own, new_batches.
+    scenario: str = option(
+        "latency", one_of("latency", "throughput", "generate"), "What to measure. Default: latency.", command="suite"
+    )
     # Each call is also timed with the copying of its inputs and outputs.
     with_copies: bool = False
+
+
+@dataclass(frozen=True)
+class LoadSpec(Spec):
+    """Says how the scenario `throughput` puts a model under load."""
+
+    max_latency_ms: float | None = option(
+        None,
+        amount(zero_allowed=False),
+        "The limit on p99, for requests that arrive at random. Default: the queue is always full.",
+        "MS",
+        key="max_latency",
+        command="throughput",
+    )
+    instances: int | None = option(
+        None, whole(1, 4096), "Copies of the model that run at once. Default: searched.", "N", command="throughput"
+    )
+
+
+@dataclass(frozen=True)
+class GenerationSpec(Spec):
+    """Says what the scenario `generate` reads and writes."""
+
+    prompt: str | None = option(None, _ANY_TEXT, "The text to go on from.", "TEXT", command="generate")
+    prompt_tokens: int | None = option(
+        None, whole(1), "The length of a built-in prompt. Default: 32.", "N", command="generate"
+    )
+    new_tokens: int | None = option(None, whole(2), "The tokens to generate. Default: 32.", "N", command="generate")
+
+    def __post_init__(self) -> None:
+        if self.prompt is not None and self.prompt_tokens:
+            raise UsageError("give --prompt or --prompt-tokens, and not both")
 
 
 @dataclass(frozen=True)
@@ -188,6 +225,8 @@ class CaseSpec(Spec):
     inputs: InputSpec = part(InputSpec, "Inputs")
     check: CheckSpec = part(CheckSpec, "Checks and accuracy")
     timing: TimingSpec = part(TimingSpec, "Timing")
+    load: LoadSpec = part(LoadSpec, "Throughput")
+    generation: GenerationSpec = part(GenerationSpec, "Generation")
 
     @staticmethod
     def of(model: str | Path, **fields: Any) -> "CaseSpec":
@@ -197,6 +236,21 @@ class CaseSpec(Spec):
     def __post_init__(self) -> None:
         if self.check.max_drop is not None and len(self.backends) == 1:
             raise UsageError("--max-drop compares with the first backend: name at least two with -b")
+
+    def check_scenario(self) -> None:
+        """Refuses the options that its scenario would ignore."""
+        scenario, defaults, values = self.timing.scenario, CaseSpec().values(), self.values()
+        for name, one in self.options().items():
+            if values[name] == defaults[name] or one.command == "suite":
+                continue
+            if one.command not in (None, scenario):
+                raise UsageError(f'{self.name}: {one.key} needs scenario = "{one.command}"')
+            if scenario == "generate" and name not in (*_FOR_GENERATION, *TimingSpec.options()) and not one.command:
+                raise UsageError(f"generate has no {one.flags[0]}: its inputs are a prompt, and its outputs logits")
+        if scenario == "generate" and any(backend.model for backend in self.backends):
+            raise UsageError("generate has no option `model` for a backend: all of them run one checkpoint")
+        if self.load.max_latency_ms and self.timing.iterations:
+            raise UsageError("--max-latency takes as many requests as its p99 needs: drop --iterations")
 
 
 @dataclass(frozen=True)

@@ -12,17 +12,23 @@ from lockstep._base.text import shape_text
 from lockstep._base.text_files import read_text
 from lockstep._config.case_names import name_with_file
 from lockstep._config.options import Origin
-from lockstep._config.specs import CaseSpec, TimingSpec
+from lockstep._config.specs import CaseSpec, GenerationSpec, LoadSpec, TimingSpec
 from lockstep._config.values import CODE, as_list, is_file_name
 
 FORMAT = 1
 _BUILT_IN = Path(__file__).with_name("suites")
 # These options may be set for a whole file too.
-_SHARED_KEYS = ("backends", "batch_size", "seed", "tolerance", *(one.key for one in TimingSpec.options().values()))
+_SHARED_KEYS = (
+    *("backends", "batch_size", "seed", "tolerance"),
+    *(one.key for kind in (TimingSpec, LoadSpec, GenerationSpec) for one in kind.options().values()),
+)
 FILE_KEYS = ("format", "include", "models", *_SHARED_KEYS)
 MODEL_KEYS = ("model", "name", *(one.key for one in CaseSpec.options().values()))
 # A list under one of these keys, or in a table under it, gives a case for each of its values.
-_SWEPT_TABLES, _SWEPT_VALUES = ("dims", "shapes"), {"batch_size": "batch", "threads": "threads"}
+_SWEPT_TABLES = ("dims", "shapes")
+_SWEPT_VALUES = {"batch_size": "batch"} | {
+    key: key for key in ("threads", "prompt_tokens", "new_tokens", "max_latency", "instances")
+}
 
 
 def built_in_suites() -> list[str]:

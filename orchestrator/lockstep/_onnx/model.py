@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import onnx
@@ -46,6 +46,10 @@ class Model:
     identity: str = ""
     # These are the outputs that it had before `outputs` were picked, if they were.
     all_outputs: tuple[str, ...] = ()
+    # These tell a worker how to run the ONNX file, if that is more than calling it.
+    settings: Mapping[str, str] = field(default_factory=dict, compare=False)
+    # These are forms of the ONNX file with fixed sizes, which a worker runs in its place.
+    fixed_forms: tuple[ArtifactFile, ...] = ()
 
     @property
     def sha256(self) -> str:
@@ -62,7 +66,7 @@ class Model:
 
     @property
     def onnx(self) -> Artifact:
-        return Artifact("onnx", self.files)
+        return Artifact("onnx", (*self.files, *self.fixed_forms), self.settings)
 
     @property
     def scores(self) -> str:

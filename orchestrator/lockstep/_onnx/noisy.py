@@ -220,4 +220,4 @@ def noisy_model(model: Model, shapes: Mapping[str, Sequence[int]], inner: Sequen
     outputs = {value.name for value in whole.graph.output}
     whole.graph.output.extend(graph.declaration(name) for name in dict.fromkeys(inner) if name not in outputs)
     (folder / "noisy.onnx").write_bytes(whole.SerializeToString())
-    return Artifact("onnx", [ArtifactFile.of(folder / "noisy.onnx", main.name), *model.files[1:]])
+    return Artifact("onnx", [ArtifactFile.of(folder / "noisy.onnx", main.name), *model.files[1:]], model.settings)

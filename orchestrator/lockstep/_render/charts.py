@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lockstep._render.scenarios import rate_of
 from lockstep._schema.report import Case, Report, Result
 
 _BINS = 160
@@ -111,13 +112,14 @@ def _sweeps(report: Report, swept: str, step_of: Callable[[Case], int | None]) -
             if swept == "batch":  # The first axis that has the batch's size is left out.
                 shapes = [[*s[: s.index(step)], *s[s.index(step) + 1 :]] if step in s else s for s in shapes]
             others = _threads(case) if swept == "batch" else None
-            groups[case.model_sha256, str(shapes), others].setdefault(step, case)
+            groups[case.model_sha256, case.measure, str(shapes), others].setdefault(step, case)
     for cases in (cases for cases in groups.values() if len(cases) > 1):
         lines = defaultdict(list)
         for step, case in sorted(cases.items()):
             for result in case.results:
                 if result.latency_ms:
-                    lines[result.label].append((step, 1000 * (case.batch_size or 1) / result.latency_ms.median))
+                    items = rate_of(result) or 1000 * (case.batch_size or 1) / result.latency_ms.median
+                    lines[result.label].append((step, items))
         title = " ".join(word for word in cases[min(cases)].name.split() if not word.startswith(f"{swept}="))
         yield Scaling(title, swept, sorted(cases), lines)
 

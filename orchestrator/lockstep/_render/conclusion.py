@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from lockstep._base.text import listed
 from lockstep._render import costs, layers, ratios
+from lockstep._render.scenarios import with_unit
 from lockstep._render.wording import figure
 from lockstep._schema.report import Case, Ratio, Report, Result
 
@@ -97,8 +98,9 @@ def _with(parts: list[str]) -> str:
     return f", with {listed(parts)}" if parts else ""
 
 
-def _alone(result: Result) -> str:
-    return f"takes {figure(_median(result))} ms a call{_with(_cost(result))}"
+def _alone(case: Case, result: Result) -> str:
+    speed = f"takes {figure(_median(result))} ms a call"
+    return f"{speed if case.scenario == 'latency' else f'reaches {with_unit(case, result)}'}{_with(_cost(result))}"
 
 
 def _without_a_rival(case: Case, group: Sequence[Result]) -> str:
@@ -108,9 +110,11 @@ def _without_a_rival(case: Case, group: Sequence[Result]) -> str:
         caveat = "; its int8 is only simulated" if result.simulates_int8 else ""
         if group:
             only = "Only " if len(timed) > 1 else ""
-            return f"{only}{result.label} gives the expected outputs, and it {_alone(result)}{caveat}."
+            return f"{only}{result.label} gives the expected outputs, and it {_alone(case, result)}{caveat}."
+        if result.agrees and case.verdict == "agree":  # The others have outputs, but meet no limit on latency.
+            return f"Only {result.label} meets the limit, and it {_alone(case, result)}{caveat}."
         outputs = "differ" if result.agrees is False or case.verdict == "mismatch" else "were not checked"
-        return f"{result.label} {_alone(result)}{caveat}; its outputs {outputs}."
+        return f"{result.label} {_alone(case, result)}{caveat}; its outputs {outputs}."
     if case.verdict != "mismatch":
         return "No backend is named the fastest, since the outputs were not checked."
     has_expected = all(result.label != case.reference for result in case.results)

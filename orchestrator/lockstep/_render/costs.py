@@ -40,7 +40,8 @@ def _with_prefix(count: int) -> str:
 
 
 def work(case: Case) -> str:
-    return f"A call does {_with_prefix(case.flops or 0)}FLOP, and moves at least {_with_prefix(case.bytes or 0)}B."
+    unit, flops, size = "step" if case.scenario == "generate" else "call", case.flops or 0, case.bytes or 0
+    return f"A {unit} does {_with_prefix(flops)}FLOP, and moves at least {_with_prefix(size)}B."
 
 
 def columns(case: Case) -> dict[str, list[str]]:
@@ -55,6 +56,8 @@ def columns(case: Case) -> dict[str, list[str]]:
         GFLOPS: lambda result: figure(result.gflops or None),
         ROOFLINE: lambda result: "" if result.roofline_share is None else percent(result.roofline_share),
     }
+    # The other scenarios give their own spreads.
+    cells = cells if case.scenario == "latency" else {title: cells[title] for title in (MEMORY, COMPILE)}
     found = {title: [*map(cell, case.results)] for title, cell in cells.items()}
     return {title: column for title, column in found.items() if any(column)}
 

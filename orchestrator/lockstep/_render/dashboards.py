@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 
 from lockstep._base.text import one_line
-from lockstep._render import ratios, wording
+from lockstep._render import ratios, scenarios, wording
 from lockstep._schema.report import Case, Latency, Report, Result
 
 _NS_IN_A_MS = 1e6
@@ -14,7 +14,7 @@ def _timed(report: Report) -> Iterator[tuple[str, Case, Result, Latency]]:
     for case in report.cases:
         for result in case.results:
             if result.latency_ms:
-                yield one_line(f"{case.name} / {result.label}"), case, result, result.latency_ms
+                yield one_line(f"{case.title} / {result.label}"), case, result, result.latency_ms
 
 
 def to_bencher(report: Report) -> str:
@@ -23,6 +23,10 @@ def to_bencher(report: Report) -> str:
     for name, _, result, latency in _timed(report):
         times = {"value": latency.median, "lower_value": latency.min, "upper_value": latency.max}
         found[name] = {"latency": {key: _NS_IN_A_MS * ms for key, ms in times.items()}}
+        if (rate := scenarios.rate_of(result)) is not None:
+            found[name]["throughput"] = {"value": rate}
+        if result.generation:
+            found[name]["first-token"] = {"value": _NS_IN_A_MS * result.generation.first_token_ms}
         if speed := result.vs_reference:
             ends = {"value": speed.ratio, "lower_value": speed.low, "upper_value": speed.high}
             found[name]["ratio-to-reference"] = {key: end for key, end in ends.items() if end}
@@ -38,6 +42,9 @@ def to_github_action_benchmark(report: Report) -> str:
         found.append(
             {"extra": extra, "name": name, "unit": "ms", "value": latency.median, "range": f"± {latency.std:.3g}"}
         )
+        if result.generation:
+            first_ms = result.generation.first_token_ms
+            found.append({"extra": extra, "name": f"{name}, first token", "unit": "ms", "value": first_ms})
         if speed := result.vs_reference:
             title = one_line(f"{name} ÷ {case.results[0].label}")
             words = f"{extra}, {ratios.with_caveats(case, result, speed)}"

@@ -21,6 +21,7 @@ from lockstep._render import (
     plots,
     ratios,
     remarks,
+    scenarios,
     stages,
     wording,
 )
@@ -69,6 +70,7 @@ def _templates(labels: Iterable[str]) -> jinja2.Environment:
         plots=plots,
         ratios=ratios,
         remarks=remarks,
+        scenarios=scenarios,
         error_plot=ErrorPlot,
         outcome=outcome,
         headlines=headlines,

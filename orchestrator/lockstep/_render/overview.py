@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from lockstep._render import conclusion, ratios, wording
+from lockstep._render import conclusion, ratios, scenarios, wording
 from lockstep._schema.report import Case, Report, Result
 
 PLAIN_CAPTION = "Times are medians, and speeds are against each case's first backend."
@@ -46,7 +46,7 @@ def _cell(case: Case, result: Result, fastest: Result | None) -> Cell:
     if result.status != "ok":
         return Cell(problem=result.status)
     return Cell(
-        time=f"{wording.figure(result.latency_ms.median)} ms" if result.latency_ms else "",
+        time=scenarios.with_unit(case, result),
         speed=ratios.briefly(result.vs_reference),
         verdict=result.vs_reference.verdict if result.vs_reference else "",
         caveats=", ".join(ratios.caveats(case, result)),

@@ -94,5 +94,22 @@ def size_curves(report: Report) -> Iterator[Plot]:
         sizes = {name: size for name, size in case.dims.items() if "+" not in name and size > 0}
         for swept, size in sizes.items():
             others = frozenset(sizes.items() - {(swept, size)})
-            groups[swept, (case.model, others, threads, case.batch_size)].setdefault(size, case)
+            groups[swept, (case.model, case.measure, others, threads, case.batch_size)].setdefault(size, case)
     return (_curve(swept, cases) for (swept, _), cases in groups.items() if len(cases) > 1)
+
+
+def frontier(case: Case) -> Plot | None:
+    """Returns each backend's best trade-offs between throughput and latency, as the search measured them."""
+    points = {
+        result.label: [
+            Point(one.p50_ms, one.samples_per_s, f"{one.instances} × {one.threads} threads at batch {one.batch_size}")
+            for one in sorted(result.throughput.set_ups, key=lambda one: one.p50_ms)
+            if one.on_frontier
+        ]
+        for result in case.results
+        if result.throughput
+    }
+    if not (shown := [point for some in points.values() for point in some]):
+        return None
+    x, y = LogAxis.around([point.x for point in shown]), LogAxis.around([point.y for point in shown])
+    return Plot("The frontier", "median ms of a call", "samples/s", points, x, y, x.ticks(), is_curve=True)

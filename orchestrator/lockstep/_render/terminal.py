@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.padding import Padding
 
 from lockstep._base.text import plain
-from lockstep._render import conclusion, costs, overview, remarks, stages, terminal_tables, wording
+from lockstep._render import conclusion, costs, overview, remarks, scenarios, stages, terminal_tables, wording
 from lockstep._render.headlines import headline
 from lockstep._schema.outcome import has_finding, lacks_a_result
 from lockstep._schema.report import Case, Compression, Report
@@ -30,7 +30,10 @@ class Terminal:
             table, left_out = terminal_tables.of_case(case, self._console.width)
             self._console.print(table)
             self._figures(costs.table(case, left_out) if is_alone else [])
-        self._figures(wording.accuracy_table(case))
+        for rows in (*scenarios.tables(case).values(), wording.accuracy_table(case)):
+            self._figures(rows)
+        for line in scenarios.texts(case):
+            self._line(line, "")
         for result in case.results:
             if result.profile:
                 self._console.print(terminal_tables.of_profile(result))

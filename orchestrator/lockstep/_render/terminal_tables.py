@@ -6,7 +6,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from lockstep._base.text import plain
-from lockstep._render import costs, overview, ratios, wording
+from lockstep._render import costs, overview, ratios, scenarios, wording
 from lockstep._schema.report import Case, Report, Result
 
 _STYLES = {
@@ -72,10 +72,7 @@ def of_case(case: Case, width: int) -> tuple[Table, Mapping[str, list[str]]]:
     """Returns a case's table, and the columns that did not fit into it."""
     results, further = case.results, costs.columns(case)
     names = [Text("backend"), *(plain(wording.title(result)) for result in results)]
-    medians = [
-        Text("median ms"),
-        *(Text(wording.figure(x.latency_ms.median if x.latency_ms else None)) for x in results),
-    ]
+    medians = [Text(scenarios.main_title(case)), *(Text(scenarios.main_figure(result)) for result in results)]
     has_errors = any(wording.shown_error(case, result) for result in results)
     outputs = [Text("check, rel_rms" if has_errors else "check"), *(_outputs(case, x) for x in results)]
     columns = [medians, outputs]
@@ -91,7 +88,7 @@ def of_case(case: Case, width: int) -> tuple[Table, Mapping[str, list[str]]]:
         kept.append(title)
     columns += [extras[title] for title in further if title in kept]
     left_out = {title: cells for title, cells in further.items() if title in extras and title not in kept}
-    return _table(names, columns, width, ("median ms", *kept)), left_out
+    return _table(names, columns, width, (medians[0].plain, *kept)), left_out
 
 
 def _overview_cell(cell: overview.Cell, *, with_time: bool) -> Text:

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from lockstep._base.errors import FINDING, OK
 from lockstep._base.text import one_line, printable
-from lockstep._render import conclusion, costs, layers, overview, ratios, remarks, stages, wording
+from lockstep._render import conclusion, costs, layers, overview, ratios, remarks, scenarios, stages, wording
 from lockstep._render.headlines import headline, overall
 from lockstep._schema.outcome import lacks_a_result
 from lockstep._schema.report import Case, Report, Result
@@ -63,19 +63,19 @@ def _markdown_case(case: Case, own: Sequence[remarks.Remark], sentence: str) -> 
     if case.results:
         yield from (f"Setting: {_escaped(wording.setting(case))}", "")
         yield from (costs.work(case), "") if case.bytes else ()
-        yield _markdown_row(["backend", "version", "median ms", ratios.TITLE, "rel_rms", "outputs"])
+        yield _markdown_row(["backend", "version", scenarios.main_title(case), ratios.TITLE, "rel_rms", "outputs"])
         yield _markdown_row(["---", "---", "---:", "---", "---:", "---"])
     for result in case.results:
-        median = wording.figure(result.latency_ms.median if result.latency_ms else None)
         speed = ratios.with_caveats(case, result, result.vs_reference)
-        cells = [wording.title(result), result.version or "", median, speed]
+        cells = [wording.title(result), result.version or "", scenarios.main_figure(result), speed]
         cells += [wording.shown_error(case, result), wording.check(case, result)]
         yield _markdown_row([*map(_escaped, cells)])
     yield ""
-    for rows in (costs.table(case, costs.columns(case)), costs.mean_and_tail(case), wording.accuracy_table(case)):
+    further = costs.table(case, costs.columns(case)), costs.mean_and_tail(case), wording.accuracy_table(case)
+    for rows in (*scenarios.tables(case).values(), *further):
         yield from _markdown_figures(rows)
     failures = {wording.failure(x): x.status == "unsupported" for x in case.results if x.status != "ok"}
-    groups = {"Result": [case.summary], "Speed": [sentence]}
+    groups = {"Result": [case.summary], "Speed": [sentence], "Generated": scenarios.texts(case)}
     groups["Problem"] = [line for line, is_refusal in failures.items() if not is_refusal] + wording.findings(case)
     groups["Not run"] = [line for line, is_refusal in failures.items() if is_refusal]
     yield from (f"- {kind}: {_escaped(line)}" for kind, lines in groups.items() for line in lines if line)
@@ -123,6 +123,9 @@ _OF_RESULT = ("label", "engine", "version", "status", "agrees", "threads", "sche
 _OF_LATENCY = ("median", "mean", "std", "min", "max", "p90", "p99")
 _OF_RATIO = {"ratio": "ratio", "ratio_low": "low", "ratio_high": "high", "speed": "verdict"}
 _OF_ACCURACY = {"top1": "top1", "top5": "top5", "metric": "metric", "top1_agreement": "agreement"}
+_OF_THROUGHPUT = {name: name for name in ("samples_per_s", "instances", "batch_size", "max_latency_ms")}
+_OF_THROUGHPUT |= {"instance_threads": "threads", "request_p99_ms": "p99_ms"}
+_OF_GENERATION = ("first_token_ms", "tokens_per_s", "bandwidth_share", "text")
 _OF_COST = ("gflops", "compile_s", "compile_cached", "first_run_ms", "peak_rss_mb", "message")
 
 
@@ -131,6 +134,8 @@ def _csv_row(result: Result) -> dict[str, object]:
     row |= {f"{name}_ms": getattr(result.latency_ms, name, None) for name in _OF_LATENCY}
     row |= {title: getattr(result.vs_reference, name, None) for title, name in _OF_RATIO.items()}
     row |= {title: getattr(result.accuracy, name, None) for title, name in _OF_ACCURACY.items()}
+    row |= {title: getattr(result.throughput, name, None) for title, name in _OF_THROUGHPUT.items()}
+    row |= {name: getattr(result.generation, name, None) for name in _OF_GENERATION}
     across_hosts = result.vs_reference and result.vs_reference.across_hosts
     return row | {
         "rel_rms": wording.worst_error(result),
@@ -141,13 +146,14 @@ def _csv_row(result: Result) -> dict[str, object]:
 
 def to_csv(report: Report) -> str:
     titles = ["case", "verdict", *_OF_RESULT, "rel_rms", *(f"{name}_ms" for name in _OF_LATENCY), *_OF_RATIO, *_OF_COST]
-    titles += [*_OF_ACCURACY, "across_hosts", "roofline_share"]
+    titles += [*_OF_ACCURACY, "across_hosts", "roofline_share", "scenario", *_OF_THROUGHPUT, *_OF_GENERATION]
     text = io.StringIO()
     writer = csv.DictWriter(text, titles)
     writer.writeheader()
     for case in report.cases:
         for row in [*map(_csv_row, case.results)] or [{"message": case.summary}]:
-            writer.writerow({k: _cell(v) for k, v in {"case": case.name, "verdict": case.verdict, **row}.items()})
+            row |= {"case": case.name, "verdict": case.verdict, "scenario": case.scenario}
+            writer.writerow({title: _cell(value) for title, value in row.items()})
     return text.getvalue()
 
 

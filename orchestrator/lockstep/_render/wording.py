@@ -61,6 +61,11 @@ def check(case: Case, result: Result) -> str:
 
 def setting(case: Case) -> str:
     parts = [f"{spec.name} {shape_text(spec.shape)}" for spec in case.inputs[:3]]
+    if case.scenario == "generate" and len(case.inputs) == 2:
+        (batch, length), new = case.inputs[0].shape, case.inputs[1].shape[1]
+        parts = [f"batch {batch}", f"{length} prompt tokens", f"{new} new"]
+    if case.scenario == "throughput":
+        parts.insert(0, case.measure)
     if len(case.inputs) > 3:
         parts.append("...")
     if threads := next((result.threads for result in case.results if result.threads), None):
@@ -121,6 +126,8 @@ def _output_notes(case: Case) -> list[str]:
 
 def remarks(case: Case) -> list[str]:
     lines = list(case.notes)
+    if any(result.throughput for result in case.results):
+        lines.append("these short runs follow MLPerf's Offline and Server scenarios, but are no MLPerf results")
     if any(result.schedules for result in case.results):
         lines.append("* uses Lockstep's schedules, not the engine's own")
     for result in case.results:

@@ -10,11 +10,11 @@ from lockstep._runner.backend_run import BackendRun
 from lockstep._runner.case_run import CaseRun
 from lockstep._runner.extra_sets import extra_set_notes
 from lockstep._runner.invalid_models import invalid_models
-from lockstep._schema.report import Case, Host, OperatorTime, Result, TensorSpec
+from lockstep._schema.report import Case, Generation, Host, OperatorTime, Result, TensorSpec
 from lockstep._stats import intervals
-from lockstep._stats.gates import slowdown_gate
+from lockstep._stats.gates import latency_gate, slowdown_gate
 from lockstep._stats.noise import noise_warnings, unlike_hardware
-from lockstep._stats.ratios import Pairing, differs_in_slow_calls
+from lockstep._stats.ratios import Pairing, differs_in_slow_calls, first_tokens
 from lockstep._stats.roofline import roofline_share
 from lockstep._workload.workload import Workload
 
@@ -58,6 +58,16 @@ def _build(run: BackendRun) -> _Fields:
     return found | {name: getattr(prepared, name) for name in copied}
 
 
+def _generation(run: BackendRun, found: Generation, first: BackendRun, case: CaseRun) -> Generation:
+    more: _Fields = {}
+    if (work := case.work.get(None)) and case.roofline and run.is_on_this_cpu:
+        more["bandwidth_share"] = roofline_share(case.roofline, 0, work.bytes, found.token_ms["p50"])
+    if first.rounds and run is not first:
+        pairing = Pairing(first_tokens(run.rounds), first_tokens(first.rounds), run.engine == first.engine)
+        more["first_token_vs_reference"] = pairing.median()
+    return found.model_copy(update=more)
+
+
 def _timing(run: BackendRun, first: BackendRun, case: CaseRun) -> _Fields:
     found: _Fields = {
         "rounds": run.rounds,
@@ -65,12 +75,18 @@ def _timing(run: BackendRun, first: BackendRun, case: CaseRun) -> _Fields:
     }
     if not (run.is_finished and run.is_running):
         return found
+    if run.throughput:
+        found |= {"throughput": run.throughput, "peak_rss_mb": run.throughput.peak_rss_mb}
+    if not run.rounds:  # No rate meets its limit.
+        return found
     found["latency_ms"] = latency = intervals.latency(run.rounds)
     if work := case.work.get(run.label, case.work.get(None)):
         found["gflops"], found["intensity"] = work.flops / latency.median / 1e6, work.flops / (work.bytes or 1)
         if case.roofline and run.is_on_this_cpu:
             found["roofline_share"] = roofline_share(case.roofline, work.flops, work.bytes, latency.median)
-    if first.is_running and run is not first:
+    if run.generation:
+        found["generation"] = _generation(run, run.generation, first, case)
+    if first.rounds and run is not first:
         machines = {one.client.description.host.machine_id for one in (run, first) if one.client}
         pairing = Pairing(run.rounds, first.rounds, run.engine == first.engine)
         median, mean, tail = pairing.median(), pairing.mean(), pairing.tail()
@@ -108,7 +124,7 @@ def _result(run: BackendRun, case: CaseRun) -> Result:
 
 
 def _shape_notes(workload: Workload, runs: Sequence[BackendRun]) -> list[str]:
-    shapes = [[array.shape for array in inputs.values()] for inputs in workload.input_sets]
+    shapes = [[array.shape for array in inputs.values()] for inputs in workload.input_sets[: workload.given_sets]]
     runs = [run for run in runs if not {*run.skipped_sets, *run.dropped_sets}.intersection(workload.resized_sets)]
     if not (count := sum(one != shapes[0] for one in shapes)):
         return []
@@ -125,6 +141,7 @@ def assemble(run: CaseRun) -> Case:
     spec, workload = run.spec, run.workload
     found: _Fields = {"name": spec.name, "model": spec.model.source, "seed": spec.inputs.seed}
     found |= {"summary": "the run ended before this case had", "backends_named": bool(spec.backends)}
+    found["scenario"] = spec.timing.scenario.replace("new_batches", "latency")
     if not workload or not run.backends:
         return Case(**found)
     results, work = [_result(backend, run) for backend in run.backends], run.work.get(None)
@@ -157,7 +174,7 @@ def assemble(run: CaseRun) -> Case:
             *_shape_notes(workload, [x for x in run.backends if x.is_running]),
         ],
         warnings=[*run.warnings, *warnings],
-        findings=[*run.evaluation.findings, *run.findings, *findings],
+        findings=[*run.evaluation.findings, *run.findings, *findings, *latency_gate(results)],
         inputs=[TensorSpec(name=n, shape=[*x.shape], dtype=x.dtype.name) for n, x in workload.input_sets[0].items()],
         input_sets=len(workload.input_sets),
         input_set_sha256=workload.input_set_sha256,

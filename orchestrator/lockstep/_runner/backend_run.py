@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from lockstep._output.exports import save_export, save_written
 from lockstep._runner.rewriting import Fallback
 from lockstep._runtime.client import Client
 from lockstep._runtime.session import Session
-from lockstep._schema.report import Call, Recompile, Round
+from lockstep._schema.report import Call, Generation, Recompile, Round, Throughput
 from lockstep._schema.tuning_records import record_lines
 from lockstep._workload.workload import Workload
 from lockstep_proto import benchmark_pb2 as pb
@@ -62,6 +62,8 @@ class BackendRun:
         self.rounds: list[Round] = []
         # These are all of its measurements, with those of the warm-up.
         self.measured: list[pb.Round] = []
+        self.throughput: Throughput | None = None
+        self.generation: Generation | None = None
         self.recompiles: list[Recompile] = []
         self.operators: list[pb.OperatorTime] = []
         self.notes: list[str] = []
@@ -109,7 +111,8 @@ class BackendRun:
         return self.rewrite.made_for(inputs).model if self.rewrite else self.model
 
     @contextlib.contextmanager
-    def _keeping_failure(self) -> Iterator[None]:
+    def keeping_failure(self) -> Iterator[None]:
+        """Makes a failure in the block the end of this backend."""
         try:
             yield
         except BackendFailure as failure:
@@ -158,9 +161,15 @@ class BackendRun:
             self.model, self._workload.input_sets[0], functools.partial(self._open, progress=progress)
         )
 
+    def _check_service_has(self, scenario: str) -> None:
+        assert self.client
+        if scenario in ("throughput", "generate") and scenario not in self.client.description.scenarios:
+            raise BackendFailure("unsupported", f"its service is too old for `{scenario}`: upgrade Lockstep there")
+
     def prepare(self, threads: int, progress: Callable[[str], None]) -> None:
         self._threads = threads
-        with self._keeping_failure():
+        with self.keeping_failure():
+            self._check_service_has(self._workload.spec.timing.scenario)
             self._session = self._open_first(progress)
             self.prepared = prepared = self._session.prepared
             self._session.check_can_run()
@@ -180,7 +189,7 @@ class BackendRun:
             self.collect()
             self._close()
             if self.is_running:
-                with self._keeping_failure():
+                with self.keeping_failure():
                     self._session = self._open()
                 self.collect()
 
@@ -189,7 +198,7 @@ class BackendRun:
         if not (self.is_running and self.client and (session := self._session)):
             return
         inputs = self._workload.input_sets[input_set]
-        with self._keeping_failure(), self._skipping_extra_set(input_set), contextlib.ExitStack() as cleanup:
+        with self.keeping_failure(), self._skipping_extra_set(input_set), contextlib.ExitStack() as cleanup:
             if self._takes(session, inputs):
                 outputs = session.run(None if session.last_ran_first_inputs() and not input_set else inputs)
             else:
@@ -197,9 +206,29 @@ class BackendRun:
                 cost = {"compile_s": other.prepared.compile_s, "cached": other.prepared.compile_cached}
                 self.recompiles.append(Recompile.model_validate({"input_set": input_set, **cost}))
                 outputs = other.run()
-            if (identity := (input_set, str(outputs))) not in self._seen:
-                self._seen.add(identity)
-                self.answers.append(Answer(input_set, self.client.fetch(outputs)))
+            self.keep(input_set, outputs)
+
+    def keep(self, input_set: int, outputs: Sequence[pb.Tensor], *, is_under_load: bool = False) -> None:
+        """Fetches outputs for the cross-check, unless it has the same already."""
+        assert self.client
+        picked = [one for one in outputs if one.name in (self.model.picked_outputs or [one.name])]
+        if (identity := (input_set, str(picked))) not in self._seen:
+            self._seen.add(identity)
+            self.answers.append(Answer(input_set, self.client.fetch(picked), is_under_load))
+
+    def start_over(self) -> None:
+        """Forgets its outputs and opens a new worker, since the first input set has been replaced."""
+        self._close()
+        self.answers, self._seen = [], set()
+        with self.keeping_failure():
+            self._session = self._open()
+            assert self.prepared
+            self.prepared.inputs_sha256 = self._session.prepared.inputs_sha256
+        self.collect()
+
+    def open_another(self, inputs: Tensors, **fields: Any) -> Session:
+        """Opens a further session, which the caller closes. `fields` are those of the protocol's PrepareRequest."""
+        return self._open(inputs=inputs, **fields)
 
     def find_steady_outputs(self, input_set: int) -> None:
         """Runs a model with random outputs several times, since noise that is scaled by zero can be checked."""
@@ -207,7 +236,7 @@ class BackendRun:
         seen = {name: set[str]() for name in self.model.graph.random_tensors.intersection(self.model.outputs)}
         has_run = self.is_running and input_set not in self.skipped_sets
         if seen and has_run and (session := self._session) and self._takes(session, inputs):
-            with self._keeping_failure():
+            with self.keeping_failure():
                 for _ in range(_REPEATS):
                     for one in session.run(inputs) if any(len(hashes) < 2 for hashes in seen.values()) else ():
                         seen.get(one.name, set()).add(one.sha256)
@@ -221,7 +250,7 @@ class BackendRun:
 
     def infer(self, inputs: Tensors) -> Tensors | None:
         """Returns the outputs for streamed data, which are not kept, or None after a failure."""
-        with self._keeping_failure():
+        with self.keeping_failure():
             if self.is_running and self._session:
                 if not self.rewrite or self._takes(self._session, inputs):
                     return self._session.infer(inputs)
@@ -231,7 +260,7 @@ class BackendRun:
 
     def time(self, samples: int, calls_per_sample: int, discard: int, inputs: Tensors | None = None) -> Round | None:
         """Times one turn, and returns None after a failure. The caller adds it to `rounds` if it counts."""
-        with self._keeping_failure():
+        with self.keeping_failure():
             if self.is_running and self._session:
                 counts = {"samples": samples, "calls_per_sample": calls_per_sample, "discard": discard}
                 found = self._session.measure(inputs, with_copies=self._workload.spec.timing.with_copies, **counts)
@@ -243,7 +272,8 @@ class BackendRun:
                     )
                     for one in found.calls
                 ]
-                return Round(process=0, calls_per_sample=calls_per_sample, samples_ms=[*found.samples_ms], calls=calls)
+                times: dict[str, Any] = {"samples_ms": [*found.samples_ms], "latencies_ms": [*found.first_tokens_ms]}
+                return Round(process=0, calls_per_sample=calls_per_sample, calls=calls, **times)
         return None
 
     def probe(self, tensor: str, input_set: int) -> Array | None:
@@ -269,7 +299,8 @@ class BackendRun:
 
     def profile(self) -> None:
         if self.is_running and self._session:
-            runs = min(max(round(_PROFILE_MS / self.rounds[-1].samples_ms[-1]), 1), _MOST_PROFILED_RUNS)
+            call_ms = self.rounds[-1].samples_ms[-1] if self.rounds else self.first_run_ms
+            runs = min(max(round(_PROFILE_MS / call_ms), 1), _MOST_PROFILED_RUNS)
             with self._noting_failure("profile"):
                 self.operators = sorted(self._session.profile(runs), key=lambda operator: -operator.ms)
                 if not self.operators:

@@ -83,11 +83,12 @@ class CaseRun:
             self.check = self.cross_checked(workload, pool)
         for client in filter(None, (backend.client for backend in self.backends)):
             client.release(blobs=True)
-        self._place_on_roofline(workload)
+        if workload.spec.timing.scenario != "throughput":  # Its backends do not all run one shape.
+            self._place_on_roofline(workload)
 
     def _place_on_roofline(self, workload: Workload) -> None:
         for label, model in [(None, workload.model), *workload.other_models.items()]:
-            self.work[label] = count_work(model, workload.shapes.by_input)
+            self.work[label] = count_work(model, workload.counted_shapes or workload.shapes.by_input)
         if (work := self.work[None]) and work.uncounted:
             self.notes.append(f"its operations are counted without those of {listed([*work.uncounted])}")
         threads = [one.prepared.threads for one in self.backends if one.is_on_this_cpu and one.prepared]
@@ -128,19 +129,24 @@ class CaseRun:
         return threads
 
     def _prepare_and_time(self, workload: Workload, update: Update) -> None:
-        def show(index: int, detail: str) -> None:
-            update(f"{self.backends[index].label}, {detail}", index / len(self.backends))
+        threads, scenario = self._common_threads(workload.spec.timing.threads), SCENARIOS[workload.spec.timing.scenario]
 
-        threads = self._common_threads(workload.spec.timing.threads)
-        for index, backend in enumerate(self.backends):
-            if backend.is_running:
-                show(index, "preparing")
-                backend.prepare(threads, functools.partial(show, index))
+        def prepare(backend: BackendRun) -> None:
+            def show(detail: str) -> None:
+                update(f"{backend.label}, {detail}", self.backends.index(backend) / len(self.backends))
+
+            if backend.is_running and not backend.prepared:
+                show("preparing")
+                backend.prepare(threads, show)
                 for input_set in range(len(workload.input_sets)):
                     backend.collect(input_set)
                     backend.find_steady_outputs(input_set)
+
+        scenario.settle_inputs(self.backends, workload, prepare)
+        for backend in self.backends:
+            prepare(backend)
         settle_extra_sets(workload, self.backends)
-        SCENARIOS[workload.spec.timing.scenario](self.backends, workload, update).run()
+        scenario(self.backends, workload, update).run()
         for backend in self.backends:
             backend.collect()  # An engine that goes wrong after many runs was timed going wrong.
 

@@ -94,13 +94,13 @@ def _batches(workload: Workload) -> Iterator[Batch]:
     if workload.batches and not SCENARIOS[workload.spec.timing.scenario].reads_data:
         yield from workload.batches
     elif workload.spec.inputs.sources and workload.spec.check.compares_top1:
-        for inputs in workload.input_sets:
+        for inputs in workload.input_sets[: workload.given_sets]:
             yield Batch(inputs, next((len(array) for array in inputs.values() if array.ndim), 0), [], "")
 
 
 def evaluate(workload: Workload, backends: Sequence[BackendRun], metric: Metric | None, update: Update) -> Evaluation:
     counters = {one.label: AccuracyCounter(one.model.scores, metric) for one in backends}
-    differing, kept, stream, done = _DifferingBatches(workload, backends), len(workload.input_sets), workload.batches, 0
+    differing, kept, stream, done = _DifferingBatches(workload, backends), workload.given_sets, workload.batches, 0
     has_labels, first, name = bool(stream and stream.has_labels), backends[0], metric.name if metric else None
     is_classifier = has_top1(workload.model, workload.spec.check, has_labels=has_labels)
     batches = itertools.takewhile(lambda _: any(one.is_running for one in backends), _batches(workload))

@@ -67,12 +67,14 @@ def _flag_values(value: Any) -> list[str]:
 
 def command_for(name: str, spec: CaseSpec, pair: Sequence[str], settings: RunSettings) -> list[str]:
     """Returns no command without backends, or for inputs that a command cannot name."""
+    if spec.timing.scenario == "generate":
+        return []
     if not pair or spec.inputs.draws_one_uniform_set or not all(isinstance(one, Path) for one in spec.inputs.sources):
         return []
     flags: list[tuple[str, ...]] = [("-b", text) for text in pair]
     values, defaults = spec.values(), CaseSpec().values()
     for key, option in CaseSpec.options().items():
-        if key not in _NOT_PASSED_ON and values[key] != defaults[key]:
+        if key not in _NOT_PASSED_ON and not option.command and values[key] != defaults[key]:
             is_switch = option.parser.flag_type is bool
             flags += [option.flags[:1]] if is_switch else [(option.flags[0], x) for x in _flag_values(values[key])]
     flags += [("--launcher", settings.launcher)] if settings.launcher else []

@@ -12,7 +12,7 @@ from lockstep._engines.backends import Backend
 from lockstep._runtime.client import Client
 from lockstep._schema.tuning_records import append_record, record_lines
 from lockstep_proto import benchmark_pb2 as pb
-from lockstep_proto._tensors import Tensors, hash_of_set
+from lockstep_proto._tensors import Tensors, hash_of_set, set_sha256
 
 
 def _hash_of(tensors: Sequence[pb.Tensor]) -> str:
@@ -42,7 +42,7 @@ class Session:
         If `outputs` are named, only those are fetched. New tuning records are added to `records`, and to the backend's
         file of them, which is read if `records` is None.
         """
-        self._client, self._outputs = client, outputs
+        self.client, self._outputs = client, outputs
         lines = record_lines(backend.records) if records is None else records
 
         def on_progress(event: pb.Progress) -> None:
@@ -83,18 +83,18 @@ class Session:
     def run(self, inputs: Tensors | None = None) -> Sequence[pb.Tensor]:
         """Runs the model on `inputs`, or takes its last run. The outputs stay on the service until they are fetched."""
         self.check_can_run()
-        tensors = self._client.send_tensors(inputs or {})
+        tensors = self.client.send_tensors(inputs or {})
         request = pb.InferRequest(session=self.prepared.session, inputs=tensors, last_run=inputs is None)
         self._last_sha256 = self._last_sha256 if inputs is None else _hash_of(tensors)
-        inferred: pb.Inferred = self._client.work("Infer", request)
-        self._client.note_tensors(inferred.outputs)
+        inferred: pb.Inferred = self.client.work("Infer", request)
+        self.client.note_tensors(inferred.outputs)
         self._check_received(inferred.inputs_sha256)
         return [one for one in inferred.outputs if not self._outputs or one.name in self._outputs]
 
     def infer(self, inputs: Tensors | None = None) -> Tensors:
         """Runs as `run` does and returns the outputs. The service keeps neither them nor the inputs."""
-        outputs = self._client.fetch(self.run(inputs))
-        self._client.release(tensors=True)
+        outputs = self.client.fetch(self.run(inputs))
+        self.client.release(tensors=True)
         return outputs
 
     def last_ran_first_inputs(self) -> bool:
@@ -102,22 +102,37 @@ class Session:
 
     def measure(self, inputs: Tensors | None = None, **counts: Any) -> pb.Round:
         """Times one round, on `inputs` or else on the first inputs. `counts` are fields of MeasureRequest."""
-        tensors = self._client.send_tensors(inputs or {})
+        tensors = self.client.send_tensors(inputs or {})
         self._last_sha256 = _hash_of(tensors) if inputs else self._first_sha256
         request = pb.MeasureRequest(session=self.prepared.session, inputs=tensors, **counts)
-        measured: pb.Round = self._client.work("Measure", request)
+        measured: pb.Round = self.client.work("Measure", request)
         if inputs:
-            self._client.release(tensors=True)
+            self.client.release(tensors=True)
         return measured
 
     def profile(self, runs: int) -> list[pb.OperatorTime]:
         self._last_sha256 = self._first_sha256
-        return [*self._client.work("Profile", pb.ProfileRequest(session=self.prepared.session, runs=runs)).operators]
+        return [*self.client.work("Profile", pb.ProfileRequest(session=self.prepared.session, runs=runs)).operators]
 
     def export(self, folder: Path, option: str = "") -> None:
         """Saves what is timed, or else the files that one of the engine's options writes."""
         request = pb.ExportRequest(session=self.prepared.session, option=option)
-        self._client.save_artifact(self._client.work("Export", request), folder)
+        self.client.save_artifact(self.client.work("Export", request), folder)
 
     def close(self) -> None:
-        self._client.release(sessions=[self.prepared.session])
+        self.client.release(sessions=[self.prepared.session])
+
+
+def serve_together(
+    sessions: Sequence[Session], input_sets: Sequence[Tensors], *, sends_inputs: bool, **fields: Any
+) -> list[pb.InstanceTimes]:
+    """Puts sessions of one service under load for one turn. `fields` are those of the protocol's ServeRequest."""
+    client = sessions[0].client
+    sent = [pb.InputSet(inputs=client.send_tensors(inputs)) for inputs in input_sets if sends_inputs]
+    request = pb.ServeRequest(sessions=[one.prepared.session for one in sessions], input_sets=sent, **fields)
+    found: list[pb.InstanceTimes] = [*client.work("Serve", request).instances]
+    for sampled in (sampled for one in found for sampled in one.sampled):
+        client.note_tensors(sampled.outputs)
+        if sampled.inputs_sha256 != set_sha256(input_sets[sampled.input_set]):
+            raise BackendFailure("error", "the engine received other inputs than were sent")
+    return found

@@ -113,6 +113,10 @@ class Round(_Record):
     samples_ms: Annotated[list[_Positive], Field(min_length=1)]
     # There is one for each sample, and they come from load-and-run.
     calls: list[Call] = Field(default=[], exclude_if=lambda calls: not calls)
+    # Under load, these are the times of the calls or requests. For generation, they are those to the first token.
+    latencies_ms: list[float] = Field(default=[], exclude_if=lambda times: not times)
+    # A rate that was searched for is known only to within this half-width, on a logarithmic scale.
+    uncertainty: float = Field(default=0, exclude_if=lambda width: not width)
 
 
 class Recompile(_Record):
@@ -173,6 +177,65 @@ class OperatorTime(_Record):
     ms: float
 
 
+class _Served(_Record):
+    instances: int
+    # These are the threads of each instance.
+    threads: int
+    batch_size: int
+    samples_per_s: float
+    p50_ms: float
+    p99_ms: float
+    # This is the sum over the instances.
+    peak_rss_mb: float
+
+
+class SetUp(_Served):
+    """Holds what the search measured for one way of dividing the CPUs, with a queue that is always full."""
+
+    # No other set-up has both a higher rate and a lower median latency.
+    on_frontier: bool = False
+    # Under a limit, this is the rate that a simulation with its calls' times expects to meet it.
+    predicted_per_s: float | None = None
+
+
+class Throughput(_Served):
+    """Holds the best set-up, as it was measured afresh. Its rate is 0 if no rate meets the limit."""
+
+    max_latency_ms: float | None = None
+    # The latencies come from this many requests, or from this many calls if there is no limit.
+    requests: int
+    late_requests: int = 0
+    # The outputs of this many calls were looked at.
+    checked_calls: int = 0
+    set_ups: list[SetUp] = []
+
+
+class Parting(_Record):
+    """Says where a backend first prefers another token than the reference."""
+
+    # These count from 0.
+    step: int
+    row: int
+    # This is the distance between the two tokens' logits, on the reference.
+    gap: float | None
+    is_tie: bool
+
+
+class Generation(_Record):
+    first_token_ms: float
+    # This counts the tokens after the first, in all rows of the batch.
+    tokens_per_s: float
+    # These are percentiles of the time of one step.
+    token_ms: dict[str, float]
+    # These are the backend's own new tokens for the first row, and their text.
+    tokens: list[int]
+    text: str = ""
+    parting: Parting | None = None
+    first_token_vs_reference: Ratio | None = None
+    # This is the least time in which a step's bytes can be read ÷ its median time.
+    bandwidth_share: float | None = None
+
+
 class Result(_Record):
     label: str
     backend: str
@@ -226,6 +289,8 @@ class Result(_Record):
     # These compare the means and the 95th percentiles, where there are enough samples.
     mean_vs_reference: Ratio | None = None
     tail_vs_reference: Ratio | None = None
+    throughput: Throughput | None = None
+    generation: Generation | None = None
     agrees: bool | None = None
     accuracy: Accuracy | None = None
     log: ImportedLog | None = None
@@ -272,6 +337,8 @@ class Case(_Record):
     model_sha256: str | None = None
     # This is the commit that an hf: model came from.
     model_commit: str | None = None
+    # A round's samples are times for each call, or else for each sample under load, or for each step of a generation.
+    scenario: str = "latency"
     reference: str | None = None
     verdict: CaseVerdict = "incomplete"
     summary: str = ""
@@ -311,6 +378,17 @@ class Case(_Record):
     evidence: list[str] = []
     noise: list[Noise] = []
     results: list[Result] = []
+
+    @property
+    def measure(self) -> str:
+        """Words what its times are. Two cases can be compared in speed only if this is the same."""
+        limit_ms = next((one.throughput.max_latency_ms for one in self.results if one.throughput), None)
+        return f"{self.scenario} within {limit_ms:g} ms" if limit_ms else self.scenario
+
+    @property
+    def title(self) -> str:
+        """Names a series of such cases over time."""
+        return self.name if self.scenario == "latency" else f"{self.name} ({self.measure})"
 
 
 Cause = Literal["operator", "fusion", "group", "rounding", "ties", "overflow", "failure"]

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lockstep._schema.report import Ratio, Result, Round
-from lockstep._stats.intervals import Estimate, estimate, log_median
-from lockstep._stats.ratios import LEAST_CHANGE, TAIL_PERCENTILE, Pairing
+from lockstep._stats.intervals import Estimate, estimate, latency, log_median
+from lockstep._stats.ratios import LEAST_CHANGE, TAIL_PERCENTILE, Pairing, first_tokens, uncertainty_of
 
 # Drifts are half-widths of 95% intervals, on a logarithmic scale. This one is between two runs on one machine.
 _DRIFT = math.log(1.25)
@@ -24,6 +24,12 @@ class Runs:
 
     old: Result
     new: Result
+
+
+def of_first_tokens(runs: Runs) -> Runs:
+    """Returns two generations' results as if only their first tokens had been timed."""
+    sides = ((result, first_tokens(result.rounds)) for result in (runs.old, runs.new))
+    return Runs(*(result.model_copy(update={"rounds": x, "latency_ms": latency(x)}) for result, x in sides))
 
 
 def _level(result: Result, comparisons: int = 1) -> Estimate:
@@ -61,9 +67,10 @@ def speed_change(runs: Runs, control: Runs | None, comparisons: int = 1) -> Rati
     involved = [runs, *filter(None, [control])]
     if all(one.old.rounds and one.old.rounds == one.new.rounds and not movement(one) for one in involved):
         return _ratio(0, (), ())  # These are one and the same run.
+    searched = uncertainty_of(*(result.rounds for one in involved for result in (one.old, one.new)))
     if not control:
         measured = [_level(result, comparisons).half_width for result in (runs.old, runs.new)]
-        return _ratio(movement(runs), measured, [_DRIFT])
+        return _ratio(movement(runs), [*measured, searched], [_DRIFT])
     sides = ((runs.old, control.old), (runs.new, control.new))
     pairings = [
         Pairing(a.rounds, b.rounds, a.engine == b.engine, comparisons) for a, b in sides if a.rounds and b.rounds
@@ -74,7 +81,9 @@ def speed_change(runs: Runs, control: Runs | None, comparisons: int = 1) -> Rati
         return _ratio(movement(runs) - movement(control), (), (_DRIFT, _DRIFT))
     (old, old_allowance), (new, new_allowance) = found
     drift_left = _DRIFT_LEFT_SHARE * abs(movement(control))
-    return _ratio(new.centre - old.centre, (old.half_width, new.half_width), (old_allowance, new_allowance, drift_left))
+    return _ratio(
+        new.centre - old.centre, (old.half_width, new.half_width, searched), (old_allowance, new_allowance, drift_left)
+    )
 
 
 def slow_calls_change(runs: Runs, median: Ratio, comparisons: int = 1) -> tuple[str, Ratio] | None:

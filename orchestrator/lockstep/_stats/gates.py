@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Literal
 
 from lockstep._schema.report import Ratio, Result
-from lockstep._stats.ratios import LEAST_CHANGE, TAIL_PERCENTILE, Pairing
+from lockstep._stats.ratios import LEAST_CHANGE, TAIL_PERCENTILE, Pairing, first_tokens
 
 Standing = Literal["within", "undecided", "beyond"]
 
@@ -43,9 +44,11 @@ def slowdown_gate(
     for result in results[1:]:
         if percent is not None and result.vs_reference:
             pairing = Pairing(result.rounds, first.rounds, result.engine == first.engine, comparisons)
-            words, found, worst = max(
-                standings(pairing, percent), key=lambda one: (one[2] == "beyond", one[2] != "within")
-            )
+            each = [*standings(pairing, percent)]
+            if result.generation:
+                start = replace(pairing, rounds=first_tokens(result.rounds), reference=first_tokens(first.rounds))
+                each.append((" to the first token", start.median(), standing(start.median(), percent)))
+            words, found, worst = max(each, key=lambda one: (one[2] == "beyond", one[2] != "within"))
             slowdown = f"{result.label} takes {found.ratio:.3f} times as long as {first.label}{words}"
             if worst == "beyond":
                 findings.append(f"{slowdown}, beyond --max-slowdown {percent:g}")
@@ -53,6 +56,18 @@ def slowdown_gate(
                 doubt = f"{slowdown}, which may be beyond --max-slowdown {percent:g}: measure for longer"
                 (findings if is_strict else warnings).append(doubt)
     return findings, warnings
+
+
+def latency_gate(results: Sequence[Result]) -> list[str]:
+    """Gives a finding for each backend that meets --max-latency at no rate."""
+    findings = []
+    for result in results:
+        if (found := result.throughput) and not found.samples_per_s:
+            cause = f"a call takes {found.p50_ms:.3g} ms in its quickest one"
+            if found.requests:
+                cause = f"{found.late_requests} of {found.requests} requests were late even at the lowest rate tried"
+            findings.append(f"{result.label} meets --max-latency {found.max_latency_ms:g} in no set-up: {cause}")
+    return findings
 
 
 def speed_up_gate(found: Ratio, least: float) -> tuple[list[str], list[str]]:

@@ -38,6 +38,16 @@ def spread_between_runs(log_ratio: float, *, is_one_engine: bool) -> float:
     return min(least + growth * abs(log_ratio), _MOST_BETWEEN_RUNS)
 
 
+def first_tokens(rounds: Sequence[Round]) -> list[Round]:
+    """Returns a generation's rounds with the times to the first token as their samples."""
+    return [one.model_copy(update={"samples_ms": one.latencies_ms}) for one in rounds]
+
+
+def uncertainty_of(*sides: Sequence[Round]) -> float:
+    """Returns the half-width that the searches for these rates leave open together."""
+    return math.hypot(*(rounds[0].uncertainty for rounds in sides if rounds))
+
+
 def _ratio(centre: float, low: float, high: float, *, assumed: bool) -> Ratio:
     low, high = math.exp(low), math.exp(high)
     return Ratio(ratio=math.exp(centre), low=low, high=high, verdict=speed_verdict(low, high), assumed=assumed)
@@ -76,6 +86,9 @@ class Pairing:
         # Rounds that vary wildly, and yet all lie far to one side, do show which side is slower.
         reach = math.log(_BEYOND_FEW_ROUNDS if len(each) < _FEW_ROUNDS else _BEYOND_ROUNDS)
         low, high = max(centre - half_width, min(each) - reach), min(centre + half_width, max(each) + reach)
+        if searched := uncertainty_of(self.rounds, self.reference):
+            half_width = math.hypot(half_width, searched)
+            return _ratio(centre, centre - half_width, centre + half_width, assumed=False)
         return _ratio(centre, low, high, assumed=is_assumed)
 
     def mean(self) -> Ratio | None:
@@ -91,7 +104,7 @@ class Pairing:
         sides, paired = (self.rounds, self.reference), min(len(self.rounds), len(self.reference))
         samples = min(sum(len(one.samples_ms) for one in side[:paired]) for side in sides)
         count = min(samples // fewest_samples, paired, _MOST_BLOCKS)
-        if count < _FEWEST_BLOCKS or not (median := self.measured):
+        if count < _FEWEST_BLOCKS or uncertainty_of(*sides) or not (median := self.measured):
             return None
         values = []
         for block in np.array_split(np.arange(paired), count):

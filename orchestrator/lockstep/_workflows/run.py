@@ -37,6 +37,10 @@ class Plan:
     pool: ServicePool | None = None
 
     def __post_init__(self) -> None:
+        for spec in self.specs:
+            spec.check_scenario()
+            if self.settings.export and spec.timing.scenario == "generate":
+                raise UsageError("generate has no --export")
         for spec in (spec for spec in self.specs if spec.timing.max_slowdown is not None):
             if len(spec.backends) == 1:
                 raise UsageError("--max-slowdown compares with the first backend: name at least two with -b")

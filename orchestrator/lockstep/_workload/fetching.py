@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._base.progress import Progress
+from lockstep._base.text_files import read_config
 from lockstep._config.specs import CaseSpec
 from lockstep._config.values import FUNCTION_IN_FILE, file_of
 from lockstep._engines.backends import Backend, default_backends, on_device
@@ -16,6 +17,7 @@ from lockstep._runtime.pool import ServicePool
 from lockstep._workload.accepted_inputs import with_accepted_inputs
 from lockstep._workload.exports import is_export
 from lockstep._workload.hub import Offline, fetch_from_hub
+from lockstep._workload.language_models import fetch_language_model, generation_workload, is_causal
 from lockstep._workload.sources import Source, format_of, generated
 from lockstep._workload.transforms import exporter, transformed
 from lockstep._workload.workload import Workload, load_workload
@@ -31,6 +33,8 @@ def backends_for(spec: CaseSpec) -> list[Backend]:
 
 def fetch_model(spec: CaseSpec, services: ServicePool, progress: Progress) -> Source:
     """Raises Offline, or the BackendFailure of a service that was to read it."""
+    if spec.timing.scenario == "generate":
+        return fetch_language_model(spec, services)
     kind, (scheme, _, rest) = format_of(spec.model.source), spec.model.source.partition(":")
     if spec.model.weights and not FUNCTION_IN_FILE.fullmatch(spec.model.source):
         raise UsageError("--weights go with a model that is given as file.py:factory")
@@ -45,6 +49,7 @@ def fetch_model(spec: CaseSpec, services: ServicePool, progress: Progress) -> So
         return Source(path, folders=folders, is_exported=is_export(path.parent))
     from lockstep._workload.native import load_native
 
+    spec = spec.updated(any_batch=True) if spec.timing.scenario == "throughput" else spec
     model, notes = load_native(spec, kind, backends_for(spec), services, progress)
     return Source(path, model=model, folders=folders, notes=notes, is_exported=bool(model.files))
 
@@ -62,13 +67,23 @@ def with_fixed_shapes(model: Model, shapes: Shapes, services: ServicePool, progr
 
 
 def workload_for(spec: CaseSpec, source: Source, services: ServicePool, progress: Progress) -> Workload:
+    if spec.timing.scenario == "generate":
+        return generation_workload(spec, source, services)
     workload = load_workload(spec, source)
+    if is_causal(read_config(source.folders, "config.json")):
+        workload.notes.append("this times the prompt alone: `lockstep generate` times the tokens after it")
     if not source.is_exported and workload.model.files:
         workload = with_accepted_inputs(workload, source, backends_for(spec), services, progress)
     model, shapes = workload.model, workload.shapes
     # Folding renames inner tensors, and drops some.
     is_whole = set(model.outputs) <= set(model.all_outputs or model.outputs)
-    if source.is_exported and is_whole and all(workload.shapes_of(inputs) is shapes for inputs in workload.input_sets):
+    has_one_shape = spec.timing.scenario != "throughput"
+    if (
+        source.is_exported
+        and is_whole
+        and has_one_shape
+        and all(workload.shapes_of(inputs) is shapes for inputs in workload.input_sets)
+    ):
         return replace(workload, model=with_fixed_shapes(model, shapes, services, progress))
     return workload
 
@@ -112,6 +127,8 @@ def with_checkpoint(workload: Workload, source: Source, services: ServicePool) -
         )
     elif True in able:
         workload.notes.append(f"{exporting_engine()} runs the model itself, and other engines run its ONNX export")
+        if workload.spec.timing.scenario == "generate":
+            return replace(workload, model=replace(model, native=replace(checkpoint, settings={"generate": "true"})))
         inputs = json.dumps([one.name for one in model.inputs])
         settings = {"inputs": inputs, "keywords": inputs, "outputs": json.dumps(outputs)}
         return replace(workload, model=replace(model, native=replace(checkpoint, settings=settings)))

@@ -22,6 +22,8 @@ from lockstep._workload.transforms import exporter, transformed
 _ONNX = ("onnx/model.onnx", "model.onnx")
 _FOR_EXPORT = ("config.json", "preprocessor_config.json")
 FOR_DATA = (*_FOR_EXPORT, "processor_config.json", "tokenizer.json", "tokenizer_config.json", "vocab.txt")
+# This stands in place of an ONNX file's name, where only the checkpoint will do.
+_WEIGHTS = "model.safetensors"
 # These are told by name, since the hub's HTTP library differs by version.
 _NO_CONNECTION = {"OfflineModeIsEnabled", "ConnectError", "ConnectTimeout", "ProxyError"}
 
@@ -45,7 +47,7 @@ class _Snapshot:
 def _needed_files(names: Sequence[str], fetch: Callable[[str], Path], file: str | None) -> list[str]:
     """Returns a repository's ONNX file with its external data, or else its weights, or else nothing."""
     beside = [name for name in FOR_DATA if name in names]
-    if onnx_file := file or next((name for name in _ONNX if name in names), None):
+    if file != _WEIGHTS and (onnx_file := file or next((name for name in _ONNX if name in names), None)):
         data = (posixpath.join(posixpath.dirname(onnx_file), one) for one in external_locations(fetch(onnx_file)))
         return [onnx_file, *map(posixpath.normpath, data), *beside]
     if "config.json" in names and "model.safetensors" in names:
@@ -55,7 +57,7 @@ def _needed_files(names: Sequence[str], fetch: Callable[[str], Path], file: str 
     return []
 
 
-def _download(repository: str, revision: str | None, file: str | None) -> _Snapshot:
+def _download(repository: str, revision: str | None, file: str | None, check: Callable[[Path], None]) -> _Snapshot:
     import huggingface_hub as hub
 
     names, folders = hub.list_repo_files(repository, revision=revision), list[Path]()
@@ -74,7 +76,11 @@ def _download(repository: str, revision: str | None, file: str | None) -> _Snaps
     # The small files come first, so that a model in the hub's cache never lacks its configs.
     for name in (name for name in FOR_DATA if name in names):
         fetch(name)
+    if folders:
+        check(folders[0])
     if not (needed := _needed_files(names, fetch, file)):
+        if file == _WEIGHTS:
+            raise UsageError(f"hf:{repository} has no config.json with safetensors weights")
         fault = f"hf:{repository} has neither onnx/model.onnx nor a config.json with safetensors weights"
         other = next((name for name in names if name.endswith(".onnx")), None)
         raise UsageError(f"{fault}: name a file, as in hf:{repository}/{other}" if other else fault)
@@ -87,7 +93,7 @@ def _in_hubs_cache(repository: str, revision: str | None, file: str | None) -> _
     """Finds what any program has downloaded before."""
     from huggingface_hub import try_to_load_from_cache
 
-    for name in [file] if file else (*_ONNX, "config.json"):
+    for name in ["config.json"] if file == _WEIGHTS else [file] if file else (*_ONNX, "config.json"):
         if isinstance(path := try_to_load_from_cache(repository, name, revision=revision), str):
             folder = Path(path).parents[name.count("/")]
             names = [one.relative_to(folder).as_posix() for one in folder.rglob("*") if one.is_file()]
@@ -123,7 +129,13 @@ def _after_failure(error: Exception, repository: str, revision: str | None, file
     raise BackendFailure("error", message) from error
 
 
-def _snapshot(repository: str, revision: str | None, file: str | None, progress: Progress) -> _Snapshot:
+def _snapshot(
+    repository: str,
+    revision: str | None,
+    file: str | None,
+    progress: Progress,
+    check: Callable[[Path], None] = lambda _: None,
+) -> _Snapshot:
     # Asking the hub again would cost a round trip, and could change the model between two runs.
     where = [os.environ.get(name) for name in ("HF_ENDPOINT", "HF_HOME", "HF_HUB_CACHE")]
     record = (
@@ -138,7 +150,7 @@ def _snapshot(repository: str, revision: str | None, file: str | None, progress:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     try:
         with progress.step(f"Downloading {repository}"):
-            found = _download(repository, revision, file)
+            found = _download(repository, revision, file, check)
     except Exception as error:
         found = _after_failure(error, repository, revision, file)
         progress.say(f"Using the copy of {repository} in Hugging Face's cache, since the hub gave none.")
@@ -146,6 +158,27 @@ def _snapshot(repository: str, revision: str | None, file: str | None, progress:
     record.parent.mkdir(parents=True, exist_ok=True)
     record.write_text(json.dumps([str(found.folder), found.names]), encoding="utf-8")
     return found
+
+
+def _checkpoint(snapshot: _Snapshot) -> Artifact:
+    names = (name for name in snapshot.names if name in _FOR_EXPORT or name not in FOR_DATA)
+    return Artifact("huggingface", [ArtifactFile.of(snapshot.folder / name) for name in names])
+
+
+def checkpoint_in(folder: Path) -> Artifact:
+    """Returns the checkpoint that transformers has saved in a folder."""
+    found = _Snapshot(folder, _needed_files([path.name for path in folder.iterdir()], folder.joinpath, _WEIGHTS))
+    if not (found.names and found.is_whole):
+        raise UsageError(f"{folder} lacks {_WEIGHTS}, or one of the parts that its index names")
+    return _checkpoint(found)
+
+
+def checkpoint_on_hub(name: str, check: Callable[[Path], None], progress: Progress) -> tuple[Path, Artifact]:
+    """Returns a repository's folder and checkpoint. `check` gets the folder before the weights are downloaded."""
+    repository, _, revision = name.partition("@")
+    snapshot = _snapshot(repository, revision or None, _WEIGHTS, progress, check)
+    check(snapshot.folder)
+    return snapshot.folder, _checkpoint(snapshot)
 
 
 def fetch_from_hub(name: str, services: ServicePool, progress: Progress) -> Source:
@@ -156,11 +189,10 @@ def fetch_from_hub(name: str, services: ServicePool, progress: Progress) -> Sour
     folder, is_exported = snapshot.folder, not snapshot.names[0].endswith(".onnx")
     path = folder / snapshot.names[0]
     if is_exported:
-        files = [ArtifactFile.of(folder / one) for one in snapshot.names if one in _FOR_EXPORT or one not in FOR_DATA]
         options = {}
         with contextlib.suppress(UsageError):  # That is reported where images need the config.
             options = {"image_size": json.dumps(size)} if (size := own_preprocessing([folder], []).size) else {}
-        checkpoint, title = Artifact("huggingface", files), f"Exporting {repository} to ONNX"
+        checkpoint, title = _checkpoint(snapshot), f"Exporting {repository} to ONNX"
         path = transformed(exporter(), "export", checkpoint, options, services, progress, title)
         path /= "model.onnx"
     return Source(path, folders=[folder], is_exported=is_exported, commit=folder.name, checkpoint=checkpoint)

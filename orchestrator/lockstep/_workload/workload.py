@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -59,12 +59,26 @@ class Workload:
     resized_sets: Sequence[int] = ()
     # These generated inputs had values moved into the domain of an operator such as Log.
     fitted_inputs: Sequence[str] = ()
+    # A step's work is counted at these shapes, where a call is a whole generation.
+    counted_shapes: Mapping[str, Sequence[int]] | None = None
+    # This turns tokens into text.
+    decode: Callable[[list[int]], str] = str
+    # These are the indices of the larger batches that a search for throughput has added.
+    stacked_sets: list[int] = field(default_factory=list)
     _hashes: list[str] = field(default_factory=list, init=False)
 
     @property
     def input_set_sha256(self) -> list[str]:
         self._hashes.extend(set_sha256(inputs) for inputs in self.input_sets[len(self._hashes) :])
         return self._hashes
+
+    @property
+    def given_sets(self) -> int:
+        return min(self.stacked_sets, default=len(self.input_sets))
+
+    def forget_hashes(self) -> None:
+        """Must be called when an input set has been replaced."""
+        self._hashes.clear()
 
     @property
     def extra_sets(self) -> list[int]:

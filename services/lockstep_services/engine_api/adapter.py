@@ -158,6 +158,10 @@ class Runner(abc.ABC):
     def outputs(self) -> dict[str, Array]:
         """Returns the last run's outputs, under the model's names."""
 
+    def share(self, inputs: Mapping[str, Array]) -> bool:
+        """Loads aligned inputs without copying them, so that later runs see changes. Returns False if it cannot."""
+        return False
+
     def time(self, samples: int, calls_per_sample: int) -> list[float]:
         """Returns each sample's milliseconds per call.
 
@@ -176,6 +180,24 @@ class Runner(abc.ABC):
     def write(self, option: str, folder: Path) -> None:
         """Writes the files that an option of the type `output-file` or `output-folder` asks for."""
         raise Unsupported(f"this engine has no option {option} that writes files")
+
+
+class Decoder(abc.ABC):
+    """Runs a language model and keeps its key/value cache. Both methods return the next token's logits."""
+
+    build: Build
+
+    @abc.abstractmethod
+    def start(self, prompt: Array) -> Array:
+        """Empties the cache, and reads a batch of prompts."""
+
+    @abc.abstractmethod
+    def step(self, tokens: Array) -> Array:
+        """Reads one more token for each prompt."""
+
+    def profile(self, runs: int) -> list[Operator]:
+        """Returns every kernel call of `runs` steps."""
+        return []
 
 
 def last_line(error: BaseException) -> str:

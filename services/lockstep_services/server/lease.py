@@ -141,6 +141,6 @@ class LeaseManager:
 
     def _trim_cache(self) -> None:
         # Workers that were killed leave these behind.
-        for partial in self._cache.glob("compiled/*/partial-*"):
-            shutil.rmtree(partial)
+        for partial in [*self._cache.glob("compiled/**/partial-*")]:
+            shutil.rmtree(partial, ignore_errors=True)
         trim(self._cache / "compiled")

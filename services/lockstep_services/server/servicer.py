@@ -23,7 +23,8 @@ from lockstep_proto import PROTOCOL_VERSION, benchmark_pb2_grpc
 from lockstep_proto import benchmark_pb2 as pb
 from lockstep_proto._blobs import inside, read_chunks
 from lockstep_proto._entries import SEAL, is_whole, mark_used
-from lockstep_proto._host import cpu_features, cpu_name, cpus_for, cpuset, describe_host
+from lockstep_proto._host import available_mb, cpu_features, cpu_name, cpus_for, cpuset, describe_host
+from lockstep_services.server.instances import serve_turn
 from lockstep_services.server.lease import LEASE_SECONDS, HeldLease, LeaseManager, NotFound
 from lockstep_services.server.settings import Settings
 from lockstep_services.server.sources import source_hashes
@@ -151,6 +152,8 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
             host=pb.Host(**describe_host()),
             formats=list(self._engine.formats),
             service_id=self._id,
+            scenarios=["throughput", "generate"],
+            available_mb=available_mb(),
             importing=not self._templates.are_idle(_IMPORT_WAIT_S),
         )
 
@@ -203,6 +206,8 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
                 raise ValueError(f"the model's format must be {' or '.join(formats)}, not {request.model.format!r}")
             if request.threads < 0:
                 raise ValueError("threads must not be negative")
+            if not 0 <= request.instance < max(request.instances, 1):
+                raise ValueError("instance must be from 0 to instances - 1")
             if not re.fullmatch(r"(cpu|cuda(:[0-9]{1,4})?)?", request.device):
                 raise ValueError(f"the device is cpu, cuda or cuda:N, not {request.device!r}")
             threads = request.threads or describe_host()["cores"]
@@ -214,6 +219,9 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
             inputs, records = _tensors(lease, request.inputs), request.records and str(lease.blob(request.records))
             # Shared workers are not timed, and would otherwise crowd onto the same CPUs.
             cpus = cpuset() if request.shared_worker else cpus_for(threads)
+            if request.instances:
+                whole = cpus_for(threads * request.instances)
+                cpus = sorted({whole[(request.instance * threads + one) % len(whole)] for one in range(threads)})
             setup = (options, threads, device) if request.shared_worker else None
             if setup and (worker := lease.shared_worker(request.shared_worker, setup)):
                 session = request.shared_worker
@@ -226,7 +234,7 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
                 lease.worker(session).shared_setup = setup
             scratch = Path(tempfile.mkdtemp(dir=lease.worker(session).folder))
             cache = scratch / "cache" if request.skip_cache else self._cache_folder(request, options, threads)
-            if not all(is_whole(seal.parent) for seal in cache.glob(f"*/{SEAL}")):
+            if not all(is_whole(seal.parent) for seal in cache.glob(f"**/{SEAL}")):
                 shutil.rmtree(cache, ignore_errors=True)
             mark_used(cache)
             command = messages.Prepare(
@@ -244,6 +252,7 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
                 device=device,
                 records=records,
                 cache=str(cache),
+                cpus=cpus if request.instances else [],
             )
             for event in _call_worker(lease, session, command, request.timeout_s, context):
                 response = _to_protobuf(event, pb.PrepareResponse())
@@ -280,6 +289,13 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
                 yield _to_protobuf(event, pb.MeasureResponse())
                 if "failure" in event:
                     return
+
+    @_worker_call
+    def Serve(self, request: pb.ServeRequest, context: _Context) -> pb.ServeResponse:
+        with _errors_as_statuses(context):
+            lease = self._renew_lease(request)
+            input_sets = [_tensors(lease, one.inputs) for one in request.input_sets]
+            return serve_turn(lease, request, input_sets, context)
 
     @_worker_call
     def Profile(self, request: pb.ProfileRequest, context: _Context) -> pb.ProfileResponse:

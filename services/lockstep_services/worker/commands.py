@@ -20,11 +20,14 @@ from lockstep_proto._tensors import DTYPES, Array, array_sha256, decode, encode,
 from lockstep_services.engine_api.adapter import Job, Runner, TransformJob, Unavailable, Unsupported, last_line
 from lockstep_services.engine_api.timing import time_calls
 from lockstep_services.worker import messages
-from lockstep_services.worker.cpu_load import cpu_times
+from lockstep_services.worker.cpu_load import CpuTimes, cpu_times
 from lockstep_services.worker.engine_finder import engine_variables, install_finder
 from lockstep_services.worker.export import export
+from lockstep_services.worker.generation import GenerationRunner
 from lockstep_services.worker.memory import peak_rss_mb, reset_peak
 from lockstep_services.worker.other_outputs import as_tensors
+from lockstep_services.worker.process_setup import move_to_cpus
+from lockstep_services.worker.serving import OutputSample, serve
 from lockstep_services.worker.timing import time_with_copies
 
 
@@ -85,6 +88,8 @@ class _Worker:
         self._timed_inputs: dict[str, Array] = {}
         self._timed_inputs_loaded = False
         self._timed_sha256 = self._loaded_sha256 = ""
+        self._served_sets: list[dict[str, Array]] = []
+        self._sample = OutputSample()
 
     @property
     def _runner(self) -> Runner:
@@ -114,6 +119,8 @@ class _Worker:
                 return self._outputs(Path(command.blobs))
             case messages.Measure():
                 return self._measure(command)
+            case messages.Serve():
+                return self._serve(command)
             case messages.Profile():
                 return self._profile(command)
             case messages.Export():
@@ -123,6 +130,7 @@ class _Worker:
 
     def _prepare(self, command: messages.Prepare) -> messages.Prepared:
         self._prepared = None
+        move_to_cpus(command.cpus)
         inputs = self._timed_inputs = _read_tensors(command.inputs)
         self._timed_sha256 = set_sha256(inputs)
         job = Job(
@@ -147,7 +155,7 @@ class _Worker:
         self._environment = {name: value for name, value in variables.items() if not value.startswith("/")}
         adapter = self._import("adapter")
         started = time.perf_counter()
-        self._prepared = adapter.prepare(job)
+        self._prepared = GenerationRunner(adapter, job) if "generate" in job.settings else adapter.prepare(job)
         compile_s, build = time.perf_counter() - started, self._runner.build
         options = {**build.options, **({"tf32": job.flag("tf32")} if gpu else {})}
         prepared: messages.Prepared = {
@@ -169,6 +177,8 @@ class _Worker:
             reset_peak()
             [prepared["transfer_ms"]] = time_calls(self._load_timed_inputs, 1, 1)
             [prepared["first_run_ms"]] = time_calls(self._runner.run, 1, 1)
+        # A runtime may have given its new threads the CPUs that it saw as it was imported.
+        move_to_cpus(command.cpus)
         return prepared
 
     def _load_timed_inputs(self) -> None:
@@ -201,13 +211,42 @@ class _Worker:
             samples, calls = time_with_copies(lambda: runner.load(inputs), runner.time, runner.outputs, count)
         else:
             samples, calls = runner.time(count, command.calls_per_sample), []
-        after = cpu_times()
-        result: messages.Round = {"samples_ms": samples[command.discard :], "calls": calls[command.discard :]}
-        if not runner.build.remote_device:
+        result = self._load_since(before)
+        if isinstance(runner, GenerationRunner):
+            kept = command.samples * len(samples) // count
+            result["samples_ms"], result["first_tokens_ms"] = samples[-kept:], runner.first_tokens_ms[command.discard :]
+            result["peak_rss_mb"] -= runner.kept_mb
+        else:
+            result["samples_ms"], result["calls"] = samples[command.discard :], calls[command.discard :]
+        return result
+
+    def _load_since(self, before: CpuTimes) -> messages.Round:
+        """Returns a round without samples."""
+        after, result = cpu_times(), messages.Round(samples_ms=[], calls=[])
+        if not self._runner.build.remote_device:
             result["peak_rss_mb"] = peak_rss_mb()
             result["wall_s"] = after.wall - before.wall
             result["other_cpu_s"] = after.others - before.others
             result["stolen_cpu_s"] = after.stolen - before.stolen
+        return result
+
+    def _serve(self, command: messages.Serve) -> messages.InstanceTimes:
+        if self._runner.build.remote_device:
+            raise Unsupported("a remote device cannot be put under load, since every call would cross the network")
+        sets = self._served_sets = self._served_sets or [*map(_read_tensors, command.input_sets)]
+        if not sets or any(_layout(inputs) != _layout(self._timed_inputs) for inputs in sets):
+            raise ValueError(f"it needs input sets like {_layout(self._timed_inputs)}")
+        self._timed_inputs_loaded, self._loaded_sha256, before = False, "", cpu_times()
+        result = serve(self._runner, sets, command, self._sample)
+        result["load"] = self._load_since(before)
+        result["sampled"] = [
+            {
+                "input_set": index,
+                "inputs_sha256": set_sha256(sets[index]),
+                "outputs": [_write_tensor(name, array, Path(command.blobs)) for name, array in outputs.items()],
+            }
+            for index, outputs in self._sample.take_new()
+        ]
         return result
 
     def _profile(self, command: messages.Profile) -> messages.Profiled:

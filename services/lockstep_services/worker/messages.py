@@ -36,6 +36,8 @@ class Prepare:
     # This is the path of the tuning records, or empty if there are none.
     records: str
     cache: str
+    # An instance moves to these CPUs. Any other worker has none here, and stays on those that it started on.
+    cpus: list[int]
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,23 @@ class Measure:
 
 
 @dataclass(frozen=True)
+class Serve:
+    """Asks the worker to be one of several instances under load. The result is `InstanceTimes`."""
+
+    input_sets: list[list[TensorFile]]
+    # This is the path of the file through which the instances share their queue.
+    queue: str
+    instance: int
+    instances: int
+    calls: int
+    discard: int
+    arrivals_ms: list[float]
+    batch_size: int
+    busy_ms: float
+    blobs: str
+
+
+@dataclass(frozen=True)
 class Profile:
     """Asks the worker to time each operator. The result is `Profiled`."""
 
@@ -92,7 +111,7 @@ class Transform:
     blobs: str
 
 
-Command = Prepare | Infer | FetchOutputs | Measure | Profile | Export | Transform
+Command = Prepare | Infer | FetchOutputs | Measure | Serve | Profile | Export | Transform
 _COMMANDS: dict[str, type[Command]] = {kind.__name__: kind for kind in get_args(Command)}
 
 
@@ -148,6 +167,7 @@ class _MachineLoad(TypedDict, total=False):
     wall_s: float
     other_cpu_s: float
     stolen_cpu_s: float
+    first_tokens_ms: list[float]
 
 
 class Round(_MachineLoad):
@@ -155,6 +175,27 @@ class Round(_MachineLoad):
 
     samples_ms: list[float]
     calls: list[TimedCall]
+
+
+class SampledOutputs(Inferred):
+    """Holds the outputs of one call under load."""
+
+    input_set: int
+
+
+class _Sampled(TypedDict, total=False):
+    sampled: list[SampledOutputs]
+    load: Round
+
+
+class InstanceTimes(_Sampled):
+    """Holds what one instance did in one turn under load."""
+
+    calls_ms: list[float]
+    requests: list[int]
+    latencies_ms: list[float]
+    end_ms: float
+    checked: int
 
 
 class OperatorTime(TypedDict):
@@ -186,7 +227,7 @@ class Artifact(TypedDict):
     files: list[FileBlob]
 
 
-Result = Prepared | Inferred | Round | Profiled | Artifact
+Result = Prepared | Inferred | Round | InstanceTimes | Profiled | Artifact
 FailureKind = Literal["KIND_UNSUPPORTED", "KIND_UNAVAILABLE", "KIND_ERROR", "KIND_CRASHED", "KIND_TIMEOUT"]
 
 

@@ -5,9 +5,10 @@ import random
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Protocol
+from typing import Generic, Protocol, TypeVar
 
 from lockstep._base.progress import Update
+from lockstep._runner.backend_run import BackendRun
 from lockstep._schema.report import Round
 from lockstep._workload.workload import Workload
 from lockstep_proto._tensors import Tensors
@@ -17,8 +18,10 @@ class Timed(Protocol):
     """Lists what a scenario may use of a backend. `BackendRun` documents each member."""
 
     label: str
-    rounds: list[Round]
     renewal_s: float
+
+    @property
+    def rounds(self) -> list[Round]: ...
 
     @property
     def is_running(self) -> bool: ...
@@ -36,6 +39,28 @@ class Timed(Protocol):
     def renew(self) -> None: ...
 
 
+_Backend = TypeVar("_Backend", bound=Timed)
+
+
+class Wrapped:
+    """Passes all but `time` on to a backend. A subclass says what one turn is."""
+
+    def __init__(self, run: BackendRun) -> None:
+        self._run, self.label, self.renewal_s = run, run.label, run.renewal_s
+        self.engine, self.first_run_ms = run.engine, run.first_run_ms
+
+    @property
+    def rounds(self) -> list[Round]:
+        return self._run.rounds
+
+    @property
+    def is_running(self) -> bool:
+        return self._run.is_running
+
+    def renew(self) -> None:
+        self._run.renew()
+
+
 def renew_at_once(backends: Sequence[Timed]) -> None:
     """Replaces the workers side by side, since nothing is timed meanwhile."""
     threads = ThreadPoolExecutor()
@@ -47,7 +72,7 @@ def renew_at_once(backends: Sequence[Timed]) -> None:
         threads.shutdown(wait=False)
 
 
-class Scenario(abc.ABC):
+class Scenario(abc.ABC, Generic[_Backend]):
     """Decides which backend runs when, and adds the rounds that count to each."""
 
     # A scenario that reads the user's data itself is not followed by a pass over all of it.
@@ -55,7 +80,7 @@ class Scenario(abc.ABC):
 
     def __init__(
         self,
-        backends: Sequence[Timed],
+        backends: Sequence[_Backend],
         workload: Workload,
         update: Update,
         clock: Callable[[], float] = time.monotonic,
@@ -65,13 +90,17 @@ class Scenario(abc.ABC):
         self._update, self._clock, self._started, self._renew = update, clock, clock(), renew
         self._shuffler = random.Random(workload.spec.inputs.seed)
 
+    @staticmethod
+    def settle_inputs(runs: Sequence[BackendRun], workload: Workload, prepare: Callable[[BackendRun], None]) -> None:
+        """May prepare some backends ahead of the others, if the inputs depend on what one of them gives."""
+
     @abc.abstractmethod
     def run(self) -> None:
         """Times the backends, which are prepared and have run once."""
 
     @property
-    def _running(self) -> list[Timed]:
+    def _running(self) -> list[_Backend]:
         return [backend for backend in self._backends if backend.is_running]
 
-    def _shuffled(self) -> list[Timed]:
+    def _shuffled(self) -> list[_Backend]:
         return self._shuffler.sample(self._running, len(self._running))

@@ -58,7 +58,7 @@ def _median_ms(backend: Timed, samples: int, calls_per_sample: int, otherwise: f
     return statistics.median(found.samples_ms) if found else otherwise
 
 
-class Latency(Scenario):
+class Latency(Scenario[Timed]):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._turns: dict[str, _Turn] = {}

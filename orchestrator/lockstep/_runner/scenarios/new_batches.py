@@ -1,9 +1,9 @@
 """Times each call on a new batch of the user's data, as MMDeploy's profiler does."""
 
-from lockstep._runner.scenarios.base import Scenario
+from lockstep._runner.scenarios.base import Scenario, Timed
 
 
-class NewBatches(Scenario):
+class NewBatches(Scenario[Timed]):
     reads_data = True
 
     def run(self) -> None:

@@ -11,7 +11,7 @@ from lockstep._schema.comparison import Comparison, Entry
 from lockstep._schema.differences import changed_environment
 from lockstep._schema.files import read_report, report_path
 from lockstep._schema.report import Case, Result
-from lockstep._stats.across_runs import Runs, incomparable, movement, slow_calls_change, speed_change
+from lockstep._stats.across_runs import Runs, incomparable, movement, of_first_tokens, slow_calls_change, speed_change
 from lockstep._stats.gates import standing
 from lockstep._workflows.compare.input_sets import fewer_sets_note, shared_sets
 from lockstep._workflows.compare.joining import joined
@@ -141,6 +141,11 @@ class _CaseComparer:
             entry.outputs = "identical" if found.is_identical else "agree"
 
     def _judge_speed(self, entry: Entry, runs: Runs) -> None:
+        if self._old.measure != self._new.measure:
+            entry.unclear.append(f"its speed is unclear: it was {self._old.measure}, and is {self._new.measure}")
+            return
+        if runs.old.latency_ms and runs.new.throughput and not runs.new.latency_ms:
+            entry.regressions.append("it no longer meets the limit on latency")
         if not (runs.old.latency_ms and runs.new.latency_ms):
             return
         if not self._is_one_cpu or _cpu(runs.old) != _cpu(runs.new) or runs.old.threads != runs.new.threads:
@@ -158,6 +163,10 @@ class _CaseComparer:
         by_verdict = {"slower": "beyond", "unclear": "undecided"}.get(gated.verdict, "within")
         state = by_verdict if percent is None else standing(gated, percent)
         slow_calls = slow_calls_change(runs, entry.speed, count)
+        if runs.new.generation:
+            start = speed_change(of_first_tokens(runs), control and of_first_tokens(control), count)
+            if start.verdict == "slower" and (percent is None or standing(start, percent) == "beyond"):
+                entry.regressions.append(f"it takes {start.ratio:.2f} times as long to the first token")
         if state == "beyond":
             entry.regressions.append(f"it takes {gated.ratio:.2f} times as long")
         elif slow_calls and slow_calls[1].ratio > 1 + (percent or 0) / 100:

@@ -118,7 +118,7 @@ def _sightings(path: Path) -> Iterator[tuple[tuple[str, str, str | None], _Sight
     for stored in stored_cases(path):
         labels = _labels(stored.case)
         for index, label in enumerate(labels):
-            yield (stored.case.name, label, labels[0] if index else None), _Sighting(stored, index)
+            yield (stored.case.title, label, labels[0] if index else None), _Sighting(stored, index)
 
 
 def read_history(folder: Path) -> History:

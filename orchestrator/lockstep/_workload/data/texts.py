@@ -13,14 +13,14 @@ from lockstep._onnx.shapes import Shapes, expected_text
 from lockstep_proto._tensors import Array
 
 
-def _load(given: Path | None, folders: Sequence[Path], notes: list[str]) -> tuple[Tokenizer, int]:
+def load_tokenizer(given: Path | None, folders: Sequence[Path], notes: list[str]) -> tuple[Tokenizer, int]:
     """Returns the tokenizer, and the id of the token that pads."""
     folders = [given if given.is_dir() else given.parent] if given else folders
     candidates = (folder / name for name in ("tokenizer.json", "vocab.txt") for folder in folders)
     known = [path for path in candidates if path.exists()]
     if not (path := given if given and not given.is_dir() else next(iter(known), None)):
         raise UsageError(
-            "--inputs are text, but no tokenizer.json or vocab.txt lies beside the model: pass --tokenizer"
+            "text needs a tokenizer, but no tokenizer.json or vocab.txt lies beside the model: pass --tokenizer"
         )
     text = read_text(path, "the tokenizer", notes)
     config = read_config(folders, "tokenizer_config.json")
@@ -57,7 +57,7 @@ class TextInputs:
         self._specs = [spec for spec in self._specs if _role(spec.name) != "ids" or spec is tokens[0]]
         self.batch_size, self.length = shapes.by_input[tokens[0].name]
         self.names = [spec.name for spec in self._specs]
-        self._tokenizer, pad = _load(tokenizer, folders, notes)
+        self._tokenizer, pad = load_tokenizer(tokenizer, folders, notes)
         self._tokenizer.enable_truncation(self.length)
         self._tokenizer.enable_padding(pad_id=pad, length=self.length)
 

@@ -52,6 +52,10 @@ class _SessionRunner(Runner):
         # The CPU provider reads NumPy's memory in place.
         self._inputs = {name: np.asarray(array, order="C") for name, array in inputs.items()}
 
+    def share(self, inputs: Mapping[str, Array]) -> bool:
+        self.load(inputs)
+        return bool(self._settings["device"] == "cpu")
+
     def run(self) -> None:
         self._outputs = self._session.run(self._names, self._inputs)
 

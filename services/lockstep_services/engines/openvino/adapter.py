@@ -59,8 +59,16 @@ class _RequestRunner(Runner):
         self._infer = super(openvino.InferRequest, self._request).infer  # type: ignore[misc]
 
     def load(self, inputs: Mapping[str, Array]) -> None:
+        self._bind(inputs, is_shared=False)
+
+    def share(self, inputs: Mapping[str, Array]) -> bool:
+        self._bind(inputs, is_shared=True)
+        return True
+
+    def _bind(self, inputs: Mapping[str, Array], *, is_shared: bool) -> None:
         for port in self._compiled.inputs:
-            self._inputs[port] = tensor = openvino.Tensor(np.array(inputs[min(port.names & inputs.keys())], order="C"))
+            array = np.asarray(inputs[min(port.names & inputs.keys())], order="C")
+            self._inputs[port] = tensor = openvino.Tensor(array, shared_memory=is_shared)
             self._request.set_tensor(port, tensor)
 
     def run(self) -> None:

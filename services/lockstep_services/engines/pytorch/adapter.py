@@ -23,6 +23,7 @@ from lockstep_services.engine_api import (
     refusing,
 )
 from lockstep_services.engines.pytorch import native
+from lockstep_services.engines.pytorch.decoder import NativeDecoder
 
 _OPERATORS = ("aten::", "mkldnn::", "mkl::", "torchvision::")
 
@@ -55,6 +56,11 @@ class _ModuleRunner(Runner):
         self._inputs = [torch.tensor(inputs[name], device=self._device) for name in self._input_names]
         if self._device == "cuda":
             torch.cuda.synchronize()
+
+    def share(self, inputs: Mapping[str, Array]) -> bool:
+        if self._device == "cpu":
+            self._inputs = [torch.from_numpy(inputs[name]) for name in self._input_names]
+        return self._device == "cpu"
 
     def run(self) -> None:
         # With the last result freed first, the next one takes its place in the cache.
@@ -173,7 +179,7 @@ class _NativeRunner(_ModuleRunner):
         }
 
 
-def prepare(job: Job) -> Runner:
+def _set_up(job: Job) -> None:
     if job.device == "cuda":
         if not torch.cuda.is_available():
             raise Unavailable("this build of PyTorch cannot use the GPU: does the driver suit its CUDA version?")
@@ -183,4 +189,13 @@ def prepare(job: Job) -> Runner:
         torch.set_default_device("cuda")
     torch.set_num_threads(job.threads)
     torch.set_grad_enabled(False)
+
+
+def prepare(job: Job) -> Runner:
+    _set_up(job)
     return _ImportedRunner(job) if job.format == "onnx" else _NativeRunner(job)
+
+
+def prepare_decoder(job: Job) -> NativeDecoder:
+    _set_up(job)
+    return NativeDecoder(job)

@@ -40,7 +40,13 @@ def _restore_inputs(path: Path, names: Sequence[str], example: Sequence[Any]) ->
 
 
 def export_onnx(
-    model: Any, example: tuple[Any, ...], dims: Mapping[str, Sequence[int | str]], outputs: Sequence[str], path: Path
+    model: Any,
+    example: tuple[Any, ...],
+    dims: Mapping[str, Sequence[int | str]],
+    outputs: Sequence[str],
+    path: Path,
+    *,
+    has_data_file: bool = False,
 ) -> None:
     """Exports a model that takes its tensors by position. A name among `dims` makes that size symbolic."""
     symbols = {
@@ -63,7 +69,7 @@ def export_onnx(
     _name_symbols(exported.model, symbols)
     _drop_metadata(exported.model)
     size = sum(tensor.nbytes for tensor in program.state_dict.values())
-    exported.save(path, external_data=size > _LARGEST_SINGLE_FILE)
+    exported.save(path, external_data=has_data_file or size > _LARGEST_SINGLE_FILE)
 
 
 def export_for_any_batch(

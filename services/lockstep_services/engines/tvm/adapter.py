@@ -59,6 +59,9 @@ class _LibraryRunner(Runner):
     def load(self, inputs: Mapping[str, Array]) -> None:
         self._vm.load([inputs[name] for name in self._library.inputs])
 
+    def share(self, inputs: Mapping[str, Array]) -> bool:
+        return self._vm.share([inputs[name] for name in self._library.inputs])
+
     def run(self) -> None:
         self._vm.run()
 

@@ -38,6 +38,11 @@ class LocalVm:
         self._inputs = [self._session.tensor(array) for array in inputs]
         self._session.device.sync()
 
+    def share(self, inputs: Sequence[Array]) -> bool:
+        if is_here := not (self._is_asynchronous or self._session.address):
+            self._inputs = [*map(tvm.runtime.from_dlpack, inputs)]
+        return is_here
+
     def run(self) -> None:
         self._outputs = self._main(*self._inputs)
         if self._is_asynchronous:

@@ -1,0 +1,21 @@
+"""Finds the first token at which a backend would have left the reference's text, and says whether that was a tie."""
+
+import numpy as np
+
+from lockstep._check.rule import TOLERANCES
+from lockstep._schema.report import Parting
+from lockstep_proto._tensors import Array
+
+
+def parting_of(logits: Array, reference: Array, fed: Array) -> Parting | None:
+    """Takes logits as [batch, steps, vocabulary], which both computed on the `fed` tokens."""
+    chosen = logits.argmax(-1)
+    if not len(places := np.argwhere((chosen != fed).T)):
+        return None
+    step, row = places[0].tolist()
+    pair = [fed[row, step], chosen[row, step]]
+    ours, theirs = (one[row, step, pair].astype(np.float64) for one in (logits, reference))
+    # It is a tie if rounding could swap the two, whatever else the backend has got wrong.
+    gaps, rounding = np.abs([ours[1] - ours[0], theirs[1] - theirs[0]]), TOLERANCES["float32"] * np.abs(theirs).max()
+    gap = float(gaps[1]) if np.isfinite(gaps[1]) else None
+    return Parting(step=step, row=row, gap=gap, is_tie=bool(gaps.max() <= rounding))

@@ -1,0 +1,108 @@
+"""Words the figures that only throughput and generation have, for every form of the report."""
+
+import json
+from collections.abc import Callable
+
+from lockstep._render import ratios
+from lockstep._render.wording import figure, percent
+from lockstep._schema.report import Case, Generation, Result, Throughput
+
+_Rows = list[list[str]]
+_UNITS = {"throughput": "samples/s", "generate": "tokens/s"}
+
+
+def rate_of(result: Result) -> float | None:
+    if result.throughput:
+        return result.throughput.samples_per_s
+    return result.generation.tokens_per_s if result.generation else None
+
+
+def main_title(case: Case) -> str:
+    """Names the figure that stands first."""
+    return _UNITS.get(case.scenario, "median ms")
+
+
+def main_figure(result: Result) -> str:
+    rate = rate_of(result)
+    return figure(rate if rate is not None else result.latency_ms.median if result.latency_ms else None)
+
+
+def with_unit(case: Case, result: Result) -> str:
+    return f"{shown} {_UNITS.get(case.scenario, 'ms')}" if (shown := main_figure(result)) else ""
+
+
+def samples_title(case: Case) -> str:
+    titles = {"throughput": "every turn, ms for a sample", "generate": "every step, ms"}
+    return titles.get(case.scenario, "every call, ms")
+
+
+def _best_set_ups(found: dict[str, Throughput]) -> _Rows:
+    has_limit = any(one.max_latency_ms for one in found.values())
+    rows = [["best set-up", "instances", "threads", "batch", "p50 ms", "p99 ms", "requests" if has_limit else "calls"]]
+    for label, one in found.items():
+        sizes = map(str, (one.instances, one.threads, one.batch_size))
+        rows.append([label, *sizes, figure(one.p50_ms), figure(one.p99_ms), f"{one.requests:,}"])
+    return rows
+
+
+def _search(found: dict[str, Throughput]) -> _Rows:
+    rows = [["set-ups tried", "instances", "threads", "batch", "samples/s", "p50 ms", "peak MB", "frontier"]]
+    for label, throughput in found.items():
+        for one in sorted(throughput.set_ups, key=lambda one: one.p50_ms):
+            sizes = map(str, (one.instances, one.threads, one.batch_size))
+            figures = map(figure, (one.samples_per_s, one.p50_ms, one.peak_rss_mb))
+            rows.append([label, *sizes, *figures, "yes" if one.on_frontier else ""])
+    return rows
+
+
+def _generation_tables(found: dict[str, Generation]) -> dict[str, _Rows]:
+    def table(columns: dict[str, Callable[[Generation], str]]) -> _Rows:
+        shown = {title: cell for title, cell in columns.items() if any(map(cell, found.values()))}
+        return [
+            ["backend", *shown],
+            *([label, *(cell(one) for cell in shown.values())] for label, one in found.items()),
+        ]
+
+    first: dict[str, Callable[[Generation], str]] = {
+        "first token ms": lambda one: figure(one.first_token_ms),
+        ratios.TITLE: lambda one: ratios.speed(one.first_token_vs_reference),
+    }
+    later: dict[str, Callable[[Generation], str]] = {
+        "step ms, p10": lambda one: figure(one.token_ms.get("p10")),
+        "p50": lambda one: figure(one.token_ms.get("p50")),
+        "p90": lambda one: figure(one.token_ms.get("p90")),
+        "p99": lambda one: figure(one.token_ms.get("p99")),
+        "of bandwidth": lambda one: "" if one.bandwidth_share is None else percent(one.bandwidth_share),
+    }
+    return {"The first token": table(first), "The later tokens": table(later)}
+
+
+def tables(case: Case) -> dict[str, _Rows]:
+    """Returns each further table under its title. The first row is the header."""
+    if served := {result.label: result.throughput for result in case.results if result.throughput}:
+        return {
+            "The best set-ups, measured afresh": _best_set_ups(served),
+            "The search, with a full queue": _search(served),
+        }
+    generated = {result.label: result.generation for result in case.results if result.generation}
+    return _generation_tables(generated) if generated else {}
+
+
+def _parting(found: Generation) -> str:
+    if not (parting := found.parting):
+        return ""
+    place = f"new token {parting.step + 1}" + (f" of row {parting.row + 1}" if parting.row else "")
+    gap = "" if parting.gap is None else f" (the two logits are {parting.gap:.2g} apart)"
+    return f", parting at {place}, {'a tie' if parting.is_tie else 'which is no tie'}{gap}"
+
+
+def texts(case: Case) -> list[str]:
+    """Lists what each backend wrote. Those with the same text share a line."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for result in case.results:
+        if found := result.generation:
+            groups.setdefault((found.text, _parting(found)), []).append(result.label)
+    return [
+        f"text of {', '.join(labels)}{parting}: {json.dumps(text, ensure_ascii=False)}"
+        for (text, parting), labels in groups.items()
+    ]

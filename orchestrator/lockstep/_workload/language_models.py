@@ -1,0 +1,140 @@
+"""Loads a causal language model and a prompt into a workload, for `generate`."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from lockstep._base.artifacts import ArtifactFile
+from lockstep._base.cache import build_once, cache_root, fingerprint
+from lockstep._base.errors import BackendFailure, UsageError
+from lockstep._base.limits import check_tensor
+from lockstep._base.text_files import read_config
+from lockstep._config.specs import CaseSpec
+from lockstep._onnx import fixed_sizes
+from lockstep._onnx.graph import Graph
+from lockstep._onnx.model import Model, ModelInput, load_model
+from lockstep._onnx.shapes import Shapes
+from lockstep._runtime.pool import ServicePool
+from lockstep._workload.data.texts import load_tokenizer
+from lockstep._workload.hub import checkpoint_in, checkpoint_on_hub
+from lockstep._workload.sources import Source
+from lockstep._workload.transforms import exporter, transformed
+from lockstep._workload.workload import Workload
+from lockstep_proto._blobs import file_sha256
+
+_PROMPT_TOKENS, _NEW_TOKENS = 32, 32
+_INPUTS = (ModelInput("input_ids", "int64", ("batch", "length")), ModelInput("tokens", "int64", ("batch", "steps")))
+# A prompt of a given length is cut from this. Real words keep the logits as far apart as they are in use.
+_PASSAGE = (
+    "The ferry left the harbour at six, as it had on every morning for thirty years. Its captain knew the sandbanks by "
+    "the colour of the water, and seldom looked at a chart. On board were two farmers, a teacher, the post, and a "
+    "crate of hens. Halfway across, the wind turned and the fog came in from the sea, and hid the island. "
+    "The teacher asked how long the crossing would take now, and the captain said that it depended on the tide. "
+)
+
+
+def is_causal(config: Mapping[str, Any]) -> bool:
+    names = config.get("architectures") or []
+    is_decoder = any(str(name).endswith(("ForCausalLM", "LMHeadModel")) for name in names)
+    return is_decoder and not config.get("is_encoder_decoder")
+
+
+def _check_causal(source: str, folder: Path) -> None:
+    if not is_causal(config := read_config([folder], "config.json")):
+        kind = ", ".join(map(str, config.get("architectures") or [])) or "of no stated architecture"
+        raise UsageError(f"{source} is no causal language model (it is {kind}): time it with `lockstep run`")
+
+
+def fetch_language_model(spec: CaseSpec, services: ServicePool) -> Source:
+    """Finds the checkpoint, and exports nothing yet, since the prompt may not fit."""
+    name = spec.model.source
+    if name.startswith("hf:"):
+        folder, checkpoint = checkpoint_on_hub(name[3:], lambda one: _check_causal(name, one), services.progress)
+        return Source(folder, folders=[folder], commit=folder.name, checkpoint=checkpoint)
+    if not (Path(name) / "config.json").is_file():
+        raise UsageError(f"generate takes hf:OWNER/NAME, or a folder with config.json and safetensors, not {name}")
+    _check_causal(name, Path(name))
+    return Source(Path(name), folders=[Path(name)], checkpoint=checkpoint_in(Path(name)))
+
+
+def _prompts(spec: CaseSpec, tokenizer: Any) -> list[list[int]]:
+    asked, batch = spec.generation, spec.inputs.shape.batch_size or 1
+    if asked.prompt is not None:
+        if not (ids := tokenizer.encode(asked.prompt).ids):
+            raise UsageError("--prompt has no tokens")
+        return [ids] * batch
+    # Each row starts at another place.
+    ids, length = tokenizer.encode(_PASSAGE, add_special_tokens=False).ids, asked.prompt_tokens or _PROMPT_TOKENS
+    check_tensor("the prompt", (batch, length), 8)
+    return [np.resize(np.roll(ids, -7 * row - spec.inputs.seed), length).tolist() for row in range(batch)]
+
+
+def _check_fits(config: Mapping[str, Any], prompts: Sequence[Sequence[int]], new_tokens: int) -> None:
+    keys, length = ("max_position_embeddings", "n_positions", "max_seq_len"), len(prompts[0])
+    if (context := next(filter(None, map(config.get, keys)), None)) and length + new_tokens > context:
+        total = f"a prompt of {length} tokens and {new_tokens} new ones"
+        raise UsageError(f"{total} are beyond the model's context of {context}: shorten either")
+    if (size := config.get("vocab_size")) and (largest := max(map(max, prompts))) >= size:
+        raise UsageError(f"the tokenizer gives the token {largest}, but the model knows only {size}")
+    check_tensor("the logits of all steps", (len(prompts), new_tokens, size or 1), 4)
+
+
+def _exported(spec: CaseSpec, source: Source, total: int, services: ServicePool) -> Model:
+    """Returns the export, or a model that says why there is none, which the exporting engine can still run."""
+    assert source.checkpoint
+    config, title = read_config(source.folders, "config.json"), f"Exporting {spec.name} to ONNX"
+    try:
+        if config.get("use_sliding_window", True) and (window := config.get("sliding_window") or total) < total:
+            raise BackendFailure("unsupported", f"a cache of fixed size cannot follow its window of {window} tokens")
+        folder = transformed(exporter(), "export_decoder", source.checkpoint, {}, services, services.progress, title)
+    except BackendFailure as failure:
+        identity = ArtifactFile.digest_of(source.checkpoint.files)
+        return Model((), _INPUTS, ("logits",), Graph(onnx.ModelProto()), refusal=failure.message, identity=identity)
+    settings = {"generate": "true", "cache": (folder / "cache.json").read_text(encoding="utf-8")}
+    return replace(load_model(folder / "model.onnx"), inputs=_INPUTS, outputs=("logits",), settings=settings)
+
+
+def _graph_shapes(model: Model, batch: int, length: int, slots: int) -> dict[str, tuple[int, ...]]:
+    count, heads, width = json.loads(model.settings.get("cache", "[0, 0, 0]"))
+    shapes = {"input_ids": (batch, length), "position_ids": (batch, length), "cache_mask": (batch, slots)}
+    return {**shapes, **{f"cache_{index}": (batch, heads, slots, width) for index in range(count)}}
+
+
+def _fixed_form(model: Model, name: str, shapes: Mapping[str, Sequence[int]]) -> ArtifactFile:
+    def save(folder: Path) -> None:
+        fixed_sizes.save_with_fixed_sizes(model, shapes, folder / name)
+
+    key = fingerprint(model.files[0].sha256, name, shapes, file_sha256(Path(fixed_sizes.__file__)))
+    return ArtifactFile.of(build_once(cache_root() / "models" / f"fixed-{key}", save) / name)
+
+
+def generation_workload(spec: CaseSpec, source: Source, services: ServicePool) -> Workload:
+    notes, new_tokens = list[str](), spec.generation.new_tokens or _NEW_TOKENS
+    tokenizer, _ = load_tokenizer(spec.inputs.tokenizer, source.folders, notes)
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    prompts = _prompts(spec, tokenizer)
+    _check_fits(read_config(source.folders, "config.json"), prompts, new_tokens)
+    (batch, length), total = np.shape(prompts), len(prompts[0]) + new_tokens
+    model = _exported(spec, source, total, services)
+    # The worker gives the prompt one masked slot, and the last step needs none for itself.
+    graphs = {"prompt": _graph_shapes(model, batch, length, 1), "step": _graph_shapes(model, batch, 1, total - 2)}
+    if model.files:
+        model = replace(model, fixed_forms=tuple(_fixed_form(model, f"{x}.onnx", y) for x, y in graphs.items()))
+    inputs = {"input_ids": np.array(prompts, np.int64), "tokens": np.full((batch, new_tokens), -1, np.int64)}
+    sizes = {"batch": batch, "length": length, "steps": new_tokens}
+    return Workload(
+        spec.updated(rewrites=False, compares_top1=False, records_noise=False),
+        model,
+        Shapes({name: array.shape for name, array in inputs.items()}, sizes, None),
+        [inputs],
+        notes,
+        commit=source.commit,
+        counted_shapes=graphs["step"],
+        decode=lambda ids: tokenizer.decode(ids, skip_special_tokens=False),
+    )
