@@ -1,7 +1,7 @@
 import pytest
 
 from lockstep._schema.report import Layer, Layers
-from lockstep._workflows.layers.ranking import contenders, rank
+from lockstep._workflows.layers.ranking import contenders, rank, settle_first_place
 from unit.render.cases import case_of
 
 
@@ -30,3 +30,18 @@ def test_nothing_is_explained_where_the_whole_model_shows_no_difference():
 def test_layers_that_may_be_as_large_as_the_first_are_timed_again():
     found = ranked((20, 24), (1, 1, 2), (1, 1, 1.9), (1, 0.1, 0.1), spread=1.1)
     assert [row.number for row in contenders(found.rows)] == [1, 2]
+
+
+def test_a_row_that_is_first_twice_by_luck_loses_its_place():
+    found = ranked((20, 21), (1, 1, 2), (6, 1, 1.3), spread=1.5)
+    cases, lucky = {"1": case_of({"a": 1, "b": 2}, spread=1.5)}, [1.3, 1.25, 1.0]
+
+    def time_again(row, _):
+        if row.number == 2:
+            lucky.pop(0)
+
+    def again():
+        return rank(found, None, cases | {"2": case_of({"a": 1, "b": lucky[0]}, spread=1.5)})
+
+    settle_first_place(again, time_again)
+    assert [row.number for row in found.rows] == [1, 2]

@@ -1,11 +1,13 @@
 """Works out what each layer adds to the difference between two backends."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from lockstep._schema.report import Case, Layer, Layers
 
-_MOST_CONTENDERS = 4
+_MOST_CONTENDERS, _MOST_CONFIRMATIONS = 4, 3
+# These multiply a layer's usual time.
+_SECOND_LOOK, _CONFIRMATION = 3, 6
 
 
 def _difference_ms(case: Case | None, count: int = 1) -> list[float | None]:
@@ -19,8 +21,8 @@ def _difference_ms(case: Case | None, count: int = 1) -> list[float | None]:
     ]
 
 
-def rank(found: Layers, whole: Case | None, cases: Mapping[str, Case]) -> None:
-    """Fills in the figures of the rows that have been timed, and sorts the rows."""
+def rank(found: Layers, whole: Case | None, cases: Mapping[str, Case]) -> list[Layer]:
+    """Fills in the figures of the rows that have been timed, and returns the rows, which it sorts."""
     for row in found.rows:
         row.difference_ms, row.low_ms, row.high_ms = _difference_ms(cases.get(row.case), row.count)
     differences = [row.difference_ms for row in found.rows if row.difference_ms is not None]
@@ -34,6 +36,7 @@ def rank(found: Layers, whole: Case | None, cases: Mapping[str, Case]) -> None:
     found.explained = (
         found.layers_ms / found.whole_ms if is_clear and found.layers_ms is not None and found.whole_ms else None
     )
+    return found.rows
 
 
 def contenders(rows: Sequence[Layer]) -> Sequence[Layer]:
@@ -46,3 +49,13 @@ def contenders(rows: Sequence[Layer]) -> Sequence[Layer]:
     timed = [row for row in rows if row.difference_ms is not None]
     close = [row for row in timed if reach(row)[1] >= reach(timed[0])[0]]
     return close[:_MOST_CONTENDERS] if len(close) > 1 else []
+
+
+def settle_first_place(ranked: Callable[[], Sequence[Layer]], time_again: Callable[[Layer, int], None]) -> None:
+    """Times the contenders afresh, and then the first until it stays first, since the largest of many is often luck."""
+    for row in contenders(ranked()):
+        time_again(row, _SECOND_LOOK)
+    confirmed: list[Layer] = []
+    while (close := contenders(ranked())) and close[0] not in confirmed and len(confirmed) < _MOST_CONFIRMATIONS:
+        time_again(close[0], _CONFIRMATION)
+        confirmed.append(close[0])

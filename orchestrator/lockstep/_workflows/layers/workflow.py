@@ -24,14 +24,14 @@ from lockstep._schema.outcome import exit_code
 from lockstep._schema.report import Case, Layer, Layers
 from lockstep._workflows.layers.cutting import DistinctLayer, ModelCutter, distinct_layers
 from lockstep._workflows.layers.intermediates import intermediates
-from lockstep._workflows.layers.ranking import contenders, rank
+from lockstep._workflows.layers.ranking import rank, settle_first_place
 from lockstep._workflows.run import case_for
 from lockstep._workload.fetching import onnx_workload
 from lockstep._workload.workload import Workload
 from lockstep_proto._tensors import Tensors
 
-# The default --max-time of a layer is short, since a model has dozens. The contenders for first place get more.
-_LAYER_S, _SECOND_LOOK = 1.2, 3
+# The default --max-time of a layer is short, since a model has dozens.
+_LAYER_S = 1.0
 
 
 class _LayerTimer:
@@ -140,10 +140,11 @@ def _time_layers(found: Layers, spec: CaseSpec, saved: Sequence[str], request: R
         try:
             for layer in chosen:
                 timer.save_layer(layer, values) if saved else timer.run_layer(layer, values, layer_s)
-            rank(found, whole, {case.name: case for case in report.cases})
-            # These are timed afresh, so that the luckiest of many short measurements does not come first.
-            for row in () if saved or spec.timing.iterations else contenders(found.rows):
-                timer.run_layer(timer.layers[row.number - 1], values, _SECOND_LOOK * layer_s)
+            if not (saved or spec.timing.iterations):
+                settle_first_place(
+                    lambda: rank(found, whole, {case.name: case for case in report.cases}),
+                    lambda row, factor: timer.run_layer(timer.layers[row.number - 1], values, factor * layer_s),
+                )
         finally:
             rank(found, whole, {case.name: case for case in report.cases})
             places = {row.case: place for place, row in enumerate(found.rows)}

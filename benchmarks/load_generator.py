@@ -1,0 +1,149 @@
+"""Lockstep's load against bare processes and MLPerf's LoadGen: `.venv/bin/python benchmarks/load_generator.py`, when idle.
+
+Install `mlcommons-loadgen==6.0.17` first. Each CPU runs one instance of a matmul of about 1 ms on ONNX Runtime.
+docs/reference/figures.md holds the results. It exits 1 if Lockstep reaches under 95% of the bare processes' rate.
+"""
+
+import contextlib
+import os
+import re
+import statistics
+import struct
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+_SIZES, _ROUNDS, _CALLS, _REQUESTS, _SERVER_ROUNDS = {"m": 96, "k": 768, "n": 768}, 60, 150, 1500, 7
+_ID = struct.Struct("Q")
+
+
+def _bare_process(model: str, cpu: str, mode: str) -> None:
+    """Reads numbers, each of which is a count of calls or else the id of a request, and answers each with a number."""
+    os.sched_setaffinity(0, [int(cpu)])
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.add_free_dimension_override_by_name("batch", 1)
+    session, inputs = onnxruntime.InferenceSession(model, options), _input_sets()
+    while data := os.read(0, _ID.size):
+        began = time.perf_counter_ns()
+        for call in range(_ID.unpack(data)[0] if mode == "count" else 1):
+            session.run(None, inputs[call % len(inputs)])
+        os.write(1, _ID.pack(time.perf_counter_ns() - began) if mode == "count" else data)
+
+
+def _input_sets() -> list[dict[str, Any]]:
+    shape = (3, 1, _SIZES["m"], _SIZES["k"])
+    return [{"x": one} for one in np.random.default_rng(0).standard_normal(shape, np.float32)]
+
+
+@contextlib.contextmanager
+def _bare(python: Path, model: Path, mode: str) -> Iterator[tuple[int, int]]:
+    """Yields the two pipes that the processes share."""
+    (their_in, ours_out), (ours_in, their_out) = os.pipe(), os.pipe()
+    commands = ([python, __file__, model, str(cpu), mode] for cpu in os.sched_getaffinity(0))
+    processes = [subprocess.Popen(command, stdin=their_in, stdout=their_out) for command in commands]
+    try:
+        yield ours_out, ours_in
+    finally:
+        os.close(ours_out)
+        for process in processes:
+            process.wait()
+
+
+def _bare_rate(pipes: tuple[int, int], count: int) -> float:
+    os.write(pipes[0], _ID.pack(_CALLS) * count)
+    return sum(_CALLS * 1e9 / _ID.unpack(os.read(pipes[1], _ID.size))[0] for _ in range(count))
+
+
+def _complete(answers: int) -> None:
+    import mlperf_loadgen as loadgen
+
+    while data := os.read(answers, 512 * _ID.size):
+        loadgen.QuerySamplesComplete([loadgen.QuerySampleResponse(one, 0, 0) for [one] in _ID.iter_unpack(data)])
+
+
+def _under_loadgen(requests: int, scenario: str, rate: float, figure: str) -> float:
+    import mlperf_loadgen as loadgen
+
+    settings, logs = loadgen.TestSettings(), loadgen.LogSettings()
+    settings.scenario, settings.mode = getattr(loadgen.TestScenario, scenario), loadgen.TestMode.PerformanceOnly
+    settings.server_target_qps = settings.offline_expected_qps = rate
+    settings.min_query_count = settings.max_query_count = _REQUESTS if scenario == "Server" else 2 * _CALLS
+    settings.min_duration_ms, logs.enable_trace, logs.log_output.copy_summary_to_stdout = 1, False, False
+
+    def issue(samples: list[Any]) -> None:
+        os.write(requests, b"".join(_ID.pack(one.id) for one in samples))
+
+    system = loadgen.ConstructSUT(issue, lambda: None)
+    library = loadgen.ConstructQSL(3, 3, lambda _: None, lambda _: None)
+    with tempfile.TemporaryDirectory() as folder:
+        logs.log_output.outdir = folder
+        loadgen.StartTestWithLogSettings(system, library, settings, logs)
+        summary = Path(folder, "mlperf_log_summary.txt").read_text()
+    loadgen.DestroyQSL(library)
+    loadgen.DestroySUT(system)
+    return float(re.findall(rf"{figure}[^:]*: *([0-9.]+)", summary)[0])
+
+
+def main() -> int:
+    from lockstep._base.progress import Progress
+    from lockstep._config.specs import RunSettings
+    from lockstep._engines.backends import parse_backend
+    from lockstep._onnx.model import load_model
+    from lockstep._runtime.launchers.local import LocalLauncher
+    from lockstep._runtime.pool import ServicePool
+    from lockstep._runtime.session import Session, serve_together
+    from lockstep._stats.queueing import arrivals_ms
+    from lockstep._workload.sources import generated
+
+    backend, model, sets = parse_backend("onnxruntime"), generated("matmul", _SIZES).path, _input_sets()
+    python, count = LocalLauncher(Progress()).build(backend), len(os.sched_getaffinity(0))
+    with (
+        contextlib.closing(ServicePool(RunSettings(launcher="local"), Progress())) as pool,
+        _bare(python, model, "count") as counting,
+        _bare(python, model, "requests") as (requests, answers),
+    ):
+        threading.Thread(target=_complete, args=[answers], daemon=True).start()
+        fields: dict[str, Any] = {"threads": 1, "instances": count, "dims": {"batch": 1}}
+        client, artifact = pool.client_for(backend), load_model(model).onnx
+        sessions = [Session(client, backend, artifact, sets[0], instance=one, **fields) for one in range(count)]
+
+        def our_rate() -> float:
+            found = serve_together(sessions, sets, sends_inputs=True, calls=_CALLS, discard=1)
+            return sum(1000 * _CALLS / one.end_ms for one in found)
+
+        def our_latency_ms(rate: float, seed: int, percentile: int) -> float:
+            found = serve_together(sessions, sets, sends_inputs=True, arrivals_ms=arrivals_ms(rate, _REQUESTS, 1e3, seed))
+            return float(np.percentile([ms for one in found for ms in one.latencies_ms], percentile))
+
+        rates = np.array(
+            [
+                [_bare_rate(counting, count), our_rate(), _under_loadgen(requests, "Offline", 1, "Samples per second")]
+                for _ in range(_ROUNDS)
+            ]
+        )
+        capacity, (ours, theirs) = float(np.median(rates[:, 0])), np.median(rates[:, 1:] / rates[:, :1], axis=0)
+        print(f"bare processes: {capacity:.0f} calls a second, {1000 * count / capacity:.2f} ms each")
+        print(f"with a full queue, Lockstep reaches {ours:.1%} of that, and LoadGen {theirs:.1%}", flush=True)
+        for load in (0.3, 0.6, 0.8):
+            pairs = [
+                (our_latency_ms(load * capacity, seed, 99), _under_loadgen(requests, "Server", load * capacity, "99.00"))
+                for seed in range(_SERVER_ROUNDS)
+            ]
+            own_ms, loadgen_ns = map(statistics.median, zip(*pairs, strict=True))
+            print(f"p99 at {load:.0%} load: {own_ms:.2f} ms, and {loadgen_ns / 1e6:.2f} ms under LoadGen", flush=True)
+    return int(ours < 0.95)
+
+
+if __name__ == "__main__":
+    sys.exit(_bare_process(*sys.argv[1:]) if sys.argv[1:] else main())
