@@ -1,7 +1,8 @@
 """Decoding, against a bare loop and between engines: `.venv/bin/python benchmarks/generation.py [MODEL...]`, when idle.
 
-The bare loop calls ONNX Runtime on the same two graphs, with nothing but an argmax and the write into the cache. It takes
-turns with Lockstep's worker. docs/reference/figures.md holds the results. It exits 1 if a figure misses its target.
+The bare loop calls ONNX Runtime on the same two graphs, with nothing but an argmax and the write into the cache. It
+takes turns with Lockstep's worker. docs/reference/figures.md holds the results. It exits 1 if a figure misses its
+target.
 """
 
 import contextlib
@@ -28,7 +29,9 @@ def _bare_loop(folder: Path) -> None:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = len(os.sched_getaffinity(0))
     session = onnxruntime.InferenceSession(folder / "step.onnx", options)
-    feeds = {one.name: np.ones(one.shape, np.int64 if "ids" in one.name else np.float32) for one in session.get_inputs()}
+    feeds = {
+        one.name: np.ones(one.shape, np.int64 if "ids" in one.name else np.float32) for one in session.get_inputs()
+    }
     cache = np.zeros((len(feeds) - 3, *feeds["cache_0"].shape), np.float32)
     feeds |= {f"cache_{index}": part for index, part in enumerate(cache)}
     for _ in sys.stdin:
@@ -83,7 +86,9 @@ def main() -> int:
             backends = [f"--backend={name}" for name in ("onnxruntime", "tvm", "openvino", "pytorch")]
             flags = ["--launcher=local", "--iterations=16", "--json", f"--out={folder}"]
             command = [sys.executable, "-m", "lockstep", "generate", model, *backends, *flags]
-            results = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)["cases"][0]["results"]
+            results = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)["cases"][0][
+                "results"
+            ]
         for result in results:
             found, speed = result["generation"], result["vs_reference"] or dict.fromkeys(("ratio", "low", "high"), 1)
             rates = f"{found['tokens_per_s']:.1f} tokens/s, {found['bandwidth_share']:.0%} of the bandwidth"

@@ -1,4 +1,4 @@
-"""Lockstep's load against bare processes and MLPerf's LoadGen: `.venv/bin/python benchmarks/load_generator.py`, when idle.
+"""Our load against bare processes and MLPerf's LoadGen: `.venv/bin/python benchmarks/load_generator.py`, when idle.
 
 Install `mlcommons-loadgen==6.0.17` first. Each CPU runs one instance of a matmul of about 1 ms on ONNX Runtime.
 docs/reference/figures.md holds the results. It exits 1 if Lockstep reaches under 95% of the bare processes' rate.
@@ -123,7 +123,9 @@ def main() -> int:
             return sum(1000 * _CALLS / one.end_ms for one in found)
 
         def our_latency_ms(rate: float, seed: int, percentile: int) -> float:
-            found = serve_together(sessions, sets, sends_inputs=True, arrivals_ms=arrivals_ms(rate, _REQUESTS, 1e3, seed))
+            found = serve_together(
+                sessions, sets, sends_inputs=True, arrivals_ms=arrivals_ms(rate, _REQUESTS, 1e3, seed)
+            )
             return float(np.percentile([ms for one in found for ms in one.latencies_ms], percentile))
 
         rates = np.array(
@@ -137,7 +139,10 @@ def main() -> int:
         print(f"with a full queue, Lockstep reaches {ours:.1%} of that, and LoadGen {theirs:.1%}", flush=True)
         for load in (0.3, 0.6, 0.8):
             pairs = [
-                (our_latency_ms(load * capacity, seed, 99), _under_loadgen(requests, "Server", load * capacity, "99.00"))
+                (
+                    our_latency_ms(load * capacity, seed, 99),
+                    _under_loadgen(requests, "Server", load * capacity, "99.00"),
+                )
                 for seed in range(_SERVER_ROUNDS)
             ]
             own_ms, loadgen_ns = map(statistics.median, zip(*pairs, strict=True))

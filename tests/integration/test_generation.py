@@ -80,5 +80,7 @@ def test_pretrained_models_give_the_tokens_of_transformers(lockstep, name):
         model = transformers.AutoModelForCausalLM.from_pretrained({name!r}, dtype=torch.float32)
         print(model.generate(**ids, max_new_tokens=32, do_sample=False)[0, ids.input_ids.shape[1]:].tolist())
     """
-    wanted = json.loads(subprocess.run([engine_python("pytorch"), "-c", code], stdout=subprocess.PIPE, check=True).stdout)
+    wanted = json.loads(
+        subprocess.run([engine_python("pytorch"), "-c", code], stdout=subprocess.PIPE, check=True).stdout
+    )
     assert [found["tokens"] for found in generated(outcome).values()] == [wanted] * 5

@@ -8,7 +8,13 @@ import tokenizers
 import torch
 import transformers
 
-SIZES = {"vocab_size": 97, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "initializer_range": 0.4}
+SIZES = {
+    "vocab_size": 97,
+    "hidden_size": 32,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "initializer_range": 0.4,
+}
 MORE = {"intermediate_size": 48, "num_key_value_heads": 2, "max_position_embeddings": 64}
 
 folder, kind = Path(sys.argv[1]), sys.argv[2]

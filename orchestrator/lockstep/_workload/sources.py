@@ -49,7 +49,8 @@ def _members(archive: Path) -> set[str]:
 
 def format_of(name: str) -> str:
     """Tells the format by what the file holds, since `.pt` can be any of three things."""
-    if not is_file_name(name):
+    # A checkpoint is exported to ONNX, whether it lies on the hub or in a folder.
+    if not is_file_name(name) or (Path(name) / "config.json").is_file():
         return "onnx"
     path, suffix, formats = file_of(name), file_of(name).suffix.lower(), model_formats()
     by_suffix = [kind for kind, one in formats.items() if suffix in one.suffixes]

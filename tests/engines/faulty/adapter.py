@@ -3,6 +3,7 @@
 import ctypes
 import os
 import time
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -53,6 +54,14 @@ class Faulty(Runner):
         self.good_runs = int(job.options.get("after", 0))
         self.batch = int(job.options.get("batch", 0))
         self.sleep_s = int(job.options.get("sleep-ms", 0)) / 1000
+        if self.fault == "race":
+            # The instances of one set-up have one cache folder, and so share this buffer.
+            job.cache.mkdir(parents=True, exist_ok=True)
+            self.scratch = job.cache / "scratch"
+            self.scratch.touch()
+        if path := job.options.get("cpus-file"):
+            with Path(path).open("a") as file:
+                print(sorted(os.sched_getaffinity(0)), file=file)
 
     def load(self, inputs):
         self.inputs = dict(inputs)
@@ -63,7 +72,16 @@ class Faulty(Runner):
         if self.good_runs < 0 and has_batch and self.fault in RUN_FAULTS:
             RUN_FAULTS[self.fault]()
         time.sleep(self.sleep_s)
-        self.results = self.session.run(None, self.inputs)
+        self.results = self.session.run(None, self.through_scratch() if self.fault == "race" else self.inputs)
+        if self.fault == "late-token" and self.inputs["position_ids"].max() == 10:
+            self.results[0] = -self.results[0]
+
+    def through_scratch(self):
+        [(name, array)] = self.inputs.items()
+        with self.scratch.open("r+b", buffering=0) as file:
+            file.write(array.tobytes())
+            time.sleep(0.001)
+            return {name: np.frombuffer(os.pread(file.fileno(), array.nbytes, 0), array.dtype).reshape(array.shape)}
 
     def outputs(self):
         spoil = OUTPUT_FAULTS[self.fault] if self.good_runs < 0 and self.fault in OUTPUT_FAULTS else lambda x: x

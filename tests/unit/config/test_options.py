@@ -48,6 +48,12 @@ FORMS = {
     "iterations": ("--iterations 20", "20", 20),
     "max_time": ("--max-time 2.5", "2.5", 2.5),
     "threads": ("--threads 2", "2", 2),
+    "scenario": ("--scenario generate", '"generate"', "generate"),
+    "max_latency": ("--max-latency 2.5", "2.5", 2.5),
+    "instances": ("--instances 2", "2", 2),
+    "prompt": ("--prompt Größe", '"Größe"', "Größe"),
+    "prompt_tokens": ("--prompt-tokens 7", "7", 7),
+    "new_tokens": ("--new-tokens 7", "7", 7),
     "device": ("--device cuda:1", '"cuda:1"', "cuda:1"),
     "max_slowdown": ("--max-slowdown 0", "0", 0),
 }
@@ -61,12 +67,12 @@ def folder(tmp_path, monkeypatch):
 
 
 @functools.cache
-def run_command():
-    return typer.main.get_command(app).commands["run"]
+def command(name):
+    return typer.main.get_command(app).commands[name]
 
 
 def from_flags(flags):
-    parsed = run_command().make_context("run", [MODEL, *flags.split()]).params
+    parsed = command("suite").make_context("suite", [MODEL, *flags.split()]).params
     return Request({key: None if parsed[key] == () else parsed[key] for key in OPTIONS}).applied_to(CaseSpec.of(MODEL))
 
 
@@ -95,9 +101,11 @@ def test_no_option_gives_the_defaults():
     assert from_python(**dict.fromkeys(OPTIONS)) == CaseSpec.of(MODEL)
 
 
-def test_every_option_is_a_flag_of_run():
-    flags = {parameter.name: tuple(parameter.opts) for parameter in run_command().params}
-    assert {key: flags.get(key) for key in OPTIONS} == {key: one.flags for key, one in OPTIONS.items()}
+@pytest.mark.parametrize("name", ["run", "throughput"])
+def test_a_command_has_the_flag_of_every_option_but_those_of_other_scenarios(name):
+    flags = {parameter.name: tuple(parameter.opts) for parameter in command(name).params}
+    wanted = {key: one.flags if one.command in (None, name) else None for key, one in OPTIONS.items()}
+    assert {key: flags.get(key) for key in OPTIONS} == wanted
 
 
 def test_the_runs_settings_are_kept_apart_from_the_cases():
