@@ -7,7 +7,6 @@ docs/reference/figures.md holds the results. It exits 1 if Lockstep reaches unde
 import contextlib
 import os
 import re
-import statistics
 import struct
 import subprocess
 import sys
@@ -20,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-_SIZES, _ROUNDS, _CALLS, _REQUESTS, _SERVER_ROUNDS = {"m": 96, "k": 768, "n": 768}, 60, 150, 1500, 7
+_SIZES, _ROUNDS, _CALLS, _REQUESTS, _SERVER_ROUNDS = {"m": 96, "k": 768, "n": 768}, 60, 150, 1000, 25
 _ID = struct.Struct("Q")
 
 
@@ -72,13 +71,14 @@ def _complete(answers: int) -> None:
         loadgen.QuerySamplesComplete([loadgen.QuerySampleResponse(one, 0, 0) for [one] in _ID.iter_unpack(data)])
 
 
-def _under_loadgen(requests: int, scenario: str, rate: float, figure: str) -> float:
+def _under_loadgen(requests: int, scenario: str, rate: float, seed: int, *figures: str) -> list[float]:
     import mlperf_loadgen as loadgen
 
     settings, logs = loadgen.TestSettings(), loadgen.LogSettings()
     settings.scenario, settings.mode = getattr(loadgen.TestScenario, scenario), loadgen.TestMode.PerformanceOnly
     settings.server_target_qps = settings.offline_expected_qps = rate
     settings.min_query_count = settings.max_query_count = _REQUESTS if scenario == "Server" else 2 * _CALLS
+    settings.schedule_rng_seed = seed
     settings.min_duration_ms, logs.enable_trace, logs.log_output.copy_summary_to_stdout = 1, False, False
 
     def issue(samples: list[Any]) -> None:
@@ -92,7 +92,7 @@ def _under_loadgen(requests: int, scenario: str, rate: float, figure: str) -> fl
         summary = Path(folder, "mlperf_log_summary.txt").read_text()
     loadgen.DestroyQSL(library)
     loadgen.DestroySUT(system)
-    return float(re.findall(rf"{figure}[^:]*: *([0-9.]+)", summary)[0])
+    return [float(re.findall(rf"{figure}[^:]*: *([0-9.]+)", summary)[0]) for figure in figures]
 
 
 def main() -> int:
@@ -122,31 +122,28 @@ def main() -> int:
             found = serve_together(sessions, sets, sends_inputs=True, calls=_CALLS, discard=1)
             return sum(1000 * _CALLS / one.end_ms for one in found)
 
-        def our_latency_ms(rate: float, seed: int, percentile: int) -> float:
+        def latency_ratios(load: float, seed: int) -> Any:
+            """Returns LoadGen's p50 and p99 ÷ ours. The rate follows the machine's speed, which drifts."""
+            rate = load * _bare_rate(counting, count)
             found = serve_together(
                 sessions, sets, sends_inputs=True, arrivals_ms=arrivals_ms(rate, _REQUESTS, 1e3, seed)
             )
-            return float(np.percentile([ms for one in found for ms in one.latencies_ms], percentile))
+            ours_ns = 1e6 * np.percentile([ms for one in found for ms in one.latencies_ms], [50, 99])
+            return _under_loadgen(requests, "Server", rate, seed, "50.00", "99.00") / ours_ns
 
-        rates = np.array(
-            [
-                [_bare_rate(counting, count), our_rate(), _under_loadgen(requests, "Offline", 1, "Samples per second")]
-                for _ in range(_ROUNDS)
-            ]
-        )
+        def rates_of_a_round() -> list[float]:
+            offline = _under_loadgen(requests, "Offline", 1, 0, "Samples per second")
+            return [_bare_rate(counting, count), our_rate(), *offline]
+
+        rates = np.array([rates_of_a_round() for _ in range(_ROUNDS)])
         capacity, (ours, theirs) = float(np.median(rates[:, 0])), np.median(rates[:, 1:] / rates[:, :1], axis=0)
         print(f"bare processes: {capacity:.0f} calls a second, {1000 * count / capacity:.2f} ms each")
         print(f"with a full queue, Lockstep reaches {ours:.1%} of that, and LoadGen {theirs:.1%}", flush=True)
         for load in (0.3, 0.6, 0.8):
-            pairs = [
-                (
-                    our_latency_ms(load * capacity, seed, 99),
-                    _under_loadgen(requests, "Server", load * capacity, "99.00"),
-                )
-                for seed in range(_SERVER_ROUNDS)
-            ]
-            own_ms, loadgen_ns = map(statistics.median, zip(*pairs, strict=True))
-            print(f"p99 at {load:.0%} load: {own_ms:.2f} ms, and {loadgen_ns / 1e6:.2f} ms under LoadGen", flush=True)
+            ratios = np.array([latency_ratios(load, seed) for seed in range(_SERVER_ROUNDS)])
+            for name, each in zip(("p50", "p99"), ratios.T, strict=True):
+                higher = f"higher in {(each > 1).sum()} of {len(each)} rounds"
+                print(f"at {load:.0%} load, LoadGen's {name} is {np.median(each):.2f} times ours, {higher}", flush=True)
     return int(ours < 0.95)
 
 

@@ -21,7 +21,7 @@ _LEAST_UNCERTAINTY, _MOST_UNCERTAINTY = 0.05, math.log(3)
 
 def _requests_for(rate: float, max_time_s: float) -> int:
     """Returns the fewest requests of an attempt. One that has a few late ones may go on to twice as many."""
-    return min(max(round(rate * max_time_s / 4), FEWEST_REQUESTS), _MOST_REQUESTS)
+    return min(max(round(rate * max_time_s / 2), FEWEST_REQUESTS), _MOST_REQUESTS)
 
 
 def predicted_rate(server: Server, limit_ms: float, max_time_s: float) -> float:
