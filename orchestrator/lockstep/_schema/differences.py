@@ -7,6 +7,8 @@ Changes = dict[str, tuple[str | None, str | None]]
 
 
 def _changes(old: dict[str, str], new: dict[str, str]) -> Changes:
+    if old == new:
+        return {}
     return {name: (old.get(name), new.get(name)) for name in sorted(old | new) if old.get(name) != new.get(name)}
 
 

@@ -16,6 +16,13 @@ _FALSE_ALARMS = 0.002
 _LEAST_SPREAD = 0.002
 # Values further from their level than this many standard deviations count as if they were that far.
 _OUTLIER = 3
+# The fit adds a level where that lessens the absolute errors by this many standard deviations.
+_LEVEL_COST = 4
+
+
+def _spread(levels: Sequence[np.ndarray]) -> float:
+    """Returns the standard deviation as the median distance between neighbours gives it."""
+    return max(1.05 * float(np.median(np.abs(np.concatenate([*map(np.diff, levels)])))), _LEAST_SPREAD)
 
 
 def _certainty(before: np.ndarray, after: np.ndarray, count: int) -> float:
@@ -25,8 +32,7 @@ def _certainty(before: np.ndarray, after: np.ndarray, count: int) -> float:
     if min(len(before), len(after)) < _SHORTEST_LEVEL or abs(np.median(after) - np.median(before)) < LEAST_CHANGE:
         return 0
     errors = [level - np.median(level) for level in (before, after)]
-    # This is the standard deviation as the median distance between neighbours gives it.
-    typical = max(1.05 * float(np.median(np.abs(np.concatenate([*map(np.diff, errors)])))), _LEAST_SPREAD)
+    typical = _spread(errors)
     first, second = (
         x - e + np.clip(e, -_OUTLIER * typical, _OUTLIER * typical)
         for x, e in zip((before, after), errors, strict=True)
@@ -41,10 +47,13 @@ def _certainty(before: np.ndarray, after: np.ndarray, count: int) -> float:
 
 def find_steps(values: Sequence[float]) -> list[tuple[int, float]]:
     """Returns the index of the first value after each step, with the new level ÷ the old."""
-    from asv.step_detect import detect_steps
+    from asv.step_detect import solve_potts_approx
 
-    logs = np.log(values)
-    starts = [start for start, *_ in detect_steps(logs.tolist())] if len(logs) >= 2 * _SHORTEST_LEVEL else [0]
+    if len(logs := np.log(values)) < 2 * _SHORTEST_LEVEL:
+        return []
+    # The library's own choice of this cost overlooks most steps that are twice the noise.
+    ends, *_ = solve_potts_approx(logs.tolist(), [1.0] * len(logs), _LEVEL_COST * _spread([logs]))
+    starts = [0, *ends[:-1]]
     # The library fits levels well, but also gives some to noise. So the least certain step goes until all are certain.
     while True:
         pairs = [*itertools.pairwise(np.split(logs, starts[1:]))]

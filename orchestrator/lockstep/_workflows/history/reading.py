@@ -16,6 +16,7 @@ from lockstep._schema.report import FORMAT, Case, Output
 
 _OUTPUTS = TypeAdapter(list[Output])
 _UNREAD = ("rounds", "profile", "outputs")
+_decode = msgspec.json.Decoder().decode
 _Fields = dict[str, msgspec.Raw]
 
 
@@ -67,8 +68,8 @@ class StoredCase:
 
     def __init__(self, fields: _Fields) -> None:
         results = msgspec.json.decode(fields.get("results", b"[]"), type=list[_Fields])
-        table = {key: msgspec.json.decode(raw) for key, raw in fields.items() if key != "results"}
-        lean = [{key: msgspec.json.decode(raw) for key, raw in one.items() if key not in _UNREAD} for one in results]
+        table = {key: _decode(raw) for key, raw in fields.items() if key != "results"}
+        lean = [{key: _decode(raw) for key, raw in one.items() if key not in _UNREAD} for one in results]
         self.case = Case.model_validate(table | {"results": lean})
         self._outputs = [bytes(one.get("outputs", b"[]")) for one in results]
 
