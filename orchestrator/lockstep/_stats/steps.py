@@ -10,8 +10,8 @@ from lockstep._stats.ratios import LEAST_CHANGE
 
 # A level lasts for at least this many values, so that an outlier is none.
 _SHORTEST_LEVEL = 3
-# A series without any step is given one at most this often.
-_FALSE_ALARMS = 0.002
+# A series without any step is given one at most this often. One page can hold a hundred series.
+_FALSE_ALARMS = 0.0002
 # Equal values would otherwise make any difference certain.
 _LEAST_SPREAD = 0.002
 # Values further from their level than this many standard deviations count as if they were that far.

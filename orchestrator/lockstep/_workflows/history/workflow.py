@@ -41,8 +41,9 @@ def _changes(old: _Sighting, new: _Sighting) -> dict[str, Any]:
     """Returns the fields of a step that say what else changed there."""
     cases = old.stored.case, new.stored.case
     changes = changed_environment(old.result, new.result)
-    was, now = (", ".join(shape_text(one.shape) for one in case.inputs) for case in cases)
-    changes |= {"inputs": (was, now)} if was != now else {}
+    if (shapes := [[one.shape for one in case.inputs] for case in cases])[0] != shapes[1]:
+        was, now = (", ".join(map(shape_text, one)) for one in shapes)
+        changes["inputs"] = was, now
     of_first = changed_environment(*(case.results[0] for case in cases)) if new.index else {}
     return {
         "changes": changes,
@@ -90,7 +91,8 @@ class _Tracker:
         if result.status != "ok":
             return
         if old := self.last_ok:
-            self.changes[len(series.values)] = changes = _changes(old, new)
+            if any((changes := _changes(old, new)).values()):
+                self.changes[len(series.values)] = changes
             text = _output_change(old, new)
             if not text and new.index and (old.result.agrees, result.agrees) in ((True, False), (False, True)):
                 text = f"it {'now agrees' if result.agrees else 'no longer agrees'} with {new.stored.case.reference}"
