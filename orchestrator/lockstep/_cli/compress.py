@@ -33,13 +33,18 @@ def compress(
     channel_multiple: Annotated[
         int | None, panel_flag("Tools", "Of pruned widths. Default: up to 16.", metavar="N")
     ] = None,
-    calibration_data: Annotated[_Paths, panel_flag("Data", "Default: --train-data.", metavar="PATH")] = None,
+    calibration_data: Annotated[
+        _Paths, panel_flag("Data", "Default: --train-data, or else part of --test-data.", metavar="PATH")
+    ] = None,
     calibration_samples: Annotated[
         int | None, panel_flag("Data", "Drawn from it at random. Default: 64.", metavar="N")
     ] = None,
     train_data: Annotated[_Paths, panel_flag("Data", "For --distill. It needs no labels.", metavar="PATH")] = None,
     test_data: Annotated[
         _Paths, panel_flag("Data", "What stages are measured on, with --labels.", metavar="PATH")
+    ] = None,
+    validation_data: Annotated[
+        _Paths, panel_flag("Data", "For --return-to-float. Default: a third of --test-data.", metavar="PATH")
     ] = None,
     calibration: Annotated[
         Literal["max", "percentile", "kl_divergence", "global_scale"] | None,
@@ -62,6 +67,10 @@ def compress(
         list[str] | None, panel_flag("Quantizing", "Left in float.", metavar="NAME|INDEX,...")
     ] = None,
     dynamic: Annotated[bool, panel_flag("Quantizing", "Dense layers only, with no calibration.", "--dynamic")] = False,
+    attention: Annotated[bool, panel_flag("Quantizing", "Attention's two products too.", "--attention")] = False,
+    return_to_float: Annotated[
+        bool, panel_flag("Quantizing", "The most sensitive layers, until --max-drop is met.", "--return-to-float")
+    ] = False,
     epochs: Annotated[int | None, panel_flag("Distilling", "After each tool. Default: 2.", metavar="N")] = None,
     train_batch_size: Annotated[int | None, panel_flag("Distilling", "Default: 32.", metavar="N")] = None,
     optimizer: Annotated[

@@ -461,7 +461,7 @@ class Stage(_Record):
 
 class LayerSensitivity(_Record):
     name: str
-    kind: Literal["conv", "dense"]
+    kind: Literal["conv", "dense", "attention"]
     # This counts among the layers of its kind.
     index: int
     # This is the error of the model's outputs when this layer alone is quantized.

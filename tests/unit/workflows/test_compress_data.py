@@ -2,7 +2,8 @@ import numpy as np
 
 from lockstep._config.specs import CaseSpec
 from lockstep._onnx.model import load_model
-from lockstep._workflows.compress.data import Dataset, HeldOut
+from lockstep._workflows.compress.data import Dataset
+from lockstep._workflows.compress.held_out import HeldOut
 from networks import classifier, images
 
 

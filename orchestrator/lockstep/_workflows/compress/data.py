@@ -1,7 +1,6 @@
-"""Reads the calibration, training and test data row by row. Test samples are kept out of the other two."""
+"""Reads the calibration, training and test data row by row."""
 
 import contextlib
-import hashlib
 import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -21,10 +20,6 @@ from lockstep_proto._tensors import Array, Tensors
 # A row is one sample's inputs, with its label or None.
 Row = tuple[Tensors, Any]
 _NO_BATCH = "to be compressed, a model must have the batch as the first axis of every input"
-
-
-def _digest(row: Tensors) -> bytes:
-    return hashlib.blake2b(b"".join(array.tobytes() for array in row.values()), digest_size=12).digest()
 
 
 def mask_name(inputs: Tensors, rank: int) -> str | None:
@@ -126,32 +121,3 @@ def spool(rows: Iterable[Tensors], folder: Path, what: str, *, is_real: bool = T
     layout = {"count": count, "is_real": is_real, "inputs": inputs, "mask": mask}
     (folder / "rows.json").write_text(json.dumps(layout), encoding="utf-8")
     return RowFile(folder, count, first)
-
-
-class HeldOut:
-    """Knows the test data by its hashes."""
-
-    def __init__(self, rows: Iterable[Row]) -> None:
-        whole, self._digests = hashlib.sha256(), set[bytes]()
-        for row, label in rows:
-            self._digests.add(digest := _digest(row))
-            whole.update(digest + repr(np.asarray(label).tolist()).encode())
-        self.sha256 = whole.hexdigest()
-
-    def spool_others(
-        self, rows: Iterable[Row], limit: int | None, folder: Path, flag: str, notes: list[str]
-    ) -> RowFile:
-        shared = 0
-
-        def others() -> Iterator[Tensors]:
-            nonlocal shared
-            for row, _ in rows:
-                shared += (is_shared := _digest(row) in self._digests)
-                yield from () if is_shared else (row,)
-
-        spooled = spool(itertools.islice(others(), limit), folder, flag)
-        if not spooled.count:
-            raise UsageError(f"{flag}: every sample is in the test data too, which the tools must not see")
-        if shared:
-            notes.append(f"{flag}: {shared} samples are in the test data too, and were left out")
-        return spooled

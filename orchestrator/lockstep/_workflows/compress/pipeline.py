@@ -13,6 +13,8 @@ from lockstep._base.artifacts import ArtifactFile
 from lockstep._base.cache import build_once, cache_root, fingerprint
 from lockstep._base.errors import UsageError
 from lockstep._base.progress import Progress
+from lockstep._base.text import listed
+from lockstep._check.accuracy import missed_gates
 from lockstep._check.classifiers import has_top1
 from lockstep._check.metric import load_metric
 from lockstep._config.specs import CaseSpec
@@ -24,8 +26,10 @@ from lockstep._onnx.shapes import resolve_shapes
 from lockstep._render import stages
 from lockstep._runtime.client import Client
 from lockstep._runtime.pool import ServicePool
-from lockstep._schema.report import ChannelGroup, Compression, LayerSensitivity, Stage
-from lockstep._workflows.compress.data import Dataset, HeldOut, Row, RowFile, batched, rows_of, spool
+from lockstep._schema.report import Accuracy, ChannelGroup, Compression, LayerSensitivity, Stage
+from lockstep._workflows.compress.data import Dataset, Row, RowFile, batched, rows_of, spool
+from lockstep._workflows.compress.float_layers import fewest_that_suffice
+from lockstep._workflows.compress.held_out import HeldOut
 from lockstep._workflows.compress.recipe import Recipe
 from lockstep._workflows.compress.scoring import Infer, Scorer, filled_up, running, widest_batch
 from lockstep._workload.data.generate import generate_inputs
@@ -43,6 +47,7 @@ class Data:
     calibration: Dataset | None = None
     train: Dataset | None = None
     test: Dataset | None = None
+    validation: Dataset | None = None
 
 
 class Pipeline:
@@ -59,22 +64,33 @@ class Pipeline:
         held_out, notes = HeldOut(data.test or ()), record.notes
         first = data.test or data.calibration or data.train
         self.shapes = first.shapes if first else resolve_shapes(baseline, spec.inputs.shape)
-        if given := data.calibration or data.train:
+        if recipe.distill and data.train:
+            self._train = held_out.spool_others(data.train, None, scratch / "train", data.train.flag, notes)
+            if not self._train.count:
+                raise UsageError(
+                    f"{data.train.flag}: every sample is in the test data too, which training must not see"
+                )
+        if given := data.calibration or data.train or (data.test if recipe.needs_samples else None):
             count, folder = recipe.calibration_samples, scratch / "calibration"
             self.calibration = held_out.spool_others(given.shuffled(count), count, folder, given.flag, notes)
+            if not self.calibration.count:
+                self.calibration = held_out.take_for_calibration(
+                    given.shuffled(count), count, folder, given.flag, notes
+                )
             notes.append(f"the tools calibrate and search on {self.calibration.count} samples of {given.flag}")
         else:
             made = generate_inputs(baseline, self.shapes, spec)
             rows = (row for inputs in made for row in rows_of(inputs, self.batch_size))
             self.calibration = spool(rows, scratch / "calibration", "a generated input", is_real=False)
-        if recipe.distill and data.train:
-            self._train = held_out.spool_others(data.train, None, scratch / "train", data.train.flag, notes)
+        if recipe.return_to_float:
+            own = data.validation
+            self._validation = held_out.others_of(own, own.flag, notes) if own else held_out.take_for_validation(notes)
         if data.test:
             notes.append(f"the stages are measured on {data.test.flag}: {data.test.summary()}")
         else:
             where = "those samples, which flatters them" if given else "generated inputs, which says little"
             notes.append(f"there is no test data, so the stages are measured on {where}")
-        scored: Iterable[Row] = data.test or self.calibration
+        scored: Iterable[Row] = held_out if data.test else self.calibration
         self._data_sha256 = held_out.sha256 if data.test else HeldOut(scored).sha256
         batches = itertools.islice(batched(scored, self.batch_size), _INPUT_SETS)
         self.input_sets = [filled_up(batch.inputs, self.batch_size) for batch in batches]
@@ -85,6 +101,7 @@ class Pipeline:
         has_labels = bool(data.test and data.test.has_labels)
         is_classifier = has_top1(baseline, spec.check, has_labels=has_labels)
         self.scorer = Scorer(scored, size, baseline.scores, metric, has_labels, compares_top1=is_classifier)
+        self._metric = metric
         record.metric = metric.name if metric else None
 
     @property
@@ -101,10 +118,14 @@ class Pipeline:
             raise UsageError(f"{self.spec.model.source} is over the limit of 2.1 GB for a model that is compressed")
         if is_quantized(model.graph):
             raise UsageError(f"{self.spec.model.source} is quantized already: compress the float model")
-        if recipe.needs_samples and not (data.calibration or data.train):
+        if recipe.needs_samples and not (data.calibration or data.train or data.test):
             raise UsageError("calibrating and the gym need samples: pass --calibration-data")
         if recipe.distill and not data.train:
             raise UsageError("distilling needs samples: pass --train-data")
+        if recipe.return_to_float and self.spec.check.max_drop is None:
+            raise UsageError("--return-to-float goes on until a limit is met: pass --max-drop")
+        if data.validation and not data.validation.has_labels:
+            raise UsageError("--validation-data needs labels of its own: class folders, or an .npz file that has them")
         if self.spec.check.needs_labels and not (data.test and data.test.has_labels):
             raise UsageError("accuracy needs labels: pass --test-data, with --labels")
 
@@ -177,3 +198,42 @@ class Pipeline:
                     f"distilling after {tool} did not lower the error on the training data, so its result was "
                     "dropped: try more data, or another lr"
                 )
+        if self._recipe.return_to_float:
+            self._return_to_float(run_step, services, progress)
+
+    def _return_to_float(self, run_step: StepRunner, services: ServicePool, progress: Progress) -> None:
+        """Chooses on the validation samples alone. The test sees only the result."""
+        record, quantized, folders = self.record, self.folder, dict[int, Path | None]()
+        layers = sorted((x for x in record.sensitivity if x.quantized), key=lambda x: -(x.rel_rms or 0))
+        check, like = self.spec.check.updated(min_accuracy=None), filled_up(self.input_sets[0], self.scorer.size)
+
+        def accuracy(name: str, model: Model) -> Accuracy | None:
+            scorer = Scorer(self._validation, self.scorer.size, model.scores, self._metric, True, compares_top1=False)
+            with (
+                progress.step(f"Validating {name}") as update,
+                self.judged(model, like, self.judge(services)) as infer,
+                contextlib.closing(scorer),
+            ):
+                return scorer.score(name, infer, update).accuracy
+
+        def suffices(count: int) -> bool:
+            title, settings = f"{count} more in float", {"layers": [[x.kind, x.index] for x in layers[:count]]}
+            folders[count] = folder = (
+                run_step(title, "unquantize", settings, self.calibration, quantized) if count else quantized
+            )
+            assert folder
+            found = {"baseline": baseline, "": accuracy(title, load_model(folder / "model.onnx"))}
+            return not missed_gates(found, "baseline", [""], check, record.metric)
+
+        baseline = accuracy("the baseline", self.baseline)
+        if (count := fewest_that_suffice(suffices, len(layers) - 1)) is None:
+            record.notes.append("no layer was returned to float: even one quantized layer alone is beyond --max-drop")
+        elif not count:
+            record.notes.append("no layer was returned to float: --max-drop is met on the validation samples")
+        elif folder := folders[count]:
+            for layer in layers[:count]:
+                layer.quantized = False
+            names = listed([layer.name for layer in layers[:count]])
+            record.notes.append(f"{count} of {len(layers)} layers returned to float to meet --max-drop: {names}")
+            self.folder = folder
+            self.measure("return to float", load_model(folder / "model.onnx"), services, progress)

@@ -51,6 +51,7 @@ class Quantization(_Settings):
     skip_conv: tuple[int | str, ...] = (0,)
     skip_dense: tuple[int | str, ...] = ()
     dynamic: bool = False
+    attention: bool = False
     budget: Annotated[Budget | None, BeforeValidator(_budget)] = None
     gym: bool = False
 
@@ -66,6 +67,7 @@ class Recipe(_Settings):
     prune: Pruning | None = None
     quantize: Quantization | None = None
     distill: Distillation | None = None
+    return_to_float: bool = False
     calibration_samples: Annotated[int, Field(ge=1)] = 64
 
     @property
@@ -81,6 +83,12 @@ class Recipe(_Settings):
             raise UsageError("dynamic quantization has 8 bits for activations, and no other width")
         if quantize and quantize.budget and quantize.budget.of == "macs":
             raise UsageError("quantizing saves no MACs: prune too, or give a budget of size")
+        if quantize and quantize.dynamic and quantize.attention:
+            raise UsageError("attention's products are quantized with calibrated ranges, so not with --dynamic")
+        if self.return_to_float and not quantize:
+            raise UsageError("--return-to-float goes with --quantize")
+        if self.return_to_float and quantize and quantize.budget:
+            raise UsageError("--return-to-float would undo --budget: give one of them")
         if quantize and quantize.dynamic and quantize.gym:
             raise UsageError("dynamic quantization has no scales for the gym to search")
         return self

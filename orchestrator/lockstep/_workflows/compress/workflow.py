@@ -82,7 +82,10 @@ def _recipe(given: Mapping[str, Any]) -> Recipe:
     pruning["gym"], quantization["gym"] = given["gym"], given["gym"] and not (given["dynamic"] and given["prune"])
     kinds: dict[str, Any] = {"prune": Pruning, "quantize": Quantization, "distill": Distillation}
     tools = {tool: parse(kind, settings[tool], _flag) for tool, kind in kinds.items() if given[tool]}
-    return parse(Recipe, {**tools, "calibration_samples": given["calibration_samples"]}, _flag).check()
+    if given["validation_data"] and not given["return_to_float"]:
+        raise UsageError("--validation-data goes with --return-to-float")
+    own = {name: given[name] for name in ("calibration_samples", "return_to_float")}
+    return parse(Recipe, tools | own, _flag).check()
 
 
 def _load(
@@ -101,16 +104,19 @@ def _load(
     except UsageError as error:
         raise UsageError(str(error).replace("--inputs", next((f for f in paths if paths[f]), "--test-data"))) from error
     notes += source.notes
+    spec, unlabelled = source.applied_to(spec), source.applied_to(unlabelled)
     model = pick_outputs(source.model or load_model(source.path), spec.model.output_names, [])
     found: list[str] = []
-    test, calibration, train = (
-        Dataset(flag, (unlabelled if index else spec).updated(sources=tuple(given)), model, source.folders, found)
+    # --labels are those of the test data, so the validation data must bring its own.
+    specs = {"--test-data": spec, "--validation-data": spec.updated(labels=None)}
+    test, calibration, train, validation = (
+        Dataset(flag, specs.get(flag, unlabelled).updated(sources=tuple(given)), model, source.folders, found)
         if given
         else None
-        for index, (flag, given) in enumerate(paths.items())
+        for flag, given in paths.items()
     )
     notes += dict.fromkeys(found)
-    return model, Data(calibration, train, test)
+    return model, Data(calibration, train, test, validation)
 
 
 def compress_model(
@@ -132,6 +138,7 @@ def compress_model(
         "--test-data": given["test_data"] or request.given.get("inputs") or (),
         "--calibration-data": given["calibration_data"] or (),
         "--train-data": given["train_data"] or (),
+        "--validation-data": given["validation_data"] or (),
     }
     with reporting(settings.out) as folder, contextlib.ExitStack() as stack:
         report, folder.parts, copy = folder.report, ["export"], given["export"]

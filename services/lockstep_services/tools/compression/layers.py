@@ -20,15 +20,18 @@ from lockstep_services.engines.pytorch.onnx_export import SCOPES
 # This is the first opset with scales per channel.
 _OLDEST_OPSET = 13
 _ACTIVATIONS = ("Relu", "Clip")
+# These scale, mask or reshape the scores between a softmax and its two products.
+_AROUND_SOFTMAX = ("Add", "Cast", "Div", "Dropout", "Identity", "Mul", "Reshape", "Sub", "Tanh", "Where")
+_MOST_STEPS = 6
 
 
 @dataclass(frozen=True)
 class Layer:
-    """Describes a convolution or dense layer with constant float weights."""
+    """Describes a convolution or dense layer with constant float weights, or one of attention's products."""
 
     # The first name is shown, and a skip list may give any.
     names: tuple[str, ...]
-    # This is conv or dense.
+    # This is conv, dense, or attention for a product of two activations.
     kind: str
     # This is its index among the layers of its kind.
     number: int
@@ -85,6 +88,24 @@ def find_layers(graph: onnx.GraphProto) -> list[Layer]:
         if is_plain and (not bias or (bias in floats and list(floats[bias].dims) == [weight.dims[axis]])):
             layers.append(Layer(_names(node), kind, sum(one.kind == kind for one in layers), position, axis))
     return layers
+
+
+def find_attention(graph: onnx.GraphProto) -> list[Layer]:
+    """Returns the products of two activations that come just before or after a softmax."""
+    constants, nodes = {tensor.name for tensor in graph.initializer}, graph.node
+    makers = {name: [position] for position, node in enumerate(nodes) for name in node.output}
+    readers, found = defaultdict(list), set[int]()
+    for position, node in enumerate(nodes):
+        for name in node.input:
+            readers[name].append(position)
+    for side, neighbours in (("input", makers), ("output", readers)):
+        ring = {position for position, node in enumerate(nodes) if node.op_type == "Softmax"}
+        for _ in range(_MOST_STEPS):
+            near = {one for at in ring for name in getattr(nodes[at], side) for one in neighbours.get(name, ())}
+            found |= {at for at in near if nodes[at].op_type == "MatMul" and constants.isdisjoint(nodes[at].input)}
+            ring = {at for at in near if nodes[at].op_type in _AROUND_SOFTMAX}
+    titles = {at: nodes[at].name or nodes[at].output[0] for at in sorted(found)}
+    return [Layer((title,), "attention", number, at, 0) for number, (at, title) in enumerate(titles.items())]
 
 
 def matching(layers: Sequence[Layer], kind: str, wanted: Sequence[int | str]) -> list[Layer]:

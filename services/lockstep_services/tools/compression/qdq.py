@@ -132,6 +132,9 @@ def to_onnx(simulation: Simulation) -> onnx.ModelProto:
         node.input[:] = [writer.rounded(name) if name in plan.rounded else name for name in node.input]
         if position in products:
             writer.layer(node, products[position], original.input[0])
+        elif position in plan.layers:  # This is one of attention's products.
+            node.input[:] = map(writer.rounded, original.input)
+            writer.nodes.append(node)
         else:
             writer.other(node, floats)
     graph = model.graph

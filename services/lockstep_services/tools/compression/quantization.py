@@ -41,8 +41,8 @@ def _within_budget(
         )
     # This is no less than it really takes to leave a layer in float, which also saves its scales and nodes.
     cost = {product.layer: product.weight.numel() * 3 for product in simulation.products()}
-    kept = []
-    for layer in sorted(chosen, key=lambda layer: -(errors[layer] ** 2) / cost[layer]):
+    kept = [layer for layer in chosen if layer not in cost]  # Attention has no weights.
+    for layer in sorted((one for one in chosen if one in cost), key=lambda layer: -(errors[layer] ** 2) / cost[layer]):
         if cost[layer] <= room:
             room -= cost[layer]
         else:
@@ -57,7 +57,7 @@ def _search_scales(
 ) -> None:
     """Narrows or widens one range after another, where the model's output gains by it."""
     assert plan.ranges is not None
-    inputs = (simulation.onnx.graph.node[position].input[0] for position in plan.layers)
+    inputs = (name for position in plan.layers for name in simulation.onnx.graph.node[position].input[:2])
     used = {plan.rounded.get(name, name) for name in (*inputs, *plan.rounded)}
     best, names = reference.error(simulation), [name for name in plan.ranges if name in used]
     for number, name in enumerate(names, 1):
@@ -76,6 +76,10 @@ def quantize(
     """Gives the simulation its plan. Returns the error when each layer alone is quantized."""
     graph, is_dynamic = simulation.onnx.graph, settings["dynamic"]
     layers = [layer for layer in simulation.layers if layer.kind == "dense" or not is_dynamic]
+    if settings["attention"]:
+        if not simulation.attention:
+            raise Unsupported("--attention: it has no softmax between two products of activations")
+        layers, simulation.quantization.observes_attention = [*layers, *simulation.attention], True
     skipped = [one for kind in ("conv", "dense") for one in matching(simulation.layers, kind, settings[f"skip_{kind}"])]
     if not (chosen := [layer for layer in layers if layer not in skipped]):
         kinds = "dense" if is_dynamic else "convolution or dense"
@@ -107,3 +111,12 @@ def quantize(
         | {"rel_rms": errors.get(x), "samples": count}
         for x in layers
     ]
+
+
+def unquantize(simulation: Simulation, returned: Collection[tuple[str, int]]) -> None:
+    """Takes the layers of these kinds and numbers out of the plan. The ranges of all others stay as they are."""
+    plan, layers = simulation.quantization.plan, [*simulation.layers, *simulation.attention]
+    assert plan
+    kept = [one for one in layers if one.position in plan.layers and (one.kind, one.number) not in returned]
+    plan.layers = sorted(layer.position for layer in kept)
+    plan.rounded = shared_quantized_tensors(simulation.onnx.graph, kept, simulation.layers)

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from lockstep_services.engine_api.onnx_models import attributes_of
 from lockstep_services.engines.pytorch.importer import ImportedModel
-from lockstep_services.tools.compression.layers import Layer, find_layers, shared_quantized_tensors
+from lockstep_services.tools.compression.layers import Layer, find_attention, find_layers, shared_quantized_tensors
 from lockstep_services.tools.compression.measures import in_chunks
 from lockstep_services.tools.compression.quant_params import Plan, QuantParams
 from lockstep_services.tools.compression.rows import Tensors
@@ -23,6 +23,7 @@ class _QuantizationState:
     plan: Plan | None = None
     # This is called with each tensor that might be quantized.
     observe: Callable[[str, Any], None] | None = None
+    observes_attention = False
 
 
 class _FakeQuantize(torch.nn.Module):
@@ -37,6 +38,20 @@ class _FakeQuantize(torch.nn.Module):
         if observe:
             observe(self._tensor, x)
         return plan.params(self._tensor).rounded(x) if plan and self._tensor in plan.rounded else x
+
+
+class _AttentionOperand(torch.nn.Module):
+    """Rounds one operand of one of attention's products, if the plan quantizes that product."""
+
+    def __init__(self, tensor: str, position: int, quantization: _QuantizationState) -> None:
+        super().__init__()
+        self._tensor, self._position, self._quantization = tensor, position, quantization
+
+    def forward(self, x: Any) -> Any:
+        plan, observe = self._quantization.plan, self._quantization.observe
+        if observe and self._quantization.observes_attention:
+            observe(self._tensor, x)
+        return plan.params(self._tensor).rounded(x) if plan and self._position in plan.layers else x
 
 
 class _QuantizableLayer(torch.nn.Module):
@@ -98,7 +113,7 @@ class Simulation(torch.nn.Module):
     def __init__(self, model: onnx.ModelProto) -> None:
         super().__init__()
         self.onnx, self.layers, self.quantization = model, find_layers(model.graph), _QuantizationState()
-        self._batch = fixed_batch(model.graph)
+        self._batch, self.attention = fixed_batch(model.graph), find_attention(model.graph)
         tensors = {tensor.name: tensor for tensor in model.graph.initializer}
         by_position = {layer.position: layer for layer in self.layers}
         renamed = {name: f"{name}/rounded" for name in shared_quantized_tensors(model.graph, self.layers, self.layers)}
@@ -106,6 +121,12 @@ class Simulation(torch.nn.Module):
         nodes = [_placeholder(value.name, renamed[value.name]) for value in model.graph.input if value.name in renamed]
         for position, node in enumerate(model.graph.node):
             inputs = [renamed.get(name, name) for name in node.input]
+            for index, name in enumerate(node.input) if any(x.position == position for x in self.attention) else ():
+                modules[operand := f"{node.output[0]}/operand{index}"] = _AttentionOperand(
+                    name, position, self.quantization
+                )
+                nodes.append(_placeholder(inputs[index], operand))
+                inputs[index] = operand
             if layer := by_position.get(position):
                 arrays = [onnx.numpy_helper.to_array(tensors[name]) for name in node.input[1:] if name]
                 modules[node.output[0]] = _QuantizableLayer(layer, node, arrays, self.quantization)

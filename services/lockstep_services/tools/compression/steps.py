@@ -23,7 +23,7 @@ from lockstep_services.tools.compression.layers import load_folded, short_name
 from lockstep_services.tools.compression.measures import ReferenceOutputs, count_macs, in_chunks
 from lockstep_services.tools.compression.qdq import to_onnx
 from lockstep_services.tools.compression.quant_params import Plan
-from lockstep_services.tools.compression.quantization import quantize
+from lockstep_services.tools.compression.quantization import quantize, unquantize
 from lockstep_services.tools.compression.rows import Rows, Tensors
 from lockstep_services.tools.compression.simulation import Simulation, fixed_batch
 
@@ -142,6 +142,11 @@ class CompressionSteps:
         sensitivity = [{key: _finite(value) for key, value in layer.items()} for layer in layers]
         details = {"macs_before": macs, "macs": macs, "sensitivity": sensitivity}
         return student, {"plan": dataclasses.asdict(student.quantization.plan)}, details
+
+    def _unquantize(self, settings: Mapping[str, Any], rows: Rows, before: Path) -> tuple[Any, Any, Any]:
+        student, _ = self.restore(before, rows)
+        unquantize(student, [(kind, number) for kind, number in settings["layers"]])
+        return student, {"plan": dataclasses.asdict(student.quantization.plan), "weights": student.state_dict()}, {}
 
     def _distill(self, settings: Mapping[str, Any], rows: Rows, before: Path) -> tuple[Any, Any, Any]:
         student, state = self.restore(before, rows)
