@@ -33,7 +33,7 @@ def _imports(tree: ast.Module, path: Path, root: Path) -> Iterator[Path]:
                 yield from filter(Path.is_file, candidates)
 
 
-def _bases(tree: ast.Module, path: Path) -> Iterator[Path]:
+def _bases(tree: ast.Module, path: Path, package: str) -> Iterator[Path]:
     for node in tree.body:
         if isinstance(node, ast.Assign) and any(getattr(target, "id", "") == "_base_" for target in node.targets):
             try:
@@ -41,6 +41,8 @@ def _bases(tree: ast.Module, path: Path) -> Iterator[Path]:
             except (ValueError, TypeError):
                 raise UsageError(f"{path}: _base_ must be a path, or a list of paths") from None
             for name in map(str, names if isinstance(names, list | tuple) else [names]):
+                if name.startswith(f"{package}::"):
+                    continue
                 if "::" in name or not (path.parent / name).is_file():
                     advice = "copy it out of that package, and name the copy" if "::" in name else "it does not exist"
                     raise UsageError(f"{path}: its _base_ {name} cannot be read: {advice}")
@@ -60,7 +62,9 @@ def with_imports(path: Path) -> list[ArtifactFile]:
     return _gather(path, lambda tree, file: _imports(tree, file, path.absolute().parent))
 
 
-def with_bases(config: Path) -> list[ArtifactFile]:
-    """Returns an mmengine config with the files that it inherits from or imports."""
+def with_bases(config: Path, package: str) -> list[ArtifactFile]:
+    """Returns an mmengine config with the files that it inherits from or imports. Its reader has those in `package`."""
     first_bytes(config, "the config")
-    return _gather(config, lambda tree, file: [*_bases(tree, file), *_imports(tree, file, config.absolute().parent)])
+    return _gather(
+        config, lambda tree, file: [*_bases(tree, file, package), *_imports(tree, file, config.absolute().parent)]
+    )

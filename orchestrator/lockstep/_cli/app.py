@@ -25,8 +25,8 @@ ModelArgument = Annotated[
     str,
     Argument(
         metavar="MODEL",
-        help="ONNX, .onnxtxt, .pt2, TorchScript, .mge, a TVM .so, an export, file.py:factory, hf:OWNER/NAME[@REV] or "
-        "ops:NAME.",
+        help="ONNX, .onnxtxt, .pt2, TorchScript, .mge, a TVM .so, an export, file.py:factory, mm:CONFIG.py, "
+        "hf:OWNER/NAME[@REV] or ops:NAME.",
     ),
 ]
 

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from lockstep._config.values import FUNCTION_IN_FILE, is_file_name
+from lockstep._config.values import FUNCTION_IN_FILE, file_of, is_file_name
 
 
 class FactoryName(NamedTuple):
@@ -18,7 +18,7 @@ def case_name(model: str) -> str:
     if not is_file_name(model):
         return model.partition(":")[2].partition("@")[0]
     factory = FUNCTION_IN_FILE.fullmatch(model)
-    return factory[2] if factory else Path(model).stem
+    return factory[2] if factory else file_of(model).stem
 
 
 def factory_name(name: str, model: str) -> FactoryName | None:

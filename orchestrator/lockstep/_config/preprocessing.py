@@ -11,6 +11,8 @@ from lockstep._config.options import Parser, Spec, option
 from lockstep._config.values import one_of, parse_shape
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp", ".gif")
+# These are Pillow's numbers for the filters.
+FILTERS = {"nearest": 0, "lanczos": 1, "bilinear": 2, "bicubic": 3, "box": 4, "hamming": 5}
 
 
 def _sizes(given: Any) -> tuple[int, ...]:
@@ -45,6 +47,11 @@ class Preprocessing(Spec):
     filter: int | None = None
     # The longer side grows to at most this, where nothing is cropped.
     longest_side: int | None = None
+    # The next three are for OpenMMLab's pipelines. This share of the shorter side is cut out before resizing.
+    centre_share: float | None = None
+    resizes_as_opencv: bool | None = None
+    # The offset of a crop is rounded to an even number, and not down.
+    crops_as_mmcv: bool | None = None
 
     @property
     def keeps_proportions(self) -> bool:
@@ -87,7 +94,8 @@ class Preprocessing(Spec):
 
     def describe(self, channels: int) -> str:
         side = " on the shorter side" if len(self.resize or ()) == 1 else ""
-        steps = [f"resized to {shape_text(self.resize)}{side}"] if self.resize else []
+        steps = [f"cut to the central {self.centre_share:.0%}"] if self.centre_share else []
+        steps += [f"resized to {shape_text(self.resize)}{side}"] if self.resize else []
         steps += [f"cropped to {shape_text(self.crop)}"] if self.crop else []
         steps += [f"{(self.channel_order or 'rgb').upper() if channels > 1 else 'grey'} from 0 to {self.white or 1:g}"]
         figures = {"mean": self.mean, "std": self.std}

@@ -48,12 +48,16 @@ _NUMBER = matching(r"\s*[-+]?[0-9]*\.?[0-9]+\.?([eE][-+]?[0-9]+)?\s*%?\s*", "a n
 class ModelSpec(Spec):
     """Says which model runs."""
 
-    # This is a path, file.py:factory, hf:OWNER/NAME or ops:NAME.
+    # This is a path, file.py:factory, mm:CONFIG.py, hf:OWNER/NAME or ops:NAME.
     source: str = ""
-    weights: Path | None = option(None, PATH, "A .pth or .safetensors file, for file.py:factory.", "FILE")
+    weights: Path | None = option(
+        None, PATH, "A .pth or .safetensors file, for file.py:factory or mm:CONFIG.py.", "FILE"
+    )
     output_names: tuple[str, ...] = option(
         (), several(TEXT), "Only this output, or inner tensor.", "NAME", flags=("--output-name",)
     )
+    # Each of these is KEY=VALUE, and changes an OpenMMLab config.
+    config_overrides: tuple[str, ...] = ()
     # A PyTorch model is exported with a symbolic batch, where its code allows.
     any_batch: bool = False
     # A backend that refuses the ONNX file is offered a normalised one.
@@ -96,6 +100,8 @@ class InputSpec(Spec):
     tokenizer: Path | None = option(None, PATH, "Default: the one beside the model.", "PATH")
     encoding: str | None = option(None, TEXT, "Of text, labels and classes. Default: detected.", "NAME")
     images: Preprocessing = part(Preprocessing, "Images")
+    # This is the model's own preprocessing, where it comes from an OpenMMLab config.
+    config_images: Mapping[str, Any] | None = None
     image_suffixes: tuple[str, ...] = IMAGE_SUFFIXES
     # One set is drawn from NumPy's legacy uniform generator, in place of the usual sets.
     draws_one_uniform_set: bool = False

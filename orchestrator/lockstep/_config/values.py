@@ -15,16 +15,19 @@ from lockstep._base.text import shape_text
 from lockstep._config.options import Origin, Parser
 
 _LARGEST_AMOUNT = 1e6
+OPENMMLAB = "mm:"
 FUNCTION_IN_FILE = re.compile(r"(.+\.py):(\w+)", re.DOTALL)
 
 
 def file_of(name: str) -> Path:
-    """Returns the file of a name that is either a path or file.py:function."""
+    """Returns the file of a name that is a path, file.py:function or mm:CONFIG.py."""
     function = FUNCTION_IN_FILE.fullmatch(name)
-    return Path(function[1] if function else name)
+    return Path(function[1] if function else name.removeprefix(OPENMMLAB))
 
 
 def with_file_moved(name: str, move: Callable[[Path], Path]) -> str:
+    if name.startswith(OPENMMLAB):
+        return f"{OPENMMLAB}{move(file_of(name))}"
     function = FUNCTION_IN_FILE.fullmatch(name)
     return f"{move(Path(function[1]))}:{function[2]}" if function else str(move(Path(name)))
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from lockstep._base.files import find_files
-from lockstep._base.python_files import with_imports
+from lockstep._base.python_files import with_bases
 from lockstep._config.specs import CaseSpec
 from lockstep._config.values import file_of, is_file_name, with_file_moved
 from lockstep._engines.discovery import engine_named, model_formats
@@ -84,7 +84,7 @@ def _with_what_it_needs(path: Path) -> Iterator[tuple[Path, str]]:
                 yield file, file_sha256(file)
         return
     yield path, file_sha256(path)
-    if path.suffix == ".py":
-        yield from ((file.path, file.sha256) for file in with_imports(path))
+    if path.suffix == ".py":  # It may be a config too, and then has bases.
+        yield from ((file.path, file.sha256) for file in with_bases(path, "mmpretrain"))
     elif path.suffix.lower() == ".onnx" and format_of(str(path)) == "onnx":
         yield from ((file.path, file.sha256) for file in load_model(path).files)

@@ -8,7 +8,7 @@ from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._base.progress import Progress
 from lockstep._base.text_files import read_config
 from lockstep._config.specs import CaseSpec
-from lockstep._config.values import FUNCTION_IN_FILE, file_of
+from lockstep._config.values import FUNCTION_IN_FILE, OPENMMLAB, file_of
 from lockstep._engines.backends import Backend, default_backends, on_device
 from lockstep._engines.discovery import exporting_engine, model_formats
 from lockstep._onnx.model import Model, load_model
@@ -36,8 +36,12 @@ def fetch_model(spec: CaseSpec, services: ServicePool, progress: Progress) -> So
     if spec.timing.scenario == "generate":
         return fetch_language_model(spec, services)
     kind, (scheme, _, rest) = format_of(spec.model.source), spec.model.source.partition(":")
+    if spec.model.source.startswith(OPENMMLAB):
+        from lockstep._workload.openmmlab import build_from_config
+
+        return build_from_config(spec, backends_for(spec), services)
     if spec.model.weights and not FUNCTION_IN_FILE.fullmatch(spec.model.source):
-        raise UsageError("--weights go with a model that is given as file.py:factory")
+        raise UsageError("--weights go with a model that is given as file.py:factory or mm:CONFIG.py")
     if scheme == "ops":
         return generated(rest, spec.inputs.shape.dims)
     if scheme == "hf":

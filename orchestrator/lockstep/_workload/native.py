@@ -123,10 +123,18 @@ def _described(
 
 
 def load_native(
-    spec: CaseSpec, kind: str, backends: Sequence[Backend], services: ServicePool, progress: Progress
+    spec: CaseSpec,
+    kind: str,
+    backends: Sequence[Backend],
+    services: ServicePool,
+    progress: Progress,
+    file: Path | None = None,
 ) -> tuple[Model, list[str]]:
-    """Returns the model and notes on it. Raises BackendFailure if no service could look at it."""
-    source = _artifact(spec, kind)
+    """Returns the model and notes on it. Raises BackendFailure if no service could look at it.
+
+    `file` is given where the model was built from what the user named.
+    """
+    source = Artifact(kind, [ArtifactFile.of(file)]) if file else _artifact(spec, kind)
     folder = _described(spec, source, _readers(spec, kind, backends, services), services, progress)
     signature = json.loads((folder / "signature.json").read_text(encoding="utf-8"))
     settings, files, notes = {**source.settings, **signature["settings"]}, list(source.files), signature["notes"]

@@ -2,13 +2,15 @@
 
 import zipfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from lockstep._base.artifacts import Artifact
 from lockstep._base.errors import UsageError
 from lockstep._base.files import first_bytes
-from lockstep._config.values import FUNCTION_IN_FILE, file_of, is_file_name
+from lockstep._config.preprocessing import Preprocessing
+from lockstep._config.specs import CaseSpec
+from lockstep._config.values import FUNCTION_IN_FILE, OPENMMLAB, file_of, is_file_name
 from lockstep._engines.discovery import model_formats
 from lockstep._onnx.model import Model
 from lockstep._onnx.text_syntax import stored
@@ -37,6 +39,11 @@ class Source:
     commit: str | None = None
     # This is the checkpoint from the hub that the ONNX file was exported from.
     checkpoint: Artifact | None = None
+    # This is the model's own preprocessing, where no config in `folders` gives it.
+    images: Preprocessing | None = None
+
+    def applied_to(self, spec: CaseSpec) -> CaseSpec:
+        return spec.updated(config_images=asdict(self.images)) if self.images else spec
 
 
 def _members(archive: Path) -> set[str]:
@@ -52,6 +59,8 @@ def format_of(name: str) -> str:
     # A checkpoint is exported to ONNX, whether it lies on the hub or in a folder.
     if not is_file_name(name) or (Path(name) / "config.json").is_file():
         return "onnx"
+    if name.startswith(OPENMMLAB):  # A service turns the config into an exported program.
+        return "pt2"
     path, suffix, formats = file_of(name), file_of(name).suffix.lower(), model_formats()
     by_suffix = [kind for kind, one in formats.items() if suffix in one.suffixes]
     if suffix in _FOREIGN and not by_suffix:
@@ -60,7 +69,9 @@ def format_of(name: str) -> str:
     if FUNCTION_IN_FILE.fullmatch(name):
         return next(kind for kind, one in formats.items() if one.is_factory)
     if suffix == ".py":
-        raise UsageError(f"name the function that builds the model too: {path}:FUNCTION")
+        raise UsageError(
+            f"name the function that builds the model too, as {path}:FUNCTION, or give a config as mm:{path}"
+        )
     members = _members(path) if head.startswith(b"PK") else set()
     for kind, one in formats.items():
         if members & {*one.members} or (one.magic and head.startswith(one.magic.encode("latin-1"))):
@@ -68,7 +79,9 @@ def format_of(name: str) -> str:
     if by_suffix:
         return by_suffix[0]
     if members or (suffix in _WEIGHTS and head[:1] != b"\x08"):  # ONNX starts with its version.
-        raise UsageError(f"{path} holds weights, but no model: run file.py:factory with --weights {path}")
+        raise UsageError(
+            f"{path} holds weights, but no model: run file.py:factory or mm:CONFIG.py with --weights {path}"
+        )
     if suffix == ".pt2":
         raise UsageError(f"{path} is no exported program, or is truncated")
     return "onnx"

@@ -226,7 +226,7 @@ def _with_inputs(spec: CaseSpec, model: Model, source: Source, notes: list[str])
 
 def load_workload(spec: CaseSpec, source: Source) -> Workload:
     notes, dims = list(source.notes), spec.inputs.shape.dims
-    spec = spec.updated(dims={name: size for name, size in dims.items() if name not in source.sizes})
+    spec = source.applied_to(spec).updated(dims={name: size for name, size in dims.items() if name not in source.sizes})
     if source.model and source.model.native and source.model.files:
         notes.append(f"{exporting_engine()} runs the model itself, and other engines run its ONNX export")
     model = pick_outputs(source.model or load_model(source.path), spec.model.output_names, notes)

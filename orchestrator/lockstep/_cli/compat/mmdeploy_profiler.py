@@ -17,13 +17,15 @@ from lockstep._cli.printing import run_and_print
 from lockstep._config.case_names import case_name
 from lockstep._config.preprocessing import IMAGE_SUFFIXES, Preprocessing
 from lockstep._config.specs import CaseSpec, Request, RunSettings, TimingSpec
-from lockstep._config.values import SHAPE
+from lockstep._config.values import OPENMMLAB, SHAPE
 from lockstep._engines.backends import parse_backends
 from lockstep._engines.discovery import engines, model_formats
 from lockstep._runtime.pool import ServicePool
 from lockstep._schema.report import Case
 from lockstep._workflows.run import Plan
+from lockstep._workload.data.mm_pipelines import config_preprocessing
 from lockstep._workload.exports import opened
+from lockstep._workload.openmmlab import read_config
 from lockstep._workload.sources import format_of
 from lockstep._workload.workload import data_kind
 
@@ -51,14 +53,31 @@ def _show(case: Case, console: Console, timing: TimingSpec) -> None:
     console.print("As in MMDeploy, latency is per image and excludes preprocessing. Below, it is per batch.\n")
 
 
-def _from_configs(paths: Sequence[Path], overrides: Sequence[str], settings: RunSettings) -> tuple[str, Preprocessing]:
-    progress = Progress()
+def _from_configs(
+    paths: Sequence[Path], overrides: Sequence[str], settings: RunSettings, *, builds_model: bool
+) -> tuple[str, Preprocessing]:
+    progress, notes = Progress(), list[str]()
     with contextlib.closing(ServicePool(settings, progress)) as services:
-        deploy = mm_configs.read_config(paths[0], [], services, progress)
+        deploy = read_config(paths[0], [], services)
         engine = mm_configs.engine_of(deploy, paths[0])
-        model = mm_configs.read_config(paths[1], overrides, services, progress)
-    mm_configs.check_overrides(model, overrides)
-    return engine, mm_configs.normalisation(model).with_options({"resize": mm_configs.image_size(deploy)})
+        model = read_config(paths[1], overrides, services, "mmpretrain" if builds_model else "mmengine")
+    mm_configs.check_overrides(model, overrides, builds_model=builds_model)
+    images = config_preprocessing(model, notes)
+    for note in () if builds_model else notes:  # The case itself has them otherwise.
+        progress.say(f"note: {note}")
+    size = mm_configs.image_size(deploy)
+    return engine, images.scaled_to((size[0], size[1])) if size and images.size else images.with_options(
+        {"resize": size}
+    )
+
+
+def _is_checkpoint(model: str) -> bool:
+    """Tells weights from a TorchScript model, which may have the same suffix."""
+    try:
+        format_of(model)
+    except UsageError as error:
+        return "holds weights" in str(error)
+    return False
 
 
 def run_as_mmdeploys_profiler(
@@ -79,14 +98,22 @@ def run_as_mmdeploys_profiler(
         raise UsageError(f"--shape {shape}: write it as HxW, as in 800x1344")
     if any(request.given[key] for key in ("inputs", "labels", "metric", "min_accuracy", "max_drop")):
         raise UsageError("profile times IMAGE_DIR alone: for other --inputs, and for accuracy, use run")
-    engine, images = _from_configs(paths, overrides, request.settings) if len(paths) == 3 else ("", Preprocessing())
     models = [files[0], *(file for file in files[1:] if Path(file).suffix.lower() not in _COMPANIONS)]
+    checkpoints = [model for model in models if len(paths) == 3 and _is_checkpoint(model)]
+    engine, images = "", Preprocessing()
+    if len(paths) == 3:
+        engine, images = _from_configs(paths, overrides, request.settings, builds_model=bool(checkpoints))
+    if size and images.size:  # What the pipeline crops off stays in proportion.
+        images, size = images.scaled_to((size[0], size[1])), None
     specs = []
     for model in models:
-        kind = format_of(model)
+        source = f"{OPENMMLAB}{paths[1]}" if model in checkpoints else model
+        kind = format_of(source)
         own = next((name for name, one in engines().items() if kind in one.formats), "onnxruntime")
         spec = CaseSpec.of(
-            model,
+            source,
+            weights=Path(model) if model in checkpoints else None,
+            config_overrides=tuple(overrides),
             name=case_name(model) if len(models) == 1 else model,
             # As in MMDeploy, a PyTorch model runs on PyTorch whatever the deploy config says.
             backends=parse_backends([engine if engine and kind == "onnx" else own]),

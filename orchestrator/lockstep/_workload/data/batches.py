@@ -60,7 +60,8 @@ class Batches:
         from lockstep._workload.data.images import decode, image_input
 
         natural = (first[0].shape[0], first[0].shape[1]) if isinstance(first[0], np.ndarray) else None
-        request, config = self._spec.inputs.shape, own_preprocessing(folders, self._notes)
+        request, own = self._spec.inputs.shape, self._spec.inputs.config_images
+        config = Preprocessing(**own) if own else own_preprocessing(folders, self._notes)
         readable = filter(None, (decode(source) for source, _, _ in self._samples.read()))
         example = next(readable, None) if config.keeps_proportions else None
         encoder = image_input(self._model, request, self._spec.inputs.images, config, natural, example)

@@ -8,10 +8,8 @@ from typing import Any
 
 from lockstep._base.errors import UsageError
 from lockstep._base.text_files import read_config
-from lockstep._config.preprocessing import Preprocessing
+from lockstep._config.preprocessing import FILTERS, Preprocessing
 
-# These are Pillow's numbers for the filters.
-_FILTERS = {"nearest": 0, "lanczos": 1, "bilinear": 2, "bicubic": 3, "box": 4, "hamming": 5}
 _HALVES = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
 _IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 _OPENAI = {"image_mean": [0.48145466, 0.4578275, 0.40821073], "image_std": [0.26862954, 0.26130258, 0.27577711]}
@@ -103,7 +101,7 @@ def _of_transformers(given: Mapping[str, Any], notes: list[str]) -> Preprocessin
         std=std,
         channel_order="bgr" if table.get("do_flip_channel_order") else None,
         white=round(255 * table.get("rescale_factor", 1 / 255), 6) if rescales else 255,
-        filter=table.get("resample") if table.get("resample") in _FILTERS.values() else None,
+        filter=table.get("resample") if table.get("resample") in FILTERS.values() else None,
         longest_side=int(longest) if longest else None,
     )
 
@@ -112,7 +110,7 @@ def _of_timm(table: Mapping[str, Any]) -> Preprocessing:
     _, height, width = table["input_size"]
     resize = (math.floor(height / table.get("crop_pct", 1)),) * (2 if table.get("crop_mode") == "squash" else 1)
     mean, std = _figures(table.get("mean")), _figures(table.get("std"))
-    return Preprocessing(resize, (height, width), mean, std, filter=_FILTERS.get(table.get("interpolation", "")))
+    return Preprocessing(resize, (height, width), mean, std, filter=FILTERS.get(table.get("interpolation", "")))
 
 
 def own_preprocessing(folders: Sequence[Path], notes: list[str]) -> Preprocessing:

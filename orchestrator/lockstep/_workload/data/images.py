@@ -15,6 +15,7 @@ from lockstep._config.preprocessing import Preprocessing
 from lockstep._config.specs import ShapeRequest
 from lockstep._onnx.model import Model, ModelInput
 from lockstep._onnx.shapes import expected_text, resolve_shapes
+from lockstep._workload.data.opencv_resize import resized_as_opencv
 from lockstep_proto._tensors import Array
 
 # Pillow reads more, and some of those by running other programs.
@@ -57,12 +58,18 @@ class ImageInput:
     def tensor(self, image: Image.Image) -> Array:
         steps, (height, width) = self.steps, self.size
         image = image.convert("L" if self.channels == 1 else "RGB")
+        if steps.centre_share:
+            side = steps.centre_share * min(image.size)
+            left, top = (round((length - side) / 2) for length in image.size)
+            image = image.crop((left, top, int(left + side - 1) + 1, int(top + side - 1) + 1))
         target = steps.resized(image.height, image.width)
         if steps.keeps_proportions and target != self.size:  # It is made to cover the input, and is then cropped.
             scale = max(height / image.height, width / image.width)
             target = (max(round(image.height * scale), height), max(round(image.width * scale), width))
-        image = image.resize(target[::-1], Image.Resampling.BILINEAR if steps.filter is None else steps.filter)
-        left, top = (image.width - width) // 2, (image.height - height) // 2
+        kind = Image.Resampling.BILINEAR if steps.filter is None else steps.filter
+        image = resized_as_opencv(image, target, kind) if steps.resizes_as_opencv else image.resize(target[::-1], kind)
+        margins = image.width - width, image.height - height
+        left, top = (round(margin / 2) if steps.crops_as_mmcv else margin // 2 for margin in margins)
         pixels = np.asarray(image.crop((left, top, left + width, top + height))).reshape(height, width, self.channels)
         pixels = pixels[..., ::-1] if steps.channel_order == "bgr" else pixels
         if np.dtype(self.spec.dtype).kind == "f":

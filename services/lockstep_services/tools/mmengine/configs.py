@@ -19,13 +19,17 @@ def _plain(value: Any) -> Any:
     return value if isinstance(value, str | int | float | None) else str(value)
 
 
-def transform(job: TransformJob) -> tuple[str, list[Path]]:
+def read_config(job: TransformJob) -> Any:
     with refusing("mmengine cannot read it"):
         config = Config.fromfile(job.source, import_custom_modules=False)
     with refusing("--cfg-options do not fit it"):
         overrides = argparse.Namespace()
         DictAction([], "given")(None, overrides, json.loads(job.options.get("overrides", "[]")))
         config.merge_from_dict(overrides.given)
+    return config
+
+
+def transform(job: TransformJob) -> tuple[str, list[Path]]:
     path = job.folder / "config.json"
-    path.write_text(json.dumps(_plain(config.to_dict())), encoding="utf-8")
+    path.write_text(json.dumps(_plain(read_config(job).to_dict())), encoding="utf-8")
     return "json", [path]

@@ -1,0 +1,1 @@
+"""This tool builds OpenMMLab's models from their configs."""
