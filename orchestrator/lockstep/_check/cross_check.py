@@ -27,7 +27,8 @@ class Candidate:
     label: str
     answers: list[Answer]
     has_finished: bool = True
-    uses_tf32: bool = False
+    # This is set if its options make it compute more coarsely than the model says.
+    precision: str = ""
 
 
 @dataclass(frozen=True)
@@ -139,7 +140,7 @@ def cross_check(
     reference = reference_label(workload, [candidate.label for candidate in candidates])
     answers = {reference: [Answer(*one) for one in enumerate(workload.expected)]} if workload.expected else {}
     answers |= {candidate.label: candidate.answers for candidate in candidates if candidate.answers}
-    checker = PairChecker(workload, extra, [candidate.label for candidate in candidates if candidate.uses_tf32])
+    checker = PairChecker(workload, extra, {candidate.label: candidate.precision for candidate in candidates})
     verdicts = {(one, other): checker.check(answers, other, one) for one, other in itertools.combinations(answers, 2)}
     pairs = [_pair(labels, by_output) for labels, by_output in verdicts.items()]
     has_reference = bool(workload.expected) or candidates[0].has_finished

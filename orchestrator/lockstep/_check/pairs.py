@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from lockstep._check.compare import Comparison, compare, has_non_finite
@@ -81,13 +81,13 @@ class PairChecker:
         self,
         workload: Workload,
         extra: ExtraRuns | None = None,
-        using_tf32: Collection[str] = (),
+        own_precisions: Mapping[str, str] | None = None,
         *,
         warns: bool = True,
     ) -> None:
         """Without `warns`, no noise is measured just for a warning."""
         self._doubts = warns or workload.spec.check.strict
-        self._workload, self._extra, self._using_tf32 = workload, extra or ExtraRuns(), using_tf32
+        self._workload, self._extra, self._own_precisions = workload, extra or ExtraRuns(), own_precisions or {}
         self.noise = NoiseSource(workload.input_sets, self._extra.noisy)
 
     def check(self, answers: Mapping[str, list[Answer]], label: str, reference: str) -> dict[str, OutputVerdict]:
@@ -124,7 +124,7 @@ class PairChecker:
 
     def _precisions(self, name: str, labels: Sequence[str]) -> set[str]:
         found: set[str] = {precision_of(self._workload.model_for(label).graph, name) for label in labels}
-        return found | {"TF32" for label in labels if label in self._using_tf32}
+        return found | {*filter(None, map(self._own_precisions.get, labels))}
 
     def _noisy_model(self, subject: _Subject) -> Model | None:
         """Returns the model whose noise applies. Between two precisions, the difference is more than rounding."""

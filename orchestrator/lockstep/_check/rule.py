@@ -4,7 +4,7 @@ docs/reference/cross-check.md gives the rule. Whole arrays and stored fingerprin
 """
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -25,6 +25,11 @@ _GROSS = 100
 
 # The noise from ever more runs, each with the scales that it was measured against. It is empty if it is unknown.
 Measurements = Iterable[tuple[Noise, Scales]]
+
+
+def own_precision(options: Mapping[str, str]) -> str:
+    """Names the arithmetic that a backend's options choose, if it is coarser than the model's."""
+    return "quantized" if options.get("quantize") else "TF32" if options.get("tf32") == "true" else ""
 
 
 class Outputs(Protocol):

@@ -12,6 +12,7 @@ from lockstep._base.artifacts import Artifact
 from lockstep._base.cache import scratch_folder
 from lockstep._base.errors import BackendFailure
 from lockstep._check.pairs import Answer
+from lockstep._check.rule import own_precision
 from lockstep._engines.backends import Backend
 from lockstep._onnx.model import Model
 from lockstep._onnx.normalising.cached import Rewrite
@@ -95,8 +96,8 @@ class BackendRun:
         return self.prepared.first_run_ms if self.prepared else 0.0
 
     @property
-    def uses_tf32(self) -> bool:
-        return (self.prepared.options if self.prepared else self.backend.options).get("tf32") == "true"
+    def precision(self) -> str:
+        return own_precision(self.prepared.options if self.prepared else self.backend.options)
 
     @property
     def artifact(self) -> Artifact:

@@ -108,7 +108,7 @@ class CaseRun:
             )
 
             def compared() -> CrossCheck:
-                candidates = [Candidate(x.label, x.answers, x.is_running, x.uses_tf32) for x in checked.values()]
+                candidates = [Candidate(x.label, x.answers, x.is_running, x.precision) for x in checked.values()]
                 return cross_check(workload, candidates, extra, records_noise=records and bool(workload.model.files))
 
             found = compared()

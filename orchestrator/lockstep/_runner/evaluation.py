@@ -51,14 +51,14 @@ class _DifferingBatches:
 
     def __init__(self, workload: Workload, backends: Sequence[BackendRun]) -> None:
         self._workload, self._backends = workload, backends
-        self._using_tf32 = [one.label for one in backends if one.uses_tf32]
+        self._precisions = {one.label: one.precision for one in backends}
         self._worst: dict[tuple[str, str], tuple[float, Batch, Mapping[str, Tensors]]] = {}
         self._kept: list[Batch] = []
         self.counts = Counter[str]()
 
     def check(self, batch: Batch, outputs: Mapping[str, Tensors], *, is_kept: bool) -> None:
         alone = replace(self._workload, input_sets=[batch.inputs], titles=[])
-        checker, answers = PairChecker(alone, None, self._using_tf32), {x: [Answer(0, y)] for x, y in outputs.items()}
+        checker, answers = PairChecker(alone, None, self._precisions), {x: [Answer(0, y)] for x, y in outputs.items()}
         first, *others = outputs
         found = {
             (label, name): verdict.comparison

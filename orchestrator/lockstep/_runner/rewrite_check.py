@@ -25,7 +25,7 @@ def _fault(workload: Workload, run: BackendRun, meter: NoiseMeter) -> str:
     if not answers["original"]:
         run.notes.append(f"the rewrite could not be checked, since {plain_engine().name} does not run the original")
         return ""
-    checker = PairChecker(workload, ExtraRuns(lambda *_: None, meter.runs), [], warns=False)
+    checker = PairChecker(workload, ExtraRuns(lambda *_: None, meter.runs), warns=False)
     found = {name: one.comparison.difference for name, one in checker.check(answers, run.label, "original").items()}
     return next((f"output {name!r}: {difference}" for name, difference in found.items() if difference), "")
 

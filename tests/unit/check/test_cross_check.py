@@ -85,7 +85,7 @@ def test_two_that_agree_only_with_the_reference_get_a_warning(workload):
 
 def test_tf32_widens_the_tolerance(workload):
     assert cross_check(workload, [gives("a", Y), gives("b", Y * 1.001)]).verdict == "mismatch"
-    assert cross_check(workload, [gives("a", Y), gives("b", Y * 1.001, uses_tf32=True)]).verdict == "agree"
+    assert cross_check(workload, [gives("a", Y), gives("b", Y * 1.001, precision="TF32")]).verdict == "agree"
 
 
 def test_expected_outputs_outrank_a_majority(workload):

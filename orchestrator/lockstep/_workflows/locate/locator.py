@@ -45,7 +45,7 @@ def furthest_apart(
     Where the cross-check has found a mismatch, it is that one's, since rounding may explain a larger difference.
     """
     first, second = backend_runs
-    checker = PairChecker(workload, None, [one.label for one in backend_runs if one.uses_tf32])
+    checker = PairChecker(workload, None, {one.label: one.precision for one in backend_runs})
 
     def distance(pair: tuple[Answer, Answer]) -> tuple[bool, int, float]:
         verdicts = checker.check({first.label: [pair[0]], second.label: [pair[1]]}, second.label, first.label)
@@ -148,7 +148,7 @@ class Locator:
 
         runner = self._runner
         workload = replace(runner.workload, spec=runner.workload.spec.updated(tolerances=runner.tolerances))
-        checker = PairChecker(workload, None, [""] if runner.uses_tf32 else [])
+        checker = PairChecker(workload, None, {"": runner.precision})
         self._found.tolerance, _ = max(checker.tolerance(name, "") for name in workload.model.outputs)
         for index in self._topology.order:
             points = {"carried": of(index, search.carried), "own": of(index, search.own)}

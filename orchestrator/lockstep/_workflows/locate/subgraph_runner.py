@@ -15,6 +15,7 @@ from lockstep._base.progress import Update
 from lockstep._check.compare import Comparison
 from lockstep._check.noise_source import no_runs
 from lockstep._check.pairs import Answer, ExtraRuns, PairChecker
+from lockstep._check.rule import own_precision
 from lockstep._engines.backends import Backend
 from lockstep._onnx.model import load_model
 from lockstep._onnx.precision import precision_of
@@ -66,7 +67,7 @@ class SubgraphRunner:
         self.extractor, self.workload = extractor, workload
         self.backends = workload.spec.backends
         self.compiles = len(self.backends)
-        self.uses_tf32 = any(result.options.get("tf32") == "true" for result in whole.results)
+        self.precision = max(own_precision(result.options) for result in whole.results)
         used_threads = (result.threads for result in whole.results if result.threads)
         self._threads = next(used_threads, workload.spec.timing.threads)
         self._services, self._update = services, update
@@ -126,7 +127,7 @@ class SubgraphRunner:
         }
         with NoiseMeter(self._running, self._services, self._threads, is_cached=False) as meter:
             extra = ExtraRuns(lambda name, *_: values.get(name), meter.runs if with_noise else no_runs)
-            checker = PairChecker(model.workload, extra, ["found"] if self.uses_tf32 else [], warns=False)
+            checker = PairChecker(model.workload, extra, {"found": self.precision}, warns=False)
             verdicts = checker.check(answers, "found", "expected")
         found = {name: verdicts[subgraph.output_name(name)].comparison for name in names}
         return {name: self._allowing_a_step(name, expected, comparison) for name, comparison in found.items()}
