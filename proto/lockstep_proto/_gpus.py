@@ -1,19 +1,35 @@
-"""Asks the NVIDIA driver which GPUs this process can use."""
+"""Asks the NVIDIA driver which GPUs this process can use, and says whether one suits an engine."""
 
 import ctypes
+from dataclasses import dataclass
+
+# These are the driver's numbers for the two parts of a device's compute capability.
+_CAPABILITY_ATTRIBUTES = (75, 76)
 
 
-def gpu_names() -> list[str]:
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    # Both are numbers such as 8.6. The second is the latest CUDA that the driver can run.
+    capability: float
+    driver_cuda: float
+
+
+def gpus() -> list[Gpu]:
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
         return []
-    count, device, name = ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(256)
-    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
-        return []
-    names = []
-    for index in range(count.value):
-        driver.cuDeviceGet(ctypes.byref(device), index)
+
+    def number(call: str, *arguments: int) -> int:
+        answer = ctypes.c_int()
+        return 0 if getattr(driver, call)(ctypes.byref(answer), *arguments) else answer.value
+
+    found, name = [], ctypes.create_string_buffer(256)
+    for index in range(0 if driver.cuInit(0) else number("cuDeviceGetCount")):
+        device, version = number("cuDeviceGet", index), number("cuDriverGetVersion")
         driver.cuDeviceGetName(name, len(name), device)
-        names.append(name.value.decode(errors="replace"))
-    return names
+        major, minor = (number("cuDeviceGetAttribute", one, device) for one in _CAPABILITY_ATTRIBUTES)
+        cuda = float(f"{version // 1000}.{version % 1000 // 10}")
+        found.append(Gpu(name.value.decode(errors="replace"), float(f"{major}.{minor}"), cuda))
+    return found

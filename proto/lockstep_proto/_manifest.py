@@ -52,6 +52,8 @@ class Tuning(_Table, frozen=True):
 
     trials: str
     records: str
+    # This option gives each task a number of trials, where `trials` is for all of them together.
+    task_trials: str | None = None
 
 
 class Variables(_Table, frozen=True):
@@ -89,6 +91,19 @@ class GpuPackages(_Table, frozen=True):
     # This is set where the GPU build is another package than the engine's.
     package: str | None = None
     requires: tuple[str, ...] = ()
+    # A release that fits one of these specifiers, such as "<1.21", needs the first such list in place of `requires`.
+    older: dict[str, tuple[str, ...]] = {}
+
+
+class CudaNeeds(_Table, frozen=True):
+    """Says which drivers and GPUs the pinned release runs on. Generations are compute capabilities, such as 7.5."""
+
+    version: float
+    # This is the first release of NVIDIA's driver for that version of CUDA.
+    driver: int
+    oldest_gpu: float
+    # For a later GPU it has no machine code, and the driver must compile its kernels first.
+    newest_gpu: float | None = None
 
 
 class EngineManifest(Pins, frozen=True, kw_only=True):
@@ -119,6 +134,7 @@ class EngineManifest(Pins, frozen=True, kw_only=True):
     untested: UntestedPins = UntestedPins()
     # This is None where the usual environment serves a GPU too.
     gpu: GpuPackages | None = None
+    cuda: CudaNeeds | None = None
     tuning: Tuning | None = None
     # With these options it runs every node as written, which lets it measure a model's rounding for all engines.
     plain_options: dict[str, str] | None = None
@@ -128,7 +144,7 @@ class EngineManifest(Pins, frozen=True, kw_only=True):
         if not any(re.match(r"python\b", spec) for spec in self.conda):
             raise ValueError('conda must pin Python, as in conda = ["python=3.12"]')
         named = {name for option in self.options.values() for name in (*option.needs, *option.excludes)}
-        named |= {self.tuning.trials, self.tuning.records} if self.tuning else set()
+        named |= {*filter(None, msgspec.structs.astuple(self.tuning))} if self.tuning else set()
         if unknown := named - self.options.keys():
             raise ValueError(f"it refers to the option {min(unknown)}, which it does not define")
 

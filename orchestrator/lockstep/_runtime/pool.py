@@ -16,10 +16,11 @@ from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._base.progress import Progress
 from lockstep._config.specs import CaseSpec, RunSettings
 from lockstep._engines.backends import Backend
+from lockstep._engines.gpu_support import why_no_gpu
 from lockstep._runtime.environments.parallel import in_background
 from lockstep._runtime.launchers.choice import Launcher, choose_launcher
 from lockstep._runtime.launchers.listening import ListenSettings, token_setting
-from lockstep_proto._gpus import gpu_names
+from lockstep_proto._gpus import gpus
 from lockstep_proto._host import describe_host
 
 # Services are started before gRPC and NumPy are imported.
@@ -98,8 +99,8 @@ class ServicePool:
                 # Both are known before a download of several GB.
                 if (device := "cuda" if backend.gpu else "cpu") not in backend.engine.devices:
                     self._built[_build_key(backend)] = BackendFailure("unsupported", f"it does not run on {device}")
-                elif backend.gpu and not gpu_names():
-                    self._built[_build_key(backend)] = BackendFailure("unavailable", "there is no NVIDIA GPU here")
+                elif backend.gpu and (reason := why_no_gpu(backend, gpus())):
+                    self._built[_build_key(backend)] = BackendFailure("unavailable", reason)
                 else:
                     yield backend
 

@@ -9,10 +9,13 @@ from lockstep._base.errors import BackendFailure
 from lockstep._base.progress import Progress
 from lockstep._base.text import listed
 from lockstep._engines.backends import default_backends
+from lockstep._engines.discovery import engines
+from lockstep._engines.gpu_support import needs_jit, why_unsuitable
 from lockstep._runtime.environments.images import find_base_image
 from lockstep._runtime.launchers.choice import Launcher
 from lockstep._runtime.launchers.containers import DockerLauncher, connect
 from lockstep._runtime.launchers.local import LocalLauncher
+from lockstep_proto._gpus import gpus
 from lockstep_proto._host import describe_host
 
 # A finding has a level (ok, note or fail), a subject and a text.
@@ -53,6 +56,23 @@ def _engines(launchers: list[Launcher]) -> Iterator[Finding]:
             )
 
 
+def _gpus() -> Iterator[Finding]:
+    if not (present := gpus()):
+        yield "ok", "gpu", "none that NVIDIA's driver offers; only --device cuda needs one"
+    for number, gpu in enumerate(present):
+        facts = f"{gpu.name}, compute capability {gpu.capability}, driver for CUDA {gpu.driver_cuda}"
+        yield "ok", f"cuda:{number}", f"{facts}; runs on it are experimental"
+        for name, engine in engines().items():
+            subject = f"{name} on cuda:{number}"
+            if engine.cuda and (reason := why_unsuitable(engine.cuda, gpu)):
+                yield "note", subject, reason
+            elif engine.cuda and needs_jit(engine.cuda, gpu):
+                first = f"run once with -b {name}:jit --timeout 7200"
+                yield "note", subject, f"it has no code after compute capability {engine.cuda.newest_gpu}: {first}"
+            elif engine.cuda:
+                yield "ok", subject, f"the driver and the GPU suit its CUDA {engine.cuda.version}"
+
+
 def check_machine() -> Iterator[Finding]:
     yield from _machine()
     yield _cache()
@@ -67,3 +87,4 @@ def check_machine() -> Iterator[Finding]:
     except BackendFailure as failure:
         yield "note", "docker", f"{failure}; runs use the local launcher"
     yield from _engines(launchers)
+    yield from _gpus()

@@ -16,7 +16,7 @@ from lockstep._runtime.client import Client
 from lockstep._runtime.endpoints import Endpoint
 from lockstep._runtime.launchers.choice import choose_launcher
 from lockstep._runtime.launchers.listening import ListenSettings, token_setting
-from lockstep_proto._gpus import gpu_names
+from lockstep_proto._gpus import gpus
 
 
 def _tls(certificate: Path | None, key: Path | None) -> tuple[str, str] | None:
@@ -62,7 +62,7 @@ def serve_until_stopped(
     text: str, host: str, port: int, tls: tuple[Path | None, Path | None], launcher_name: str | None, gpu: bool
 ) -> int:
     backend, progress = replace(parse_backend(text), gpu=gpu), Progress()
-    if gpu and not gpu_names():
+    if gpu and not gpus():
         raise BackendFailure("unavailable", "there is no NVIDIA GPU here")
     if not backend.engine or backend.model or backend.records:
         raise UsageError("serve takes an engine with its options, but no address, model or tuning")

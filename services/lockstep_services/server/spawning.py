@@ -40,6 +40,9 @@ def spawn(
         "PATH": f"{programs}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
         "TMPDIR": str(folder),
         "HOME": str(folder),
+        # NVIDIA's driver keeps what it compiles in HOME, which goes with the worker. Its default size is too small too.
+        "CUDA_CACHE_PATH": str(settings.cache / "cuda"),
+        "CUDA_CACHE_MAXSIZE": str(4 << 30),
     }
     engine = [settings.engine.name, str(settings.engine.folder)]
     arguments = [lockstep_proto.__path__[0], *engine, str(channel.fileno()), ",".join(map(str, cpus)), *more]

@@ -15,7 +15,7 @@ from pathlib import Path
 from types import ModuleType
 
 from lockstep_proto._blobs import file_sha256
-from lockstep_proto._gpus import gpu_names
+from lockstep_proto._gpus import gpus
 from lockstep_proto._tensors import DTYPES, Array, array_sha256, decode, encode, set_sha256
 from lockstep_services.engine_api.adapter import Job, Runner, TransformJob, Unavailable, Unsupported, last_line
 from lockstep_services.engine_api.timing import time_calls
@@ -62,9 +62,9 @@ def _select_gpu(device: str, *, tf32: bool) -> str:
     os.environ["CUDA_VISIBLE_DEVICES"] = str(number) if visible is None else "".join(visible.split(",")[number:][:1])
     if not tf32:
         os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
-    if not (names := gpu_names()):
+    if not (found := gpus()):
         raise Unavailable(f"there is no GPU {device} here")
-    return names[0]
+    return found[0].name
 
 
 def _store_files(folder: Path, paths: Iterable[Path], blobs: str) -> list[messages.FileBlob]:
@@ -152,7 +152,7 @@ class _Worker:
         variables = engine_variables(self._package, job)
         os.environ.update(variables)
         # Paths mean nothing on the machine that an export goes to.
-        self._environment = {name: value for name, value in variables.items() if not value.startswith("/")}
+        self._environment = {name: value for name, value in variables.items() if "/" not in value}
         adapter = self._import("adapter")
         started = time.perf_counter()
         self._prepared = GenerationRunner(adapter, job) if "generate" in job.settings else adapter.prepare(job)

@@ -20,8 +20,14 @@ from lockstep._base.errors import BackendFailure
 from lockstep._base.files import given_path
 from lockstep._runtime.environments.parallel import raise_if_cancelled
 
-WHEEL_PLATFORMS = {"linux-64": "x86_64-manylinux_2_28", "linux-aarch64": "aarch64-manylinux_2_28"}
+_WHEEL_ARCHITECTURES = {"linux-64": "x86_64", "linux-aarch64": "aarch64"}
 _ALL_INDEXES = "unsafe-best-match"
+
+
+def wheel_platform(platform: str, *, is_gpu: bool = False) -> str | None:
+    """Returns uv's name for one of conda's platforms. The GPU wheels for arm64 need a later glibc than all others."""
+    glibc = "2_34" if is_gpu and platform == "linux-aarch64" else "2_28"
+    return f"{_WHEEL_ARCHITECTURES[platform]}-manylinux_{glibc}" if platform in _WHEEL_ARCHITECTURES else None
 
 
 def _pip_settings() -> dict[str, str]:

@@ -10,13 +10,13 @@ from pathlib import Path
 
 from lockstep._base.cache import build_once, cache_root
 from lockstep._base.progress import Progress
-from lockstep._runtime.environments.indexes import WHEEL_PLATFORMS, run_conda, uv_pip
+from lockstep._runtime.environments.indexes import run_conda, uv_pip, wheel_platform
 from lockstep._runtime.environments.recipe import Recipe
 
 
-def install_wheels(pins: Sequence[str], library: Path, image_platform: str | None, purpose: str) -> None:
-    """Installs the pinned wheels into `library`, which is an environment's lib/python3.N."""
-    platform = [f"--python-platform={WHEEL_PLATFORMS[image_platform]}"] if image_platform else []
+def install_wheels(pins: Sequence[str], library: Path, wheels: str | None, purpose: str) -> None:
+    """Installs the pinned wheels into `library`, which is an environment's lib/python3.N. `wheels` is uv's platform."""
+    platform = [f"--python-platform={wheels}"] if wheels else []
     python = [f"--python={sys.executable}", f"--python-version={library.name.removeprefix('python')}"]
     uv_pip("install", "--no-deps", *platform, *python, f"--target={library / 'site-packages'}", *pins, purpose=purpose)
 
@@ -28,7 +28,8 @@ def install(recipe: Recipe, folder: Path, path_in_image: str | None = None) -> N
     library = next(path for path in (folder / "lib").glob("python3.*") if path.is_dir() and not path.is_symlink())
     # uv knows a wheel that it has unpacked by its path and time, which a rebuilt one may share.
     own = [f"--refresh-package={recipe.wheel.name}", str(recipe.wheel.path.absolute())] if recipe.wheel else []
-    install_wheels([*recipe.pip, *own], library, recipe.platform if path_in_image else None, purpose)
+    wheels = wheel_platform(recipe.platform, is_gpu=recipe.is_gpu) if path_in_image else None
+    install_wheels([*recipe.pip, *own], library, wheels, purpose)
 
 
 def environment_folder(recipe: Recipe) -> Path:

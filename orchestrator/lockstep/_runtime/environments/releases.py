@@ -76,11 +76,9 @@ def _files(package: str) -> list[pypi_simple.DistributionPackage]:
     return files
 
 
-@functools.cache
-def _releases(engine_name: str, platform: str) -> list[Release]:
-    engine = engine_named(engine_name)
+def _wheels(package: str, platform: str) -> dict[Version, Release]:
     found: dict[Version, Release] = {}
-    for file in _files(engine.package):
+    for file in _files(package):
         try:
             _, version, _, tags = parse_wheel_filename(file.filename)
         except InvalidWheelFilename:
@@ -90,6 +88,22 @@ def _releases(engine_name: str, platform: str) -> list[Release]:
             release.pythons |= pythons
             release.date = max(filter(None, (release.date, file.upload_time)), default=None)
             release.is_yanked &= file.is_yanked
+    return found
+
+
+def gpu_release(package: str, version: str, platform: str) -> Release:
+    """Returns a release of an engine's separate GPU package, which has dates and Pythons of its own."""
+    found = _wheels(package, platform)
+    if Version(version) not in found:
+        known = ", ".join(str(one) for one in sorted(found) if not one.is_prerelease) or "none"
+        raise BackendFailure("unavailable", f"{package} has no release {version} for {platform}; there are: {known}")
+    return found[Version(version)]
+
+
+@functools.cache
+def _releases(engine_name: str, platform: str) -> list[Release]:
+    engine = engine_named(engine_name)
+    found = _wheels(engine.package, platform)
     if engine.conda_package:
         dates = run_conda("dates", f"list the releases of {engine.name}", name=engine.conda_package, platform=platform)
         for release in found.values():

@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
 
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
 from lockstep._base.cache import scratch_folder
 from lockstep._base.errors import BackendFailure, UsageError
-from lockstep._runtime.environments.indexes import WHEEL_PLATFORMS, run_conda, uv_pip
-from lockstep._runtime.environments.releases import Release, list_releases, wheel_pythons
+from lockstep._runtime.environments.indexes import run_conda, uv_pip, wheel_platform
+from lockstep._runtime.environments.releases import Release, gpu_release, list_releases, wheel_pythons
 from lockstep_proto._manifest import EngineManifest, GpuPackages, Pins
 
 # What comes out with a release, such as its torchvision, follows it within this long.
@@ -68,7 +69,7 @@ def _from_conda(engine: EngineManifest, release: Release, python: str, platform:
 
 
 def _compile(
-    requirements: Sequence[str], minor: int, platform: str, date: datetime | None, preferred: Sequence[str]
+    requirements: Sequence[str], minor: int, wheels: str | None, date: datetime | None, preferred: Sequence[str]
 ) -> list[str]:
     with scratch_folder() as folder:
         # uv keeps the versions that it finds in its output file, where they fit.
@@ -77,7 +78,7 @@ def _compile(
         uv_pip(
             *("compile", "-", "--no-header", "--no-annotate", "--only-binary=:all:", f"--output-file={output}"),
             f"--python-version=3.{minor}",
-            *([f"--python-platform={WHEEL_PLATFORMS[platform]}"] if platform in WHEEL_PLATFORMS else []),
+            *([f"--python-platform={wheels}"] if wheels else []),
             *([f"--exclude-newer={(date + _PYPI_MARGIN).isoformat()}"] if date else []),
             purpose=f"resolve {requirements[0]}",
             stdin="\n".join(requirements),
@@ -101,10 +102,15 @@ def resolve_release(engine: EngineManifest, release: Release, platform: str, gpu
         except BackendFailure as failure:
             if not _has_no_solution(failure):  # Its conda builds may all be for another Python.
                 raise
-    wanted = [f"{(gpu and gpu.package) or engine.package}=={release.version}", "numpy", *(gpu.requires if gpu else ())]
+    wanted = [f"{(gpu and gpu.package) or engine.package}=={release.version}", "numpy"]
+    if gpu:
+        release = gpu_release(gpu.package, release.version, platform) if gpu.package else release
+        older = (needs for fits, needs in gpu.older.items() if SpecifierSet(fits).contains(release.version, True))
+        wanted += next(older, gpu.requires)
+    wheels = wheel_platform(platform, is_gpu=bool(gpu))
 
     def solve(minor: int) -> list[str]:
-        return _with_optional(engine, lambda extra: _compile([*wanted, *extra], minor, platform, release.date, ()))
+        return _with_optional(engine, lambda extra: _compile([*wanted, *extra], minor, wheels, release.date, ()))
 
     return _from_wheels(engine, release.pythons, solve)
 
@@ -118,4 +124,9 @@ def resolve_wheel(engine: EngineManifest, wheel: Path, platform: str) -> Pins:
     if version.public not in (engine.version, *engine.releases):
         date = next((r.date for r in list_releases(engine, platform) if r.version == version.public), None)
     wanted = [f"{name} @ {wheel.absolute().as_uri()}", "numpy"]
-    return _from_wheels(engine, pythons, lambda minor: _compile(wanted, minor, platform, date, preferred))
+    wheels = wheel_platform(platform)
+
+    def solve(minor: int) -> list[str]:
+        return _with_optional(engine, lambda extra: _compile([*wanted, *extra], minor, wheels, date, preferred))
+
+    return _from_wheels(engine, pythons, solve)

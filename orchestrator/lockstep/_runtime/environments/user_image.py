@@ -7,6 +7,7 @@ import docker
 from docker.errors import DockerException
 
 from lockstep._base.errors import BackendFailure
+from lockstep._runtime.environments.indexes import wheel_platform
 from lockstep._runtime.environments.installing import install_wheels
 from lockstep_proto._manifest import EngineManifest
 
@@ -49,4 +50,4 @@ def lay_out_environment(
     lines = [f"import site; site.addsitedir({path!a})\n" for path in folders]
     (library / "site-packages" / "image.pth").write_text("".join(lines), encoding="utf-8")
     if engine.untested.pip:
-        install_wheels(engine.untested.pip, library, platform, f"install the converter for {name}")
+        install_wheels(engine.untested.pip, library, wheel_platform(platform), f"install the converter for {name}")

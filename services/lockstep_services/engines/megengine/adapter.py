@@ -27,6 +27,7 @@ from lockstep_services.engine_api import (
     refusing,
 )
 from lockstep_services.engine_api.adapter import OptimiserError
+from lockstep_services.engines.megengine.driver_jit import with_kernels_for_the_gpu
 from lockstep_services.engines.megengine.executable import Executable, open_graph
 from lockstep_services.engines.megengine.optimisations import FAST_PATH, OptimisationSelector
 from lockstep_services.engines.megengine.signature import GRAPH_FILE, Signature, narrow_input
@@ -195,6 +196,11 @@ def _deprioritise_sync_thread() -> None:
 
 
 def prepare(job: Job) -> Runner:
+    with with_kernels_for_the_gpu(job):
+        return _prepare(job)
+
+
+def _prepare(job: Job) -> Runner:
     if job.device == "cuda" and not megengine.is_cuda_available():
         raise Unavailable("MegEngine cannot use this GPU")
     if not job.flag("stock"):

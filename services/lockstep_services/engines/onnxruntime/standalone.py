@@ -4,6 +4,20 @@ from pathlib import Path
 from typing import Any
 
 
+def load_cuda_libraries(ort: Any) -> None:
+    """Loads the libraries that pip has installed. Releases before 1.21 have no call for that."""
+    import ctypes
+    import sysconfig
+
+    if hasattr(ort, "preload_dlls"):
+        ort.preload_dlls()
+        return
+    # Each needs those before it.
+    for name in ("nvJitLink", "cudart", "nvrtc", "cublasLt", "cublas", "cufft", "curand", "cudnn", "cudnn_*"):
+        for library in Path(sysconfig.get_path("purelib")).glob(f"nvidia/*/lib/lib{name}.so.*"):
+            ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
+
+
 def open_session(model: Path, settings: dict[str, Any], library: Path | None, *, profiling: bool = False) -> Any:
     import os
 
@@ -22,8 +36,7 @@ def open_session(model: Path, settings: dict[str, Any], library: Path | None, *,
         options.add_free_dimension_override_by_name(name, size)
     providers: list[Any] = ["CPUExecutionProvider"]
     if settings["device"] == "cuda":
-        if hasattr(ort, "preload_dlls"):  # finds the CUDA libraries that pip installed
-            ort.preload_dlls()
+        load_cuda_libraries(ort)
         providers = [("CUDAExecutionProvider", {"use_tf32": int(settings["tf32"])})]
     session = ort.InferenceSession(str(model), options, providers=providers)
     session.disable_fallback()

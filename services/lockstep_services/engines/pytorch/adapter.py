@@ -1,10 +1,11 @@
 """Runs models with PyTorch, eagerly or under torch.compile."""
 
+import contextlib
 import json
 import re
 import shutil
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from importlib import metadata
 from pathlib import Path
 from typing import Any, cast
@@ -26,6 +27,13 @@ from lockstep_services.engines.pytorch import native
 from lockstep_services.engines.pytorch.decoder import NativeDecoder
 
 _OPERATORS = ("aten::", "mkldnn::", "mkl::", "torchvision::")
+
+
+@contextlib.contextmanager
+def _making_tensors_on(device: str) -> Iterator[None]:
+    """Puts the constants that the importer makes on the device. That slows every call, so no recording uses it."""
+    with contextlib.nullcontext() if device == "cpu" else torch.device(device):
+        yield
 
 
 class _ModuleRunner(Runner):
@@ -109,11 +117,14 @@ class _ImportedRunner(_ModuleRunner):
                 raise Unsupported(f"input {name!r}: PyTorch does not compute in {array.dtype.name}")
         self.load(job.inputs)
         try:
-            self._module = imported = ImportedModel(model)
+            with _making_tensors_on(job.device):
+                imported = ImportedModel(model)
+            self._module = imported if job.device == "cpu" else _making_tensors_on(job.device)(imported)
             # The first run settles how each node is translated.
             self.run()
             if not job.flag("stock"):
-                self._recorded = record(imported, self._inputs)
+                with _making_tensors_on(job.device):
+                    self._recorded = record(imported, self._inputs)
                 self._module = self._recorded.forward
         except NotRecordable as reason:
             self.build.notes.append(f"its time includes the importer's interpreter, because {reason}")
@@ -185,8 +196,6 @@ def _set_up(job: Job) -> None:
             raise Unavailable("this build of PyTorch cannot use the GPU: does the driver suit its CUDA version?")
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = job.flag("tf32")
         torch.backends.cudnn.benchmark = not job.flag("stock")
-        # The importer makes constants as it runs, and they must be on the GPU too.
-        torch.set_default_device("cuda")
     torch.set_num_threads(job.threads)
     torch.set_grad_enabled(False)
 

@@ -103,7 +103,11 @@ class Model(torch.nn.Module):
         if kind == "pt2":
             with path.open("rb") as file:
                 self.program = torch.export.load(file)
-            self.inner = self.program.module().to(device)
+            if device != "cpu":  # Moving the module would leave the devices that are written into its graph.
+                from torch.export.passes import move_to_device_pass
+
+                self.program = move_to_device_pass(self.program, device)
+            self.inner = self.program.module()
         elif kind == "torchscript":
             self.inner = torch.jit.load(path, map_location=device).eval()
         elif kind == "huggingface":

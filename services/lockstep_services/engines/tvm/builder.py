@@ -1,5 +1,6 @@
 """Builds a job's library in the cache. It tunes, compiles, and chooses between the tuned and the untuned library."""
 
+import contextlib
 import functools
 import hashlib
 import json
@@ -12,8 +13,10 @@ from typing import TYPE_CHECKING, Any
 from lockstep_services.engine_api import Job, load_with_shapes
 from lockstep_services.engine_api.adapter import last_line
 from lockstep_services.engines.tvm.cpu import Tile
+from lockstep_services.engines.tvm.cuda import without_fast_math
 from lockstep_services.engines.tvm.devices import DeviceSession, RpcAddress
 from lockstep_services.engines.tvm.targets import Target
+from lockstep_services.engines.tvm.tuning.budget import Budget
 from lockstep_services.engines.tvm.virtual_machine import open_vm
 
 if TYPE_CHECKING:
@@ -68,7 +71,7 @@ class Builder:
     def build(self) -> tuple[Library, bool]:
         """Returns the library, and whether it was in the cache."""
         job = self._job
-        if not job.records and not int(job.options.get("trials", 0)):
+        if not job.records and not Budget.of(job).total(1):
             return self._compiled({})
         if (job.cache / self._plan_name()).exists():
             return _read(job.cache / self._plan_name()), True
@@ -120,7 +123,9 @@ class Builder:
             except Exception as error:
                 cause = last_line(error)[:200]
                 library.notes.append(f"ran without fusion and schedules, which failed on this model: {cause}")
-        compile_stock(module, folder / target.library, target)
+        is_precise = target.accelerator == "cuda" and not self._job.flag("stock")
+        with without_fast_math() if is_precise else contextlib.nullcontext():
+            compile_stock(module, folder / target.library, target)
         return library
 
     def _tuned(self) -> Library:

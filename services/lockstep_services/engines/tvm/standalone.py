@@ -4,10 +4,27 @@ from pathlib import Path
 from typing import Any
 
 
+def load_cuda_runtime() -> None:
+    """Loads the CUDA runtime that pip has installed, if any. TVM does not look there, and would just see no GPU."""
+    import ctypes
+    import sysconfig
+
+    for library in Path(sysconfig.get_path("purelib")).glob("nvidia/cu*/lib/libcudart.so.*"):
+        ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
+
+
 def run(folder: Path, settings: dict[str, Any], inputs: Any) -> dict[str, Any]:
+    load_cuda_runtime()
     import numpy as np
     import tvm
 
+    if settings.get("executor") == "graph":
+        from tvm.contrib import graph_executor
+
+        library = tvm.runtime.load_module(str(folder / settings["library"]))
+        executor = graph_executor.GraphModule(library["default"](tvm.cpu()))
+        executor.run(**inputs)
+        return {name: executor.get_output(index).numpy() for index, name in enumerate(settings["outputs"])}
     device = tvm.device(settings["device"], 0)
     machine = tvm.runtime.vm.VirtualMachine(tvm.runtime.load_module(str(folder / settings["library"])), device)
     results = machine["main"](*(tvm.runtime.tensor(inputs[name], device) for name in settings["inputs"]))

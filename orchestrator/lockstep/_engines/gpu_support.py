@@ -1,0 +1,32 @@
+"""Says whether a GPU and its driver suit an engine's pinned release."""
+
+from collections.abc import Sequence
+
+from lockstep._engines.backends import Backend
+from lockstep_proto._gpus import Gpu
+from lockstep_proto._manifest import CudaNeeds
+
+
+def why_unsuitable(needs: CudaNeeds, gpu: Gpu) -> str:
+    """Returns nothing if the engine can run there."""
+    if gpu.driver_cuda < needs.version:
+        remedy = f"install driver {needs.driver} or later"
+        return f"it needs CUDA {needs.version}, and the driver has {gpu.driver_cuda}: {remedy}"
+    if gpu.capability < needs.oldest_gpu:
+        return f"it needs compute capability {needs.oldest_gpu} or later, and {gpu.name} has {gpu.capability}"
+    return ""
+
+
+def needs_jit(needs: CudaNeeds, gpu: Gpu) -> bool:
+    """Says whether the driver must first compile the engine's kernels for this GPU."""
+    return needs.newest_gpu is not None and gpu.capability > needs.newest_gpu
+
+
+def why_no_gpu(backend: Backend, present: Sequence[Gpu]) -> str:
+    """Says why none of these GPUs will do. What another release or a user's own build needs is not known."""
+    engine, is_own_build = backend.engine, backend.wheel or backend.image
+    if not present:
+        return "there is no NVIDIA GPU here"
+    if not (engine and engine.cuda) or is_own_build or backend.version != engine.version:
+        return ""
+    return min(why_unsuitable(engine.cuda, gpu) for gpu in present)

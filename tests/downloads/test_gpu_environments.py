@@ -1,0 +1,96 @@
+"""Installs the GPU environments, and goes as far with them as is possible without a GPU."""
+
+import contextlib
+import re
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from lockstep._base.progress import Progress
+from lockstep._engines.backends import parse_backend
+from lockstep._runtime.launchers.listening import ListenSettings
+from lockstep._runtime.launchers.local import LocalLauncher
+from support import ROOT
+
+pytestmark = pytest.mark.full
+
+ENGINES = ROOT / "services/lockstep_services/engines"
+# This prints what `library` needs, and is neither installed on the machine nor loaded.
+MISSING = """
+lines = subprocess.check_output(["ldd", library], text=True).splitlines()
+loaded = pathlib.Path("/proc/self/maps").read_text()
+print(*(line.split()[0] for line in lines if "not found" in line and line.split()[0] not in loaded))
+"""
+PROVIDER = f"""
+import pathlib, runpy, subprocess, sys, onnxruntime as ort
+runpy.run_path(sys.argv[1])["load_cuda_libraries"](ort)
+library = pathlib.Path(ort.__file__).with_name("capi") / "libonnxruntime_providers_cuda.so"
+{MISSING}"""
+TVM_RUNTIME = f"""
+import pathlib, runpy, subprocess, sys
+runpy.run_path(sys.argv[1])["load_cuda_runtime"]()
+import tvm
+library = pathlib.Path(tvm.__file__).with_name("lib") / "libtvm_runtime_cuda.so"
+{MISSING}"""
+POWER = """
+import os, runpy, sys, sysconfig
+os.environ["CUDA_PATH"] = sysconfig.get_path("purelib") + "/nvidia/cu13"
+os.environ["TVM_CUDA_NVRTC_EXTRA_OPTS"] = "-I" + os.environ["CUDA_PATH"] + "/include/cccl"
+from tvm.support import nvcc
+source = 'extern "C" __global__ void power(float* x) { x[0] = powf(x[0], x[1]); }'
+ask = lambda: print(b"lg2.approx" in nvcc.compile_cuda(source, "ptx", "sm_80", compiler="nvrtc"))
+ask()
+with runpy.run_path(sys.argv[1])["without_fast_math"]():
+    ask()
+"""
+
+
+def for_gpu(text):
+    return replace(parse_backend(text), gpu=True)
+
+
+def printed(backend, script, *words):
+    python = LocalLauncher(Progress()).build(for_gpu(backend))
+    return subprocess.check_output([python, "-c", script, *words], text=True).split()
+
+
+@pytest.mark.parametrize("backend", ["onnxruntime", "onnxruntime@1.20.0", "onnxruntime@1.27.0"])
+def test_onnxruntime_has_the_libraries_of_its_cuda_provider(backend):
+    assert set(printed(backend, PROVIDER, ENGINES / "onnxruntime/standalone.py")) <= {"libcuda.so.1"}
+
+
+def test_pytorch_loads_its_cuda_libraries():
+    script = "import torch; print(torch.version.cuda, torch.backends.cudnn.is_available())"
+    assert printed("pytorch", script) == [str(parse_backend("pytorch").engine.cuda.version), "True"]
+
+
+def test_tvm_lacks_only_the_driver():
+    assert set(printed("tvm", TVM_RUNTIME, ENGINES / "tvm/standalone.py")) <= {"libcuda.so.1"}
+
+
+@contextlib.contextmanager
+def tvm_for_cuda():
+    launcher, backend = LocalLauncher(Progress()), for_gpu("tvm")
+    options = ["--option=target=linux-x86_64", "--option=accelerator=cuda", "--option=cuda-arch=sm_80"]
+    endpoint = launcher.start(backend, launcher.build(backend), options, ListenSettings())
+    try:
+        yield f"grpc://{endpoint.address}"
+    finally:
+        endpoint.stop()
+
+
+def test_every_model_of_default_compiles_for_a_gpu(lockstep, tmp_path):
+    with tvm_for_cuda() as address:
+        outcome = lockstep("suite", "default", "-b", f"gpu={address}", "--export", "deploy", "--out", "out")
+    for case in outcome.report["cases"]:
+        [result] = case["results"]
+        assert result["export"], result["message"]
+        library = (tmp_path / result["export"] / "model.so").read_bytes()
+        # NVRTC goes through PTX to machine code, which is an ELF file for machine 190.
+        assert re.search(rb"\x7fELF.{14}\xbe\x00", library, re.DOTALL), case["name"]
+
+
+def test_a_power_is_not_compiled_with_fast_math():
+    # Fast math takes the logarithm of the base itself, with the instruction lg2.approx.
+    assert printed("tvm", POWER, ENGINES / "tvm/cuda.py") == ["True", "False"]
