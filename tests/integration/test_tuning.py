@@ -47,6 +47,12 @@ def test_early_stopping(lockstep, model, tmp_path, tuner):
         assert last >= gains[-1]
 
 
+def test_each_task_gets_its_own_trials(lockstep, model, tmp_path):
+    assert lockstep.run(model, "tvm:task-trials=2,tuner=grid,records=db").code == 0
+    tasks = [one["task"] for one in lines(tmp_path / "db")]
+    assert [tasks.count(task) for task in set(tasks)] == [2, 2]
+
+
 @pytest.mark.full
 def test_a_trial_that_takes_too_long_is_recorded_and_costs_nothing_else(lockstep, tmp_path):
     g = Graph()

@@ -17,12 +17,23 @@ _ADDRESS = re.compile(r"(\[[0-9a-fA-F:]+\]|[\w.-]+):(\d{1,5})")
 _ENGINE = re.compile(r"([\w-]+)(?:@([\w.+!-]+))?(?::(.+))?", re.DOTALL)
 _OPTION = re.compile(r"([\w-]+)(?:=(?:'([^']*)'|([^,']+)))?(?:,(?=.)|$)")
 _FLAG_VALUES = {"true": "true", "on": "true", "1": "true", "false": "false", "off": "false", "0": "false"}
+_MOST_TASKS = 1000
 # Every engine has these. They concern the orchestrator, and never reach the service.
 COMMON_OPTIONS = {
     "model": "Another file with the same inputs and outputs, such as the int8 version.",
     "wheel": "Your own build of the engine, as a wheel file.",
     "image": "Your own build of the engine, as a Docker image whose python3 imports it.",
 }
+
+
+def _trial_options(engine: EngineManifest) -> dict[str, int]:
+    """Returns the options that ask for trials, each with the most trials that one of its units can mean."""
+    tuning = engine.tuning
+    return {tuning.trials: 1} | ({tuning.task_trials: _MOST_TASKS} if tuning.task_trials else {}) if tuning else {}
+
+
+def _most_trials(engine: EngineManifest, options: Mapping[str, str]) -> int:
+    return sum(int(options.get(name, 0)) * each for name, each in _trial_options(engine).items())
 
 
 @dataclass(frozen=True)
@@ -58,13 +69,13 @@ class Backend:
 
     @property
     def trials(self) -> int:
-        """Returns how many tuning trials it is to run."""
-        return int(self.options.get(self.engine.tuning.trials, 0)) if self.engine and self.engine.tuning else 0
+        """Returns how many tuning trials it may run at most."""
+        return _most_trials(self.engine, self.options) if self.engine else 0
 
     def without_tuning(self) -> "Backend":
         """Returns the backend that uses its tuning records and adds none."""
-        no_trials = {self.engine.tuning.trials: "0"} if self.engine and self.engine.tuning and self.trials else {}
-        return replace(self, options={**self.options, **no_trials})
+        names = _trial_options(self.engine) if self.engine else {}
+        return replace(self, options={name: "0" if name in names else value for name, value in self.options.items()})
 
     @property
     def is_pinned(self) -> bool:
@@ -144,18 +155,19 @@ def _check_together(engine: EngineManifest, options: Mapping[str, str]) -> None:
             raise UsageError(f"the options {name} and {clash} do not go together")
 
 
-def _records_file(engine: EngineManifest, options: dict[str, str], folder: Path) -> Path | None:
+def _records_file(engine: EngineManifest, options: dict[str, str], folder: Path, *, is_own_build: bool) -> Path | None:
     """Takes the file out of `options`, since the orchestrator keeps the records."""
     if not engine.tuning:
         return None
-    given, trials = options.pop(engine.tuning.records, ""), int(options.get(engine.tuning.trials, 0))
+    given, trials = options.pop(engine.tuning.records, ""), _most_trials(engine, options)
     if not given and not trials:
         return None
     from lockstep._schema.tuning_records import default_records_file, read_records
 
     path = given_path(given, folder) if given else default_records_file(engine.name)
     if path.exists() or not trials:
-        read_records(path)
+        # Only a build of the user's own can be old enough for AutoTVM.
+        read_records(path, allows_autotvm=is_own_build or not given)
     return path
 
 
@@ -181,7 +193,7 @@ def _parse(given: str, folder: Path) -> Backend:
         raise UsageError("a version, a wheel and an image each say which build to run: give one")
     _check_together(engine, options)
     files = {name: given_path(options.pop(name), folder) for name in ("model", "wheel") if name in options}
-    records = _records_file(engine, options, folder)
+    records = _records_file(engine, options, folder, is_own_build="wheel" in files or "image" in options)
     wheel, image = _read_wheel(files["wheel"], engine) if "wheel" in files else None, options.pop("image", None)
     version = wheel.version if wheel else "" if image else parts[2] or engine.version
     backend = Backend(label, text, engine, version, options, files.get("model"), wheel, image, records)

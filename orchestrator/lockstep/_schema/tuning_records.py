@@ -13,6 +13,7 @@ from lockstep._base.errors import UsageError
 from lockstep._base.text_files import read_text
 
 _Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+_AUTOTVM = "an AutoTVM log"
 # Records are matched by these, so an editor's stray spaces must not count.
 _Name = Annotated[str, AfterValidator(lambda text: " ".join(text.split()))]
 
@@ -46,19 +47,22 @@ def default_records_file(engine: str) -> Path:
 def _foreign(table: object) -> str | None:
     if isinstance(table, dict) and ({"input", "config", "result"} <= table.keys() or {"i", "r"} <= table.keys()):
         is_ansor = "i" in table and str(table.get("v", "")).startswith("v")
-        return "an auto-scheduler log" if is_ansor else "an AutoTVM log"
+        return "an auto-scheduler log" if is_ansor else _AUTOTVM
     return "a MetaSchedule database" if isinstance(table, list) and len(table) == 2 else None
 
 
-def _parse(line: str, where: str) -> Record | None:
+def _parse(line: str, where: str) -> Record | str | None:
+    """Returns a line of AutoTVM's as it is."""
     try:
         table = json.loads(line)
     except (ValueError, RecursionError):
         # The line was cut short as it was written.
-        if '{"format"'.startswith(line[:9]) and line.count("{") > line.count("}"):
+        if any(start.startswith(line[:8]) for start in ('{"format"', '{"input"')) and line.count("{") > line.count("}"):
             return None
         raise UsageError(f"{where} is no tuning record: each line must be one object of JSON") from None
-    if kind := _foreign(table):
+    if (kind := _foreign(table)) == _AUTOTVM:
+        return line
+    if kind:
         raise UsageError(f"{where}: this is {kind}, whose schedules do not apply here: tune again with trials=N")
     try:
         return Record.model_validate(table)
@@ -70,10 +74,20 @@ def _parse(line: str, where: str) -> Record | None:
         raise UsageError(f"{where} is no tuning record: {field}: {first['msg'].lower()}") from None
 
 
-def read_records(path: Path) -> list[Record]:
+def _read(path: Path) -> list[Record | str]:
     lines = enumerate(map(str.strip, read_text(path, "the records").split("\n")), 1)
     found = (_parse(line, f"{path}, line {number}") for number, line in lines if line and not line.startswith("#"))
     return [record for record in found if record]
+
+
+def read_records(path: Path, *, allows_autotvm: bool = False) -> list[Record]:
+    """Returns Lockstep's own records. A file may hold AutoTVM's lines beside them, from a TVM with Relay."""
+    found = _read(path)
+    own = [record for record in found if isinstance(record, Record)]
+    if found and not own and not allows_autotvm:
+        advice = "name your own build of it with wheel= or image=, or tune again with trials=N"
+        raise UsageError(f"{path}: this is {_AUTOTVM}, which only a TVM with Relay can apply: {advice}")
+    return own
 
 
 def holds_records(path: Path) -> bool:
@@ -85,7 +99,8 @@ def holds_records(path: Path) -> bool:
 
 def record_lines(path: Path | None) -> list[str]:
     """Returns the records as lines of JSON, which is how a service takes them."""
-    return [record.model_dump_json() for record in read_records(path)] if path and path.exists() else []
+    found = _read(path) if path and path.exists() else []
+    return [record if isinstance(record, str) else record.model_dump_json() for record in found]
 
 
 def append_record(path: Path, line: str) -> None:

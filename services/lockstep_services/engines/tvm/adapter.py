@@ -1,90 +1,15 @@
-"""Compiles a model to a TVM library or finds it in the cache, and runs it here or on a remote device."""
+"""Runs a model through Relay on a TVM that still has it (0.19 and earlier), and otherwise through Relax."""
 
-import contextlib
-import gc
-import json
-import shutil
-from collections.abc import Mapping
-from pathlib import Path
+import importlib.util
 
-from lockstep_services.engine_api import Array, Build, Job, Operator, Runner, Unsupported, refusing
-from lockstep_services.engines.tvm.builder import Builder, Library
-from lockstep_services.engines.tvm.devices import address_for
-from lockstep_services.engines.tvm.targets import target_for
-from lockstep_services.engines.tvm.virtual_machine import open_vm
+from lockstep_services.engines.tvm.standalone import load_cuda_runtime
 
+__all__ = ["prepare"]
 
-class _LibraryRunner(Runner):
-    """Runs a compiled library in the Relax virtual machine."""
+# This must come before TVM is imported.
+load_cuda_runtime()
 
-    def __init__(self, job: Job) -> None:
-        self._target = target = target_for(job)
-        address = address_for(job)
-        builder = Builder(job, target, address)
-        if address:
-            # Connecting first reports a missing device without waiting for the compiler.
-            builder.open_device()
-        if job.format == "onnx":
-            self._library, cached = builder.build()
-            self._path = builder.path(self._library)
-        elif job.records or int(job.options.get("trials", 0)):
-            raise Unsupported("a compiled library cannot be tuned")
-        else:
-            names = (json.loads(job.settings[key]) for key in ("inputs", "outputs"))
-            self._library, self._path, cached = Library("", next(names), next(names)), job.model, False
-            self._library.notes.append("it runs the library as it was compiled, whatever options that had")
-        options: dict[str, bool | int | str] = {**job.options, "stock": job.flag("stock"), "target": target.name}
-        options["mcpu"] = str(target.cpu.target.attrs["mcpu"])
-        self.build = Build(options, cached, notes=self._library.notes, schedules=self._library.schedules)
-        self.build.simulates_int8 = not self._library.has_integer_kernels
-        self.build.experimental = target.is_experimental
-        if target.unlinked_because:
-            self.build.notes.append(f"the library is a bundle of object files, since {target.unlinked_because}")
-        if target.name != "host" and not address:
-            self.build.cannot_run = f"it is built for {target.name}: name a tracker, proxy or server to run it"
-            return
-        # A device serves one session at a time, and a session ends with its last reference.
-        gc.collect()
-        session = builder.open_device()
-        with (
-            contextlib.nullcontext()
-            if job.format == "onnx" or address
-            else refusing("this TVM cannot load the library")
-        ):
-            self._vm = open_vm(self._path, session)
-        if address:
-            self.build.remote_device = str(address)
-            self.build.notes.append(f"timed on {address}, with {session.threads} threads there")
-
-    def load(self, inputs: Mapping[str, Array]) -> None:
-        self._vm.load([inputs[name] for name in self._library.inputs])
-
-    def share(self, inputs: Mapping[str, Array]) -> bool:
-        return self._vm.share([inputs[name] for name in self._library.inputs])
-
-    def run(self) -> None:
-        self._vm.run()
-
-    def time(self, samples: int, calls_per_sample: int) -> list[float]:
-        return self._vm.time(samples, calls_per_sample)
-
-    def outputs(self) -> dict[str, Array]:
-        names = self._library.outputs
-        return dict(zip(names, self._vm.outputs(len(names)), strict=True))
-
-    def profile(self, runs: int) -> list[Operator]:
-        return self._vm.profile(runs)
-
-    def export(self, folder: Path) -> dict[str, object]:
-        shutil.copyfile(self._path, folder / self._path.name)
-        device = self._target.accelerator if self._target.accelerator in ("cuda", "metal") else "cpu"
-        return {
-            "library": self._path.name,
-            "inputs": self._library.inputs,
-            "outputs": self._library.outputs,
-            "device": device,
-        }
-
-
-def prepare(job: Job) -> Runner:
-    return _LibraryRunner(job)
+if importlib.util.find_spec("tvm.relay"):
+    from lockstep_services.engines.tvm.relay.runner import prepare
+else:
+    from lockstep_services.engines.tvm.relax_runner import prepare

@@ -3,9 +3,18 @@
 import json
 from dataclasses import asdict, dataclass, fields
 
+from lockstep_services.engine_api.adapter import Job, Unsupported
 from lockstep_services.engines.tvm.cpu import Tile
 
 _FORMAT = 1
+
+
+def own_lines(job: Job) -> list[str]:
+    """Returns the records that are not AutoTVM's."""
+    own = [line for line in job.records if "format" in json.loads(line)]
+    if job.records and not own and not {"trials", "task-trials"} & job.options.keys():
+        raise Unsupported("the records are an AutoTVM log, and this TVM has no Relay to apply it")
+    return own
 
 
 @dataclass(frozen=True)

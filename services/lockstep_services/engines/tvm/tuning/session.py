@@ -13,7 +13,8 @@ from lockstep_services.engines.tvm.cpu import Tile
 from lockstep_services.engines.tvm.devices import DeviceSession, RpcAddress
 from lockstep_services.engines.tvm.targets import Target
 from lockstep_services.engines.tvm.tasks import Task
-from lockstep_services.engines.tvm.tuning.records import Record
+from lockstep_services.engines.tvm.tuning.budget import Budget
+from lockstep_services.engines.tvm.tuning.records import Record, own_lines
 from lockstep_services.engines.tvm.tuning.trials import run_forked, time_tile
 from lockstep_services.engines.tvm.tuning.tuners import TUNERS, Search, warm_start
 
@@ -30,7 +31,7 @@ class Tuning:
         where = " ".join(cpu_name().split()) if target.name == "host" and not address else target.name
         self._machine = f"{where}, {target.cpu.target.attrs['mcpu']}, {job.threads} threads"
         self._spaces = {task: task.variations(target.cpu) for task in tasks}
-        self._known = [Record.parse(line) for line in job.records]
+        self._known, self._budget = [Record.parse(line) for line in own_lines(job)], Budget.of(job)
         self._own: dict[Task, list[Record]] = {task: [] for task in tasks}
         by_name = {task.name: task for task in tasks}
         for record in self._known:
@@ -48,9 +49,11 @@ class Tuning:
         return {best.task: best.tile for best in winners if best and (best.relative or 1) < _MAX_USEFUL_RATIO}
 
     def run(self) -> None:
-        budget, done = int(self._job.options.get("trials", 0)), sum(map(len, self._own.values()))
+        budget, done = self._budget.total(len(self._own)), sum(map(len, self._own.values()))
         with tempfile.TemporaryDirectory() as scratch:
-            while done < budget and (open_tasks := [task for task in self._own if self._is_open(task)]):
+            while (done < budget or self._budget.for_each_task) and (
+                open_tasks := [task for task in self._own if self._is_open(task)]
+            ):
                 task = max(open_tasks, key=self._priority)
                 number, best = list(self._own).index(task) + 1, self._best(task)
                 gain = f", best {best.relative:.2f}×" if best else ""
@@ -70,6 +73,8 @@ class Tuning:
 
     def _is_open(self, task: Task) -> bool:
         own, best = self._own[task], self._best(task)
+        if len(own) >= (self._budget.for_each_task or math.inf):
+            return False
         without_gain = len(own) - (own.index(best) + 1 if best else 0)
         return without_gain < (int(self._job.options.get("early-stopping", 0)) or math.inf) and bool(
             self._untried(task)
