@@ -1,9 +1,11 @@
 """Models from mmpretrain's configs, judged by mmpretrain itself."""
 
 import json
+import os
 import subprocess
 
 import numpy as np
+import PIL
 import pytest
 from PIL import Image
 
@@ -11,6 +13,7 @@ from lockstep._base.progress import Progress
 from lockstep._engines.backends import Backend
 from lockstep._engines.discovery import engines_and_tools
 from lockstep._onnx.model import ModelInput
+from lockstep._runtime.environments.indexes import uv_pip
 from lockstep._runtime.launchers.local import LocalLauncher
 from lockstep._workload.data.images import ImageInput
 from lockstep._workload.data.mm_pipelines import config_preprocessing
@@ -72,7 +75,10 @@ def prepare(folder, steps):
     for seed, size in enumerate([(131, 200), (317, 150), (50, 61)]):
         noise = np.random.default_rng(seed).integers(0, 256, (*size, 3), np.uint8)
         Image.fromarray(noise).save(folder / f"images/{seed}.png")
-    subprocess.run([mmpretrain_python(), "-c", ORACLE], cwd=folder, check=True)
+    # Pillow 13 resizes a tall image in another order than its predecessors, so both sides get the same release.
+    python, pillow = mmpretrain_python(), folder / "pillow"
+    uv_pip("install", f"--python={python}", f"--target={pillow}", f"pillow=={PIL.__version__}", purpose="get Pillow")
+    subprocess.run([python, "-c", ORACLE], cwd=folder, env=os.environ | {"PYTHONPATH": str(pillow)}, check=True)
     return np.load(folder / "oracle.npz")
 
 
