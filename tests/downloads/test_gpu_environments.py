@@ -23,8 +23,9 @@ loaded = pathlib.Path("/proc/self/maps").read_text()
 print(*(line.split()[0] for line in lines if "not found" in line and line.split()[0] not in loaded))
 """
 PROVIDER = f"""
-import pathlib, runpy, subprocess, sys, onnxruntime as ort
-runpy.run_path(sys.argv[1])["load_cuda_libraries"](ort)
+import pathlib, runpy, subprocess, sys
+standalone = runpy.run_path(sys.argv[1])
+standalone["load_cuda_libraries"](ort := standalone["import_onnxruntime"]())
 library = pathlib.Path(ort.__file__).with_name("capi") / "libonnxruntime_providers_cuda.so"
 {MISSING}"""
 TVM_RUNTIME = f"""

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime as ort
 
 from lockstep_services.engine_api import Array, Build, Job, Operator, Runner, Unavailable, Unsupported, refusing
 from lockstep_services.engine_api.adapter import OptimiserError, last_line
-from lockstep_services.engines.onnxruntime.standalone import open_session
+from lockstep_services.engines.onnxruntime.standalone import import_onnxruntime, open_session
+
+ort = import_onnxruntime()
 
 
 class _SessionRunner(Runner):

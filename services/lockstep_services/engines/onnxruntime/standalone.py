@@ -4,26 +4,36 @@ from pathlib import Path
 from typing import Any
 
 
-def load_cuda_libraries(ort: Any) -> None:
-    """Loads the libraries that pip has installed. Releases before 1.21 have no call for that."""
+def load_libraries(*names: str) -> None:
+    """Loads those of NVIDIA's libraries that pip has installed."""
     import ctypes
     import sysconfig
 
-    if hasattr(ort, "preload_dlls"):
-        ort.preload_dlls()
-        return
-    # Each needs those before it.
-    for name in ("nvJitLink", "cudart", "nvrtc", "cublasLt", "cublas", "cufft", "curand", "cudnn", "cudnn_*"):
+    for name in names:
         for library in Path(sysconfig.get_path("purelib")).glob(f"nvidia/*/lib/lib{name}.so.*"):
             ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
 
 
-def open_session(model: Path, settings: dict[str, Any], library: Path | None, *, profiling: bool = False) -> Any:
+def import_onnxruntime() -> Any:
     import os
 
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    import onnxruntime as ort
+    # The GPU build of 1.27.0 cannot be imported without it.
+    load_libraries("cudart")
+    import onnxruntime
 
+    return onnxruntime
+
+
+def load_cuda_libraries(ort: Any) -> None:
+    if hasattr(ort, "preload_dlls"):
+        ort.preload_dlls()
+    else:  # This is a release before 1.21. Each library needs those before it.
+        load_libraries("nvJitLink", "nvrtc", "cublasLt", "cublas", "cufft", "curand", "cudnn", "cudnn_*")
+
+
+def open_session(model: Path, settings: dict[str, Any], library: Path | None, *, profiling: bool = False) -> Any:
+    ort = import_onnxruntime()
     options = ort.SessionOptions()
     options.intra_op_num_threads = settings["threads"]
     options.log_severity_level = 3
