@@ -74,7 +74,7 @@ def _operations(node: onnx.NodeProto, inputs: Sequence[Sequence[int]], output: S
 
 def _bytes(found: Inferred, name: str) -> int:
     """Returns a tensor's bytes, or those that are picked from it if it is only a table to look things up in."""
-    if not found.element_type(name):
+    if found.element_type(name) not in onnx.helper.get_all_tensor_dtypes():
         return 0
     size, readers = found.size(name) or 0, [found.topology.nodes[index] for index in found.topology.readers[name]]
     if readers and all(node.op_type in _LOOKUPS and node.input[0] == name for node in readers):
