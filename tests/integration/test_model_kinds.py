@@ -94,7 +94,7 @@ def test_a_model_that_cannot_be_exported_still_runs_on_pytorch(lockstep, torch_f
 @pytest.mark.parametrize(
     ("model", "weights", "message"),
     [
-        ("checkpoint.pth", None, "run file.py:factory with --weights"),
+        ("checkpoint.pth", None, "run file.py:factory or mm:CONFIG.py with --weights"),
         ("net.py", None, "net.py:FUNCTION"),
         ("net.py:biuld", None, "has no function 'biuld'; it has: Net, build"),
         ("net.py:build", "whole-model.pth", "holds more than tensors"),
