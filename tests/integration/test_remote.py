@@ -1,5 +1,6 @@
 """Services that were started elsewhere: TLS, other clients, other hosts and other versions."""
 
+import csv
 import json
 import shutil
 import subprocess
@@ -140,7 +141,8 @@ def test_a_ratio_across_hosts_is_marked_in_every_form(lockstep, relay, dense):
     assert "board ran on another host than the first" in outcome.text
     report = read_report(outcome.folder)
     assert all("other host" in form for form in (to_markdown(report), (outcome.folder / "report.html").read_text()))
-    assert to_csv(report).splitlines()[-1].endswith(",True")
+    *_, last = csv.DictReader(to_csv(report).splitlines())
+    assert last["across_hosts"] == "True"
 
 
 def test_another_protocol_version_is_named(lockstep, relay, dense):
