@@ -10,11 +10,11 @@ from lockstep._runner.backend_run import BackendRun
 from lockstep._runner.case_run import CaseRun
 from lockstep._runner.extra_sets import extra_set_notes
 from lockstep._runner.invalid_models import invalid_models
-from lockstep._schema.report import Case, Generation, Host, OperatorTime, Result, TensorSpec
+from lockstep._schema.report import Case, Generation, Host, OperatorTime, Result, Round, TensorSpec
 from lockstep._stats import intervals
 from lockstep._stats.gates import latency_gate, slowdown_gate
 from lockstep._stats.noise import noise_warnings, unlike_hardware
-from lockstep._stats.ratios import Pairing, differs_in_slow_calls, first_tokens
+from lockstep._stats.ratios import Pairing, allowing_for_steal, differs_in_slow_calls, first_tokens
 from lockstep._stats.roofline import roofline_share
 from lockstep._workload.workload import Workload
 
@@ -58,19 +58,35 @@ def _build(run: BackendRun) -> _Fields:
     return found | {name: getattr(prepared, name) for name in copied}
 
 
+def _load(run: BackendRun) -> _Fields:
+    """Returns how many CPUs other processes and the hypervisor took, if the turns were long enough to tell."""
+    # Each round's figures are off by up to a tick, and those errors add up as their square root.
+    if (wall_s := sum(one.wall_s for one in run.measured)) <= _TICK_S * 20 * len(run.measured) ** 0.5:
+        return {}
+    other_s, stolen_s = sum(one.other_cpu_s for one in run.measured), sum(one.stolen_cpu_s for one in run.measured)
+    return {"other_load": max(other_s, 0) / wall_s, "stolen_load": stolen_s / wall_s}
+
+
+def _rounds(run: BackendRun) -> list[Round]:
+    # The samples of a throughput run are rates, which have no fastest call.
+    if run.throughput or not run.prepared:
+        return run.rounds
+    return allowing_for_steal(run.rounds, _load(run).get("stolen_load", 0) / (len(run.prepared.cpuset) or 1))
+
+
 def _generation(run: BackendRun, found: Generation, first: BackendRun, case: CaseRun) -> Generation:
     more: _Fields = {}
     if (work := case.work.get(None)) and case.roofline and run.is_on_this_cpu:
         more["bandwidth_share"] = roofline_share(case.roofline, 0, work.bytes, found.token_ms["p50"])
     if first.rounds and run is not first:
-        pairing = Pairing(first_tokens(run.rounds), first_tokens(first.rounds), run.engine == first.engine)
+        pairing = Pairing(first_tokens(_rounds(run)), first_tokens(_rounds(first)), run.engine == first.engine)
         more["first_token_vs_reference"] = pairing.median()
     return found.model_copy(update=more)
 
 
 def _timing(run: BackendRun, first: BackendRun, case: CaseRun) -> _Fields:
     found: _Fields = {
-        "rounds": run.rounds,
+        "rounds": _rounds(run),
         "peak_rss_mb": max((x.peak_rss_mb for x in run.measured), default=0) or None,
     }
     if not (run.is_finished and run.is_running):
@@ -88,17 +104,13 @@ def _timing(run: BackendRun, first: BackendRun, case: CaseRun) -> _Fields:
         found["generation"] = _generation(run, run.generation, first, case)
     if first.rounds and run is not first:
         machines = {one.client.description.host.machine_id for one in (run, first) if one.client}
-        pairing = Pairing(run.rounds, first.rounds, run.engine == first.engine)
+        pairing = Pairing(_rounds(run), _rounds(first), run.engine == first.engine)
         median, mean, tail = pairing.median(), pairing.mean(), pairing.tail()
         median.across_hosts = len(machines) > 1
         if median.verdict == "same" and differs_in_slow_calls(median, mean, tail):
             median.verdict = "unclear"
         found |= {"vs_reference": median, "mean_vs_reference": mean, "tail_vs_reference": tail}
-    # Each round's figures are off by up to a tick, and those errors add up as their square root.
-    if (wall_s := sum(one.wall_s for one in run.measured)) > _TICK_S * 20 * len(run.measured) ** 0.5:
-        found["other_load"] = max(sum(one.other_cpu_s for one in run.measured), 0) / wall_s
-        found["stolen_load"] = sum(one.stolen_cpu_s for one in run.measured) / wall_s
-    return found
+    return found | _load(run)
 
 
 def _result(run: BackendRun, case: CaseRun) -> Result:

@@ -115,7 +115,8 @@ class Round(_Record):
     calls: list[Call] = Field(default=[], exclude_if=lambda calls: not calls)
     # Under load, these are the times of the calls or requests. For generation, they are those to the first token.
     latencies_ms: list[float] = Field(default=[], exclude_if=lambda times: not times)
-    # A rate that was searched for is known only to within this half-width, on a logarithmic scale.
+    # A rate that was searched for, or a time that the hypervisor distorted, is known only to within this half-width.
+    # It is on a logarithmic scale.
     uncertainty: float = Field(default=0, exclude_if=lambda width: not width)
 
 

@@ -23,6 +23,8 @@ _BEYOND_ROUNDS, _BEYOND_FEW_ROUNDS, _FEW_ROUNDS = 1.25, 3, 6
 # Means and percentiles come from this many stretches of the run, each with at least so many samples.
 _FEWEST_BLOCKS, _MOST_BLOCKS, _SAMPLES_FOR_A_MEAN, _SAMPLES_FOR_A_TAIL = 4, 8, 5, 20
 TAIL_PERCENTILE = 95
+# Once the hypervisor takes this share of the CPUs, a call may spend most of its time waiting for an absent one.
+_DISTORTING_STEAL = 0.25
 
 
 def speed_verdict(low: float, high: float) -> Literal["faster", "slower", "same", "unclear"]:
@@ -44,8 +46,20 @@ def first_tokens(rounds: Sequence[Round]) -> list[Round]:
 
 
 def uncertainty_of(*sides: Sequence[Round]) -> float:
-    """Returns the half-width that the searches for these rates leave open together."""
+    """Returns the half-width that these sides leave open together, beyond the spread of their rounds."""
     return math.hypot(*(rounds[0].uncertainty for rounds in sides if rounds))
+
+
+def allowing_for_steal(rounds: Sequence[Round], stolen_share: float) -> list[Round]:
+    """Returns the rounds with an uncertainty that reaches their fastest call, if the hypervisor took much of the CPUs.
+
+    Paired rounds do not cancel that loss, since it costs each engine a wait at every barrier between its threads.
+    """
+    if stolen_share < _DISTORTING_STEAL or not rounds:
+        return [*rounds]
+    samples = np.concatenate([one.samples_ms for one in rounds])
+    width = math.log(np.median(samples) / samples.min())
+    return [one.model_copy(update={"uncertainty": width}) for one in rounds]
 
 
 def _ratio(centre: float, low: float, high: float, *, assumed: bool) -> Ratio:
@@ -86,8 +100,8 @@ class Pairing:
         # Rounds that vary wildly, and yet all lie far to one side, do show which side is slower.
         reach = math.log(_BEYOND_FEW_ROUNDS if len(each) < _FEW_ROUNDS else _BEYOND_ROUNDS)
         low, high = max(centre - half_width, min(each) - reach), min(centre + half_width, max(each) + reach)
-        if searched := uncertainty_of(self.rounds, self.reference):
-            half_width = math.hypot(half_width, searched)
+        if left_open := uncertainty_of(self.rounds, self.reference):
+            half_width = math.hypot(half_width, left_open)
             return _ratio(centre, centre - half_width, centre + half_width, assumed=False)
         return _ratio(centre, low, high, assumed=is_assumed)
 

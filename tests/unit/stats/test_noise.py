@@ -2,6 +2,7 @@ import pytest
 
 from lockstep._schema.report import Host
 from lockstep._stats.noise import noise_warnings
+from lockstep._stats.ratios import Pairing, allowing_for_steal
 from support import result_of
 
 
@@ -25,3 +26,16 @@ def test_drift_without_a_known_cause():
     result = result_of("e", 10)
     result.rounds += result_of("e", 15).rounds
     assert "between rounds" in noise_warnings([result])[0]
+
+
+@pytest.mark.parametrize(
+    ("fastest_ms", "stolen_share", "verdict"),
+    [(0.8, 0.5, "unclear"), (0.8, 0.1, "slower"), (15, 0.5, "slower")],
+    ids=["waits for stolen CPUs", "little is stolen", "slow in every call"],
+)
+def test_a_slowdown_that_the_hypervisor_can_explain_gets_no_verdict(fastest_ms, stolen_share, verdict):
+    reference, rounds = result_of("old", 1).rounds, result_of("new", 16).rounds
+    for one in rounds:
+        one.samples_ms[0] = fastest_ms
+    found = Pairing(*(allowing_for_steal(side, stolen_share) for side in (rounds, reference))).median()
+    assert (found.verdict, found.ratio) == (verdict, pytest.approx(16, rel=0.05))
