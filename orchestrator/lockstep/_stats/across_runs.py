@@ -67,10 +67,10 @@ def speed_change(runs: Runs, control: Runs | None, comparisons: int = 1) -> Rati
     involved = [runs, *filter(None, [control])]
     if all(one.old.rounds and one.old.rounds == one.new.rounds and not movement(one) for one in involved):
         return _ratio(0, (), ())  # These are one and the same run.
-    searched = uncertainty_of(*(result.rounds for one in involved for result in (one.old, one.new)))
+    left_open = uncertainty_of(*(result.rounds for one in involved for result in (one.old, one.new)))
     if not control:
         measured = [_level(result, comparisons).half_width for result in (runs.old, runs.new)]
-        return _ratio(movement(runs), [*measured, searched], [_DRIFT])
+        return _ratio(movement(runs), [*measured, left_open], [_DRIFT])
     sides = ((runs.old, control.old), (runs.new, control.new))
     pairings = [
         Pairing(a.rounds, b.rounds, a.engine == b.engine, comparisons) for a, b in sides if a.rounds and b.rounds
@@ -82,7 +82,7 @@ def speed_change(runs: Runs, control: Runs | None, comparisons: int = 1) -> Rati
     (old, old_allowance), (new, new_allowance) = found
     drift_left = _DRIFT_LEFT_SHARE * abs(movement(control))
     return _ratio(
-        new.centre - old.centre, (old.half_width, new.half_width, searched), (old_allowance, new_allowance, drift_left)
+        new.centre - old.centre, (old.half_width, new.half_width, left_open), (old_allowance, new_allowance, drift_left)
     )
 
 

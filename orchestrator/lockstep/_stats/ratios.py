@@ -95,14 +95,14 @@ class Pairing:
         if not (found := self.measured):
             return Ratio(ratio=math.exp(each[0]), low=None, high=None, verdict="unclear")
         centre, allowance = found.centre, self.allowance(found.centre)
-        half_width = math.hypot(found.half_width, allowance)
+        left_open = uncertainty_of(self.rounds, self.reference)
+        half_width = math.hypot(found.half_width, allowance, left_open)
         is_assumed = found.assumed * found.half_width**2 + allowance**2 > half_width**2 / 2
-        # Rounds that vary wildly, and yet all lie far to one side, do show which side is slower.
-        reach = math.log(_BEYOND_FEW_ROUNDS if len(each) < _FEW_ROUNDS else _BEYOND_ROUNDS)
-        low, high = max(centre - half_width, min(each) - reach), min(centre + half_width, max(each) + reach)
-        if left_open := uncertainty_of(self.rounds, self.reference):
-            half_width = math.hypot(half_width, left_open)
-            return _ratio(centre, centre - half_width, centre + half_width, assumed=False)
+        low, high = centre - half_width, centre + half_width
+        if not left_open:
+            # Rounds that vary wildly, and yet all lie far to one side, do show which side is slower.
+            reach = math.log(_BEYOND_FEW_ROUNDS if len(each) < _FEW_ROUNDS else _BEYOND_ROUNDS)
+            low, high = max(low, min(each) - reach), min(high, max(each) + reach)
         return _ratio(centre, low, high, assumed=is_assumed)
 
     def mean(self) -> Ratio | None:

@@ -39,3 +39,14 @@ def test_a_slowdown_that_the_hypervisor_can_explain_gets_no_verdict(fastest_ms, 
         one.samples_ms[0] = fastest_ms
     found = Pairing(*(allowing_for_steal(side, stolen_share) for side in (rounds, reference))).median()
     assert (found.verdict, found.ratio) == (verdict, pytest.approx(16, rel=0.05))
+
+
+@pytest.mark.parametrize(("fastest_ms", "assumed"), [(9.99, True), (1, False)])
+def test_a_widened_interval_is_marked_for_as_long_as_it_is_mostly_assumed(fastest_ms, assumed):
+    reference, rounds = result_of("old", 10).rounds, result_of("new", 10).rounds
+    for one in rounds:
+        one.samples_ms[:] = [fastest_ms, 10, 10]
+    for one in reference:
+        one.samples_ms[:] = [10, 10, 10]
+    assert Pairing(rounds, reference).median().assumed
+    assert Pairing(allowing_for_steal(rounds, 0.5), reference).median().assumed == assumed
