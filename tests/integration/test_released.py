@@ -43,7 +43,8 @@ def test_its_suite_runs_and_its_report_is_still_a_baseline(stored, lockstep):
     """`compare` refuses reports with different inputs, so this pins every way of making inputs too."""
     assert lockstep("suite", "suite.toml", "--launcher", "local", "--out", "out").code == 0
     before, now = (read_json(stored / name / "report.json")["cases"] for name in ("suite", "out"))
-    assert [case["input_set_sha256"][:3] for case in now] == [case["input_set_sha256"] for case in before]
+    for old, new in zip(before, now, strict=True):
+        assert new["input_set_sha256"][: old["input_sets"]] == old["input_set_sha256"]
     compared = lockstep("compare", "suite", "out", "--json", "--max-slowdown", 1e6)
     assert compared.code == 0, compared
     assert {entry["outputs"] for entry in json.loads(compared.stdout)["entries"]} <= {"identical", "agree"}

@@ -1,24 +1,39 @@
 """What each release stored still opens."""
 
 import json
+import shutil
 
 import pytest
 
+from lockstep._base.errors import UsageError
+from lockstep._output.folders import RECORD, check_files
+from lockstep._output.reports import stored_cases
 from lockstep._render.html import to_html
 from lockstep._render.text_forms import to_csv, to_junit, to_markdown
 from lockstep._schema.bisection import Bisection
 from lockstep._schema.comparison import Comparison
 from lockstep._schema.conformance import Conformance
 from lockstep._schema.files import read_report, report_json
+from lockstep._schema.history import History
 from lockstep._schema.report import Location
 from lockstep._schema.tuning_records import read_records
-from support import holds, read_json
+from stored_files import lines
+from support import TESTS, holds, read_json
+
+RELEASES = TESTS / "released"
 
 
-@pytest.mark.parametrize("command", ["run", "suite", "bisect", "locate", "compress", "log"])
-def test_its_reports_open_whole_and_take_every_form(release, command):
-    report = read_report(release / "files" / command)
-    assert holds(json.loads(report_json(report)), read_json(release / "files" / command / "report.json"))
+def each(pattern):
+    """Runs a test on every release's files of that name."""
+    paths = sorted(RELEASES.glob(f"*/files/{pattern}"))
+    assert paths
+    return pytest.mark.parametrize("path", paths, ids=lambda path: str(path.relative_to(RELEASES)))
+
+
+@each("*/report.json")
+def test_its_reports_open_whole_and_take_every_form(path):
+    report = read_report(path)
+    assert holds(json.loads(report_json(report)), read_json(path))
     assert all(form(report) for form in (to_html, to_markdown, to_csv, to_junit))
 
 
@@ -40,3 +55,26 @@ def test_its_tuning_records_open_whole(release):
     path = release / "files" / "records.jsonl"
     today = [record.model_dump(mode="json") for record in read_records(path)]
     assert holds(today, [*map(json.loads, path.read_text().splitlines())])
+
+
+@each("history.json")
+def test_its_history_opens_whole(path):
+    assert holds(History.model_validate_json(path.read_bytes()).model_dump(mode="json"), read_json(path))
+
+
+@each("cases.jsonl")
+def test_its_journal_opens_whole(path, tmp_path):
+    (tmp_path / ".lockstep-run-1").mkdir()
+    shutil.copy(path, tmp_path / ".lockstep-run-1")
+    today = [json.loads(report_json(case)) for case, _ in stored_cases(tmp_path)]
+    assert today
+    assert holds(today, [entry["case"] for entry in lines(path)])
+
+
+@each(f"run/{RECORD}")
+def test_its_record_of_files_tells_ours_from_the_users(path, tmp_path):
+    folder = shutil.copytree(path.parent, tmp_path / "out")
+    check_files(folder, ["report.json", "report.html"])
+    (folder / "report.html").write_text("mine")
+    with pytest.raises(UsageError):
+        check_files(folder, ["report.html"])
