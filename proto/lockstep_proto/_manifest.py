@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
@@ -149,20 +149,11 @@ class EngineManifest(Pins, frozen=True, kw_only=True):
             raise ValueError(f"it refers to the option {min(unknown)}, which it does not define")
 
 
-def _with_current_keys(table: dict[str, Any]) -> dict[str, Any]:
-    """Updates a manifest of version 0.1.0, which listed formats by name and had `tunes = true` for [tuning]."""
-    if isinstance(table.get("formats"), list):
-        table["formats"] = {str(name): {} for name in table["formats"]}
-    if table.pop("tunes", False):
-        table["tuning"] = {"trials": "trials", "records": "records"}
-    return table
-
-
 def read_manifest(folder: Path, name: str) -> EngineManifest:
     """Reads the manifest of the engine `name` from its folder. Raises ValueError with the file's name and the cause."""
     path = folder / "engine.toml"
     try:
-        table = _with_current_keys(msgspec.toml.decode(path.read_text(encoding="utf-8-sig")))
+        table = msgspec.toml.decode(path.read_text(encoding="utf-8-sig"))
         if derived := table.keys() & {"name", "folder"}:
             raise ValueError(f"drop the key {min(derived)}, which comes from where the file lies")
         table |= {"name": name, "folder": folder.absolute()}

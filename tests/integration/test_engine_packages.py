@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from support import ROOT, TESTS, assert_all_agree
+from support import ROOT, assert_all_agree
 
 EXAMPLE = ROOT / "examples" / "engines" / "reference"
 
@@ -41,11 +41,6 @@ def test_an_engine_imports_its_own_modules_and_not_its_neighbours(lockstep, dens
     )
     outcome = lockstep.run(dense, "reference", env={"PYTHONPATH": package.parent})
     assert outcome.statuses == ["ok"], outcome
-
-
-def test_an_engine_written_for_the_last_release_still_runs(lockstep, dense):
-    env = {"LOCKSTEP_ENGINE_PATH": TESTS / "engines" / "released"}
-    assert_all_agree(lockstep.run(dense, "onnxruntime", "reference", env=env))
 
 
 @pytest.mark.parametrize(

@@ -162,15 +162,9 @@ class BackendRun:
             self.model, self._workload.input_sets[0], functools.partial(self._open, progress=progress)
         )
 
-    def _check_service_has(self, scenario: str) -> None:
-        assert self.client
-        if scenario in ("throughput", "generate") and scenario not in self.client.description.scenarios:
-            raise BackendFailure("unsupported", f"its service is too old for `{scenario}`: upgrade Lockstep there")
-
     def prepare(self, threads: int, progress: Callable[[str], None]) -> None:
         self._threads = threads
         with self.keeping_failure():
-            self._check_service_has(self._workload.spec.timing.scenario)
             self._session = self._open_first(progress)
             self.prepared = prepared = self._session.prepared
             self._session.check_can_run()

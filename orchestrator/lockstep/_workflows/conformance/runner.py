@@ -70,8 +70,4 @@ class NodeTestRunner:
         session = Session(
             self.client, self._backend, model, test.inputs, records=self._records, skip_cache=True, **fields
         )
-        try:
-            return self.client.fetch(session.run())
-        finally:
-            if session.prepared.session != _WORKER:  # An older service starts a worker for each model.
-                session.close()
+        return self.client.fetch(session.run())
