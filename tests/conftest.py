@@ -7,9 +7,10 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from lockstep._base.cache import release_cache  # noqa: E402
-from support import TESTS, Graph, Lockstep  # noqa: E402
+from support import TESTS, TOKEN, Graph, Lockstep  # noqa: E402
 
 os.environ["LOCKSTEP_ENGINE_PATH"] = str(TESTS / "engines")
+os.environ["LOCKSTEP_TOKEN"] = TOKEN
 
 
 def pytest_collection_modifyitems(items):

@@ -7,6 +7,8 @@ from pathlib import Path
 import grpc
 import numpy as np
 
+from channels import channel_to
+
 stubs, address, model_path = sys.argv[1:]
 sys.path.insert(0, stubs)
 
@@ -14,7 +16,7 @@ from lockstep_proto import benchmark_pb2 as pb  # noqa: E402
 from lockstep_proto.benchmark_pb2_grpc import BenchmarkStub  # noqa: E402
 
 assert pb.__file__.startswith(stubs)
-stub = BenchmarkStub(grpc.insecure_channel(address.removeprefix("grpc://"), [("grpc.enable_http_proxy", 0)]))
+stub = BenchmarkStub(channel_to(address))
 lease = stub.Lease(pb.LeaseRequest()).lease
 
 

@@ -34,11 +34,11 @@ def main() -> None:
         os.environ.pop(f"LOCKSTEP_{name}", "") for name in ("TOKEN", "SERVICE_KEY", "SERVICE_CERT")
     )
     tls = (key.encode(), certificate.encode()) if key else None
-    if not ipaddress.ip_address(arguments.address.rpartition(":")[0].strip("[]")).is_loopback:
-        if not token:
-            sys.exit(f"will not listen on {arguments.address} without a token: set LOCKSTEP_TOKEN")
-        if not tls and not arguments.in_container:
-            sys.exit(f"will not listen on {arguments.address} without TLS")
+    if not token:
+        sys.exit("a model can hold code, so a service needs a token: set LOCKSTEP_TOKEN")
+    is_loopback = ipaddress.ip_address(arguments.address.rpartition(":")[0].strip("[]")).is_loopback
+    if not (is_loopback or tls or arguments.in_container):
+        sys.exit(f"will not listen on {arguments.address} without TLS")
     try:
         engine = read_manifest(arguments.engine, arguments.name or arguments.engine.name)
     except ValueError as error:

@@ -11,6 +11,7 @@ import grpc
 import pytest
 import trustme
 
+from channels import channel_to
 from lockstep._base.progress import Progress
 from lockstep._config.specs import RunSettings
 from lockstep._engines.backends import parse_backends
@@ -55,7 +56,7 @@ def test_any_address_but_loopback_needs_a_token_and_tls(lockstep, tls):
         return outcome.text
 
     assert refusal(env=TOKEN).endswith("needs --tls-cert with --tls-key")
-    assert refusal(*tls).endswith("needs LOCKSTEP_TOKEN")
+    assert refusal(*tls, env={"LOCKSTEP_TOKEN": ""}).endswith("needs LOCKSTEP_TOKEN")
     assert "are no PEM certificate with its own" in refusal("--tls-cert", "ca.pem", "--tls-key", "key.pem", env=TOKEN)
 
 
@@ -112,7 +113,7 @@ def test_one_service_under_two_names_does_not_wait_for_itself(lockstep, addresse
 @pytest.fixture
 def relay(addresses):
     """A real service behind a go-between that changes how it describes itself."""
-    channel = grpc.insecure_channel(addresses[1].removeprefix("grpc://"), [("grpc.enable_http_proxy", 0)])
+    channel = channel_to(addresses[1])
     stub, changes = benchmark_pb2_grpc.BenchmarkStub(channel), pb.DescribeResponse()
 
     class Relay:

@@ -13,16 +13,10 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
+from channels import bare_channel_to, channel_to
 from lockstep_proto import benchmark_pb2 as pb
 from lockstep_proto.benchmark_pb2_grpc import BenchmarkStub
 from support import Lockstep, serve
-
-TOKEN = {"LOCKSTEP_TOKEN": "secret"}
-AUTH = [("authorization", "Bearer secret")]
-
-
-def channel_to(address):
-    return grpc.insecure_channel(address.removeprefix("grpc://"), [("grpc.enable_http_proxy", 0)])
 
 
 @pytest.fixture(scope="module")
@@ -105,16 +99,17 @@ def test_bad_requests_are_refused(stub, lease):
     assert prepare()[-1].failure.kind == pb.Failure.KIND_UNSUPPORTED
 
 
-def test_a_token_guards_every_method(lockstep, launcher, dense):
-    address = serve(lockstep, "onnxruntime", launcher, TOKEN)
-    with channel_to(address) as channel:
+def test_a_service_makes_a_token_if_it_is_given_none_and_it_guards_every_method(lockstep, launcher, dense):
+    process = lockstep.start("serve", "onnxruntime", "--port", 0, "--launcher", launcher, env={"LOCKSTEP_TOKEN": ""})
+    address = process.stdout.readline().split()[-1]
+    token = next(line for line in process.stderr if "LOCKSTEP_TOKEN=" in line).partition("=")[2].strip()
+    with bare_channel_to(address) as channel:
         for method in pb.DESCRIPTOR.services_by_name["Benchmark"].methods:
             call = channel.stream_stream(f"/lockstep.v1.Benchmark/{method.name}")
-            responses = call(iter([b""]), metadata=[("authorization", "Bearer wrong")])
-            assert code_of(responses.__next__) == grpc.StatusCode.UNAUTHENTICATED
-        assert BenchmarkStub(channel).Describe(pb.DescribeRequest(), metadata=AUTH).version == "1.32.0"
+            for metadata in ([], [("authorization", "Bearer ")], [("authorization", "Bearer wrong")]):
+                assert code_of(call(iter([b""]), metadata=metadata).__next__) == grpc.StatusCode.UNAUTHENTICATED
     assert "token is missing or wrong" in lockstep.run(dense, address).text
-    assert lockstep.run(dense, address, env=TOKEN).statuses == ["ok"]
+    assert lockstep.run(dense, address, env={"LOCKSTEP_TOKEN": token}).statuses == ["ok"]
 
 
 def test_one_address_twice_beside_a_launched_backend(lockstep, address, dense):

@@ -68,7 +68,7 @@ def serve_until_stopped(
         raise UsageError("serve takes an engine with its options, but no address, model or tuning")
     listening = _listening(host, port, *tls)
     launcher = choose_launcher(launcher_name or ("local" if backend.needs_host else None), progress)
-    if not listening.token and launcher.name == "docker":  # Other containers can reach it, whatever is published.
+    if not listening.token:  # Every local user and container can reach a port on loopback.
         listening = replace(listening, token=secrets.token_urlsafe())
         progress.say(f"Clients need LOCKSTEP_TOKEN={listening.token}")
     options = [f"--option={name}={value}" for name, value in backend.options.items()]

@@ -5,6 +5,7 @@ preloaded libraries. They cannot all be known, so only those listed here or in t
 """
 
 import os
+import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
@@ -18,17 +19,22 @@ _INHERITED = (
     *("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "CUDA_HOME", "CUDA_PATH", "NVIDIA_VISIBLE_DEVICES"),
     # Apple's compilers need these.
     *("DEVELOPER_DIR", "SDKROOT"),
-    # A model's own code may download its weights.
-    *("*_proxy", "*_PROXY", "SSL_CERT_*", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
     # Old builds of OpenBLAS compute wrong results on some CPUs without these.
     *("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"),
 )
 # Even an image may not set these, which would give its engine other threads or packages than the rest.
 _BLOCKED = ("PYTHON*", "OMP_*", "MKL_*", "KMP_*", "GOMP_*", "OPENBLAS_NUM*")
+# A worker runs the model's code, so a variable with such a name reaches it only if it is named in full.
+_CREDENTIALS = ("*TOKEN", "*SECRET*", "*PASSWORD*", "*_KEY", "*CREDENTIAL*")
 
 
 def _matches(name: str, patterns: tuple[str, ...]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _holds_a_login(value: str) -> bool:
+    """Says whether it is an address with a user or a password, as a proxy's or a mirror's may be."""
+    return bool(re.match(r"\w+://[^/]*@|[^/@\s]+:[^/@\s]+@", value))
 
 
 def worker_variables(engine: Variables, *, in_container: bool, given: Mapping[str, str] = os.environ) -> dict[str, str]:
@@ -36,11 +42,16 @@ def worker_variables(engine: Variables, *, in_container: bool, given: Mapping[st
 
     In a container all but the blocked ones pass. They are the image's own, and so belong to the build being tested.
     """
-    inherited = (*_INHERITED, *engine.inherited, *given.get("LOCKSTEP_WORKER_ENV", "").replace(",", " ").split())
+    asked = given.get("LOCKSTEP_WORKER_ENV", "").replace(",", " ").split()
+    inherited = (*_INHERITED, *engine.inherited, *asked)
     blocked = (*_BLOCKED, *engine.blocked)
-    passed = {
-        name: value
-        for name, value in given.items()
-        if _matches(name, inherited) or (in_container and not _matches(name, blocked))
-    }
+
+    def passes(name: str, value: str) -> bool:
+        if name in asked:
+            return True
+        if _matches(name.upper(), _CREDENTIALS) or _holds_a_login(value):
+            return False
+        return _matches(name, inherited) or (in_container and not _matches(name, blocked))
+
+    passed = {name: value for name, value in given.items() if passes(name, value)}
     return allocator.VARIABLES | passed | engine.fixed

@@ -59,7 +59,7 @@ def serve(
     leases = LeaseManager(settings.scratch, settings.cache, templates)
     server = grpc.server(
         ThreadPoolExecutor(max_workers=16),
-        interceptors=[_RequireToken(token)] if token else [],
+        interceptors=[_RequireToken(token)],
         options=[("grpc.so_reuseport", 0)],
     )
     benchmark_pb2_grpc.add_BenchmarkServicer_to_server(BenchmarkServicer(settings, leases, templates), server)
