@@ -55,12 +55,13 @@ def renew_in_turn(backends):
 
 
 def simulate(seed, call_ms, factor=1.0, *, spread=0.03, tenth=1, bursts=False, **fields):
-    """Gives the ratio, the gate's findings and warnings, and the seconds taken. `fields` are those of a case."""
+    """Gives the ratio, the gate's findings and diagnostics, and the seconds taken. `fields` are those of a case."""
     machine, spec = Machine(seed, bursts=bursts), CaseSpec().updated(seed=seed, **fields)
     old = Backend(machine, "old", call_ms, spread=spread)
     new = Backend(machine, "new", call_ms * factor, spread=spread, tenth=tenth)
     Latency([old, new], SimpleNamespace(spec=spec), lambda *_: None, lambda: machine.now_s, renew_in_turn).run()
     ratio, timing = Pairing(new.rounds, old.rounds).median(), spec.timing
     results = [Result(label=x.label, backend="e", status="ok", rounds=x.rounds, vs_reference=ratio) for x in (old, new)]
-    findings, warnings = slowdown_gate(results, timing.max_slowdown, timing.comparisons, is_strict=spec.check.strict)
-    return SimpleNamespace(ratio=ratio, findings=findings, warnings=warnings, seconds=machine.now_s)
+    gate = [*slowdown_gate(results, timing.max_slowdown, timing.comparisons)]
+    findings = [one for one in gate if one.severity == "finding"]
+    return SimpleNamespace(ratio=ratio, findings=findings, gate=gate, seconds=machine.now_s)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from peers import Peer
-from results import DEFAULT, STRICT, Result
+from results import DEFAULT, Result
 
 from lockstep._base.progress import Progress
 from lockstep._check.cross_check import CrossCheck
@@ -50,15 +50,13 @@ class Judges:
 
         def after_timing(_: object) -> None:
             whole = replace(run, backends=[*run.backends, *finished(workload)])
-            strict = replace(workload, spec=workload.spec.updated(strict=True))
-            checks = {DEFAULT: whole.cross_checked(workload, self.pool), STRICT: whole.cross_checked(strict, self.pool)}
-            results.extend(self._results(part, subject, whole.backends, checks))
+            results.extend(self._results(part, subject, whole.backends, whole.cross_checked(workload, self.pool)))
 
         run.run(workload, workload.spec.backends, self.pool, QUIET, SETTINGS, after_timing=after_timing)
         return results
 
     def _results(
-        self, part: str, subject: Subject, backends: Sequence[BackendRun], checks: Mapping[str, CrossCheck]
+        self, part: str, subject: Subject, backends: Sequence[BackendRun], check: CrossCheck
     ) -> Iterator[Result]:
         reference, *others = backends
         probe = functools.cache(reference.probe)
@@ -70,16 +68,14 @@ class Judges:
                 whose = "the reference: " if reference.failure else ""
                 yield replace(result, failure=f"{whose}{failure.status}: {failure.message}")
                 continue
-            mismatches = {name: check.agrees[label] is False for name, check in checks.items()}
+            mismatches = {DEFAULT: check.agrees[label] is False}
             mismatches |= {name: not peer.agrees(reference, other, probe) for name, peer in self.peers.items()}
-            default, strict = (
-                next(pair for pair in checks[name].pairs if tuple(pair.labels) == (reference.label, label))
-                for name in (DEFAULT, STRICT)
-            )
+            pair = next(pair for pair in check.pairs if tuple(pair.labels) == (reference.label, label))
             yield replace(
                 result,
                 mismatches=mismatches,
                 is_identical=_hashes(reference) == _hashes(other),
-                rel_rms=default.rel_rms,
-                differences=[*(default.differences or strict.differences)],
+                rel_rms=pair.rel_rms,
+                differences=[*pair.differences],
+                is_undecided=pair.agrees is None,
             )

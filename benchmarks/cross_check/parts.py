@@ -12,7 +12,7 @@ from bugs import planted
 from joining import Outcome, run_joined
 from judging import QUIET, SETTINGS, Judges
 from random_graphs import is_float16, random_graph
-from results import DEFAULT, STRICT, Result
+from results import DEFAULT, Result
 
 from lockstep._base.errors import BackendFailure
 from lockstep._engines.backends import Backend, parse_backends
@@ -56,10 +56,10 @@ def _finished(
 
 def _confirmed(judges: Judges, subject: Subject, results: Mapping[str, Result]) -> Iterator[Result]:
     """Runs a graph alone where Lockstep finds a mismatch. One that shows only in the joined model still counts."""
-    doubted = [label for label, one in results.items() if one.mismatches.get(DEFAULT) or one.mismatches.get(STRICT)]
+    doubted = [label for label, one in results.items() if one.mismatches.get(DEFAULT)]
     yield from (result for label, result in results.items() if label not in doubted)
     for alone in judges.judge("random", subject, doubted) if doubted else ():
-        if alone.mismatches.get(DEFAULT) or alone.mismatches.get(STRICT):
+        if alone.mismatches.get(DEFAULT):
             yield alone
         else:
             joined = results[alone.kind]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-DEFAULT, STRICT = "default", "--strict"
+DEFAULT = "default"
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,8 @@ class Result:
     # This says why there was no comparison.
     failure: str = ""
     is_identical: bool = False
+    # Lockstep found no mismatch, and exits with 3.
+    is_undecided: bool = False
     rel_rms: float | None = None
     differences: list[str] = field(default_factory=list)
     command: str = ""

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 from peers import RELEASE
-from results import DEFAULT, STRICT, Result
+from results import DEFAULT, Result
 
-_JUDGES = (DEFAULT, STRICT, RELEASE, "Polygraphy")
-_LEAST_STRICT_SHARE = 0.95
+_JUDGES = (DEFAULT, RELEASE, "Polygraphy")
+_LEAST_SHARE = 0.95
 
 
 def _count(results: Sequence[Result], judge: str) -> int:
@@ -47,19 +47,18 @@ def _print_bugs(planted: Sequence[Result]) -> dict[str, bool]:
     _print_table("bugs found", "planted", bugs, ["kind", "precision"])
     _print_list("Left out, since every output is bit-identical", [one for one in planted if one.is_identical])
     _print_list("Bugs that did not run", failed)
-    _print_list(f"Bugs that {STRICT} misses", [bug for bug in bugs if not bug.mismatches[STRICT]])
+    _print_list("Bugs that the default misses", [bug for bug in bugs if not bug.mismatches[DEFAULT]])
     _print_list(f"Bugs that {RELEASE} finds and the default misses", lost)
     return {
         "every bug runs": not failed,
-        f"{STRICT} finds {_LEAST_STRICT_SHARE:.0%} of the bugs": _count(bugs, STRICT)
-        >= _LEAST_STRICT_SHARE * len(bugs),
+        f"the default finds {_LEAST_SHARE:.0%} of the bugs": _count(bugs, DEFAULT) >= _LEAST_SHARE * len(bugs),
         f"the default finds every bug that {RELEASE} finds": not lost,
     }
 
 
 def _print_engines(tried: Sequence[Result]) -> dict[str, bool]:
     compared = [result for result in tried if result.mismatches]
-    alarms = [result for result in compared if result.mismatches[DEFAULT] or result.mismatches[STRICT]]
+    alarms = [result for result in compared if result.mismatches[DEFAULT]]
     for part, title in (("engines", "the models"), ("random", "random graphs")):
         some = [result for result in compared if result.part == part]
         title = f"mismatches between right engines on {title} ({len({result.model for result in some})})"
@@ -69,6 +68,7 @@ def _print_engines(tried: Sequence[Result]) -> dict[str, bool]:
     for (engine, failure), count in sorted(failures.items()):
         print(f"  {count} × {engine}, {failure}")
     _print_list("Mismatches between right engines, each a false alarm or an engine's fault", alarms)
+    _print_list("Comparisons between right engines that are undecided", [one for one in compared if one.is_undecided])
     return {"no mismatch between right engines": not alarms}
 
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Report", "UsageError", "__version__", "assert_agree", "generate", "run", "suite", "throughput"]
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _WINDOWS = "Windows is not supported: Lockstep runs on Linux, which includes WSL 2"
 

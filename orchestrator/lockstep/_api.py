@@ -104,11 +104,11 @@ def suite(
 
 
 def assert_agree(report: Report) -> None:
-    """Raises AssertionError, with what differs, unless the outputs were compared and agree and no result is missing."""
+    """Raises AssertionError, with what differs, unless the outputs were compared and the command would exit with 0."""
     __tracebackhide__ = True  # This makes pytest point at the caller.
     # By default a backend may refuse the model, as long as two others agree.
-    is_checked = all(any(pair.agrees for pair in case.agreement) for case in report.cases)
-    if report.cases and is_checked and not report.error and exit_code(report) == OK:
+    is_compared = all(any(pair.agrees for pair in case.agreement) for case in report.cases)
+    if is_compared and not report.error and exit_code(report) == OK:
         return
     lines = [line for case in report.cases for line in (f"{case.name}: {case.summary}", *wording.problems(case))]
     commands = [wording.shell_line(case.locate_command) for case in report.cases if case.locate_command]

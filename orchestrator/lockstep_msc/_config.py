@@ -36,8 +36,8 @@ _TOOLS: dict[str, tuple[str, Any]] = {
 _VERBOSITIES = ("info", "debug", "debug:1", "debug:2", "debug:3", "warn", "error", "critical")
 # They set up and check MSC's own stages, which do not exist here.
 _IGNORED = ("skip_config", "run_config", "baseline_type", "optimize_type")
-_OF_A_RUN = ("launcher", "threads", "max_time", "min_accuracy", "max_drop")
-_OPTIONS = ("calibration_samples", *_OF_A_RUN, "min_speedup")
+_OF_A_RUN = ("launcher", "threads", "max_time", "min_accuracy", "max_drop", "export_inputs")
+_OPTIONS = ("calibration_samples", *_OF_A_RUN, "max_error", "min_speedup")
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ def read_config(
         raise UsageError(f"create_config has no argument {name!r}: {choices(name, _OPTIONS)}")
     if verbose not in _VERBOSITIES:
         raise UsageError(f"verbose cannot be {verbose!r}: {choices(str(verbose), _VERBOSITIES)}")
-    for name in ("threads", "max_time", "min_speedup"):
+    for name in ("threads", "max_time", "max_error", "min_speedup"):
         if options.get(name) is not None and not (isinstance(options[name], int | float) and options[name] > 0):
             raise UsageError(f"{name} must be a number above 0, not {options[name]!r}")
     taken, names = [*map(_input, inputs)], [outputs] if isinstance(outputs, str) else [*outputs]
@@ -141,6 +141,7 @@ def read_config(
     loaders = {stage: _loader(stage, given) for stage, given in dataset.items()}
     request = Request({name: options.get(name) for name in _OF_A_RUN}, Origin(prefix=""))
     spec = request.applied_to(CaseSpec("model").updated(source="the model", max_time_s=5))
+    spec = spec.updated(max_error=options.get("max_error"))
     if spec.check.has_gates and MSCStage.TEST not in loaders:
         raise UsageError("min_accuracy and max_drop need a loader for MSCStage.TEST that yields (inputs, labels)")
     kind, separator, rest = compile_type.partition(":")

@@ -190,7 +190,7 @@ class TorchWrapper:
             compiler = Compiler(pipeline, config.settings, self._services, self._progress)
             compiler.compile(report, [config.backend], config.min_speedup, folder / saving.LIBRARIES)
             report.exit_code, [case], workload = exit_code(report), report.cases, compiler.workload
-            saving.fill(folder, pipeline.model, workload, [config.backend], report)
+            saving.fill(folder, pipeline.model, compiler, [config.backend], report)
             if (result := case.results[1]).status != "ok":
                 raise BackendFailure(result.status, result.message or "")
             client = self._services.client_for(replace(config.backend, label=result.label))

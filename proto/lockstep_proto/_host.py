@@ -37,7 +37,7 @@ def cpuset() -> list[int]:
     return list(range(os.cpu_count() or 1))
 
 
-def _one_cpu_per_core() -> list[int]:
+def one_cpu_per_core() -> list[int]:
     cores: dict[str, int] = {}
     for cpu in cpuset():
         siblings = _read(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
@@ -47,7 +47,7 @@ def _one_cpu_per_core() -> list[int]:
 
 def cpus_for(threads: int) -> list[int]:
     """Returns the CPUs for a worker. They are the same for every engine, and whole cores come before hyperthreads."""
-    first = _one_cpu_per_core()
+    first = one_cpu_per_core()
     return sorted((first + [cpu for cpu in cpuset() if cpu not in first])[:threads])
 
 
@@ -78,7 +78,7 @@ def available_mb() -> float:
 
 def describe_host() -> dict[str, Any]:
     quota = cpu_quota()
-    cores = len(_one_cpu_per_core())
+    cores = len(one_cpu_per_core())
     boot = _read("/proc/sys/kernel/random/boot_id") or platform.node()
     return {
         "cpu": cpu_name(),

@@ -45,7 +45,7 @@ class Artifact(_message.Message):
     def __init__(self, format: _Optional[str] = ..., files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., settings: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Failure(_message.Message):
-    __slots__ = ("kind", "message", "details")
+    __slots__ = ("kind", "message", "details", "in_optimiser")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         KIND_UNSPECIFIED: _ClassVar[Failure.Kind]
@@ -63,10 +63,12 @@ class Failure(_message.Message):
     KIND_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     DETAILS_FIELD_NUMBER: _ClassVar[int]
+    IN_OPTIMISER_FIELD_NUMBER: _ClassVar[int]
     kind: Failure.Kind
     message: str
     details: str
-    def __init__(self, kind: _Optional[_Union[Failure.Kind, str]] = ..., message: _Optional[str] = ..., details: _Optional[str] = ...) -> None: ...
+    in_optimiser: bool
+    def __init__(self, kind: _Optional[_Union[Failure.Kind, str]] = ..., message: _Optional[str] = ..., details: _Optional[str] = ..., in_optimiser: _Optional[bool] = ...) -> None: ...
 
 class Progress(_message.Message):
     __slots__ = ("message", "record")
@@ -267,7 +269,7 @@ class PrepareRequest(_message.Message):
     def __init__(self, lease: _Optional[str] = ..., model: _Optional[_Union[Artifact, _Mapping]] = ..., inputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., dims: _Optional[_Mapping[str, int]] = ..., options: _Optional[_Mapping[str, str]] = ..., threads: _Optional[int] = ..., device: _Optional[str] = ..., timeout_s: _Optional[float] = ..., records: _Optional[str] = ..., skip_cache: _Optional[bool] = ..., shared_worker: _Optional[str] = ..., option_files: _Optional[_Mapping[str, File]] = ..., instances: _Optional[int] = ..., instance: _Optional[int] = ...) -> None: ...
 
 class Prepared(_message.Message):
-    __slots__ = ("session", "options", "notes", "converter", "compile_s", "compile_cached", "transfer_ms", "first_run_ms", "threads", "cpuset", "inputs_sha256", "newly_cached", "schedules", "device", "experimental", "cannot_run", "any_shape", "simulates_int8")
+    __slots__ = ("session", "options", "notes", "converter", "compile_s", "compile_cached", "transfer_ms", "first_run_ms", "threads", "cpuset", "inputs_sha256", "newly_cached", "schedules", "device", "experimental", "cannot_run", "any_shape", "simulates_int8", "fallbacks")
     class OptionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -293,6 +295,7 @@ class Prepared(_message.Message):
     CANNOT_RUN_FIELD_NUMBER: _ClassVar[int]
     ANY_SHAPE_FIELD_NUMBER: _ClassVar[int]
     SIMULATES_INT8_FIELD_NUMBER: _ClassVar[int]
+    FALLBACKS_FIELD_NUMBER: _ClassVar[int]
     session: str
     options: _containers.ScalarMap[str, str]
     notes: _containers.RepeatedScalarFieldContainer[str]
@@ -311,7 +314,8 @@ class Prepared(_message.Message):
     cannot_run: str
     any_shape: bool
     simulates_int8: bool
-    def __init__(self, session: _Optional[str] = ..., options: _Optional[_Mapping[str, str]] = ..., notes: _Optional[_Iterable[str]] = ..., converter: _Optional[str] = ..., compile_s: _Optional[float] = ..., compile_cached: _Optional[bool] = ..., transfer_ms: _Optional[float] = ..., first_run_ms: _Optional[float] = ..., threads: _Optional[int] = ..., cpuset: _Optional[_Iterable[int]] = ..., inputs_sha256: _Optional[str] = ..., newly_cached: _Optional[bool] = ..., schedules: _Optional[str] = ..., device: _Optional[str] = ..., experimental: _Optional[bool] = ..., cannot_run: _Optional[str] = ..., any_shape: _Optional[bool] = ..., simulates_int8: _Optional[bool] = ...) -> None: ...
+    fallbacks: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, session: _Optional[str] = ..., options: _Optional[_Mapping[str, str]] = ..., notes: _Optional[_Iterable[str]] = ..., converter: _Optional[str] = ..., compile_s: _Optional[float] = ..., compile_cached: _Optional[bool] = ..., transfer_ms: _Optional[float] = ..., first_run_ms: _Optional[float] = ..., threads: _Optional[int] = ..., cpuset: _Optional[_Iterable[int]] = ..., inputs_sha256: _Optional[str] = ..., newly_cached: _Optional[bool] = ..., schedules: _Optional[str] = ..., device: _Optional[str] = ..., experimental: _Optional[bool] = ..., cannot_run: _Optional[str] = ..., any_shape: _Optional[bool] = ..., simulates_int8: _Optional[bool] = ..., fallbacks: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class PrepareResponse(_message.Message):
     __slots__ = ("progress", "result", "failure")

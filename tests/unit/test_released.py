@@ -9,7 +9,8 @@ from lockstep._base.errors import UsageError
 from lockstep._output.folders import RECORD, check_files
 from lockstep._output.reports import stored_cases
 from lockstep._render.html import to_html
-from lockstep._render.text_forms import to_csv, to_junit, to_markdown
+from lockstep._render.junit import to_junit
+from lockstep._render.text_forms import to_csv, to_markdown
 from lockstep._schema.bisection import Bisection
 from lockstep._schema.comparison import Comparison
 from lockstep._schema.conformance import Conformance

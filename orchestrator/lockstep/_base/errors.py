@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from typing import Literal, TypeGuard
 
 Status = Literal["ok", "unsupported", "unavailable", "error", "crashed", "timeout"]
+# The engine's optimiser broke on the model, or the engine has no build for this platform.
+FailureCause = Literal["optimiser", "platform"]
 
 OK, FINDING, BAD_USAGE, NO_RESULT, OWN_FAILURE = range(5)
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.ENOTDIR, errno.ENAMETOOLONG)
@@ -26,11 +28,16 @@ class UsageError(Exception):
 class BackendFailure(Exception):
     """Reports that one backend gives no result. The others carry on."""
 
-    def __init__(self, status: Status, message: str, details: str = "") -> None:
+    def __init__(self, status: Status, message: str, details: str = "", cause: FailureCause | None = None) -> None:
         super().__init__(message)
         self.status: Status = status
         self.message = message
         self.details = details
+        self.cause = cause
+
+    def placed(self, place: str) -> "BackendFailure":
+        """Returns the same failure, with a message that says where it happened."""
+        return BackendFailure(self.status, f"{self.message} ({place})", self.details, self.cause)
 
 
 def _is_the_disks(error: BaseException) -> TypeGuard[OSError]:

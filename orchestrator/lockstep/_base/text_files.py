@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from lockstep._base.diagnostics import Diagnostic, Note, of_kind
 from lockstep._base.errors import UsageError
 from lockstep._base.files import first_bytes
 
@@ -46,7 +47,7 @@ class TextReader:
     """Reads in the given encoding, or else in the one that chardet finds, which it names in `notes`."""
 
     encoding: str | None = None
-    notes: list[str] = field(default_factory=list)
+    notes: list[Diagnostic] = field(default_factory=list)
     # This says what the user can do about a wrong guess.
     remedy: str = "pass --encoding"
 
@@ -65,13 +66,13 @@ class TextReader:
         if "\0" in (text := re.sub(_CONSOLE_CODES, "", text) if from_a_console else text):
             raise UsageError(f"{path} is no text, or has an unknown encoding: {self.remedy}")
         # One note for each encoding is enough, since a folder may hold thousands of files.
-        ending = f" was read in the encoding {encoding.upper()}; if that is wrong, {self.remedy}"
-        if not self.encoding and not encoding.startswith("utf-8") and not any(x.endswith(ending) for x in self.notes):
-            self.notes.append(f"{path}{ending}")
+        known = {note.facts["encoding"] for note in of_kind(self.notes, Note.ENCODING)}
+        if not self.encoding and not encoding.startswith("utf-8") and encoding.upper() not in known:
+            self.notes.append(Note.ENCODING.of(path=str(path), encoding=encoding.upper(), remedy=self.remedy))
         return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_text(path: Path, what: str, notes: list[str] | None = None) -> str:
+def read_text(path: Path, what: str, notes: list[Diagnostic] | None = None) -> str:
     """Reads a file that --encoding does not apply to, such as a config."""
     return TextReader(None, [] if notes is None else notes, "save it as UTF-8").read(path, what)
 

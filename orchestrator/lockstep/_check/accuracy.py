@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lockstep._base.diagnostics import Diagnostic, Finding
 from lockstep._base.errors import UsageError
 from lockstep._base.text import shape_text
 from lockstep._check.blocks import blocks
@@ -17,7 +18,7 @@ from lockstep._schema.report import Accuracy
 from lockstep_proto._tensors import Array
 
 # Rounding must not decide a gate that is met exactly.
-_SLACK = 1e-9
+SLACK = 1e-9
 
 
 def class_scores(output: Array, rows: int) -> Array | None:
@@ -132,24 +133,27 @@ class AccuracyCounter:
         return found if self._hits or self._metric else None
 
 
+def score_of(found: Accuracy | None, metric: str | None) -> float | None:
+    return (found.metric if metric else found.top1) if found else None
+
+
+def score_text(value: float, metric: str | None) -> str:
+    return f"{value:.6g}" if metric else f"{value:.2%}"
+
+
 def missed_gates(
     found: Mapping[str, Accuracy | None], first: str, gated: Sequence[str], check: CheckSpec, metric: str | None
-) -> list[str]:
+) -> list[Diagnostic]:
     """Returns a finding for each gate that is missed. `found` is keyed by label, and a drop counts from `first`."""
-
-    def shown(value: float) -> str:
-        return f"{value:.6g}" if metric else f"{value:.2%}"
-
-    scores = {label: getattr(one, "metric" if metric else "top1", None) for label, one in found.items()}
-    findings, best = [], scores.get(first)
+    findings, best = [], score_of(found.get(first), metric)
     least, most_drop = check.limit("min_accuracy"), check.limit("max_drop")
     for label in gated if check.has_gates else ():
-        its = f"{label}: its {metric or 'top-1'}"
-        if (score := scores[label]) is None:
-            findings.append(f"{its} is no number")
+        if (score := score_of(found[label], metric)) is None:
+            findings.append(Finding.NO_SCORE.of(label, metric=metric or "top-1"))
             continue
-        if least is not None and score < least - _SLACK:
-            findings.append(f"{its} of {shown(score)} is below --min-accuracy {shown(least)}")
-        if most_drop is not None and best is not None and best - score > most_drop + _SLACK:
-            findings.append(f"{its} of {shown(score)} is below {first}'s {shown(best)} by more than --max-drop")
+        facts: dict[str, Any] = {"metric": metric or "top-1", "score": score_text(score, metric)}
+        if least is not None and score < least - SLACK:
+            findings.append(Finding.LOW_ACCURACY.of(label, least=score_text(least, metric), **facts))
+        if most_drop is not None and best is not None and best - score > most_drop + SLACK:
+            findings.append(Finding.ACCURACY_DROP.of(label, reference=first, best=score_text(best, metric), **facts))
     return findings

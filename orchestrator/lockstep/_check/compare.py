@@ -62,17 +62,6 @@ def has_non_finite(array: Array) -> bool:
     return array.size > 0 and not all(np.isfinite(block).all() for _, [block] in blocks(np.atleast_1d(array)))
 
 
-def proves_nothing(reference: Array) -> str | None:
-    def is_all(test: Callable[[Array], Array]) -> bool:
-        return all(test(block).all() for _, [block] in blocks(np.atleast_1d(reference)))
-
-    if not reference.size:
-        return "empty"
-    if reference.dtype.kind == "f" and is_all(np.isnan):
-        return "all NaN"
-    return "constant" if reference.size > 1 and is_all(lambda block: block == reference.flat[0]) else None
-
-
 def noise_floor(
     parts: Iterable[tuple[Array, Array]], overall: float, tolerance: float, dtype: "np.dtype[Any]", stride: int = 1
 ) -> float:

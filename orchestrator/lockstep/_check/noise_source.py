@@ -1,7 +1,8 @@
 """Turns a model's noisy runs into the noise of each output, with no more runs than a verdict needs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
+from lockstep._check.compare import has_non_finite
 from lockstep._check.padding import without_padding
 from lockstep._check.rounding import Scales, noise_of
 from lockstep._onnx.model import Model
@@ -46,9 +47,13 @@ class NoiseSource:
             if noise := found[count]:
                 yield noise, scales
 
-    def measured(self, model: Model) -> list[Noise]:
-        """Returns what is known of the model's outputs, from the most runs."""
-        known = (
-            found for (owner, name, _), found in self._found.items() if owner == id(model) and name in model.outputs
-        )
+    def measured(self, models: Collection[Model]) -> list[Noise]:
+        """Returns what is known of these models' outputs, from the most runs."""
+        outputs = {(id(model), name) for model in models for name in model.outputs}
+        known = (found for (owner, name, _), found in self._found.items() if (owner, name) in outputs)
         return [noise for found in known if found and (noise := found[max(found)])]
+
+    def overflows(self, model: Model, name: str, input_set: int) -> bool:
+        """Says whether the model itself, with no node fused, gives NaN or infinity in this output."""
+        runs = self._noisy_runs(model, self._input_sets[input_set], RUN_COUNTS[0])
+        return any(has_non_finite(run[name]) for run in runs if name in run)

@@ -2,16 +2,20 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
+from lockstep._base.diagnostics import Caution, Note, Undecided
 from lockstep._check.compare import Comparison, compare, has_non_finite
+from lockstep._check.evidence import why_untelling
 from lockstep._check.noise_source import NoiseSource, NoisyRuns, no_runs
 from lockstep._check.padding import without_padding
 from lockstep._check.rounding import Scales
 from lockstep._check.rows import reordered_like
 from lockstep._check.rule import TOLERANCES, Arrays, Ruling, by_noise, by_tolerance, within_given
-from lockstep._check.softmax import is_saturated, softmax_behind
+from lockstep._check.saturation import squashing_behind
 from lockstep._check.ties import Ranking, only_ties_differ, ranking_behind
 from lockstep._onnx.model import Model
 from lockstep._onnx.precision import precision_of, weights_precision_of
@@ -19,6 +23,9 @@ from lockstep._schema.report import Noise
 from lockstep._workload.workload import Workload
 from lockstep_proto._spill import LARGE_BYTES
 from lockstep_proto._tensors import Array
+
+# These are reasons why an output was not compared.
+RANDOM, _OF_VARYING_LENGTH = "random", "of a length that rounding changes"
 
 
 @dataclass(frozen=True)
@@ -36,9 +43,16 @@ class OutputVerdict:
     tolerance: float
     tolerance_reason: str
     input_set: int = 0
-    checked: bool = True
+    # This says whether the ruling is on the scores behind a saturated output.
+    is_of_scores: bool = False
+    # This says why the lack of a difference is no evidence.
+    untelling: str | None = None
+    # This is the noise that explains a difference, if a bug could hide in it too.
+    large_noise: float | None = None
     # These are the reference's answer and the backend's, of the several that each may have given.
     answers: Sequence[Answer] = ()
+    # These are the `input_set` and `is_of_scores` of every comparison that was made.
+    compared: Collection[tuple[int, bool]] = ()
 
     @property
     def comparison(self) -> Comparison:
@@ -70,10 +84,14 @@ class _Subject:
     is_under_load: bool = False
 
 
-def _severity(verdict: OutputVerdict) -> tuple[bool, bool, bool, bool, bool, float]:
-    found, ruling = verdict.comparison, verdict.ruling
-    flags = (bool(found.difference), bool(ruling.doubt), verdict.checked, ruling.proves_little, bool(ruling.note))
-    return *flags, found.rel_rms or 0
+def _finite_on_one_side(subject: _Subject, output: Array, reference: Array) -> str:
+    label, array = (subject.label, output) if has_non_finite(output) else (subject.reference, reference)
+    count = array.size - int(np.isfinite(array).sum())
+    return f"it is finite on one side only: {label} gives NaN or infinity in {count} of {array.size} places"
+
+
+def _error(comparison: Comparison) -> float:
+    return -1 if comparison.rel_rms is None else comparison.rel_rms
 
 
 class PairChecker:
@@ -83,29 +101,69 @@ class PairChecker:
         extra: ExtraRuns | None = None,
         own_precisions: Mapping[str, str] | None = None,
         *,
-        warns: bool = True,
+        engines: Mapping[str, str] | None = None,
+        expected: str | None = None,
     ) -> None:
-        """Without `warns`, no noise is measured just for a warning."""
-        self._doubts = warns or workload.spec.check.strict
+        """`own_precisions` and `engines` are keyed by label. `expected` is the label of the expected outputs."""
         self._workload, self._extra, self._own_precisions = workload, extra or ExtraRuns(), own_precisions or {}
+        self._engines, self._expected = engines or {}, expected
         self.noise = NoiseSource(workload.input_sets, self._extra.noisy)
 
     def check(self, answers: Mapping[str, list[Answer]], label: str, reference: str) -> dict[str, OutputVerdict]:
-        """Returns each output's worst verdict over the input sets."""
-        pairs = [(a, b) for a in answers[label] for b in answers[reference] if a.input_set == b.input_set]
+        """Returns each output's worst verdict over the input sets, with the figures of its largest error."""
+        pairs = [(b, a) for a in answers[label] for b in answers[reference] if a.input_set == b.input_set]
         verdicts = {}
-        for name in dict.fromkeys([*self._workload.model.outputs, *pairs[0][1].outputs, *pairs[0][0].outputs]):
-            found: list[OutputVerdict] = []
-            for ours, theirs in pairs:
-                subject = _Subject(name, ours.input_set, label, reference, ours.is_under_load or theirs.is_under_load)
-                # The first mismatch is reported, so later ones are not worth more runs.
-                if not any(verdict.comparison.difference for verdict in found):
-                    found.append(replace(self._check_output(subject, ours, theirs), answers=(theirs, ours)))
-            is_hidden = self.is_behind_softmax(name, answers[reference]) and label != reference
-            if self._workload.spec.check.strict and is_hidden and not found[-1].comparison.difference:
-                found += self._check_scores(_Subject(name, 0, label, reference))
-            verdicts[name] = max(found, key=_severity)
+        for name in dict.fromkeys([*self._workload.model.outputs, *pairs[0][0].outputs, *pairs[0][1].outputs]):
+            found, figures = self._check_sets(name, pairs, label, reference)
+            if label != reference and not any(verdict.comparison.difference for verdict in found):
+                found += self._check_scores(name, answers, label, reference)
+            verdicts[name] = self._joined(name, found, figures, reference)
         return verdicts
+
+    def _check_sets(
+        self, name: str, pairs: Sequence[tuple[Answer, Answer]], label: str, reference: str
+    ) -> tuple[list[OutputVerdict], list[Comparison]]:
+        """Returns verdicts, and the figures of every set. After a mismatch, only a larger error is worth more runs."""
+        found, figures, workload = list[OutputVerdict](), list[Comparison](), self._workload
+        mismatch = None
+        for theirs, ours in pairs:
+            subject = _Subject(name, ours.input_set, label, reference, ours.is_under_load or theirs.is_under_load)
+            if mismatch:
+                if subject.input_set == workload.large_set or mismatch.rel_rms is None:
+                    continue
+                arrays = (self.unpadded(name, subject.input_set, one.outputs[name]) for one in (ours, theirs))
+                figures.append(compare(next(arrays), next(arrays), math.inf))
+                # A fault is easier to follow on ordinary inputs.
+                if subject.input_set in workload.extra_sets or _error(figures[-1]) <= _error(mismatch):
+                    continue
+            verdict = replace(self._check_output(subject, ours, theirs), answers=(theirs, ours))
+            found.append(verdict)
+            figures.append(verdict.comparison)
+            mismatch = verdict.comparison if verdict.comparison.difference else mismatch
+        return found, figures
+
+    def _joined(
+        self, name: str, found: Sequence[OutputVerdict], figures: Sequence[Comparison], reference: str
+    ) -> OutputVerdict:
+        worst = max(found, key=lambda verdict: verdict.ruling.severity)
+        difference = worst.comparison.difference
+        largest = max([*figures, worst.comparison], key=_error)
+        compared = [verdict for verdict in found if not verdict.untelling]
+        telling = [verdict for verdict in compared if verdict.input_set != self._workload.large_set]
+        if difference or any(verdict.is_of_scores for verdict in telling):
+            untelling = None
+        elif telling:
+            outputs = {verdict.input_set: verdict.answers[0].outputs[name] for verdict in telling}
+            untelling = why_untelling(outputs, is_expected=reference == self._expected)
+        else:
+            untelling = found[0].untelling
+        return replace(
+            worst,
+            ruling=replace(worst.ruling, comparison=replace(largest, difference=difference)),
+            untelling=untelling,
+            large_noise=max((x.large_noise for x in found if x.large_noise is not None), default=None),
+            compared={(verdict.input_set, verdict.is_of_scores) for verdict in compared},
+        )
 
     def tolerance(self, name: str, *labels: str) -> tuple[float, str]:
         given = self._workload.spec.check.tolerances
@@ -114,13 +172,26 @@ class PairChecker:
         precision = max(self._precisions(name, labels), key=TOLERANCES.__getitem__)
         return TOLERANCES[precision], "float32" if precision == "exact" else precision
 
-    def is_behind_softmax(self, name: str, answers: Sequence[Answer]) -> bool:
-        """Says whether an output comes from a softmax that is saturated on every input set."""
-        has_softmax = softmax_behind(self._workload.model, name) is not None
-        return has_softmax and all(name in one.outputs and is_saturated(one.outputs[name]) for one in answers)
+    def saturated_sets(self, name: str, label: str, answers: Sequence[Answer]) -> list[int]:
+        """Returns the sets on which an output hides its scores. Wide values alone saturate any classifier."""
+        workload = self._workload
+        if not (squashing := squashing_behind(workload.model_for(label), name)):
+            return []
+        found = {x.input_set for x in answers if name in x.outputs and squashing.is_saturated(x.outputs[name])}
+        found -= {workload.large_set}
+        return sorted(found) if found - {workload.wide_set} else []
+
+    def scores(self, name: str, input_set: int, label: str) -> Array | None:
+        """Returns the scores behind an output, as that backend gives them for its own model."""
+        squashing = squashing_behind(self._workload.model_for(label, input_set), name)
+        scores = self._extra.probe(squashing.scores, input_set, label) if squashing else None
+        if squashing is None or scores is None:
+            return None
+        return squashing.comparable(self.unpadded(squashing.scores, input_set, scores))
 
     def unpadded(self, name: str, input_set: int, array: Array) -> Array:
-        return without_padding(self._workload.model.graph, self._workload.input_sets[input_set], name, array)
+        inputs = self._workload.input_sets[input_set]
+        return without_padding(self._workload.model_on(inputs).graph, inputs, name, array)
 
     def _precisions(self, name: str, labels: Sequence[str]) -> set[str]:
         graphs = [self._workload.model_for(label).graph for label in labels]
@@ -135,7 +206,8 @@ class PairChecker:
         precisions = self._precisions(subject.name, (subject.label, subject.reference))
         if len(precisions) > 1 or precisions == {"exact"}:
             return None
-        models = (self._workload.model, self._workload.model_for(subject.reference))
+        workload, index = self._workload, subject.input_set
+        models = (workload.model_on(workload.input_sets[index]), workload.model_for(subject.reference, index))
         return next(model for model in models if precision_of(model.graph, subject.name) in precisions)
 
     def _measurements(
@@ -152,35 +224,51 @@ class PairChecker:
             return verdict(Ruling(Comparison("only one of the two has it")), *limits)
         output, reference = (self.unpadded(name, subject.input_set, one.outputs[name]) for one in (ours, theirs))
         is_like = output.dtype == reference.dtype and output.ndim == reference.ndim
-        is_wide = subject.input_set == workload.wide_set
-        if is_wide and is_like and has_non_finite(reference):
-            return verdict(Ruling(Comparison(None)), *limits, checked=False)  # Our data is out of the model's range.
+        is_wide = subject.input_set in (workload.wide_set, workload.large_set)
         is_random = name in workload.model.graph.random_tensors and is_like
-        unchecked = verdict(Ruling(Comparison(None), "it is random, so it was not checked"), *limits, checked=False)
+        unchecked = functools.partial(verdict, Ruling(Comparison(None)), *limits)
         if is_random and not self._extra.repeats(subject.reference, name, subject.input_set):
-            return unchecked
-        ruling = self._ruling(subject, output, reference, theirs, *limits)
-        # With a seed, each engine may repeat numbers of its own.
-        is_telling = not workload.model.graph.has_seeded_draws if is_random else True
-        if (
-            is_random
-            and ruling.comparison.difference
-            and not (is_telling and self._extra.repeats(subject.label, name, subject.input_set))
-        ):
-            return unchecked
+            return unchecked(untelling=RANDOM)
+        not_finite = [is_wide and is_like and has_non_finite(one) for one in (output, reference)]
+        if all(not_finite) or (any(not_finite) and self._is_out_of_range(subject)):
+            return unchecked(untelling="not finite")
+        if any(not_finite):
+            ruling = Ruling(Comparison(_finite_on_one_side(subject, output, reference), has_special=True))
+        elif subject.input_set == workload.large_set:
+            # Right engines may be far apart on such values, where a model saturates, ties or leaves a type's range.
+            ruling = Ruling(Comparison(None))
+        else:
+            ruling = self._ruling(subject, output, reference, theirs, *limits)
+        if is_random and ruling.comparison.difference:
+            # With a seed, each engine may repeat numbers of its own.
+            is_steady = self._extra.repeats(subject.label, name, subject.input_set)
+            if workload.model.graph.has_seeded_draws or not is_steady:
+                return unchecked(untelling=RANDOM)
         return verdict(
-            self._placed(replace(ruling, proves_little=ruling.proves_little and not is_wide), subject), *limits
+            self._placed(ruling, subject),
+            *limits,
+            untelling=_OF_VARYING_LENGTH if ruling.remark and ruling.remark.kind == Note.OTHER_LENGTH else None,
+            large_noise=ruling.noise.rel_rms if ruling.noise and ruling.proves_little and not is_wide else None,
         )
 
+    def _is_out_of_range(self, subject: _Subject) -> bool:
+        """Says whether our values make the model itself overflow. Each engine goes on from there in its own way."""
+        labels = (subject.label, subject.reference)
+        ours, theirs = (self._workload.model_for(label, subject.input_set) for label in labels)
+        are_one_engine = len({self._engines.get(label) or label for label in labels}) == 1
+        if ours.sha256 != theirs.sha256 or are_one_engine:
+            return False
+        return self.noise.overflows(theirs, subject.name, subject.input_set)
+
     def _placed(self, ruling: Ruling, subject: _Subject) -> Ruling:
-        """Applies --strict, and says on which input set a difference lies."""
-        workload, difference = self._workload, ruling.comparison.difference
+        """Says on which input set a difference lies."""
+        if not (difference := ruling.comparison.difference):
+            return ruling
+        workload = self._workload
         title = "".join(workload.titles[subject.input_set :][:1]) or f"input set {subject.input_set + 1}"
         place = f" ({title})" if len(workload.input_sets) > 1 else ""
         place += ", computed under load" if subject.is_under_load else ""
-        if difference := difference or (ruling.doubt if workload.spec.check.strict else None):
-            return replace(ruling, comparison=replace(ruling.comparison, difference=difference + place), doubt=None)
-        return replace(ruling, doubt=ruling.doubt and ruling.doubt + place)
+        return replace(ruling, comparison=replace(ruling.comparison, difference=difference + place))
 
     def _ruling(
         self, subject: _Subject, output: Array, reference: Array, theirs: Answer, tolerance: float, reason: str
@@ -191,14 +279,13 @@ class PairChecker:
         if is_unordered and compare(output, reference, tolerance).difference:
             reordered = self._of_values(subject, reordered_like(output, reference), reference, tolerance, reason)
             if not reordered.comparison.difference:
-                return replace(reordered, note=reordered.note or "its rows come in another order")
-        if (ranking := ranking_behind(self._workload.model, subject.name)) and (
-            found := compare(output, reference, 0)
-        ).difference:
+                return replace(reordered, remark=reordered.remark or Note.OTHER_ORDER.of())
+        ranking = ranking_behind(self._workload.model_on(self._workload.input_sets[subject.input_set]), subject.name)
+        if ranking and (found := compare(output, reference, 0)).difference:
             values = theirs.outputs.get(ranking.values)
             values = self._extra.probe(ranking.values, subject.input_set, None) if values is None else values
             if values is not None and self._are_ties(subject, output, reference, values, ranking):
-                return Ruling(Comparison(None, 0.0, 0.0), "indices differ only where values tie")
+                return Ruling(Comparison(None, 0.0, 0.0), Note.TIES.of())
             ruling = (
                 Ruling(found)
                 if values is not None
@@ -223,7 +310,7 @@ class PairChecker:
                 subject, subject.name, max(reference, output, key=lambda x: bool(x.size))
             ):
                 if 0 < abs(output.size - reference.size) <= noise.size_range:
-                    note = f"{found.difference}, but rounding changes its length too, so its values were not compared"
+                    note = Note.OTHER_LENGTH.of(difference=found.difference)
                     return Ruling(Comparison(None), note, proves_little=True, noise=noise)
         return Ruling(found)
 
@@ -239,7 +326,7 @@ class PairChecker:
             if ruling := within_given(arrays, tolerance, reference.dtype, is_named=is_named):
                 return ruling
         measurements = self._measurements(subject, subject.name, reference)
-        return by_noise(arrays, tolerance, measurements, is_quantized="quantized" in precisions, doubts=self._doubts)
+        return by_noise(arrays, tolerance, measurements, is_quantized="quantized" in precisions)
 
     def _are_ties(self, subject: _Subject, indices: Array, reference: Array, values: Array, ranking: Ranking) -> bool:
         # A tolerance that the user gave for the indices says nothing of the values behind them.
@@ -254,30 +341,41 @@ class PairChecker:
             for noise, _ in self._measurements(subject, ranking.values, values)
         )
 
-    def _check_scores(self, subject: _Subject) -> Iterator[OutputVerdict]:
-        """Compares what goes into a saturated softmax. Each backend gives that for its own model."""
-        labels = (subject.label, subject.reference)
-        found = [(softmax_behind(self._workload.model_for(label), subject.name), label) for label in labels]
-        arrays = [self._extra.probe(one.scores, subject.input_set, label) if one else None for one, label in found]
-        tolerance, reason = self.tolerance(subject.name, *labels)
-        if (
-            (softmax := found[1][0])
-            and arrays[0] is not None
-            and arrays[1] is not None
-            and arrays[0].shape == arrays[1].shape
-        ):
-            view = softmax.less_largest
-            ours, theirs = view(arrays[0]), view(arrays[1])
-            if reason == "given":
-                ruling = by_tolerance(Arrays(ours, theirs), tolerance)
-            else:
-                measurements = self._measurements(subject, softmax.scores, theirs, view)
-                ruling = by_noise(Arrays(ours, theirs), tolerance, measurements, is_quantized=reason == "quantized")
-            if not (difference := self._placed(ruling, subject).comparison.difference):
+    def _check_scores(
+        self, name: str, answers: Mapping[str, list[Answer]], label: str, reference: str
+    ) -> Iterator[OutputVerdict]:
+        """Compares what goes into a saturated softmax or the like, up to the first mismatch."""
+        owner = next((x for x in (reference, label) if squashing_behind(self._workload.model_for(x), name)), None)
+        if owner is None or name in self._workload.model.graph.random_tensors:
+            return
+        shared = set.intersection(*({answer.input_set for answer in answers[one]} for one in (label, reference)))
+        tolerance, reason = self.tolerance(name, label, reference)
+        for index in (index for index in self.saturated_sets(name, owner, answers[owner]) if index in shared):
+            subject = _Subject(name, index, label, reference)
+            ruling = self._ruling_on_scores(subject, owner, tolerance, reason)
+            is_compared = not ruling.remark
+            yield OutputVerdict(ruling, tolerance, reason, index, True, None if is_compared else "saturated")
+            if ruling.comparison.difference or not is_compared:
                 return
-            ruling = Ruling(replace(ruling.comparison, difference=f"before its softmax, {difference}"))
+
+    def _ruling_on_scores(self, subject: _Subject, owner: str, tolerance: float, reason: str) -> Ruling:
+        name, index = subject.name, subject.input_set
+        squashing = squashing_behind(self._workload.model_for(owner, index), name)
+        operator = squashing.operator if squashing else "output"
+        theirs = self.scores(name, index, subject.reference)
+        ours = None if theirs is None else self.scores(name, index, subject.label)
+        if squashing is None or ours is None or theirs is None or ours.shape != theirs.shape:
+            # Expected outputs and a tolerance both say that the output itself is what counts.
+            is_waived = reason == "given" or subject.reference == self._expected
+            kind = Caution.SCORES_NOT_COMPARED if is_waived else Undecided.HIDDEN_SCORES
+            return Ruling(Comparison(None), kind.of(operator=operator))
+        # Two files may keep their scores in different types.
+        arrays = Arrays(ours.astype(theirs.dtype), theirs)
+        if reason == "given":
+            ruling = by_tolerance(arrays, tolerance)
         else:
-            ruling = Ruling(
-                Comparison(None), doubt="its softmax is saturated, and the scores behind it could not be read"
-            )
-        yield OutputVerdict(ruling, tolerance, reason, subject.input_set)
+            measurements = self._measurements(subject, squashing.scores, theirs, squashing.comparable)
+            ruling = by_noise(arrays, tolerance, measurements, is_quantized=reason == "quantized")
+        if difference := self._placed(ruling, subject).comparison.difference:
+            return Ruling(replace(ruling.comparison, difference=f"before its {operator}, {difference}"))
+        return Ruling(Comparison(None), None if ruling.noise else ruling.remark)

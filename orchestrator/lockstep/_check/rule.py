@@ -3,13 +3,13 @@
 docs/reference/cross-check.md gives the rule. Whole arrays and stored fingerprints are both judged here.
 """
 
-import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
 
+from lockstep._base.diagnostics import Caution, Diagnostic, Note, Undecided
 from lockstep._check.compare import Comparison, compare, hidden_difference
 from lockstep._check.rounding import Errors, Scales, could_hide_a_bug, errors_between, explains
 from lockstep._schema.report import Noise
@@ -67,22 +67,25 @@ class Arrays:
 @dataclass(frozen=True)
 class Ruling:
     comparison: Comparison
-    # This says that rounding explains a difference beyond the tolerance.
-    note: str | None = None
-    # This describes a difference that is within the tolerance and yet no rounding. --strict fails it.
-    doubt: str | None = None
+    # This says why a difference is no mismatch. Whoever knows its subjects adds them.
+    remark: Diagnostic | None = None
     # The noise that explains the difference could hide a bug too.
     proves_little: bool = False
     noise: Noise | None = None
+
+    @property
+    def severity(self) -> tuple[bool, int, float]:
+        """Orders the rulings on one output, the worst last."""
+        rank = ("note", "warning", "undecided").index(self.remark.severity) if self.remark else -1
+        return bool(self.comparison.difference), rank, self.comparison.rel_rms or 0
 
 
 def _with(comparison: Comparison, difference: str | None) -> Comparison:
     return replace(comparison, difference=difference)
 
 
-def _explained(found: Comparison, noise: Noise, difference: str) -> Ruling:
-    size = re.split(", (?:worst|the first)", difference)[0]
-    note = f"rounding explains its difference ({size}; the noise is {noise.rel_rms:.2g})"
+def _explained(found: Comparison, noise: Noise) -> Ruling:
+    note = Note.ROUNDING.of(rel_rms=found.rel_rms or 0, noise=noise.rel_rms)
     return Ruling(_with(found, None), note, proves_little=could_hide_a_bug(noise), noise=noise)
 
 
@@ -95,13 +98,17 @@ def by_tolerance(outputs: Outputs, tolerance: float) -> Ruling:
     """Judges floats by a tolerance that the user has given, which has the last word."""
     found = outputs.compared(tolerance)
     hidden = None if found.difference or found.max_abs == 0 else outputs.hidden(tolerance, _slack(tolerance))
-    return Ruling(found, doubt=hidden and f"it is within the tolerance, but {hidden}")
+    return Ruling(found, Caution.HIDDEN_BY_TOLERANCE.of(difference=hidden) if hidden else None)
 
 
 def _without_noise(outputs: Outputs, tolerance: float) -> Ruling:
     ruling = by_tolerance(outputs, tolerance)
-    is_gross = ruling.doubt and outputs.hidden(min(_GROSS * tolerance, 0.5), _slack(tolerance))
-    return Ruling(_with(ruling.comparison, outputs.hidden(tolerance, _slack(tolerance)))) if is_gross else ruling
+    if not ruling.remark:
+        return ruling
+    difference = ruling.remark.facts["difference"]
+    if outputs.hidden(min(_GROSS * tolerance, 0.5), _slack(tolerance)):
+        return Ruling(_with(ruling.comparison, difference))
+    return Ruling(ruling.comparison, Undecided.HIDDEN_DIFFERENCE.of(difference=difference))
 
 
 def within_given(outputs: Outputs, tolerance: float, dtype: "np.dtype[Any]", *, is_named: bool) -> Ruling | None:
@@ -128,18 +135,14 @@ def _consult(
     return noise, is_explained
 
 
-def by_noise(
-    outputs: Outputs, tolerance: float, measurements: Measurements, *, is_quantized: bool = False, doubts: bool = True
-) -> Ruling:
+def by_noise(outputs: Outputs, tolerance: float, measurements: Measurements, *, is_quantized: bool = False) -> Ruling:
     """Judges by the default tolerance and the noise. `measurements` are drawn on only as far as that is needed."""
     found = outputs.compared(NEAR)
     if not found.difference and (found.max_abs == 0 or not (outputs.are_floats and outputs.hidden(NEAR))):
         return Ruling(found)
     if not outputs.are_floats:
         noise, is_explained = _consult(outputs, measurements, 0, lambda _: 1)
-        return (
-            _explained(found, noise, found.difference or "") if noise and is_explained else Ruling(found, noise=noise)
-        )
+        return _explained(found, noise) if noise and is_explained else Ruling(found, noise=noise)
 
     def step(noise: Noise) -> float:
         return 1.01 * noise.smallest if is_quantized else 0  # One step of a quantized value can turn up anywhere.
@@ -147,11 +150,11 @@ def by_noise(
     found = outputs.compared(tolerance)
     beyond = found.difference or outputs.hidden(tolerance)
     negligible, margin = (tolerance, 1) if beyond else (NEAR, _FAR)
-    noise, is_explained = _consult(outputs, measurements if beyond or doubts else (), negligible, step, margin)
+    noise, is_explained = _consult(outputs, measurements, negligible, step, margin)
     if noise is None:
         return _without_noise(outputs, tolerance) if beyond else Ruling(found)
     if beyond:
-        return _explained(found, noise, beyond) if is_explained else Ruling(_with(found, beyond), noise=noise)
+        return _explained(found, noise) if is_explained else Ruling(_with(found, beyond), noise=noise)
     size = f"rel_rms {found.rel_rms:.2g}, noise {noise.rel_rms:.2g}"
-    doubt = f"the difference is within the tolerance, but far beyond rounding ({size})"
-    return Ruling(found, doubt=None if is_explained else doubt, noise=noise)
+    difference = f"the difference is within the tolerance, but far beyond rounding ({size})"
+    return Ruling(found if is_explained else _with(found, difference), noise=noise)

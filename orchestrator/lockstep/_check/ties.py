@@ -1,5 +1,6 @@
 """Tells a tie from a fault by the values, since ArgMax and TopK may pick other indices where values tie."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,10 +22,10 @@ class Ranking:
     axis: int
 
 
-def source_of(model: Model, output: str) -> tuple[onnx.NodeProto | None, str]:
+def source_of(model: Model, output: str, also_past: Collection[str] = ()) -> tuple[onnx.NodeProto | None, str]:
     """Returns the node that computes an output's values, and the name that it gives them."""
     node = model.graph.makers.get(output)
-    while node and node.op_type in _KEEPS_ORDER:
+    while node and node.op_type in (*_KEEPS_ORDER, *also_past):
         output = node.input[0]
         node = model.graph.makers.get(output)
     return node, output

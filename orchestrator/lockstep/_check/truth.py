@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from lockstep._base.text import listed
+from lockstep._base.diagnostics import Diagnostic, Note
 from lockstep._check.blocks import blocks
 from lockstep._check.compare import norm
 from lockstep_proto._tensors import Array
@@ -26,18 +25,9 @@ def _distance(output: Array, truth: Array) -> float:
     return total
 
 
-@dataclass(frozen=True)
-class Blame:
-    wrong: Sequence[str]
-    reason: str
-
-    def __str__(self) -> str:
-        return f"{listed([*self.wrong])} {'is' if len(self.wrong) == 1 else 'are'} probably wrong: {self.reason}"
-
-
 def farther_side(
     outputs: Mapping[str, Array], pair: Sequence[str], truth: Array, title: str, ratio: float
-) -> Blame | None:
+) -> Diagnostic | None:
     """Blames the one in `pair` that is `ratio` times as far from `truth` as the other, and all that are as far.
 
     `outputs` holds every backend's, keyed by label.
@@ -48,13 +38,13 @@ def farther_side(
         return None
     wrong = [label for label, distance in distances.items() if distance > ratio * near and distance >= far / 2]
     right = [label for label, distance in distances.items() if distance * ratio < far]
-    return Blame(wrong, f"{title} is nearer to {listed(right)}")
+    return Note.PROBABLY_WRONG.of(*wrong, evidence=title, others=right)
 
 
-def majority(groups: Sequence[Sequence[str]], engines: Mapping[str, str]) -> Blame | None:
+def majority(groups: Sequence[Sequence[str]], engines: Mapping[str, str]) -> Diagnostic | None:
     """Blames the other groups if the first holds two engines or more, and more than all of those together."""
     # Two backends of one engine share its faults, and so have one vote.
     most, *others = ({engines.get(label, label) for label in group} for group in groups)
     if len(most) < 2 or len(most) <= sum(map(len, others)):
         return None
-    return Blame([label for group in groups[1:] for label in group], f"{len(most)} engines agree on another result")
+    return Note.OUTVOTED.of(*(label for group in groups[1:] for label in group), engines=len(most))

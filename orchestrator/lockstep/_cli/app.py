@@ -222,7 +222,7 @@ def import_log(
 def compare(
     old: Annotated[Path, Argument(metavar="OLD", help="A report.json, or its folder.")],
     new: Annotated[Path, Argument(metavar="NEW", help="A later one.")],
-    strict: Annotated[bool, Option("--strict", help="Exit 1 on what is unclear, too.")] = False,
+    strict: Annotated[bool, Option("--strict", help="Exit 1 on any warning, such as unclear speed.")] = False,
     max_slowdown: Annotated[
         float | None, Option(metavar="PERCENT", help="What is acceptable. Default: no clear slowdown is.")
     ] = None,

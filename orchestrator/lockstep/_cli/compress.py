@@ -80,7 +80,11 @@ def compress(
         list[str] | None, panel_flag("Distilling", "A setting of the optimizer.", metavar="lr=1e-3")
     ] = None,
     max_drop: Annotated[
-        str | None, panel_flag("Accuracy", "Exit 1 if top-1 is lower than the baseline's by more.", metavar="POINTS")
+        str | None,
+        panel_flag("Accuracy", "Exit 1 if top-1 is lower than the baseline's by more. Default: 5.", metavar="POINTS"),
+    ] = None,
+    max_error: Annotated[
+        float | None, panel_flag("Gates", "Exit 1 above this rel_rms against the baseline.", metavar="X")
     ] = None,
     min_speedup: Annotated[float | None, panel_flag("Gates", "Exit 1 below this speed-up.", metavar="X")] = None,
     json: JsonFlag = False,
@@ -96,4 +100,4 @@ def compress(
     printer.terminal.show_compression(folder.report.compression, folder.report.cases)
     for case in folder.report.cases:
         printer.terminal.show_case(case, is_alone=len(folder.report.cases) == 1)
-    return printer.end(folder, "report.html and export/")
+    return printer.end(folder, "report.html and export/" if folder.report.compression.export else "report.html")

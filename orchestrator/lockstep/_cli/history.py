@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from lockstep._base.errors import OK
 from lockstep._base.text import plain
 from lockstep._cli.printing import Printer
 from lockstep._output.folders import check_named_file, replacing_file
@@ -10,6 +9,7 @@ from lockstep._output.recognising import has_signature
 from lockstep._render import history as words
 from lockstep._render.html import history_page
 from lockstep._render.terminal import indented
+from lockstep._schema.verdicts import judge
 from lockstep._workflows.history.workflow import read_history
 
 _PAGE = "history.html"
@@ -36,4 +36,4 @@ def show_history(folder: Path, out: Path | None, *, as_json: bool) -> int:
         console.print(plain(f"warning: {note}", "yellow"))
     printer.path("Page", page)
     printer.json(found)
-    return OK
+    return judge(found.diagnostics).exit_code

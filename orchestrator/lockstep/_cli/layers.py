@@ -8,6 +8,7 @@ from lockstep._cli.printing import Printer
 from lockstep._output.reports import RunFolder
 from lockstep._render import layers
 from lockstep._render.terminal import indented
+from lockstep._schema.outcome import case_code
 from lockstep._schema.report import Report
 
 
@@ -31,7 +32,7 @@ def show_layers(folder: RunFolder, *, as_json: bool) -> int:
     whole, console = layers.whole_case(report), printer.console
     # A layer that has nothing to say but its times is only a row of the table.
     for case in report.cases:
-        if case is whole or not whole or case.verdict != "agree":
+        if case is whole or not whole or case.verdict != "agree" or case_code(case):
             printer.terminal.show_case(case)
     if whole and layers.with_cases(report):
         console.print(_table(report))

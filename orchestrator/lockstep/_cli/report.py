@@ -9,7 +9,8 @@ from lockstep._output.folders import check_named_file, make_folder, publishing, 
 from lockstep._output.recognising import has_signature
 from lockstep._render.dashboards import to_bencher, to_github_action_benchmark
 from lockstep._render.html import to_html
-from lockstep._render.text_forms import to_csv, to_junit, to_markdown
+from lockstep._render.junit import to_junit
+from lockstep._render.text_forms import to_csv, to_markdown
 from lockstep._schema.files import read_report, report_path
 from lockstep._schema.report import json_schema
 

@@ -96,7 +96,7 @@ class InputSpec(Spec):
         {}, _DISTRIBUTIONS, "A generated input's distribution.", "NAME:normal(0,2)", key="rng", adds=True
     )
     seed: int = option(0, whole(0), "For generated inputs. Default: 0.", "N")
-    thorough: bool = option(False, SWITCH, "Also check a second size of each symbolic dimension.")
+    thorough: bool = option(False, SWITCH, "Check more sizes and more input sets.")
     tokenizer: Path | None = option(None, PATH, "Default: the one beside the model.", "PATH")
     encoding: str | None = option(None, TEXT, "Of text, labels and classes. Default: detected.", "NAME")
     images: Preprocessing = part(Preprocessing, "Images")
@@ -122,16 +122,20 @@ class CheckSpec(Spec):
         {}, TOLERANCES, "The largest rel_rms that agrees.", "[OUTPUT=]X", key="tolerance", adds=True
     )
     unordered: tuple[str, ...] = option((), several(TEXT), "Accept its rows in any order.", "OUTPUT", adds=True)
-    strict: bool = option(False, SWITCH, "Exit 1 on what is otherwise only a warning about a result.")
+    strict: bool = option(False, SWITCH, "Exit 1 on any warning.")
     labels: Path | None = option(None, PATH, "Class folders, a list, .npz, .npy or IDX.", "PATH")
     classes: Path | None = option(None, PATH, "Class names in the model's order, or numbered.", "FILE")
     metric: str | None = option(None, CODE, "In place of top-1.", "FILE.py:FUNCTION")
     min_accuracy: str | None = option(None, _NUMBER, "Exit 1 below this top-1: 76% or 0.76.", "X")
     max_drop: str | None = option(None, _NUMBER, "Exit 1 if top-1 is below the first backend's by more.", "POINTS")
+    # This is the limit of `compress` on the error against the baseline.
+    max_error: float | None = None
     # The report says how often each backend's top-1 on whole input sets is the first backend's.
     compares_top1: bool = True
     # The rounding noise is measured for a later `compare`, even where this run does not need it.
     records_noise: bool = True
+    # Outputs that prove nothing leave the case undecided. One layer of a model may well give such outputs.
+    needs_evidence: bool = True
 
     def __post_init__(self) -> None:
         for name in ("min_accuracy", "max_drop"):
@@ -219,7 +223,7 @@ class CaseSpec(Spec):
     """Describes one model on some backends."""
 
     name: str = ""
-    # If none is named, the default engines run, and may be unsupported or unavailable without failing the run.
+    # If none is named, the default engines run, and may refuse the model without failing the run.
     backends: tuple[Backend, ...] = option(
         (),
         _BACKENDS,
@@ -271,6 +275,7 @@ class RunSettings(Spec):
     save_outputs: bool = option(False, SWITCH, "Save each backend's outputs as an .npz file.")
     profile: bool = option(False, SWITCH, "Also give the time per operator.")
     export: Path | None = option(None, PATH, "Save what each backend timed, with a script that runs it.", "DIR")
+    export_inputs: bool = option(False, SWITCH, "Put your own first inputs into an export. Default: generated ones.")
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from lockstep._base.diagnostics import Diagnostic
 from lockstep._base.errors import UsageError, choices
 from lockstep._base.text import shape_text
 from lockstep._base.text_files import read_text
@@ -78,7 +79,9 @@ def _cases(entry: dict[str, Any], origin: Origin, where: str) -> Iterator[CaseSp
         yield spec.updated(name=" ".join([name or base.name, *swept]))
 
 
-def _load(path: Path, inherited: dict[str, Any], including: tuple[Path, ...], notes: list[str]) -> list[CaseSpec]:
+def _load(
+    path: Path, inherited: dict[str, Any], including: tuple[Path, ...], notes: list[Diagnostic]
+) -> list[CaseSpec]:
     try:
         if path.resolve() in including:
             raise UsageError("it includes itself")
@@ -98,7 +101,7 @@ def _load(path: Path, inherited: dict[str, Any], including: tuple[Path, ...], no
     return cases
 
 
-def load_suite(name: str, notes: list[str] | None = None) -> list[CaseSpec]:
+def load_suite(name: str, notes: list[Diagnostic] | None = None) -> list[CaseSpec]:
     path = _find(name, Path())
     cases = _load(path, {}, (), [] if notes is None else notes)
     if not cases:

@@ -9,6 +9,7 @@ import onnx
 
 from lockstep._base.artifacts import Artifact, ArtifactFile
 from lockstep._base.cache import build_once, cache_root, fingerprint
+from lockstep._base.diagnostics import Diagnostic, Note
 from lockstep._base.errors import UsageError, choices
 from lockstep._onnx.graph import names_read
 from lockstep._onnx.model import Model, load_model
@@ -47,16 +48,16 @@ def _cut(model: Model, names: Sequence[str], path: Path) -> None:
     path.write_bytes(whole.SerializeToString())
 
 
-def pick_outputs(model: Model, given: Sequence[str], notes: list[str]) -> Model:
+def pick_outputs(model: Model, given: Sequence[str], notes: list[Diagnostic]) -> Model:
     if not given:
         return model
     names = tuple(dict.fromkeys(_tensor(model, name) for name in given))
     picked = replace(model, outputs=names, all_outputs=model.outputs)
     if model.native and not set(names) <= set(model.outputs):
-        notes.append("inner tensors are those of the ONNX export, so every backend runs that")
+        notes.append(Note.INNER_TENSORS.of())
         picked = replace(picked, native=None)
     elif model.native and names != model.outputs:
-        notes.append("an engine that runs the model's own format still computes its other outputs")
+        notes.append(Note.OTHER_OUTPUTS.of())
     if not model.files:
         return picked
     folder = cache_root() / "models" / f"picked-{fingerprint(model.files[0].sha256, names)}"

@@ -71,3 +71,9 @@ def is_rounded_coarsely(graph: Graph, output: str) -> bool:
     """Says whether an output comes from less than float32, or is a whole number that comes from floats."""
     precision = precision_of(graph, output)
     return precision != "exact" and (precision != "float32" or graph.element_type(output) not in FLOAT_TYPES)
+
+
+def computes_in_half(graph: Graph) -> bool:
+    inputs = (value.type.tensor_type.elem_type for value in graph.proto.input)
+    casts = (attribute(node, "to", 0) for node in graph.makers.values() if node.op_type == "Cast")
+    return TensorProto.FLOAT16 in (*inputs, *casts)

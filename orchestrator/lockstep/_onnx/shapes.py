@@ -22,8 +22,8 @@ _ONE_SECOND_OF_AUDIO = 16000
 class Shapes:
     by_input: dict[str, tuple[int, ...]]
     dims: dict[str, int]
-    # This says what was assumed, for the user to read.
-    note: str | None
+    # The user left these sizes open.
+    assumed: Mapping[str, int]
     # These sizes are mere defaults, which the model may not accept. An unnamed one goes by `INPUT[AXIS]`.
     guessed: Mapping[str, int] = field(default_factory=dict, compare=False)
 
@@ -140,5 +140,4 @@ def resolve_shapes(model: Model, request: ShapeRequest, source: str = "--shape")
         by_input[spec.name] = tuple(shape)
     if request.batch_size:
         _check_batch_size(model, by_input, request.batch_size)
-    text = ", ".join(f"{name}={size}" for name, size in assumed.items())
-    return Shapes(by_input, dims, f"assumed {text}; --dim and --shape change that" if assumed else None, guessed)
+    return Shapes(by_input, dims, assumed, guessed)

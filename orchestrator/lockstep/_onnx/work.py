@@ -10,9 +10,10 @@ import onnx
 
 from lockstep._base.cache import build_once, cache_root, fingerprint
 from lockstep._onnx import inference
-from lockstep._onnx.graph import attribute, subgraphs
+from lockstep._onnx.graph import Graph, attribute, subgraphs
 from lockstep._onnx.inference import Inferred
 from lockstep._onnx.model import Model
+from lockstep._onnx.precision import computes_in_half, is_quantized
 from lockstep_proto._blobs import file_sha256
 
 VIEWS = frozenset(["Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout"])
@@ -114,3 +115,9 @@ def count_work(model: Model, shapes: Mapping[str, Sequence[int]]) -> Work | None
 
     key = fingerprint(model.files[0].sha256, shapes, [file_sha256(Path(one)) for one in (__file__, inference.__file__)])
     return Work(*json.loads((build_once(cache_root() / "models" / f"work-{key}", save) / "work.json").read_bytes()))
+
+
+def may_save_work(graph: Graph) -> bool:
+    """Says whether an engine can do less than is counted: by Winograd's method, or with narrower numbers."""
+    kernels = (graph.dimensions(node.input[1])[2:] for node in graph.makers.values() if node.op_type == "Conv")
+    return any(size != 1 for kernel in kernels for size in kernel) or is_quantized(graph) or computes_in_half(graph)

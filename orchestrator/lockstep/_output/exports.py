@@ -24,10 +24,13 @@ def check_export(folder: Path) -> None:
     check_part(folder, "", "export", "run.py")
 
 
-def save_export(folder: Path, download: Callable[[Path], None], packages: Mapping[str, str], inputs: Tensors) -> None:
+def save_export(
+    folder: Path, download: Callable[[Path], None], packages: Mapping[str, str], inputs: Tensors | None
+) -> None:
     with publishing(folder, is_whole_folder=True) as staging:
         download(staging.files)
-        write_npz(staging.files / "inputs.npz", inputs)
+        if inputs is not None:
+            write_npz(staging.files / "inputs.npz", inputs)
         staging.write("versions.txt", "".join(f"{name}=={version}\n" for name, version in sorted(packages.items())))
 
 

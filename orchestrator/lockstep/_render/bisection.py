@@ -25,7 +25,7 @@ def show_bisection(found: Bisection, console: Console) -> None:
         }
         lines.append(f"{found.engine}:stock {stock[found.stock_changes]}")
     console.print(plain(f"\n{found.summary}", "bold"))
-    lines += [f"warning: {warning}" for warning in found.warnings]
+    lines += [f"warning: {one.text}" for one in found.diagnostics if one.severity == "warning"]
     for line in lines + [f"note: {note}" for note in ratios.legend(step.speed for step in found.steps)]:
         console.print(plain(line))
     if found.layers_command:

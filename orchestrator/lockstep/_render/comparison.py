@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.table import Column, Table
 
+from lockstep._base.errors import FINDING, OK
 from lockstep._base.text import plain
 from lockstep._render import ratios, remarks
 from lockstep._render.terminal import indented
@@ -38,6 +39,10 @@ def _headline(comparison: Comparison) -> str:
         gaps.append(f"{missing} of {len(backends)} backends")
     if cases := len(comparison.entries) - len(backends):
         gaps.append(f"{cases} of {len({entry.case for entry in comparison.entries})} cases")
+    if comparison.verdict == "unclear" and not gaps:
+        return {OK: "UNCLEAR, but no regression is shown", FINDING: "UNCLEAR, which fails --strict"}.get(
+            comparison.exit_code, "UNCLEAR"
+        )
     if not gaps or comparison.verdict == "regression":
         return comparison.verdict.upper()
     return f"{comparison.verdict.upper()} ({' and '.join(gaps)} did not run in one report or in both)"
@@ -46,7 +51,9 @@ def _headline(comparison: Comparison) -> str:
 def _remarks(entry: Entry) -> list[tuple[str, str]]:
     """Returns the lines that several cases may share, each with its style."""
     who = f"{entry.label}: " if entry.label else ""
-    notes = [*entry.notes, *([changes_text(entry.environment)] if entry.environment else [])]
+    noted = (one for one in entry.diagnostics if one.severity == "note")
+    notes = [f"output {one.output!r}: {one.text}" if one.output else one.text for one in noted]
+    notes = [*notes, *([changes_text(entry.environment)] if entry.environment else [])]
     return [(who + line, "yellow") for line in entry.unclear] + [(who + line, "dim") for line in notes]
 
 

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
+from lockstep._base.diagnostics import Note, of_kind
 from lockstep._base.text import listed
 from lockstep._render import costs, layers, ratios
 from lockstep._render.scenarios import with_unit
@@ -25,13 +26,13 @@ def _median(result: Result) -> float:
 
 
 def _agreeing(case: Case) -> list[Result]:
-    """Returns those that give the expected outputs, or else the largest group that agrees. Ties go to the first."""
+    """Returns those that give the expected outputs, or else the group of the most engines. Ties go to the first."""
     timed = _timed(case)
     if case.reference and all(result.label != case.reference for result in case.results):
         return [result for result in timed if result.agrees]
     pairs = {frozenset(pair.labels) for pair in case.agreement if pair.agrees}
     groups = []
-    for one in timed:
+    for one in (one for one in timed if case.verdict == "mismatch" or any(one.label in pair for pair in pairs)):
         group = [one]
         for other in timed:
             # Agreeing with the reference is enough. Any other group has to agree in every pair.
@@ -39,7 +40,11 @@ def _agreeing(case: Case) -> list[Result]:
             if all(frozenset((judge.label, other.label)) in pairs for judge in judges):
                 group.append(other)
         groups.append([result for result in timed if any(result is member for member in group)])
-    return max((group for group in groups if len(group) > 1), key=len, default=[])
+    blamed = {label for one in of_kind(case.diagnostics, Note.PROBABLY_WRONG) for label in one.backends}
+    trusted = (group for group in groups if blamed.isdisjoint(result.label for result in group))
+    # Backends of one engine share its faults, and so have one vote.
+    best = max(trusted, key=lambda group: len({result.engine or result.label for result in group}), default=[])
+    return best if len(best) > 1 else []
 
 
 def _to_first(case: Case, result: Result) -> Ratio | None:
@@ -118,7 +123,8 @@ def _without_a_rival(case: Case, group: Sequence[Result]) -> str:
     if case.verdict != "mismatch":
         return "No backend is named the fastest, since the outputs were not checked."
     has_expected = all(result.label != case.reference for result in case.results)
-    reason = "none gives the expected outputs" if has_expected else "no two agree"
+    reason = "those that agree may share a fault" if any(pair.agrees for pair in case.agreement) else "no two agree"
+    reason = "none gives the expected outputs" if has_expected else reason
     return f"No backend is named the fastest, since {reason}."
 
 

@@ -30,6 +30,12 @@ def _compile(result: Result) -> str:
     return f"{'cached ' if result.compile_cached else ''}{seconds(result.compile_s)}"
 
 
+def roofline_share(result: Result) -> str:
+    if result.saves_arithmetic:
+        return "saves work"
+    return "" if result.roofline_share is None else percent(result.roofline_share)
+
+
 def seconds(value: float) -> str:
     return "<0.01" if value < 0.01 else f"{value:.2f}" if value < 1 else figure(value)
 
@@ -54,7 +60,7 @@ def columns(case: Case) -> dict[str, list[str]]:
         MEMORY: lambda result: figure(result.peak_rss_mb),
         COMPILE: _compile,
         GFLOPS: lambda result: figure(result.gflops or None),
-        ROOFLINE: lambda result: "" if result.roofline_share is None else percent(result.roofline_share),
+        ROOFLINE: roofline_share,
     }
     # The other scenarios give their own spreads.
     cells = cells if case.scenario == "latency" else {title: cells[title] for title in (MEMORY, COMPILE)}

@@ -27,7 +27,7 @@ class Row:
 
     @property
     def verdict(self) -> str:
-        return self.case.verdict + (", failed gate" if self.case.findings else "")
+        return wording.standing(self.case)
 
 
 def labels(report: Report) -> list[str]:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from lockstep._render import wording
+from lockstep._render import costs, wording
 from lockstep._render.charts import LogAxis
 from lockstep._schema.report import Case, Report, Roofline
 
@@ -39,10 +39,9 @@ def _roofline(roofline: Roofline, cases: Sequence[Case]) -> Plot | None:
     points = defaultdict(list)
     for case in cases:
         for result in case.results:
-            if result.intensity and result.gflops and result.roofline_share is not None:
-                rate = (
-                    f"{wording.figure(result.gflops)} GFLOP/s, {wording.percent(result.roofline_share)} of the roofline"
-                )
+            if result.intensity and result.gflops and (share := costs.roofline_share(result)):
+                rate = f"{wording.figure(result.gflops)} GFLOP/s, {share}"
+                rate += "" if result.saves_arithmetic else " of the roofline"
                 points[result.label].append(
                     Point(result.intensity, result.gflops, f"{case.name}, {result.label}: {rate}")
                 )

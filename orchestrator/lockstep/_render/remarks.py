@@ -1,25 +1,38 @@
 """Gathers the warnings and notes of a report, so that each is said once, with the cases that it applies to."""
 
-import re
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Literal
 
+from lockstep._base.diagnostics import Caution, Diagnostic, Note
 from lockstep._base.text import listed
 from lockstep._render import ratios, wording
+from lockstep._render.sentences import filled, sentence
 from lockstep._schema.report import Case
+from lockstep._schema.verdicts import VERDICTS
 
 Kind = Literal["warning", "note"]
 
-# Earlier releases stored this warning. No p99 is shown from so few samples, so it has nothing to warn of.
-_OBSOLETE = "too few samples for p99"
-# These warnings differ between cases only in the groups of their pattern. Each has an opening that fits all cases.
-_VARYING = {
-    r"other load took (\S+ CPUs)": "other load took CPU time",
-    r"the hypervisor gave (\S+ CPUs)": "the hypervisor gave CPU time",
-    r"(.+)'s time varies by (\d+%)": "a backend's time varies",
-    r"the speed of (.+) is unclear": "a backend's speed is unclear",
+# Such diagnostics differ between cases only in a detail. Each has a sentence that fits all cases, and the detail.
+_VARYING: dict[str, tuple[str, str]] = {
+    Caution.OTHER_LOAD: (
+        "other load took CPU time during the timing: stop it, or move the run to free CPUs with taskset",
+        "{cpus:.1f} CPUs",
+    ),
+    Caution.STOLEN_LOAD: (
+        "the hypervisor gave CPU time to other load during the timing: use dedicated cores",
+        "{cpus:.1f} CPUs",
+    ),
+    Caution.DRIFT: (
+        "a backend's time varies between rounds: use a quiet machine with the performance governor",
+        "{backends} by {share:.0%}",
+    ),
+    Note.UNCLEAR_SPEED: ("a backend's speed is unclear: raise --max-time or --iterations", "{backends}"),
+    Note.SAVES_ARITHMETIC: (
+        "some results beat the roofline by doing less than the plain float32 work that it counts",
+        "{backends}",
+    ),
 }
 
 
@@ -29,24 +42,39 @@ class Remark:
     text: str
     # This names the cases that it applies to. It is empty for a remark that stands with its case.
     where: str = ""
+    # These are the sentence that it shares with other cases, and its own detail, if it has one.
+    parts: tuple[str, str] | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
         return f"{self.text} ({self.where})" if self.where else self.text
 
 
+def _remark(diagnostic: Diagnostic, opening: str = "") -> Remark:
+    shared, detail = _VARYING.get(diagnostic.kind, ("", ""))
+    kind: Kind = "warning" if diagnostic.severity == "warning" else "note"
+    return Remark(kind, opening + sentence(diagnostic), parts=(shared, filled(detail, diagnostic)) if shared else None)
+
+
+def _of_results(case: Case) -> Iterator[Remark]:
+    """Backends with the same kind of note on one output share a line, which has the largest of their errors."""
+    on_outputs = defaultdict(list)
+    for result in case.results:
+        for one in result.diagnostics:
+            if one.output is None:
+                yield _remark(one, f"{result.label}: ")
+            else:
+                on_outputs[one.output, one.kind if one.facts else one.text].append(one)
+    for (output, _), group in on_outputs.items():
+        labels = listed([label for one in group for label in one.backends])
+        yield _remark(max(group, key=lambda one: one.facts.get("rel_rms") or 0), f"{labels}: output {output!r}: ")
+
+
 def of_case(case: Case) -> list[Remark]:
     shown = [x for r in case.results for x in (r.vs_reference, r.mean_vs_reference, r.tail_vs_reference)]
-    warnings = [Remark("warning", line) for line in case.warnings if not line.startswith(_OBSOLETE)]
-    notes = [Remark("note", line) for line in (*ratios.legend(shown), *wording.remarks(case))]
-    return [*dict.fromkeys(warnings + notes)]
-
-
-def _generalised(remark: Remark) -> tuple[Remark, str]:
-    """Splits a remark into what cases may share, and what is this case's own."""
-    for pattern, opening in _VARYING.items():
-        if remark.kind == "warning" and (found := re.match(pattern, remark.text)):
-            return Remark(remark.kind, opening + remark.text[found.end() :]), " by ".join(found.groups())
-    return remark, ""
+    elsewhere = (*VERDICTS, Note.PROBABLY_WRONG, Note.OUTVOTED)
+    own = [_remark(x) for x in case.diagnostics if x.severity in ("warning", "note") and x.kind not in elsewhere]
+    derived = [Remark("note", line) for line in (*ratios.legend(shown), *wording.remarks(case))]
+    return sorted(dict.fromkeys([*own, *derived, *_of_results(case)]), key=lambda remark: remark.kind != "warning")
 
 
 def where(some: Sequence[str], names: Sequence[str]) -> str:
@@ -69,8 +97,8 @@ def gathered(cases: Sequence[Case]) -> Gathered:
     groups: dict[Remark, list[tuple[int, Remark, str]]] = defaultdict(list)
     for place, case in enumerate(cases):
         for remark in of_case(case):
-            general, detail = _generalised(remark)
-            groups[general].append((place, remark, detail))
+            text, detail = remark.parts or (remark.text, "")
+            groups[Remark(remark.kind, text)].append((place, remark, detail))
     found = Gathered([], [[] for _ in cases])
     for general, group in sorted(groups.items(), key=lambda item: item[0].kind != "warning"):
         places = [*dict.fromkeys(place for place, _, _ in group)]

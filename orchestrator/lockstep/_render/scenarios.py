@@ -23,6 +23,8 @@ def main_title(case: Case) -> str:
 
 
 def main_figure(result: Result) -> str:
+    if result.throughput and result.throughput.upper_per_s:
+        return f"{figure(result.throughput.samples_per_s)}–{figure(result.throughput.upper_per_s)}"
     rate = rate_of(result)
     return figure(rate if rate is not None else result.latency_ms.median if result.latency_ms else None)
 

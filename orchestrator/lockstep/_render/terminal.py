@@ -8,7 +8,6 @@ from rich.padding import Padding
 from lockstep._base.text import plain
 from lockstep._render import conclusion, costs, overview, remarks, scenarios, stages, terminal_tables, wording
 from lockstep._render.headlines import headline
-from lockstep._schema.outcome import has_finding, lacks_a_result
 from lockstep._schema.report import Case, Compression, Report
 
 _LAYERS_SHOWN = 5
@@ -22,8 +21,8 @@ class Terminal:
 
     def show_case(self, case: Case, *, is_alone: bool = True) -> None:
         """Prints a case. One of several leaves its warnings and notes to `show_remarks`."""
-        is_excused = case.verdict == "incomplete" and not lacks_a_result(case)
-        verdict = plain(case.verdict.upper(), "" if is_excused else terminal_tables.style_of(case.verdict))
+        style = terminal_tables.style_of(wording.tone(case))
+        verdict = plain(", ".join([case.verdict.upper(), *wording.qualifiers(case)]), style)
         detail = wording.setting(case)
         self._console.print(plain(case.name, "bold"), verdict, plain(f"({detail})" if detail else "", "dim"))
         if case.results:
@@ -38,7 +37,7 @@ class Terminal:
             if result.profile:
                 self._console.print(terminal_tables.of_profile(result))
         if case.verdict != "agree":
-            self._line(case.summary, "red" if has_finding(case) else "dim" if is_excused else "yellow")
+            self._line(case.summary, style.removeprefix("bold "))
         self._show_problems(case)
         if is_alone:
             self._remarks(remarks.of_case(case))
@@ -81,6 +80,8 @@ class Terminal:
             self._line(line, terminal_tables.style_of(result.status))
         for line in wording.findings(case):
             self._line(line, "red")
+        for line in wording.undecided(case):
+            self._line(f"undecided: {line}", "yellow")
         for words, command in wording.follow_ups(case).items():
             self._line(words, "")
             self._console.print(plain(f"    {command}"), soft_wrap=True)

@@ -10,8 +10,8 @@ from lockstep._render import costs, overview, ratios, scenarios, wording
 from lockstep._schema.report import Case, Report, Result
 
 _STYLES = {
-    "agree": "green", "agrees": "green", "faster": "green", "mismatch": "bold red", "differs": "bold red",
-    "reference": "dim", "unsupported": "dim", "slower": "", "same": "", "": "",
+    "good": "green", "agrees": "green", "faster": "green", "bad": "bold red", "differs": "bold red",
+    "dim": "dim", "reference": "dim", "unsupported": "dim", "slower": "", "same": "", "": "",
 }  # fmt: skip
 _GAP = 2
 _OPERATORS_SHOWN = 6
@@ -105,7 +105,7 @@ def of_suite(report: Report, width: int) -> Iterator[Table]:
     rows, labels = overview.rows(report), overview.titles(report)
     names, verdicts = [Text("case"), *(plain(row.case.name) for row in rows)], []
     if any(row.verdict != "agree" for row in rows):
-        styles = ["bold red" if row.case.findings else style_of(row.case.verdict) for row in rows]
+        styles = [style_of(wording.tone(row.case)) for row in rows]
         texts = [row.verdict.replace(", ", ",\n") for row in rows]
         verdicts = [[Text("verdict"), *map(plain, texts, styles)]]
     for with_time in (True, False):

@@ -1,16 +1,13 @@
-"""Renders the report as Markdown, CSV and JUnit XML. Names come from models, and stay text in each."""
+"""Renders the report as Markdown and CSV. Names come from models, and stay text in each."""
 
 import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
-from xml.etree import ElementTree
 
-from lockstep._base.errors import FINDING, OK
-from lockstep._base.text import one_line, printable
+from lockstep._base.text import one_line
 from lockstep._render import conclusion, costs, layers, overview, ratios, remarks, scenarios, stages, wording
 from lockstep._render.headlines import headline, overall
-from lockstep._schema.outcome import lacks_a_result
 from lockstep._schema.report import Case, Report, Result
 
 
@@ -54,12 +51,12 @@ def _markdown_overview(report: Report) -> Iterator[str]:
     header = ["case", "verdict", *map(_escaped, overview.titles(report))]
     yield from (_markdown_row(header), _markdown_row(["---"] * len(header)))
     for row in overview.rows(report):
-        yield _markdown_row([_escaped(row.case.name), row.verdict, *map(_markdown_cell, row.cells)])
+        yield _markdown_row([_escaped(row.case.name), _escaped(row.verdict), *map(_markdown_cell, row.cells)])
     yield from ("", overview.CAPTION, "")
 
 
 def _markdown_case(case: Case, own: Sequence[remarks.Remark], sentence: str) -> Iterator[str]:
-    yield from (f"### {_escaped(case.name)}: {case.verdict}", "")
+    yield from (f"### {_escaped(case.name)}: {_escaped(wording.standing(case))}", "")
     if case.results:
         yield from (f"Setting: {_escaped(wording.setting(case))}", "")
         yield from (costs.work(case), "") if case.bytes else ()
@@ -77,6 +74,7 @@ def _markdown_case(case: Case, own: Sequence[remarks.Remark], sentence: str) -> 
     failures = {wording.failure(x): x.status == "unsupported" for x in case.results if x.status != "ok"}
     groups = {"Result": [case.summary], "Speed": [sentence], "Generated": scenarios.texts(case)}
     groups["Problem"] = [line for line, is_refusal in failures.items() if not is_refusal] + wording.findings(case)
+    groups["Undecided"] = wording.undecided(case)
     groups["Not run"] = [line for line, is_refusal in failures.items() if is_refusal]
     yield from (f"- {kind}: {_escaped(line)}" for kind, lines in groups.items() for line in lines if line)
     yield from _markdown_remarks(own)
@@ -141,12 +139,21 @@ def _csv_row(result: Result) -> dict[str, object]:
         "rel_rms": wording.worst_error(result),
         "across_hosts": across_hosts,
         "roofline_share": result.roofline_share,
+        "upper_per_s": result.throughput and result.throughput.upper_per_s,
     }
 
 
 def to_csv(report: Report) -> str:
     titles = ["case", "verdict", *_OF_RESULT, "rel_rms", *(f"{name}_ms" for name in _OF_LATENCY), *_OF_RATIO, *_OF_COST]
-    titles += [*_OF_ACCURACY, "across_hosts", "roofline_share", "scenario", *_OF_THROUGHPUT, *_OF_GENERATION]
+    titles += [
+        *_OF_ACCURACY,
+        "across_hosts",
+        "roofline_share",
+        "scenario",
+        *_OF_THROUGHPUT,
+        *_OF_GENERATION,
+        "upper_per_s",
+    ]
     text = io.StringIO()
     writer = csv.DictWriter(text, titles)
     writer.writeheader()
@@ -155,53 +162,3 @@ def to_csv(report: Report) -> str:
             row |= {"case": case.name, "verdict": case.verdict, "scenario": case.scenario}
             writer.writerow({title: _cell(value) for title, value in row.items()})
     return text.getvalue()
-
-
-# This holds a test's name, its kind of ending (None if it passed), and why.
-_Test = tuple[str, str | None, str]
-
-
-def _tests(case: Case) -> Iterator[_Test]:
-    for result in case.results:
-        if result.status != "ok":
-            is_excused = result.export or not lacks_a_result(case)
-            yield result.label, "skipped" if is_excused else "error", f"{result.status}: {result.message}"
-        elif result.agrees is False:
-            differences = [f"output {o.name!r}: {o.difference}" for o in result.outputs if o.difference]
-            yield result.label, "failure", "\n".join([case.summary, *differences])
-        else:
-            yield result.label, None, ""
-    if not case.results:
-        yield "run", "skipped" if case.verdict == "skipped" else "error", case.summary
-    elif case.error:
-        yield "run", "error", case.error
-    if case.verdict == "mismatch" and not any(r.agrees is False and r.status == "ok" for r in case.results):
-        yield "cross-check", "failure", case.summary
-    if case.findings:
-        yield "gates", "failure", "\n".join(case.findings)
-
-
-def _counts(tests: Sequence[_Test]) -> dict[str, str]:
-    kinds = [kind for _, kind, _ in tests]
-    counted = {"failures": "failure", "errors": "error", "skipped": "skipped"}
-    return {"tests": str(len(tests)), **{title: str(kinds.count(kind)) for title, kind in counted.items()}}
-
-
-def to_junit(report: Report) -> str:
-    suites = [(case.name, list(_tests(case))) for case in report.cases]
-    if report.error or all(case.verdict == "skipped" for case in report.cases):
-        suites.append(("lockstep", [("run", "error", report.error or "every case was skipped")]))
-    if report.summary:  # Its cases were only steps on the way.
-        ending = {OK: None, FINDING: "failure"}.get(report.exit_code or OK, "error")
-        suites = [("lockstep", [("conclusion", ending, report.summary)])]
-    totals = _counts([test for _, tests in suites for test in tests])
-    del totals["skipped"]  # Jenkins's schema allows it on each suite, but not on the root.
-    root = ElementTree.Element("testsuites", totals, name="lockstep")
-    for title, tests in suites:
-        suite = ElementTree.SubElement(root, "testsuite", _counts(tests), name=one_line(title))
-        for name, kind, why in tests:
-            test = ElementTree.SubElement(suite, "testcase", classname=one_line(title), name=one_line(name))
-            if kind:
-                ElementTree.SubElement(test, kind, message=printable(why).partition("\n")[0]).text = printable(why)
-    ElementTree.indent(root)
-    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'

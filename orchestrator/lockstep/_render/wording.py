@@ -1,18 +1,22 @@
 """Words figures and remarks for people to read, the same in every form of the report."""
 
 import math
-import re
 import shlex
 from collections import defaultdict
 from collections.abc import Sequence
 
+from lockstep._base.diagnostics import Caution, Finding, Undecided, of_kind
+from lockstep._base.errors import FINDING, OK
 from lockstep._base.text import listed, one_line, shape_text
+from lockstep._render.sentences import sentence
+from lockstep._render.summaries import MISSING, in_summary
+from lockstep._schema.outcome import case_code
 from lockstep._schema.report import Case, Location, Node, NodeErrors, Report, Result
+from lockstep._schema.verdicts import VERDICTS
 
 TO_FIND_LAYERS = "To find the slower layers:"
 _MOST_NODES_NAMED = 5
-# This is a note whose figures stand in brackets at its end.
-_WITH_FIGURES = re.compile(r"(.+?) \((.+)\)")
+_FIXED = (Caution.FIXED_SIZE, Undecided.NO_SECOND_SIZE)
 
 
 def figure(value: float | None) -> str:
@@ -101,31 +105,43 @@ def findings(case: Case) -> list[str]:
     return lines + case.evidence + case.findings
 
 
+def undecided(case: Case) -> list[str]:
+    """Lists what could not be told, apart from what the summary and the backends' own lines say."""
+    found = (one for one in case.diagnostics if one.severity == "undecided" and one.kind not in MISSING)
+    return [sentence(one) for one in found if not in_summary(case, one)]
+
+
+def failing_warnings(case: Case) -> list[str]:
+    return [sentence(one) for one in case.every_diagnostic if case.strict and one.severity == "warning"]
+
+
 def problems(case: Case) -> list[str]:
-    """Lists what went wrong: failures, differences and failed gates."""
-    return [failure(result) for result in case.results if result.status != "ok"] + findings(case)
+    """Lists all that keeps a case from passing, beyond its summary."""
+    failures = [failure(result) for result in case.results if result.status != "ok"]
+    return failures + findings(case) + undecided(case) + failing_warnings(case)
 
 
-def _output_notes(case: Case) -> list[str]:
-    """Lists the notes on outputs. Backends whose notes on an output differ only in their figures share a line."""
-    groups: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
-    for result in case.results:
-        for output in result.outputs:
-            if output.note and output.rel_rms is not None:
-                parts = _WITH_FIGURES.fullmatch(output.note)
-                groups[output.name, parts[1] if parts else output.note][result.label] = parts[2] if parts else ""
-    lines = []
-    for (name, note), by_label in groups.items():
-        parts_of = {label: text.split("; ") for label, text in by_label.items() if text}
-        common = [part for part in next(iter(parts_of.values()), []) if all(part in x for x in parts_of.values())]
-        own = {label: ", ".join(part for part in parts if part not in common) for label, parts in parts_of.items()}
-        figures = "; ".join([*(f"{label}: {text}" for label, text in own.items() if text), *common])
-        lines.append(f"{listed([*by_label])}: output {name!r}: {note}" + (f" ({figures})" if figures else ""))
-    return lines
+def qualifiers(case: Case) -> list[str]:
+    """Lists what must stand beside the verdict, since that alone would be read as a pass."""
+    others = [one for one in case.diagnostics if one.kind not in VERDICTS]
+    of_builds = of_kind(others, Finding.REWRITE_ON_ONE_BUILD, Finding.FALLBACK_ON_ONE_BUILD)
+    applies = {
+        "one build falls back": of_builds,
+        "failed gate": [one for one in others if one.severity == "finding" and one not in of_builds],
+        "undecided": [one for one in others if one.severity == "undecided"],
+        "fails --strict": failing_warnings(case),
+    }
+    fixed = {name: size for one in of_kind(others, *_FIXED) for name, size in one.facts["sizes"].items()}
+    return [words for words, found in applies.items() if found] + [f"{x} fixed at {n}" for x, n in fixed.items()]
+
+
+def standing(case: Case) -> str:
+    return ", ".join([case.verdict, *qualifiers(case)])
 
 
 def remarks(case: Case) -> list[str]:
-    lines = list(case.notes)
+    """Lists the notes that follow from a case's fields."""
+    lines = []
     if any(result.throughput for result in case.results):
         lines.append("these short runs follow MLPerf's Offline and Server scenarios, but are no MLPerf results")
     if any(result.schedules for result in case.results):
@@ -140,8 +156,6 @@ def remarks(case: Case) -> list[str]:
             lines.append(f"{result.label}: experimental: Lockstep has never run this path on real hardware")
         lines += [f"{result.label}: exported to {result.export}"] if result.export else []
         lines += [f"{result.label}: converted from ONNX by {result.converter}"] if result.converter else []
-        lines += [f"{result.label}: {note}" for note in result.notes]
-    lines += _output_notes(case)
     loosened = {(o.tolerance, o.tolerance_reason) for r in case.results for o in r.outputs if o.tolerance_reason}
     return lines + [f"tolerance {value:g} ({reason})" for value, reason in sorted(loosened) if reason != "float32"]
 
@@ -209,3 +223,10 @@ def location_remarks(found: Location) -> list[str]:
         opening = "Also differing" if found.nodes else "Differing"
         lines.append(f"{opening} on their own: {listed(others[:_MOST_NODES_NAMED] + more)}.")
     return lines + [f"note: {note}" for note in found.notes] + [f"It took {found.compiles} compiles."]
+
+
+def tone(case: Case) -> str:
+    """Gives the colour of a case's verdict. Only a case that was compared and has passed is good."""
+    if (code := case_code(case)) == OK:
+        return "good" if case.verdict == "agree" else "dim"
+    return "bad" if code == FINDING else "warn"

@@ -2,21 +2,26 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
-from lockstep._base.text import listed
+from lockstep._base.diagnostics import Caution, Diagnostic, Note, Undecided, of_kind
 from lockstep._check.cross_check import reference_label
+from lockstep._config.specs import CaseSpec
+from lockstep._render.sentences import add
+from lockstep._render.summaries import summary_of
 from lockstep._runner.backend_run import BackendRun
 from lockstep._runner.case_run import CaseRun
-from lockstep._runner.extra_sets import extra_set_notes
 from lockstep._runner.invalid_models import invalid_models
+from lockstep._runner.result_checks import missing_results, one_sided_fallbacks
 from lockstep._schema.report import Case, Generation, Host, OperatorTime, Result, Round, TensorSpec
+from lockstep._schema.verdicts import judge
 from lockstep._stats import intervals
 from lockstep._stats.gates import latency_gate, slowdown_gate
 from lockstep._stats.noise import noise_warnings, unlike_hardware
 from lockstep._stats.ratios import Pairing, allowing_for_steal, differs_in_slow_calls, first_tokens
 from lockstep._stats.roofline import roofline_share
-from lockstep._workload.workload import Workload
+from lockstep._workload.workload import Workload, shape_key
 
 # Linux counts CPU time in ticks of this length.
 _TICK_S = 0.01
@@ -55,6 +60,7 @@ def _build(run: BackendRun) -> _Fields:
         copied.append("simulates_int8")
     found["options"] = dict(sorted(prepared.options.items()))
     found |= {"model_sha256": run.model.sha256, "format": run.artifact.format}
+    found["fallbacks"] = [*prepared.fallbacks]
     return found | {name: getattr(prepared, name) for name in copied}
 
 
@@ -98,8 +104,8 @@ def _timing(run: BackendRun, first: BackendRun, case: CaseRun) -> _Fields:
     found["latency_ms"] = latency = intervals.latency(run.rounds)
     if work := case.work.get(run.label, case.work.get(None)):
         found["gflops"], found["intensity"] = work.flops / latency.median / 1e6, work.flops / (work.bytes or 1)
-        if case.roofline and run.is_on_this_cpu:
-            found["roofline_share"] = roofline_share(case.roofline, work.flops, work.bytes, latency.median)
+    if share := case.roofline_share(run):
+        found |= {"saves_arithmetic": True} if share > 1 else {"roofline_share": share}
     if run.generation:
         found["generation"] = _generation(run, run.generation, first, case)
     if first.rounds and run is not first:
@@ -117,14 +123,17 @@ def _result(run: BackendRun, case: CaseRun) -> Result:
     found: _Fields = {"status": "error", "message": "the run ended before this backend had finished"}
     if run.failure:
         found = {"status": run.failure.status, "message": run.failure.message, "details": run.failure.details or None}
+        found["cause"] = run.failure.cause
     elif run.is_finished:
         found = {"status": "ok"}
     if fallback := run.fallback:
         found |= {"refusal": fallback.refusal.message, "rewrites": fallback.changes}
-    found["notes"] = [*(fallback.notes if fallback else ()), *(run.prepared.notes if run.prepared else ()), *run.notes]
+    notes = [Note.FROM_SERVICE.of(message=text) for text in (run.prepared.notes if run.prepared else ())]
+    notes = [*(fallback.notes if fallback else ()), *notes, *run.notes]
     if case.check:
         found |= {"agrees": case.check.agrees.get(run.label), "outputs": case.check.outputs.get(run.label, [])}
-    return Result(
+        notes += case.check.notes.get(run.label, [])
+    result = Result(
         **(found | _identity(run) | _build(run) | _timing(run, case.backends[0], case)),
         recompiles=run.recompiles,
         skipped_sets=sorted({*run.skipped_sets, *run.dropped_sets}),
@@ -132,73 +141,95 @@ def _result(run: BackendRun, case: CaseRun) -> Result:
         profile=[OperatorTime(name=x.name, kind=x.kind, calls=x.calls, ms=x.ms) for x in run.operators],
         export=str(run.export_folder) if run.export_folder else None,
         outputs_file=run.outputs_file,
+        diagnostics=[],
     )
+    add(result, *(replace(note, backends=[run.label]) for note in notes))
+    for output in result.outputs:
+        output.note = next((one.text for one in result.diagnostics if one.output == output.name), None)
+    return result
 
 
-def _shape_notes(workload: Workload, runs: Sequence[BackendRun]) -> list[str]:
-    shapes = [[array.shape for array in inputs.values()] for inputs in workload.input_sets[: workload.given_sets]]
-    runs = [run for run in runs if not {*run.skipped_sets, *run.dropped_sets}.intersection(workload.resized_sets)]
-    if not (count := sum(one != shapes[0] for one in shapes)):
+def _shape_notes(workload: Workload, runs: Sequence[BackendRun]) -> list[Diagnostic]:
+    given = workload.input_sets[: workload.given_sets]
+    if not (count := sum(shape_key(inputs) != shape_key(given[0]) for inputs in given)):
         return []
-    parts = [f"{count} of {len(shapes)} input sets differ in shape from the first, which is the one timed"]
-    if costs := [f"{x.label} ({sum(one.compile_s for one in x.recompiles):.2g} s)" for x in runs if x.recompiles]:
-        parts.append(f"compiled again for each: {listed(costs)}")
-    if free := [run.label for run in runs if not run.recompiles]:
-        parts.append(f"one build for all: {listed(free)}")
-    return ["; ".join(parts)]
+    costs = {run.label: [x.compile_s for x in run.recompiles if x.input_set < len(given)] for run in runs}
+    compiles = [f"{label} ({sum(seconds):.2g} s)" for label, seconds in costs.items() if seconds]
+    free = [label for label, seconds in costs.items() if not seconds]
+    return [Note.OTHER_SHAPES.of(*free, count=count, total=len(given), compiles=compiles)]
 
 
-def assemble(run: CaseRun) -> Case:
-    """Returns the case as it stands, so that an interrupted run still reports what it has."""
-    spec, workload = run.spec, run.workload
-    found: _Fields = {"name": spec.name, "model": spec.model.source, "seed": spec.inputs.seed}
-    found |= {"summary": "the run ended before this case had", "backends_named": bool(spec.backends)}
-    found["scenario"] = spec.timing.scenario.replace("new_batches", "latency")
-    if not workload or not run.backends:
-        return Case(**found)
-    results, work = [_result(backend, run) for backend in run.backends], run.work.get(None)
-    findings, warnings = slowdown_gate(
-        results, spec.timing.max_slowdown, spec.timing.comparisons, is_strict=spec.check.strict
-    )
+def _needs_every_backend(spec: CaseSpec, results: Sequence[Result]) -> bool:
     # A gate is measured from the first backend, so the absence of that one is not excused.
     lacks_first = spec.timing.max_slowdown is not None and results[0].status != "ok"
-    found["backends_named"] |= len(results) == 1 or lacks_first or (spec.check.has_gates and not results[0].accuracy)
-    if check := run.check:
-        found |= {"verdict": check.verdict, "summary": check.summary, "agreement": check.pairs}
-        found |= {"evidence": run.evidence, "noise": check.noise}
-        warnings = [*check.warnings, *unlike_hardware(results), *noise_warnings(results), *warnings]
-        for invalid in invalid_models(run.backends):
-            found.setdefault("invalid_model", invalid.reason)
-            if invalid.runs_nowhere and check.verdict != "mismatch":
-                found["summary"] = f"{invalid.text}; {found['summary']}"
-            else:
-                warnings.insert(0, invalid.text)
-    return Case(
-        **found,
-        model_sha256=workload.model.sha256,
-        model_commit=workload.commit,
-        reference=reference_label(workload, [result.label for result in results]),
-        notes=[
-            *workload.notes,
-            *run.evaluation.notes,
-            *run.notes,
-            *extra_set_notes(workload, run.backends),
-            *_shape_notes(workload, [x for x in run.backends if x.is_running]),
-        ],
-        warnings=[*run.warnings, *warnings],
-        findings=[*run.evaluation.findings, *run.findings, *findings, *latency_gate(results)],
-        inputs=[TensorSpec(name=n, shape=[*x.shape], dtype=x.dtype.name) for n, x in workload.input_sets[0].items()],
-        input_sets=len(workload.input_sets),
-        input_set_sha256=workload.input_set_sha256,
-        fitted_inputs=[*workload.fitted_inputs],
-        batch_size=workload.spec.inputs.shape.batch_size,
-        metric=run.evaluation.metric,
-        dims={**workload.sizes, **workload.shapes.dims},
-        flops=work.flops if work else None,
-        bytes=work.bytes if work else None,
-        roofline=run.roofline,
-        results=results,
-    )
+    return bool(spec.backends) or len(results) == 1 or lacks_first or (spec.check.has_gates and not results[0].accuracy)
+
+
+def _diagnostics(run: CaseRun, workload: Workload, results: Sequence[Result]) -> Iterator[Diagnostic]:
+    timing = run.spec.timing
+    yield from workload.notes
+    yield from run.evaluation.diagnostics
+    yield from run.diagnostics
+    yield from _shape_notes(workload, [one for one in run.backends if one.is_running])
+    yield from slowdown_gate(results, timing.max_slowdown, timing.comparisons)
+    yield from latency_gate(results)
+    if not run.check:
+        return
+    yield from invalid_models(run.backends)
+    yield from run.check.diagnostics
+    yield from missing_results(results, are_named=_needs_every_backend(run.spec, results))
+    yield from one_sided_fallbacks(results)
+    yield from unlike_hardware(results)
+    yield from noise_warnings(results)
+    if saving := [result.label for result in results if result.saves_arithmetic]:
+        yield Note.SAVES_ARITHMETIC.of(*saving)
+
+
+def _measured(run: CaseRun, workload: Workload, results: list[Result]) -> _Fields:
+    work, check = run.work.get(None), run.check
+    return {
+        "backends_named": _needs_every_backend(run.spec, results),
+        "agreement": check.pairs if check else [],
+        "noise": check.noise if check else [],
+        "model_sha256": workload.model.sha256,
+        "model_commit": workload.commit,
+        "reference": reference_label(workload, [result.label for result in results]),
+        "inputs": [TensorSpec(name=n, shape=[*x.shape], dtype=x.dtype.name) for n, x in workload.input_sets[0].items()],
+        "input_sets": len(workload.input_sets),
+        "input_set_sha256": workload.input_set_sha256,
+        "large_set": workload.large_set,
+        "fitted_inputs": [*workload.fitted_inputs],
+        "batch_size": workload.spec.inputs.shape.batch_size,
+        "metric": run.evaluation.metric,
+        "dims": {**workload.sizes, **workload.shapes.dims},
+        "flops": work.flops if work else None,
+        "bytes": work.bytes if work else None,
+        "roofline": run.roofline,
+        "results": results,
+    }
+
+
+def assemble(run: CaseRun, ending: Diagnostic | None = None) -> Case:
+    """Returns the case as it stands, so that an interrupted run still reports what it has.
+
+    `ending` says why it has ended early, if that is known.
+    """
+    spec, workload = run.spec, run.workload
+    found: _Fields = {"name": spec.name, "model": spec.model.source, "seed": spec.inputs.seed}
+    found |= {"backends_named": bool(spec.backends), "strict": spec.check.strict}
+    found["scenario"] = spec.timing.scenario.replace("new_batches", "latency")
+    diagnostics = [ending] if ending else [] if run.check else [Undecided.UNFINISHED.of()]
+    if workload and run.backends:
+        results = [_result(backend, run) for backend in run.backends]
+        found |= _measured(run, workload, results)
+        diagnostics += _diagnostics(run, workload, results)
+    case = Case(**found, diagnostics=[])
+    add(case, *diagnostics)
+    invalid = of_kind(diagnostics, Undecided.INVALID_MODEL, Caution.CHECKER_REJECTS)
+    case.invalid_model = invalid[0].facts["reason"] if invalid else None
+    case.verdict = judge(case.diagnostics).verdict
+    case.summary = summary_of(case)
+    return case
 
 
 @contextlib.contextmanager

@@ -5,11 +5,13 @@ import functools
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from lockstep._base.artifacts import Artifact
 from lockstep._base.cache import scratch_folder
+from lockstep._base.diagnostics import Caution, Diagnostic, Kind, Note
 from lockstep._base.errors import BackendFailure
 from lockstep._check.pairs import Answer
 from lockstep._check.rule import own_precision
@@ -33,7 +35,7 @@ from lockstep_proto._tensors import Array, Tensors
 _CACHED_BUILD_S = 0.5
 # Fewer calls than this only check the outputs, and are not worth a second process.
 _FEWEST_CALLS_THAT_COUNT = 3
-# A draw of one bit is the same this many times, and then the other way on another backend, too seldom to matter.
+# An output that is equal in this many runs is treated as deterministic.
 _REPEATS = 8
 _PROFILE_MS = 1000
 _MOST_PROFILED_RUNS = 20
@@ -67,7 +69,7 @@ class BackendRun:
         self.generation: Generation | None = None
         self.recompiles: list[Recompile] = []
         self.operators: list[pb.OperatorTime] = []
-        self.notes: list[str] = []
+        self.notes: list[Diagnostic] = []
         self.export_folder: Path | None = None
         self.outputs_file: str | None = None
         # A new worker process is expected to cost this long.
@@ -109,7 +111,11 @@ class BackendRun:
 
     def running_model(self, inputs: Tensors) -> Model:
         """Returns the ONNX model that it runs on such inputs."""
-        return self.rewrite.made_for(inputs).model if self.rewrite else self.model
+        model = self._given_model(inputs)
+        return replace(self.rewrite, original=model).made_for(inputs).model if self.rewrite else model
+
+    def _given_model(self, inputs: Tensors) -> Model:
+        return self._workload.other_models.get(self.label) or self._workload.model_on(inputs)
 
     @contextlib.contextmanager
     def keeping_failure(self) -> Iterator[None]:
@@ -129,23 +135,24 @@ class BackendRun:
             self.skipped_sets[input_set] = failure
             # The worker may have ended, and the backend is still to be timed.
             self._close()
-            self._session = self._open()
 
     @contextlib.contextmanager
-    def _noting_failure(self, what: str) -> Iterator[None]:
+    def _noting_failure(self, kind: Kind, **facts: Any) -> Iterator[None]:
         try:
             yield
         except BackendFailure as failure:
-            self.notes.append(f"it has no {what}: {failure.message}")
+            self.notes.append(kind.of(message=failure.message, **facts))
 
-    def _open(self, model: Artifact | None = None, inputs: Tensors | None = None, **more: Any) -> Session:
+    def _open(
+        self, model: Artifact | None = None, inputs: Tensors | None = None, *, tunes: bool = True, **more: Any
+    ) -> Session:
         assert self.client
         workload, inputs = self._workload, self._workload.input_sets[0] if inputs is None else inputs
         more = {"outputs": self.model.picked_outputs, "records": self._records, "threads": self._threads, **more}
         more |= {"dims": workload.shapes_of(inputs).dims, "device": workload.spec.timing.device}
-        model = model or (self.running_model(inputs).onnx if self.rewrite else self.artifact)
+        model = model or (self.running_model(inputs).onnx if self.artifact.format == "onnx" else self.artifact)
         self._opened_at = time.monotonic()
-        return Session(self.client, self.backend, model, inputs, **more)
+        return Session(self.client, self.backend if tunes else self.backend.without_tuning(), model, inputs, **more)
 
     def _open_first(self, progress: Callable[[str], None]) -> Session:
         """Gives it the user's own file, and a normalised one only if it refuses that."""
@@ -197,11 +204,18 @@ class BackendRun:
             if self._takes(session, inputs):
                 outputs = session.run(None if session.last_ran_first_inputs() and not input_set else inputs)
             else:
-                other = cleanup.enter_context(self._open(inputs=inputs))
+                if session.prepared.device:  # A device may take one session at a time.
+                    self._close()
+                other = cleanup.enter_context(
+                    self._open(inputs=inputs, tunes=input_set not in self._workload.extra_sets)
+                )
                 cost = {"compile_s": other.prepared.compile_s, "cached": other.prepared.compile_cached}
                 self.recompiles.append(Recompile.model_validate({"input_set": input_set, **cost}))
                 outputs = other.run()
             self.keep(input_set, outputs)
+        if self.is_running and not self._session:
+            with self.keeping_failure():
+                self._session = self._open()
 
     def keep(self, input_set: int, outputs: Sequence[pb.Tensor], *, is_under_load: bool = False) -> None:
         """Fetches outputs for the cross-check, unless it has the same already."""
@@ -239,6 +253,8 @@ class BackendRun:
 
     def _takes(self, session: Session, inputs: Tensors) -> bool:
         first = self._workload.input_sets[0]
+        if self.artifact.format == "onnx" and self._given_model(inputs) is not self._given_model(first):
+            return False
         if self.rewrite:
             return self.rewrite.fixed(inputs) == self.rewrite.fixed(first)
         return session.prepared.any_shape or all(array.shape == first[name].shape for name, array in inputs.items())
@@ -276,7 +292,7 @@ class BackendRun:
         inputs = self._workload.input_sets[input_set]
         with contextlib.suppress(BackendFailure), scratch_folder() as folder:
             model = with_extra_outputs(self.running_model(inputs), [tensor], folder)
-            with self._open(model, inputs, outputs=[tensor]) as session:
+            with self._open(model, inputs, tunes=False, outputs=[tensor]) as session:
                 return session.infer().get(tensor)
         return None
 
@@ -286,27 +302,27 @@ class BackendRun:
         for option, path in self.backend.writes.items():
             if self.is_running and self._session and (engine := self.backend.engine):
                 unwritten.append(path)
-                with self._noting_failure(option):
+                with self._noting_failure(Note.EXPORT_FAILED, what=option):
                     download = functools.partial(self._session.export, option=option)
                     save_written(path, download, engine.options[option].type == "output-folder")
-                    self.notes.append(f"{option} wrote {unwritten.pop()}")
+                    self.notes.append(Note.WROTE.of(option=option, path=str(unwritten.pop())))
         return unwritten
 
     def profile(self) -> None:
         if self.is_running and self._session:
             call_ms = self.rounds[-1].samples_ms[-1] if self.rounds else self.first_run_ms
             runs = min(max(round(_PROFILE_MS / call_ms), 1), _MOST_PROFILED_RUNS)
-            with self._noting_failure("profile"):
+            with self._noting_failure(Caution.NO_PROFILE):
                 self.operators = sorted(self._session.profile(runs), key=lambda operator: -operator.ms)
                 if not self.operators:
-                    self.notes.append("it has no profile: the engine gave no time for any operator")
+                    self.notes.append(Caution.NO_PROFILE.of(message="the engine gave no time for any operator"))
 
-    def export(self, folder: Path) -> bool:
-        """Returns False if it has something to export and yet could not."""
+    def export(self, folder: Path, inputs: Tensors | None) -> bool:
+        """Saves what was timed, with `inputs` to try it on. Returns False if that failed."""
         if not (self.client and self._session and (self.is_running or self._session.prepared.cannot_run)):
             return True
-        with self._noting_failure("export"):
-            save_export(folder, self._session.export, self.client.description.packages, self._workload.input_sets[0])
+        with self._noting_failure(Note.EXPORT_FAILED, what="export"):
+            save_export(folder, self._session.export, self.client.description.packages, inputs)
             self.export_folder = folder
         return self.export_folder is not None
 

@@ -3,19 +3,21 @@
 import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from lockstep._base.diagnostics import Caution, Diagnostic, Finding, Note
+from lockstep._base.errors import UsageError
 from lockstep._base.progress import Progress, Update
 from lockstep._base.tensor_files import write_npz
-from lockstep._base.text import listed
 from lockstep._check.cross_check import Candidate, CrossCheck, cross_check
 from lockstep._check.metric import load_metric
 from lockstep._check.pairs import ExtraRuns
+from lockstep._check.rule import NEAR
 from lockstep._config.specs import CaseSpec, RunSettings
 from lockstep._engines.backends import Backend
 from lockstep._onnx.precision import is_rounded_coarsely
-from lockstep._onnx.work import Work, count_work
+from lockstep._onnx.work import Work, count_work, may_save_work
 from lockstep._output.exports import check_export, file_names
 from lockstep._output.folders import writing
 from lockstep._runner.backend_run import BackendRun
@@ -28,9 +30,13 @@ from lockstep._runner.scenarios import SCENARIOS
 from lockstep._runtime.pool import ServicePool, expected_threads
 from lockstep._runtime.roofline import machine_roofline
 from lockstep._schema.report import Roofline
+from lockstep._stats.intervals import latency
+from lockstep._stats.roofline import roofline_share
+from lockstep._workload.shipped_inputs import generated_like_the_first
+from lockstep._workload.trials import Trials
 from lockstep._workload.workload import Workload
 from lockstep_proto._host import describe_host
-from lockstep_proto._tensors import Array
+from lockstep_proto._tensors import Array, Tensors
 
 
 @dataclass
@@ -42,12 +48,7 @@ class CaseRun:
     backends: list[BackendRun] = field(default_factory=list)
     evaluation: Evaluation = field(default_factory=Evaluation)
     check: CrossCheck | None = None
-    # This says which side of a mismatch is wrong.
-    evidence: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    # These are the gates that it has failed.
-    findings: list[str] = field(default_factory=list)
+    diagnostics: list[Diagnostic] = field(default_factory=list)
     # This is keyed by label for the backends with a model of their own, and by None for the case's model.
     work: dict[str | None, Work | None] = field(default_factory=dict)
     roofline: Roofline | None = None
@@ -72,13 +73,15 @@ class CaseRun:
             check_export(export)
         pairs = zip(backends, pool.connect(backends, expected_threads(workload.spec)), strict=True)
         self.backends = [BackendRun(one, pool.launcher_name(one), client, workload) for one, client in pairs]
+        trials = Trials(backends, pool)
         on_start()
         with progress.step(f"Running {self.spec.name}") as update:
-            self._prepare_and_time(workload, update)
+            self._prepare_and_time(workload, trials, update)
             self.evaluation = evaluate(workload, self.backends, metric, update)
             after_timing(update)
+            shipped = self._shipped_inputs(workload, settings, trials) if settings.export else None
             for backend, folder in zip(self.backends, folders, strict=True):
-                self._finish(backend, folder, update, wants_profile=settings.profile)
+                self._finish(backend, folder, shipped, update, wants_profile=settings.profile)
             update("cross-checking", None)
             self.check = self.cross_checked(workload, pool)
         for client in filter(None, (backend.client for backend in self.backends)):
@@ -90,17 +93,27 @@ class CaseRun:
         for label, model in [(None, workload.model), *workload.other_models.items()]:
             self.work[label] = count_work(model, workload.counted_shapes or workload.shapes.by_input)
         if (work := self.work[None]) and work.uncounted:
-            self.notes.append(f"its operations are counted without those of {listed([*work.uncounted])}")
+            self.diagnostics.append(Note.UNCOUNTED.of(operators=[*work.uncounted]))
         threads = [one.prepared.threads for one in self.backends if one.is_on_this_cpu and one.prepared]
         self.roofline = machine_roofline(threads[0]) if work and threads else None
+        shares = {one: self.roofline_share(one) or 0 for one in self.backends if one.rounds}
+        # Nothing can beat the true limits with plain products, so the limits were measured too low.
+        if any(share > 1 and not (may_save_work(one.model.graph) or one.precision) for one, share in shares.items()):
+            self.roofline = machine_roofline(threads[0], again=True)
+
+    def roofline_share(self, backend: BackendRun) -> float | None:
+        work = self.work.get(backend.label, self.work.get(None))
+        if not (work and self.roofline and backend.is_on_this_cpu):
+            return None
+        return roofline_share(self.roofline, work.flops, work.bytes, latency(backend.rounds).median)
 
     def cross_checked(self, workload: Workload, pool: ServicePool) -> CrossCheck:
-        """Compares the backends' outputs, and notes what the further runs for that have shown."""
+        """Compares the backends' outputs, and says who is wrong if they differ."""
         checked = {one.label: one for one in self.backends if one.label not in workload.only_timed}
         running, spec = [(one.backend, one.client) for one in self.backends], workload.spec
         # A service is started just for a later `compare` only where the tolerance alone is likely to fail.
         is_rough = any(is_rounded_coarsely(workload.model.graph, name) for name in workload.model.outputs)
-        records = spec.check.records_noise and bool(spec.check.strict or is_rough or plain_service(running))
+        records = spec.check.records_noise and bool(is_rough or plain_service(running))
         with NoiseMeter(lambda: running, pool, spec.timing.threads) as meter:
             probe = functools.cache(functools.partial(_probe, workload, checked))
             extra = ExtraRuns(
@@ -108,15 +121,18 @@ class CaseRun:
             )
 
             def compared() -> CrossCheck:
-                candidates = [Candidate(x.label, x.answers, x.is_running, x.precision) for x in checked.values()]
+                candidates = [
+                    Candidate(x.label, x.answers, x.is_running, x.precision, x.engine) for x in checked.values()
+                ]
                 return cross_check(workload, candidates, extra, records_noise=records and bool(workload.model.files))
 
             found = compared()
             if drop_faulty_rewrites(workload, [*checked.values()], found, meter):
                 found = compared()
-            self.evidence = who_is_wrong(workload, found.split, self.backends, meter) if found.split else []
-            self.notes = meter.notes if found.pairs else []
-        return found
+            more = who_is_wrong(workload, found.split, self.backends, meter) if found.split else []
+            if any((pair.rel_rms or 0) > NEAR for pair in found.pairs):  # A smaller error needs no noise.
+                more += meter.warnings
+        return replace(found, diagnostics=found.diagnostics + more)
 
     def _common_threads(self, wanted: int | None) -> int:
         hosts = [backend.client.description.host for backend in self.backends if backend.client]
@@ -125,10 +141,10 @@ class CaseRun:
             cores.append(describe_host()["cores"])  # A container does not see the quota that we run under.
         threads = wanted or min(cores, default=1)
         if hosts and threads > (cpus := min(len(host.cpuset) for host in hosts)):
-            self.warnings.append(f"{threads} threads share {cpus} CPUs, which hurts engines unequally: lower --threads")
+            self.diagnostics.append(Caution.SHARED_CPUS.of(threads=threads, cpus=cpus))
         return threads
 
-    def _prepare_and_time(self, workload: Workload, update: Update) -> None:
+    def _prepare_and_time(self, workload: Workload, trials: Trials, update: Update) -> None:
         threads, scenario = self._common_threads(workload.spec.timing.threads), SCENARIOS[workload.spec.timing.scenario]
 
         def prepare(backend: BackendRun) -> None:
@@ -145,17 +161,28 @@ class CaseRun:
         scenario.settle_inputs(self.backends, workload, prepare)
         for backend in self.backends:
             prepare(backend)
-        settle_extra_sets(workload, self.backends)
+        self.diagnostics += settle_extra_sets(workload, self.backends, trials.refusal)
         scenario(self.backends, workload, update).run()
         for backend in self.backends:
             backend.collect()  # An engine that goes wrong after many runs was timed going wrong.
 
-    def _finish(self, backend: BackendRun, export: Path | None, update: Update, *, wants_profile: bool) -> None:
+    def _shipped_inputs(self, workload: Workload, settings: RunSettings, trials: Trials) -> Tensors | None:
+        if settings.export_inputs or not workload.spec.inputs.sources:
+            return workload.input_sets[0]
+        try:
+            return generated_like_the_first(workload, trials.refusal)
+        except UsageError as error:
+            self.diagnostics.append(Caution.NO_EXPORT_INPUTS.of(reason=str(error)))
+            return None
+
+    def _finish(
+        self, backend: BackendRun, export: Path | None, inputs: Tensors | None, update: Update, *, wants_profile: bool
+    ) -> None:
         if export:
             update(f"{backend.label}, exporting", None)
-            if not backend.export(export):
-                self.findings.append(f"{backend.label} could not be exported")
-        self.findings += [f"{backend.label} could not write {path}" for path in backend.write_files()]
+            if not backend.export(export, inputs):
+                self.diagnostics.append(Finding.NOT_EXPORTED.of(backend.label))
+        self.diagnostics += [Finding.NOT_WRITTEN.of(backend.label, path=str(path)) for path in backend.write_files()]
         if wants_profile:
             update(f"{backend.label}, profiling", None)
             backend.profile()

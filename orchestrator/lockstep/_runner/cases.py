@@ -5,9 +5,17 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from lockstep._base.errors import OWN_FAILURE, BackendFailure, UsageError, describe, exit_code_of, is_disk_full
+from lockstep._base.diagnostics import Diagnostic, Undecided
+from lockstep._base.errors import (
+    NO_RESULT,
+    OWN_FAILURE,
+    BackendFailure,
+    UsageError,
+    describe,
+    exit_code_of,
+    is_disk_full,
+)
 from lockstep._base.progress import Progress
 from lockstep._config.specs import CaseSpec, RunSettings
 from lockstep._runner.assembly import assemble
@@ -41,37 +49,52 @@ Publish = Callable[[CaseJob, Case, bool], None]
 Executor = Callable[[Sequence[CaseJob], Progress, Publish], None]
 
 
+@dataclass
+class _Ending:
+    """Says why a case has ended early, if it has."""
+
+    diagnostic: Diagnostic | None = None
+    error: Exception | None = None
+
+    def case(self, run: CaseRun) -> Case:
+        case = assemble(run, self.diagnostic)
+        if self.error:
+            case.error, case.exit_code = describe(self.error), exit_code_of(self.error)
+        return case
+
+
 @contextlib.contextmanager
-def _recording_errors(job: CaseJob, ending: dict[str, Any]) -> Iterator[None]:
-    """Puts the fields that describe an error into `ending`. A full disk would end the later cases too."""
+def _recording_errors(job: CaseJob, ending: _Ending) -> Iterator[None]:
+    """Puts an error into `ending`. A full disk would end the later cases too."""
     try:
         yield
     except Exception as error:
         if not job.goes_on or isinstance(error, InterruptedError) or is_disk_full(error):
             raise
-        ending.update(
-            verdict="incomplete", summary=describe(error), error=describe(error), exit_code=exit_code_of(error)
-        )
+        message = describe(error)
         if exit_code_of(error) == OWN_FAILURE:
             traceback.print_exc()
-            ending["summary"] = f"Lockstep itself failed on this case, so please report it: {error!r}"
+            message = f"Lockstep itself failed on this case, so please report it: {error!r}"
+        ending.error = error
+        ending.diagnostic = Undecided.CASE_ERROR.of(message=message, exit_code=exit_code_of(error))
 
 
-def _fetch(job: CaseJob, ending: dict[str, Any], pool: ServicePool, progress: Progress) -> Source | None:
+def _fetch(job: CaseJob, ending: _Ending, pool: ServicePool, progress: Progress) -> Source | None:
     with _recording_errors(job, ending):
         try:
             return fetch_model(opened(job.spec), pool, progress)
         except Offline as reason:
-            ending.update(verdict="skipped", summary=str(reason))
+            ending.diagnostic = Undecided.SKIPPED.of(message=str(reason))
         except BackendFailure as failure:
             # An exporter that cannot be set up is what being offline looks like, too.
-            ending["verdict"] = "skipped" if failure.status == "unavailable" else "incomplete"
-            ending["summary"] = f"the model could not be fetched, read or exported: {failure.message}"
+            kind = Undecided.SKIPPED if failure.status == "unavailable" else Undecided.CASE_ERROR
+            message = f"the model could not be fetched, read or exported: {failure.message}"
+            ending.diagnostic = kind.of(message=message, exit_code=NO_RESULT)
     return None
 
 
 def _run(job: CaseJob, source: Source, pool: ServicePool, progress: Progress, publish: Publish) -> Case:
-    run, backends, ending = CaseRun(job.spec), backends_for(job.spec), dict[str, Any]()
+    run, backends, ending = CaseRun(job.spec), backends_for(job.spec), _Ending()
 
     def publish_so_far() -> None:
         publish(job, assemble(run), False)
@@ -89,13 +112,13 @@ def _run(job: CaseJob, source: Source, pool: ServicePool, progress: Progress, pu
     except BaseException:
         publish_so_far()
         raise
-    if ending and run.backends:
+    if ending.error and run.backends:
         pool.close()  # The services still hold the case's workers and files.
-    case = assemble(run)
-    if not ending:
+    case = ending.case(run)
+    if not ending.error:
         case.locate_command = locate_command(case, job.spec, backends, job.settings)
         case.layers_command = layers_command(case, job.spec, backends, job.settings)
-    return case.model_copy(update=ending)
+    return case
 
 
 def _building_for_downloads(
@@ -114,11 +137,11 @@ def run_here(jobs: Sequence[CaseJob], progress: Progress, publish: Publish, star
     with contextlib.closing(started or ServicePool(jobs[0].settings, progress)) as pool:
         # A version that does not exist should not wait for the others to build.
         pool.are_built([backend for job in jobs if job.spec.backends for backend in backends_for(job.spec)])
-        endings = [dict[str, Any]() for _ in jobs]
+        endings = [_Ending() for _ in jobs]
         with _building_for_downloads(jobs, pool) as cancel:
             sources = [_fetch(job, ending, pool, progress) for job, ending in zip(jobs, endings, strict=True)]
             if not any(sources):
                 cancel()
         for job, source, ending in zip(jobs, sources, endings, strict=True):
-            case = _run(job, source, pool, progress, publish) if source else assemble(CaseRun(job.spec))
-            publish(job, case.model_copy(update=ending), True)
+            case = _run(job, source, pool, progress, publish) if source else ending.case(CaseRun(job.spec))
+            publish(job, case, True)

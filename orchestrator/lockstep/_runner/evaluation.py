@@ -4,10 +4,11 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from lockstep._base.diagnostics import Diagnostic, Note
 from lockstep._base.progress import Update
 from lockstep._check.accuracy import AccuracyCounter, missed_gates
 from lockstep._check.classifiers import has_top1
@@ -28,8 +29,7 @@ _FIRST_BATCHES = 4
 class Evaluation:
     # This is keyed by label.
     accuracy: Mapping[str, Accuracy] = field(default_factory=dict)
-    notes: Sequence[str] = ()
-    findings: Sequence[str] = ()
+    diagnostics: Sequence[Diagnostic] = ()
     metric: str | None = None
 
 
@@ -44,32 +44,35 @@ def _size(found: Comparison, output: Array | None, reference: Array | None) -> f
 
 
 class _DifferingBatches:
-    """Keeps batches that are beyond the tolerance as input sets, for the cross-check to judge.
+    """Keeps some batches as input sets, for the cross-check to judge.
 
-    For each backend and output, it keeps the worst and the first few, since rounding may explain only some.
+    For each backend and output, those are the worst and the first few that are beyond the tolerance, since rounding may
+    explain only some.
     """
 
     def __init__(self, workload: Workload, backends: Sequence[BackendRun]) -> None:
         self._workload, self._backends = workload, backends
         self._precisions = {one.label: one.precision for one in backends}
         self._worst: dict[tuple[str, str], tuple[float, Batch, Mapping[str, Tensors]]] = {}
+        self._largest: dict[tuple[str, str], tuple[float, Batch, Mapping[str, Tensors]]] = {}
         self._kept: list[Batch] = []
+        self._differing = 0
         self.counts = Counter[str]()
 
     def check(self, batch: Batch, outputs: Mapping[str, Tensors], *, is_kept: bool) -> None:
-        alone = replace(self._workload, input_sets=[batch.inputs], titles=[])
+        alone = self._workload.only(batch.inputs)
         checker, answers = PairChecker(alone, None, self._precisions), {x: [Answer(0, y)] for x, y in outputs.items()}
         first, *others = outputs
-        found = {
-            (label, name): verdict.comparison
-            for label in others
-            for name, verdict in checker.check(answers, label, first).items()
-            if verdict.comparison.difference
-        }
+        verdicts = {(x, name): one for x in others for name, one in checker.check(answers, x, first).items()}
+        found = {key: verdict.comparison for key, verdict in verdicts.items() if verdict.comparison.difference}
+        for key, verdict in verdicts.items():
+            if (error := verdict.comparison.rel_rms or 0) > (self._largest[key][0] if key in self._largest else 0):
+                self._largest[key] = error, batch, outputs
         self.counts.update({label for label, _ in found})
-        if is_kept and found:
+        if is_kept:
             self._kept.append(batch)
-        if found.keys() - self._worst.keys() or (found and len(self._kept) < _FIRST_BATCHES):
+        self._differing += bool(found)
+        if found.keys() - self._worst.keys() or (found and self._differing <= _FIRST_BATCHES):
             self._keep(batch, outputs)
         for key, comparison in found.items():
             size = _size(comparison, *(outputs[label].get(key[1]) for label in (key[0], first)))
@@ -77,7 +80,7 @@ class _DifferingBatches:
                 self._worst[key] = size, batch, outputs
 
     def keep_worst(self) -> None:
-        for _, batch, outputs in self._worst.values():
+        for _, batch, outputs in (*self._worst.values(), *self._largest.values()):
             self._keep(batch, outputs)
 
     def _keep(self, batch: Batch, outputs: Mapping[str, Tensors]) -> None:
@@ -120,11 +123,8 @@ def evaluate(workload: Workload, backends: Sequence[BackendRun], metric: Metric 
             update(f"{done * stream.size} samples", None)
     differing.keep_worst()
     accuracy = {one.label: result for one in backends if one.is_running and (result := counters[one.label].result())}
-    notes = [stream.summary()] if stream else []
-    notes += [
-        f"{label} differs on {count} of {done} batches by more than the tolerance"
-        for label, count in differing.counts.items()
-    ]
+    notes = [Note.SAMPLES.of(summary=stream.summary())] if stream else []
+    notes += [Note.DIFFERING_BATCHES.of(label, count=count, total=done) for label, count in differing.counts.items()]
     return Evaluation(
-        accuracy, notes, missed_gates(accuracy, first.label, [*accuracy], workload.spec.check, name), name
+        accuracy, notes + missed_gates(accuracy, first.label, [*accuracy], workload.spec.check, name), name
     )

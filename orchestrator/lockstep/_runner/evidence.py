@@ -4,10 +4,11 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 
 from lockstep._base.cache import scratch_folder
+from lockstep._base.diagnostics import Diagnostic
 from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._base.tensor_files import read_npz, write_npz
 from lockstep._check.cross_check import Split
-from lockstep._check.truth import Blame, farther_side, majority
+from lockstep._check.truth import farther_side, majority
 from lockstep._engines.discovery import plain_engine
 from lockstep._onnx.evaluator import evaluate
 from lockstep._onnx.model import Model
@@ -34,14 +35,14 @@ def _in_float64(model: Model, inputs: Tensors) -> Tensors | None:
 
 def _by_better_results(
     workload: Workload, split: Split, backends: Sequence[BackendRun], engines: Mapping[str, str], meter: NoiseMeter
-) -> Iterator[Blame | None]:
-    """Asks ever weaker stand-ins for the true outputs."""
+) -> Iterator[Diagnostic | None]:
+    """Tries float64, unoptimised and float-model references in turn."""
 
-    def ask(found: Tensors | None, title: str, ratio: float = _RATIO) -> Blame | None:
+    def ask(found: Tensors | None, title: str, ratio: float = _RATIO) -> Diagnostic | None:
         truth = found.get(split.output) if found else None
         return None if truth is None else farther_side(split.outputs, split.pair, truth, title, ratio)
 
-    model, other = (workload.model_for(label) for label in split.pair)
+    model, other = (workload.model_for(label, split.input_set) for label in split.pair)
     if model.sha256 != other.sha256 or not model.files:
         return  # Each of two models has a truth of its own.
     inputs, plain = workload.input_sets[split.input_set], plain_engine().name
@@ -49,17 +50,19 @@ def _by_better_results(
     if plain in map(engines.get, split.pair):
         blame = ask(meter.plain_run(model, inputs), f"a run of {plain} with no optimisation")
         # That run shares its engine's kernels, so it counts only against that engine.
-        yield blame if blame and plain in map(engines.get, blame.wrong) else None
+        yield blame if blame and plain in map(engines.get, blame.backends) else None
     for backend in backends if is_quantized(model.graph) else ():
         if not is_quantized(backend.model.graph):
             given = (answer.outputs for answer in backend.answers if answer.input_set == split.input_set)
             yield ask(next(given, None), f"the float model's result on {backend.label}", _RATIO_TO_FLOAT)
 
 
-def who_is_wrong(workload: Workload, split: Split, backends: Sequence[BackendRun], meter: NoiseMeter) -> list[str]:
+def who_is_wrong(
+    workload: Workload, split: Split, backends: Sequence[BackendRun], meter: NoiseMeter
+) -> list[Diagnostic]:
     """Returns the best evidence there is, and the majority's vote. Expected outputs need neither."""
     if workload.expected:
         return []
     engines = {one.label: one.client.description.engine for one in backends if one.client}
     best = next(filter(None, _by_better_results(workload, split, backends, engines, meter)), None)
-    return [str(blame) for blame in (best, majority(split.groups, engines)) if blame]
+    return [*filter(None, (best, majority(split.groups, engines)))]

@@ -1,54 +1,70 @@
-"""Decides whose fault a failure on the wide set or on a second size is, since the model may not accept such inputs."""
+"""Decides whose fault a failure on an extra input set is, since the model itself may not accept such inputs."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
-from lockstep._base.errors import BackendFailure
-from lockstep._base.text import listed
+from lockstep._base.diagnostics import Caution, Diagnostic, Note, Undecided
 from lockstep._engines.discovery import plain_engine
+from lockstep._onnx.second_sizes import symbolic_dimensions
 from lockstep._runner.backend_run import BackendRun
+from lockstep._workload.extra_sets import Trial, fixed_size
 from lockstep._workload.workload import Workload
 
 
-def _is_strict(run: BackendRun) -> bool:
-    """Says whether its engine checks every shape and index, so that inputs which it has run are valid."""
-    return bool(run.client and run.client.description.engine == plain_engine().name)
+def _is_valid(index: int, runs: Sequence[BackendRun], workload: Workload, trial: Trial) -> bool | None:
+    """Says whether the model accepts the set, or returns None if that cannot be told."""
+    answered = {run.engine for run in runs if any(answer.input_set == index for answer in run.answers)}
+    failures = {run.engine: run.skipped_sets[index] for run in runs if index in run.skipped_sets}
+    if plain_engine().name in answered:
+        return True
+    if any(run.artifact.format == "onnx" for run in runs):
+        inputs = workload.input_sets[index]
+        model = workload.model_for(runs[0].label, index)
+        if (refusal := trial(model, inputs, workload.input_sets[0])) is not None:
+            return not refusal
+    if answered & failures.keys():  # One build of an engine runs what another fails on.
+        return True
+    is_refused_by_all = not answered and all(one.status in ("error", "unsupported") for one in failures.values())
+    return False if is_refused_by_all else None
 
 
-def _settle(index: int, runs: Sequence[BackendRun], workload: Workload) -> None:
-    """Settles one input set for the backends of one model."""
+def _settle(index: int, runs: Sequence[BackendRun], workload: Workload, trial: Trial) -> Iterator[Diagnostic]:
     failed = {run: run.skipped_sets[index] for run in runs if index in run.skipped_sets}
-    answered = [run for run in runs if any(answer.input_set == index for answer in run.answers)]
-    if any(map(_is_strict, answered)):
-        # Values may be too large for one engine's types and not for another's, so an error on them is no fault.
-        faults = ("crashed", "timeout") if index == workload.wide_set else ("crashed", "timeout", "error")
+    title, message = workload.titles[index], next(iter(failed.values())).message
+    is_valid = _is_valid(index, runs, workload, trial)
+    if is_valid:
         for run, failure in failed.items():
-            if failure.status in faults and run.is_running:
+            if failure.status == "unsupported":
+                # As with the model itself, only an engine that was not asked for by name may refuse it.
+                kind = Undecided.SET_REFUSED if workload.spec.backends else Caution.SET_EXCUSED
+                yield kind.of(run.label, title=title, message=failure.message)
+            elif run.is_running:
                 del run.skipped_sets[index]
-                message = f"{failure.message} ({workload.titles[index]})"
-                run.failure = BackendFailure(failure.status, message, failure.details)
-    elif any(_is_strict(run) or failure.status != "unsupported" for run, failure in failed.items()):
-        # The inputs may be invalid, and then what the others gave for them means nothing.
-        for run in answered:
-            run.answers[:] = [answer for answer in run.answers if answer.input_set != index]
-            run.dropped_sets.add(index)
+                run.failure = failure.placed(title)
+        return
+    # What the others gave for inputs that may be invalid means nothing.
+    for run in (run for run in runs if run not in failed):
+        run.answers[:] = [answer for answer in run.answers if answer.input_set != index]
+        run.dropped_sets.add(index)
+    if is_valid is None:
+        yield Undecided.SET_IN_DOUBT.of(*(run.label for run in failed), title=title, message=message)
+    elif index in workload.resized_sets:
+        dimensions = symbolic_dimensions(workload.model, workload.shapes)
+        sizes = {one.name: one.size for one in dimensions if one.name in workload.resized_sets[index]}
+        yield fixed_size(workload.spec, sizes, message, *(run.label for run in runs))
+    else:
+        yield Note.SET_NOT_ACCEPTED.of(title=title, message=message)
 
 
-def settle_extra_sets(workload: Workload, runs: Sequence[BackendRun]) -> None:
+def settle_extra_sets(workload: Workload, runs: Sequence[BackendRun], trial: Trial) -> Iterator[Diagnostic]:
     """Fails the backends that broke on valid inputs, and drops the outputs for inputs that may be invalid."""
+    # The case's own model comes first, since it says which values are valid.
+    runs = sorted((run for run in runs if run.answers), key=lambda run: run.label in workload.other_models)
     for index in workload.extra_sets:
-        for sha256 in {run.model.sha256 for run in runs}:
-            _settle(index, [run for run in runs if run.model.sha256 == sha256], workload)
-
-
-def extra_set_notes(workload: Workload, runs: Sequence[BackendRun]) -> list[str]:
-    notes = []
-    for index in workload.extra_sets:
-        if failed := [run for run in runs if index in run.skipped_sets]:
-            title, labels = workload.titles[index], listed([run.label for run in failed])
-            cause = f"{failed[0].label} says: {failed[0].skipped_sets[index].message}"
-            if sum(any(answer.input_set == index for answer in run.answers) for run in runs) > 1:
-                notes.append(f"{title}, was not checked on {labels}; {cause}")
-            else:
-                kind = "such values" if index == workload.wide_set else "that size"
-                notes.append(f"{title}, was not checked, since the model may not accept {kind}; {cause}")
-    return notes
+        groups = defaultdict(list)
+        for run in runs:
+            # Each file may have a size built in.
+            groups[(run.model.sha256, run.artifact.format) if index in workload.resized_sets else None].append(run)
+        for group in groups.values():
+            if any(index in run.skipped_sets for run in group):
+                yield from _settle(index, group, workload, trial)

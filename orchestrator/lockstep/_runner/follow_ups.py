@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from lockstep._base.diagnostics import Finding, of_kind
 from lockstep._config.distributions import Distribution
 from lockstep._config.specs import CaseSpec, RunSettings
 from lockstep._config.values import as_list
@@ -16,8 +17,6 @@ from lockstep._workload.sources import format_of
 _NOT_PASSED_ON = (
     "backends", "expected", "metric", "min_accuracy", "max_drop", "warmup", "iterations", "max_time_s", "max_slowdown",
 )  # fmt: skip
-# A worker starts its message with the name of the exception.
-_OPTIMISER_ERROR = "OptimiserError:"
 _WITHOUT_OPTIMISER = "unoptimised=onnxruntime:optimize=false"
 
 
@@ -49,7 +48,7 @@ def _given(backend: Backend, model: str | None = None) -> str:
 
 def _against_no_optimiser(case: Case, backends: Mapping[str, Backend]) -> list[str]:
     """Pairs a backend whose optimiser broke with one that has none, for a case in which no other has run."""
-    broke = (one.label for one in case.results if (one.message or "").startswith(_OPTIMISER_ERROR))
+    broke = (one.label for one in case.results if one.cause == "optimiser")
     return next(([_WITHOUT_OPTIMISER, _given(backends[label])] for label in broke if label in backends), [])
 
 
@@ -96,7 +95,7 @@ def layers_command(case: Case, spec: CaseSpec, backends: Sequence[Backend], sett
     slowdowns = {}
     for backend, result in zip(backends, case.results, strict=False):
         if speed := result.vs_reference:
-            has_failed = any(line.startswith(f"{result.label} takes ") for line in case.findings)
+            has_failed = any(result.label in one.backends for one in of_kind(case.diagnostics, Finding.SLOWDOWN))
             if has_failed or (speed.verdict == "slower" and result.engine == case.results[0].engine):
                 slowdowns[_given(backend)] = (has_failed, speed.ratio)
     can_cut = case.flops is not None  # Only a model with an ONNX form is counted.

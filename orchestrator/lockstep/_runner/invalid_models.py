@@ -1,19 +1,10 @@
 """Finds the failures that an invalid model may explain. A model that every backend runs is never checked."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
-from lockstep._base.text import listed
+from lockstep._base.diagnostics import Caution, Diagnostic, Undecided
 from lockstep._onnx.validity import why_invalid
 from lockstep._runner.backend_run import BackendRun
-
-
-@dataclass(frozen=True)
-class InvalidModel:
-    reason: str
-    # This says it in a sentence.
-    text: str
-    runs_nowhere: bool
 
 
 def _failed_on_onnx(run: BackendRun) -> bool:
@@ -21,12 +12,11 @@ def _failed_on_onnx(run: BackendRun) -> bool:
     return bool(is_refused and run.client and run.model.files and run.artifact.format == "onnx")
 
 
-def invalid_models(runs: Sequence[BackendRun]) -> Iterator[InvalidModel]:
+def invalid_models(runs: Sequence[BackendRun]) -> Iterator[Diagnostic]:
     for sha256 in dict.fromkeys(run.model.sha256 for run in runs):
         same = [run for run in runs if run.model.sha256 == sha256]
         if (failed := [*filter(_failed_on_onnx, same)]) and (reason := why_invalid(failed[0].model)):
             what = "the model's ONNX export" if failed[0].model.native else "the model"
             what += f" of {failed[0].label}" if failed[0].backend.model else ""
-            runs_nowhere = not any(run.answers for run in same)
-            effect = "" if runs_nowhere else f", which may be why it failed on {listed([x.label for x in failed])}"
-            yield InvalidModel(reason, f"{what} is invalid{effect} (ONNX's checker: {reason})", runs_nowhere)
+            kind = Caution.CHECKER_REJECTS if any(run.answers for run in same) else Undecided.INVALID_MODEL
+            yield kind.of(*(run.label for run in failed), what=what, reason=reason)

@@ -8,10 +8,11 @@ from pathlib import Path
 from google.protobuf.message import EncodeError
 
 from lockstep._base.cache import build_once, cache_root, fingerprint, is_built, scratch_folder
+from lockstep._base.diagnostics import Caution, Diagnostic
 from lockstep._base.errors import BackendFailure
 from lockstep._base.tensor_files import read_npz, write_npz
 from lockstep._check.noise_source import RUN_COUNTS
-from lockstep._check.softmax import softmax_behind
+from lockstep._check.saturation import squashing_behind
 from lockstep._check.ties import ranking_behind
 from lockstep._engines.backends import Backend, parse_backend
 from lockstep._engines.discovery import plain_engine
@@ -33,6 +34,13 @@ def plain_service(running: Iterable[tuple[Backend, Client | None]]) -> tuple[Bac
     return next((pair for pair in usable if pair[1].description.engine == plain_engine().name), None)
 
 
+def _inner_tensors(model: Model) -> list[str]:
+    """Names the tensors besides the outputs whose noise the cross-check may ask for."""
+    names = [one.values for name in model.outputs if (one := ranking_behind(model, name))]
+    names += [last.scores for name in model.outputs if (last := squashing_behind(model, name))]
+    return [name for name in names if name in model.graph.makers]
+
+
 class NoiseMeter(contextlib.ExitStack):
     """Uses a service of the case where it can, and otherwise starts one when it is first needed."""
 
@@ -51,9 +59,9 @@ class NoiseMeter(contextlib.ExitStack):
         self._runs: dict[tuple[int, int], list[Tensors]] = {}
 
     @property
-    def notes(self) -> list[str]:
+    def warnings(self) -> list[Diagnostic]:
         reasons = dict.fromkeys(one for one in self._sessions.values() if isinstance(one, str))
-        return [f"rounding was not measured, so the tolerance alone decides: {reason}" for reason in reasons]
+        return [Caution.NOISE_UNKNOWN.of(reason=reason) for reason in reasons]
 
     def runs(self, model: Model, inputs: Tensors, count: int) -> Sequence[Tensors]:
         """Returns the outputs of `count` runs, of which the first are those that were returned before."""
@@ -78,13 +86,15 @@ class NoiseMeter(contextlib.ExitStack):
 
     def _service(self) -> tuple[Backend, Client]:
         engine = plain_engine()
-        if not (found := plain_service(self._running())):
+        # A build that is being tested must not set the measure by which it is judged.
+        trusted = (pair for pair in self._running() if pair[0].is_pinned or not pair[0].engine)
+        if not (found := plain_service(trusted)):
             own = parse_backend(f"noise={engine.name}")
             found = own, self._pool.helper(own)
         return replace(found[0], options=engine.plain_options or {}), found[1]
 
     def _more_runs(self, model: Model, inputs: Tensors, numbers: range) -> list[Tensors]:
-        code = file_sha256(Path(noisy.__file__)), plain_engine().version
+        code = file_sha256(Path(noisy.__file__)), plain_engine().version, _inner_tensors(model)
         key = fingerprint([file.sha256 for file in model.files], set_sha256(inputs), numbers.stop, code)
         folder, runs = cache_root() / "models" / f"noise-{key}", list[Tensors]()
 
@@ -103,13 +113,11 @@ class NoiseMeter(contextlib.ExitStack):
     def _session(self, model: Model, inputs: Tensors) -> Session:
         if isinstance(session := self._sessions.get(id(model)), Session):
             return session
-        inner = [one.values for name in model.outputs if (one := ranking_behind(model, name))]
-        inner += [softmax.scores for name in model.outputs if (softmax := softmax_behind(model, name))]
         backend, client = self._service()
         with scratch_folder() as folder:
             try:
                 shapes = {name: array.shape for name, array in inputs.items()}
-                copy = noisy.noisy_model(model, shapes, [name for name in inner if name in model.graph.makers], folder)
+                copy = noisy.noisy_model(model, shapes, _inner_tensors(model), folder)
             except (EncodeError, ValueError) as error:  # The added nodes can take a file past 2 GiB.
                 raise BackendFailure("error", str(error)) from error
             session = Session(client, backend, copy, inputs, threads=self._threads, device="cpu", skip_cache=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from lockstep._base.diagnostics import Note
 from lockstep._base.errors import BackendFailure
 from lockstep._check.cross_check import CrossCheck
 from lockstep._check.pairs import Answer, ExtraRuns, PairChecker
@@ -16,16 +17,16 @@ def _fault(workload: Workload, run: BackendRun, meter: NoiseMeter) -> str:
     answers: dict[str, list[Answer]] = {"original": [], run.label: []}
     for index in dict.fromkeys(answer.input_set for answer in run.answers):
         inputs = workload.input_sets[index]
-        if (original := meter.plain_run(run.model, inputs)) is not None:
+        if (original := meter.plain_run(workload.model_for(run.label, index), inputs)) is not None:
             if (rewritten := meter.plain_run(run.running_model(inputs), inputs)) is None:
-                run.notes.append(f"the rewrite could not be checked, since {plain_engine().name} does not run it")
+                run.notes.append(Note.REWRITE_UNCHECKED.of(engine=plain_engine().name, what="it"))
                 return ""
             answers["original"].append(Answer(index, original))
             answers[run.label].append(Answer(index, rewritten))
     if not answers["original"]:
-        run.notes.append(f"the rewrite could not be checked, since {plain_engine().name} does not run the original")
+        run.notes.append(Note.REWRITE_UNCHECKED.of(engine=plain_engine().name, what="the original"))
         return ""
-    checker = PairChecker(workload, ExtraRuns(lambda *_: None, meter.runs), warns=False)
+    checker = PairChecker(workload, ExtraRuns(lambda *_: None, meter.runs))
     found = {name: one.comparison.difference for name, one in checker.check(answers, run.label, "original").items()}
     return next((f"output {name!r}: {difference}" for name, difference in found.items() if difference), "")
 

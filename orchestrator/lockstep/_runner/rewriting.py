@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from lockstep._base.artifacts import Artifact
+from lockstep._base.diagnostics import Diagnostic, Note
 from lockstep._base.errors import BackendFailure
-from lockstep._base.text import listed
 from lockstep._onnx.graph import nested
 from lockstep._onnx.model import Model
 from lockstep._onnx.normalising.cached import OWN_REWRITES, Rewrite, has_rewrite
@@ -22,13 +22,13 @@ class Fallback:
     # This is set once the backend has accepted a form.
     rewrite: Rewrite | None = None
     changes: list[str] = field(default_factory=list)
-    _problems: list[str] = field(default_factory=list)
+    _problems: list[Diagnostic] = field(default_factory=list)
 
     @property
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Diagnostic]:
         if not self.rewrite:
             return self._problems
-        return [f"it refused the model ({self.refusal.message}), so Lockstep {listed(self.changes)}"]
+        return [Note.REWRITTEN.of(refusal=self.refusal.message, changes=self.changes)]
 
     def open(self, model: Model, inputs: Tensors, open_session: Callable[[Artifact], Session]) -> Session:
         """Returns a session of the first form that is accepted, or raises the refusal of the last.
@@ -48,7 +48,7 @@ class Fallback:
                 if failure.status == "unavailable":
                     raise
                 if failure.status != "unsupported":
-                    self._problems.append(f"a rewrite of the model did not help ({failure.status}: {failure.message})")
+                    self._problems.append(Note.REWRITE_FAILED.of(status=failure.status, message=failure.message))
                     raise last from failure
                 last = failure
             present = {node.op_type for node in nested(form.model.graph.proto.node)} - rewrite.op_types

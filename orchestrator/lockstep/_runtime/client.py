@@ -279,5 +279,6 @@ def _result(responses: Iterable[Any], progress: Callable[[pb.Progress], None]) -
             progress(last.progress)
     if last is None or not last.HasField("result"):
         failure = last.failure if last else pb.Failure()
-        raise BackendFailure(_STATUSES.get(failure.kind, "error"), failure.message or "no result came", failure.details)
+        status, message = _STATUSES.get(failure.kind, "error"), failure.message or "no result came"
+        raise BackendFailure(status, message, failure.details, "optimiser" if failure.in_optimiser else None)
     return last.result

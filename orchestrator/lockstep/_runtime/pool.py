@@ -98,7 +98,9 @@ class ServicePool:
             if backend.engine and _build_key(backend) not in self._built:
                 # Both are known before a download of several GB.
                 if (device := "cuda" if backend.gpu else "cpu") not in backend.engine.devices:
-                    self._built[_build_key(backend)] = BackendFailure("unsupported", f"it does not run on {device}")
+                    self._built[_build_key(backend)] = BackendFailure(
+                        "unsupported", f"it does not run on {device}", cause="platform"
+                    )
                 elif backend.gpu and (reason := why_no_gpu(backend, gpus())):
                     self._built[_build_key(backend)] = BackendFailure("unavailable", reason)
                 else:

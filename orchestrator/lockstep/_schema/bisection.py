@@ -1,9 +1,12 @@
 """Defines the format of bisect.json."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import ClassVar, Literal
 
 from pydantic import BaseModel
 
+from lockstep._base.diagnostics import Diagnostic, Severity, Undecided
+from lockstep._schema.diagnosed import Diagnosed
 from lockstep._schema.differences import Changes
 from lockstep._schema.report import Ratio
 
@@ -22,7 +25,9 @@ class Step(BaseModel):
     speed: Ratio | None = None
 
 
-class Bisection(BaseModel):
+class Bisection(Diagnosed):
+    sentence_lists: ClassVar[Mapping[Severity, str]] = {"warning": "warnings"}
+
     format: int = 1
     engine: str
     on: Subject
@@ -43,3 +48,7 @@ class Bisection(BaseModel):
     warnings: list[str] = []
     exit_code: int | None = None
     steps: list[Step] = []
+
+    def _list_for(self, diagnostic: Diagnostic) -> str | None:
+        is_about_the_blame = diagnostic.kind in (Undecided.RELEASE_UNCLEAR, Undecided.MAY_BE_EARLIER)
+        return "warnings" if is_about_the_blame else super()._list_for(diagnostic)

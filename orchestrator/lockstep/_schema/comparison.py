@@ -1,15 +1,25 @@
 """Defines the format of what `compare --json` prints."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import ClassVar, Literal
 
 from pydantic import BaseModel
 
+from lockstep._base.diagnostics import Severity
+from lockstep._schema.diagnosed import Diagnosed
 from lockstep._schema.differences import Changes
 from lockstep._schema.report import Ratio
 
 
-class Entry(BaseModel):
+class Entry(Diagnosed):
     """Holds the comparison of one backend in one case."""
+
+    sentence_lists: ClassVar[Mapping[Severity, str]] = {
+        "finding": "regressions",
+        "warning": "unclear",
+        "undecided": "unclear",
+        "note": "notes",
+    }
 
     case: str
     label: str | None = None

@@ -1,11 +1,13 @@
 """Defines `conformance.json`, format 1, and what is counted from it."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from typing import Literal
 
 from pydantic import BaseModel
 
-from lockstep._base.errors import FINDING, NO_RESULT, OK
+from lockstep._base.diagnostics import Diagnostic, Finding, Note, Undecided
+from lockstep._base.errors import FailureCause
 
 # `random` means that the shapes and types are right, and the values cannot be judged.
 Verdict = Literal["right", "wrong", "refused", "crashed", "random"]
@@ -24,6 +26,7 @@ class TestedBackend(BaseModel):
     version: str | None = None
     # This says why it could not take the tests, or not all of them.
     unavailable: str | None = None
+    cause: FailureCause | None = None
     totals: dict[Verdict, int] = {}
     packages: dict[str, str] = {}
 
@@ -87,11 +90,14 @@ class Conformance(BaseModel):
             if (before := case.results[old].verdict) != (after := case.results[new].verdict)
         ]
 
-    def judge(self, *, regressions_only: bool, backends_named: bool) -> int:
-        if regressions_only:
-            is_finding = any(change.is_regression for change in self.changes)
-        else:
-            is_finding = any(backend.totals["wrong"] or backend.totals["crashed"] for backend in self.backends)
-        missing = sum(bool(backend.unavailable) for backend in self.backends)
-        is_excused = not backends_named and len(self.backends) - missing >= 2
-        return FINDING if is_finding else NO_RESULT if missing and not is_excused else OK
+    def diagnostics(self, *, regressions_only: bool, backends_named: bool) -> Iterator[Diagnostic]:
+        missing = [backend for backend in self.backends if backend.unavailable]
+        may_excuse = not backends_named and len(self.backends) - len(missing) >= 2
+        for backend in missing:
+            yield (Note.EXCUSED if may_excuse and backend.cause == "platform" else Undecided.NO_RESULT).of(
+                backend.label
+            )
+        for backend in self.backends:
+            worse = sum(change.is_regression and change.new == backend.label for change in self.changes)
+            if count := worse if regressions_only else backend.totals["wrong"] + backend.totals["crashed"]:
+                yield Finding.FAILED_TESTS.of(backend.label, count=count)

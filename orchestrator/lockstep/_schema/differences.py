@@ -45,3 +45,13 @@ def changed_environment(old: Result, new: Result) -> Changes:
 
 def changes_text(changes: Changes) -> str:
     return ", ".join(f"{name} {old or 'none'} → {new or 'none'}" for name, (old, new) in changes.items())
+
+
+def fallbacks_beyond(result: Result, other: Result) -> list[str]:
+    """Names the optimisations that `result` had to give up, and that `other` ran with."""
+    if other.options.get("stock") == "true":
+        return []
+    # One that is no option counts as used, unless the other's report is too old to list its fallbacks.
+    by_default = "false" if other.fallbacks is None else "true"
+    names = (name for name in result.fallbacks or () if name not in (other.fallbacks or ()))
+    return [name for name in names if other.options.get(name, by_default) == "true"]

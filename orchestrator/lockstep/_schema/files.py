@@ -16,6 +16,10 @@ from lockstep._schema.report import FORMAT, Host, Report
 from lockstep_proto._host import describe_host
 
 
+class NotAReport(UsageError):
+    """Reports a JSON file of another kind."""
+
+
 def command_words() -> list[str]:
     return ["lockstep", *map(valid_text, sys.argv[1:])]
 
@@ -62,7 +66,7 @@ def read_report(given: Path) -> Report:
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not JSON, or is truncated: {error}") from error
     if not isinstance(table, dict) or not {"format", "cases"} <= table.keys():
-        raise UsageError(f"{path} is no Lockstep report: it lacks `format` or `cases`")
+        raise NotAReport(f"{path} is no Lockstep report: it lacks `format` or `cases`")
     if table["format"] != FORMAT:
         raise UsageError(f"{path} has format {table['format']!r}, and this Lockstep reads {FORMAT}: upgrade Lockstep")
     try:

@@ -1,9 +1,12 @@
 """Defines what `history --json` prints."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import ClassVar, Literal
 
 from pydantic import BaseModel
 
+from lockstep._base.diagnostics import Severity
+from lockstep._schema.diagnosed import Diagnosed
 from lockstep._schema.differences import Changes
 
 
@@ -42,7 +45,9 @@ class Series(BaseModel):
     steps: list[Step] = []
 
 
-class History(BaseModel):
+class History(Diagnosed):
+    sentence_lists: ClassVar[Mapping[Severity, str]] = {"warning": "notes"}
+
     format: int = 1
     # The oldest comes first.
     reports: list[Entry] = []

@@ -3,12 +3,16 @@
 Fields may be added; none may change its meaning. docs/reference/report.md describes them.
 """
 
-from typing import Annotated, Any, Final, Literal
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, ClassVar, Final, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.json_schema import GenerateJsonSchema
 
-from lockstep._base.errors import Status
+from lockstep._base.diagnostics import Diagnostic, Finding, Note, Severity, Undecided
+from lockstep._base.errors import NO_RESULT, FailureCause, Status
+from lockstep._schema.diagnosed import STORED, Diagnosed, stored
+from lockstep._schema.verdicts import VERDICTS, CaseVerdict
 
 FORMAT: Final = 1
 
@@ -51,6 +55,11 @@ class Fingerprint(_Record):
     special_sha256: str = ""
     # This describes the output with zeros for a sequence's padding, if it has any.
     unpadded: "Fingerprint | None" = Field(default=None, exclude_if=lambda found: found is None)
+    # On the set of large values, this is all that is compared.
+    finite: bool | None = Field(default=None, exclude_if=lambda found: found is None)
+    # A saturated output hides its scores, so those are described too, as float32, if they could be read.
+    saturated: bool = Field(default=False, exclude_if=lambda found: not found)
+    scores: "Fingerprint | None" = Field(default=None, exclude_if=lambda found: found is None)
 
 
 class Noise(_Record):
@@ -89,6 +98,8 @@ class Output(TensorSpec):
     noise: float | None = None
     sha256: str | None = None
     random: bool = False
+    # This says why agreeing on it is no evidence, as in "all NaN".
+    untelling: str | None = None
     # This says whether it holds indices from ArgMax, ArgMin or TopK.
     ranking: bool = False
     # This tolerance applies between two runs of this backend.
@@ -203,6 +214,8 @@ class Throughput(_Served):
     """Holds the best set-up, as it was measured afresh. Its rate is 0 if no rate meets the limit."""
 
     max_latency_ms: float | None = None
+    # Under a limit, the highest rate that meets it lies between samples_per_s and this.
+    upper_per_s: float | None = None
     # The latencies come from this many requests, or from this many calls if there is no limit.
     requests: int
     late_requests: int = 0
@@ -237,7 +250,7 @@ class Generation(_Record):
     bandwidth_share: float | None = None
 
 
-class Result(_Record):
+class Result(Diagnosed, _Record):
     label: str
     backend: str
     engine: str | None = None
@@ -250,11 +263,14 @@ class Result(_Record):
     status: Status
     message: str | None = None
     details: str | None = None
+    cause: FailureCause | None = None
     notes: list[str] = []
     # This is how it refused the ONNX file as it was given, if it was then offered a normalised one.
     refusal: str | None = None
     # These say what Lockstep changed in the form that it accepted.
     rewrites: list[str] = []
+    # It ran without these optimisations of its own, since they failed or gave wrong results. None means unknown.
+    fallbacks: list[str] | None = None
     # This is the format in which it was given the model.
     format: str | None = None
     converter: str | None = None
@@ -286,6 +302,8 @@ class Result(_Record):
     intensity: float | None = None
     # This is the least time that the case's roofline allows ÷ the median time.
     roofline_share: float | None = None
+    # It beat the roofline, so it does less work than was counted, and has no share.
+    saves_arithmetic: bool = False
     vs_reference: Ratio | None = None
     # These compare the means and the 95th percentiles, where there are enough samples.
     mean_vs_reference: Ratio | None = None
@@ -302,6 +320,15 @@ class Result(_Record):
     image_id: str | None = None
     packages: dict[str, str] = {}
     rounds: list[Round] = []
+
+    def _list_for(self, diagnostic: Diagnostic) -> str | None:
+        return super()._list_for(diagnostic) if diagnostic.output is None else None
+
+    def _migrated(self) -> Iterator[Diagnostic]:
+        yield from super()._migrated()
+        for output in self.outputs:
+            if output.note and output.rel_rms is not None:
+                yield Diagnostic(STORED, "note", [self.label], output.name, text=output.note)
 
 
 class Pair(_Record):
@@ -329,10 +356,9 @@ class Roofline(_Record):
     bandwidths: Annotated[list[Bandwidth], Field(min_length=1)]
 
 
-CaseVerdict = Literal["agree", "mismatch", "incomplete", "unchecked", "skipped"]
+class Case(Diagnosed, _Record):
+    sentence_lists: ClassVar[Mapping[Severity, str]] = {"finding": "findings", "warning": "warnings", "note": "notes"}
 
-
-class Case(_Record):
     name: str
     model: str = ""
     model_sha256: str | None = None
@@ -350,8 +376,10 @@ class Case(_Record):
     exit_code: int | None = None
     # This is why ONNX's checker rejects the model. It is asked only if a backend has failed.
     invalid_model: str | None = None
-    # These are the gates that it failed.
+    # These are its findings other than a mismatch, such as failed gates.
     findings: list[str] = []
+    # Its warnings fail it.
+    strict: bool = False
     # This is the command that narrows down a mismatch or a crash, word by word.
     locate_command: list[str] = []
     # This is the command that finds the layers behind a regression in speed.
@@ -363,6 +391,8 @@ class Case(_Record):
     inputs: list[TensorSpec] = []
     input_sets: int = 0
     input_set_sha256: list[str] = []
+    # This is the index of the set on which the outputs only have to stay finite.
+    large_set: int | None = None
     # These generated inputs had values moved into the domain of an operator such as Log.
     fitted_inputs: list[str] = []
     batch_size: int | None = None
@@ -379,6 +409,35 @@ class Case(_Record):
     evidence: list[str] = []
     noise: list[Noise] = []
     results: list[Result] = []
+
+    @property
+    def every_diagnostic(self) -> list[Diagnostic]:
+        return [*self.diagnostics, *(one for result in self.results for one in result.diagnostics)]
+
+    def _list_for(self, diagnostic: Diagnostic) -> str | None:
+        if diagnostic.kind in (Note.PROBABLY_WRONG, Note.OUTVOTED):
+            return "evidence"
+        return None if diagnostic.kind in VERDICTS else super()._list_for(diagnostic)
+
+    def _migrated(self) -> Iterator[Diagnostic]:
+        """Keeps the outcome that the case had by the rules of the release that stored it."""
+        yield from stored("finding", self.findings)
+        # No p99 is shown from so few samples, so that warning of the first reports has nothing to warn of.
+        yield from stored("warning", (x for x in self.warnings if not x.startswith("too few samples for p99")))
+        yield from stored("note", self.notes)
+        missing = [result for result in self.results if result.status != "ok" and not result.export]
+        may_excuse = not self.backends_named and len(self.results) - len(missing) >= 2
+        for result in missing:
+            is_excused = may_excuse and result.status in ("unsupported", "unavailable")
+            yield (Note.EXCUSED if is_excused else Undecided.NO_RESULT).of(result.label)
+        if self.exit_code:
+            yield Undecided.CASE_ERROR.of(message=self.summary, exit_code=self.exit_code)
+        elif self.verdict == "mismatch":
+            yield Diagnostic(Finding.MISMATCH.value, "finding", text=self.summary or "the outputs differ")
+        elif not self.results:
+            yield (Undecided.SKIPPED if self.verdict == "skipped" else Undecided.CASE_ERROR).of(
+                message=self.summary, exit_code=NO_RESULT
+            )
 
     @property
     def measure(self) -> str:
@@ -420,7 +479,7 @@ class NodeErrors(_Record):
     fused: ErrorPoint | None = None
 
 
-class Location(_Record):
+class Location(Diagnosed, _Record):
     """Holds the content of `locate.json`, which has a format of its own."""
 
     format: int = 1
@@ -478,7 +537,7 @@ class ChannelGroup(_Record):
     after: int
 
 
-class Compression(_Record):
+class Compression(Diagnosed, _Record):
     config: dict[str, Any] = {}
     # This is the name of the user's function that stands in for top-1.
     metric: str | None = None
@@ -510,7 +569,7 @@ class Layer(_Record):
     share: float | None = None
 
 
-class Layers(_Record):
+class Layers(Diagnosed, _Record):
     """Holds what `layers` has found."""
 
     backends: list[str]

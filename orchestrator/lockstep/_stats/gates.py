@@ -1,10 +1,11 @@
-"""Applies the gates on speed. Each returns its findings and its warnings."""
+"""Applies the gates on speed."""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Literal
 
+from lockstep._base.diagnostics import Diagnostic, Finding, Undecided
 from lockstep._schema.report import Ratio, Result
 from lockstep._stats.ratios import LEAST_CHANGE, TAIL_PERCENTILE, Pairing, first_tokens
 
@@ -36,11 +37,9 @@ def standings(pairing: Pairing, percent: float, *, is_last_look: bool = True) ->
             yield words, found, standing_of_slow_calls(found, percent)
 
 
-def slowdown_gate(
-    results: Sequence[Result], percent: float | None, comparisons: int = 1, *, is_strict: bool = False
-) -> tuple[list[str], list[str]]:
-    """Gives a finding for a backend beyond the limit. An undecided one gets a warning, or a finding if it is strict."""
-    findings, warnings, first = list[str](), list[str](), results[0]
+def slowdown_gate(results: Sequence[Result], percent: float | None, comparisons: int = 1) -> Iterator[Diagnostic]:
+    """Says which backends are beyond the limit, and which may be."""
+    first = results[0]
     for result in results[1:]:
         if percent is not None and result.vs_reference:
             pairing = Pairing(result.rounds, first.rounds, result.engine == first.engine, comparisons)
@@ -49,29 +48,21 @@ def slowdown_gate(
                 start = replace(pairing, rounds=first_tokens(result.rounds), reference=first_tokens(first.rounds))
                 each.append((" to the first token", start.median(), standing(start.median(), percent)))
             words, found, worst = max(each, key=lambda one: (one[2] == "beyond", one[2] != "within"))
-            slowdown = f"{result.label} takes {found.ratio:.3f} times as long as {first.label}{words}"
-            if worst == "beyond":
-                findings.append(f"{slowdown}, beyond --max-slowdown {percent:g}")
-            elif worst == "undecided":
-                doubt = f"{slowdown}, which may be beyond --max-slowdown {percent:g}: measure for longer"
-                (findings if is_strict else warnings).append(doubt)
-    return findings, warnings
+            if worst != "within":
+                kind = Finding.SLOWDOWN if worst == "beyond" else Undecided.OPEN_SLOWDOWN
+                yield kind.of(result.label, reference=first.label, ratio=found.ratio, figure=words, percent=percent)
 
 
-def latency_gate(results: Sequence[Result]) -> list[str]:
+def latency_gate(results: Sequence[Result]) -> Iterator[Diagnostic]:
     """Gives a finding for each backend that meets --max-latency at no rate."""
-    findings = []
     for result in results:
         if (found := result.throughput) and not found.samples_per_s:
-            cause = f"a call takes {found.p50_ms:.3g} ms in its quickest one"
-            if found.requests:
-                cause = f"{found.late_requests} of {found.requests} requests were late even at the lowest rate tried"
-            findings.append(f"{result.label} meets --max-latency {found.max_latency_ms:g} in no set-up: {cause}")
-    return findings
+            kind = Finding.QUEUE_OVER_LIMIT if found.requests else Finding.CALL_OVER_LIMIT
+            counts = {"late": found.late_requests, "requests": found.requests}
+            yield kind.of(result.label, output=None, limit_ms=found.max_latency_ms, call_ms=found.p50_ms, **counts)
 
 
-def speed_up_gate(found: Ratio, least: float) -> tuple[list[str], list[str]]:
-    """Judges by the estimate, since a gain has to be shown. An interval that straddles the limit gives a warning."""
-    speed_up, is_near = f"the speed-up is {found.ratio:.3f}", (found.low or 0) < least <= (found.high or math.inf)
-    findings = [f"{speed_up}, below --min-speedup {least:g}"] if found.ratio < least else []
-    return findings, [f"{speed_up}, too near --min-speedup {least:g} to be sure: measure for longer"] if is_near else []
+def speed_up_gate(found: Ratio, least: float) -> Iterator[Diagnostic]:
+    if (found.low or 0) < least:
+        kind = Finding.LOW_SPEED_UP if (found.high or math.inf) < least else Undecided.OPEN_SPEED_UP
+        yield kind.of(ratio=found.ratio, least=least)

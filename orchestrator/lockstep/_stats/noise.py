@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from lockstep._base.text import listed
+from lockstep._base.diagnostics import Caution, Diagnostic, Note
 from lockstep._schema.report import Result
 from lockstep._stats.ratios import differs_in_slow_calls
 
@@ -23,58 +23,52 @@ def _drift(result: Result) -> float:
     return float((high - low) / middle)
 
 
-def _causes(timed: Sequence[Result]) -> Iterator[str]:
+def disturbances(results: Sequence[Result]) -> Iterator[Diagnostic]:
+    """Says what else took CPU time while these were timed."""
+    if (load := max((result.other_load or 0 for result in results), default=0)) > _NOTABLE_LOAD:
+        yield Caution.OTHER_LOAD.of(cpus=load)
+    if (stolen := max((result.stolen_load or 0 for result in results), default=0)) > _NOTABLE_LOAD:
+        yield Caution.STOLEN_LOAD.of(cpus=stolen)
+
+
+def _throttling(timed: Sequence[Result]) -> Iterator[Diagnostic]:
     for result in timed:
         host = result.host
         if host and result.threads and 0 < host.cpu_quota < min(result.threads + 0.5, len(host.cpuset)):
-            remedy = "raise the quota, or use a cpuset in its place"
-            yield f"a CPU quota of {host.cpu_quota:g} can throttle the engines' threads: {remedy}"
+            yield Caution.CPU_QUOTA.of(quota=host.cpu_quota)
             break
-    if (load := max(result.other_load or 0 for result in timed)) > _NOTABLE_LOAD:
-        yield f"other load took {load:.1f} CPUs during the timing: stop it, or move the run to free CPUs with taskset"
-    if (stolen := max(result.stolen_load or 0 for result in timed)) > _NOTABLE_LOAD:
-        yield f"the hypervisor gave {stolen:.1f} CPUs to other load during the timing: use dedicated cores"
 
 
-def _unclear_speeds(timed: Sequence[Result]) -> Iterator[str]:
+def _unclear_speeds(timed: Sequence[Result]) -> Iterator[Diagnostic]:
     unclear = []
     for result in timed:
         if not (median := result.vs_reference):
             continue
         if found := differs_in_slow_calls(median, result.mean_vs_reference, result.tail_vs_reference):
-            name, ratio = found[0], found[1].ratio
-            yield f"{result.label}'s {name} is {ratio:.2f} times the first's, which its median hides"
+            yield Caution.SLOW_CALLS.of(result.label, figure=found[0], ratio=found[1].ratio)
         elif median.verdict == "unclear":
             # More time cannot narrow an allowance for the spread between runs.
             is_close = median.assumed and len({one.process for one in result.rounds}) >= _ENOUGH_PROCESSES
             unclear += [] if is_close else [result.label]
     if unclear:
-        yield f"the speed of {listed(unclear)} is unclear: raise --max-time or --iterations"
+        yield Note.UNCLEAR_SPEED.of(*unclear)
 
 
-def noise_warnings(results: Sequence[Result]) -> list[str]:
+def noise_warnings(results: Sequence[Result]) -> list[Diagnostic]:
     timed = [result for result in results if result.latency_ms]
     if not timed:
         return []
-    warnings = list(_causes(timed))
+    warnings = [*_throttling(timed), *disturbances(timed)]
     worst = max(timed, key=_drift)
     if not warnings and _drift(worst) > _NOTABLE_DRIFT:
-        warnings.append(
-            f"{worst.label}'s time varies by {_drift(worst):.0%} between rounds, most likely from other load on the "
-            "host or a changing clock speed: use a quiet machine with the performance governor"
-        )
-    warnings += _unclear_speeds(timed)
-    return warnings
+        warnings.append(Caution.DRIFT.of(worst.label, share=_drift(worst)))
+    return [*warnings, *_unclear_speeds(timed)]
 
 
-def unlike_hardware(results: Sequence[Result]) -> list[str]:
+def unlike_hardware(results: Sequence[Result]) -> list[Diagnostic]:
     timed = [(result, result.vs_reference) for result in results if result.vs_reference]
     apart = {
         "device": [result.label for result, _ in timed if result.device != results[0].device],
         "host": [result.label for result, ratio in timed if ratio.across_hosts],
     }
-    return [
-        f"{listed(labels)} ran on another {kind} than the first, so the ratio compares {kind}s too"
-        for kind, labels in apart.items()
-        if labels
-    ]
+    return [Caution.OTHER_HARDWARE.of(*labels, what=what) for what, labels in apart.items() if labels]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 # At most this share of the requests may be over the limit, and a run must show that with this risk of error.
-_LATE_SHARE, _RISK = 0.01, 0.01
+LATE_SHARE, _RISK = 0.01, 0.01
 _SIMULATED_REQUESTS, _BISECTIONS = 8000, 9
 # A queue that is any fuller grows for longer than a run can show.
 MOST_LOAD = 0.98
@@ -19,11 +19,11 @@ def most_late(requests: int) -> int:
     """Returns how many of so many requests may be late in a run that proves its p99, or -1 if they are too few."""
     from scipy.special import bdtr
 
-    chances = bdtr(np.arange(math.ceil(_LATE_SHARE * requests) + 1), requests, _LATE_SHARE)
+    chances = bdtr(np.arange(math.ceil(LATE_SHARE * requests) + 1), requests, LATE_SHARE)
     return int((chances <= _RISK).sum()) - 1
 
 
-FEWEST_REQUESTS = math.ceil(math.log(_RISK) / math.log1p(-_LATE_SHARE))
+FEWEST_REQUESTS = math.ceil(math.log(_RISK) / math.log1p(-LATE_SHARE))
 
 
 def arrivals_ms(rate: float, count: int, limit_ms: float, seed: int) -> np.ndarray:

@@ -46,8 +46,8 @@ def first_tokens(rounds: Sequence[Round]) -> list[Round]:
 
 
 def uncertainty_of(*sides: Sequence[Round]) -> float:
-    """Returns the half-width that these sides leave open together, beyond the spread of their rounds."""
-    return math.hypot(*(rounds[0].uncertainty for rounds in sides if rounds))
+    """Returns the half-width that these sides leave open together. Each is a bound, so they add up in full."""
+    return sum(rounds[0].uncertainty for rounds in sides if rounds)
 
 
 def allowing_for_steal(rounds: Sequence[Round], stolen_share: float) -> list[Round]:

@@ -11,18 +11,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from lockstep._base.cache import build_once, cache_root, fingerprint
+from lockstep._base.diagnostics import Note
 from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._base.progress import Progress
 from lockstep._base.text import shape_text
-from lockstep._engines.backends import Backend, parse_backend
 from lockstep._engines.discovery import plain_engine
 from lockstep._onnx.shapes import is_symbol
 from lockstep._onnx.validity import why_invalid
-from lockstep._runtime.client import Client
-from lockstep._runtime.pool import ServicePool
-from lockstep._runtime.session import Session
 from lockstep._workload.data.generate import InputGenerator
 from lockstep._workload.sources import Source
+from lockstep._workload.trials import Trials
 from lockstep._workload.workload import Workload, load_workload
 from lockstep_proto._blobs import file_sha256
 
@@ -114,19 +112,9 @@ def _advice(workload: Workload, integers: Sequence[str]) -> str:
     return f"pass {' '.join(flags)}, or real data with --inputs"
 
 
-def _find(
-    workload: Workload, integers: Sequence[str], load: Callable[[Guess], Workload], backend: Backend, client: Client
-) -> Guess:
+def _find(workload: Workload, integers: Sequence[str], load: Callable[[Guess], Workload], trials: Trials) -> Guess:
     def error_on(one: Workload) -> str:
-        try:
-            Session(client, backend, one.model.onnx, one.input_sets[0], device="cpu", skip_cache=True).close()
-        except BackendFailure as failure:
-            if failure.status != "error":
-                raise
-            return failure.message
-        finally:
-            client.release(tensors=True)
-        return ""
+        return trials.run(one.model, one.input_sets[0]).error
 
     def trial(guess: Guess) -> str:
         try:
@@ -148,9 +136,7 @@ def _find(
     )
 
 
-def with_accepted_inputs(
-    workload: Workload, source: Source, backends: Sequence[Backend], services: ServicePool, progress: Progress
-) -> Workload:
+def with_accepted_inputs(workload: Workload, source: Source, trials: Trials, progress: Progress) -> Workload:
     """Raises UsageError if it finds none. If the plain engine cannot load the model, the guesses stand."""
     spec, shapes = workload.spec, workload.shapes
     is_generated = not spec.inputs.sources and not spec.inputs.draws_one_uniform_set
@@ -164,15 +150,8 @@ def with_accepted_inputs(
         return load_workload(spec.updated(guesses=guess.sizes, fills=guess.fills), source)
 
     def build(folder: Path) -> None:
-        engine = plain_engine()
-        pinned = (one for one in backends if one.engine == engine and one.is_pinned and not one.gpu)
-        backend = next(pinned, None) or parse_backend(f"trial={engine.name}")
-        try:
-            client = services.helper(backend)
-            with progress.step("Trying the inputs"):
-                found = _find(workload, integers, load, replace(backend, options=engine.plain_options or {}), client)
-        finally:
-            services.dismiss(backend)
+        with progress.step("Trying the inputs"):
+            found = _find(workload, integers, load, trials)
         (folder / "guess.json").write_text(json.dumps([found.sizes, found.fills]), encoding="utf-8")
 
     model, code = workload.model, file_sha256(Path(__file__))
@@ -181,7 +160,9 @@ def with_accepted_inputs(
     with contextlib.suppress(BackendFailure):
         if (guess := Guess(*json.loads((build_once(folder, build) / "guess.json").read_bytes()))) != Guess():
             workload = load(guess)
-            workload.notes.extend(
-                f"{name!r} is {x}, since the model refuses random values" for name, x in guess.fills.items()
-            )
+            if found := {name: size for name, size in guess.sizes.items() if size != shapes.guessed.get(name)}:
+                workload.notes.append(
+                    Note.REFUSED_SIZES.of(first={name: shapes.guessed[name] for name in found}, found=found)
+                )
+            workload.notes.extend(Note.FILLED_INPUT.of(name=name, value=x) for name, x in guess.fills.items())
     return workload

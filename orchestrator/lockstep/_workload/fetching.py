@@ -4,6 +4,7 @@ import contextlib
 import json
 from dataclasses import replace
 
+from lockstep._base.diagnostics import Diagnostic, Note
 from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._base.progress import Progress
 from lockstep._base.text_files import read_config
@@ -16,11 +17,13 @@ from lockstep._onnx.shapes import Shapes
 from lockstep._runtime.pool import ServicePool
 from lockstep._workload.accepted_inputs import with_accepted_inputs
 from lockstep._workload.exports import is_export
+from lockstep._workload.extra_sets import with_extra_sets
 from lockstep._workload.hub import Offline, fetch_from_hub
 from lockstep._workload.language_models import fetch_language_model, generation_workload, is_causal
 from lockstep._workload.sources import Source, format_of, generated
 from lockstep._workload.transforms import exporter, transformed
-from lockstep._workload.workload import Workload, load_workload
+from lockstep._workload.trials import Trials
+from lockstep._workload.workload import Workload, load_workload, shape_key
 
 
 def backends_for(spec: CaseSpec) -> list[Backend]:
@@ -75,35 +78,36 @@ def workload_for(spec: CaseSpec, source: Source, services: ServicePool, progress
         return generation_workload(spec, source, services)
     workload = load_workload(spec, source)
     if is_causal(read_config(source.folders, "config.json")):
-        workload.notes.append("this times the prompt alone: `lockstep generate` times the tokens after it")
+        workload.notes.append(Note.PROMPT_ALONE.of())
+    trials = Trials(backends_for(spec), services)
     if not source.is_exported and workload.model.files:
-        workload = with_accepted_inputs(workload, source, backends_for(spec), services, progress)
+        workload = with_accepted_inputs(workload, source, trials, progress)
     model, shapes = workload.model, workload.shapes
     # Folding renames inner tensors, and drops some.
     is_whole = set(model.outputs) <= set(model.all_outputs or model.outputs)
-    has_one_shape = spec.timing.scenario != "throughput"
-    if (
-        source.is_exported
-        and is_whole
-        and has_one_shape
-        and all(workload.shapes_of(inputs) is shapes for inputs in workload.input_sets)
-    ):
-        return replace(workload, model=with_fixed_shapes(model, shapes, services, progress))
-    return workload
+    has_one_shape = all(workload.shapes_of(inputs) is shapes for inputs in workload.input_sets)
+    workload = with_extra_sets(workload, trials.refusal)
+    if not (source.is_exported and is_whole and has_one_shape) or spec.timing.scenario == "throughput":
+        return workload
+    # Each other size gets a form of its own, so that the graph which is timed stays as it is.
+    resized = [workload.input_sets[index] for index in workload.resized_sets]
+    folded = {shape_key(x): with_fixed_shapes(model, workload.shapes_of(x), services, progress) for x in resized}
+    return replace(workload, model=with_fixed_shapes(model, shapes, services, progress), folded_models=folded)
 
 
-def onnx_workload(spec: CaseSpec, command: str, notes: list[str], services: ServicePool) -> Workload:
-    """Returns a workload in which every backend runs the ONNX graph, for a command that cuts it up."""
+def onnx_workload(spec: CaseSpec, command: str, services: ServicePool) -> tuple[Workload, list[Diagnostic]]:
+    """Returns a workload in which every backend runs the ONNX graph, for a command that cuts it up, with notes."""
     try:
         source = fetch_model(spec, services, services.progress)
     except Offline as reason:
         raise BackendFailure("unavailable", str(reason)) from reason
     if source.model and not source.model.files:
         raise UsageError(f"{command} cuts an ONNX graph up, and {spec.model.source} has none: {source.model.refusal}")
+    notes = []
     if source.model and source.model.native:
-        notes.append("every backend runs the ONNX export here, so a fault of the exporter itself does not show")
+        notes.append(Note.ALL_RUN_EXPORT.of())
         source = replace(source, model=replace(source.model, native=None))
-    return workload_for(spec, source, services, services.progress)
+    return workload_for(spec, source, services, services.progress), notes
 
 
 def _loads_checkpoints(backend: Backend, kind: str, services: ServicePool) -> bool | None:
@@ -126,11 +130,9 @@ def with_checkpoint(workload: Workload, source: Source, services: ServicePool) -
     able = {_loads_checkpoints(backend, checkpoint.format, services) for backend in backends_for(workload.spec)}
     # Two releases are comparable only if both run the same thing.
     if False in able:
-        workload.notes.append(
-            f"{exporting_engine()} runs the ONNX export, since only its pinned release has transformers"
-        )
+        workload.notes.append(Note.RUNS_EXPORT.of(engine=exporting_engine()))
     elif True in able:
-        workload.notes.append(f"{exporting_engine()} runs the model itself, and other engines run its ONNX export")
+        workload.notes.append(Note.RUNS_NATIVELY.of(engine=exporting_engine()))
         if workload.spec.timing.scenario == "generate":
             return replace(workload, model=replace(model, native=replace(checkpoint, settings={"generate": "true"})))
         inputs = json.dumps([one.name for one in model.inputs])

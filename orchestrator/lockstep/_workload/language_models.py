@@ -11,6 +11,7 @@ import onnx
 
 from lockstep._base.artifacts import ArtifactFile
 from lockstep._base.cache import build_once, cache_root, fingerprint
+from lockstep._base.diagnostics import Diagnostic
 from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._base.limits import check_tensor
 from lockstep._base.text_files import read_config
@@ -114,7 +115,7 @@ def _fixed_form(model: Model, name: str, shapes: Mapping[str, Sequence[int]]) ->
 
 
 def generation_workload(spec: CaseSpec, source: Source, services: ServicePool) -> Workload:
-    notes, new_tokens = list[str](), spec.generation.new_tokens or _NEW_TOKENS
+    notes, new_tokens = list[Diagnostic](), spec.generation.new_tokens or _NEW_TOKENS
     tokenizer, _ = load_tokenizer(spec.inputs.tokenizer, source.folders, notes)
     tokenizer.no_padding()
     tokenizer.no_truncation()
@@ -131,7 +132,7 @@ def generation_workload(spec: CaseSpec, source: Source, services: ServicePool) -
     return Workload(
         spec.updated(rewrites=False, compares_top1=False, records_noise=False),
         model,
-        Shapes({name: array.shape for name, array in inputs.items()}, sizes, None),
+        Shapes({name: array.shape for name, array in inputs.items()}, sizes, {}),
         [inputs],
         notes,
         commit=source.commit,

@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 
 from lockstep._base.artifacts import Artifact, ArtifactFile
+from lockstep._base.diagnostics import Diagnostic, Note
 from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._base.files import first_bytes
 from lockstep._base.progress import Progress
@@ -129,7 +130,7 @@ def load_native(
     services: ServicePool,
     progress: Progress,
     file: Path | None = None,
-) -> tuple[Model, list[str]]:
+) -> tuple[Model, list[Diagnostic]]:
     """Returns the model and notes on it. Raises BackendFailure if no service could look at it.
 
     `file` is given where the model was built from what the user named.
@@ -137,7 +138,8 @@ def load_native(
     source = Artifact(kind, [ArtifactFile.of(file)]) if file else _artifact(spec, kind)
     folder = _described(spec, source, _readers(spec, kind, backends, services), services, progress)
     signature = json.loads((folder / "signature.json").read_text(encoding="utf-8"))
-    settings, files, notes = {**source.settings, **signature["settings"]}, list(source.files), signature["notes"]
+    settings, files = {**source.settings, **signature["settings"]}, list(source.files)
+    notes = [Note.FROM_SERVICE.of(message=text) for text in signature["notes"]]
     if "weights" in signature["settings"]:
         name = settings["weights"]
         files.append(ArtifactFile.of(folder / name, Path(files[0].name).with_name(name).as_posix()))

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from lockstep._base.artifacts import Artifact, ArtifactFile
+from lockstep._base.diagnostics import Diagnostic, Note
 from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._base.files import first_bytes
 from lockstep._base.python_files import with_bases
@@ -56,14 +57,14 @@ def _image_shape(spec: CaseSpec, config: Config, size: tuple[int, int] | None) -
 
 
 def build_from_config(spec: CaseSpec, backends: Sequence[Backend], services: ServicePool) -> Source:
-    path, weights, notes = file_of(spec.model.source), spec.model.weights, list[str]()
+    path, weights, notes = file_of(spec.model.source), spec.model.weights, list[Diagnostic]()
     files, settings = with_bases(path, package="mmpretrain"), {}
     if weights:
         first_bytes(weights, "the checkpoint")
         settings["weights"] = weights.name
         files.append(ArtifactFile.of(weights, Path(files[0].name).with_name(weights.name).as_posix()))
     else:
-        notes.append("the weights are random: --weights gives a checkpoint")
+        notes.append(Note.RANDOM_WEIGHTS.of())
     config = read_config(path, spec.model.config_overrides, services, "mmpretrain")
     images = config_preprocessing(config, notes)
     shape = _image_shape(spec, config, spec.inputs.images.over(images).size)

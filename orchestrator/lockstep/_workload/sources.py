@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from lockstep._base.artifacts import Artifact
+from lockstep._base.diagnostics import Diagnostic
 from lockstep._base.errors import UsageError
 from lockstep._base.files import first_bytes
 from lockstep._config.preprocessing import Preprocessing
@@ -23,6 +24,10 @@ _FOREIGN = {
 }  # fmt: skip
 
 
+class WeightsOnly(UsageError):
+    """Reports a file that holds a model's weights without the model."""
+
+
 @dataclass(frozen=True)
 class Source:
     path: Path
@@ -32,7 +37,7 @@ class Source:
     model: Model | None = None
     # Its configs and its tokenizer may lie in these folders.
     folders: Sequence[Path] = ()
-    notes: Sequence[str] = ()
+    notes: Sequence[Diagnostic] = ()
     # This says whether the ONNX file is Lockstep's own export.
     is_exported: bool = False
     # This is set for a model from the hub.
@@ -79,7 +84,7 @@ def format_of(name: str) -> str:
     if by_suffix:
         return by_suffix[0]
     if members or (suffix in _WEIGHTS and head[:1] != b"\x08"):  # ONNX starts with its version.
-        raise UsageError(
+        raise WeightsOnly(
             f"{path} holds weights, but no model: run file.py:factory or mm:CONFIG.py with --weights {path}"
         )
     if suffix == ".pt2":

@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from lockstep._base.diagnostics import Diagnostic, Note
 from lockstep._base.errors import UsageError, choices
-from lockstep._base.text import listed
 from lockstep._base.text_files import TextReader, read_config
 from lockstep._config.preprocessing import Preprocessing
 from lockstep._config.specs import CaseSpec, ShapeRequest
@@ -16,7 +16,6 @@ from lockstep._engines.backends import Backend
 from lockstep._engines.discovery import exporting_engine
 from lockstep._onnx.model import Model, load_model
 from lockstep._onnx.picking import pick_outputs
-from lockstep._onnx.second_sizes import second_sizes
 from lockstep._onnx.shapes import Shapes, resolve_shapes
 from lockstep._workload.data.batches import Batches
 from lockstep._workload.data.binding import bind_inputs, bind_outputs, merged
@@ -31,6 +30,10 @@ from lockstep_proto._tensors import Tensors, set_sha256
 _KEPT_BATCHES = 3
 
 
+def shape_key(inputs: Tensors) -> object:
+    return frozenset((name, array.shape) for name, array in inputs.items())
+
+
 @dataclass(frozen=True)
 class Workload:
     spec: CaseSpec
@@ -39,7 +42,7 @@ class Workload:
     shapes: Shapes
     # The first is timed, and all are checked.
     input_sets: list[Tensors]
-    notes: list[str]
+    notes: list[Diagnostic]
     # There is one for each input set, or none at all.
     expected: Sequence[Tensors] = ()
     # These say which file each input set came from, or what is special about a generated one.
@@ -55,8 +58,12 @@ class Workload:
     commit: str | None = None
     # This is the index of the generated set of wider range.
     wide_set: int | None = None
-    # These are the indices of the sets that --thorough adds.
-    resized_sets: Sequence[int] = ()
+    # This is the index of the generated set on which the outputs only have to stay finite.
+    large_set: int | None = None
+    # This gives, by the index of each set of another size, the dimensions that differ in it.
+    resized_sets: Mapping[int, Mapping[str, int]] = field(default_factory=dict)
+    # Where the model is an export that was folded for the first shapes, these are its forms for others, by `shape_key`.
+    folded_models: Mapping[object, Model] = field(default_factory=dict)
     # These generated inputs had values moved into the domain of an operator such as Log.
     fitted_inputs: Sequence[str] = ()
     # A step's work is counted at these shapes, where a call is a whole generation.
@@ -74,7 +81,7 @@ class Workload:
 
     @property
     def given_sets(self) -> int:
-        return min(self.stacked_sets, default=len(self.input_sets))
+        return min([*self.stacked_sets, *self.extra_sets], default=len(self.input_sets))
 
     def forget_hashes(self) -> None:
         """Must be called when an input set has been replaced."""
@@ -82,11 +89,24 @@ class Workload:
 
     @property
     def extra_sets(self) -> list[int]:
-        """Returns the indices of the generated sets that the model itself may not accept."""
-        return [index for index in range(len(self.input_sets)) if index == self.wide_set or index in self.resized_sets]
+        """Returns the indices of the sets that the model itself may not accept."""
+        return sorted(index for index in (self.wide_set, self.large_set, *self.resized_sets) if index is not None)
 
-    def model_for(self, label: str) -> Model:
-        return self.other_models.get(label, self.model)
+    def model_for(self, label: str, input_set: int = 0) -> Model:
+        return self.other_models.get(label) or self.model_on(self.input_sets[input_set])
+
+    def model_on(self, inputs: Tensors) -> Model:
+        return self.folded_models.get(shape_key(inputs), self.model)
+
+    def with_set(self, inputs: Tensors, detail: str) -> "Workload":
+        """Returns the workload with one more input set. `detail` says what is special about it."""
+        title = detail and f"input set {len(self.input_sets) + 1}, {detail}"
+        return replace(self, input_sets=[*self.input_sets, inputs], titles=[*self.titles, title])
+
+    def only(self, inputs: Tensors) -> "Workload":
+        """Returns the workload with these inputs as its one set."""
+        plain = replace(self, wide_set=None, large_set=None, resized_sets={}, stacked_sets=[], titles=[])
+        return replace(plain, model=self.model_on(inputs), folded_models={}, input_sets=[inputs])
 
     def shapes_of(self, inputs: Tensors) -> Shapes:
         given = {name: array.shape for name, array in inputs.items()}
@@ -105,7 +125,7 @@ def _other_model(backend: Backend, spec: CaseSpec, model: Model, shapes: Shapes)
     return other
 
 
-def _of_sets(spec: CaseSpec, model: Model, notes: list[str]) -> Workload:
+def _of_sets(spec: CaseSpec, model: Model, notes: list[Diagnostic]) -> Workload:
     given = merged([one for source in spec.inputs.sources for one in read_sets(source, "--inputs")], model)
     input_sets: list[Tensors] = [bind_inputs(one, model, notes) for one in given]
     all_shapes = []
@@ -127,26 +147,15 @@ def _of_sets(spec: CaseSpec, model: Model, notes: list[str]) -> Workload:
     return workload
 
 
-def _generated(spec: CaseSpec, model: Model, notes: list[str]) -> Workload:
+def _generated(spec: CaseSpec, model: Model, notes: list[Diagnostic]) -> Workload:
     shapes, generator = resolve_shapes(model, spec.inputs.shape), InputGenerator(model, spec)
     input_sets = generator.usual_sets(shapes)
-    titles = [""] * len(input_sets)
-
-    def add(inputs: Tensors, detail: str) -> int:
-        input_sets.append(inputs)
-        titles.append(f"input set {len(input_sets)}, {detail}")
-        return len(input_sets) - 1
-
-    wide_set = add(wide, "of wider range") if (wide := generator.wide_set(shapes)) else None
-    sizes = second_sizes(model, shapes, notes) if spec.inputs.thorough else []
-    resized = [add(generator.resized_set(size.shapes), f"with {size.title}") for size in sizes]
-    if sizes:
-        notes.append(f"--thorough adds input sets with {'; '.join(size.title for size in sizes)}")
     if fitted := sorted(generator.fitted_inputs):
-        names = listed([*map(repr, fitted)])
-        notes.append(f"{names}: generated inside the domain of the Log, Sqrt, division or the like that follows")
-    workload = Workload(spec, model, shapes, input_sets, notes, titles=titles)
-    return replace(workload, wide_set=wide_set, resized_sets=resized, fitted_inputs=fitted)
+        notes.append(Note.FITTED_INPUTS.of(names=fitted))
+    workload = Workload(spec, model, shapes, input_sets, notes, titles=[""] * len(input_sets), fitted_inputs=fitted)
+    if wide := generator.wide_set(shapes):
+        return replace(workload.with_set(wide, "of wider range"), wide_set=len(input_sets))
+    return workload
 
 
 def _class_count(model: Model) -> int | None:
@@ -154,7 +163,7 @@ def _class_count(model: Model) -> int | None:
     return math.prod(map(int, dims)) if dims and all(isinstance(dim, int) for dim in dims) else None
 
 
-def samples_for(spec: CaseSpec, kind: str, model: Model, folders: Sequence[Path], notes: list[str]) -> Samples:
+def samples_for(spec: CaseSpec, kind: str, model: Model, folders: Sequence[Path], notes: list[Diagnostic]) -> Samples:
     reader = TextReader(spec.inputs.encoding, notes)
     classes = Classes.read(spec.check.classes, read_config(folders, "config.json"), _class_count(model), reader)
     samples = open_samples(
@@ -172,7 +181,7 @@ def samples_for(spec: CaseSpec, kind: str, model: Model, folders: Sequence[Path]
     return samples
 
 
-def _of_samples(spec: CaseSpec, kind: str, model: Model, source: Source, notes: list[str]) -> Workload:
+def _of_samples(spec: CaseSpec, kind: str, model: Model, source: Source, notes: list[Diagnostic]) -> Workload:
     if spec.check.expected is not None:
         raise UsageError("--expected goes with whole input sets, and not with images, audio, text or labels")
     batches = Batches(samples_for(spec, kind, model, source.folders, notes), spec, model, source.folders, notes)
@@ -205,7 +214,7 @@ def data_kind(spec: CaseSpec) -> str:
     return kinds.pop()
 
 
-def _with_inputs(spec: CaseSpec, model: Model, source: Source, notes: list[str]) -> Workload:
+def _with_inputs(spec: CaseSpec, model: Model, source: Source, notes: list[Diagnostic]) -> Workload:
     kind = data_kind(spec) if spec.inputs.sources else ""
     if spec.inputs.images != Preprocessing() and kind in ("", "sets", "lines", "texts", "recordings"):
         raise UsageError("--resize, --crop, --mean, --std, --white and --channel-order apply to images in --inputs")
@@ -215,8 +224,6 @@ def _with_inputs(spec: CaseSpec, model: Model, source: Source, notes: list[str])
         if spec.check.expected is not None and model.inputs:
             raise UsageError("--expected needs --inputs: the outputs that it holds belong to certain inputs")
         return _generated(spec, model, notes)
-    if spec.inputs.thorough:
-        notes.append("--thorough adds no input set to --inputs: give sets of several shapes, or run again without them")
     if kind != "sets" or holds_rows(spec, [one.name for one in model.inputs]):
         return _of_samples(spec, kind, model, source, notes)
     if spec.inputs.distributions:
@@ -228,7 +235,7 @@ def load_workload(spec: CaseSpec, source: Source) -> Workload:
     notes, dims = list(source.notes), spec.inputs.shape.dims
     spec = source.applied_to(spec).updated(dims={name: size for name, size in dims.items() if name not in source.sizes})
     if source.model and source.model.native and source.model.files:
-        notes.append(f"{exporting_engine()} runs the model itself, and other engines run its ONNX export")
+        notes.append(Note.RUNS_NATIVELY.of(engine=exporting_engine()))
     model = pick_outputs(source.model or load_model(source.path), spec.model.output_names, notes)
     for flag, names in (("--tolerance", filter(None, spec.check.tolerances)), ("--unordered", spec.check.unordered)):
         for name in names:
@@ -244,6 +251,6 @@ def load_workload(spec: CaseSpec, source: Source) -> Workload:
         expected = [bind_outputs(x.arrays, model, f"--expected {x.title}", is_ordered=x.is_ordered) for x in given]
         workload = replace(workload, expected=expected)
     shapes = workload.shapes
-    notes += [shapes.note] if shapes.note else []
+    notes += [Note.ASSUMED_SIZES.of(sizes=dict(shapes.assumed))] if shapes.assumed else []
     others = {backend.label: _other_model(backend, spec, model, shapes) for backend in spec.backends if backend.model}
     return replace(workload, other_models=others, sizes=source.sizes, commit=source.commit)

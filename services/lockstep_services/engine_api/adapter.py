@@ -127,6 +127,8 @@ class Build:
     any_shape: bool = False
     # This is true if the engine computes in float between any DequantizeLinear and QuantizeLinear.
     simulates_int8: bool = True
+    # These name the optimisations that were given up because they failed or gave wrong results.
+    fallbacks: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

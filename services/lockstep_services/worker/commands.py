@@ -17,7 +17,15 @@ from types import ModuleType
 from lockstep_proto._blobs import file_sha256
 from lockstep_proto._gpus import gpus
 from lockstep_proto._tensors import DTYPES, Array, array_sha256, decode, encode, set_sha256
-from lockstep_services.engine_api.adapter import Job, Runner, TransformJob, Unavailable, Unsupported, last_line
+from lockstep_services.engine_api.adapter import (
+    Job,
+    OptimiserError,
+    Runner,
+    TransformJob,
+    Unavailable,
+    Unsupported,
+    last_line,
+)
 from lockstep_services.engine_api.timing import time_calls
 from lockstep_services.worker import messages
 from lockstep_services.worker.cpu_load import CpuTimes, cpu_times
@@ -161,6 +169,7 @@ class _Worker:
         prepared: messages.Prepared = {
             "options": {k: str(v).lower() if isinstance(v, bool) else str(v) for k, v in options.items()},
             "notes": build.notes,
+            "fallbacks": build.fallbacks,
             "converter": build.converter,
             "schedules": build.schedules,
             "device": build.remote_device or gpu,
@@ -290,6 +299,7 @@ def _failure(error: Exception) -> messages.Failure:
         "kind": kinds.get(type(error), "KIND_ERROR"),
         "message": str(error)[:2000] if type(error) in kinds else f"{name}: {last_line(error)}",
         "details": traceback.format_exc()[-8000:],
+        "in_optimiser": isinstance(error, OptimiserError),
     }
 
 

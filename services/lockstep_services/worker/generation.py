@@ -70,6 +70,7 @@ class _ExportedDecoder(Decoder):
             raise Unsupported("text is generated only on the machine that compiles the model")
         self.build.cached, self.build.any_shape = self.build.cached and first.cached, False
         self.build.notes = [*dict.fromkeys([*first.notes, *self.build.notes])]
+        self.build.fallbacks = [*dict.fromkeys([*first.fallbacks, *self.build.fallbacks])]
         if not self._step.is_shared:
             self.build.notes.append("it cannot read the cache in place, so each step's time includes copying that")
 

@@ -125,6 +125,7 @@ class Prepared(_FirstRun):
 
     options: dict[str, str]
     notes: list[str]
+    fallbacks: list[str]
     converter: str
     schedules: str
     device: str
@@ -238,7 +239,11 @@ class Progress(TypedDict, total=False):
     record: str
 
 
-class Failure(TypedDict):
+class _Cause(TypedDict, total=False):
+    in_optimiser: bool
+
+
+class Failure(_Cause):
     """Says why a command has no result."""
 
     kind: FailureKind

@@ -2,6 +2,7 @@ import pytest
 
 from lockstep._base.errors import UsageError
 from lockstep._base.text_files import TextReader
+from lockstep._render.sentences import sentence
 
 
 @pytest.mark.parametrize(
@@ -26,7 +27,7 @@ def test_an_encoding_other_than_utf_8_is_found_and_named(tmp_path, text, encodin
     (tmp_path / "a").write_text(text, encoding=encoding, newline="\r\n")
     reader = TextReader()
     assert reader.read(tmp_path / "a", "it") == text
-    assert [f"in the encoding {named};" in note for note in reader.notes] == ([True] if named else [])
+    assert [f"in the encoding {named};" in sentence(note) for note in reader.notes] == ([True] if named else [])
 
 
 @pytest.mark.parametrize("text", ["我喜欢猫\n", "café\n"])

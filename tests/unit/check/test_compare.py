@@ -6,7 +6,7 @@ from hypothesis.extra import numpy as arrays
 
 from lockstep._check import blocks
 from lockstep._check import compare as comparing
-from lockstep._check.compare import compare, proves_nothing, rms
+from lockstep._check.compare import compare, rms
 from lockstep._check.fingerprint import take_fingerprint
 from unit.strategies import TENSORS
 
@@ -106,11 +106,6 @@ def test_an_all_zero_reference_takes_the_absolute_error():
     zeros = np.zeros(100, np.float32)
     assert compare(zeros + np.float32(1e-6), zeros, 1e-4).difference is None
     assert compare(changed(zeros, 4, 5e-4), zeros, 1e-4).difference
-
-
-def test_references_that_prove_nothing():
-    references = [np.zeros((0, 4)), np.ones(5), np.full(5, np.nan), np.arange(5)]
-    assert list(map(proves_nothing, references)) == ["empty", "constant", "all NaN", None]
 
 
 @st.composite

@@ -1,13 +1,21 @@
 """From the backends' outputs to a case's verdict."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from lockstep._check.cross_check import Candidate, cross_check
-from lockstep._check.pairs import Answer
+from lockstep._check import cross_check as checking
+from lockstep._check.cross_check import Candidate
+from lockstep._check.pairs import Answer, ExtraRuns
 from lockstep._config.specs import CaseSpec
+from lockstep._render.sentences import add
+from lockstep._render.summaries import summary_of
+from lockstep._runner.result_checks import missing_results
+from lockstep._schema.report import Case, Result
+from lockstep._schema.verdicts import judge
+from lockstep._workload.extra_sets import with_extra_sets
 from lockstep._workload.sources import Source
 from lockstep._workload.workload import load_workload
 from support import Graph
@@ -33,6 +41,17 @@ def workload_of(tmp_path):
 @pytest.fixture
 def workload(workload_of):
     return workload_of(y="Neg")
+
+
+def cross_check(workload, candidates, extra=None):
+    """Adds the verdict, the exit code and the words that a case would get."""
+    found = checking.cross_check(workload, candidates, extra)
+    results = [Result(label=x.label, backend="", status="ok" if x.has_finished else "error") for x in candidates]
+    case = Case(name="", agreement=found.pairs, results=results, diagnostics=[])
+    add(case, *found.diagnostics, *missing_results(results, are_named=True))
+    outcome = judge(case.diagnostics)
+    case.verdict = outcome.verdict
+    return SimpleNamespace(**vars(found), **vars(outcome), summary=summary_of(case), warnings=case.warnings)
 
 
 def gives(label, *arrays, **fields):
@@ -144,7 +163,8 @@ def test_one_backend_alone_is_unchecked_but_described(workload):
 def test_random_outputs_are_unchecked(workload_of):
     found = cross_check(workload_of(y="RandomNormalLike"), [gives("a", Y), gives("b", -Y)])
     assert found.verdict == "unchecked"
-    assert found.summary == "every output is random"
+    assert found.summary == "nothing shows that a and b agree, since every output is random"
+    assert found.exit_code == 3
     assert found.agrees == {"a": None, "b": None}
     assert found.warnings == ["output 'y' is random, so its values were not checked"]
     assert found.outputs["b"][0].fingerprints == []
@@ -160,11 +180,62 @@ def test_beside_a_random_output_the_others_decide(workload_of, output, verdict):
 @pytest.mark.parametrize(
     ("output", "reason"), [(0 * Y, "constant"), (np.nan * Y, "all NaN"), (Y[:0], "empty")], ids=["0", "NaN", "empty"]
 )
-def test_agreeing_on_weak_evidence_gives_a_warning(workload, output, reason):
+def test_outputs_that_any_model_could_give_are_no_agreement(workload, output, reason):
     found = cross_check(workload, [gives("a", output), gives("b", output)])
-    assert found.verdict == "agree"
+    assert (found.verdict, found.exit_code, found.pairs[0].agrees) == ("unchecked", 3, None)
     assert found.warnings == [f"output 'y' is {reason}, so agreeing on it proves little: try other --inputs"]
 
 
 def test_one_telling_input_set_is_evidence_enough(workload):
     assert cross_check(workload, [gives("a", 0 * Y, Y), gives("b", 0 * Y, Y)]).warnings == []
+
+
+def test_the_error_that_is_shown_is_the_worst_of_all_sets(workload):
+    ours = [Y * 1.0018, Y * 1.0094, Y * 1.003]
+    found = cross_check(workload, [gives("a", Y, Y, Y), gives("b", *ours)])
+    assert found.outputs["b"][0].rel_rms == found.pairs[0].rel_rms == pytest.approx(9.4e-3, rel=0.01)
+    assert "rel_rms 0.0094" in found.pairs[0].differences[0]
+    lenient = replace(workload, spec=workload.spec.updated(tolerances={None: 0.1}))
+    assert cross_check(lenient, [gives("a", Y, Y, Y), gives("b", *ours)]).pairs[0].rel_rms == found.pairs[0].rel_rms
+
+
+def test_a_coarse_reference_hides_no_difference_between_the_others(workload):
+    found = cross_check(workload, [gives("a", Y, precision="TF32"), gives("b", Y), gives("c", Y * 1.001)])
+    assert (found.verdict, found.exit_code) == ("mismatch", 1)
+
+
+@pytest.fixture
+def with_large(workload):
+    return with_extra_sets(workload, lambda *_: None)
+
+
+@pytest.mark.parametrize("index", [3, 4])
+@pytest.mark.parametrize("side", ["a", "b"])
+def test_a_result_that_is_finite_on_one_side_only_is_a_mismatch(with_large, index, side):
+    sets = {"a": [Y] * 5, "b": [Y] * 5}
+    sets[side][index] = Y * np.float32([1, 1, np.inf, 1])
+    [difference] = cross_check(with_large, [gives(label, *sets[label]) for label in "ab"]).pairs[0].differences
+    assert f"finite on one side only: {side} gives NaN or infinity in 1 of 4 places" in difference
+
+
+@pytest.mark.parametrize(("engine", "verdict"), [("other", "agree"), ("one", "mismatch")])
+def test_where_the_model_itself_overflows_only_one_engine_must_agree_with_itself(with_large, engine, verdict):
+    extra = ExtraRuns(noisy=lambda *_: [{"y": Y * np.nan}] * 2)
+    candidates = [gives("a", *[Y] * 4, Y * np.nan, engine="one"), gives("b", *[Y] * 5, engine=engine)]
+    assert cross_check(with_large, candidates, extra).verdict == verdict
+
+
+def test_large_values_are_no_evidence_and_may_differ(with_large):
+    assert cross_check(with_large, [gives("a", *[Y] * 5), gives("b", *[Y] * 4, -Y)]).verdict == "agree"
+    assert cross_check(with_large, [gives(label, *[0 * Y] * 4, Y) for label in "ab"]).verdict == "unchecked"
+
+
+@pytest.mark.parametrize(
+    ("scores", "tolerances", "verdict"),
+    [(Y, {}, "agree"), (-Y, {}, "mismatch"), (None, {}, "unchecked"), (None, {None: 1e-3}, "agree")],
+)
+def test_the_scores_behind_a_saturated_softmax_decide(workload_of, scores, tolerances, verdict):
+    workload, one_hot = workload_of(y="Softmax"), np.float32([0, 0, 0, 1])
+    workload = replace(workload, spec=workload.spec.updated(tolerances=tolerances))
+    extra = ExtraRuns(probe=lambda _name, _set, label: Y if label == "a" else scores)
+    assert cross_check(workload, [gives("a", one_hot), gives("b", one_hot)], extra).verdict == verdict

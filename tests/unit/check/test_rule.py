@@ -28,8 +28,9 @@ def noise(array, size):
 
 def outcome(output, reference, measurements, tolerance=1e-4):
     ruling = by_noise(Arrays(output, reference), tolerance, measurements)
-    found = {"mismatch": ruling.comparison.difference, "doubt": ruling.doubt, "weak": ruling.proves_little}
-    return next((name for name, value in {**found, "explained": ruling.note}.items() if value), "agree")
+    found = {"mismatch": ruling.comparison.difference, "weak": ruling.proves_little}
+    remark = {"note": "explained", "undecided": "undecided"}[ruling.remark.severity] if ruling.remark else "agree"
+    return next((name for name, value in found.items() if value), remark)
 
 
 def stepped(count, by=1, seed=0):
@@ -44,7 +45,7 @@ def stepped(count, by=1, seed=0):
         (3e-5, 3e-5, "agree"),
         (1e-3, 1e-3, "explained"),
         (0.1, 0.1, "weak"),
-        (5e-5, 1e-6, "doubt"),
+        (5e-5, 1e-6, "mismatch"),
         (1e-3, 1e-4, "mismatch"),
         (0.3, 0.1, "mismatch"),
     ],
@@ -116,7 +117,12 @@ def test_integers_without_noise_are_exact():
 def test_a_given_tolerance_only_doubts_what_masks_hide():
     ruling = by_tolerance(Arrays(np.where(MASKED < -100, MASKED, -Y), MASKED), 1e-3)
     assert ruling.comparison.difference is None
-    assert "without the values above" in ruling.doubt
+    assert ruling.remark.severity == "warning"
+    assert "without the values above" in ruling.remark.facts["difference"]
+
+
+def test_what_masks_hide_is_undecided_where_the_noise_is_unknown():
+    assert outcome(np.where(MASKED < -100, MASKED, moved(Y, 1e-3)), MASKED, []) == "undecided"
 
 
 def test_large_values_beside_small_ones_need_their_own_noise():

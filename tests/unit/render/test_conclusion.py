@@ -1,7 +1,10 @@
 import pytest
 
+from lockstep._base.diagnostics import Note
+from lockstep._render import conclusion
 from lockstep._render.conclusion import fastest, of_run, sentence
 from lockstep._render.html import to_html
+from lockstep._render.sentences import add
 from lockstep._render.text_forms import to_markdown
 from lockstep._schema.report import Host
 from unit.render.cases import case_of, in_one_line, report_of
@@ -72,3 +75,18 @@ def test_every_form_has_it_once(form):
 
 def test_a_step_of_another_command_has_none():
     assert of_run(report_of(case_of({"a": 2, "b": 1})).model_copy(update={"summary": "b changed"})) == ""
+
+
+def test_two_backends_of_one_engine_do_not_outvote_the_reference():
+    case = case_of({"a": 3, "b": 1, "c": 2}, differing="bc")
+    for result, engine in zip(case.results, "xyy", strict=True):
+        result.engine = engine
+    assert conclusion.sentence(case) == "No backend is named the fastest, since those that agree may share a fault."
+    add(case, Note.PROBABLY_WRONG.of("a", evidence="the truth", others=["b", "c"]))
+    assert conclusion.fastest(case).label == "b"
+
+
+def test_a_majority_that_is_shown_to_be_wrong_is_not_ranked():
+    case = case_of({"a": 3, "b": 1, "c": 2}, differing="bc")
+    add(case, Note.PROBABLY_WRONG.of("b", "c", evidence="the truth", others=["a"]))
+    assert conclusion.fastest(case) is None

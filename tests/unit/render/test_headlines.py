@@ -1,10 +1,16 @@
+import pytest
 from rich.console import Console
 
+from lockstep._base.diagnostics import Caution, Finding, Undecided
 from lockstep._render.comparison import show_comparison
 from lockstep._render.headlines import headline, overall
+from lockstep._render.html import to_html
+from lockstep._render.sentences import add, sentence
+from lockstep._render.text_forms import to_markdown
 from lockstep._schema.comparison import Comparison, Entry
 from lockstep._schema.report import Case, Pair, Report
 from support import result_of
+from unit.render.cases import in_one_line
 
 
 def case_of(*statuses):
@@ -18,9 +24,10 @@ def test_the_title_counts_the_backends_that_did_not_run():
     assert overall(report) == "No difference was found, but 2 of 4 backends did not run"
 
 
-def test_the_title_counts_skipped_cases():
+def test_a_skipped_case_is_a_missing_result():
     report = Report(format=1, cases=[case_of("ok", "ok"), Case(name="other", verdict="skipped")])
-    assert overall(report) == "No difference was found, but 1 of 2 cases did not run"
+    assert overall(report) == "Results are missing"
+    assert headline(report).endswith("1 of 2 cases did not run")
 
 
 def test_a_suites_line_counts_the_backends_that_did_not_run():
@@ -37,3 +44,23 @@ def test_no_regression_counts_the_backends_that_did_not_run():
     with (console := Console(width=200)).capture() as printed:
         show_comparison(Comparison(verdict="no regression", exit_code=0, entries=entries), console)
     assert "NO REGRESSION (1 of 2 backends did not run in one report or in both)" in printed.get()
+
+
+@pytest.mark.parametrize(
+    ("diagnostic", "strict", "title", "beside"),
+    [
+        (Caution.FIXED_SIZE.of(sizes={"seq": 20}, reason="no"), False, "The outputs agree", "seq fixed at 20"),
+        (Caution.OTHER_LOAD.of(cpus=1), True, "A warning fails --strict", "fails --strict"),
+        (Undecided.OPEN_SPEED_UP.of(ratio=1, least=1), False, "Lockstep could not tell", "undecided"),
+        (Finding.LOW_SPEED_UP.of(ratio=1, least=2), False, "A gate failed", "failed gate"),
+    ],
+)
+def test_agree_never_stands_alone_where_it_is_not_the_whole_result(diagnostic, strict, title, beside):
+    case = case_of("ok", "ok")
+    case.strict = strict
+    add(case, diagnostic)
+    report = Report(format=1, cases=[case])
+    assert overall(report) == title
+    assert sentence(diagnostic) in headline(report)
+    assert f"case AGREE, {beside}" in in_one_line(report)
+    assert all(f"agree, {beside}" in form(report) for form in (to_html, to_markdown))

@@ -1,7 +1,9 @@
 import pytest
 
-from lockstep._render import remarks, wording
+from lockstep._base.diagnostics import Note
+from lockstep._render import remarks
 from lockstep._render.html import to_html
+from lockstep._render.sentences import add
 from lockstep._render.text_forms import to_markdown
 from lockstep._schema.report import Output
 from lockstep._stats.noise import noise_warnings
@@ -9,8 +11,8 @@ from support import result_of
 from unit.render.cases import case_of, in_one_line, report_of
 
 
-def said(*warnings):
-    cases = [case_of({"a": 1}, name=name, warnings=lines) for name, lines in zip("vwxyz", warnings, strict=False)]
+def said(*warnings, field="warnings"):
+    cases = [case_of({"a": 1}, name=name, **{field: lines}) for name, lines in zip("vwxyz", warnings, strict=False)]
     return [*map(str, remarks.of_suite(cases))]
 
 
@@ -24,13 +26,13 @@ def test_a_remark_keeps_its_cases(pattern, where):
 
 @pytest.mark.parametrize("field", ["other_load", "stolen_load"])
 def test_warnings_that_differ_in_a_figure_are_merged(field):
-    [line] = said(*(noise_warnings([result_of("a", **{field: load})]) for load in (0.4, 0.9)))
+    [line] = said(*(noise_warnings([result_of("a", **{field: load})]) for load in (0.4, 0.9)), field="diagnostics")
     assert line.endswith("(v: 0.4 CPUs; w: 0.9 CPUs)")
 
 
 def test_warnings_that_differ_in_a_backend_are_merged():
     results = [case_of({"a": 1, label: 1}, spread=2).results for label in "bc"]
-    [line] = said(*map(noise_warnings, results))
+    [line] = said(*map(noise_warnings, results), field="diagnostics")
     assert line.endswith("(v: b; w: c)")
 
 
@@ -48,14 +50,14 @@ def test_every_form_says_a_note_once(form, text):
 def with_rounding():
     case = case_of({"a": 1, "b": 1, "c": 1})
     for result, error in zip(case.results[1:], (0.001, 0.003), strict=True):
-        note = f"rounding explains its difference (rel_rms {error}; the noise is 0.002)"
-        result.outputs = [Output(name="y", shape=[1], dtype="float32", rel_rms=error, noise=0.002, note=note)]
+        add(result, Note.ROUNDING.of(result.label, output="y", rel_rms=error, noise=0.002))
+        result.outputs = [Output(name="y", shape=[1], dtype="float32", rel_rms=error, noise=0.002)]
     return case
 
 
 def test_notes_on_one_output_share_a_line():
-    figures = "b: rel_rms 0.001; c: rel_rms 0.003; the noise is 0.002"
-    assert wording.remarks(with_rounding()) == [f"b and c: output 'y': rounding explains its difference ({figures})"]
+    [line] = map(str, remarks.of_case(with_rounding()))
+    assert line == "b and c: output 'y': rounding explains its difference (rel_rms 0.003; the noise is 0.002)"
 
 
 def test_the_page_shows_an_outputs_noise():

@@ -1,9 +1,13 @@
+import math
+
 import numpy as np
 import pytest
 
 from lockstep._runner.scenarios.throughput.rate_search import RateSearch
 from lockstep._runner.scenarios.throughput.search import splits
+from lockstep._schema.report import Round
 from lockstep._stats.queueing import Server, arrivals_ms
+from lockstep._stats.ratios import Pairing
 from lockstep_proto import benchmark_pb2 as pb
 
 
@@ -42,16 +46,43 @@ def searched(call_ms, limit_ms, first_rate):
 
 
 @pytest.mark.parametrize("first_rate", [5, 50, 99])
-def test_the_rate_that_is_found_meets_the_limit_and_is_near_the_highest_that_does(first_rate):
-    best, highest = searched(10, 60, first_rate).best, Server([10.0], 1, 1).highest_rate(60, 0.01)
-    assert 0.7 * highest < best.rate <= highest
-    assert sum(map(len, best.latencies_ms)) >= 459
+@pytest.mark.parametrize("limit_ms", [25, 60, 300])
+def test_the_highest_rate_is_bracketed_to_15_percent(first_rate, limit_ms):
+    search, highest = searched(10, limit_ms, first_rate), Server([10.0], 1, 1).highest_rate(limit_ms, 0.01)
+    latencies = [ms for turn in search.best.latencies_ms for ms in turn]
+    assert search.best.rate < search.upper <= 1.15 * search.best.rate
+    # A few thousand requests place the true rate only to some percent.
+    assert 0.85 * search.best.rate < highest < 1.15 * search.upper
+    assert len(latencies) >= 459
+    assert np.mean(np.greater(latencies, limit_ms)) <= 0.01
+
+
+def test_one_stall_does_not_close_the_bracket_far_too_low():
+    class Stalling(OneServer):
+        turns = 0
+
+        def turn(self, arrivals_ms, busy_ms):
+            self.turns += 1
+            return super().turn(arrivals_ms, [busy_ms[0] + 3000 * (self.turns == 1)])
+
+    search = RateSearch(Stalling(10), 60, 15, 0)
+    list(search.turns(30))
+    assert search.best.rate > 50
+
+
+@pytest.mark.parametrize(("low", "verdict"), [(114, "unclear"), (125, "faster")])
+def test_only_brackets_that_part_are_ranked(low, verdict):
+    def rounds(rate):
+        middle = 1000 / (rate * 1.15**0.5)
+        return [Round(process=0, calls_per_sample=1, samples_ms=[middle], uncertainty=math.log(1.15) / 2)] * 8
+
+    assert Pairing(rounds(low), rounds(100)).median().verdict == verdict
 
 
 def test_the_queue_goes_on_across_turns():
     attempt = searched(10, 1e4, 90).attempts[0]
     latencies = [ms for turn in attempt.latencies_ms for ms in turn]
-    whole = Server([10.0], 1, 1).latencies_ms(arrivals_ms(90, len(latencies), 1e4, 1).tolist())
+    whole = Server([10.0], 1, 1).latencies_ms(arrivals_ms(attempt.rate, len(latencies), 1e4, 0).tolist())
     assert len(attempt.latencies_ms) > 1
     np.testing.assert_allclose(latencies, whole, atol=1e-3)
 

@@ -2,8 +2,10 @@
 
 import pytest
 
+from lockstep._render.sentences import sentence
 from lockstep._schema.report import Ratio
-from lockstep._stats.gates import standing
+from lockstep._schema.verdicts import judge
+from lockstep._stats.gates import speed_up_gate, standing
 from simulation import simulate
 
 
@@ -18,7 +20,7 @@ def test_a_real_regression_fails(call_ms, bursts):
 
 def test_a_regression_never_passes_silently_when_bursts_are_as_long_as_the_calls():
     runs = [simulate(seed, 200, 1.2, bursts=True, max_slowdown=5) for seed in range(20)]
-    assert [one for one in runs if not (one.findings or one.warnings)] == []
+    assert [one for one in runs if not judge(one.gate).exit_code] == []
     # About five runs in six are decided, which benchmarks/repeatability.py measures more closely.
     assert sum(bool(one.findings) for one in runs) >= 14
 
@@ -37,10 +39,18 @@ def test_an_undecided_gate_measures_for_up_to_five_times_as_long():
     assert 15 < simulate(0, 1000, 1.04, spread=0.1, max_slowdown=5).seconds < 80
 
 
-@pytest.mark.parametrize(("strict", "kind"), [(False, "warnings"), (True, "findings")])
-def test_undecided_fails_only_if_strict(strict, kind):
-    [line] = getattr(simulate(0, 10, 1.02, iterations=10, max_slowdown=5, strict=strict), kind)
-    assert "may be beyond" in line
+def test_an_undecided_gate_exits_with_3_and_says_what_would_decide_it():
+    gate = simulate(0, 10, 1.02, iterations=10, max_slowdown=5).gate
+    assert judge(gate).exit_code == 3
+    assert "may be beyond --max-slowdown 5: to decide it, raise --max-time" in sentence(gate[0])
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "code"), [(1.6, 2, 0), (1.4, 2, 3), (1.2, 1.6, 3), (1.2, 1.4, 1), (None, None, 3)]
+)
+def test_a_speed_up_passes_only_if_its_whole_interval_does(low, high, code):
+    found = Ratio(ratio=((low or 2) * (high or 2)) ** 0.5, low=low, high=high, verdict="unclear")
+    assert judge(speed_up_gate(found, 1.5)).exit_code == code
 
 
 def test_many_comparisons_need_more_evidence():

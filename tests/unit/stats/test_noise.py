@@ -1,5 +1,6 @@
 import pytest
 
+from lockstep._render.sentences import sentence
 from lockstep._schema.report import Host
 from lockstep._stats.noise import noise_warnings
 from lockstep._stats.ratios import Pairing, allowing_for_steal
@@ -19,13 +20,13 @@ from support import result_of
 )
 def test_warnings_name_their_cause(fields, words):
     warnings = noise_warnings([result_of("e", **fields)])
-    assert all(word in warning for word, warning in zip(words, warnings, strict=True))
+    assert all(word in sentence(warning) for word, warning in zip(words, warnings, strict=True))
 
 
 def test_drift_without_a_known_cause():
     result = result_of("e", 10)
     result.rounds += result_of("e", 15).rounds
-    assert "between rounds" in noise_warnings([result])[0]
+    assert "between rounds" in sentence(noise_warnings([result])[0])
 
 
 @pytest.mark.parametrize(

@@ -59,10 +59,13 @@ def test_releases_that_do_not_install_are_stepped_over(history, first, code, is_
 def test_speed():
     assert search([1, 1.01, 1, 1.3, 1.29, 1.31], "speed").first_changed == "3"
     assert search([1, 1.01, 1], "speed").exit_code == 0
-    assert search([1, 1.04], "speed", 1.1).first_changed is None
+    unclear = search([1, 1.04], "speed", 1.1)
+    assert (unclear.first_changed, unclear.exit_code) == (None, 3)
+    assert "raise --max-time" in unclear.summary
     noisy = search([1, 1.02, 1.03, 1.5, 1.5], "speed", 1.1)
     assert noisy.first_changed == "3"
     assert "2 was unclear" in noisy.warnings[0]
+    assert "2 was unclear" in noisy.summary
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import pytest
 
 from lockstep._base.errors import UsageError
 from lockstep._config.specs import CaseSpec, ShapeRequest
+from lockstep._render.sentences import sentence
 from lockstep._workload.sources import Source
 from lockstep._workload.workload import load_workload
 from support import CASES, Graph
@@ -44,7 +45,7 @@ def test_the_seed_fixes_the_inputs(dense):
 
 
 def test_defaults_are_stated_and_given_sizes_spread_by_name(text_model):
-    assert load(text_model).notes == ["assumed batch=1, seq=128; --dim and --shape change that"]
+    assert [*map(sentence, load(text_model).notes)] == ["assumed batch=1, seq=128; --dim and --shape change that"]
     workload = load(text_model, shape=ShapeRequest(shapes={"types": (2, 7)}))
     assert workload.input_sets[0]["ids"].shape == (2, 7)
     assert workload.notes == []
@@ -103,6 +104,6 @@ def test_inputs_that_do_not_fit(tmp_path, arrays, message):
 def test_a_cast_is_never_silent(dense, tmp_path):
     np.savez(tmp_path / "in.npz", x=np.full((3, 32), 0.1))
     workload = load(dense, sources=(tmp_path / "in.npz",))
-    assert workload.notes == ["rounded 'x' from float64 to float32"]
+    assert [*map(sentence, workload.notes)] == ["rounded 'x' from float64 to float32"]
     assert workload.input_sets[0]["x"].dtype == np.float32
     assert workload.shapes.dims == {"batch": 3}

@@ -9,6 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
+from lockstep._base.diagnostics import Diagnostic
 from lockstep._base.errors import UsageError
 from lockstep._base.progress import Progress
 from lockstep._base.text import plain
@@ -20,13 +21,14 @@ from lockstep._config.specs import CaseSpec, Request, RunSettings, TimingSpec
 from lockstep._config.values import OPENMMLAB, SHAPE
 from lockstep._engines.backends import parse_backends
 from lockstep._engines.discovery import engines, model_formats
+from lockstep._render.sentences import sentence
 from lockstep._runtime.pool import ServicePool
 from lockstep._schema.report import Case
 from lockstep._workflows.run import Plan
 from lockstep._workload.data.mm_pipelines import config_preprocessing
 from lockstep._workload.exports import opened
 from lockstep._workload.openmmlab import read_config
-from lockstep._workload.sources import format_of
+from lockstep._workload.sources import WeightsOnly, format_of
 from lockstep._workload.workload import data_kind
 
 # MMDeploy lists these beside a model: external data, and TVM's names of inputs and outputs.
@@ -56,7 +58,7 @@ def _show(case: Case, console: Console, timing: TimingSpec) -> None:
 def _from_configs(
     paths: Sequence[Path], overrides: Sequence[str], settings: RunSettings, *, builds_model: bool
 ) -> tuple[str, Preprocessing]:
-    progress, notes = Progress(), list[str]()
+    progress, notes = Progress(), list[Diagnostic]()
     with contextlib.closing(ServicePool(settings, progress)) as services:
         deploy = read_config(paths[0], [], services)
         engine = mm_configs.engine_of(deploy, paths[0])
@@ -64,7 +66,7 @@ def _from_configs(
     mm_configs.check_overrides(model, overrides, builds_model=builds_model)
     images = config_preprocessing(model, notes)
     for note in () if builds_model else notes:  # The case itself has them otherwise.
-        progress.say(f"note: {note}")
+        progress.say(f"{note.severity}: {sentence(note)}")
     size = mm_configs.image_size(deploy)
     return engine, images.scaled_to((size[0], size[1])) if size and images.size else images.with_options(
         {"resize": size}
@@ -76,7 +78,7 @@ def _is_checkpoint(model: str) -> bool:
     try:
         format_of(model)
     except UsageError as error:
-        return "holds weights" in str(error)
+        return isinstance(error, WeightsOnly)
     return False
 
 

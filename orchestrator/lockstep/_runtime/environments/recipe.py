@@ -88,7 +88,8 @@ def engine_recipe(backend: Backend, target: str, progress: Progress) -> Recipe:
     engine = backend.engine
     assert engine
     if engine.platforms and target not in engine.platforms and not backend.wheel:
-        raise BackendFailure("unavailable", f"{engine.name} has no build for {target}, only for {engine.platforms[0]}")
+        message = f"{engine.name} has no build for {target}, only for {engine.platforms[0]}"
+        raise BackendFailure("unavailable", message, cause="platform")
     pins = _tested(engine, backend.version) if backend.is_tested else _resolved(engine, backend, target, progress)
     conda = [spec for spec, _, only_on in (pin.partition(";") for pin in pins.conda) if only_on.strip() in ("", target)]
     return Recipe(f"{engine.package}-{backend.version}", target, tuple(conda), pins.pip, backend.wheel, backend.gpu)

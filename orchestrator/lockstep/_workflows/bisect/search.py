@@ -4,49 +4,59 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Literal
 
-from lockstep._base.errors import FINDING, NO_RESULT, OK
+from lockstep._base.diagnostics import Caution, Finding, Undecided, of_kind
 from lockstep._render import ratios
+from lockstep._render.sentences import add, sentence
 from lockstep._schema.bisection import Bisection, Step, Subject
 from lockstep._schema.differences import changed_packages
 from lockstep._schema.report import Case, Ratio, Result
+from lockstep._schema.verdicts import judge
 
 # Runs two releases side by side: the old one, the new one, and whether as `stock`.
 RunPair = Callable[[str, str, bool], Case]
 # A change of speed that is less than this share of the whole is not the one that the user is looking for.
 _MINOR_SHARE = 0.25
+_MORE_TIME = "raise --max-time, or use a quieter machine"
 
 
 class Bisector:
     """Fills in `found` as it goes. `quick` are the releases that are cheap to set up, which are tried first."""
 
-    def __init__(self, found: Bisection, run_pair: RunPair, package: str, quick: Collection[str]) -> None:
+    def __init__(
+        self, found: Bisection, run_pair: RunPair, package: str, quick: Collection[str], *, strict: bool = False
+    ) -> None:
         self._found, self._run_pair, self._package, self._quick = found, run_pair, package, quick
+        self._strict, self._clean_summary = strict, list[str]()
         self._results: dict[str, Result] = {}
+        self._last_case: Case | None = None
 
     def search(self, *, try_stock: bool) -> None:
         found = self._found
+        self._search(try_stock=try_stock)
+        found.exit_code = judge(found.diagnostics, strict=self._strict).exit_code
+        found.is_unclear = bool(of_kind(found.diagnostics, Undecided.ENDS_UNCLEAR))
+        serious = [one.text for one in found.diagnostics if judge([one], strict=self._strict).exit_code]
+        first = [one.text for one in of_kind(found.diagnostics, Finding.FIRST_CHANGED)]
+        found.summary = "; ".join(dict.fromkeys([*first, *self._clean_summary, *serious]))
+
+    def _search(self, *, try_stock: bool) -> None:
+        found = self._found
         whole = self._widest_step()
         if whole is None or whole.verdict == "skipped":
-            found.summary, found.exit_code = "no two of the releases gave a result to compare", NO_RESULT
+            add(found, Undecided.NO_PAIR_RAN.of())
             return
         if all(self._results[end].status != "ok" for end in (whole.old, whole.new)):
-            found.summary, found.exit_code = f"neither end runs the model: {whole.reason}", NO_RESULT
+            add(found, Undecided.NEITHER_END_RUNS.of(reason=whole.reason))
             return
         if whole.verdict != "changed":
-            found.is_unclear = whole.verdict == "unclear"
-            outcome = "is unclear" if found.is_unclear else "found no change"
-            found.summary = f"comparing the {found.on} of {whole.old} and {whole.new} {outcome}: {whole.reason}"
-            if found.skipped:
-                found.summary += f"; {len(found.skipped)} of {len(found.releases)} releases did not run"
-            found.exit_code = NO_RESULT if found.skipped else OK
+            self._conclude_no_change(whole)
             return
         unchanged, change, baseline = whole.old, whole, self._results[whole.old].status
         while between := self._between(unchanged, change.new):
             candidates = [version for version in between if version in self._quick] or between
             step = self._step(whole.old, candidates[(len(candidates) - 1) // 2])
             if (now := self._results[whole.old]).status != baseline:
-                found.summary = f"{whole.old} was {baseline} at first and then {now.status}, so it is no baseline"
-                found.exit_code = NO_RESULT
+                add(found, Undecided.UNSTEADY_BASELINE.of(version=whole.old, old=baseline, new=now.status))
                 return
             if step.verdict == "skipped":
                 found.skipped.setdefault(step.new, step.reason)
@@ -56,8 +66,7 @@ class Bisector:
                 unchanged = step.new
         self._conclude(unchanged, change)
         if change.speed and whole.speed and _share(change.speed, whole.speed) < 1 - _MINOR_SHARE:
-            warning = f"{whole.new} is {ratios.speed(whole.speed)}, so a later release may have changed the speed again"
-            found.warnings.append(f"{warning}: search --from {change.new}")
+            add(found, Caution.LATER_CHANGE.of(last=whole.new, speed=ratios.speed(whole.speed), version=change.new))
         if try_stock:
             stock = self._step(unchanged, change.new, stock=True)
             found.stock_changes = {"changed": True, "unchanged": False}.get(stock.verdict)
@@ -76,33 +85,61 @@ class Bisector:
 
     def _has_changed(self, step: Step, whole: Step) -> bool:
         if not (step.speed and whole.speed):
+            if step.verdict == "unclear":
+                add(self._found, Undecided.RELEASE_UNCLEAR.of(version=step.new, counted="unchanged", remedy=""))
             return step.verdict == "changed"
         share = _share(step.speed, whole.speed)
         if step.verdict == "changed":
             if share < _MINOR_SHARE:
-                warning = f"{step.new} is {ratios.speed(step.speed)}, which does not explain {whole.new}"
-                self._found.warnings.append(f"{warning}, so it was counted as unchanged")
+                add(
+                    self._found,
+                    Caution.MINOR_CHANGE.of(version=step.new, speed=ratios.speed(step.speed), last=whole.new),
+                )
             return share >= _MINOR_SHARE
         # `same` reaches to 5%, which the whole change may not.
         if step.verdict == "unchanged" and not (step.speed.low or 0) <= whole.speed.ratio <= (step.speed.high or 0):
             return False
-        self._found.warnings.append(f"{step.new} was unclear, and was counted with the nearer end: raise --max-time")
+        counted = "changed" if share > 0.5 else "unchanged"
+        add(self._found, Undecided.RELEASE_UNCLEAR.of(version=step.new, counted=counted, remedy=_MORE_TIME))
         return share > 0.5
+
+    def _conclude_no_change(self, whole: Step) -> None:
+        found, case = self._found, self._last_case
+        assert case
+        if whole.verdict == "unclear":
+            remedy = _MORE_TIME if found.on == "speed" else ""
+            add(
+                found,
+                Undecided.ENDS_UNCLEAR.of(
+                    on=found.on, old=whole.old, new=whole.new, reason=whole.reason, remedy=remedy
+                ),
+            )
+        else:
+            self._clean_summary = [
+                f"comparing the {found.on} of {whole.old} and {whole.new} found no change: {whole.reason}"
+            ]
+            # Whatever limits the comparison of the two ends limits this result too.
+            add(found, *(one for one in case.diagnostics if one.severity in ("undecided", "warning")))
+        if found.skipped:
+            add(found, Undecided.RELEASES_SKIPPED.of(count=len(found.skipped), total=len(found.releases)))
+        if of_kind(case.diagnostics, Finding.MISMATCH):
+            add(found, Finding.OUTPUTS_CHANGED_TOO.of(old=whole.old, new=whole.new))
+        add(found, *(x for x in case.diagnostics if x.severity == "finding" and x.kind != Finding.MISMATCH))
 
     def _conclude(self, unchanged: str, change: Step) -> None:
         found = self._found
-        found.last_unchanged, found.first_changed, found.exit_code = unchanged, change.new, FINDING
+        found.last_unchanged, found.first_changed = unchanged, change.new
         earlier = found.releases[: found.releases.index(change.new)]
         has_passed_over = any(step.verdict == "changed" and step.new in earlier for step in found.steps)
         what = "with a large part of the change in speed" if has_passed_over else f"whose {found.on} changed"
-        found.summary = f"{found.engine} {change.new} is the first release {what}: {change.reason}"
+        add(found, Finding.FIRST_CHANGED.of(engine=found.engine, version=change.new, what=what, reason=change.reason))
         if hidden := self._between(unchanged, change.new, with_skipped=True):
-            found.warnings.append(f"the change may have come earlier, in {', '.join(hidden)}, which gave no result")
+            add(found, Undecided.MAY_BE_EARLIER.of(versions=[*hidden]))
         found.changed_packages = changed_packages(self._results[unchanged], self._results[change.new])
         found.changed_packages.pop(self._package, None)
 
     def _step(self, old: str, new: str, *, stock: bool = False) -> Step:
-        case = self._run_pair(old, new, stock)
+        case = self._last_case = self._run_pair(old, new, stock)
         verdict, reason = _judge(case, self._found.on)
         if stock and all(result.status != "ok" for result in case.results):
             verdict = "skipped"
@@ -145,6 +182,8 @@ def _judge(case: Case, subject: Subject) -> tuple[Literal["changed", "unchanged"
         verb = "starts" if new.refusal else "stops"
         return "changed", f"it {verb} refusing the model as it is given ({new.refusal or old.refusal})"
     pair = next(pair for pair in case.agreement if pair.labels == (old.label, new.label))
+    if pair.agrees is not False and (fallbacks := of_kind(case.diagnostics, Finding.FALLBACK_ON_ONE_BUILD)):
+        return "changed", sentence(fallbacks[0])
     if pair.agrees is None:
-        return "unclear", "every output is random"
+        return "unclear", case.summary
     return ("unchanged", "they agree") if pair.agrees else ("changed", pair.differences[0])

@@ -81,7 +81,7 @@ def bisect_releases(
         quick = [release.version for release in releases if release.conda_date or not engine.conda_package]
         try:
             is_stock = backend.options.get("stock") == "true"
-            Bisector(found, run_pair, engine.package, quick).search(
+            Bisector(found, run_pair, engine.package, quick, strict=spec.check.strict).search(
                 try_stock="stock" in engine.options and not is_stock
             )
             if found.first_changed and found.last_unchanged and _has_slowed(found):
@@ -93,4 +93,6 @@ def bisect_releases(
         assert found.exit_code is not None
         report.exit_code, report.summary = found.exit_code, found.summary
         report.title = "The result is unclear" if found.is_unclear else _TITLES[found.exit_code]
+        if found.exit_code == FINDING and not found.first_changed:
+            report.title = "A check failed"
     return found, folder

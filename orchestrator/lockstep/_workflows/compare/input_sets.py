@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from lockstep._base.diagnostics import Diagnostic, Note
 from lockstep._base.errors import UsageError
 from lockstep._base.text import listed
 from lockstep._schema.report import Case
@@ -30,9 +31,5 @@ def shared_sets(old: Case, new: Case, *, is_first_shared: bool) -> list[int]:
     return shared
 
 
-def fewer_sets_note(old: Case, new: Case, shared: Sequence[int]) -> str:
-    numbers = f"set{'s' if len(shared) > 1 else ''} {listed([str(index + 1) for index in shared])}"
-    return (
-        f"its outputs were compared on input {numbers} only, and it was timed on other values, "
-        f"since {_cause(old, new)}: record the baseline again to compare all sets"
-    )
+def fewer_sets_note(old: Case, new: Case, shared: Sequence[int]) -> Diagnostic:
+    return Note.FEWER_SETS.of(numbers=[index + 1 for index in shared], cause=_cause(old, new))

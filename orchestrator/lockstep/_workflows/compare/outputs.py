@@ -1,11 +1,13 @@
 """Decides whether a backend's outputs changed between two reports."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
+from lockstep._base.diagnostics import Caution, Diagnostic, Finding, Undecided, of_kind
 from lockstep._base.errors import UsageError
 from lockstep._base.tensor_files import read_npz
 from lockstep._check.compare import Comparison
@@ -13,22 +15,27 @@ from lockstep._check.fingerprint import outputs_in, scales_in, share_that_differ
 from lockstep._check.rounding import Scales
 from lockstep._check.rows import reordered_like
 from lockstep._check.rule import TOLERANCES, Arrays, Measurements, Outputs, Ruling, by_noise, by_tolerance, within_given
-from lockstep._schema.report import Case, Noise, Output, Result
+from lockstep._schema.report import Case, Fingerprint, Noise, Output, Result
 from lockstep_proto._tensors import Array, array_sha256
 
 # Reports do not hold the values behind indices, so a few that differ may be ties or may be a fault.
 _MOST_THAT_TIES_EXPLAIN = 0.1
 
 
+# Scores have no stored noise, so only an error of this many times the tolerance is beyond doubt.
+_GROSS_IN_SCORES, _MOST_IN_SCORES = 100, 0.5
+
+
 @dataclass
 class OutputChanges:
-    differences: list[str] = field(default_factory=list)
-    # These are the outputs of which the reports do not hold enough.
-    unknown: list[str] = field(default_factory=list)
-    # These differences are within the tolerance, and yet no rounding.
-    doubts: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    diagnostics: list[Diagnostic] = field(default_factory=list)
     is_identical: bool = True
+
+
+def _by_set(result: Result, output: Output) -> dict[int, Fingerprint]:
+    """Keys an output's fingerprints by input set. A set that was skipped has none."""
+    indices = (index for index in itertools.count() if index not in result.skipped_sets)
+    return dict(zip(indices, output.fingerprints, strict=False))
 
 
 def saved_outputs(result: Result, folder: Path) -> Mapping[str, Array]:
@@ -42,10 +49,10 @@ def saved_outputs(result: Result, folder: Path) -> Mapping[str, Array]:
 
 @dataclass(frozen=True)
 class StoredNoise:
-    """Holds the noise that a run has measured, and the outputs that its scales come from."""
+    """Holds the noise that a run has measured, and the result that its scales come from."""
 
     noise: Sequence[Noise] = ()
-    outputs: Sequence[Output] = ()
+    result: Result | None = None
 
     @staticmethod
     def of(model_sha256: str | None, *cases: Case) -> "StoredNoise":
@@ -53,80 +60,114 @@ class StoredNoise:
         for case in cases:
             results = [one for one in case.results if one.outputs and one.model_sha256 == model_sha256]
             if case.noise and results and case.model_sha256 == model_sha256:
-                return StoredNoise(case.noise, results[0].outputs)
+                return StoredNoise(case.noise, results[0])
         return StoredNoise()
 
-    def measurements(self, like: Output, input_set: int, whole: Array | None = None) -> Measurements:
-        own = (
-            x for x in self.outputs if (x.name, x.dtype) == (like.name, like.dtype) and input_set < len(x.fingerprints)
-        )
-        for output in own:
-            found = output.fingerprints[input_set]
-            for noise in self.noise:
-                if (noise.output, noise.input_set, found.shape) == (
-                    like.name,
-                    input_set,
-                    like.fingerprints[input_set].shape,
-                ):
+    def measurements(
+        self, like: Output, input_set: int, shape: Sequence[int], whole: Array | None = None
+    ) -> Measurements:
+        for output in self.result.outputs if self.result else ():
+            assert self.result
+            found = _by_set(self.result, output).get(input_set)
+            if found and (output.name, output.dtype, found.shape) == (like.name, like.dtype, [*shape]):
+                for noise in (one for one in self.noise if (one.output, one.input_set) == (like.name, input_set)):
                     yield noise, scales_in(found.unpadded or found, like.dtype) if whole is None else Scales.of(whole)
 
 
-def _rulings(
-    old: Output,
-    new: Output,
-    input_sets: Sequence[int],
-    tolerances: Mapping[str | None, float],
-    whole: Sequence[Array],
-    noise: StoredNoise,
-) -> Iterator[tuple[int, Ruling]]:
-    """Yields a ruling for each input set, with its index."""
-    given = tolerances.get(old.name, tolerances.get(None))
-    own = [one.own_tolerance for one in (old, new) if one.own_tolerance is not None]
-    tolerance = max(own, default=TOLERANCES["float32"]) if given is None else given
-    # The first reports say that a tolerance was given only beside a comparison.
-    was_given = any(one.tolerance_given or one.tolerance_reason == "given" for one in (old, new))
-    is_given = given is not None or was_given or tolerance not in TOLERANCES.values()
+class _OutputComparer:
+    """Compares one output of two results."""
 
-    def judge(outputs: Outputs, measurements: Measurements) -> Ruling:
-        if is_given and outputs.are_floats:
+    def __init__(self, old: Output, new: Output, tolerances: Mapping[str | None, float], noise: StoredNoise) -> None:
+        self._old, self._new, self._noise = old, new, noise
+        self._is_named = old.name in tolerances
+        given = tolerances.get(old.name, tolerances.get(None))
+        own = [one.own_tolerance for one in (old, new) if one.own_tolerance is not None]
+        self._tolerance = max(own, default=TOLERANCES["float32"]) if given is None else given
+        # The first reports say that a tolerance was given only beside a comparison.
+        was_given = any(one.tolerance_given or one.tolerance_reason == "given" for one in (old, new))
+        self._is_given = given is not None or was_given or self._tolerance not in TOLERANCES.values()
+
+    def _judge(self, outputs: Outputs, measurements: Measurements) -> Ruling:
+        tolerance = self._tolerance
+        if self._is_given and outputs.are_floats:
             return by_tolerance(outputs, tolerance)
-        if is_given and (old.inexact or new.inexact):
-            ruling = within_given(outputs, tolerance, np.dtype(old.dtype), is_named=old.name in tolerances)
+        if self._is_given and (self._old.inexact or self._new.inexact):
+            ruling = within_given(outputs, tolerance, np.dtype(self._old.dtype), is_named=self._is_named)
             if ruling:
                 return ruling
         return by_noise(outputs, tolerance, measurements, is_quantized=tolerance == TOLERANCES["quantized"])
 
-    first = old.fingerprints[0]
-    if len(whole) == 2 and whole[0].shape == whole[1].shape and not first.unpadded:
-        was, now = whole
-        yield 0, judge(Arrays(reordered_like(now, was) if first.sorted else now, was), noise.measurements(old, 0, was))
-    for index in input_sets:
-        before, after = old.fingerprints[index], new.fingerprints[index]
+    def _samples(self, after: Fingerprint, before: Fingerprint, dtype: str) -> Outputs:
+        try:
+            return outputs_in(after, before, dtype)
+        except ValueError as error:
+            raise UsageError(f"a report's fingerprint of output {self._old.name!r} is damaged: {error}") from error
+
+    def of_whole(self, was: Array, now: Array) -> Ruling:
+        arrays = Arrays(reordered_like(now, was) if self._old.fingerprints[0].sorted else now, was)
+        return self._judge(arrays, self._noise.measurements(self._old, 0, was.shape, was))
+
+    def of_set(self, index: int, before: Fingerprint, after: Fingerprint) -> Ruling:
+        if before.finite is not None:
+            is_changed = before.finite != after.finite
+            return (
+                _differs("it is finite on one side only, on large values") if is_changed else Ruling(Comparison(None))
+            )
+        ruling = self._of_values(index, before, after)
+        if ruling.comparison.difference or not (before.saturated or after.saturated):
+            return ruling
+        of_scores = self._of_scores(before.scores, after.scores)
+        return of_scores if of_scores.comparison.difference or of_scores.remark else ruling
+
+    def _of_values(self, index: int, before: Fingerprint, after: Fingerprint) -> Ruling:
         if before.unpadded and after.unpadded:
             before, after = before.unpadded, after.unpadded
         if before.shape != after.shape:
-            yield index, Ruling(Comparison(f"its shape is {after.shape}, not {before.shape}"))
-        elif before.sha256 != after.sha256:
-            try:
-                ruling = judge(outputs_in(after, before, old.dtype), noise.measurements(old, index))
-            except ValueError as error:
-                raise UsageError(f"a report's fingerprint of output {old.name!r} is damaged: {error}") from error
-            if ruling.note and bool(before.sketch) != bool(after.sketch):  # The first reports sketch no integers.
-                ruling = Ruling(
-                    ruling.comparison, doubt="its values differ, and one report holds only a sample of them"
-                )
-            yield index, ruling
+            return _differs(f"its shape is {after.shape}, not {before.shape}")
+        if before.sha256 == after.sha256:
+            return Ruling(Comparison(None))
+        measurements = self._noise.measurements(self._old, index, before.shape)
+        ruling = self._judge(self._samples(after, before, self._old.dtype), measurements)
+        if ruling.noise and ruling.remark and bool(before.sketch) != bool(after.sketch):
+            return _unknown("one report holds only a sample of it")  # The first reports sketch no integers.
+        return ruling
+
+    def _of_scores(self, before: Fingerprint | None, after: Fingerprint | None) -> Ruling:
+        if not before or not after or before.shape != after.shape:
+            return Ruling(Comparison(None), None if self._is_given else Undecided.SCORES_UNKNOWN.of())
+        scores = self._samples(after, before, "float32")
+        ruling = self._judge(scores, ())
+        if not (difference := ruling.comparison.difference):
+            return ruling
+        gross = min(_GROSS_IN_SCORES * self._tolerance, _MOST_IN_SCORES)
+        if self._is_given or scores.compared(gross).difference or scores.hidden(gross):
+            return _differs(f"in the scores behind it, {difference}")
+        return _unknown("rounding may or may not explain the change of the scores behind it")
 
 
-def _record(found: OutputChanges, name: str, ruling: Ruling, input_set: int) -> None:
-    place = f" (input set {input_set + 1})" if input_set else ""
-    if ruling.comparison.difference:
-        found.differences.append(f"output {name!r}: {ruling.comparison.difference}{place}")
-    elif ruling.doubt:
-        found.doubts.append(f"output {name!r}: {ruling.doubt}{place}")
-    elif ruling.note:
-        weak = ", so agreeing on it proves little" if ruling.proves_little else ""
-        found.notes.append(f"output {name!r}: {ruling.note}{weak}")
+def _differs(difference: str) -> Ruling:
+    return Ruling(Comparison(difference))
+
+
+def _unknown(reason: str) -> Ruling:
+    return Ruling(Comparison(None), Undecided.OUTPUT_UNKNOWN.of(reason=reason))
+
+
+def _diagnostics(name: str, ruling: Ruling, input_set: int = 0) -> Iterator[Diagnostic]:
+    if difference := ruling.comparison.difference:
+        place = f" (input set {input_set + 1})" if input_set else ""
+        yield Finding.OUTPUT_CHANGED.of(output=name, difference=difference + place)
+    elif ruling.remark:
+        yield replace(ruling.remark, output=name)
+    if ruling.proves_little and ruling.noise:
+        yield Caution.LARGE_NOISE.of(output=name, noise=ruling.noise.rel_rms, is_generated=False)
+
+
+def _untelling(output: Output) -> str | None:
+    if output.random:
+        return "random"
+    # Earlier reports show only that no value was a number.
+    return output.untelling or ("all NaN" if "rms" in output.model_fields_set and output.rms is None else None)
 
 
 def output_changes(
@@ -142,31 +183,36 @@ def output_changes(
     before, after = ({output.name: output for output in result.outputs} for result in (old, new))
     for name in before | after:
         if name not in before or name not in after:
-            found.differences.append(f"output {name!r} is {'gone' if name in before else 'new'}")
+            found.diagnostics += _diagnostics(name, _differs(f"it is {'gone' if name in before else 'new'}"))
             continue
         was, now = before[name], after[name]
         if was.dtype != now.dtype:
-            found.differences.append(f"output {name!r}: its dtype is {now.dtype}, not {was.dtype}")
+            found.diagnostics += _diagnostics(name, _differs(f"its dtype is {now.dtype}, not {was.dtype}"))
         if was.dtype != now.dtype or was.random or now.random:
             continue
-        shared = [index for index in input_sets if index < min(len(was.fingerprints), len(now.fingerprints))]
+        olds, news = _by_set(old, was), _by_set(new, now)
+        shared = {index: (olds[index], news[index]) for index in input_sets if index in olds and index in news}
         if not shared or was.fingerprints[0].sorted != now.fingerprints[0].sorted:
             if was.shape != now.shape:
-                found.differences.append(f"output {name!r}: its shape is {now.shape}, not {was.shape}")
+                found.diagnostics += _diagnostics(name, _differs(f"its shape is {now.shape}, not {was.shape}"))
             elif not was.sha256 or was.sha256 != now.sha256:
-                found.unknown.append(name)
+                found.diagnostics += _diagnostics(name, _unknown("they hold no fingerprints of it that match"))
             continue
+        comparer = _OutputComparer(was, now, tolerances, noise)
+        rulings = [(index, comparer.of_set(index, *pair)) for index, pair in shared.items()]
         whole = [arrays[name] for arrays in saved if name in arrays]
-        rulings = _rulings(was, now, shared, tolerances, whole, noise)
-        ranks = (((bool(x.comparison.difference), bool(x.doubt), bool(x.note)), i, x) for i, x in rulings)
-        if worst := max(ranks, key=lambda one: one[0], default=None):
-            shares = (share_that_differs(now.fingerprints[i], was.fingerprints[i], was.dtype) for i in shared)
-            if worst[2].comparison.difference and was.ranking and max(shares) <= _MOST_THAT_TIES_EXPLAIN:
-                found.unknown.append(name)
-            else:
-                _record(found, name, worst[2], worst[1])
-        hashes = [(was.fingerprints[i].sha256, now.fingerprints[i].sha256) for i in shared]
-        found.is_identical &= was.sha256 == now.sha256 and all(one == other for one, other in hashes)
-    if not found.differences and all(output.random for output in old.outputs):
-        found.unknown += before
+        if len(whole) == 2 and whole[0].shape == whole[1].shape and not was.fingerprints[0].unpadded:
+            rulings.insert(0, (0, comparer.of_whole(*whole)))
+        index, worst = max(rulings, key=lambda one: one[1].severity)
+        if worst.comparison.difference and was.ranking and _may_be_ties(shared.values(), was.dtype):
+            worst = _unknown("ties could explain the indices that differ")
+        found.diagnostics += _diagnostics(name, worst, index)
+        found.is_identical &= was.sha256 == now.sha256 and all(x.sha256 == y.sha256 for x, y in shared.values())
+    reasons = [_untelling(after.get(name, output)) or _untelling(output) for name, output in before.items()]
+    if all(reasons) and not of_kind(found.diagnostics, Finding.OUTPUT_CHANGED):
+        found.diagnostics.append(Undecided.NO_EVIDENCE.of("old", "new", reasons=[*dict.fromkeys(reasons)]))
     return found
+
+
+def _may_be_ties(pairs: Iterable[tuple[Fingerprint, Fingerprint]], dtype: str) -> bool:
+    return all(share_that_differs(new, old, dtype) <= _MOST_THAT_TIES_EXPLAIN for old, new in pairs)

@@ -1,21 +1,22 @@
 """Implements `lockstep compare`, which joins two stored reports on case name and label."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from lockstep._base.errors import FINDING, NO_RESULT, OK, UsageError, choices
-from lockstep._base.text import listed
+from lockstep._base.diagnostics import Diagnostic, Finding, Kind, Note, Undecided, of_kind
+from lockstep._base.errors import FINDING, OK, UsageError, choices
+from lockstep._render.sentences import add
 from lockstep._schema.comparison import Comparison, Entry
-from lockstep._schema.differences import changed_environment
+from lockstep._schema.differences import changed_environment, fallbacks_beyond
 from lockstep._schema.files import read_report, report_path
 from lockstep._schema.report import Case, Result
-from lockstep._stats.across_runs import Runs, incomparable, movement, of_first_tokens, slow_calls_change, speed_change
-from lockstep._stats.gates import standing
+from lockstep._schema.verdicts import judge
+from lockstep._stats.across_runs import Runs, movement
 from lockstep._workflows.compare.input_sets import fewer_sets_note, shared_sets
 from lockstep._workflows.compare.joining import joined
-from lockstep._workflows.compare.outputs import StoredNoise, output_changes, saved_outputs
+from lockstep._workflows.compare.outputs import OutputChanges, StoredNoise, output_changes, saved_outputs
+from lockstep._workflows.compare.speed import SpeedJudge
 from lockstep._workflows.import_log.reading import names_one_figure
 
 # Changes of these are the machine's, and reach every backend. A backend with no others can be the control.
@@ -31,10 +32,6 @@ class Gates:
     strict: bool = False
     # This many speeds are compared in all.
     comparisons: int = 1
-
-
-def _cpu(result: Result) -> str | None:
-    return result.device or (result.host.cpu if result.host else None)
 
 
 class _CaseComparer:
@@ -56,7 +53,8 @@ class _CaseComparer:
                     f"case {old.name!r}: the old log's latency is its {was.latency_key!r}, and the new one's is its "
                     f"{now.latency_key!r}: import both with the same --latency-key"
                 )
-        self._control = self._choose_control()
+        control = self._both.get(self._choose_control() or "")
+        self._speed = SpeedJudge(old, new, is_one_cpu, control, gates.max_slowdown, gates.comparisons)
 
     def _choose_control(self) -> str | None:
         """Returns the label of the unchanged backend that moved least."""
@@ -73,117 +71,103 @@ class _CaseComparer:
         return min(unchanged, key=lambda label: abs(movement(timed[label])), default=None)
 
     def entries(self) -> list[Entry]:
+        changes = {label: self._output_changes(runs) for label, runs in self._both.items()}
+        of_reference = changes.get(self._new.reference or "")
+        is_anchored = self._old.reference == self._new.reference and not (of_reference and _has_changed(of_reference))
         entries = {label: self._entry(label) for label in self._before | self._after}
-        reference = entries.get(self._new.reference or "")
-        is_anchored = self._old.reference == self._new.reference and (not reference or reference.outputs != "changed")
         for label, runs in self._both.items():
-            entry, agreement = entries[label], (runs.old.agrees, runs.new.agrees)
-            is_newly_off = agreement == (True, False) and is_anchored
-            if entry.outputs == "changed" and agreement == (False, True) and is_anchored:
-                entry.outputs, entry.regressions = "mended", []
-                entry.notes.append(f"its outputs changed, and now agree with {self._new.reference}")
-            # The run had whole outputs to go by. But a tolerance that is given now has the last word.
-            elif entry.outputs in ("agree", "unclear") and is_newly_off and not self._gates.tolerances:
-                entry.outputs = "changed"
-                entry.regressions.append(f"it no longer agrees with {self._new.reference}")
-            self._judge_speed(entry, runs)
+            if found := changes[label]:
+                self._record_outputs(entries[label], runs, found, is_anchored=is_anchored)
+            self._speed.judge(entries[label], runs)
         return list(entries.values())
 
     def _entry(self, label: str) -> Entry:
         old, new = self._before.get(label), self._after.get(label)
         entry = Entry(case=self._old.name, label=label)
         entry.old_status, entry.new_status = (result.status if result else None for result in (old, new))
-        if not old:
-            (entry.notes if self._old.results else entry.unclear).append("it is in the new report only")
-        elif not new:
-            has_new_labels = bool(self._after.keys() - self._before)
-            hint = "; backends are matched by label, as in -b mine=tvm@0.26.0" if has_new_labels else ""
-            (entry.regressions if old.status == "ok" else entry.notes).append(f"it has vanished{hint}")
-        elif label in self._both:
-            entry.environment = changed_environment(old, new)
-            if new.refusal and not old.refusal:
-                entry.regressions.append(f"it now refuses the model, and runs only a rewrite of it: {new.refusal}")
-            elif old.refusal and not new.refusal:
-                entry.notes.append("it no longer refuses the model as it is given")
-            if not (old.log or new.log):  # A board's log has no outputs.
-                self._judge_outputs(entry, old, new)
-        else:
+        if old and new:
+            changes = changed_environment(old, new)
             # What a backend learns only by running is missing from the side that did not run.
-            entry.environment = {name: pair for name, pair in changed_environment(old, new).items() if all(pair)}
-            is_worse = old.status == "ok" or (old.status == "unsupported" and new.status in ("error", "crashed"))
-            text = f"it was {old.status}, and is {new.status}{f': {new.message}' if new.message else ''}"
-            if new.status == "ok" and new.agrees is False:
-                entry.regressions.append(f"{text}, but differs from {self._new.reference}")
-            elif new.status == "ok" and old.status != "unsupported":
-                entry.unclear.append(f"{text}, so there is nothing to compare it with")
-            else:
-                (entry.regressions if is_worse else entry.notes).append(text)
+            entry.environment = {name: pair for name, pair in changes.items() if label in self._both or all(pair)}
+            add(entry, *(_fallbacks(old, new) if label in self._both else [self._status_change(old, new)]))
+        elif old:
+            has_new_labels = bool(self._after.keys() - self._before)
+            kind = Finding.BACKEND_VANISHED if old.status == "ok" else Note.ONLY_IN_OLD
+            add(entry, kind.of(new_labels=has_new_labels))
+        elif self._old.results:
+            add(entry, Note.ONLY_IN_NEW.of())
+        else:
+            add(entry, Undecided.NO_BASELINE.of(old=self._old.verdict, new=entry.new_status, message=""))
         return entry
 
-    def _judge_outputs(self, entry: Entry, old: Result, new: Result) -> None:
+    def _status_change(self, old: Result, new: Result) -> Diagnostic:
+        kind: Kind
+        if new.status == "ok" and new.agrees is False:
+            kind = Finding.RUNS_BUT_DIFFERS
+        elif old.status == "ok" or (old.status == "unsupported" and new.status in ("error", "crashed")):
+            kind = Finding.STATUS_WORSE
+        elif new.status == "ok":
+            kind = Note.STATUS if _cannot_run(old) else Undecided.NO_BASELINE
+        else:
+            kind = Note.STATUS if _cannot_run(new) else Undecided.FAILS_IN_BOTH
+        return kind.of(old=old.status, new=new.status, message=new.message, reference=self._new.reference)
+
+    def _output_changes(self, runs: Runs) -> OutputChanges | None:
+        old, new = runs.old, runs.new
+        if old.log or new.log:  # A board's log has no outputs.
+            return None
         saved = [saved_outputs(result, folder) for result, folder in zip((old, new), self._folders, strict=True)]
         noise = StoredNoise.of(old.model_sha256, self._old, self._new)
-        if 0 not in self._input_sets:  # The saved outputs are those of the first set.
-            saved = []
-            entry.notes.append(fewer_sets_note(self._old, self._new, self._input_sets))
-        # A skipped set has no fingerprint, so those after it are not at their set's index.
-        end = min([*old.skipped_sets, *new.skipped_sets], default=math.inf)
-        input_sets = [index for index in self._input_sets if index < end]
-        found = output_changes(old, new, input_sets, self._gates.tolerances, saved, noise)
-        entry.unclear += found.doubts
-        entry.notes += found.notes
-        entry.regressions += found.differences
-        if found.unknown:
-            entry.unclear.append(f"the reports do not show whether {listed([*map(repr, found.unknown)])} changed")
-        if found.differences or found.unknown:
-            entry.outputs = "changed" if found.differences else "unclear"
+        has_first = 0 in self._input_sets  # The saved outputs are those of the first set.
+        found = output_changes(old, new, self._input_sets, self._gates.tolerances, saved if has_first else [], noise)
+        if not has_first:
+            found.diagnostics.append(fewer_sets_note(self._old, self._new, self._input_sets))
+        return found
+
+    def _record_outputs(self, entry: Entry, runs: Runs, found: OutputChanges, *, is_anchored: bool) -> None:
+        agreement, reference = (runs.old.agrees, runs.new.agrees) if is_anchored else None, self._new.reference
+        if _has_changed(found) and agreement == (False, True):
+            entry.outputs = "mended"
+            add(entry, Note.MENDED.of(reference=reference))
+            return
+        add(entry, *found.diagnostics)
+        if _has_changed(found):
+            entry.outputs = "changed"
+        # The run had whole outputs to go by. But a tolerance that is given now has the last word.
+        elif agreement == (True, False) and not self._gates.tolerances and not self._is_same_as_before(found):
+            entry.outputs = "changed"
+            add(entry, Finding.NO_LONGER_AGREES.of(reference=reference))
+        elif any(one.severity == "undecided" for one in found.diagnostics):
+            entry.outputs = "unclear"
         else:
             entry.outputs = "identical" if found.is_identical else "agree"
 
-    def _judge_speed(self, entry: Entry, runs: Runs) -> None:
-        if self._old.measure != self._new.measure:
-            entry.unclear.append(f"its speed is unclear: it was {self._old.measure}, and is {self._new.measure}")
-            return
-        if runs.old.latency_ms and runs.new.throughput and not runs.new.latency_ms:
-            entry.regressions.append("it no longer meets the limit on latency")
-        if not (runs.old.latency_ms and runs.new.latency_ms):
-            return
-        if not self._is_one_cpu or _cpu(runs.old) != _cpu(runs.new) or runs.old.threads != runs.new.threads:
-            entry.speed = incomparable(runs)
-            unlike = "thread counts" if "threads" in entry.environment else "CPUs"
-            entry.unclear.append(f"its speed is unclear across {unlike}")
-            return
-        entry.control = self._control
-        if entry.label == self._control:
-            entry.speed = incomparable(runs)
-            return
-        percent, count = self._gates.max_slowdown, self._gates.comparisons
-        control = self._both[self._control] if self._control else None
-        entry.speed, gated = speed_change(runs, control), speed_change(runs, control, count)
-        by_verdict = {"slower": "beyond", "unclear": "undecided"}.get(gated.verdict, "within")
-        state = by_verdict if percent is None else standing(gated, percent)
-        slow_calls = slow_calls_change(runs, entry.speed, count)
-        if runs.new.generation:
-            start = speed_change(of_first_tokens(runs), control and of_first_tokens(control), count)
-            if start.verdict == "slower" and (percent is None or standing(start, percent) == "beyond"):
-                entry.regressions.append(f"it takes {start.ratio:.2f} times as long to the first token")
-        if state == "beyond":
-            entry.regressions.append(f"it takes {gated.ratio:.2f} times as long")
-        elif slow_calls and slow_calls[1].ratio > 1 + (percent or 0) / 100:
-            entry.regressions.append(f"it takes {slow_calls[1].ratio:.2f} times as long{slow_calls[0]}")
-        elif state == "undecided":
-            remedy = "run old and new side by side"
-            if not self._control:
-                remedy += ", or add an unchanged backend to both runs"
-            entry.unclear.append(f"its speed is unclear, since separate runs drift: {remedy}")
+    def _is_same_as_before(self, found: OutputChanges) -> bool:
+        """Says whether the outputs are bit for bit the old ones, on every set that the new run had."""
+        is_known = not any(one.severity == "undecided" for one in found.diagnostics)
+        return found.is_identical and is_known and len(self._input_sets) >= self._new.input_sets
 
 
-def _without_results(old: Case, new: Case | None) -> Entry:
-    entry = Entry(case=old.name)
-    if not old.results and (not new or not new.results):
-        entry.notes.append("it ran in neither report")
-    else:
-        entry.regressions.append(f"the case has vanished{f': {new.summary}' if new else ''}")
+def _has_changed(found: OutputChanges) -> bool:
+    return bool(of_kind(found.diagnostics, Finding.OUTPUT_CHANGED))
+
+
+def _cannot_run(result: Result) -> bool:
+    """Says whether it is no accident that a backend has no result."""
+    return result.status == "unsupported" or result.cause == "platform" or bool(result.export)
+
+
+def _fallbacks(old: Result, new: Result) -> Iterator[Diagnostic]:
+    if new.refusal and not old.refusal:
+        yield Finding.NOW_REFUSES.of(refusal=new.refusal)
+    elif old.refusal and not new.refusal:
+        yield Note.NO_LONGER_REFUSES.of()
+    if names := fallbacks_beyond(new, old):
+        yield Finding.NOW_FALLS_BACK.of(names=names)
+
+
+def _of_case(name: str, diagnostic: Diagnostic) -> Entry:
+    add(entry := Entry(case=name), diagnostic)
     return entry
 
 
@@ -199,13 +183,16 @@ def compare_reports(old_path: Path, new_path: Path, gates: Gates) -> Comparison:
     for case, successor in pairs:
         if successor and successor.results:
             entries += _CaseComparer(case, successor, folders, gates, old.host.cpu == new.host.cpu).entries()
+        elif case.results:
+            entries.append(_of_case(case.name, Finding.CASE_VANISHED.of(summary=successor and successor.summary)))
         else:
-            entries.append(_without_results(case, successor))
-    entries += [Entry(case=case.name, notes=["the case is in the new report only"]) for case in later]
-    if any(entry.regressions for entry in entries):
-        return Comparison(verdict="regression", exit_code=FINDING, entries=entries)
-    if not any(entry.outputs or entry.new_status == "ok" for entry in entries):  # Nothing ran, so nothing is known.
-        return Comparison(verdict="unclear", exit_code=FINDING if gates.strict else NO_RESULT, entries=entries)
-    if any(entry.unclear for entry in entries):
-        return Comparison(verdict="unclear", exit_code=FINDING if gates.strict else OK, entries=entries)
-    return Comparison(verdict="no regression", exit_code=OK, entries=entries)
+            entries.append(_of_case(case.name, Undecided.NOTHING_RAN.of()))
+    entries += [_of_case(case.name, Note.CASE_ONLY_IN_NEW.of()) for case in later]
+    diagnostics = [one for entry in entries for one in entry.diagnostics]
+    if not any(entry.outputs or entry.new_status == "ok" for entry in entries):
+        diagnostics.append(Undecided.NOTHING_RAN.of())
+    exit_code = judge(diagnostics, strict=gates.strict).exit_code
+    if judge(diagnostics).exit_code == FINDING:
+        return Comparison(verdict="regression", exit_code=exit_code, entries=entries)
+    is_clear = judge(diagnostics, strict=True).exit_code == OK
+    return Comparison(verdict="no regression" if is_clear else "unclear", exit_code=exit_code, entries=entries)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from lockstep._base.errors import BackendFailure
+from lockstep._base.diagnostics import Finding, Note
+from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._base.progress import Progress, Update
-from lockstep._check.accuracy import missed_gates
 from lockstep._config.specs import RunSettings
 from lockstep._engines.backends import Backend
 from lockstep._output.exports import file_names
@@ -17,23 +17,14 @@ from lockstep._runtime.pool import ServicePool
 from lockstep._schema.report import Report, Stage
 from lockstep._stats.gates import speed_up_gate
 from lockstep._stats.ratios import Pairing
+from lockstep._workflows.compress.loss import BASELINE, COMPRESSED, loss_of
 from lockstep._workflows.compress.pipeline import Pipeline
 from lockstep._workflows.compress.scoring import in_chunks
 from lockstep._workload.fetching import with_fixed_shapes
+from lockstep._workload.shipped_inputs import generated_like_the_first
+from lockstep._workload.trials import Trials
 from lockstep._workload.workload import Workload
 from lockstep_proto._tensors import Tensors
-
-_BASELINE, _COMPRESSED = "baseline", "compressed"
-
-
-def _gates(pipeline: Pipeline, stage: Stage, min_speedup: float | None) -> tuple[list[str], list[str]]:
-    """Returns the findings and the warnings of a compiled stage."""
-    record = pipeline.record
-    accuracies = {_BASELINE: record.stages[0].accuracy, _COMPRESSED: stage.accuracy}
-    missed = missed_gates(accuracies, _BASELINE, [_COMPRESSED], pipeline.spec.check, record.metric)
-    missed += [f"its output {name!r} has NaN or infinity where the baseline's has not" for name in stage.not_finite]
-    slow, warnings = speed_up_gate(stage.speed_up, min_speedup) if min_speedup and stage.speed_up else ([], [])
-    return missed + slow, warnings
 
 
 class Compiler:
@@ -43,20 +34,31 @@ class Compiler:
     def __init__(self, pipeline: Pipeline, settings: RunSettings, services: ServicePool, progress: Progress) -> None:
         self._pipeline, self._settings, self._services, self._progress = pipeline, settings, services, progress
         inputs, shapes = pipeline.input_sets, pipeline.shapes
+        self.shipped_inputs = inputs[0] if settings.export_inputs else self._generated_inputs()
         with pipeline.judged(pipeline.model, inputs[0], pipeline.judge(services), is_plain=True) as infer:
             golden = [infer(one) for one in inputs]
+            self.shipped_outputs = infer(self.shipped_inputs)
+        # This says whether the model has lost more than it may, so that it must not be shipped.
+        self.has_lost_too_much = False
         baseline, compressed = (
             with_fixed_shapes(replace(model, native=None), shapes, services, progress)
             for model in (pipeline.baseline, pipeline.model)
         )
         spec = pipeline.spec.updated(sources=(), min_accuracy=None, max_drop=None, metric=None, records_noise=False)
-        others, notes = (
-            {_BASELINE: baseline},
-            ["compressed is checked against its own outputs on ONNX Runtime, with no optimisation"],
-        )
+        others = {BASELINE: baseline}
+        # A warning on how the data was read belongs to each case, since only cases give the exit code.
+        notes = [Note.GOLDEN_OUTPUTS.of(), *(x for x in pipeline.record.diagnostics if x.severity == "warning")]
         self.workload = Workload(
             spec, compressed, shapes, inputs, notes, golden, other_models=others, only_timed=others
         )
+
+    def _generated_inputs(self) -> Tensors:
+        pipeline = self._pipeline
+        like = Workload(pipeline.spec, pipeline.baseline, pipeline.shapes, pipeline.input_sets, [])
+        try:
+            return generated_like_the_first(like, Trials([pipeline.judging_backend], self._services).refusal)
+        except UsageError as error:
+            raise UsageError(f"the export needs inputs, and {error}: --export-inputs saves your own") from error
 
     def compile(
         self,
@@ -68,13 +70,17 @@ class Compiler:
     ) -> None:
         """Adds a case and a stage for each backend, and exports what it timed into `libraries`."""
         spec, record = self.workload.spec, self._pipeline.record
+        uncompiled = self._pipeline.stage
         for backend, name in zip(backends, file_names([backend.label for backend in backends]), strict=True):
             with reported_in(report.cases, CaseRun(spec.updated(name=f"{spec.name} on {backend.label}"))) as run:
                 if stage := self._run(run, backend, libraries / name):
                     record.stages.append(stage)
-                    findings, warnings = _gates(self._pipeline, stage, min_speedup)
-                    run.findings += findings
-                    run.warnings += warnings
+                    if min_speedup and stage.speed_up:
+                        run.diagnostics += speed_up_gate(stage.speed_up, min_speedup)
+                # A model that this backend does not run is judged as ONNX Runtime has scored it.
+                loss = [*loss_of(record, stage or uncompiled, self._pipeline.spec.check)]
+                self.has_lost_too_much |= any(one.severity == "finding" for one in loss)
+                run.diagnostics += loss
                 run.save_outputs(len(report.cases) + 1, outputs_folder)
 
     def _run(self, run: CaseRun, backend: Backend, library: Path) -> Stage | None:
@@ -89,11 +95,11 @@ class Compiler:
             with contextlib.suppress(BackendFailure):  # Its result says why.
                 title = f"compiled for {backend.label}"
                 scored.append(pipeline.scorer.score(title, in_chunks(infer, pipeline.batch_size), update))
-            if not run.backends[1].export(library):
-                run.findings.append("the compiled model could not be exported")
+            if not run.backends[1].export(library, self.shipped_inputs):
+                run.diagnostics.append(Finding.NOT_EXPORTED.of(COMPRESSED))
             run.backends[1].export_folder = None  # That folder is not where it will stay.
 
-        pair = [replace(backend, label=label) for label in (_BASELINE, _COMPRESSED)]
+        pair = [replace(backend, label=label) for label in (BASELINE, COMPRESSED)]
         run.run(self.workload, pair, self._services, self._progress, self._settings, after_timing=score_and_export)
         slow, fast = run.backends
         for stage in scored:

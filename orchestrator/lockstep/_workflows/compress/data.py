@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from lockstep._base.diagnostics import Diagnostic
 from lockstep._base.errors import UsageError
 from lockstep._config.specs import CaseSpec
 from lockstep._onnx.model import Model
@@ -42,7 +43,9 @@ def batched(rows: Iterable[Row], size: int) -> Iterator[Batch]:
 
 
 class Dataset:
-    def __init__(self, flag: str, spec: CaseSpec, model: Model, folders: Sequence[Path], notes: list[str]) -> None:
+    def __init__(
+        self, flag: str, spec: CaseSpec, model: Model, folders: Sequence[Path], notes: list[Diagnostic]
+    ) -> None:
         """Opens the data that `spec` names as its inputs. `flag` is what the user calls it."""
         self.flag, self._spec = flag, spec
         with self._under_its_name():

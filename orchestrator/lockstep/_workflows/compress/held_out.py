@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from lockstep._base.diagnostics import Diagnostic, Note
 from lockstep._base.errors import UsageError
 from lockstep._workflows.compress.data import Row, RowFile, spool
 from lockstep_proto._tensors import Tensors
@@ -48,7 +49,7 @@ class HeldOut(Selection):
         self._whole.update(b"".join(sorted(digests)))
 
     def spool_others(
-        self, rows: Iterable[Row], limit: int | None, folder: Path, flag: str, notes: list[str]
+        self, rows: Iterable[Row], limit: int | None, folder: Path, flag: str, notes: list[Diagnostic]
     ) -> RowFile:
         """Saves the rows that are not in the test data. There may be none."""
         shared = 0
@@ -61,32 +62,32 @@ class HeldOut(Selection):
 
         spooled = spool(itertools.islice(others(), limit), folder, flag)
         if shared and spooled.count:
-            notes.append(f"{flag}: {shared} samples are in the test data too, and were left out")
+            notes.append(Note.SHARED_SAMPLES.of(flag=flag, count=shared))
         return spooled
 
     def take_for_calibration(
-        self, rows: Iterable[Row], limit: int, folder: Path, flag: str, notes: list[str]
+        self, rows: Iterable[Row], limit: int, folder: Path, flag: str, notes: list[Diagnostic]
     ) -> RowFile:
         """Saves rows that are in the test data, and leaves them out of it. At least half of the test data stays."""
         taken = spool((row for row, _ in itertools.islice(rows, min(limit, len(self.digests) // 2))), folder, flag)
         if not taken.count:
             raise UsageError(f"{flag}: its one sample cannot both calibrate and test: give more")
         self._give_up({_digest(row) for row, _ in taken})
-        notes.append(f"{taken.count} samples of the test data were taken to calibrate, and are left out of the test")
+        notes.append(Note.TAKEN_TO_CALIBRATE.of(count=taken.count))
         return taken
 
-    def take_for_validation(self, notes: list[str]) -> Selection:
+    def take_for_validation(self, notes: list[Diagnostic]) -> Selection:
         """Takes samples by their hashes, since files are often sorted by class."""
         if not (taken := set(sorted(self.digests)[::_VALIDATION_PART])) or taken == self.digests:
             raise UsageError("--test-data has too few samples to give some for choosing the float layers")
         self._give_up(taken)
-        notes.append(f"{len(taken):,} samples of the test data choose the float layers, and are left out of the test")
+        notes.append(Note.TAKEN_TO_VALIDATE.of(count=len(taken)))
         return Selection(self._rows, taken)
 
-    def others_of(self, rows: Iterable[Row], flag: str, notes: list[str]) -> Selection:
+    def others_of(self, rows: Iterable[Row], flag: str, notes: list[Diagnostic]) -> Selection:
         own = HeldOut(rows).digests
         if not own - self.digests:
             raise UsageError(f"{flag}: every sample is in the test data too: drop it, and some of those are taken")
         if shared := len(own & self.digests):
-            notes.append(f"{flag}: {shared} samples are in the test data too, and were left out")
+            notes.append(Note.SHARED_SAMPLES.of(flag=flag, count=shared))
         return Selection(rows, own - self.digests)

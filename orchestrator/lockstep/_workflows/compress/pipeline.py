@@ -11,9 +11,9 @@ from typing import Any
 from lockstep import __version__
 from lockstep._base.artifacts import ArtifactFile
 from lockstep._base.cache import build_once, cache_root, fingerprint
+from lockstep._base.diagnostics import Diagnostic, Note
 from lockstep._base.errors import UsageError
 from lockstep._base.progress import Progress
-from lockstep._base.text import listed
 from lockstep._check.accuracy import missed_gates
 from lockstep._check.classifiers import has_top1
 from lockstep._check.metric import load_metric
@@ -24,6 +24,7 @@ from lockstep._onnx.model import Model, load_model
 from lockstep._onnx.precision import is_quantized
 from lockstep._onnx.shapes import resolve_shapes
 from lockstep._render import stages
+from lockstep._render.sentences import add
 from lockstep._runtime.client import Client
 from lockstep._runtime.pool import ServicePool
 from lockstep._schema.report import Accuracy, ChannelGroup, Compression, LayerSensitivity, Stage
@@ -57,11 +58,12 @@ class Pipeline:
         self, spec: CaseSpec, baseline: Model, recipe: Recipe, data: Data, record: Compression, scratch: Path
     ) -> None:
         self.spec, self.baseline, self.model, self.record = spec, baseline, baseline, record
-        # This is the folder of the last step.
+        # These are the measurements of `model`, and the folder of the last step.
+        self.stage = Stage(name="baseline")
         self.folder: Path | None = None
-        self._recipe, self._judge = recipe, parse_backend(plain_engine().name)
+        self._recipe, self.judging_backend = recipe, parse_backend(plain_engine().name)
         self._check(data)
-        held_out, notes = HeldOut(data.test or ()), record.notes
+        held_out, notes = HeldOut(data.test or ()), list[Diagnostic]()
         first = data.test or data.calibration or data.train
         self.shapes = first.shapes if first else resolve_shapes(baseline, spec.inputs.shape)
         if recipe.distill and data.train:
@@ -77,7 +79,7 @@ class Pipeline:
                 self.calibration = held_out.take_for_calibration(
                     given.shuffled(count), count, folder, given.flag, notes
                 )
-            notes.append(f"the tools calibrate and search on {self.calibration.count} samples of {given.flag}")
+            notes.append(Note.CALIBRATION.of(count=self.calibration.count, flag=given.flag))
         else:
             made = generate_inputs(baseline, self.shapes, spec)
             rows = (row for inputs in made for row in rows_of(inputs, self.batch_size))
@@ -86,10 +88,10 @@ class Pipeline:
             own = data.validation
             self._validation = held_out.others_of(own, own.flag, notes) if own else held_out.take_for_validation(notes)
         if data.test:
-            notes.append(f"the stages are measured on {data.test.flag}: {data.test.summary()}")
+            notes.append(Note.TEST_DATA.of(flag=data.test.flag, summary=data.test.summary()))
         else:
-            where = "those samples, which flatters them" if given else "generated inputs, which says little"
-            notes.append(f"there is no test data, so the stages are measured on {where}")
+            notes.append(Note.NO_TEST_DATA.of(has_samples=bool(given)))
+        add(record, *notes)
         scored: Iterable[Row] = held_out if data.test else self.calibration
         self._data_sha256 = held_out.sha256 if data.test else HeldOut(scored).sha256
         batches = itertools.islice(batched(scored, self.batch_size), _INPUT_SETS)
@@ -131,12 +133,16 @@ class Pipeline:
 
     @contextlib.contextmanager
     def judged(self, model: Model, like: Tensors, client: Client, *, is_plain: bool = False) -> Iterator[Infer]:
-        judge = replace(self._judge, options=plain_engine().plain_options or {}) if is_plain else self._judge
+        judge = (
+            replace(self.judging_backend, options=plain_engine().plain_options or {})
+            if is_plain
+            else self.judging_backend
+        )
         with running(model, like, judge, client, self.spec.updated(device="cpu")) as infer:
             yield infer
 
     def judge(self, services: ServicePool) -> Client:
-        return services.client_for(self._judge)
+        return services.client_for(self.judging_backend)
 
     def measure(self, name: str, model: Model, services: ServicePool, progress: Progress) -> Stage:
         """Adds a stage to the record. The first must be the baseline."""
@@ -164,7 +170,7 @@ class Pipeline:
         stage.size_bytes = model.size_bytes
         stage.macs = self.record.stages[-1].macs if self.record.stages else None
         self.record.stages.append(stage)
-        self.model = model
+        self.model, self.stage = model, stage
         progress.say(f"{name}: {stages.in_a_line(self.record, stage)}")
         return stage
 
@@ -191,13 +197,10 @@ class Pipeline:
                 stage = self.measure(title, load_model(self.folder / "model.onnx"), services, progress)
                 stage.macs = details.get("macs", stage.macs)
                 record.stages[0].macs = record.stages[0].macs or details.get("macs_before")
-                undistilled = undistilled or (self.folder, self.model)
+                undistilled = undistilled or (self.folder, self.model, stage)
             if undistilled and not details.get("has_helped", True):
-                self.folder, self.model = undistilled
-                record.notes.append(
-                    f"distilling after {tool} did not lower the error on the training data, so its result was "
-                    "dropped: try more data, or another lr"
-                )
+                self.folder, self.model, self.stage = undistilled
+                add(record, Note.DISTILLING_DROPPED.of(tool=tool))
         if self._recipe.return_to_float:
             self._return_to_float(run_step, services, progress)
 
@@ -227,13 +230,13 @@ class Pipeline:
 
         baseline = accuracy("the baseline", self.baseline)
         if (count := fewest_that_suffice(suffices, len(layers) - 1)) is None:
-            record.notes.append("no layer was returned to float: even one quantized layer alone is beyond --max-drop")
+            add(record, Note.FLOAT_CANNOT_HELP.of())
         elif not count:
-            record.notes.append("no layer was returned to float: --max-drop is met on the validation samples")
+            add(record, Note.FLOAT_NOT_NEEDED.of())
         elif folder := folders[count]:
             for layer in layers[:count]:
                 layer.quantized = False
-            names = listed([layer.name for layer in layers[:count]])
-            record.notes.append(f"{count} of {len(layers)} layers returned to float to meet --max-drop: {names}")
+            names = [layer.name for layer in layers[:count]]
+            add(record, Note.RETURNED_TO_FLOAT.of(count=count, total=len(layers), names=names))
             self.folder = folder
             self.measure("return to float", load_model(folder / "model.onnx"), services, progress)

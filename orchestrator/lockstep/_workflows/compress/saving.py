@@ -15,8 +15,8 @@ from lockstep._output.folders import check_named_file, check_part, files_below, 
 from lockstep._render.html import to_html
 from lockstep._schema.files import report_json
 from lockstep._schema.report import Report
+from lockstep._workflows.compress.compiling import Compiler
 from lockstep._workload.exports import ARCHIVES, FORMAT, MANIFEST, is_export
-from lockstep._workload.workload import Workload
 
 LIBRARIES = "compiled"
 
@@ -32,24 +32,33 @@ def check_target(path: Path) -> None:
         check_part(path, "", "export", MANIFEST)
 
 
-def fill(folder: Path, model: Model, workload: Workload, backends: Sequence[Backend], report: Report) -> None:
+def _without_values(report: Report) -> Report:
+    """Leaves out the fingerprints, which hold what the model gave for the user's data."""
+    shipped = report.model_copy(deep=True)
+    for output in (output for case in shipped.cases for result in case.results for output in result.outputs):
+        output.fingerprints = []
+    return shipped
+
+
+def fill(folder: Path, model: Model, compiler: Compiler, backends: Sequence[Backend], report: Report) -> None:
     """Adds the rest to a folder that holds the compiled libraries."""
     assert report.compression
     folder.mkdir(exist_ok=True)
     for index, file in enumerate(model.files):
         shutil.copyfile(file.path, folder / (file.name if index else "model.onnx"))
-    write_npz(folder / "inputs.npz", workload.input_sets[0])
-    write_npz(folder / "outputs.npz", workload.expected[0])
+    write_npz(folder / "inputs.npz", compiler.shipped_inputs)
+    write_npz(folder / "outputs.npz", compiler.shipped_outputs)
     manifest = {
         "format": FORMAT,
         "lockstep_version": __version__,
         "engines": [*dict.fromkeys(backend.engine.name for backend in backends if backend.engine)],
-        "tolerances": {name or "": value for name, value in workload.spec.check.tolerances.items()},
+        "tolerances": {name or "": value for name, value in compiler.workload.spec.check.tolerances.items()},
         "config": report.compression.config,
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", encoding="utf-8")
-    (folder / "report.json").write_text(report_json(report), encoding="utf-8")
-    (folder / "report.html").write_text(to_html(report), encoding="utf-8")
+    shipped = _without_values(report)
+    (folder / "report.json").write_text(report_json(shipped), encoding="utf-8")
+    (folder / "report.html").write_text(to_html(shipped), encoding="utf-8")
 
 
 def _pack(folder: Path, archive: Path, *, as_zip: bool) -> None:

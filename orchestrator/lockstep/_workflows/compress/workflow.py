@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lockstep._base.cache import scratch_folder
+from lockstep._base.diagnostics import Diagnostic
 from lockstep._base.errors import UsageError
 from lockstep._base.progress import Progress
 from lockstep._config.specs import CaseSpec, Request
@@ -17,6 +18,7 @@ from lockstep._onnx.model import Model, load_model
 from lockstep._onnx.picking import pick_outputs
 from lockstep._output.folders import check_part, writing
 from lockstep._output.reports import RunFolder, reporting
+from lockstep._render.sentences import add
 from lockstep._runtime.pool import ServicePool
 from lockstep._schema.outcome import exit_code
 from lockstep._schema.report import Compression, Report
@@ -89,7 +91,11 @@ def _recipe(given: Mapping[str, Any]) -> Recipe:
 
 
 def _load(
-    spec: CaseSpec, paths: Mapping[str, Sequence[Path]], services: ServicePool, progress: Progress, notes: list[str]
+    spec: CaseSpec,
+    paths: Mapping[str, Sequence[Path]],
+    services: ServicePool,
+    progress: Progress,
+    notes: list[Diagnostic],
 ) -> tuple[Model, Data]:
     unlabelled = spec.updated(labels=None, metric=None, min_accuracy=None, max_drop=None)
     probe = unlabelled.updated(sources=tuple(next(filter(None, paths.values()), ())), any_batch=True)
@@ -106,7 +112,7 @@ def _load(
     notes += source.notes
     spec, unlabelled = source.applied_to(spec), source.applied_to(unlabelled)
     model = pick_outputs(source.model or load_model(source.path), spec.model.output_names, [])
-    found: list[str] = []
+    found: list[Diagnostic] = []
     # --labels are those of the test data, so the validation data must bring its own.
     specs = {"--test-data": spec, "--validation-data": spec.updated(labels=None)}
     test, calibration, train, validation = (
@@ -115,8 +121,17 @@ def _load(
         else None
         for flag, given in paths.items()
     )
-    notes += dict.fromkeys(found)
+    notes += found
     return model, Data(calibration, train, test, validation)
+
+
+def _save_export(source: Path, folder: RunFolder, copy: Path | None, progress: Progress) -> None:
+    with writing(own := folder.path / "export"):
+        saving.copy_export(source, folder.staging.files / "export")
+    if copy and folder.report.exit_code:
+        progress.say(f"{copy} was not written, since the model has not passed. It is in {own}.")
+    elif copy and copy.resolve() != own.resolve():
+        saving.save(source, copy)
 
 
 def compress_model(
@@ -131,6 +146,8 @@ def compress_model(
     if recipe.prune and not FUNCTION_IN_FILE.fullmatch(name):
         raise UsageError(f"--prune changes a model's layers, so it needs their code: give file.py:factory, not {name}")
     spec = case_for(name, request.with_options(max_drop=given["max_drop"], inputs=None))
+    if given["max_error"] is not None:
+        spec = spec.updated(max_error=amount(zero_allowed=True).read("--max-error", given["max_error"]))
     backends = on_device(parse_backends(given["backends"] or ["onnxruntime"]), spec.timing.device)
     for backend in (backend for backend in backends if backend.model):
         raise UsageError(f"backend {backend.text!r}: compress gives it the model, so drop the option model")
@@ -151,7 +168,9 @@ def compress_model(
         services = stack.enter_context(contextlib.closing(ServicePool(settings, progress)))
         services.are_built(backends)  # A version that does not exist should not wait for the training.
         scratch = stack.enter_context(scratch_folder())
-        model, data = _load(spec, paths, services, progress, record.notes)
+        notes: list[Diagnostic] = []
+        model, data = _load(spec, paths, services, progress, notes)
+        add(record, *notes)
         with progress.step("Reading the data"):
             pipeline = Pipeline(spec, model, recipe, data, record, scratch)
         stack.callback(pipeline.scorer.close)
@@ -161,13 +180,12 @@ def compress_model(
         compiler.compile(
             report, backends, min_speedup, scratch / "export" / saving.LIBRARIES, outputs_folder(folder, settings)
         )
-        report.exit_code, record.export = exit_code(report), str(folder.path / "export")
-        saving.fill(scratch / "export", pipeline.model, compiler.workload, backends, report)
-        with writing(folder.path / "export"):
-            saving.copy_export(scratch / "export", folder.staging.files / "export")
-        if copy and report.exit_code:
-            progress.say(f"{copy} was not written, since the model has not passed. It is in {record.export}.")
-        elif copy and copy.resolve() != (folder.path / "export").resolve():
-            saving.save(scratch / "export", copy)
+        report.exit_code = exit_code(report)
+        if compiler.has_lost_too_much:
+            progress.say("Nothing was exported, since the model has lost too much.")
+        else:
+            record.export = str(folder.path / "export")
+            saving.fill(scratch / "export", pipeline.model, compiler, backends, report)
+            _save_export(scratch / "export", folder, copy, progress)
         on_report(report)
     return folder

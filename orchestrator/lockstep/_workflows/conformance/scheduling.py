@@ -60,6 +60,7 @@ class ConformanceRun:
                     self._test(backend, tested, services, folder)
                 except BackendFailure as failure:
                     tested.unavailable = None if self._stopping.is_set() else failure.message
+                    tested.cause = failure.cause
 
     def _test(self, backend: Backend, tested: TestedBackend, services: ServicePool, folder: Path) -> None:
         runner = NodeTestRunner(backend, services, folder, self._timing)

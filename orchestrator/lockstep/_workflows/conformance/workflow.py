@@ -14,6 +14,7 @@ from lockstep._output.reports import UNFINISHED, output_folder
 from lockstep._render import conformance as tables
 from lockstep._schema.conformance import Conformance, TestedBackend, TestResults
 from lockstep._schema.files import command_words, report_json
+from lockstep._schema.verdicts import judge
 from lockstep._workflows.conformance.node_tests import ATOL, RTOL, node_tests
 from lockstep._workflows.conformance.scheduling import ConformanceRun
 
@@ -55,7 +56,8 @@ def run_conformance(request: Request, operators: Sequence[str], *, regressions_o
         if regressions_only and not found.pairs() and not any(backend.unavailable for backend in found.backends):
             raise UsageError(needs_a_pair)
         found.add_up()
-        found.exit_code = found.judge(regressions_only=regressions_only, backends_named=bool(spec.backends))
+        diagnostics = found.diagnostics(regressions_only=regressions_only, backends_named=bool(spec.backends))
+        found.exit_code = judge(diagnostics).exit_code
     except BaseException as error:
         found.add_up()
         found.exit_code = exit_code_of(error)

@@ -14,7 +14,8 @@ from typing import Any
 
 from lockstep import __version__
 from lockstep._base.cache import STAGED, fingerprint
-from lockstep._base.errors import BackendFailure, UsageError
+from lockstep._base.diagnostics import Undecided
+from lockstep._base.errors import NO_RESULT, BackendFailure, UsageError
 from lockstep._base.progress import Progress
 from lockstep._config.specs import CaseSpec, RunSettings
 from lockstep._runner.assembly import assemble
@@ -184,7 +185,7 @@ class _Dispatcher:
                         pending.appendleft(job)
                         continue
                     summary = f"{_MOST_ATTEMPTS} workers in a row were lost while they ran it"
-                    case = assemble(CaseRun(job.spec)).model_copy(update={"summary": summary})
+                    case = assemble(CaseRun(job.spec), Undecided.CASE_ERROR.of(message=summary, exit_code=NO_RESULT))
                 publish(job, case, True)
             for worker, machine in workers.items():
                 if pending and machine not in running and self._machines[worker]:

@@ -11,7 +11,9 @@ import distributed
 
 from lockstep import __version__
 from lockstep._base.cache import build_once, cache_root, is_built, locked, release_cache, scratch_folder, staging_root
+from lockstep._base.diagnostics import Note
 from lockstep._base.progress import Progress, Update
+from lockstep._render.sentences import add
 from lockstep._runner.cases import CaseJob, run_here
 from lockstep._schema.files import json_text
 from lockstep._workload.case_files import with_paths_moved
@@ -89,7 +91,7 @@ def run_case(job: CaseJob, root: str) -> tuple[str, dict[str, bytes]]:
         run_here([here], _UntilCancelled(), lambda _job, case, _is_finished: states.append(case))
         case = states[-1]
         saved = {r.outputs_file: (folder / r.outputs_file).read_bytes() for r in case.results if r.outputs_file}
-    case.notes.append(f"it ran on {platform.node()}")
+    add(case, Note.RAN_ON.of(machine=platform.node()))
     for command in (case.locate_command, case.layers_command):
         command[:] = [word.replace(root + "/", "/") for word in command]
     return json_text(case), saved

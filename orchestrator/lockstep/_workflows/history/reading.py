@@ -9,9 +9,10 @@ from typing import Any
 import msgspec
 from pydantic import TypeAdapter
 
+from lockstep._base.diagnostics import Caution, Diagnostic
 from lockstep._base.errors import UsageError
 from lockstep._output.reports import UNFINISHED
-from lockstep._schema.files import read_report
+from lockstep._schema.files import NotAReport, read_report
 from lockstep._schema.report import FORMAT, Case, Output
 
 _OUTPUTS = TypeAdapter(list[Output])
@@ -40,7 +41,7 @@ def _files(folder: Path) -> Iterator[Path]:
         yield from (Path(parent, name) for name in names if name.lower().endswith(".json") and name[0] != ".")
 
 
-def dated_reports(folder: Path, notes: list[str]) -> list[tuple[datetime, Path]]:
+def dated_reports(folder: Path, notes: list[Diagnostic]) -> list[tuple[datetime, Path]]:
     """Returns the reports below a folder, the oldest first. Those that cannot be read are named in `notes`."""
     if not folder.is_dir():
         raise UsageError(f"{folder} is no folder")
@@ -56,10 +57,10 @@ def dated_reports(folder: Path, notes: list[str]) -> list[tuple[datetime, Path]]
             found.append((created.replace(tzinfo=created.tzinfo or UTC), path))
         except (UsageError, OSError) as error:
             # Other JSON files are none of our business.
-            if "is no Lockstep report" not in str(error) or path.name == "report.json":
-                notes.append(f"left out: {error}")
+            if not isinstance(error, NotAReport) or path.name == "report.json":
+                notes.append(Caution.REPORT_LEFT_OUT.of(message=str(error)))
         except ValueError:
-            notes.append(f"left out: {path} has no date in `created`")
+            notes.append(Caution.REPORT_LEFT_OUT.of(message=f"{path} has no date in `created`"))
     return sorted(found)
 
 

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from lockstep._base.diagnostics import Caution, Diagnostic, Finding, of_kind
 from lockstep._base.errors import UsageError
 from lockstep._base.text import shape_text
 from lockstep._render import ratios
+from lockstep._render.sentences import add, sentence
 from lockstep._schema.differences import changed_environment
 from lockstep._schema.history import Entry, History, Series, Step
 from lockstep._schema.report import Case, Result
@@ -60,11 +62,8 @@ def _output_change(old: _Sighting, new: _Sighting) -> str:
         with contextlib.suppress(UsageError):
             cases = old.stored.with_outputs(), new.stored.with_outputs()
             shared = shared_sets(*cases, is_first_shared=was.inputs_sha256 == now.inputs_sha256)
-            sets = [
-                index for index in shared if all(index < skipped for skipped in was.skipped_sets + now.skipped_sets)
-            ]
-            if found := output_changes(was, now, sets, {}, [], StoredNoise.of(was.model_sha256, *cases)).differences:
-                return found[0]
+            found = output_changes(was, now, shared, {}, [], StoredNoise.of(was.model_sha256, *cases))
+            return next(map(sentence, of_kind(found.diagnostics, Finding.OUTPUT_CHANGED)), "")
     return ""
 
 
@@ -125,17 +124,19 @@ def _sightings(path: Path) -> Iterator[tuple[tuple[str, str, str | None], _Sight
 
 def read_history(folder: Path) -> History:
     found, trackers = History(), dict[object, _Tracker]()
-    for created, path in dated_reports(folder, found.notes):
+    left_out = list[Diagnostic]()
+    for created, path in dated_reports(folder, left_out):
         try:
             sightings = list(_sightings(path))
         except UsageError as error:
-            found.notes.append(f"left out: {error}")
+            left_out.append(Caution.REPORT_LEFT_OUT.of(message=str(error)))
             continue
         for key, sighting in sightings:
             if key not in trackers:
                 trackers[key] = _Tracker(Series(case=key[0], label=key[1], reference=key[2]))
             trackers[key].add(len(found.reports), sighting)
         found.reports.append(Entry(path=path.relative_to(folder).as_posix(), created=created.isoformat()))
+    add(found, *left_out)
     if not found.reports:
         raise UsageError("; ".join([f"{folder} holds no report that can be read", *found.notes[:1]]))
     found.series = [series for one in trackers.values() if (series := one.finished()).values or series.steps]

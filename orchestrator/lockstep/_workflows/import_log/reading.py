@@ -7,8 +7,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from lockstep._base.diagnostics import Caution, Note
 from lockstep._base.errors import UsageError, choices
 from lockstep._base.text_files import TextReader
+from lockstep._render.sentences import add
 from lockstep._schema.report import ImportedLog, Latency, Result
 from lockstep._workflows.import_log.summaries import find_summary
 
@@ -121,11 +123,11 @@ def read_board_log(path: Path, latency_key: str | None, label: str, encoding: st
     if not origin and first_runs[0][1].split()[-1].lstrip("0123456789.").lower() != "ms":
         raise UsageError(f"{path}: the first run time is not in ms, so the unit of {key} is unknown")
     unit = f"in ms by {origin}" if origin else "taken to be in ms like the first run"
-    notes = [*reader.notes, f"the latency is the log's {key}, {unit}"]
+    notes = [*reader.notes, Note.LOG_LATENCY.of(label, key=key, unit=unit)]
     if not origin and first_run_ms and not first_run_ms / 1000 < latency.median < first_run_ms * 10:
-        notes.append(f"{key} lies far from the first run's {first_run_ms:g} ms: check its unit")
+        notes.append(Caution.ODD_UNIT.of(label, key=key, first_run_ms=first_run_ms))
     blocks = [block.strip("\n") for block in blocks] + ([before] if before.strip() else [])
     log = ImportedLog(latency_key=key, blocks=blocks, summary_text=summary_text, summary=_as_json(summary))
-    return Result(
-        label=label, backend=label, status="ok", first_run_ms=first_run_ms, latency_ms=latency, log=log, notes=notes
-    )
+    result = Result(label=label, backend=label, status="ok", first_run_ms=first_run_ms, latency_ms=latency, log=log)
+    add(result, *notes)
+    return result

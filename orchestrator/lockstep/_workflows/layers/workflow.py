@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from lockstep._base.cache import scratch_folder
+from lockstep._base.diagnostics import Note
 from lockstep._base.errors import UsageError, choices
 from lockstep._base.progress import Progress
 from lockstep._base.tensor_files import write_npz
@@ -16,6 +17,7 @@ from lockstep._onnx.shapes import resolve_shapes
 from lockstep._output.folders import check_part, make_folder, writing
 from lockstep._output.reports import RunFolder, reporting
 from lockstep._render import wording
+from lockstep._render.sentences import add
 from lockstep._runner.assembly import reported_in
 from lockstep._runner.case_run import CaseRun
 from lockstep._runner.follow_ups import locate_command, rerun_command
@@ -62,7 +64,11 @@ class _LayerTimer:
         main, *others = map(load_model, paths[: len(self._cutters)])
         tolerances = {name: x for name, x in whole.spec.check.tolerances.items() if name in (None, *main.outputs)}
         check = CheckSpec(
-            tolerances=tolerances, strict=whole.spec.check.strict, compares_top1=False, records_noise=False
+            tolerances=tolerances,
+            strict=whole.spec.check.strict,
+            compares_top1=False,
+            needs_evidence=False,
+            records_noise=False,
         )
         timing = replace(whole.spec.timing, max_time_s=max_time_s, max_slowdown=None)
         # The whole model has been tuned, and its records apply to the layers.
@@ -88,6 +94,9 @@ class _LayerTimer:
             staged.mkdir()
             workload = self._workload_of(layer, values, staged, self._workload.spec.timing.max_time_s)
             write_npz(staged / "inputs.npz", workload.input_sets[0])
+        own_inputs = bool(self._workload.spec.inputs.sources) and not self._settings.export_inputs
+        # A layer's inputs come from the user's data, so its export must not take them for generated ones.
+        workload = replace(workload, spec=workload.spec.updated(sources=(staged / "inputs.npz",) if own_inputs else ()))
         case = self._run(workload, self._settings.updated(export=export and export / part))
         models = {label: model.files[0].path.name for label, model in workload.other_models.items()}
         command = wording.shell_line(rerun_command(workload.spec, models))
@@ -111,13 +120,14 @@ def _time_layers(found: Layers, spec: CaseSpec, saved: Sequence[str], request: R
     settings, report = request.settings, folder.report
     with contextlib.closing(ServicePool(settings, Progress())) as pool:
         pool.are_built(spec.backends)
-        workload = onnx_workload(spec, "layers", found.notes, pool)
+        workload, notes = onnx_workload(spec, "layers", pool)
+        add(found, *notes, *([Note.HOLDS_USER_DATA.of()] if saved and spec.inputs.sources else []))
         timer = _LayerTimer(workload, pool, settings, folder)
         chosen = _chosen(timer.layers, saved) if saved else timer.layers
         if not chosen:
             raise UsageError(f"{spec.model.source} has no layer that computes on its inputs")
         if workload.other_models and len(timer.layers) == 1:
-            found.notes.append("two models are cut only at the tensors that have the same name in both")
+            add(found, Note.CUT_BY_NAMES.of())
         folder.parts = [_folder_name(layer) for layer in chosen if saved]
         for part in folder.parts:
             check_part(folder.path, part, "reproducer", "command.txt")

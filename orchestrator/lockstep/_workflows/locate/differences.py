@@ -7,7 +7,7 @@ from lockstep._check.compare import Comparison
 from lockstep._engines.backends import Backend
 from lockstep._workflows.locate import tracing
 from lockstep._workflows.locate.diagnosis import diagnose, harmless
-from lockstep._workflows.locate.search import Finding, Search
+from lockstep._workflows.locate.search import Culprit, Search
 from lockstep._workflows.locate.subgraph_runner import SubgraphRunner, differing
 from lockstep._workload.extraction import Subgraph
 from lockstep_proto._tensors import Tensors
@@ -41,7 +41,7 @@ class DifferenceSearch(Search):
     def faulty_alone(self) -> list[int]:
         return [*dict.fromkeys(self.topology.maker[name] for name in differing(self.own) if name not in self._excused)]
 
-    def find(self, whole: Mapping[str, Tensors]) -> Finding | None:
+    def find(self, whole: Mapping[str, Tensors]) -> Culprit | None:
         """Returns the first fault, if any. `whole` holds each backend's outputs for the whole model."""
         self._choose_suspect(whole)
         if self.carried and self.topology.outputs.isdisjoint(differing(self.carried)):
@@ -52,7 +52,7 @@ class DifferenceSearch(Search):
             return self._first_fault()
         return found
 
-    def _first_fault(self) -> Finding | None:
+    def _first_fault(self) -> Culprit | None:
         order, first = self.topology.order, None
         alone = (self._search([node]) for node in self.faulty_alone[:_MOST_CANDIDATES])
         operator = next((found for found in alone if found and found.cause == "operator"), None)
@@ -65,11 +65,11 @@ class DifferenceSearch(Search):
             first, nodes = first or found, nodes[nodes.index(found.subgraph.nodes[-1]) + 1 :]
         return operator or first
 
-    def _search(self, nodes: Sequence[int]) -> Finding | None:
+    def _search(self, nodes: Sequence[int]) -> Culprit | None:
         while narrowed := self.narrow(nodes):
             subgraph = narrowed[0]
             if cause := diagnose(self.runner, subgraph, self.values, self.suspect, self.other, self._shown[subgraph]):
-                return Finding(*narrowed, *cause)
+                return Culprit(*narrowed, *cause)
             if self._runs_both:
                 break
             self._run_both()

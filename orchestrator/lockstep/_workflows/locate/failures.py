@@ -7,7 +7,7 @@ from lockstep._base.errors import BackendFailure
 from lockstep._engines.backends import Backend
 from lockstep._schema.report import Result
 from lockstep._workflows.locate import tracing
-from lockstep._workflows.locate.search import Finding, Search
+from lockstep._workflows.locate.search import Culprit, Search
 from lockstep._workflows.locate.subgraph_runner import SubgraphRunner
 from lockstep._workload.extraction import Subgraph
 from lockstep_proto._tensors import Tensors
@@ -23,9 +23,9 @@ class FailureSearch(Search):
         super().__init__(runner, inputs, suspect)
         self._result = result
 
-    def find(self) -> Finding | None:
+    def find(self) -> Culprit | None:
         narrowed = self.narrow(self.topology.order)
-        return Finding(*narrowed, "failure") if narrowed else None
+        return Culprit(*narrowed, "failure") if narrowed else None
 
     def can_judge(self, tensor: str) -> bool:
         return self.runner.extractor.can_return(tensor)

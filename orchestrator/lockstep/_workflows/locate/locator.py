@@ -3,18 +3,20 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from lockstep._base.diagnostics import Finding, Note
 from lockstep._base.text import listed
 from lockstep._check.compare import Comparison
 from lockstep._check.cross_check import Split
 from lockstep._check.pairs import Answer, PairChecker
 from lockstep._engines.backends import Backend
+from lockstep._render.sentences import add
 from lockstep._render.wording import node_title
 from lockstep._runner.backend_run import BackendRun
 from lockstep._schema.report import ErrorPoint, Location, Node, NodeErrors, Result
 from lockstep._workflows.locate import tracing
 from lockstep._workflows.locate.differences import DifferenceSearch
 from lockstep._workflows.locate.failures import FailureSearch
-from lockstep._workflows.locate.search import Finding, Search
+from lockstep._workflows.locate.search import Culprit, Search
 from lockstep._workflows.locate.subgraph_runner import SubgraphRunner
 from lockstep._workload.workload import Workload
 from lockstep_proto._tensors import Tensors
@@ -67,21 +69,20 @@ class Locator:
         self._found, self._runner, self._results = found, runner, results
         self._topology, self._inputs = runner.extractor.topology, runner.workload.input_sets[0]
 
-    def failure(self, position: int) -> tuple[Search, Finding] | None:
+    def failure(self, position: int) -> tuple[Search, Culprit] | None:
         """Narrows down the failure of the backend at that position."""
         runner, result = self._runner, self._results[position]
         search = FailureSearch(runner, self._inputs, runner.backends[position], result)
         fails = f"{result.label} {_VERBS[result.status]}"
-        if not (finding := search.find()):
+        if not (culprit := search.find()):
             self._found.summary = f"{fails} the model, but {_DID_NOT_REPEAT}"
             return None
-        self._record(finding, f"{fails} {self._named(finding)}")
+        self._record(culprit, f"{fails} {self._named(culprit)}")
         if (other := self._results[1 - position]).status != "ok":
-            note = f"{other.label} {_VERBS[other.status]} the model too: name it second to narrow that"
-            self._found.notes.append(note)
-        return search, finding
+            add(self._found, Note.FAILS_TOO.of(other.label, verb=_VERBS[other.status]))
+        return search, culprit
 
-    def difference(self, whole: Mapping[str, Tensors], *, differs: bool) -> tuple[Search, Finding] | None:
+    def difference(self, whole: Mapping[str, Tensors], *, differs: bool) -> tuple[Search, Culprit] | None:
         found, runner = self._found, self._runner
         pair = listed(found.backends)
         traces = ((b, tracing.trace(runner, b, self._topology.order, self._inputs)) for b in runner.backends)
@@ -92,55 +93,55 @@ class Locator:
                 found.summary = f"{pair} differ, but neither can give the model's inner tensors: try another backend"
             return None
         if source is not runner.backends[0]:
-            note = f"{found.backends[0]} cannot give every inner tensor, so those of {source.label} are used"
-            found.notes.append(note)
+            add(found, Note.OTHERS_TENSORS.of(found.backends[0], other=source.label))
         search = DifferenceSearch(runner, values, source)
-        finding = search.find(whole) if differs else None
+        culprit = search.find(whole) if differs else None
         self._record_errors(search)
-        inside = finding.subgraph.nodes if finding else ()
+        inside = culprit.subgraph.nodes if culprit else ()
         found.other_nodes = [self._node(index) for index in search.faulty_alone if index not in inside]
-        if finding:
-            self._record(finding, self._summary(finding, search.suspect))
+        if culprit:
+            self._record(culprit, self._summary(culprit, search.suspect))
         elif differs:
             found.summary = f"{pair} differ, but {_DID_NOT_REPEAT}"
-        return (search, finding) if finding else None
+        return (search, culprit) if culprit else None
 
     def _node(self, index: int) -> Node:
         node = self._topology.nodes[index]
         return Node(index=index, name=node.name, op_type=node.op_type, outputs=[name for name in node.output if name])
 
-    def _named(self, finding: Finding) -> str:
-        titles = [node_title(self._node(index)) for index in finding.subgraph.nodes]
+    def _named(self, culprit: Culprit) -> str:
+        titles = [node_title(self._node(index)) for index in culprit.subgraph.nodes]
         if len(titles) > _MOST_NODES_NAMED:
             return f"{len(titles)} nodes, from {titles[0]} to {titles[-1]}"
         return f"node{'s' if len(titles) > 1 else ''} {listed(titles)}"
 
-    def _summary(self, finding: Finding, suspect: Backend) -> str:
-        parting = f"{listed(self._found.backends)} part at {self._named(finding)}"
-        if finding.cause == "operator":
+    def _summary(self, culprit: Culprit, suspect: Backend) -> str:
+        parting = f"{listed(self._found.backends)} part at {self._named(culprit)}"
+        if culprit.cause == "operator":
             return f"{parting}: given the same inputs, this operator differs"
-        if finding.cause == "fusion":
+        if culprit.cause == "fusion":
             evidence = "with their inner tensors as outputs, they agree"
             return f"{parting}, only when {suspect.label} may fuse them: {evidence}"
-        if finding.cause == "rounding":
-            return f"no operator is at fault: rounding error grows past the tolerance at {self._named(finding)}"
-        if finding.cause == "ties":
-            ranking = node_title(self._node(finding.origin or 0))
+        if culprit.cause == "rounding":
+            return f"no operator is at fault: rounding error grows past the tolerance at {self._named(culprit)}"
+        if culprit.cause == "ties":
+            ranking = node_title(self._node(culprit.origin or 0))
             return f"no operator is at fault: values tie in {ranking}, and the backends pick other indices among them"
-        if finding.cause == "overflow":
-            origin = node_title(self._node(finding.origin or 0))
+        if culprit.cause == "overflow":
+            origin = node_title(self._node(culprit.origin or 0))
             return (
                 f"{parting}: {origin} overflows float16, which an engine that keeps wider values between nodes avoids"
             )
-        if finding.origin is None:
+        if culprit.origin is None:
             return f"{parting}, which differ only together, and by more than rounding explains"
-        return f"{parting}: the error starts at {node_title(self._node(finding.origin))}, beyond rounding, and grows"
+        return f"{parting}: the error starts at {node_title(self._node(culprit.origin))}, beyond rounding, and grows"
 
-    def _record(self, finding: Finding, summary: str) -> None:
+    def _record(self, culprit: Culprit, summary: str) -> None:
         found = self._found
-        found.nodes, found.cause, found.summary = [*map(self._node, finding.subgraph.nodes)], finding.cause, summary
-        if not finding.is_smallest:
-            found.notes.append("the search stopped at its limit of compiles, so fewer of these nodes may show it too")
+        found.nodes, found.cause, found.summary = [*map(self._node, culprit.subgraph.nodes)], culprit.cause, summary
+        add(found, Finding.LOCATED.of(*found.backends, summary=summary))
+        if not culprit.is_smallest:
+            add(found, Note.SEARCH_CUT_SHORT.of())
 
     def _record_errors(self, search: DifferenceSearch) -> None:
         def of(index: int, errors: Mapping[str, Comparison]) -> ErrorPoint | None:
@@ -157,4 +158,4 @@ class Locator:
                 node = self._topology.nodes[index]
                 self._found.errors.append(NodeErrors(index=index, name=node.name, op_type=node.op_type, **points))
         if not search.carried or not search.own:
-            self._found.notes.append("the plot is incomplete: a backend fails when every tensor is made an output")
+            add(self._found, Note.PLOT_INCOMPLETE.of())

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import onnx
 
+from lockstep._base.diagnostics import Note
 from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._base.progress import Progress, Update
 from lockstep._base.tensor_files import read_npz, write_npz
-from lockstep._base.text import listed
 from lockstep._check.compare import rms
 from lockstep._config.specs import CaseSpec, RunSettings
 from lockstep._engines.backends import Backend
@@ -18,13 +18,14 @@ from lockstep._onnx.evaluator import evaluate
 from lockstep._output.exports import file_names
 from lockstep._output.folders import check_part
 from lockstep._render import wording
+from lockstep._render.sentences import add
 from lockstep._runner.assembly import reported_in
 from lockstep._runner.backend_run import BackendRun
 from lockstep._runner.case_run import CaseRun
 from lockstep._runtime.pool import ServicePool
 from lockstep._schema.report import Case, Location, Report
 from lockstep._workflows.locate.script import direct_source, side_for, write_script
-from lockstep._workflows.locate.search import Finding, Search
+from lockstep._workflows.locate.search import Culprit, Search
 from lockstep._workflows.locate.subgraph_runner import SubgraphModel
 from lockstep._workload.sources import Source
 from lockstep._workload.workload import load_workload
@@ -53,14 +54,14 @@ def _limits(case: Case, reference: Tensors) -> dict[str, float]:
 
 
 class Reproducer:
-    def __init__(self, found: Location, search: Search, finding: Finding, whole: Case, folder: Path) -> None:
-        self._found, self._search, self._finding, self._folder = found, search, finding, folder
+    def __init__(self, found: Location, search: Search, culprit: Culprit, whole: Case, folder: Path) -> None:
+        self._found, self._search, self._culprit, self._folder = found, search, culprit, folder
         self._runner = search.runner
         self._whole = {result.label: result for result in whole.results}
 
     def write(self, report: Report, final: Path, services: ServicePool, progress: Progress, timeout_s: float) -> None:
         """Adds the case that confirms it to `report`. The folder is only staged so far, and will be at `final`."""
-        runner, folder, subgraph, whole = self._runner, self._folder, self._finding.subgraph, self._runner.workload.spec
+        runner, folder, subgraph, whole = self._runner, self._folder, self._culprit.subgraph, self._runner.workload.spec
         folder.mkdir(exist_ok=True)
         write_npz(folder / "inputs.npz", runner.extractor.save(subgraph, self._search.values, folder / "model.onnx"))
         sources = {backend.label: self._direct_source(backend) for backend in runner.backends}
@@ -69,14 +70,15 @@ class Reproducer:
             sources=(read_npz(folder / "inputs.npz", "the reproducer's inputs"),),
             tolerances={name: value for name, value in runner.tolerances.items() if name in (None, *subgraph.outputs)},
             unordered=tuple(name for name in whole.check.unordered if name in subgraph.outputs),
-            strict=whole.check.strict,
+            needs_evidence=False,
             records_noise=False,
         )
         workload, run = load_workload(spec, Source(folder / "model.onnx")), CaseRun(spec)
 
         def export(_: Update) -> None:
+            inputs = workload.input_sets[0]
             for backend, name in zip(run.backends, file_names([*sources]), strict=True):
-                if not sources[backend.label] and backend.export(folder / name) and backend.export_folder:
+                if not sources[backend.label] and backend.export(folder / name, inputs) and backend.export_folder:
                     backend.export_folder = final / name
 
         with reported_in(report.cases, run):
@@ -93,11 +95,12 @@ class Reproducer:
             for r in results
         ]
         if idle := [side.label for side in sides if side.function == "None"]:
-            note = f"repro.py cannot run {listed(idle)}, which takes this model only through Lockstep"
-            self._found.notes.append(note)
+            add(self._found, Note.SCRIPT_CANNOT_RUN.of(*idle))
+        if whole.inputs.sources:
+            add(self._found, Note.HOLDS_USER_DATA.of())
         opening = f"# The model was cut, and evaluated, with onnx=={onnx.__version__}\n\n"
         (folder / "versions.txt").write_text(opening + wording.versions(case.results), encoding="utf-8")
-        script = write_script(sides, _limits(case, next(iter(outputs.values()), {})))
+        script = write_script(sides, _limits(case, next(iter(outputs.values()), {})), bool(whole.inputs.sources))
         (folder / "repro.py").write_text(script, encoding="utf-8")
 
     def _direct_source(self, backend: Backend) -> str:
@@ -118,17 +121,14 @@ class Reproducer:
             return source
         if backend is not self._search.suspect:
             return "" if result.status == "ok" else source
-        shows = self._search.shows_on(replace(backend, options={"stock": "true"}, records=None), self._finding.subgraph)
+        shows = self._search.shows_on(replace(backend, options={"stock": "true"}, records=None), self._culprit.subgraph)
         if shows is not None:
-            stock = "shows it too, so the cause lies in the engine"
-            if not shows:
-                stock = "does not show it, so the cause lies in what Lockstep's configuration uses"
-            self._found.notes.append(f"{result.engine}:stock {stock}")
+            add(self._found, (Note.STOCK_SHOWS_IT if shows else Note.STOCK_HIDES_IT).of(engine=result.engine))
         return source if shows else ""
 
     def _confirm(self, case: Case) -> None:
         self._found.evidence = wording.problems(case)
-        if self._finding.cause == "failure":
+        if self._culprit.cause == "failure":
             label = self._search.suspect.label
             status = self._whole[label].status
             self._found.confirmed = any(r.label == label and r.status == status for r in case.results)
@@ -150,7 +150,7 @@ class Reproducer:
             evaluate(self._folder / "model.onnx", self._folder / "inputs.npz", path, timeout_s)
             third = read_npz(path, "its outputs")
         except (BackendFailure, UsageError) as failure:
-            self._found.notes.append(f"ONNX's reference evaluator gives no third opinion: {failure}")
+            add(self._found, Note.NO_THIRD_OPINION.of(message=str(failure)))
             return
         for label, theirs in outputs.items():
             comparisons = self._runner.compare(model, theirs, third, self._search.values)

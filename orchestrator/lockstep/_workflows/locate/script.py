@@ -1,4 +1,4 @@
-"""Writes `repro.py`, the script that shows a finding with the engines alone."""
+"""Writes `repro.py`, the script that shows a culprit with the engines alone."""
 
 import ast
 from collections.abc import Mapping, Sequence
@@ -54,11 +54,12 @@ def side_for(
     return Side(result.label, package, version, saved)
 
 
-def write_script(sides: Sequence[Side], limits: Mapping[str, float]) -> str:
+def write_script(sides: Sequence[Side], limits: Mapping[str, float], holds_user_data: bool) -> str:
     templates = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
     templates.filters["literal"] = ascii  # Names come from models, and must stay text.
     return templates.from_string(Path(__file__).with_name("repro.py.jinja").read_text(encoding="utf-8")).render(
         sides=sides,
+        holds_user_data=holds_user_data,
         limits=dict(limits),
         functions=[*dict.fromkeys(side.source for side in sides if side.source)],
         uses_exports=any(side.function == "run_export" for side in sides),

@@ -17,7 +17,7 @@ _FEWEST_COMPILES, _COMPILES_PER_DOUBLING = 24, 3
 
 
 @dataclass(frozen=True)
-class Finding:
+class Culprit:
     """Holds the subgraph that shows a fault, and the cause."""
 
     subgraph: Subgraph

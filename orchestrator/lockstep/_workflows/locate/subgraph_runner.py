@@ -83,9 +83,7 @@ class SubgraphRunner:
             tolerances = {name and subgraph.output_name(name): value for name, value in self.tolerances.items()}
             unordered = tuple(map(subgraph.output_name, self.workload.spec.check.unordered))
             spec = self.workload.spec.updated(tolerances=tolerances, unordered=unordered)
-            yield SubgraphModel(
-                subgraph, replace(self.workload, spec=spec, model=load_model(path), input_sets=[inputs], wide_set=None)
-            )
+            yield SubgraphModel(subgraph, replace(self.workload.only(inputs), spec=spec, model=load_model(path)))
 
     def run(self, backend: Backend, model: SubgraphModel) -> Tensors:
         """Returns the outputs, or raises BackendFailure."""
@@ -127,15 +125,15 @@ class SubgraphRunner:
         }
         with NoiseMeter(self._running, self._services, self._threads, is_cached=False) as meter:
             extra = ExtraRuns(lambda name, *_: values.get(name), meter.runs if with_noise else no_runs)
-            checker = PairChecker(model.workload, extra, {"found": self.precision}, warns=False)
+            checker = PairChecker(model.workload, extra, {"found": self.precision})
             verdicts = checker.check(answers, "found", "expected")
         found = {name: verdicts[subgraph.output_name(name)].comparison for name in names}
         return {name: self._allowing_a_step(name, expected, comparison) for name, comparison in found.items()}
 
     def beyond_rounding(self, model: SubgraphModel, outputs: Tensors, expected: Tensors, values: Tensors) -> list[str]:
         """Names the outputs whose difference rounding does not explain, whatever tolerance the user has given."""
-        strict = replace(model.workload, spec=model.workload.spec.updated(tolerances={}, strict=True))
-        return differing(self.compare(replace(model, workload=strict), outputs, expected, values))
+        by_default = replace(model.workload, spec=model.workload.spec.updated(tolerances={}))
+        return differing(self.compare(replace(model, workload=by_default), outputs, expected, values))
 
     def _running(self) -> Iterator[tuple[Backend, Client | None]]:
         for backend, client in zip(self.backends, self._services.connect(self.backends), strict=True):

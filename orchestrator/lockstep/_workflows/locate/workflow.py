@@ -3,21 +3,22 @@
 import contextlib
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from lockstep._base.errors import FINDING, UsageError
+from lockstep._base.diagnostics import Caution, Note, of_kind
+from lockstep._base.errors import UsageError
 from lockstep._base.progress import Progress
-from lockstep._base.text import listed
 from lockstep._config.specs import CaseSpec, Request, RunSettings
 from lockstep._engines.backends import on_device
 from lockstep._output.folders import make_folder, writing
 from lockstep._output.reports import RunFolder, reporting
+from lockstep._render.sentences import add
 from lockstep._runner.assembly import reported_in
 from lockstep._runner.case_run import CaseRun
 from lockstep._runtime.pool import ServicePool
 from lockstep._schema.files import report_json
 from lockstep._schema.outcome import exit_code
 from lockstep._schema.report import Location
+from lockstep._schema.verdicts import judge, most_serious
 from lockstep._workflows.locate.locator import Locator, failing_set, furthest_apart
 from lockstep._workflows.locate.reproducer import FOLDER, Reproducer, check_reproducer
 from lockstep._workflows.locate.subgraph_runner import SubgraphRunner
@@ -45,10 +46,9 @@ def _without_fallback(workload: Workload, run: CaseRun, found: Location) -> Work
         if one.rewrite and (split or (one.failure and not one.has_faulty_rewrite)):
             index = split.input_set if split else failing_set(workload, one)
             inputs, expected = workload.input_sets[index], workload.expected[index : index + 1]
-            found.notes.append(f"{one.label} refuses the model, so both backends run Lockstep's rewrite of it here")
-            one_set: dict[str, Any] = {"input_sets": [inputs], "titles": [], "wide_set": None, "resized_sets": ()}
+            add(found, Note.LOCATED_IN_REWRITE.of(one.label))
             model, shapes = one.running_model(inputs), workload.shapes_of(inputs)
-            return replace(workload, model=model, shapes=shapes, expected=expected, batches=None, **one_set)
+            return replace(workload.only(inputs), model=model, shapes=shapes, expected=expected, batches=None)
     return workload
 
 
@@ -56,7 +56,8 @@ def _locate(found: Location, spec: CaseSpec, settings: RunSettings, folder: RunF
     report, backends = folder.report, spec.backends
     with contextlib.closing(ServicePool(settings, progress)) as services:
         services.are_built(backends)
-        workload = onnx_workload(spec, "locate", found.notes, services)
+        workload, notes = onnx_workload(spec, "locate", services)
+        add(found, *notes)
 
         def run_whole(workload: Workload) -> CaseRun:
             report.cases.clear()
@@ -73,7 +74,7 @@ def _locate(found: Location, spec: CaseSpec, settings: RunSettings, folder: RunF
         agrees = next((pair.agrees for pair in whole.agreement if [*pair.labels] == found.backends), None)
         failed = [position for position, result in enumerate(whole.results) if result.status != "ok"]
         found.compiles, found.summary = len(backends), whole.summary
-        found.notes += [f"the model is invalid (ONNX's checker: {whole.invalid_model})"] if whole.invalid_model else []
+        add(found, *of_kind(whole.diagnostics, Caution.CHECKER_REJECTS, Caution.FIXED_SIZE))
         if any(result.status == "unavailable" for result in whole.results) or (agrees is None and not failed):
             return
         is_failure = bool(failed) and agrees is not False
@@ -84,7 +85,7 @@ def _locate(found: Location, spec: CaseSpec, settings: RunSettings, folder: RunF
                 else furthest_apart(workload, backend_runs, run.check.split if run.check else None)
             )
             inputs = workload.input_sets[index]
-            chosen = replace(workload, input_sets=[inputs], shapes=workload.shapes_of(inputs), titles=[], wide_set=None)
+            chosen = replace(workload.only(inputs), shapes=workload.shapes_of(inputs))
             runner = SubgraphRunner(Extractor(chosen, with_dead_ends=is_failure), chosen, whole, services, update)
             locator = Locator(found, runner, whole.results)
             narrowed = locator.failure(failed[-1]) if is_failure else locator.difference(outputs, differs=not agrees)
@@ -94,7 +95,7 @@ def _locate(found: Location, spec: CaseSpec, settings: RunSettings, folder: RunF
                 reproducer.write(report, folder.path / FOLDER, services, progress, settings.timeout_s)
         found.compiles = runner.compiles
         if workload.expected and (off := [r.label for r in whole.results if r.agrees is False]):
-            found.notes.append(f"{listed(off)} {'differs' if len(off) == 1 else 'differ'} from --expected")
+            add(found, Note.DIFFERS_FROM_EXPECTED.of(*off))
 
 
 def locate_fault(model: str, request: Request, progress: Progress) -> tuple[Location, RunFolder]:
@@ -119,6 +120,6 @@ def locate_fault(model: str, request: Request, progress: Progress) -> tuple[Loca
         finally:
             if any(case.results for case in report.cases):
                 folder.staging.write("locate.json", report_json(found))
-        report.exit_code = FINDING if found.nodes else exit_code(report)
+        report.exit_code = most_serious([judge(found.diagnostics).exit_code, exit_code(report)])
         report.title, report.summary = _TITLES.get(found.cause or ""), found.summary
     return found, folder

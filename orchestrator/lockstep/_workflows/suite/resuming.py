@@ -8,12 +8,12 @@ from pathlib import Path
 
 from lockstep import __version__
 from lockstep._base.cache import fingerprint
+from lockstep._base.diagnostics import Undecided, of_kind
 from lockstep._base.errors import UsageError
 from lockstep._config.case_names import former_name
 from lockstep._config.specs import CaseSpec
 from lockstep._output.reports import RESULTS, stored_cases
 from lockstep._schema.files import read_report
-from lockstep._schema.outcome import lacks_a_result
 from lockstep._schema.report import Case
 from lockstep._workload.case_files import CaseFiles, with_paths_moved
 
@@ -22,7 +22,7 @@ def case_key(spec: CaseSpec, files: CaseFiles, settings: object) -> str:
     """Hashes all that the case's result depends on, but not where its files lie."""
     # Tuning adds to its records as it runs.
     backends = tuple(replace(one, records=None) if one.trials else one for one in spec.backends)
-    # A factory's case has one key under each of the names that releases have given it.
+    # A factory's name gains its file's where another case would have the same.
     spec = spec.updated(backends=backends, name=former_name(spec.name, spec.model.source))
     placeless = with_paths_moved(spec, lambda path: Path(path.name))
     engines = [
@@ -49,8 +49,10 @@ def latest_folder(specs: Sequence[CaseSpec], keys: Mapping[str, str]) -> Path | 
 
 def is_reusable(case: Case) -> bool:
     """Says whether a case can be kept. A refusal will repeat, but any other failure may have been the machine's."""
-    may_pass = any(result.status not in ("ok", "unsupported") for result in case.results)
-    return bool(case.results) and not case.error and not (may_pass and lacks_a_result(case))
+    missing = {label for one in of_kind(case.diagnostics, Undecided.NO_RESULT) for label in one.backends}
+    may_pass = any(result.label in missing and result.status != "unsupported" for result in case.results)
+    is_open = bool(of_kind(case.diagnostics, Undecided.OPEN_SLOWDOWN))
+    return bool(case.results) and not (case.error or may_pass or is_open)
 
 
 def finished_cases(folder: Path, keys: Mapping[str, str]) -> dict[str, tuple[Case, Path]]:

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from lockstep._base.diagnostics import Diagnostic, Note
 from lockstep._base.errors import UsageError
-from lockstep._base.text import listed, shape_text
+from lockstep._base.text import shape_text
 from lockstep._config.preprocessing import Preprocessing
 from lockstep._config.specs import CaseSpec, ShapeRequest
 from lockstep._onnx.model import Model
@@ -37,7 +38,7 @@ class Batch:
 
 class Batches:
     def __init__(
-        self, samples: Samples, spec: CaseSpec, model: Model, folders: Sequence[Path], notes: list[str]
+        self, samples: Samples, spec: CaseSpec, model: Model, folders: Sequence[Path], notes: list[Diagnostic]
     ) -> None:
         """Fits the first sample to the model. `folders` are where the model's own configs may lie."""
         self._samples, self._spec, self._model, self._notes = samples, spec, model, notes
@@ -49,12 +50,14 @@ class Batches:
         fits = {"images": self._fit_images, "texts": self._fit_texts, "recordings": self._fit_audio}
         fit = fits.get(samples.kind, self._fit_rows)
         self._is_batched = True
+        # Rows come in their own size, and so do images that a flag resizes.
+        self.chooses_sizes = samples.kind in fits and not spec.inputs.images.size
         self.shapes, fed = fit(first, folders)
         self.size = self.shapes.by_input[fed[0]][0] if self._is_batched else 1
         self._others: Mapping[str, Array] = {}
         if rest := replace(model, inputs=tuple(one for one in model.inputs if one.name not in fed)).inputs:
             self._others = InputGenerator(model, spec).timed_set(self.shapes, rest)
-            notes.append(f"{listed([*map(repr, self._others)])}: generated, since the data gives no values for that")
+            notes.append(Note.GENERATED_INPUTS.of(names=[*self._others]))
 
     def _fit_images(self, first: Sample, folders: Sequence[Path]) -> tuple[Shapes, list[str]]:
         from lockstep._workload.data.images import decode, image_input
@@ -66,8 +69,7 @@ class Batches:
         example = next(readable, None) if config.keeps_proportions else None
         encoder = image_input(self._model, request, self._spec.inputs.images, config, natural, example)
         has_config = config != Preprocessing()
-        origin = "by the model's config" if has_config else "--resize, --crop, --mean and --std change that"
-        self._notes.append(f"images are {encoder.steps.describe(encoder.channels)} ({origin})")
+        self._notes.append(Note.IMAGES.of(steps=encoder.steps.describe(encoder.channels), has_config=has_config))
 
         def convert(sample: Sample) -> Mapping[str, Array] | None:
             if (image := decode(sample[0])) is None:
@@ -88,7 +90,7 @@ class Batches:
         from lockstep._workload.data.audio import AudioInput
 
         encoder = AudioInput(self._model, self._spec.inputs.shape, folders, first[0])
-        self._notes.append(f"recordings are {encoder.description}")
+        self._notes.append(Note.RECORDINGS.of(steps=encoder.description))
 
         def convert(sample: Sample) -> Mapping[str, Array]:
             tensor, is_cut = encoder.tensor(sample[0])

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from lockstep._base.diagnostics import Diagnostic, Note
 from lockstep._base.errors import UsageError, choices
 from lockstep._base.text import listed
 from lockstep._onnx.model import Model, ModelInput
@@ -17,7 +18,7 @@ def _takes(model: Model) -> str:
     return listed([f"{spec.name!r} ({expected_text(spec)})" for spec in model.inputs[:8]]) or "no input"
 
 
-def converted(array: Array, spec: ModelInput, where: str, notes: list[str]) -> Array:
+def converted(array: Array, spec: ModelInput, where: str, notes: list[Diagnostic]) -> Array:
     """Converts an array to the model's dtype, if its values survive that or are only rounded. Either is noted."""
     if array.dtype.name == spec.dtype:
         return array
@@ -28,7 +29,9 @@ def converted(array: Array, spec: ModelInput, where: str, notes: list[str]) -> A
     is_rounding = array.dtype.kind == cast.dtype.kind == "f" and np.array_equal(np.isinf(array), np.isinf(cast))
     if not (is_exact or is_rounding):
         raise UsageError(f"{where}: {spec.name!r} is {array.dtype}, and its values do not fit the model's {spec.dtype}")
-    note = f"{'converted' if is_exact else 'rounded'} {spec.name!r} from {array.dtype} to {spec.dtype}"
+    note = (Note.CONVERTED_INPUT if is_exact else Note.ROUNDED_INPUT).of(
+        name=spec.name, old=str(array.dtype), new=spec.dtype
+    )
     if note not in notes:
         notes.append(note)
     return cast
@@ -47,7 +50,7 @@ def merged(sets: Sequence[GivenSet], model: Model) -> Sequence[GivenSet]:
     return [GivenSet(", ".join(one.title for one in sets), {Path(one.title).stem: one.arrays[""] for one in sets})]
 
 
-def bind_inputs(given: GivenSet, model: Model, notes: list[str]) -> dict[str, Array]:
+def bind_inputs(given: GivenSet, model: Model, notes: list[Diagnostic]) -> dict[str, Array]:
     names, where = [spec.name for spec in model.inputs], f"--inputs {given.title}".strip()
     arrays = _renamed(given.arrays, names, given.is_ordered)
     for name in arrays:

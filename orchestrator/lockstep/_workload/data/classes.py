@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lockstep._base.diagnostics import Diagnostic, Note
 from lockstep._base.errors import UsageError, choices
 from lockstep._base.text_files import TextReader
 
@@ -116,7 +117,7 @@ class Classes:
     def index(self, name: str) -> int | None:
         return self.indices.get(normalised(name.replace("_", " ")))
 
-    def numbered(self, names: Sequence[str], where: str, notes: list[str]) -> list[Any]:
+    def numbered(self, names: Sequence[str], where: str, notes: list[Diagnostic]) -> list[Any]:
         distinct = sorted(set(names))
         if all(self.index(name) is not None for name in distinct):
             return [self.index(name) for name in names]
@@ -129,8 +130,7 @@ class Classes:
             return [*map(float, names)]
         are_unknown = not any(NUMBER.fullmatch(name) or self.index(name) is not None for name in distinct)
         if len(distinct) == self.count and are_unknown and not self.path:
-            first = distinct[0]
-            notes.append(f"classes are numbered in the order of their names, from {first!r}; --classes changes that")
+            notes.append(Note.NUMBERED_CLASSES.of(first=distinct[0]))
             order = {name: index for index, name in enumerate(distinct)}
             return [order[name] for name in names]
         odd = next(name for name in distinct if self.index(name) is None and not NUMBER.fullmatch(name))

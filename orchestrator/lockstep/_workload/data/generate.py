@@ -1,7 +1,8 @@
 """Generates seeded inputs that are valid for the graph that reads them."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -16,12 +17,16 @@ from lockstep._onnx.shapes import Shapes
 from lockstep._onnx.value_flow import without_functions
 from lockstep._workload.data.fitting import fitted
 from lockstep._workload.data.related_inputs import length_of_other, switch_value
-from lockstep._workload.data.wide_range import wide_spread
+from lockstep._workload.data.wide_range import large_spread, wide_spread
 from lockstep_proto._tensors import Array, Tensors, spilled
 
 # The first set is timed. The second has padded masks. The third has floats in [0, 1), like scaled pixels.
-# The fourth has floats of a wider range. The sets of --thorough have other sizes, and padded masks.
-_TIMED, _PADDED, _POSITIVE, _WIDE, _RESIZED = range(5)
+# The fourth has floats of a wider range. Sets of other sizes have padded masks. The last has large floats.
+_TIMED, _PADDED, _POSITIVE, _WIDE, _RESIZED, _LARGE = range(6)
+# --thorough draws each of the first three sets this many times more.
+_FURTHER_DRAWS = 2
+# This gives the standard deviation of an input.
+_Spread = Callable[[Graph, ModelInput], float]
 
 # These operators pass their first input's values on unchanged.
 _MOVES = frozenset(
@@ -185,8 +190,19 @@ class InputGenerator:
 
     def wide_set(self, shapes: Shapes) -> Tensors | None:
         """Returns None if no input is free to take wider values."""
+        return self._spread_set(shapes, _WIDE, wide_spread)
+
+    def large_set(self, shapes: Shapes, *, has_half: bool) -> Tensors | None:
+        """Returns values that overflow a naive exponential, or None if no input is free to take them."""
+        return self._spread_set(shapes, _LARGE, functools.partial(large_spread, has_half=has_half))
+
+    def further_sets(self, shapes: Shapes) -> Iterator[Tensors]:
+        for draw_number, kind in itertools.product(range(1, _FURTHER_DRAWS + 1), (_TIMED, _PADDED, _POSITIVE)):
+            yield self._set(shapes, kind, draw_number=draw_number)
+
+    def _spread_set(self, shapes: Shapes, kind: int, spread: _Spread) -> Tensors | None:
         has_floats = any(np.dtype(x.dtype).kind == "f" and self._is_free(x, shapes) for x in self._model.inputs)
-        return self._set(shapes, _WIDE) if has_floats and not self._case.inputs.draws_one_uniform_set else None
+        return self._set(shapes, kind, spread) if has_floats and not self._case.inputs.draws_one_uniform_set else None
 
     def timed_set(self, shapes: Shapes, inputs: Sequence[ModelInput]) -> Tensors:
         """Returns values for some of the inputs, where the user's data gives the others."""
@@ -215,12 +231,20 @@ class InputGenerator:
         wide = (spec for spec in self._model.inputs if spec.dtype in ("int32", "int64"))
         return [spec.name for spec in wide if self._one_value(spec, shapes) is None and self._is_free(spec, shapes)]
 
-    def _set(self, shapes: Shapes, kind: int) -> Tensors:
+    def _set(self, shapes: Shapes, kind: int, spread: _Spread | None = None, draw_number: int = 0) -> Tensors:
         inputs = enumerate(self._model.inputs)
-        return {spec.name: spilled(self._values(shapes, kind, index, spec)) for index, spec in inputs}
+        return {x.name: spilled(self._values(shapes, kind, index, x, spread, draw_number)) for index, x in inputs}
 
-    def _values(self, shapes: Shapes, kind: int, index: int, spec: ModelInput) -> Array:
-        seed = [self._case.inputs.seed, kind, index]
+    def _values(
+        self,
+        shapes: Shapes,
+        kind: int,
+        index: int,
+        spec: ModelInput,
+        spread: _Spread | None = None,
+        draw_number: int = 0,
+    ) -> Array:
+        seed = [self._case.inputs.seed, kind, index, *([draw_number] if draw_number else [])]
         if given := self._case.inputs.distributions.get(spec.name):
             return _drawn(spec, shapes.by_input[spec.name], given, np.random.RandomState(np.random.PCG64(seed)))
         if (value := self._one_value(spec, shapes)) is not None:
@@ -229,8 +253,8 @@ class InputGenerator:
         values = _generate(self._model.graph, spec, shapes, kind, random)
         if not self._is_free(spec, shapes):
             return values
-        if kind == _WIDE and values.dtype.kind == "f":
-            values *= wide_spread(self._graph, spec)
+        if spread and values.dtype.kind == "f":
+            values *= spread(self._graph, spec)
         valid = fitted(values, self._domain(spec), random)
         if valid is not values and kind < _WIDE:
             self.fitted_inputs.add(spec.name)

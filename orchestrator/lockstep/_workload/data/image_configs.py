@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from lockstep._base.diagnostics import Caution, Diagnostic
 from lockstep._base.errors import UsageError
 from lockstep._base.text_files import read_config
 from lockstep._config.preprocessing import FILTERS, Preprocessing
@@ -79,11 +80,11 @@ def _geometry(table: Mapping[str, Any], kind: str) -> tuple[tuple[int, ...], tup
     return resize, crop
 
 
-def _of_transformers(given: Mapping[str, Any], notes: list[str]) -> Preprocessing:
+def _of_transformers(given: Mapping[str, Any], notes: list[Diagnostic]) -> Preprocessing:
     name = str(given.get("image_processor_type") or given.get("feature_extractor_type") or "")
     kind = re.sub(r"(ImageProcessor|FeatureExtractor)(Fast|Pil)?$", "", name)
     if kind and kind not in PROCESSORS:
-        notes.append(f"Lockstep does not know {name}, so it only resizes, crops and normalises as its config says")
+        notes.append(Caution.UNKNOWN_PROCESSOR.of(name=name))
     table = _with_defaults(given, kind)
     resize, crop = _geometry(table, kind)
     # MobileViT's processor has a mean and a std, and never uses them.
@@ -113,7 +114,7 @@ def _of_timm(table: Mapping[str, Any]) -> Preprocessing:
     return Preprocessing(resize, (height, width), mean, std, filter=FILTERS.get(table.get("interpolation", "")))
 
 
-def own_preprocessing(folders: Sequence[Path], notes: list[str]) -> Preprocessing:
+def own_preprocessing(folders: Sequence[Path], notes: list[Diagnostic]) -> Preprocessing:
     """Reads the model's preprocessing, and tries the configs in the order in which transformers does."""
     try:
         nested = read_config(folders, "processor_config.json").get("image_processor")

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from lockstep._base.diagnostics import Caution, Diagnostic
 from lockstep._base.errors import UsageError
-from lockstep._base.text import listed
 from lockstep._config.preprocessing import FILTERS, Preprocessing
 
 Config = Mapping[str, Any]
@@ -75,7 +75,7 @@ def _geometry(kind: str, step: Config, before: Preprocessing) -> dict[str, Any] 
     return None
 
 
-def config_preprocessing(config: Config, notes: list[str]) -> Preprocessing:
+def config_preprocessing(config: Config, notes: list[Diagnostic]) -> Preprocessing:
     """Returns the test pipeline with the normalisation. OpenMMLab reads images as BGR from 0 to 255."""
     (_, table), key, skipped = normalising_table(config), pipeline_key(config), list[str]()
     is_rgb = table.get("bgr_to_rgb") or table.get("rgb_to_bgr") or table.get("to_rgb", table.get("type") == "Normalize")
@@ -88,5 +88,5 @@ def config_preprocessing(config: Config, notes: list[str]) -> Preprocessing:
             raise UsageError(f"the config's {path}, {kind}, cannot be read: {error!r}") from error
         found, skipped = replace(found, **fields or {}), [*skipped, *([kind] if fields is None else [])]
     if skipped:
-        notes.append(f"Lockstep cannot run the config's {listed(skipped)}, so its images differ from OpenMMLab's")
+        notes.append(Caution.OTHER_PREPROCESSING.of(steps=skipped))
     return found

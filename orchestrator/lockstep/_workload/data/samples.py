@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from lockstep._base.diagnostics import Note
 from lockstep._base.errors import UsageError
 from lockstep._base.files import find_files, first_bytes
 from lockstep._base.text import shape_text
@@ -87,7 +88,7 @@ def _file_labels(
         numbers = classes.numbered(folders, f"the subfolders of {root}", notes)
         # Unless labels were asked for, folders such as 2024 and 2025 are no classes.
         if labels or is_needed or all(isinstance(n, int) and 0 <= n < (classes.count or 0) for n in numbers):
-            notes.append("the labels are the subfolders' names")
+            notes.append(Note.FOLDER_LABELS.of())
             return dict(zip(files, numbers, strict=True))
     return None
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from tokenizers import BertWordPieceTokenizer, Tokenizer
 
+from lockstep._base.diagnostics import Diagnostic
 from lockstep._base.errors import UsageError
 from lockstep._base.text_files import read_config, read_text
 from lockstep._onnx.model import Model
@@ -13,7 +14,7 @@ from lockstep._onnx.shapes import Shapes, expected_text
 from lockstep_proto._tensors import Array
 
 
-def load_tokenizer(given: Path | None, folders: Sequence[Path], notes: list[str]) -> tuple[Tokenizer, int]:
+def load_tokenizer(given: Path | None, folders: Sequence[Path], notes: list[Diagnostic]) -> tuple[Tokenizer, int]:
     """Returns the tokenizer, and the id of the token that pads."""
     folders = [given if given.is_dir() else given.parent] if given else folders
     candidates = (folder / name for name in ("tokenizer.json", "vocab.txt") for folder in folders)
@@ -45,7 +46,7 @@ def _role(name: str) -> str:
 
 class TextInputs:
     def __init__(
-        self, model: Model, shapes: Shapes, tokenizer: Path | None, folders: Sequence[Path], notes: list[str]
+        self, model: Model, shapes: Shapes, tokenizer: Path | None, folders: Sequence[Path], notes: list[Diagnostic]
     ) -> None:
         self._specs = [spec for spec in model.inputs if len(shapes.by_input[spec.name]) == 2]
         # The text is an encoder's input, and its decoder gets generated tokens.

@@ -1,4 +1,4 @@
-"""Chooses how wide the values of the wide input set are."""
+"""Chooses the spread of the wide input set, and of the set of large values."""
 
 import numpy as np
 import onnx
@@ -14,6 +14,8 @@ _HALF_SPREAD = 4.0
 # This many steps of a quantized input are one standard deviation, so that few values saturate.
 _QUANTIZED_SPREAD = 64.0
 _LEAST, _MOST, _MOST_IN_HALF = 2.0, 1e6, 4096.0
+# Exp overflows from 11.1 in float16, from 88.7 in float32, and from 709.8 in float64.
+_LARGE_SPREADS = {"float16": 16.0, "float32": 1000.0, "float64": 10_000.0}
 
 
 def _gain(graph: Graph, node: onnx.NodeProto, name: str) -> float | None:
@@ -32,10 +34,19 @@ def _gain(graph: Graph, node: onnx.NodeProto, name: str) -> float | None:
 
 
 def wide_spread(graph: Graph, spec: ModelInput) -> float:
-    """Returns an input's standard deviation. It makes up for a first scaling, such as a division by 255."""
     casts = (attribute(node, "to", 0) for node in graph.makers.values() if node.op_type == "Cast")
     is_half = spec.dtype == "float16" or onnx.TensorProto.FLOAT16 in casts
-    usual, spreads = _HALF_SPREAD if is_half else _SPREAD, dict[str, float]()
+    return _spread(graph, spec, _HALF_SPREAD if is_half else _SPREAD, is_half=is_half)
+
+
+def large_spread(graph: Graph, spec: ModelInput, *, has_half: bool) -> float:
+    """`has_half` says whether any model of the case computes in float16, and would overflow however it is run."""
+    return _spread(graph, spec, _LARGE_SPREADS["float16" if has_half else spec.dtype], is_half=has_half)
+
+
+def _spread(graph: Graph, spec: ModelInput, usual: float, *, is_half: bool) -> float:
+    """Returns an input's standard deviation. It makes up for a first scaling, such as a division by 255."""
+    spreads: dict[str, float] = {}
 
     def wanted_by(node: onnx.NodeProto, name: str) -> float:
         if gain := _gain(graph, node, name):

@@ -63,7 +63,7 @@ class _GraphRunner(Runner):
         self._guards = Executable(self._file, slice(count, None)) if self._signature.guards else None
         selector = OptimisationSelector(job, self._file, self._outputs, self._loaded)
         choice, _ = job.cached("fast-path", lambda folder: _save(selector.choose(), folder / "choice.json"))
-        self._chosen, notes = json.loads((choice / "choice.json").read_text())
+        self._chosen, notes, self.build.fallbacks = json.loads((choice / "choice.json").read_text())
         self._embeds = job.flag("embed-input") or "dump-cpp-model" in job.options
         try:
             with refusing(f"MegEngine cannot apply {', '.join(self._chosen) or 'its plain graph'}"):

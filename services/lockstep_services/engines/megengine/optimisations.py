@@ -26,6 +26,7 @@ _LAYOUTS = {
     "nchw88": "x86", "nchw44": "Arm", "nchw44-dot": "Arm", "nchw4": "NVIDIA", "nchw32": "NVIDIA", "chwn4": "NVIDIA",
     "hwcd4": "OpenCL",
 }  # fmt: skip
+_SLOWER = "is slower"
 _FATAL = "ends the process on AMD's CPUs with AVX-512"
 # This is half the cross-check's tolerance, so that the fast path alone cannot exceed that.
 _FAST_PATH_TOLERANCE = 5e-5
@@ -65,8 +66,8 @@ class OptimisationSelector:
     outputs: slice | Sequence[str]
     feeds: Mapping[str, Array]
 
-    def choose(self) -> tuple[list[str], list[str]]:
-        """Returns the optimisations, and notes on them for the report."""
+    def choose(self) -> tuple[list[str], list[str], list[str]]:
+        """Returns the optimisations, notes on them for the report, and those that were dropped for a fault."""
         job = self.job
         asked = [name for name in (*REWRITES, *_KERNEL_OPTIONS) if job.flag(name)]
         if not job.flag("optimize-for-inference", True) and (clash := set(asked) & set(REWRITES)):
@@ -74,15 +75,16 @@ class OptimisationSelector:
         if "nchw88" in asked and self._nchw88_is_fatal():
             raise Unsupported(f"with nchw88 the graph {_FATAL}")
         candidates = list(dict.fromkeys(self._with_asked(defaults) for defaults in self._defaults(asked)))
-        notes = []
+        notes, fallbacks = list[str](), list[str]()
         while len(candidates) > 1 and (fault := self._problem_with(candidates)):
             dropped = [name for name in candidates.pop(0) if name not in candidates[0] and name in FAST_PATH]
             notes.append(f"ran without {' and '.join(dropped)}: with them the graph {fault}")
+            fallbacks += [] if fault == _SLOWER else dropped
         for name in asked:
             # A note is only advice. If MegEngine cannot apply the optimisation, compiling says so.
             with contextlib.suppress(Exception):
                 notes += filter(None, [self._note_on(name, candidates[0])])
-        return list(candidates[0]), notes
+        return list(candidates[0]), notes, fallbacks
 
     def is_at_fault(self, failed: Collection[str]) -> bool:
         """Says whether optimisations that have failed are made for this device, and the graph runs without any."""
@@ -162,7 +164,7 @@ class OptimisationSelector:
         if "nchw88" in {*optimisations} - {*following} and self._has("Conv") and not self.job.flag("reproducible"):
             with contextlib.suppress(RuntimeError):  # The check below meets the error again.
                 if self._is_slower(optimisations, following):
-                    return "is slower"
+                    return _SLOWER
         # The given inputs may be too regular, all zeros say, to show a wrong layout.
         random = np.random.default_rng(0)
         noisy = {k: random.random(v.shape, np.float32) if v.dtype.kind == "f" else v for k, v in self.feeds.items()}

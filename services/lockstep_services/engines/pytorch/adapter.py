@@ -128,6 +128,7 @@ class _ImportedRunner(_ModuleRunner):
                 self._module = self._recorded.forward
         except NotRecordable as reason:
             self.build.notes.append(f"its time includes the importer's interpreter, because {reason}")
+            self.build.fallbacks.append("recording")
         except NodeError as error:
             raise Unsupported(str(error)) from error
         if imported.converted:

@@ -38,6 +38,7 @@ class Library:
     schedules: str = ""
     notes: list[str] = field(default_factory=list)
     has_integer_kernels: bool = False
+    fallbacks: list[str] = field(default_factory=list)
 
 
 def _digest(value: object) -> str:
@@ -116,6 +117,7 @@ class Builder:
                 outcome = compile_with_schedules(module, folder / target.library, target, tiles)
                 made = outcome.quantization
                 library.notes += [f"{name} runs without a schedule: {cause[:200]}" for name, cause in outcome.failures]
+                library.fallbacks += ["some of its schedules"] if outcome.failures else []
                 library.schedules, library.has_integer_kernels = "lockstep", made.integer_products > 0
                 if made.integer_products and made.float_products:
                     count = f"{made.float_products} of {made.float_products + made.integer_products}"
@@ -124,6 +126,7 @@ class Builder:
             except Exception as error:
                 cause = last_line(error)[:200]
                 library.notes.append(f"ran without fusion and schedules, which failed on this model: {cause}")
+                library.fallbacks.append("fusion and schedules")
         if self._keeps_source:
             library.notes.append(SOURCE_NOTE)
         is_precise = target.accelerator == "cuda" and not self._job.flag("stock")

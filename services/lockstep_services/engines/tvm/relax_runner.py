@@ -37,6 +37,7 @@ class _LibraryRunner(Runner):
         options: dict[str, bool | int | str] = {**job.options, "stock": job.flag("stock"), "target": target.name}
         options["mcpu"] = str(target.cpu.target.attrs["mcpu"])
         self.build = Build(options, cached, notes=self._library.notes, schedules=self._library.schedules)
+        self.build.fallbacks = self._library.fallbacks
         self.build.simulates_int8 = not self._library.has_integer_kernels
         self.build.experimental = target.is_experimental
         if target.unlinked_because:

@@ -1,17 +1,19 @@
 """Searches each backend's set-ups, and then measures the winners afresh, in turns."""
 
+import math
 import statistics
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from lockstep._base.diagnostics import Caution, Note
 from lockstep._runner.backend_run import BackendRun
 from lockstep._runner.scenarios.base import Scenario, Wrapped
 from lockstep._runner.scenarios.latency import Latency
 from lockstep._runner.scenarios.throughput.batches import larger_batchings, own_batching, why_one_batch
 from lockstep._runner.scenarios.throughput.instances import Instances
-from lockstep._runner.scenarios.throughput.rate_search import RateSearch
+from lockstep._runner.scenarios.throughput.rate_search import BRACKET, RateSearch
 from lockstep._runner.scenarios.throughput.search import SetUpSearch, mark_frontier
 from lockstep._schema.report import Round, Throughput
 from lockstep_proto._tensors import Tensors
@@ -67,9 +69,9 @@ class ThroughputScenario(Scenario[BackendRun]):
             with search.run.keeping_failure():
                 search.try_batch(own)
         if len(own.input_sets) < 2:
-            workload.notes.append("there is only one input set, so calls that mix up their inputs cannot be noticed")
+            workload.notes.append(Note.ONE_INPUT_SET.of())
         if reason := why_one_batch(workload, own):
-            workload.notes.append(f"only a batch of {own.size} was tried, since {reason}")
+            workload.notes.append(Note.ONE_BATCH_SIZE.of(size=own.size, reason=reason))
             return
         batchings, size = larger_batchings(workload, own), own.size
         while (searches := [one for one in searches if one.run.is_running]) and self._may_gain(searches, size):
@@ -136,8 +138,11 @@ def _record_under_limit(search: SetUpSearch, instances: Instances, rates: RateSe
     shown = rates.best or min(rates.attempts, key=lambda attempt: attempt.rate, default=None)
     turns_ms, rate = shown.latencies_ms if shown else [], rates.best.rate if rates.best else 0
     late = sum(ms > limit_ms for turn in turns_ms for ms in turn)
-    _record(search, instances, rate, turns_ms, max_latency_ms=limit_ms, late_requests=late)
-    if shown and rate:
-        alike = {"process": 0, "calls_per_sample": 1, "samples_ms": [1000 / rate]}
-        alike["uncertainty"] = rates.uncertainty(shown)
+    upper = rates.upper if rate else None
+    _record(search, instances, rate, turns_ms, max_latency_ms=limit_ms, late_requests=late, upper_per_s=upper)
+    if upper:
+        # Ratios go by the middle of the bracket, and their intervals reach both of its ends.
+        alike = {"process": 0, "calls_per_sample": 1, "samples_ms": [1000 / math.sqrt(rate * upper)]}
+        alike["uncertainty"] = math.log(upper / rate) / 2
         search.run.rounds += [Round.model_validate({**alike, "latencies_ms": turn}) for turn in turns_ms]
+        search.run.notes += [] if rates.is_bracketed else [Caution.WIDE_BRACKET.of(share=BRACKET)]

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lockstep._base.diagnostics import Note
 from lockstep._base.errors import BackendFailure
 from lockstep._base.progress import Update
 from lockstep._runner.backend_run import BackendRun
@@ -56,7 +57,7 @@ class SetUpSearch:
         for count, threads in splits(self.run.prepared.threads, self._workload.spec.load.instances):
             instances = Instances(self.run, self._workload, batching, count, threads)
             if (found or self.best) and not self._has_room_for(instances):
-                self.run.notes.append(f"{instances} was not tried, since it may not fit into the memory")
+                self.run.notes.append(Note.NO_MEMORY.of(set_up=str(instances)))
                 continue
             self._update(f"{self.run.label}, preparing {instances}", None)
             try:
@@ -65,8 +66,8 @@ class SetUpSearch:
                 found.append(instances)
             except BackendFailure as failure:
                 if not self.best or failure.status not in ("unsupported", "error"):
-                    raise BackendFailure(failure.status, f"{failure.message} ({instances})", failure.details) from None
-                self.run.notes.append(f"a batch of {batching.size} was not tried: {failure.message}")
+                    raise failure.placed(str(instances)) from None
+                self.run.notes.append(Note.BATCH_REFUSED.of(size=batching.size, message=failure.message))
                 break
         return found
 
@@ -81,7 +82,7 @@ class SetUpSearch:
             p50_ms=statistics.median(calls),
             p99_ms=float(np.percentile(calls, 99)),
             peak_rss_mb=instances.peak_rss_mb,
-            predicted_per_s=limit_ms and predicted_rate(instances.as_server(calls), limit_ms, spec.timing.max_time_s),
+            predicted_per_s=limit_ms and predicted_rate(instances.as_server(calls), limit_ms),
         )
 
     def try_batch(self, batching: Batching) -> bool:
