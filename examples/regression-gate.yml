@@ -1,5 +1,5 @@
 # A GitHub Actions workflow: copy it to .github/workflows/. It fails a pull request whose model gives other outputs
-# than the base branch's, or is clearly more than 5% slower. Both run in turns on one runner, whose drift cancels out.
+# than the base branch's, or is not shown to be within 5% of its time. Both run in turns, so the runner's drift cancels.
 name: Regression gate
 on: pull_request
 permissions:
@@ -12,7 +12,7 @@ jobs:
       MODEL: models/model.onnx
       # Where pip finds Lockstep: a wheel in your repository, or a git URL with a commit. Write it here, since
       # a pull request from a fork gets neither the repository's variables nor its secrets.
-      LOCKSTEP: new/tools/lockstep_bench-0.2.0-py3-none-any.whl
+      LOCKSTEP: new/tools/lockstep_bench-0.3.0-py3-none-any.whl
     steps:
       - uses: actions/checkout@v4
         with: { lfs: true, path: new }
