@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import time
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -254,6 +255,19 @@ def holds(whole, part):
     if isinstance(part, dict):
         return all(holds(whole[key], value) for key, value in part.items())
     return all(holds(*pair) for pair in zip(whole, part, strict=True)) if isinstance(part, list) else whole == part
+
+
+def files_holding(folder, array):
+    """Names the files that hold the array's bytes, looking inside those that are zip archives."""
+
+    def content(path):
+        if not zipfile.is_zipfile(path):
+            return path.read_bytes()
+        with zipfile.ZipFile(path) as archive:
+            return b"".join(map(archive.read, archive.namelist()))
+
+    files = (path for path in sorted(folder.rglob("*")) if path.is_file())
+    return [path.relative_to(folder).as_posix() for path in files if array.tobytes() in content(path)]
 
 
 def serve(lockstep, backend, launcher="local", env=None):

@@ -15,7 +15,7 @@ from PIL import Image
 from lockstep._render.text_forms import to_markdown
 from lockstep._schema.files import read_report
 from networks import classifier, images
-from support import ROOT, SAMPLES, TESTS, Graph, Lockstep, assert_all_agree
+from support import ROOT, SAMPLES, TESTS, Graph, Lockstep, assert_all_agree, files_holding
 
 FACTORY = f"{TESTS / 'models' / 'small.py'}:residual"
 
@@ -101,13 +101,36 @@ def test_an_export_is_checked_against_its_golden_outputs(quantized, lockstep, tm
     assert lockstep.run("changed", "onnxruntime").code == 1
 
 
+def test_an_export_holds_none_of_the_users_samples(quantized):
+    given = quantized.folder.parent
+    for sample in (np.load(given / "test.npz")["image"][0], np.load(given / "calibration.npy")[0]):
+        assert files_holding(quantized.folder / "export", sample) == []
+    assert np.load(quantized.folder / "export" / "inputs.npz")["image"].shape == (8, 1, 8, 8)
+
+
+@pytest.mark.parametrize("has_labels", [True, False])
+def test_a_loss_beyond_the_default_limit_fails_and_exports_nothing(lockstep, tmp_path, has_labels):
+    g = Graph()
+    # One feature is so large that int8 leaves nothing of the others, which decide the class.
+    g.output(g.MatMul(g.input("x", "N", 9), np.eye(9, 8, -1)))
+    rows = np.random.default_rng(0).standard_normal((64, 9), np.float32)
+    rows[:, 0] = 1e4
+    np.save(tmp_path / "calibration.npy", rows[:16])
+    np.savez(tmp_path / "test.npz", x=rows[16:], **({"labels": rows[16:, 1:].argmax(1)} if has_labels else {}))
+    flags = ["--quantize", "--calibration-data", "calibration.npy", "--test-data", "test.npz", "--export", "shipped"]
+    outcome = lockstep.run(g.save(tmp_path / "m.onnx"), command="compress", flags=flags)
+    assert outcome.code == 1, outcome
+    assert "default limit" in outcome.case["findings"][0]
+    assert [*tmp_path.rglob("model.onnx")] == []
+
+
 def test_an_export_of_format_1_opens(lockstep):
     assert_all_agree(lockstep.run(SAMPLES / "export-1"))
     assert read_report(SAMPLES / "export-1").compression.stages[1].name == "quantize"
 
 
 @pytest.mark.full
-def test_missed_gates_exit_1_and_the_export_stays_with_the_report(quantized, lockstep):
+def test_missed_gates_exit_1_and_export_nothing(quantized, lockstep):
     given = quantized.folder.parent
     flags = ["--quantize", "--calibration-data", given / "calibration.npy", "--test-data", given / "test.npz"]
     flags += ["--weight-bits", 2, "--min-accuracy", 85, "--max-drop", 1, "--min-speedup", 500, "--batch-size", 64]
@@ -117,7 +140,7 @@ def test_missed_gates_exit_1_and_the_export_stays_with_the_report(quantized, loc
     assert [next(word for word in line.split() if word[:2] == "--") for line in outcome.case["findings"]] == [
         "--min-accuracy", "--max-drop", "--min-speedup"
     ]  # fmt: skip
-    assert (outcome.folder / "export" / "model.onnx").exists()
+    assert not (outcome.folder / "export").exists()
     assert not (outcome.folder.parent / "deployed").exists()
 
 

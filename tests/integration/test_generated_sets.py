@@ -4,8 +4,9 @@ import json
 
 import numpy as np
 import onnx
+import pytest
 
-from support import Graph, assert_all_agree
+from support import ENGINES, Graph, assert_all_agree
 
 
 def save(path, build, *shape):
@@ -25,11 +26,45 @@ def test_relu_for_relu6_shows_on_the_wide_set(lockstep, tmp_path):
     assert "(input set 4, of wider range)" in first_difference(outcome)
 
 
-def test_a_mean_over_the_batch_shows_under_thorough(lockstep, tmp_path):
+def test_a_mean_over_the_batch_shows_at_the_second_size(lockstep, tmp_path):
     right = save(tmp_path / "a.onnx", lambda g, x: g.Sub(x, g.ReduceMean(x, [1])), "batch", 8)
     save(tmp_path / "b.onnx", lambda g, x: g.Sub(x, g.ReduceMean(x, [0, 1])), "batch", 8)
-    outcome = lockstep.run(right, "onnxruntime", "onnxruntime:model=b.onnx", flags=["--thorough"])
+    outcome = lockstep.run(right, "onnxruntime", "onnxruntime:model=b.onnx")
     assert "with batch=2" in first_difference(outcome)
+    assert outcome.case["inputs"][0]["shape"] == [1, 8]
+    assert_all_agree(lockstep.run(right, "onnxruntime", "onnxruntime:model=b.onnx", flags=["--batch-size", 1]))
+
+
+def test_a_softmax_that_overflows_shows_on_the_large_set(lockstep, tmp_path):
+    right = save(tmp_path / "a.onnx", lambda g, x: g.Softmax(g.Mul(x, 0.1)), 4, 16)
+    save(tmp_path / "b.onnx", lambda g, x: g.Div(e := g.Exp(g.Mul(x, 0.1)), g.ReduceSum(e, [1])), 4, 16)
+    outcome = lockstep.run(right, "onnxruntime", "onnxruntime:model=b.onnx")
+    assert outcome.code == 1, outcome
+    assert "of large values" in first_difference(outcome)
+
+
+def test_an_error_on_the_valid_wide_set_is_an_error(lockstep, dense):
+    outcome = lockstep.run(dense, "onnxruntime", "faulty:fault=raise,above=10")
+    assert (outcome.statuses, outcome.code) == (["ok", "error"], 3), outcome
+    assert outcome.case["results"][1]["message"].endswith("(input set 4, of wider range)")
+
+
+@pytest.mark.parametrize(("flags", "code"), [([], 0), (["--thorough"], 3)])
+def test_a_size_that_is_built_in_stands_beside_the_verdict(lockstep, tmp_path, flags, code):
+    model = save(tmp_path / "m.onnx", lambda g, x: g.Add(x, g.weights(1, 128)), 1, "seq")
+    outcome = lockstep.run(model, "onnxruntime", "onnxruntime:stock", flags=flags)
+    assert outcome.code == code, outcome
+    assert "seq=128" in outcome.text
+    assert ("AGREE, seq fixed at 128" in outcome.text) == (code == 0), outcome
+
+
+def test_an_output_that_is_declared_with_the_traced_size_still_takes_another(lockstep, tmp_path):
+    g = Graph()
+    g.output(g.Tanh(g.MatMul(g.input("x", "batch", 8), g.weights(8, 4))))
+    model = g.model()
+    model.graph.output[0].type.tensor_type.shape.dim[0].dim_value = 1
+    onnx.save(model, tmp_path / "m.onnx")
+    assert_all_agree(lockstep.run("m.onnx", *ENGINES, "openvino"))
 
 
 def test_no_backend_is_blamed_for_wide_values_that_leave_a_table(lockstep, tmp_path):
@@ -42,15 +77,15 @@ def test_no_backend_is_blamed_for_wide_values_that_leave_a_table(lockstep, tmp_p
     assert outcome.results["tvm"]["skipped_sets"] == [3]
 
 
-def test_no_backend_is_blamed_for_a_size_that_fails_only_as_the_model_runs(lockstep, tmp_path):
+def test_the_second_size_is_one_that_the_model_runs_with(lockstep, tmp_path):
     model = save(tmp_path / "m.onnx", lambda g, x: g.Gather(x, [127], axis=1), 1, "length")
-    outcome = lockstep.run(model, "onnxruntime", "onnxruntime:stock", flags=["--thorough"])
+    outcome = lockstep.run(model, "onnxruntime", "onnxruntime:stock")
     assert_all_agree(outcome)
-    assert "with length=96, was not checked, since the model may not accept that size" in outcome.text
+    assert "also checked with length=129" in outcome.text
 
 
 def test_a_failure_at_a_valid_second_size_is_an_error_that_locate_can_follow(lockstep, dense):
-    outcome = lockstep.run(dense, "onnxruntime", "faulty:fault=raise,batch=2", flags=["--thorough"])
+    outcome = lockstep.run(dense, "onnxruntime", "faulty:fault=raise,batch=2")
     assert outcome.statuses == ["ok", "error"]
     assert outcome.case["results"][1]["message"].endswith("(input set 5, with batch=2)")
     assert lockstep(*outcome.case["locate_command"][1:], "--out", "out").report["location"]["cause"] == "failure"

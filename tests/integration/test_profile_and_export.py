@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import networks
-from support import ENGINES, Graph, Lockstep, assert_all_agree, engine_python
+from support import ENGINES, Graph, Lockstep, assert_all_agree, engine_python, files_holding
 
 WITH_OPENVINO = [*ENGINES, "openvino"]
 
@@ -68,3 +68,14 @@ def test_what_cannot_be_exported_fails_the_run_and_keeps_its_results(lockstep, t
     assert found.statuses == ["ok"]
     assert "it has no export" in found.text
     assert found.results["pytorch"]["profile"]
+
+
+def test_an_export_holds_the_users_inputs_only_when_asked(lockstep, dense, tmp_path):
+    private = np.random.default_rng(7).standard_normal((1, 32), np.float32)
+    np.savez(tmp_path / "private.npz", x=private)
+    flags = ["--inputs", "private.npz", "--export"]
+    assert_all_agree(lockstep.run(dense, *WITH_OPENVINO, flags=[*flags, "shipped"]))
+    assert files_holding(tmp_path / "shipped", private[0]) == []
+    assert np.load(tmp_path / "shipped/tvm/inputs.npz")["x"].shape == private.shape
+    assert lockstep.run(dense, "onnxruntime", flags=[*flags, "asked", "--export-inputs"]).code == 0
+    assert files_holding(tmp_path / "asked", private[0]) == ["onnxruntime/inputs.npz"]

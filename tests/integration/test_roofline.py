@@ -4,11 +4,12 @@ from lockstep._runtime.roofline import machine_roofline
 
 
 @pytest.mark.full
-def test_the_limits_are_measured_again_only_when_a_setting_of_openblas_changes(tmp_path, monkeypatch):
+def test_the_limits_are_kept_until_asked_for_again_and_then_only_rise(tmp_path, monkeypatch):
     monkeypatch.setenv("LOCKSTEP_CACHE", str(tmp_path))
-    counts = []
-    for name, value in [("OPENBLAS_VERBOSE", "0"), ("OPENBLAS_NUM_THREADS", "7"), ("OPENBLAS_VERBOSE", "1")]:
-        monkeypatch.setenv(name, value)
-        assert machine_roofline(1).gflops > 0
-        counts.append(len([*tmp_path.glob("models/roofline-*")]))
-    assert counts == [1, 1, 2]
+    first = machine_roofline(1)
+    [stored] = tmp_path.glob("models/roofline-*.json")
+    for gflops, is_replaced in [(first.gflops / 100, True), (first.gflops * 100, False)]:
+        stored.write_text(first.model_copy(update={"gflops": gflops}).model_dump_json())
+        assert machine_roofline(1).gflops == gflops
+        assert (machine_roofline(1, again=True).gflops > gflops) == is_replaced
+        assert machine_roofline(1).gflops >= gflops

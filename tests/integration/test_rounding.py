@@ -39,7 +39,7 @@ def against(lockstep, tmp_path, build, other, *flags):
 
 @pytest.mark.parametrize(("build", "rows"), [(recurrent, 4), (picture, 2000), (heat_map, 4)])
 def test_rounding_explains_what_right_engines_differ_by(lockstep, tmp_path, build, rows):
-    outcome = lockstep.run(saved(tmp_path / "m.onnx", build, rows, 64), "onnxruntime", "tvm:stock", flags=["--strict"])
+    outcome = lockstep.run(saved(tmp_path / "m.onnx", build, rows, 64), "onnxruntime", "tvm:stock")
     assert outcome.case["verdict"] == "agree", outcome
     assert "rounding explains its difference" in outcome.text
 
@@ -49,13 +49,15 @@ def test_noise_is_as_large_in_the_latest_opsets(lockstep, tmp_path):
     for opset in (21, 23):
         g = Graph(opset)
         g.output(recurrent(g, g.input("x", 4, 64)), name="y")
-        outcome = lockstep.run(g.save(tmp_path / "m.onnx"), "onnxruntime", "onnxruntime:stock", flags=["--strict"])
+        outcome = lockstep.run(g.save(tmp_path / "m.onnx"), "onnxruntime", "onnxruntime:stock")
         found.append(outcome.case["noise"][0]["rel_rms"])
     assert 0.5 < found[1] / found[0] < 2
 
 
-def test_large_noise_is_said_to_prove_little(lockstep, tmp_path):
-    outcome = lockstep.run(saved(tmp_path / "m.onnx", heat_map), "onnxruntime", "tvm:stock")
+@pytest.mark.parametrize(("flags", "code"), [([], 0), (["--strict"], 1)])
+def test_large_noise_is_a_warning_that_only_strict_fails(lockstep, tmp_path, flags, code):
+    outcome = lockstep.run(saved(tmp_path / "m.onnx", heat_map), "onnxruntime", "tvm:stock", flags=flags)
+    assert (outcome.case["verdict"], outcome.code) == ("agree", code)
     assert "a bug could hide in that" in outcome.text
 
 
@@ -76,27 +78,25 @@ def test_a_remote_service_measures_a_model_with_external_weights(lockstep, tmp_p
     assert "rounding explains its difference" in outcome.text, outcome
 
 
-@pytest.mark.parametrize(("flags", "code"), [([], 0), (["--strict"], 1)])
-def test_a_small_bug_is_a_warning_unless_the_run_is_strict(lockstep, tmp_path, flags, code):
+@pytest.mark.parametrize(("flags", "code"), [([], 1), (["--tolerance", "1e-4"], 0)])
+def test_a_small_bug_is_a_mismatch_unless_a_given_tolerance_covers_it(lockstep, tmp_path, flags, code):
     outcome = against(lockstep, tmp_path, lambda g, x: g.Tanh(x), lambda g, x: g.Mul(g.Tanh(x), 1.00005), *flags)
     assert outcome.code == code
-    assert "but far beyond rounding" in outcome.text
+    assert ("but far beyond rounding" in outcome.text) == bool(code)
 
 
 def test_a_bug_in_a_noisy_model_is_found(lockstep, tmp_path):
     assert against(lockstep, tmp_path, recurrent, lambda g, x: recurrent(g, g.Mul(x, 1.001))).code == 1
 
 
-@pytest.mark.parametrize(
-    ("flags", "code", "words"), [([], 0, "saturated softmax"), (["--strict"], 1, "before its softmax")]
-)
-def test_strict_looks_behind_a_saturated_softmax(lockstep, tmp_path, flags, code, words):
+@pytest.mark.parametrize(("scale", "code"), [(1.0, 0), (-1.0, 1)])
+def test_the_scores_behind_a_saturated_softmax_are_compared(lockstep, tmp_path, scale, code):
     def classifier(scale):
         return lambda g, x: g.Softmax(g.Add(g.Mul(g.Tanh(x), scale), np.eye(64)[0] * 200))
 
-    outcome = against(lockstep, tmp_path, classifier(1.0), classifier(-1.0), *flags)
+    outcome = against(lockstep, tmp_path, classifier(1.0), classifier(scale))
     assert outcome.code == code
-    assert words in outcome.text
+    assert ("before its softmax" in outcome.text) == bool(code)
 
 
 @pytest.mark.parametrize(("factor", "verdict"), [(1.0, "agree"), (2.0, "mismatch")])

@@ -53,6 +53,8 @@ class Faulty(Runner):
         self.fault = job.options.get("fault")
         self.good_runs = int(job.options.get("after", 0))
         self.batch = int(job.options.get("batch", 0))
+        self.above = int(job.options.get("above", 0))
+        self.build.fallbacks += filter(None, [job.options.get("gives-up")])
         self.sleep_s = int(job.options.get("sleep-ms", 0)) / 1000
         if self.fault == "race":
             # The instances of one set-up have one cache folder, and so share this buffer.
@@ -69,7 +71,8 @@ class Faulty(Runner):
     def run(self):
         self.good_runs -= 1
         has_batch = not self.batch or any(array.shape[:1] == (self.batch,) for array in self.inputs.values())
-        if self.good_runs < 0 and has_batch and self.fault in RUN_FAULTS:
+        is_large = not self.above or any(np.abs(array).max() > self.above for array in self.inputs.values())
+        if self.good_runs < 0 and has_batch and is_large and self.fault in RUN_FAULTS:
             RUN_FAULTS[self.fault]()
         time.sleep(self.sleep_s)
         self.results = self.session.run(None, self.through_scratch() if self.fault == "race" else self.inputs)
