@@ -27,10 +27,8 @@ def own_cache(tmp_path):
 
 
 def test_two_runs_fill_one_cache_and_a_third_mends_what_was_cut_short(lockstep, own_cache):
-    env, flags = (
-        {"LOCKSTEP_CACHE": own_cache},
-        ["-b", "onnxruntime", "-b", "tvm", "--iterations", 1, "--launcher=local"],
-    )
+    env = {"LOCKSTEP_CACHE": own_cache}
+    flags = ["-b", "onnxruntime", "-b", "tvm", "--iterations", 1, "--batch-size", 1, "--launcher=local"]
     both = {out: lockstep.start("run", "ops:softmax", *flags, "--out", out, env=env) for out in ("a", "b")}
     for out, process in both.items():
         assert_all_agree(lockstep.finish(process, out))

@@ -40,8 +40,9 @@ def scratch(tmp_path):
 
 def start_hanging(lockstep, dense, launcher, scratch, request):
     """Returns once the second backend hangs in its first run, with a function that lists what the run has started."""
-    backends = ["-b", "onnxruntime", "-b", "faulty:fault=hang"]
-    process = lockstep.start("run", dense, *backends, "--launcher", launcher, "--out", "out", env={"TMPDIR": scratch})
+    # A second size would start further workers.
+    flags = ["-b", "onnxruntime", "-b", "faulty:fault=hang", "--batch-size", 1]
+    process = lockstep.start("run", dense, *flags, "--launcher", launcher, "--out", "out", env={"TMPDIR": scratch})
     if launcher == "docker":
         client = request.getfixturevalue("docker_client")
         wait_for(lambda: sum(map(is_working, containers_of(client, process))) == 2)

@@ -74,7 +74,7 @@ def test_no_backend_is_blamed_for_wide_values_that_leave_a_table(lockstep, tmp_p
     outcome = lockstep.run(save(tmp_path / "m.onnx", look_up, 64), "tvm", "onnxruntime")
     assert_all_agree(outcome)
     assert "input set 4, of wider range, was not checked" in outcome.text
-    assert outcome.results["tvm"]["skipped_sets"] == [3]
+    assert outcome.results["tvm"]["skipped_sets"] == [3, 4]
 
 
 def test_the_second_size_is_one_that_the_model_runs_with(lockstep, tmp_path):

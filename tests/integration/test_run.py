@@ -90,10 +90,10 @@ def test_random_and_constant_outputs_are_flagged(lockstep, tmp_path):
     g = Graph()
     g.output(g.Neg(g.RandomUniformLike(g.input("x", 9))), name="noise")
     outcome = lockstep.run(g.save(tmp_path / "m.onnx"), "onnxruntime", "faulty:fault=negate")
-    assert outcome.code == 0
-    assert outcome.case["verdict"] == "unchecked"
+    assert (outcome.case["verdict"], outcome.code) == ("unchecked", 3)
     g.output(g.Sub("x", "x"), name="zero")
     outcome = lockstep.run(g.save(tmp_path / "m.onnx"), "onnxruntime", "onnxruntime")
+    assert outcome.code == 3
     assert "'noise' is random" in outcome.text
     assert "'zero' is constant" in outcome.text
 

@@ -18,11 +18,11 @@ def test_two_models_that_give_only_nan_are_unchecked(lockstep, tmp_path):
     first = saved(tmp_path / "a.onnx", lambda g, x: g.Add(x, np.nan))
     second = saved(tmp_path / "b.onnx", lambda g, x: g.Mul(g.Tanh(x), np.nan))
     backends = ["onnxruntime", f"other=onnxruntime:model={second}"]
-    outcome = lockstep.run(first, *backends, flags=["--junit", "junit.xml"])
+    outcome = lockstep.run(first, *backends)
     assert (outcome.case["verdict"], outcome.code) == ("unchecked", 3), outcome
-    assert "<error " in (tmp_path / "junit.xml").read_text()
+    assert "<error " in lockstep("report", "out", "--format", "junit").stdout
     with pytest.raises(AssertionError, match="all NaN"):
-        api.assert_agree(first, backends, launcher="local")
+        api.assert_agree(api.Report.model_validate(outcome.report))
 
 
 def test_outputs_that_are_all_random_are_unchecked_unless_nothing_is_compared(lockstep, tmp_path):

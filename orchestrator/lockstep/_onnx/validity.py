@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 
 import onnx
 
-from lockstep._onnx.graph import Graph, all_tensors
+from lockstep._onnx.graph import Graph, all_tensors, attribute
 from lockstep._onnx.model import Model, load_structure
 
 _REJECTIONS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
 _LONGEST_REASON = 400
+_WINDOWED = ("AveragePool", "LpPool", "MaxPool")
 
 
 def _reason(error: Exception) -> str | None:
@@ -69,10 +70,25 @@ def _wrong_reshape(graph: Graph) -> str | None:
     return None
 
 
-def why_not_for(model: Model, shapes: Mapping[str, Sequence[int]]) -> str | None:
-    """Returns why a model cannot take inputs of these shapes, or None if shape inference finds no reason."""
-    if not model.files:
+def oversized_window(model: Model, shapes: Mapping[str, Sequence[int]]) -> str | None:
+    """Finds a window that is larger than its padded input. ONNX Runtime pools what there is, and others refuse."""
+    if not any(node.op_type in _WINDOWED for node in model.graph.makers.values()):
         return None
+    graph = Graph(_sized(model, shapes))
+    for node in graph.makers.values():
+        if node.op_type not in _WINDOWED or attribute(node, "auto_pad", b"").startswith(b"SAME"):
+            continue
+        kernel = attribute(node, "kernel_shape", [])
+        pads = attribute(node, "pads", [])
+        dilations = attribute(node, "dilations", [1] * len(kernel))
+        sizes = graph.dimensions(node.input[0])[2:]
+        for axis, (size, width, dilation) in enumerate(zip(sizes, kernel, dilations, strict=False)):
+            if isinstance(size, int) and size + sum(pads[axis :: len(kernel)]) <= dilation * (width - 1):
+                return f"the window of the {node.op_type} that makes {node.output[0]!r} is larger than its input"
+    return None
+
+
+def _sized(model: Model, shapes: Mapping[str, Sequence[int]]) -> onnx.ModelProto:
     proto = load_structure(model)
     # The declared shapes of other tensors may be those of the example that the model was exported with.
     proto.graph.ClearField("value_info")
@@ -83,8 +99,15 @@ def why_not_for(model: Model, shapes: Mapping[str, Sequence[int]]) -> str | None
         if value.name in shapes:
             kind = value.type.tensor_type.elem_type
             value.type.CopyFrom(onnx.helper.make_tensor_type_proto(kind, shapes[value.name]))
+    return proto
+
+
+def why_not_for(model: Model, shapes: Mapping[str, Sequence[int]]) -> str | None:
+    """Returns why a model cannot take inputs of these shapes, or None if shape inference finds no reason."""
+    if not model.files:
+        return None
     try:
-        return _wrong_reshape(Graph(_inferred(proto, with_values=True)))
+        return _wrong_reshape(Graph(_inferred(_sized(model, shapes), with_values=True)))
     except _REJECTIONS as error:
         return _reason(error)
     except (RuntimeError, ValueError):

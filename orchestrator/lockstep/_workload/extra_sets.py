@@ -11,7 +11,7 @@ from lockstep._onnx.model import Model
 from lockstep._onnx.precision import computes_in_half
 from lockstep._onnx.second_sizes import other_sizes, symbolic_dimensions
 from lockstep._onnx.shapes import Shapes, is_batch, resolve_shapes
-from lockstep._onnx.validity import why_not_for
+from lockstep._onnx.validity import oversized_window, why_not_for
 from lockstep._workload.data.generate import InputGenerator
 from lockstep._workload.workload import Workload, shape_key
 from lockstep_proto._tensors import Array, Tensors
@@ -72,6 +72,10 @@ def _with_other_sizes(workload: Workload, trial: Trial) -> Workload:
     accepted: dict[object, Tensors] = {}
 
     def refusal(shapes: Shapes) -> str:
+        if (window := oversized_window(model, shapes.by_input)) and not oversized_window(
+            model, workload.shapes.by_input
+        ):
+            return window
         for inputs in _candidate_sets(workload, shapes):
             if (reason := trial(model, inputs, workload.input_sets[0])) is None:
                 # Shape inference that rejects the first sizes too says nothing of others.

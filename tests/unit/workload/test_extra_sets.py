@@ -40,6 +40,13 @@ def test_image_sides_change_together_and_channels_stay(load):
     assert "accepts only c=8" in said(workload)
 
 
+@pytest.mark.parametrize(("pad", "side"), [(0, 223), (20, 160)])
+def test_an_image_stays_as_large_as_the_windows_that_pool_it(load, pad, side):
+    window = {"kernel_shape": [200, 200], "strides": [200, 200], "pads": [pad] * 4}
+    workload = load(graph_of(lambda g, x: g.AveragePool(x, **window), 1, 3, "h", "w"))
+    assert second_shapes(workload) == [[(1, 3, side, side)]]
+
+
 def test_unnamed_dimensions_and_sums_stay_related(load):
     g = graph_of(lambda g, x: g.Add(x, g.input("y", None, None)), "batch", "past")
     g.output(g.Neg(g.input("mask", "batch", "past + 1")))
