@@ -10,7 +10,7 @@ from skimage import data
 
 from lockstep._base.cache import build_once, cache_root
 from lockstep._runtime.environments.indexes import uv_pip
-from support import ENGINES, ROOT, TESTS
+from support import ENGINES, ROOT, TESTS, assert_all_agree
 
 pytestmark = pytest.mark.full
 
@@ -79,3 +79,7 @@ def test_each_engine_does_what_the_table_says(lockstep, tmp_path, name):
     assert [text for pair in outcome.case["agreement"] for text in pair["differences"]] == []
     assert outcome.case["verdict"] == ("incomplete" if "no" in documented(name) else "agree")
     assert ("is random, so its values were not checked" in outcome.text) == (name == "Piper")
+
+
+def test_winograd_convolutions_are_no_mismatch(lockstep):
+    assert_all_agree(lockstep.run(f"{FAMILIES}:unet", "onnxruntime", "megengine:fast-run", iterations=1))

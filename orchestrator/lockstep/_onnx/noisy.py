@@ -23,6 +23,8 @@ from lockstep._onnx.precision import FLOAT_TYPES, HALF_TYPES, quantizes
 _ULP = 2.0**-23
 # A result moves by up to this share of itself. A sum of n terms moves by √n / 4 ulps where that is more.
 _SIZE = 2 * _ULP
+# Winograd's method with tiles of six rounds about five times as coarsely as the noise of a plain sum.
+_WINOGRAD_FACTOR = 8
 _HALF_SIZES: dict[int, float] = {TensorProto.FLOAT16: 2.0**-10, TensorProto.BFLOAT16: 2.0**-7}
 # An ulp of float64 is this share of one of float32.
 _DOUBLE_SHARE = 2.0**-29
@@ -126,6 +128,17 @@ class _Rewriter:
             return math.prod(first[2:])
         return math.prod(first) / math.prod(made) if (made := sizes(node.output[0])) else 1
 
+    def _suits_winograd(self, node: onnx.NodeProto) -> bool:
+        """Says whether the node is a dense convolution over a plane, with a window that slides one step at a time."""
+        weights = self._graph.dimensions(node.input[1]) if node.op_type == "Conv" else []
+        steps = {*attribute(node, "strides", []), *attribute(node, "dilations", [])}
+        return len(weights) == 4 and 1 not in weights[1:] and steps <= {1}
+
+    def _size(self, node: onnx.NodeProto) -> float:
+        """Returns the share of themselves by which the node's results may move."""
+        size = max(_SIZE, math.sqrt(self._terms(node)) / 4 * _ULP) if _is_sum(node) else _SIZE
+        return _WINOGRAD_FACTOR * size if self._suits_winograd(node) else size
+
     def _follow(self, node: onnx.NodeProto) -> None:
         """Notes what the node's outputs depend on."""
         read = [] if node.op_type in ("Shape", "Size") else names_read(node)
@@ -180,7 +193,7 @@ class _Rewriter:
             yield node
             return
         self._follow(node)
-        size = max(_SIZE, math.sqrt(self._terms(node)) / 4 * _ULP) if _is_sum(node) else _SIZE
+        size = self._size(node)
         is_inexact, after = self._is_inexact(node), list[onnx.NodeProto]()
         for position, reach in self._moved_operands(node, size).items():
             if (kind := self._type(name := node.input[position])) in FLOAT_TYPES:

@@ -50,3 +50,19 @@ def test_exact_results_stay(tmp_path, build):
 
 def test_float64_moves_by_its_own_ulps(tmp_path):
     assert 0 < change(tmp_path, lambda g, x, _: g.Exp(g.Cast(x, to=onnx.TensorProto.DOUBLE))) < 1e-14
+
+
+@pytest.mark.parametrize(
+    ("kernel", "attributes", "suits_winograd"),
+    [
+        ((4, 3, 3), {}, True),
+        ((4, 3, 3), {"strides": [2, 2]}, False),
+        ((4, 1, 1), {}, False),
+        ((1, 3, 3), {"group": 4}, False),
+    ],
+)
+def test_a_convolution_that_suits_winograd_moves_further(tmp_path, kernel, attributes, suits_winograd):
+    def build(g, x, _):
+        return g.Conv(g.Reshape(x, [1, 4, 4, 4]), np.ones((4, *kernel)), **attributes)
+
+    assert (change(tmp_path, build) > 1e-6) == suits_winograd
