@@ -90,8 +90,8 @@ def _compare(engine: str, case: str, path: str) -> int:
 def main() -> int:
     from lockstep._base.progress import Progress
     from lockstep._engines.backends import parse_backend
+    from lockstep._models.sources import generated
     from lockstep._runtime.launchers.local import LocalLauncher
-    from lockstep._workload.sources import generated
 
     missed = 0
     with tempfile.TemporaryDirectory() as folder:

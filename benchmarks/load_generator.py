@@ -99,12 +99,12 @@ def main() -> int:
     from lockstep._base.progress import Progress
     from lockstep._config.specs import RunSettings
     from lockstep._engines.backends import parse_backend
+    from lockstep._models.sources import generated
     from lockstep._onnx.model import load_model
     from lockstep._runtime.launchers.local import LocalLauncher
     from lockstep._runtime.pool import ServicePool
     from lockstep._runtime.session import Session, serve_together
     from lockstep._stats.queueing import arrivals_ms
-    from lockstep._workload.sources import generated
 
     backend, model, sets = parse_backend("onnxruntime"), generated("matmul", _SIZES).path, _input_sets()
     python, count = LocalLauncher(Progress()).build(backend), len(os.sched_getaffinity(0))

@@ -20,7 +20,7 @@ from lockstep._runtime.environments.indexes import uv_pip
 from lockstep._runtime.launchers.local import LocalLauncher
 from lockstep._schema.report import Result, Round
 from lockstep._stats.intervals import latency
-from lockstep_proto._host import cpu_features
+from lockstep_common.host import cpu_features
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent

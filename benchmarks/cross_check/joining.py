@@ -12,7 +12,7 @@ from lockstep._onnx.model import load_model, load_whole
 from lockstep._runtime.client import Client
 from lockstep._runtime.session import Session
 from lockstep._workload.workload import Workload
-from lockstep_proto._host import describe_host
+from lockstep_common.host import describe_host
 from lockstep_proto._tensors import Tensors
 
 Outcome = list[Answer] | BackendFailure

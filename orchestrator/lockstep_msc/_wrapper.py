@@ -22,6 +22,8 @@ from lockstep._base.cache import STAGED, build_once, cache_root, fingerprint, is
 from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._base.progress import Progress
 from lockstep._engines.discovery import engine_named
+from lockstep._models.exports import is_export
+from lockstep._models.transforms import service_sources
 from lockstep._onnx.model import load_model
 from lockstep._render import wording
 from lockstep._render.terminal import Terminal
@@ -34,8 +36,6 @@ from lockstep._workflows.compress.compiling import Compiler
 from lockstep._workflows.compress.data import RowFile
 from lockstep._workflows.compress.pipeline import Pipeline
 from lockstep._workflows.compress.scoring import Infer, running, shared_batch
-from lockstep._workload.exports import is_export
-from lockstep._workload.transforms import service_sources
 from lockstep_msc._calling import Convention
 from lockstep_msc._config import read_config
 from lockstep_msc._loading import load_data

@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from lockstep_proto._manifest import read_manifest
+from lockstep_common.manifest import read_manifest
 from lockstep_services.server.environment import worker_variables
 from lockstep_services.server.settings import Settings
 from lockstep_services.server.templates import Templates

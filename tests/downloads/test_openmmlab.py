@@ -10,13 +10,13 @@ import pytest
 from PIL import Image
 
 from lockstep._base.progress import Progress
+from lockstep._data.images import ImageInput
+from lockstep._data.mm_pipelines import config_preprocessing
 from lockstep._engines.backends import Backend
 from lockstep._engines.discovery import engines_and_tools
 from lockstep._onnx.model import ModelInput
 from lockstep._runtime.environments.indexes import uv_pip
 from lockstep._runtime.launchers.local import LocalLauncher
-from lockstep._workload.data.images import ImageInput
-from lockstep._workload.data.mm_pipelines import config_preprocessing
 from support import assert_all_agree
 
 pytestmark = pytest.mark.full

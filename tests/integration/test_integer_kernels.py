@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from lockstep_proto._host import cpu_features
+from lockstep_common.host import cpu_features
 from support import Graph, assert_all_agree
 
 pytestmark = pytest.mark.skipif("avx2" not in cpu_features(), reason="the integer kernels need AVX2")

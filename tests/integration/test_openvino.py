@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import networks
-from lockstep_proto._host import cpu_features
+from lockstep_common.host import cpu_features
 from support import Graph, assert_all_agree, engine_python, read_json
 
 

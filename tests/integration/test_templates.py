@@ -18,8 +18,8 @@ from lockstep._engines.backends import parse_backend
 from lockstep._runner.backend_run import BackendRun
 from lockstep._runtime.pool import ServicePool
 from lockstep._workload.fetching import fetch_model, workload_for
-from lockstep_proto._host import cpus_for
-from lockstep_proto._manifest import Variables, read_manifest
+from lockstep_common.host import cpus_for
+from lockstep_common.manifest import Variables, read_manifest
 from lockstep_services.server.environment import worker_variables
 from lockstep_services.server.settings import Settings
 from lockstep_services.server.templates import Templates

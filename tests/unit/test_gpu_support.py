@@ -5,7 +5,7 @@ import pytest
 from lockstep._engines.backends import parse_backend
 from lockstep._engines.gpu_support import why_no_gpu
 from lockstep._workflows import doctor
-from lockstep_proto._gpus import Gpu
+from lockstep_common.gpus import Gpu
 
 VOLTA, HOPPER = Gpu("V100", 7.0, 13.0), Gpu("H100", 9.0, 13.0)
 OLD_DRIVER = replace(HOPPER, driver_cuda=12.4)

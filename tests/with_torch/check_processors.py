@@ -9,9 +9,9 @@ import transformers
 from PIL import Image
 
 from lockstep._config.specs import CaseSpec
-from lockstep._workload.data.image_configs import PROCESSORS
-from lockstep._workload.sources import Source
-from lockstep._workload.workload import load_workload
+from lockstep._data.image_configs import PROCESSORS
+from lockstep._models.sources import Source
+from lockstep._workload.loading import load_workload
 from support import Graph
 
 OLD_MOBILEVIT = {"feature_extractor_type": "MobileViTFeatureExtractor", "size": 72, "crop_size": 64}

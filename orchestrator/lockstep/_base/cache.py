@@ -14,7 +14,17 @@ from pathlib import Path
 import platformdirs
 
 from lockstep._base.errors import UsageError
-from lockstep_proto._entries import SEAL, CacheLock, entries, is_whole, limit_bytes, mark_used, seal, size_of, trim
+from lockstep_common.cache_entries import (
+    SEAL,
+    CacheLock,
+    entries,
+    is_whole,
+    limit_bytes,
+    mark_used,
+    seal,
+    size_of,
+    trim,
+)
 
 # This starts the name of every folder in `staging_root`.
 STAGED = "lockstep-"

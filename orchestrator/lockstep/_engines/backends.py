@@ -10,7 +10,7 @@ from pathlib import Path
 from lockstep._base.errors import UsageError, choices
 from lockstep._base.files import first_bytes, given_path
 from lockstep._engines.discovery import engine_named, engines
-from lockstep_proto._manifest import EngineManifest
+from lockstep_common.manifest import EngineManifest
 
 _LABEL = re.compile(r"([^=:]+)=")
 _ADDRESS = re.compile(r"(\[[0-9a-fA-F:]+\]|[\w.-]+):(\d{1,5})")

@@ -8,7 +8,7 @@ from importlib import metadata
 from pathlib import Path
 
 from lockstep._base.errors import UsageError, choices
-from lockstep_proto._manifest import EngineManifest, ModelFormat, read_manifest
+from lockstep_common.manifest import EngineManifest, ModelFormat, read_manifest
 
 _ENTRY_POINTS = "lockstep.engines"
 
@@ -68,7 +68,8 @@ def plain_engine() -> EngineManifest:
 def worker_sources(engine: EngineManifest) -> Iterator[tuple[Path, str]]:
     """Yields each of Lockstep's files that this engine's service may use, with its place in an image."""
     services, own = package_folder("lockstep_services"), f"lockstep_services/engines/{engine.name}"
-    patterns = [(package_folder("lockstep_proto"), "*.py", "lockstep_proto"), (engine.folder, "**/*", own)]
+    patterns = [(package_folder(name), "*.py", name) for name in ("lockstep_common", "lockstep_proto")]
+    patterns.append((engine.folder, "**/*", own))
     for pattern in ("*.py", "engines/*.py", "engine_api/*.py", "server/*.py", "worker/*.py", "tools/**/*.py"):
         patterns.append((services, pattern, "lockstep_services"))
     for folder, pattern, target in patterns:

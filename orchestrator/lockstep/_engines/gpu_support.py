@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from lockstep._engines.backends import Backend
-from lockstep_proto._gpus import Gpu
-from lockstep_proto._manifest import CudaNeeds
+from lockstep_common.gpus import Gpu
+from lockstep_common.manifest import CudaNeeds
 
 
 def why_unsuitable(needs: CudaNeeds, gpu: Gpu) -> str:

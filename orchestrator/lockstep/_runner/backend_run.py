@@ -27,8 +27,8 @@ from lockstep._runtime.session import Session
 from lockstep._schema.report import Call, Generation, Recompile, Round, Throughput
 from lockstep._schema.tuning_records import record_lines
 from lockstep._workload.workload import Workload
+from lockstep_common.host import describe_host
 from lockstep_proto import benchmark_pb2 as pb
-from lockstep_proto._host import describe_host
 from lockstep_proto._tensors import Array, Tensors
 
 # Loading a build from the cache takes about this long.

@@ -35,7 +35,7 @@ from lockstep._stats.roofline import roofline_share
 from lockstep._workload.shipped_inputs import generated_like_the_first
 from lockstep._workload.trials import Trials
 from lockstep._workload.workload import Workload
-from lockstep_proto._host import describe_host
+from lockstep_common.host import describe_host
 from lockstep_proto._tensors import Array, Tensors
 
 

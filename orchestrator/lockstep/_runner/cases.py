@@ -18,15 +18,15 @@ from lockstep._base.errors import (
 )
 from lockstep._base.progress import Progress
 from lockstep._config.specs import CaseSpec, RunSettings
+from lockstep._models.exports import opened
+from lockstep._models.hub import Offline
+from lockstep._models.sources import Source
 from lockstep._runner.assembly import assemble
 from lockstep._runner.case_run import CaseRun
 from lockstep._runner.follow_ups import layers_command, locate_command
 from lockstep._runtime.pool import ServicePool, expected_threads
 from lockstep._schema.report import Case
-from lockstep._workload.exports import opened
 from lockstep._workload.fetching import backends_for, fetch_model, with_checkpoint, workload_for
-from lockstep._workload.hub import Offline
-from lockstep._workload.sources import Source
 
 
 @dataclass(frozen=True)

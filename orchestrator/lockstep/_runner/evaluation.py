@@ -15,10 +15,10 @@ from lockstep._check.classifiers import has_top1
 from lockstep._check.compare import Comparison
 from lockstep._check.metric import Metric
 from lockstep._check.pairs import Answer, PairChecker
+from lockstep._data.batches import Batch
 from lockstep._runner.backend_run import BackendRun
 from lockstep._runner.scenarios import SCENARIOS
 from lockstep._schema.report import Accuracy
-from lockstep._workload.data.batches import Batch
 from lockstep._workload.workload import Workload
 from lockstep_proto._tensors import Array, Tensors
 

@@ -10,8 +10,8 @@ from lockstep._config.distributions import Distribution
 from lockstep._config.specs import CaseSpec, RunSettings
 from lockstep._config.values import as_list
 from lockstep._engines.backends import Backend
+from lockstep._models.sources import format_of
 from lockstep._schema.report import Case
-from lockstep._workload.sources import format_of
 
 # `locate` and `layers` compare two backends with each other, score neither, and choose their own timing.
 _NOT_PASSED_ON = (

@@ -20,8 +20,8 @@ from lockstep._engines.gpu_support import why_no_gpu
 from lockstep._runtime.environments.parallel import in_background
 from lockstep._runtime.launchers.choice import Launcher, choose_launcher
 from lockstep._runtime.launchers.listening import ListenSettings, token_setting
-from lockstep_proto._gpus import gpus
-from lockstep_proto._host import describe_host
+from lockstep_common.gpus import gpus
+from lockstep_common.host import describe_host
 
 # Services are started before gRPC and NumPy are imported.
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from lockstep._base.cache import cache_root, fingerprint, locked
 from lockstep._schema.report import Roofline
+from lockstep_common.host import cpu_name, cpus_for
 from lockstep_proto._blobs import file_sha256
-from lockstep_proto._host import cpu_name, cpus_for
 
 _TIMEOUT_S = 120
 _MEASURER = Path(__file__).with_name("machine_limits.py")

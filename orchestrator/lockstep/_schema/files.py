@@ -13,7 +13,7 @@ from lockstep import __version__
 from lockstep._base.errors import UsageError
 from lockstep._base.text import valid_text
 from lockstep._schema.report import FORMAT, Host, Report
-from lockstep_proto._host import describe_host
+from lockstep_common.host import describe_host
 
 
 class NotAReport(UsageError):

@@ -15,8 +15,8 @@ from lockstep._runtime.environments.images import find_base_image
 from lockstep._runtime.launchers.choice import Launcher
 from lockstep._runtime.launchers.containers import DockerLauncher, connect
 from lockstep._runtime.launchers.local import LocalLauncher
-from lockstep_proto._gpus import gpus
-from lockstep_proto._host import describe_host
+from lockstep_common.gpus import gpus
+from lockstep_common.host import describe_host
 
 # A finding has a level (ok, note or fail), a subject and a text.
 Finding = tuple[str, str, str]

@@ -8,6 +8,7 @@ from lockstep._base.errors import BAD_USAGE, UsageError
 from lockstep._base.progress import Progress
 from lockstep._config.specs import CaseSpec, Request, RunSettings
 from lockstep._engines.backends import default_backends
+from lockstep._models.exports import opened
 from lockstep._output.exports import file_names
 from lockstep._output.folders import make_folder
 from lockstep._output.reports import RunFolder
@@ -18,7 +19,6 @@ from lockstep._runtime.pool import ServicePool
 from lockstep._schema.files import new_report
 from lockstep._schema.outcome import exit_code
 from lockstep._schema.report import Case, Report
-from lockstep._workload.exports import opened
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from lockstep._runtime.client import Client
 from lockstep._runtime.endpoints import Endpoint
 from lockstep._runtime.launchers.choice import choose_launcher
 from lockstep._runtime.launchers.listening import ListenSettings, token_setting
-from lockstep_proto._gpus import gpus
+from lockstep_common.gpus import gpus
 
 
 def _tls(certificate: Path | None, key: Path | None) -> tuple[str, str] | None:

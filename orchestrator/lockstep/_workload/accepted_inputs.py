@@ -15,13 +15,14 @@ from lockstep._base.diagnostics import Note
 from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._base.progress import Progress
 from lockstep._base.text import shape_text
+from lockstep._data.generate import InputGenerator
 from lockstep._engines.discovery import plain_engine
+from lockstep._models.sources import Source
 from lockstep._onnx.shapes import is_symbol
 from lockstep._onnx.validity import why_invalid
-from lockstep._workload.data.generate import InputGenerator
-from lockstep._workload.sources import Source
+from lockstep._workload.loading import load_workload
 from lockstep._workload.trials import Trials
-from lockstep._workload.workload import Workload, load_workload
+from lockstep._workload.workload import Workload
 from lockstep_proto._blobs import file_sha256
 
 _MOST_TRIALS, _MOST_SECONDS = 150, 90

@@ -7,12 +7,12 @@ import numpy as np
 
 from lockstep._base.diagnostics import Caution, Diagnostic, Note, Undecided
 from lockstep._config.specs import CaseSpec
+from lockstep._data.generate import InputGenerator
 from lockstep._onnx.model import Model
 from lockstep._onnx.precision import computes_in_half
 from lockstep._onnx.second_sizes import other_sizes, symbolic_dimensions
 from lockstep._onnx.shapes import Shapes, is_batch, resolve_shapes
 from lockstep._onnx.validity import oversized_window, why_not_for
-from lockstep._workload.data.generate import InputGenerator
 from lockstep._workload.workload import Workload, shape_key
 from lockstep_proto._tensors import Array, Tensors
 

@@ -12,18 +12,19 @@ from lockstep._config.specs import CaseSpec
 from lockstep._config.values import FUNCTION_IN_FILE, OPENMMLAB, file_of
 from lockstep._engines.backends import Backend, default_backends, on_device
 from lockstep._engines.discovery import exporting_engine, model_formats
+from lockstep._models.exports import is_export
+from lockstep._models.hub import Offline, fetch_from_hub
+from lockstep._models.sources import Source, format_of, generated
+from lockstep._models.transforms import exporter, transformed
 from lockstep._onnx.model import Model, load_model
 from lockstep._onnx.shapes import Shapes
 from lockstep._runtime.pool import ServicePool
 from lockstep._workload.accepted_inputs import with_accepted_inputs
-from lockstep._workload.exports import is_export
 from lockstep._workload.extra_sets import with_extra_sets
-from lockstep._workload.hub import Offline, fetch_from_hub
 from lockstep._workload.language_models import fetch_language_model, generation_workload, is_causal
-from lockstep._workload.sources import Source, format_of, generated
-from lockstep._workload.transforms import exporter, transformed
+from lockstep._workload.loading import load_workload
 from lockstep._workload.trials import Trials
-from lockstep._workload.workload import Workload, load_workload, shape_key
+from lockstep._workload.workload import Workload, shape_key
 
 
 def backends_for(spec: CaseSpec) -> list[Backend]:
@@ -40,7 +41,7 @@ def fetch_model(spec: CaseSpec, services: ServicePool, progress: Progress) -> So
         return fetch_language_model(spec, services)
     kind, (scheme, _, rest) = format_of(spec.model.source), spec.model.source.partition(":")
     if spec.model.source.startswith(OPENMMLAB):
-        from lockstep._workload.openmmlab import build_from_config
+        from lockstep._models.openmmlab import build_from_config
 
         return build_from_config(spec, backends_for(spec), services)
     if spec.model.weights and not FUNCTION_IN_FILE.fullmatch(spec.model.source):
@@ -54,7 +55,7 @@ def fetch_model(spec: CaseSpec, services: ServicePool, progress: Progress) -> So
     folders = [path.parent, path.absolute().parents[1]] if path.absolute().parent.name == "onnx" else [path.parent]
     if kind == "onnx":
         return Source(path, folders=folders, is_exported=is_export(path.parent))
-    from lockstep._workload.native import load_native
+    from lockstep._models.native import load_native
 
     spec = spec.updated(any_batch=True) if spec.timing.scenario == "throughput" else spec
     model, notes = load_native(spec, kind, backends_for(spec), services, progress)

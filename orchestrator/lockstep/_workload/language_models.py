@@ -16,15 +16,15 @@ from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._base.limits import check_tensor
 from lockstep._base.text_files import read_config
 from lockstep._config.specs import CaseSpec
+from lockstep._data.texts import load_tokenizer
+from lockstep._models.hub import checkpoint_in, checkpoint_on_hub
+from lockstep._models.sources import Source
+from lockstep._models.transforms import exporter, transformed
 from lockstep._onnx import fixed_sizes
 from lockstep._onnx.graph import Graph
 from lockstep._onnx.model import Model, ModelInput, load_model
 from lockstep._onnx.shapes import Shapes
 from lockstep._runtime.pool import ServicePool
-from lockstep._workload.data.texts import load_tokenizer
-from lockstep._workload.hub import checkpoint_in, checkpoint_on_hub
-from lockstep._workload.sources import Source
-from lockstep._workload.transforms import exporter, transformed
 from lockstep._workload.workload import Workload
 from lockstep_proto._blobs import file_sha256
 

@@ -1,7 +1,7 @@
 """Chooses the inputs that go into an export, which its owner may pass on to anyone."""
 
 from lockstep._base.errors import UsageError
-from lockstep._workload.data.generate import InputGenerator
+from lockstep._data.generate import InputGenerator
 from lockstep._workload.extra_sets import Trial
 from lockstep._workload.workload import Workload
 from lockstep_proto._tensors import Tensors

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from lockstep_proto._entries import seal
+from lockstep_common.cache_entries import seal
 from lockstep_proto._tensors import Array
 from lockstep_services.engine_api.timing import time_calls
 

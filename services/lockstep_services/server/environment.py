@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
-from lockstep_proto._manifest import Variables
+from lockstep_common.manifest import Variables
 from lockstep_services.worker import allocator
 
 _INHERITED = (

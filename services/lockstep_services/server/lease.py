@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from lockstep_proto._entries import CacheLock, trim
+from lockstep_common.cache_entries import CacheLock, trim
 from lockstep_services.server.templates import Templates
 from lockstep_services.server.worker_process import WorkerProcess
 

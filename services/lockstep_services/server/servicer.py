@@ -19,11 +19,11 @@ import grpc
 from google.protobuf.json_format import ParseDict
 from google.protobuf.message import Message
 
+from lockstep_common.cache_entries import SEAL, is_whole, mark_used
+from lockstep_common.host import available_mb, cpu_features, cpu_name, cpus_for, cpuset, describe_host
 from lockstep_proto import PROTOCOL_VERSION, benchmark_pb2_grpc
 from lockstep_proto import benchmark_pb2 as pb
 from lockstep_proto._blobs import inside, read_chunks
-from lockstep_proto._entries import SEAL, is_whole, mark_used
-from lockstep_proto._host import available_mb, cpu_features, cpu_name, cpus_for, cpuset, describe_host
 from lockstep_services.server.instances import serve_turn
 from lockstep_services.server.lease import LEASE_SECONDS, HeldLease, LeaseManager, NotFound
 from lockstep_services.server.settings import Settings

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from lockstep_proto._manifest import EngineManifest
+from lockstep_common.manifest import EngineManifest
 
 
 @dataclass(frozen=True)

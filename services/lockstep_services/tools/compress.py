@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from lockstep_proto._host import describe_host
+from lockstep_common.host import describe_host
 from lockstep_services.engine_api.adapter import TransformJob, refusing
 from lockstep_services.engines.pytorch.native import Model
 from lockstep_services.tools.compression.rows import Rows

@@ -34,6 +34,7 @@ def _start(role: str, proto: str, engine_name: str, engine_folder: str, descript
         # This comes before any library starts threads, because they inherit the affinity.
         os.sched_setaffinity(0, map(int, cpus.split(",")))
     _import_package(Path(proto))
+    _import_package(Path(__file__).parents[2] / "lockstep_common")
     _import_package(Path(__file__).parents[1])
     from lockstep_services.worker.process_setup import die_first_without_memory, die_with_parent
 

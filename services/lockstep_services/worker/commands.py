@@ -14,8 +14,8 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from types import ModuleType
 
+from lockstep_common.gpus import gpus
 from lockstep_proto._blobs import file_sha256
-from lockstep_proto._gpus import gpus
 from lockstep_proto._tensors import DTYPES, Array, array_sha256, decode, encode, set_sha256
 from lockstep_services.engine_api.adapter import (
     Job,

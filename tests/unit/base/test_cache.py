@@ -3,7 +3,7 @@ import os
 import numpy as np
 
 from lockstep._base.cache import build_once, release_cache, staging_root
-from lockstep_proto._entries import CacheLock
+from lockstep_common.cache_entries import CacheLock
 
 
 def test_the_last_run_to_leave_removes_what_was_used_the_longest_ago(this_process_cache, monkeypatch):

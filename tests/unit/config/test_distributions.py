@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from lockstep._base.errors import UsageError
 from lockstep._config.distributions import parse_distributions
-from lockstep._workload.data.generate import draw
+from lockstep._data.generate import draw
 from unit.strategies import made_of
 
 

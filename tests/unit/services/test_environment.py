@@ -1,6 +1,6 @@
 import pytest
 
-from lockstep_proto._manifest import Variables, read_manifest
+from lockstep_common.manifest import Variables, read_manifest
 from lockstep_services.server.environment import worker_variables
 from lockstep_services.worker.allocator import VARIABLES
 from support import ROOT

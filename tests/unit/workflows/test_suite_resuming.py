@@ -2,9 +2,9 @@ import pytest
 
 from lockstep._config.specs import CaseSpec
 from lockstep._engines.backends import parse_backends
+from lockstep._models.case_files import CaseFiles
 from lockstep._schema.report import Case, Report
 from lockstep._workflows.suite.resuming import case_key, finished_cases, is_reusable, latest_folder
-from lockstep._workload.case_files import CaseFiles
 from support import result_of
 
 

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from lockstep._config.specs import CaseSpec
+from lockstep._models.sources import Source
 from lockstep._render.sentences import sentence
 from lockstep._schema.verdicts import judge
 from lockstep._workload.extra_sets import with_extra_sets
-from lockstep._workload.sources import Source
-from lockstep._workload.workload import load_workload
+from lockstep._workload.loading import load_workload
 from support import Graph
-from unit.workload.test_generate import graph_of
+from unit.data.test_generate import graph_of
 
 
 @pytest.fixture

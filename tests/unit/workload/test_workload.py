@@ -4,9 +4,9 @@ import pytest
 
 from lockstep._base.errors import UsageError
 from lockstep._config.specs import CaseSpec, ShapeRequest
+from lockstep._models.sources import Source
 from lockstep._render.sentences import sentence
-from lockstep._workload.sources import Source
-from lockstep._workload.workload import load_workload
+from lockstep._workload.loading import load_workload
 from support import CASES, Graph
 
 

@@ -15,13 +15,13 @@ from lockstep._base.text import plain, printable, shape_text
 from lockstep._cli.printing import run_and_print
 from lockstep._config.specs import Request
 from lockstep._config.values import SHAPE
+from lockstep._data.input_sets import read_sets
+from lockstep._data.pickles import read_pickle
 from lockstep._engines.backends import Backend, parse_backend, with_paths
 from lockstep._engines.discovery import engine_named
 from lockstep._render import wording
 from lockstep._schema.report import Case, Result
 from lockstep._workflows.run import Plan, case_for
-from lockstep._workload.data.input_sets import read_sets
-from lockstep._workload.data.pickles import read_pickle
 from lockstep_proto._tensors import Array
 
 _DEVICE = re.compile(r"(?:cpu|xpu)(?:x|[0-9]*|:default)(?::[0-9]+)?|multithread(?::default:)?([0-9]+)(?::[0-9]+)?")

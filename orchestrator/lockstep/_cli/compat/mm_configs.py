@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lockstep._base.errors import UsageError
-from lockstep._workload.data.mm_pipelines import COLOUR_SWITCHES, Config, at, normalising_table, pipeline_key
+from lockstep._data.mm_pipelines import COLOUR_SWITCHES, Config, at, normalising_table, pipeline_key
 
 _ENGINES = {"onnxruntime": "onnxruntime", "pytorch": "pytorch", "torchscript": "pytorch", "tvm": "tvm"}
 

@@ -19,17 +19,17 @@ from lockstep._config.case_names import case_name
 from lockstep._config.preprocessing import IMAGE_SUFFIXES, Preprocessing
 from lockstep._config.specs import CaseSpec, Request, RunSettings, TimingSpec
 from lockstep._config.values import OPENMMLAB, SHAPE
+from lockstep._data.kinds import data_kind
+from lockstep._data.mm_pipelines import config_preprocessing
 from lockstep._engines.backends import parse_backends
 from lockstep._engines.discovery import engines, model_formats
+from lockstep._models.exports import opened
+from lockstep._models.openmmlab import read_config
+from lockstep._models.sources import WeightsOnly, format_of
 from lockstep._render.sentences import sentence
 from lockstep._runtime.pool import ServicePool
 from lockstep._schema.report import Case
 from lockstep._workflows.run import Plan
-from lockstep._workload.data.mm_pipelines import config_preprocessing
-from lockstep._workload.exports import opened
-from lockstep._workload.openmmlab import read_config
-from lockstep._workload.sources import WeightsOnly, format_of
-from lockstep._workload.workload import data_kind
 
 # MMDeploy lists these beside a model: external data, and TVM's names of inputs and outputs.
 _COMPANIONS = (".data", ".txt", ".json")

@@ -12,7 +12,7 @@ from lockstep._base.errors import BackendFailure
 from lockstep._base.progress import Progress
 from lockstep._engines.backends import Backend, Wheel
 from lockstep._engines.discovery import package_folder
-from lockstep_proto._manifest import EngineManifest, Pins
+from lockstep_common.manifest import EngineManifest, Pins
 
 
 @dataclass(frozen=True)

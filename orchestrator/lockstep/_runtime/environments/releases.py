@@ -17,7 +17,7 @@ from packaging.version import Version
 from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._engines.discovery import engine_named
 from lockstep._runtime.environments.indexes import index_addresses, installer_environment, merges_indexes, run_conda
-from lockstep_proto._manifest import EngineManifest
+from lockstep_common.manifest import EngineManifest
 
 _MINORS = range(10, 20)
 _WHEEL_PLATFORMS = {

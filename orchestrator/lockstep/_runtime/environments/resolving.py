@@ -16,7 +16,7 @@ from lockstep._base.cache import scratch_folder
 from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._runtime.environments.indexes import run_conda, uv_pip, wheel_platform
 from lockstep._runtime.environments.releases import Release, gpu_release, list_releases, wheel_pythons
-from lockstep_proto._manifest import EngineManifest, GpuPackages, Pins
+from lockstep_common.manifest import EngineManifest, GpuPackages, Pins
 
 # What comes out with a release, such as its torchvision, follows it within this long.
 _PYPI_MARGIN = timedelta(days=2)

@@ -9,7 +9,7 @@ from docker.errors import DockerException
 from lockstep._base.errors import BackendFailure
 from lockstep._runtime.environments.indexes import wheel_platform
 from lockstep._runtime.environments.installing import install_wheels
-from lockstep_proto._manifest import EngineManifest
+from lockstep_common.manifest import EngineManifest
 
 _PROBE_SCRIPT = (
     "import json, os, sys; print(json.dumps([os.path.realpath(sys.executable), sys.version_info[1], sys.path[1:]]))"

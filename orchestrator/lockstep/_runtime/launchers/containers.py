@@ -23,7 +23,7 @@ from lockstep._runtime.launchers.forks import close_in_children
 from lockstep._runtime.launchers.listening import ListenSettings
 from lockstep._runtime.launchers.reachability import check_reachable
 from lockstep._runtime.launchers.visibility import can_mount
-from lockstep_proto._host import cpuset
+from lockstep_common.host import cpuset
 
 _PASSED_ON = ("CUDA_VISIBLE_DEVICES", "LOCKSTEP_CACHE_GB")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lockstep._base.cache import cache_root, fingerprint
-from lockstep_proto._host import describe_host
+from lockstep_common.host import describe_host
 
 
 def passes_once(name: str, daemon: Mapping[str, Any], namespace: str, probe: Callable[[], bool]) -> bool:

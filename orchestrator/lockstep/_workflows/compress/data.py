@@ -13,9 +13,10 @@ import numpy as np
 from lockstep._base.diagnostics import Diagnostic
 from lockstep._base.errors import UsageError
 from lockstep._config.specs import CaseSpec
+from lockstep._data.batches import Batch, Batches
+from lockstep._data.kinds import data_kind
 from lockstep._onnx.model import Model
-from lockstep._workload.data.batches import Batch, Batches
-from lockstep._workload.workload import data_kind, samples_for
+from lockstep._workload.loading import samples_for
 from lockstep_proto._tensors import Array, Tensors
 
 # A row is one sample's inputs, with its label or None.

@@ -18,6 +18,7 @@ from lockstep._check.accuracy import missed_gates
 from lockstep._check.classifiers import has_top1
 from lockstep._check.metric import load_metric
 from lockstep._config.specs import CaseSpec
+from lockstep._data.generate import generate_inputs
 from lockstep._engines.backends import parse_backend
 from lockstep._engines.discovery import plain_engine
 from lockstep._onnx.model import Model, load_model
@@ -33,7 +34,6 @@ from lockstep._workflows.compress.float_layers import fewest_that_suffice
 from lockstep._workflows.compress.held_out import HeldOut
 from lockstep._workflows.compress.recipe import Recipe
 from lockstep._workflows.compress.scoring import Infer, Scorer, filled_up, running, widest_batch
-from lockstep._workload.data.generate import generate_inputs
 from lockstep_proto._tensors import Tensors
 
 # Takes a step's title, its tool, its settings, its data and the folder of the step before. Returns its own folder.

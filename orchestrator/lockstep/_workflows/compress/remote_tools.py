@@ -9,11 +9,11 @@ from typing import Any
 from lockstep._base.artifacts import ArtifactFile
 from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._base.progress import Progress
+from lockstep._models.transforms import exporter, transformed
 from lockstep._onnx.model import Model
 from lockstep._runtime.pool import ServicePool
 from lockstep._workflows.compress.data import RowFile
 from lockstep._workflows.compress.pipeline import StepRunner
-from lockstep._workload.transforms import exporter, transformed
 
 
 def remote_tools(name: str, model: Model, services: ServicePool, progress: Progress) -> StepRunner:

@@ -10,13 +10,13 @@ from pathlib import Path
 from lockstep import __version__
 from lockstep._base.tensor_files import write_npz
 from lockstep._engines.backends import Backend
+from lockstep._models.exports import ARCHIVES, FORMAT, MANIFEST, is_export
 from lockstep._onnx.model import Model
 from lockstep._output.folders import check_named_file, check_part, files_below, publishing, replacing_file
 from lockstep._render.html import to_html
 from lockstep._schema.files import report_json
 from lockstep._schema.report import Report
 from lockstep._workflows.compress.compiling import Compiler
-from lockstep._workload.exports import ARCHIVES, FORMAT, MANIFEST, is_export
 
 LIBRARIES = "compiled"
 

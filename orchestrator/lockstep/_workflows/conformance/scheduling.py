@@ -16,7 +16,7 @@ from lockstep._runtime.pool import ServicePool
 from lockstep._schema.conformance import Conformance, TestedBackend
 from lockstep._workflows.conformance.node_tests import NodeTest
 from lockstep._workflows.conformance.runner import NodeTestRunner
-from lockstep_proto._host import describe_host
+from lockstep_common.host import describe_host
 
 
 class ConformanceRun:

@@ -18,11 +18,11 @@ from lockstep._base.diagnostics import Undecided
 from lockstep._base.errors import NO_RESULT, BackendFailure, UsageError
 from lockstep._base.progress import Progress
 from lockstep._config.specs import CaseSpec, RunSettings
+from lockstep._models.case_files import CaseFiles, whole_path, with_paths_moved
 from lockstep._runner.assembly import assemble
 from lockstep._runner.case_run import CaseRun
 from lockstep._runner.cases import CaseJob, Publish
 from lockstep._schema.report import Case
-from lockstep._workload.case_files import CaseFiles, whole_path, with_paths_moved
 from lockstep_proto._blobs import inside, read_chunks
 
 try:

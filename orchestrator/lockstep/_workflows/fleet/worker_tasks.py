@@ -13,12 +13,12 @@ from lockstep import __version__
 from lockstep._base.cache import build_once, cache_root, is_built, locked, release_cache, scratch_folder, staging_root
 from lockstep._base.diagnostics import Note
 from lockstep._base.progress import Progress, Update
+from lockstep._models.case_files import with_paths_moved
 from lockstep._render.sentences import add
 from lockstep._runner.cases import CaseJob, run_here
 from lockstep._schema.files import json_text
-from lockstep._workload.case_files import with_paths_moved
+from lockstep_common.host import describe_host
 from lockstep_proto._blobs import file_sha256, inside
-from lockstep_proto._host import describe_host
 
 
 def introduce() -> tuple[str, str]:

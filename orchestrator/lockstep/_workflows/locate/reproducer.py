@@ -14,6 +14,7 @@ from lockstep._check.compare import rms
 from lockstep._config.specs import CaseSpec, RunSettings
 from lockstep._engines.backends import Backend
 from lockstep._engines.discovery import engines
+from lockstep._models.sources import Source
 from lockstep._onnx.evaluator import evaluate
 from lockstep._output.exports import file_names
 from lockstep._output.folders import check_part
@@ -27,8 +28,7 @@ from lockstep._schema.report import Case, Location, Report
 from lockstep._workflows.locate.script import direct_source, side_for, write_script
 from lockstep._workflows.locate.search import Culprit, Search
 from lockstep._workflows.locate.subgraph_runner import SubgraphModel
-from lockstep._workload.sources import Source
-from lockstep._workload.workload import load_workload
+from lockstep._workload.loading import load_workload
 from lockstep_proto._tensors import Tensors
 
 _EVALUATOR = "onnx-reference"

@@ -8,7 +8,7 @@ from pathlib import Path
 import jinja2
 
 from lockstep._schema.report import Result
-from lockstep_proto._manifest import EngineManifest
+from lockstep_common.manifest import EngineManifest
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from lockstep._base.errors import UsageError
 from lockstep._base.progress import Progress
 from lockstep._config.specs import CaseSpec, Request
 from lockstep._config.suite_files import load_suite
+from lockstep._models.case_files import CaseFiles
+from lockstep._models.exports import opened
 from lockstep._render.sentences import sentence
 from lockstep._workflows.run import Plan
 from lockstep._workflows.suite.resuming import case_key, finished_cases, latest_folder
-from lockstep._workload.case_files import CaseFiles
-from lockstep._workload.exports import opened
 
 
 def _opened_if_whole(spec: CaseSpec) -> CaseSpec:

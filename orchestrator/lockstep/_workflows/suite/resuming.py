@@ -12,10 +12,10 @@ from lockstep._base.diagnostics import Undecided, of_kind
 from lockstep._base.errors import UsageError
 from lockstep._config.case_names import former_name
 from lockstep._config.specs import CaseSpec
+from lockstep._models.case_files import CaseFiles, with_paths_moved
 from lockstep._output.reports import RESULTS, stored_cases
 from lockstep._schema.files import read_report
 from lockstep._schema.report import Case
-from lockstep._workload.case_files import CaseFiles, with_paths_moved
 
 
 def case_key(spec: CaseSpec, files: CaseFiles, settings: object) -> str:

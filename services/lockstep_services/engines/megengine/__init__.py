@@ -1,6 +1,6 @@
 """MegEngine reads these environment variables as it is imported."""
 
-from lockstep_proto._host import cpu_features
+from lockstep_common.host import cpu_features
 from lockstep_services.engine_api import Job
 
 

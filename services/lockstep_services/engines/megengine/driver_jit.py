@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from lockstep_proto._gpus import gpus
+from lockstep_common.gpus import gpus
 from lockstep_services.engine_api import Job, Unavailable
 
 # The wheel has machine code up to Turing.

@@ -11,7 +11,7 @@ import megengine
 import numpy as np
 from megengine.utils import comp_graph_tools
 
-from lockstep_proto._host import cpu_features
+from lockstep_common.host import cpu_features
 from lockstep_proto._tensors import Array
 from lockstep_services.engine_api.adapter import Job, Unsupported
 from lockstep_services.engine_api.timing import time_calls

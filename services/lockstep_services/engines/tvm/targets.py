@@ -12,7 +12,7 @@ from typing import Any
 import tvm
 from tvm.support import ndk, tar, xcode
 
-from lockstep_proto._host import cpu_features
+from lockstep_common.host import cpu_features
 from lockstep_services.engine_api.adapter import Job, Unavailable
 from lockstep_services.engines.tvm.cpu import Cpu
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from lockstep_proto._host import cpu_name
+from lockstep_common.host import cpu_name
 from lockstep_services.engine_api.adapter import Job
 from lockstep_services.engines.tvm.cpu import Tile
 from lockstep_services.engines.tvm.devices import DeviceSession, RpcAddress

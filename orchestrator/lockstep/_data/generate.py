@@ -10,14 +10,14 @@ import onnx
 from lockstep._base.errors import UsageError
 from lockstep._config.distributions import Distribution
 from lockstep._config.specs import CaseSpec
+from lockstep._data.fitting import fitted
+from lockstep._data.related_inputs import length_of_other, switch_value
+from lockstep._data.wide_range import large_spread, wide_spread
 from lockstep._onnx.domains import input_domain
 from lockstep._onnx.graph import Graph, attribute
 from lockstep._onnx.model import Model, ModelInput
 from lockstep._onnx.shapes import Shapes
 from lockstep._onnx.value_flow import without_functions
-from lockstep._workload.data.fitting import fitted
-from lockstep._workload.data.related_inputs import length_of_other, switch_value
-from lockstep._workload.data.wide_range import large_spread, wide_spread
 from lockstep_proto._tensors import Array, Tensors, spilled
 
 # The first set is timed. The second has padded masks. The third has floats in [0, 1), like scaled pixels.

@@ -4,7 +4,7 @@ import pytest
 
 from lockstep._base.errors import UsageError
 from lockstep._base.text_files import TextReader
-from lockstep._workload.data.classes import Classes
+from lockstep._data.classes import Classes
 
 
 def classes_of(tmp_path, text, count=3):

@@ -13,11 +13,11 @@ from lockstep._base.python_files import with_bases
 from lockstep._config.specs import CaseSpec
 from lockstep._config.values import file_of, is_file_name, with_file_moved
 from lockstep._engines.discovery import engine_named, model_formats
+from lockstep._models.hub import FOR_DATA
+from lockstep._models.sources import format_of
 from lockstep._onnx.model import load_model
-from lockstep._workload.hub import FOR_DATA
-from lockstep._workload.sources import format_of
+from lockstep_common.manifest import EngineManifest
 from lockstep_proto._blobs import file_sha256
-from lockstep_proto._manifest import EngineManifest
 
 
 def whole_path(path: Path) -> Path:

@@ -1,7 +1,7 @@
 import fcntl
 from concurrent.futures import ThreadPoolExecutor, wait
 
-from lockstep_proto._entries import CacheLock
+from lockstep_common.cache_entries import CacheLock
 
 
 def test_no_thread_enters_while_another_process_tidies(tmp_path):

@@ -13,9 +13,9 @@ from lockstep._config.preprocessing import Preprocessing
 from lockstep._config.specs import CaseSpec
 from lockstep._config.values import FUNCTION_IN_FILE, OPENMMLAB, file_of, is_file_name
 from lockstep._engines.discovery import model_formats
+from lockstep._models.microbenchmarks import microbenchmark
 from lockstep._onnx.model import Model
 from lockstep._onnx.text_syntax import stored
-from lockstep._workload.microbenchmarks import microbenchmark
 
 _WEIGHTS = (".pth", ".pt", ".ckpt", ".safetensors", ".bin")
 _FOREIGN = {

@@ -8,9 +8,9 @@ import numpy as np
 from lockstep._base.diagnostics import Diagnostic, Note
 from lockstep._base.errors import UsageError, choices
 from lockstep._base.text import listed
+from lockstep._data.input_sets import GivenSet
 from lockstep._onnx.model import Model, ModelInput
 from lockstep._onnx.shapes import expected_text
-from lockstep._workload.data.input_sets import GivenSet
 from lockstep_proto._tensors import Array
 
 

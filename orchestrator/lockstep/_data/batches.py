@@ -14,13 +14,13 @@ from lockstep._base.errors import UsageError
 from lockstep._base.text import shape_text
 from lockstep._config.preprocessing import Preprocessing
 from lockstep._config.specs import CaseSpec, ShapeRequest
+from lockstep._data.binding import bind_inputs
+from lockstep._data.generate import InputGenerator
+from lockstep._data.image_configs import own_preprocessing
+from lockstep._data.input_sets import GivenSet
+from lockstep._data.samples import Sample, Samples
 from lockstep._onnx.model import Model
 from lockstep._onnx.shapes import Shapes, resolve_shapes
-from lockstep._workload.data.binding import bind_inputs
-from lockstep._workload.data.generate import InputGenerator
-from lockstep._workload.data.image_configs import own_preprocessing
-from lockstep._workload.data.input_sets import GivenSet
-from lockstep._workload.data.samples import Sample, Samples
 from lockstep_proto._tensors import Array
 
 # This is MMDeploy's seed.
@@ -60,7 +60,7 @@ class Batches:
             notes.append(Note.GENERATED_INPUTS.of(names=[*self._others]))
 
     def _fit_images(self, first: Sample, folders: Sequence[Path]) -> tuple[Shapes, list[str]]:
-        from lockstep._workload.data.images import decode, image_input
+        from lockstep._data.images import decode, image_input
 
         natural = (first[0].shape[0], first[0].shape[1]) if isinstance(first[0], np.ndarray) else None
         request, own = self._spec.inputs.shape, self._spec.inputs.config_images
@@ -87,7 +87,7 @@ class Batches:
         return shapes, [encoder.spec.name]
 
     def _fit_audio(self, first: Sample, folders: Sequence[Path]) -> tuple[Shapes, list[str]]:
-        from lockstep._workload.data.audio import AudioInput
+        from lockstep._data.audio import AudioInput
 
         encoder = AudioInput(self._model, self._spec.inputs.shape, folders, first[0])
         self._notes.append(Note.RECORDINGS.of(steps=encoder.description))
@@ -101,7 +101,7 @@ class Batches:
         return encoder.shapes, [encoder.spec.name]
 
     def _fit_texts(self, _first: Sample, folders: Sequence[Path]) -> tuple[Shapes, list[str]]:
-        from lockstep._workload.data.texts import TextInputs
+        from lockstep._data.texts import TextInputs
 
         shapes = resolve_shapes(self._model, self._spec.inputs.shape)
         encoder = TextInputs(self._model, shapes, self._spec.inputs.tokenizer, folders, self._notes)

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from lockstep._base.errors import UsageError
+from lockstep._data.input_sets import read_sets
 from lockstep._onnx.model import load_model
-from lockstep._workload.data.input_sets import read_sets
 
 
 def test_a_file_that_only_claims_to_be_huge_is_refused(tmp_path):

@@ -18,15 +18,15 @@ from lockstep._base.progress import Progress
 from lockstep._base.python_files import with_imports
 from lockstep._base.text_files import TextReader
 from lockstep._config.specs import CaseSpec
+from lockstep._data.classes import Classes
+from lockstep._data.kinds import data_kind, holds_rows
+from lockstep._data.samples import label_key, open_samples, tables
 from lockstep._engines.backends import Backend
 from lockstep._engines.discovery import model_formats
+from lockstep._models.transforms import exporter, transformed
 from lockstep._onnx.graph import Graph
 from lockstep._onnx.model import Model, ModelInput, load_model
 from lockstep._runtime.pool import ServicePool
-from lockstep._workload.data.classes import Classes
-from lockstep._workload.data.samples import label_key, open_samples, tables
-from lockstep._workload.transforms import exporter, transformed
-from lockstep._workload.workload import data_kind, holds_rows
 
 
 def _artifact(spec: CaseSpec, kind: str) -> Artifact:

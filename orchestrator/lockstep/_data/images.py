@@ -13,9 +13,9 @@ from lockstep._base.errors import UsageError
 from lockstep._base.text import shape_text
 from lockstep._config.preprocessing import Preprocessing
 from lockstep._config.specs import ShapeRequest
+from lockstep._data.opencv_resize import resized_as_opencv
 from lockstep._onnx.model import Model, ModelInput
 from lockstep._onnx.shapes import expected_text, resolve_shapes
-from lockstep._workload.data.opencv_resize import resized_as_opencv
 from lockstep_proto._tensors import Array
 
 # Pillow reads more, and some of those by running other programs.

@@ -2,8 +2,8 @@ import pytest
 
 from lockstep._base.errors import UsageError
 from lockstep._base.text_files import TextReader
-from lockstep._workload.data.classes import Classes
-from lockstep._workload.data.labels import labels_by_file, labels_in_order
+from lockstep._data.classes import Classes
+from lockstep._data.labels import labels_by_file, labels_in_order
 
 
 @pytest.mark.parametrize(

@@ -16,9 +16,9 @@ from lockstep._base.errors import UsageError
 from lockstep._base.files import find_files, first_bytes
 from lockstep._base.text import shape_text
 from lockstep._base.text_files import TextReader
-from lockstep._workload.data import input_sets, packed
-from lockstep._workload.data.classes import LABEL_KEYS, Classes
-from lockstep._workload.data.labels import labels_by_file, labels_in_order
+from lockstep._data import input_sets, packed
+from lockstep._data.classes import LABEL_KEYS, Classes
+from lockstep._data.labels import labels_by_file, labels_in_order
 
 # A sample holds its content (a path, encoded bytes, pixels, text or arrays by name), a title, and its label or None.
 Sample = tuple[Any, str, Any]

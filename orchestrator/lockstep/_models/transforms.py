@@ -9,8 +9,8 @@ from lockstep._base.progress import Progress
 from lockstep._engines.backends import Backend, parse_backend
 from lockstep._engines.discovery import exporting_engine, worker_sources
 from lockstep._runtime.pool import ServicePool
+from lockstep_common.manifest import EngineManifest
 from lockstep_proto._blobs import file_sha256
-from lockstep_proto._manifest import EngineManifest
 
 
 def exporter() -> Backend:

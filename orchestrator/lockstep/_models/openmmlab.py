@@ -12,13 +12,13 @@ from lockstep._base.files import first_bytes
 from lockstep._base.python_files import with_bases
 from lockstep._config.specs import CaseSpec
 from lockstep._config.values import file_of
+from lockstep._data.mm_pipelines import Config, at, config_preprocessing
 from lockstep._engines.backends import Backend
 from lockstep._engines.discovery import engines_and_tools
+from lockstep._models.native import load_native
+from lockstep._models.sources import Source
+from lockstep._models.transforms import transformed
 from lockstep._runtime.pool import ServicePool
-from lockstep._workload.data.mm_pipelines import Config, at, config_preprocessing
-from lockstep._workload.native import load_native
-from lockstep._workload.sources import Source
-from lockstep._workload.transforms import transformed
 
 _SIDE = 224
 # These are the sizes of the data sets whose configs have no step that resizes.

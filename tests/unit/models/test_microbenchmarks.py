@@ -4,7 +4,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from lockstep._base.errors import UsageError
-from lockstep._workload.microbenchmarks import _BUILDERS, _PRODUCTS, microbenchmark
+from lockstep._models.microbenchmarks import _BUILDERS, _PRODUCTS, microbenchmark
 
 SMALL = {"side": 9, "channels": 32, "filters": 64, "k": 20, "n": 6, "rows": 7, "width": 8, "tokens": 5, "columns": 3}
 NAMES = [*_BUILDERS, *(f"{name}-int8" for name in _PRODUCTS), *(f"{name}-float16" for name in _BUILDERS)]

@@ -15,7 +15,7 @@ from lockstep._base.errors import UsageError
 from lockstep._base.files import exactly, naming_damage, reading
 from lockstep._base.limits import check_tensor
 from lockstep._base.tensor_files import plain_array, read_header
-from lockstep._workload.data.pickles import read_pickle
+from lockstep._data.pickles import read_pickle
 from lockstep_proto._tensors import Array
 
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}

@@ -3,7 +3,7 @@ import pytest
 import soundfile
 
 from lockstep._base.errors import UsageError
-from lockstep._workload.data.audio import read_audio
+from lockstep._data.audio import read_audio
 
 
 def tone(rate):

@@ -12,9 +12,9 @@ import numpy as np
 from lockstep._base.errors import UsageError
 from lockstep._base.text_files import TextReader
 from lockstep._config.preprocessing import IMAGE_SUFFIXES
-from lockstep._workload.data.classes import LABEL_KEYS, NUMBER, Classes, normalised
-from lockstep._workload.data.input_sets import read_npy
-from lockstep._workload.data.packed import array_rows, idx_rows, packing_of
+from lockstep._data.classes import LABEL_KEYS, NUMBER, Classes, normalised
+from lockstep._data.input_sets import read_npy
+from lockstep._data.packed import array_rows, idx_rows, packing_of
 
 _FILE_SUFFIXES = (*IMAGE_SUFFIXES, ".txt")
 _Row = tuple[int, list[str]]

@@ -7,7 +7,7 @@ import pytest
 
 from lockstep._base.errors import UsageError
 from lockstep._config.specs import CaseSpec
-from lockstep._workload.exports import opened
+from lockstep._models.exports import opened
 from support import SAMPLES
 
 

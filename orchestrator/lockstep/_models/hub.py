@@ -13,11 +13,11 @@ from lockstep._base.artifacts import Artifact, ArtifactFile
 from lockstep._base.cache import cache_root, fingerprint
 from lockstep._base.errors import BackendFailure, UsageError, choices, is_disk_full
 from lockstep._base.progress import Progress
+from lockstep._data.image_configs import own_preprocessing
+from lockstep._models.sources import Source
+from lockstep._models.transforms import exporter, transformed
 from lockstep._onnx.model import external_locations
 from lockstep._runtime.pool import ServicePool
-from lockstep._workload.data.image_configs import own_preprocessing
-from lockstep._workload.sources import Source
-from lockstep._workload.transforms import exporter, transformed
 
 _ONNX = ("onnx/model.onnx", "model.onnx")
 _FOR_EXPORT = ("config.json", "preprocessor_config.json")

@@ -14,7 +14,7 @@ from onnx.helper import make_node
 from lockstep._base.errors import UsageError, choices
 from lockstep._base.limits import ONNX_FILE_BYTES
 from lockstep._base.text import shape_text
-from lockstep._workload.narrow_forms import in_float16, in_int8
+from lockstep._models.narrow_forms import in_float16, in_int8
 from lockstep_proto._tensors import Array
 
 _BATCH = "batch"

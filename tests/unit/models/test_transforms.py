@@ -3,7 +3,7 @@ import shutil
 import msgspec
 
 from lockstep._engines.discovery import engine_named
-from lockstep._workload.transforms import service_sources
+from lockstep._models.transforms import service_sources
 
 
 def test_a_change_to_any_of_an_engines_code_or_pins_changes_the_key_of_its_transforms(tmp_path):

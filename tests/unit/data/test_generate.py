@@ -7,9 +7,9 @@ from onnx.reference import ReferenceEvaluator
 
 from lockstep._config.distributions import parse_distributions
 from lockstep._config.specs import CaseSpec
-from lockstep._workload.data.generate import generate_inputs
-from lockstep._workload.sources import Source
-from lockstep._workload.workload import load_workload
+from lockstep._data.generate import generate_inputs
+from lockstep._models.sources import Source
+from lockstep._workload.loading import load_workload
 from support import Graph
 
 FLOAT, INT32 = onnx.TensorProto.FLOAT, onnx.TensorProto.INT32

@@ -1,0 +1,1 @@
+"""Holds what the orchestrator, the services and their workers all use, apart from the protocol."""
