@@ -48,10 +48,11 @@ def _overhead(model: str) -> float:
     from lockstep._base.progress import Progress
     from lockstep._config.specs import CaseSpec, RunSettings
     from lockstep._engines.backends import parse_backend
+    from lockstep._models.fetching import fetch_model
     from lockstep._runtime.launchers.local import LocalLauncher
     from lockstep._runtime.pool import ServicePool
     from lockstep._runtime.session import Session
-    from lockstep._workload.fetching import fetch_model, workload_for
+    from lockstep._workload.making import workload_for
 
     spec, backend = CaseSpec.of(model, scenario="generate", new_tokens=_NEW_TOKENS), parse_backend("onnxruntime")
     with (

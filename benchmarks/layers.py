@@ -18,9 +18,9 @@ from onnx.numpy_helper import from_array, to_array
 
 from lockstep._base.progress import Progress
 from lockstep._config.specs import CaseSpec, RunSettings
+from lockstep._models.fetching import fetch_model
 from lockstep._runtime.pool import ServicePool
 from lockstep._schema.files import read_report
-from lockstep._workload.fetching import fetch_model
 
 _MODELS = {"resnet-50": "hf:microsoft/resnet-50", "minilm": "hf:Xenova/all-MiniLM-L6-v2"}
 _MOST_S = 180

@@ -20,9 +20,10 @@ from targets import Figure, parse_with_figures, print_figures
 
 from lockstep._base.progress import Progress
 from lockstep._config.specs import CaseSpec, RunSettings
+from lockstep._models.fetching import backends_for, fetch_model
 from lockstep._runner.backend_run import BackendRun
 from lockstep._runtime.pool import ServicePool, expected_threads
-from lockstep._workload.fetching import backends_for, fetch_model, workload_for
+from lockstep._workload.making import workload_for
 
 RUN = [sys.executable, "-m", "lockstep", "run"]
 TINY_TARGETS_S = {"local": 4, "docker": 6}
@@ -66,7 +67,7 @@ def renewal(options: argparse.Namespace) -> Iterator[Figure]:
     """Replacing the worker of a tiny model, with the checks of the old and the new worker's outputs."""
     spec, progress = CaseSpec.of(save_tiny()), Progress(quiet=True)
     with contextlib.closing(ServicePool(RunSettings("local"), progress)) as services:
-        workload = workload_for(spec, fetch_model(spec, services, progress), services, progress)
+        workload = workload_for(spec, fetch_model(spec, services, progress), services)
         for backend in backends_for(spec):
             run = BackendRun(backend, "local", services.client_for(backend), workload)
             run.prepare(expected_threads(spec), lambda _: None)

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from lockstep._config.specs import CaseSpec
-from lockstep._runner.scenarios.latency import Latency
+from lockstep._runner.scenarios.turns import Turns
 from lockstep._schema.report import Result, Round
 from lockstep._stats.gates import slowdown_gate
 from lockstep._stats.ratios import Pairing
@@ -59,7 +59,8 @@ def simulate(seed, call_ms, factor=1.0, *, spread=0.03, tenth=1, bursts=False, *
     machine, spec = Machine(seed, bursts=bursts), CaseSpec().updated(seed=seed, **fields)
     old = Backend(machine, "old", call_ms, spread=spread)
     new = Backend(machine, "new", call_ms * factor, spread=spread, tenth=tenth)
-    Latency([old, new], SimpleNamespace(spec=spec), lambda *_: None, lambda: machine.now_s, renew_in_turn).run()
+    rounds = {one.label: one.rounds for one in (old, new)}
+    Turns([old, new], rounds, spec, lambda *_: None, lambda: machine.now_s, renew_in_turn).run()
     ratio, timing = Pairing(new.rounds, old.rounds).median(), spec.timing
     results = [Result(label=x.label, backend="e", status="ok", rounds=x.rounds, vs_reference=ratio) for x in (old, new)]
     gate = [*slowdown_gate(results, timing.max_slowdown, timing.comparisons)]

@@ -11,10 +11,12 @@ from lockstep._base.progress import Progress
 from lockstep._check.cross_check import CrossCheck
 from lockstep._config.specs import RunSettings
 from lockstep._engines.backends import parse_backends
+from lockstep._models.fetching import fetch_model
 from lockstep._runner.backend_run import BackendRun
 from lockstep._runner.case_run import CaseRun
+from lockstep._runner.checking import cross_checked
 from lockstep._runtime.pool import ServicePool
-from lockstep._workload.fetching import fetch_model, workload_for
+from lockstep._workload.making import workload_for
 from lockstep._workload.workload import Workload
 from lockstep_proto._tensors import set_sha256
 from models import Subject
@@ -35,7 +37,7 @@ class Judges:
 
     def workload(self, subject: Subject, backends: Sequence[str]) -> Workload:
         spec = subject.spec().updated(backends=parse_backends([REFERENCE, *backends]), warmup=0, iterations=1)
-        return workload_for(spec, fetch_model(spec, self.pool, QUIET), self.pool, QUIET)
+        return workload_for(spec, fetch_model(spec, self.pool, QUIET), self.pool)
 
     def judge(
         self,
@@ -49,8 +51,8 @@ class Judges:
         run = CaseRun(workload.spec)
 
         def after_timing(_: object) -> None:
-            whole = replace(run, backends=[*run.backends, *finished(workload)])
-            results.extend(self._results(part, subject, whole.backends, whole.cross_checked(workload, self.pool)))
+            runs = [*run.backends, *finished(workload)]
+            results.extend(self._results(part, subject, runs, cross_checked(workload, runs, self.pool)))
 
         run.run(workload, workload.spec.backends, self.pool, QUIET, SETTINGS, after_timing=after_timing)
         return results
@@ -59,7 +61,8 @@ class Judges:
         self, part: str, subject: Subject, backends: Sequence[BackendRun], check: CrossCheck
     ) -> Iterator[Result]:
         reference, *others = backends
-        probe = functools.cache(reference.probe)
+        opener = reference.opener
+        probe = functools.cache(lambda tensor, input_set: opener.probe(tensor, opener.workload.input_sets[input_set]))
         for other in others:
             label, text = other.label, other.backend.text
             command = subject.command([REFERENCE, text if label == text else f"{label}={text}"])

@@ -17,10 +17,10 @@ from skimage import data
 
 from lockstep._base.progress import Progress
 from lockstep._config.specs import CaseSpec
+from lockstep._models.fetching import fetch_model
 from lockstep._models.hub import FOR_DATA
 from lockstep._onnx.model import load_model, load_whole
 from lockstep._runtime.pool import ServicePool
-from lockstep._workload.fetching import fetch_model
 
 _MINILM, _RESNET = "Xenova/all-MiniLM-L6-v2", "microsoft/resnet-50"
 # These make three batches of four, all with some padding.

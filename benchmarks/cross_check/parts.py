@@ -50,7 +50,7 @@ def _finished(
     for backend, client, by_graph in outcomes:
         outcome = by_graph[index]
         runs.append(BackendRun(backend, "local", outcome if isinstance(outcome, BackendFailure) else client, workload))
-        runs[-1].answers = outcome if isinstance(outcome, list) else []
+        runs[-1].answers.add(*(outcome if isinstance(outcome, list) else []))
     return runs
 
 

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from lockstep._base.errors import OK, UsageError
 from lockstep._base.progress import Progress
 from lockstep._config.options import Origin
+from lockstep._config.scenarios import GENERATE, THROUGHPUT
 from lockstep._config.specs import Request
 from lockstep._output.reports import reporting
 from lockstep._render import wording
@@ -76,7 +77,7 @@ def throughput(
     model: _Path, backends: Sequence[str] = (), *, max_latency: float | None = None, **options: Any
 ) -> Report:
     """Does what `lockstep throughput` does, and returns the report. `options` are as for `run`."""
-    return run(model, backends, scenario="throughput", max_latency=max_latency, **options)
+    return run(model, backends, scenario=THROUGHPUT, max_latency=max_latency, **options)
 
 
 def generate(
@@ -90,7 +91,7 @@ def generate(
 ) -> Report:
     """Does what `lockstep generate` does, and returns the report. `options` are as for `run`."""
     options |= {"prompt": prompt, "prompt_tokens": prompt_tokens, "new_tokens": new_tokens}
-    return run(model, backends, scenario="generate", **options)
+    return run(model, backends, scenario=GENERATE, **options)
 
 
 def suite(

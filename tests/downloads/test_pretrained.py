@@ -13,9 +13,9 @@ from skimage import data, transform
 
 from lockstep._base.progress import Progress
 from lockstep._config.specs import CaseSpec, RunSettings
+from lockstep._models.fetching import fetch_model
 from lockstep._onnx.topology import Topology
 from lockstep._runtime.pool import ServicePool
-from lockstep._workload.fetching import fetch_model
 from support import ENGINES, assert_all_agree, read_json
 
 pytestmark = pytest.mark.full

@@ -15,9 +15,10 @@ import pytest
 from lockstep._base.progress import Progress
 from lockstep._config.specs import CaseSpec, RunSettings
 from lockstep._engines.backends import parse_backend
+from lockstep._models.fetching import fetch_model
 from lockstep._runner.backend_run import BackendRun
 from lockstep._runtime.pool import ServicePool
-from lockstep._workload.fetching import fetch_model, workload_for
+from lockstep._workload.making import workload_for
 from lockstep_common.host import cpus_for
 from lockstep_common.manifest import Variables, read_manifest
 from lockstep_services.server.environment import worker_variables
@@ -148,7 +149,7 @@ def test_an_import_that_fails_or_hangs_is_reported(engine):
 def test_backends_that_share_a_client_are_renewed_from_several_threads(dense):
     spec, backend, progress = CaseSpec.of(str(dense)), parse_backend("onnxruntime"), Progress(quiet=True)
     with closing(ServicePool(RunSettings("local"), progress)) as pool, ThreadPoolExecutor() as threads:
-        workload = workload_for(spec, fetch_model(spec, pool, progress), pool, progress)
+        workload = workload_for(spec, fetch_model(spec, pool, progress), pool)
         [client] = pool.connect([backend], threads=1)
         assert not client.description.importing
         runs = [BackendRun(backend, "local", client, workload) for _ in range(3)]

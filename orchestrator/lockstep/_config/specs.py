@@ -13,8 +13,9 @@ from lockstep._base.errors import UsageError
 from lockstep._base.text_files import check_encoding
 from lockstep._config.case_names import case_name
 from lockstep._config.distributions import Distribution, parse_distributions
-from lockstep._config.options import FLAGS, Origin, Parser, Spec, option, part
+from lockstep._config.options import FLAGS, Option, Origin, Parser, Spec, option, part
 from lockstep._config.preprocessing import IMAGE_SUFFIXES, Preprocessing
+from lockstep._config.scenarios import LATENCY, SCENARIO_NAMES, GenerationSpec, LoadSpec
 from lockstep._config.values import (
     CODE,
     DATA,
@@ -39,8 +40,6 @@ if TYPE_CHECKING:
 
 _BACKENDS = Parser(lambda texts, origin: parse_backends(map(str, as_list(texts)), origin.folder or Path()), list[str])
 _DISTRIBUTIONS = Parser(lambda texts, _: parse_distributions(map(str, as_list(texts))), list[str])
-_FOR_GENERATION = ("backends", "batch_size", "seed", "tokenizer", "tolerances", "strict")
-_ANY_TEXT = matching(r"(?s)[^\ud800-\udfff]*", "text in UTF-8")
 _NUMBER = matching(r"\s*[-+]?[0-9]*\.?[0-9]+\.?([eE][-+]?[0-9]+)?\s*%?\s*", "a number")
 
 
@@ -105,6 +104,8 @@ class InputSpec(Spec):
     image_suffixes: tuple[str, ...] = IMAGE_SUFFIXES
     # One set is drawn from NumPy's legacy uniform generator, in place of the usual sets.
     draws_one_uniform_set: bool = False
+    # The commands that stand in for other tools clear this, and run only the inputs that those tools do.
+    has_extra_sets: bool = True
     # Lockstep found by trial that the model accepts these integer inputs if they hold this one value.
     fills: Mapping[str, int] = field(default_factory=dict)
 
@@ -178,44 +179,9 @@ class TimingSpec(Spec):
     )
     # The whole run gates this many ratios, and allows for that.
     comparisons: int = 1
-    # `profile` has a scenario of its own, new_batches.
-    scenario: str = option(
-        "latency", one_of("latency", "throughput", "generate"), "What to measure. Default: latency.", command="suite"
-    )
+    scenario: str = option(LATENCY, one_of(*SCENARIO_NAMES), f"What to measure. Default: {LATENCY}.", command="suite")
     # Each call is also timed with the copying of its inputs and outputs.
     with_copies: bool = False
-
-
-@dataclass(frozen=True)
-class LoadSpec(Spec):
-    """Says how the scenario `throughput` puts a model under load."""
-
-    max_latency_ms: float | None = option(
-        None,
-        amount(zero_allowed=False),
-        "The limit on p99, for requests that arrive at random. Default: the queue is always full.",
-        "MS",
-        key="max_latency",
-        command="throughput",
-    )
-    instances: int | None = option(
-        None, whole(1, 4096), "Copies of the model that run at once. Default: searched.", "N", command="throughput"
-    )
-
-
-@dataclass(frozen=True)
-class GenerationSpec(Spec):
-    """Says what the scenario `generate` reads and writes."""
-
-    prompt: str | None = option(None, _ANY_TEXT, "The text to go on from.", "TEXT", command="generate")
-    prompt_tokens: int | None = option(
-        None, whole(1), "The length of a built-in prompt. Default: 32.", "N", command="generate"
-    )
-    new_tokens: int | None = option(None, whole(2), "The tokens to generate. Default: 32.", "N", command="generate")
-
-    def __post_init__(self) -> None:
-        if self.prompt is not None and self.prompt_tokens:
-            raise UsageError("give --prompt or --prompt-tokens, and not both")
 
 
 @dataclass(frozen=True)
@@ -247,20 +213,10 @@ class CaseSpec(Spec):
         if self.check.max_drop is not None and len(self.backends) == 1:
             raise UsageError("--max-drop compares with the first backend: name at least two with -b")
 
-    def check_scenario(self) -> None:
-        """Refuses the options that its scenario would ignore."""
-        scenario, defaults, values = self.timing.scenario, CaseSpec().values(), self.values()
-        for name, one in self.options().items():
-            if values[name] == defaults[name] or one.command == "suite":
-                continue
-            if one.command not in (None, scenario):
-                raise UsageError(f'{self.name}: {one.key} needs scenario = "{one.command}"')
-            if scenario == "generate" and name not in (*_FOR_GENERATION, *TimingSpec.options()) and not one.command:
-                raise UsageError(f"generate has no {one.flags[0]}: its inputs are a prompt, and its outputs logits")
-        if scenario == "generate" and any(backend.model for backend in self.backends):
-            raise UsageError("generate has no option `model` for a backend: all of them run one checkpoint")
-        if self.load.max_latency_ms and self.timing.iterations:
-            raise UsageError("--max-latency takes as many requests as its p99 needs: drop --iterations")
+    def given_options(self) -> dict[str, Option]:
+        """Returns the options whose value is not the default, keyed by the name of their field."""
+        values, defaults = self.values(), CaseSpec().values()
+        return {name: one for name, one in self.options().items() if values[name] != defaults[name]}
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ from lockstep._base.text import shape_text
 from lockstep._base.text_files import read_text
 from lockstep._config.case_names import name_with_file
 from lockstep._config.options import Origin
-from lockstep._config.specs import CaseSpec, GenerationSpec, LoadSpec, TimingSpec
+from lockstep._config.scenarios import GenerationSpec, LoadSpec
+from lockstep._config.specs import CaseSpec, TimingSpec
 from lockstep._config.values import CODE, as_list, is_file_name
 
 FORMAT = 1

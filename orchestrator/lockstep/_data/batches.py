@@ -41,7 +41,9 @@ class Batches:
         self, samples: Samples, spec: CaseSpec, model: Model, folders: Sequence[Path], notes: list[Diagnostic]
     ) -> None:
         """Fits the first sample to the model. `folders` are where the model's own configs may lie."""
-        self._samples, self._spec, self._model, self._notes = samples, spec, model, notes
+        self._samples, self._spec, self._model = samples, spec, model
+        # Reading more of the data may add to these.
+        self.notes = notes
         self.has_labels, self._seen = samples.has_labels, Counter[str]()
         self._where = f"--inputs {spec.inputs.sources[0]}" if isinstance(spec.inputs.sources[0], Path) else "--inputs"
         if not (first := next(samples.read(), None)):
@@ -64,12 +66,12 @@ class Batches:
 
         natural = (first[0].shape[0], first[0].shape[1]) if isinstance(first[0], np.ndarray) else None
         request, own = self._spec.inputs.shape, self._spec.inputs.config_images
-        config = Preprocessing(**own) if own else own_preprocessing(folders, self._notes)
+        config = Preprocessing(**own) if own else own_preprocessing(folders, self.notes)
         readable = filter(None, (decode(source) for source, _, _ in self._samples.read()))
         example = next(readable, None) if config.keeps_proportions else None
         encoder = image_input(self._model, request, self._spec.inputs.images, config, natural, example)
         has_config = config != Preprocessing()
-        self._notes.append(Note.IMAGES.of(steps=encoder.steps.describe(encoder.channels), has_config=has_config))
+        self.notes.append(Note.IMAGES.of(steps=encoder.steps.describe(encoder.channels), has_config=has_config))
 
         def convert(sample: Sample) -> Mapping[str, Array] | None:
             if (image := decode(sample[0])) is None:
@@ -90,7 +92,7 @@ class Batches:
         from lockstep._data.audio import AudioInput
 
         encoder = AudioInput(self._model, self._spec.inputs.shape, folders, first[0])
-        self._notes.append(Note.RECORDINGS.of(steps=encoder.description))
+        self.notes.append(Note.RECORDINGS.of(steps=encoder.description))
 
         def convert(sample: Sample) -> Mapping[str, Array]:
             tensor, is_cut = encoder.tensor(sample[0])
@@ -104,7 +106,7 @@ class Batches:
         from lockstep._data.texts import TextInputs
 
         shapes = resolve_shapes(self._model, self._spec.inputs.shape)
-        encoder = TextInputs(self._model, shapes, self._spec.inputs.tokenizer, folders, self._notes)
+        encoder = TextInputs(self._model, shapes, self._spec.inputs.tokenizer, folders, self.notes)
 
         def convert(sample: Sample) -> Mapping[str, Array]:
             tensors, is_cut = encoder.tensors(sample[0])
@@ -116,12 +118,12 @@ class Batches:
 
     def _fit_rows(self, first: Sample, _folders: Sequence[Path]) -> tuple[Shapes, list[str]]:
         def convert(sample: Sample) -> Mapping[str, Array]:
-            row = bind_inputs(GivenSet(sample[1], sample[0]), self._model, self._notes)
+            row = bind_inputs(GivenSet(sample[1], sample[0]), self._model, self.notes)
             if [x.shape for x in row.values()] != [x.shape for x in example.values()]:
                 raise UsageError(f"--inputs {sample[1]} has another shape than the first row")
             return row
 
-        example, self._convert = bind_inputs(GivenSet(first[1], first[0]), self._model, self._notes), convert
+        example, self._convert = bind_inputs(GivenSet(first[1], first[0]), self._model, self.notes), convert
         fixed = next((one.dims[0] for one in self._model.inputs if one.dims and isinstance(one.dims[0], int)), 1)
         size = self._spec.inputs.shape.batch_size or fixed
         shapes = {name: (size, *row.shape) for name, row in example.items()}

@@ -5,9 +5,10 @@ import json
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from lockstep._base.artifacts import Artifact, ArtifactFile
 from lockstep._base.cache import cache_root, fingerprint
@@ -196,3 +197,9 @@ def fetch_from_hub(name: str, services: ServicePool, progress: Progress) -> Sour
         path = transformed(exporter(), "export", checkpoint, options, services, progress, title)
         path /= "model.onnx"
     return Source(path, folders=[folder], is_exported=is_exported, commit=folder.name, checkpoint=checkpoint)
+
+
+def is_causal(config: Mapping[str, Any]) -> bool:
+    names = config.get("architectures") or []
+    is_decoder = any(str(name).endswith(("ForCausalLM", "LMHeadModel")) for name in names)
+    return is_decoder and not config.get("is_encoder_decoder")

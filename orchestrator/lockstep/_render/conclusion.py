@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from lockstep._base.diagnostics import Note, of_kind
 from lockstep._base.text import listed
 from lockstep._render import costs, layers, ratios
-from lockstep._render.scenarios import with_unit
+from lockstep._render.scenarios import with_unit, words
 from lockstep._render.wording import figure
 from lockstep._schema.report import Case, Ratio, Report, Result
 
@@ -104,8 +104,10 @@ def _with(parts: list[str]) -> str:
 
 
 def _alone(case: Case, result: Result) -> str:
-    speed = f"takes {figure(_median(result))} ms a call"
-    return f"{speed if case.scenario == 'latency' else f'reaches {with_unit(case, result)}'}{_with(_cost(result))}"
+    speed = (
+        f"reaches {with_unit(case, result)}" if words(case).rate_unit else f"takes {figure(_median(result))} ms a call"
+    )
+    return f"{speed}{_with(_cost(result))}"
 
 
 def _without_a_rival(case: Case, group: Sequence[Result]) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from lockstep._render import ratios
+from lockstep._render.scenarios import words
 from lockstep._render.wording import figure, percent
 from lockstep._schema.report import Case, Result
 
@@ -46,8 +47,8 @@ def _with_prefix(count: int) -> str:
 
 
 def work(case: Case) -> str:
-    unit, flops, size = "step" if case.scenario == "generate" else "call", case.flops or 0, case.bytes or 0
-    return f"A {unit} does {_with_prefix(flops)}FLOP, and moves at least {_with_prefix(size)}B."
+    flops, size = case.flops or 0, case.bytes or 0
+    return f"A {words(case).call} does {_with_prefix(flops)}FLOP, and moves at least {_with_prefix(size)}B."
 
 
 def columns(case: Case) -> dict[str, list[str]]:
@@ -62,8 +63,8 @@ def columns(case: Case) -> dict[str, list[str]]:
         GFLOPS: lambda result: figure(result.gflops or None),
         ROOFLINE: roofline_share,
     }
-    # The other scenarios give their own spreads.
-    cells = cells if case.scenario == "latency" else {title: cells[title] for title in (MEMORY, COMPILE)}
+    if words(case).rate_unit:  # Such a scenario gives its own spreads.
+        cells = {title: cells[title] for title in (MEMORY, COMPILE)}
     found = {title: [*map(cell, case.results)] for title, cell in cells.items()}
     return {title: column for title, column in found.items() if any(column)}
 

@@ -14,7 +14,7 @@ def _timed(report: Report) -> Iterator[tuple[str, Case, Result, Latency]]:
     for case in report.cases:
         for result in case.results:
             if result.latency_ms:
-                yield one_line(f"{case.title} / {result.label}"), case, result, result.latency_ms
+                yield one_line(f"{scenarios.series_title(case)} / {result.label}"), case, result, result.latency_ms
 
 
 def to_bencher(report: Report) -> str:

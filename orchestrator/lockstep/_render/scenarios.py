@@ -1,14 +1,54 @@
-"""Words the figures that only throughput and generation have, for every form of the report."""
+"""Words what differs from one scenario to another, for every form of the report."""
 
 import json
 from collections.abc import Callable
+from dataclasses import dataclass
 
+from lockstep._base.text import shape_text
+from lockstep._config.scenarios import GENERATE, LATENCY, THROUGHPUT
 from lockstep._render import ratios
 from lockstep._render.wording import figure, percent
 from lockstep._schema.report import Case, Generation, Result, Throughput
 
 _Rows = list[list[str]]
-_UNITS = {"throughput": "samples/s", "generate": "tokens/s"}
+
+
+@dataclass(frozen=True)
+class Words:
+    # This is the unit of the figure that stands first, if that is a rate.
+    rate_unit: str = ""
+    samples_title: str = "every call, ms"
+    # The work of one of these is counted.
+    call: str = "call"
+
+
+_WORDS = {
+    THROUGHPUT: Words("samples/s", "every turn, ms for a sample"),
+    GENERATE: Words("tokens/s", "every step, ms", "step"),
+}
+
+
+def words(case: Case) -> Words:
+    return _WORDS.get(case.scenario, Words())
+
+
+def series_title(case: Case) -> str:
+    """Names a series of such cases over time."""
+    return f"{case.name} ({case.measure})" if case.scenario != LATENCY else case.name
+
+
+def setting(case: Case) -> str:
+    parts = [f"{spec.name} {shape_text(spec.shape)}" for spec in case.inputs[:3]]
+    if case.scenario == GENERATE and len(case.inputs) == 2:
+        (batch, length), (_, new) = (spec.shape for spec in case.inputs)
+        parts = [f"batch {batch}", f"{length} prompt tokens", f"{new} new"]
+    if case.scenario == THROUGHPUT:
+        parts.insert(0, case.measure)
+    if len(case.inputs) > 3:
+        parts.append("...")
+    if threads := next((result.threads for result in case.results if result.threads), None):
+        parts.append(f"{threads} thread{'s' if threads > 1 else ''}")
+    return ", ".join(parts)
 
 
 def rate_of(result: Result) -> float | None:
@@ -19,7 +59,7 @@ def rate_of(result: Result) -> float | None:
 
 def main_title(case: Case) -> str:
     """Names the figure that stands first."""
-    return _UNITS.get(case.scenario, "median ms")
+    return words(case).rate_unit or "median ms"
 
 
 def main_figure(result: Result) -> str:
@@ -30,12 +70,7 @@ def main_figure(result: Result) -> str:
 
 
 def with_unit(case: Case, result: Result) -> str:
-    return f"{shown} {_UNITS.get(case.scenario, 'ms')}" if (shown := main_figure(result)) else ""
-
-
-def samples_title(case: Case) -> str:
-    titles = {"throughput": "every turn, ms for a sample", "generate": "every step, ms"}
-    return titles.get(case.scenario, "every call, ms")
+    return f"{shown} {words(case).rate_unit or 'ms'}" if (shown := main_figure(result)) else ""
 
 
 def _best_set_ups(found: dict[str, Throughput]) -> _Rows:

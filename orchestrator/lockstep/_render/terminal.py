@@ -23,7 +23,7 @@ class Terminal:
         """Prints a case. One of several leaves its warnings and notes to `show_remarks`."""
         style = terminal_tables.style_of(wording.tone(case))
         verdict = plain(", ".join([case.verdict.upper(), *wording.qualifiers(case)]), style)
-        detail = wording.setting(case)
+        detail = scenarios.setting(case)
         self._console.print(plain(case.name, "bold"), verdict, plain(f"({detail})" if detail else "", "dim"))
         if case.results:
             table, left_out = terminal_tables.of_case(case, self._console.width)

@@ -58,7 +58,7 @@ def _markdown_overview(report: Report) -> Iterator[str]:
 def _markdown_case(case: Case, own: Sequence[remarks.Remark], sentence: str) -> Iterator[str]:
     yield from (f"### {_escaped(case.name)}: {_escaped(wording.standing(case))}", "")
     if case.results:
-        yield from (f"Setting: {_escaped(wording.setting(case))}", "")
+        yield from (f"Setting: {_escaped(scenarios.setting(case))}", "")
         yield from (costs.work(case), "") if case.bytes else ()
         yield _markdown_row(["backend", "version", scenarios.main_title(case), ratios.TITLE, "rel_rms", "outputs"])
         yield _markdown_row(["---", "---", "---:", "---", "---:", "---"])

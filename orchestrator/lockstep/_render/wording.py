@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from lockstep._base.diagnostics import Caution, Finding, Undecided, of_kind
 from lockstep._base.errors import FINDING, OK
-from lockstep._base.text import listed, one_line, shape_text
+from lockstep._base.text import listed, one_line
 from lockstep._render.sentences import sentence
 from lockstep._render.summaries import MISSING, in_summary
 from lockstep._schema.outcome import case_code
@@ -61,20 +61,6 @@ def check(case: Case, result: Result) -> str:
     if result.label == case.reference and case.agreement:
         return "reference"
     return {True: "agrees", False: "differs", None: "unchecked"}[result.agrees]
-
-
-def setting(case: Case) -> str:
-    parts = [f"{spec.name} {shape_text(spec.shape)}" for spec in case.inputs[:3]]
-    if case.scenario == "generate" and len(case.inputs) == 2:
-        (batch, length), new = case.inputs[0].shape, case.inputs[1].shape[1]
-        parts = [f"batch {batch}", f"{length} prompt tokens", f"{new} new"]
-    if case.scenario == "throughput":
-        parts.insert(0, case.measure)
-    if len(case.inputs) > 3:
-        parts.append("...")
-    if threads := next((result.threads for result in case.results if result.threads), None):
-        parts.append(f"{threads} thread{'s' if threads > 1 else ''}")
-    return ", ".join(parts)
 
 
 def accuracy_table(case: Case) -> list[list[str]]:

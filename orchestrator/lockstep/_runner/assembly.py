@@ -14,13 +14,13 @@ from lockstep._runner.backend_run import BackendRun
 from lockstep._runner.case_run import CaseRun
 from lockstep._runner.invalid_models import invalid_models
 from lockstep._runner.result_checks import missing_results, one_sided_fallbacks
-from lockstep._schema.report import Case, Generation, Host, OperatorTime, Result, Round, TensorSpec
+from lockstep._runner.scenarios import scenario_of
+from lockstep._schema.report import Case, Host, Result, Round, TensorSpec
 from lockstep._schema.verdicts import judge
 from lockstep._stats import intervals
 from lockstep._stats.gates import latency_gate, slowdown_gate
 from lockstep._stats.noise import noise_warnings, unlike_hardware
-from lockstep._stats.ratios import Pairing, allowing_for_steal, differs_in_slow_calls, first_tokens
-from lockstep._stats.roofline import roofline_share
+from lockstep._stats.ratios import Pairing, allowing_for_steal, differs_in_slow_calls
 from lockstep._workload.workload import Workload, shape_key
 
 # Linux counts CPU time in ticks of this length.
@@ -56,10 +56,12 @@ def _build(run: BackendRun) -> _Fields:
     found = {name: getattr(prepared, name) or None for name in ("converter", "schedules", "device")}
     copied = ["experimental", "threads", "cpuset", "inputs_sha256", "compile_s", "compile_cached"]
     copied += [] if prepared.cannot_run else ["transfer_ms", "first_run_ms"]
-    if run.artifact.format == "onnx" and any(n.op_type == "DequantizeLinear" for n in run.model.graph.makers.values()):
+    if run.opener.artifact.format == "onnx" and any(
+        n.op_type == "DequantizeLinear" for n in run.model.graph.makers.values()
+    ):
         copied.append("simulates_int8")
     found["options"] = dict(sorted(prepared.options.items()))
-    found |= {"model_sha256": run.model.sha256, "format": run.artifact.format}
+    found |= {"model_sha256": run.model.sha256, "format": run.opener.artifact.format}
     found["fallbacks"] = [*prepared.fallbacks]
     return found | {name: getattr(prepared, name) for name in copied}
 
@@ -67,50 +69,35 @@ def _build(run: BackendRun) -> _Fields:
 def _load(run: BackendRun) -> _Fields:
     """Returns how many CPUs other processes and the hypervisor took, if the turns were long enough to tell."""
     # Each round's figures are off by up to a tick, and those errors add up as their square root.
-    if (wall_s := sum(one.wall_s for one in run.measured)) <= _TICK_S * 20 * len(run.measured) ** 0.5:
+    if (wall_s := sum(one.wall_s for one in run.loads)) <= _TICK_S * 20 * len(run.loads) ** 0.5:
         return {}
-    other_s, stolen_s = sum(one.other_cpu_s for one in run.measured), sum(one.stolen_cpu_s for one in run.measured)
+    other_s, stolen_s = sum(one.other_cpu_s for one in run.loads), sum(one.stolen_cpu_s for one in run.loads)
     return {"other_load": max(other_s, 0) / wall_s, "stolen_load": stolen_s / wall_s}
 
 
-def _rounds(run: BackendRun) -> list[Round]:
-    # The samples of a throughput run are rates, which have no fastest call.
-    if run.throughput or not run.prepared:
-        return run.rounds
-    return allowing_for_steal(run.rounds, _load(run).get("stolen_load", 0) / (len(run.prepared.cpuset) or 1))
-
-
-def _generation(run: BackendRun, found: Generation, first: BackendRun, case: CaseRun) -> Generation:
-    more: _Fields = {}
-    if (work := case.work.get(None)) and case.roofline and run.is_on_this_cpu:
-        more["bandwidth_share"] = roofline_share(case.roofline, 0, work.bytes, found.token_ms["p50"])
-    if first.rounds and run is not first:
-        pairing = Pairing(first_tokens(_rounds(run)), first_tokens(_rounds(first)), run.engine == first.engine)
-        more["first_token_vs_reference"] = pairing.median()
-    return found.model_copy(update=more)
+def _rounds(run: BackendRun, case: CaseRun) -> list[Round]:
+    # A rate has no fastest call, which the allowance needs.
+    if not (run.prepared and scenario_of(case.spec).times_calls):
+        return case.rounds_of(run)
+    return allowing_for_steal(case.rounds_of(run), _load(run).get("stolen_load", 0) / (len(run.prepared.cpuset) or 1))
 
 
 def _timing(run: BackendRun, first: BackendRun, case: CaseRun) -> _Fields:
-    found: _Fields = {
-        "rounds": _rounds(run),
-        "peak_rss_mb": max((x.peak_rss_mb for x in run.measured), default=0) or None,
-    }
-    if not (run.is_finished and run.is_running):
+    found: _Fields = {"rounds": _rounds(run, case)}
+    found["peak_rss_mb"] = max((one.peak_rss_mb for one in run.loads), default=0) or None
+    if not (case.measured and run.is_finished and run.is_running):
         return found
-    if run.throughput:
-        found |= {"throughput": run.throughput, "peak_rss_mb": run.throughput.peak_rss_mb}
-    if not run.rounds:  # No rate meets its limit.
+    found |= case.measured.figures.get(run.label, {})
+    if not (rounds := case.rounds_of(run)):  # No rate meets its limit.
         return found
-    found["latency_ms"] = latency = intervals.latency(run.rounds)
-    if work := case.work.get(run.label, case.work.get(None)):
+    found["latency_ms"] = latency = intervals.latency(rounds)
+    if work := case.placement.work_of(run):
         found["gflops"], found["intensity"] = work.flops / latency.median / 1e6, work.flops / (work.bytes or 1)
-    if share := case.roofline_share(run):
+    if share := case.placement.share(run, rounds):
         found |= {"saves_arithmetic": True} if share > 1 else {"roofline_share": share}
-    if run.generation:
-        found["generation"] = _generation(run, run.generation, first, case)
-    if first.rounds and run is not first:
+    if case.rounds_of(first) and run is not first:
         machines = {one.client.description.host.machine_id for one in (run, first) if one.client}
-        pairing = Pairing(_rounds(run), _rounds(first), run.engine == first.engine)
+        pairing = Pairing(_rounds(run, case), _rounds(first, case), run.engine == first.engine)
         median, mean, tail = pairing.median(), pairing.mean(), pairing.tail()
         median.across_hosts = len(machines) > 1
         if median.verdict == "same" and differs_in_slow_calls(median, mean, tail):
@@ -126,27 +113,36 @@ def _result(run: BackendRun, case: CaseRun) -> Result:
         found["cause"] = run.failure.cause
     elif run.is_finished:
         found = {"status": "ok"}
-    if fallback := run.fallback:
+    if fallback := run.opener.fallback:
         found |= {"refusal": fallback.refusal.message, "rewrites": fallback.changes}
     notes = [Note.FROM_SERVICE.of(message=text) for text in (run.prepared.notes if run.prepared else ())]
-    notes = [*(fallback.notes if fallback else ()), *notes, *run.notes]
+    by_products = case.by_products[run.label]
+    notes += [note for note in (case.measured.notes if case.measured else ()) if run.label in note.backends]
+    notes = [*(fallback.notes if fallback else ()), *notes, *by_products.notes]
     if case.check:
         found |= {"agrees": case.check.agrees.get(run.label), "outputs": case.check.outputs.get(run.label, [])}
         notes += case.check.notes.get(run.label, [])
     result = Result(
         **(found | _identity(run) | _build(run) | _timing(run, case.backends[0], case)),
         recompiles=run.recompiles,
-        skipped_sets=sorted({*run.skipped_sets, *run.dropped_sets}),
-        accuracy=case.evaluation.accuracy.get(run.label),
-        profile=[OperatorTime(name=x.name, kind=x.kind, calls=x.calls, ms=x.ms) for x in run.operators],
-        export=str(run.export_folder) if run.export_folder else None,
-        outputs_file=run.outputs_file,
+        skipped_sets=run.answers.skipped_sets,
+        accuracy=case.evaluation.accuracy.get(run.label) if case.evaluation else None,
+        profile=by_products.operators,
+        export=str(by_products.export_folder) if by_products.export_folder else None,
+        outputs_file=by_products.outputs_file,
         diagnostics=[],
     )
     add(result, *(replace(note, backends=[run.label]) for note in notes))
     for output in result.outputs:
         output.note = next((one.text for one in result.diagnostics if one.output == output.name), None)
     return result
+
+
+def _results(case: CaseRun) -> list[Result]:
+    results = [_result(run, case) for run in case.backends]
+    complete, placement = scenario_of(case.spec).completed, case.placement
+    pairs = zip(case.backends, results, strict=True)
+    return [complete(result, results[0], placement.work_of(run), placement.roofline_of(run)) for run, result in pairs]
 
 
 def _shape_notes(workload: Workload, runs: Sequence[BackendRun]) -> list[Diagnostic]:
@@ -168,7 +164,7 @@ def _needs_every_backend(spec: CaseSpec, results: Sequence[Result]) -> bool:
 def _diagnostics(run: CaseRun, workload: Workload, results: Sequence[Result]) -> Iterator[Diagnostic]:
     timing = run.spec.timing
     yield from workload.notes
-    yield from run.evaluation.diagnostics
+    yield from run.evaluation.diagnostics if run.evaluation else ()
     yield from run.diagnostics
     yield from _shape_notes(workload, [one for one in run.backends if one.is_running])
     yield from slowdown_gate(results, timing.max_slowdown, timing.comparisons)
@@ -181,12 +177,15 @@ def _diagnostics(run: CaseRun, workload: Workload, results: Sequence[Result]) ->
     yield from one_sided_fallbacks(results)
     yield from unlike_hardware(results)
     yield from noise_warnings(results)
+    if (work := run.placement.work.get(None)) and work.uncounted:
+        yield Note.UNCOUNTED.of(operators=[*work.uncounted])
     if saving := [result.label for result in results if result.saves_arithmetic]:
         yield Note.SAVES_ARITHMETIC.of(*saving)
 
 
 def _measured(run: CaseRun, workload: Workload, results: list[Result]) -> _Fields:
-    work, check = run.work.get(None), run.check
+    work = run.placement.work.get(None)
+    check = run.check
     return {
         "backends_named": _needs_every_backend(run.spec, results),
         "agreement": check.pairs if check else [],
@@ -196,15 +195,15 @@ def _measured(run: CaseRun, workload: Workload, results: list[Result]) -> _Field
         "reference": reference_label(workload, [result.label for result in results]),
         "inputs": [TensorSpec(name=n, shape=[*x.shape], dtype=x.dtype.name) for n, x in workload.input_sets[0].items()],
         "input_sets": len(workload.input_sets),
-        "input_set_sha256": workload.input_set_sha256,
+        "input_set_sha256": [*workload.input_set_sha256],
         "large_set": workload.large_set,
         "fitted_inputs": [*workload.fitted_inputs],
         "batch_size": workload.spec.inputs.shape.batch_size,
-        "metric": run.evaluation.metric,
+        "metric": run.evaluation.metric if run.evaluation else None,
         "dims": {**workload.sizes, **workload.shapes.dims},
         "flops": work.flops if work else None,
         "bytes": work.bytes if work else None,
-        "roofline": run.roofline,
+        "roofline": run.placement.roofline,
         "results": results,
     }
 
@@ -217,10 +216,10 @@ def assemble(run: CaseRun, ending: Diagnostic | None = None) -> Case:
     spec, workload = run.spec, run.workload
     found: _Fields = {"name": spec.name, "model": spec.model.source, "seed": spec.inputs.seed}
     found |= {"backends_named": bool(spec.backends), "strict": spec.check.strict}
-    found["scenario"] = spec.timing.scenario.replace("new_batches", "latency")
+    found["scenario"] = scenario_of(spec).name
     diagnostics = [ending] if ending else [] if run.check else [Undecided.UNFINISHED.of()]
     if workload and run.backends:
-        results = [_result(backend, run) for backend in run.backends]
+        results = _results(run)
         found |= _measured(run, workload, results)
         diagnostics += _diagnostics(run, workload, results)
     case = Case(**found, diagnostics=[])

@@ -19,14 +19,15 @@ from lockstep._base.errors import (
 from lockstep._base.progress import Progress
 from lockstep._config.specs import CaseSpec, RunSettings
 from lockstep._models.exports import opened
+from lockstep._models.fetching import backends_for
 from lockstep._models.hub import Offline
 from lockstep._models.sources import Source
 from lockstep._runner.assembly import assemble
 from lockstep._runner.case_run import CaseRun
 from lockstep._runner.follow_ups import layers_command, locate_command
+from lockstep._runner.scenarios import scenario_of
 from lockstep._runtime.pool import ServicePool, expected_threads
 from lockstep._schema.report import Case
-from lockstep._workload.fetching import backends_for, fetch_model, with_checkpoint, workload_for
 
 
 @dataclass(frozen=True)
@@ -79,10 +80,10 @@ def _recording_errors(job: CaseJob, ending: _Ending) -> Iterator[None]:
         ending.diagnostic = Undecided.CASE_ERROR.of(message=message, exit_code=exit_code_of(error))
 
 
-def _fetch(job: CaseJob, ending: _Ending, pool: ServicePool, progress: Progress) -> Source | None:
+def _fetch(job: CaseJob, ending: _Ending, pool: ServicePool) -> Source | None:
     with _recording_errors(job, ending):
         try:
-            return fetch_model(opened(job.spec), pool, progress)
+            return scenario_of(job.spec).fetch(opened(job.spec), pool)
         except Offline as reason:
             ending.diagnostic = Undecided.SKIPPED.of(message=str(reason))
         except BackendFailure as failure:
@@ -104,7 +105,7 @@ def _run(job: CaseJob, source: Source, pool: ServicePool, progress: Progress, pu
             # Services start while the model is read, but a mistake in it should not wait for an image to build.
             if pool.are_built(backends):
                 pool.launch(backends, expected_threads(job.spec))
-            workload = with_checkpoint(workload_for(job.spec, source, pool, progress), source, pool)
+            workload = scenario_of(job.spec).load(job.spec, source, pool)
             if job.on_loaded:
                 job.on_loaded()
             run.run(workload, backends, pool, progress, job.settings, on_start=publish_so_far)
@@ -139,7 +140,7 @@ def run_here(jobs: Sequence[CaseJob], progress: Progress, publish: Publish, star
         pool.are_built([backend for job in jobs if job.spec.backends for backend in backends_for(job.spec)])
         endings = [_Ending() for _ in jobs]
         with _building_for_downloads(jobs, pool) as cancel:
-            sources = [_fetch(job, ending, pool, progress) for job, ending in zip(jobs, endings, strict=True)]
+            sources = [_fetch(job, ending, pool) for job, ending in zip(jobs, endings, strict=True)]
             if not any(sources):
                 cancel()
         for job, source, ending in zip(jobs, sources, endings, strict=True):

@@ -17,7 +17,7 @@ from lockstep._check.metric import Metric
 from lockstep._check.pairs import Answer, PairChecker
 from lockstep._data.batches import Batch
 from lockstep._runner.backend_run import BackendRun
-from lockstep._runner.scenarios import SCENARIOS
+from lockstep._runner.scenarios import scenario_of
 from lockstep._schema.report import Accuracy
 from lockstep._workload.workload import Workload
 from lockstep_proto._tensors import Array, Tensors
@@ -27,6 +27,8 @@ _FIRST_BATCHES = 4
 
 @dataclass(frozen=True)
 class Evaluation:
+    # This has the batches that were kept for the cross-check as further input sets.
+    workload: Workload
     # This is keyed by label.
     accuracy: Mapping[str, Accuracy] = field(default_factory=dict)
     diagnostics: Sequence[Diagnostic] = ()
@@ -51,7 +53,7 @@ class _DifferingBatches:
     """
 
     def __init__(self, workload: Workload, backends: Sequence[BackendRun]) -> None:
-        self._workload, self._backends = workload, backends
+        self.workload, self._backends = workload, backends
         self._precisions = {one.label: one.precision for one in backends}
         self._worst: dict[tuple[str, str], tuple[float, Batch, Mapping[str, Tensors]]] = {}
         self._largest: dict[tuple[str, str], tuple[float, Batch, Mapping[str, Tensors]]] = {}
@@ -60,7 +62,7 @@ class _DifferingBatches:
         self.counts = Counter[str]()
 
     def check(self, batch: Batch, outputs: Mapping[str, Tensors], *, is_kept: bool) -> None:
-        alone = self._workload.only(batch.inputs)
+        alone = self.workload.only(batch.inputs)
         checker, answers = PairChecker(alone, None, self._precisions), {x: [Answer(0, y)] for x, y in outputs.items()}
         first, *others = outputs
         verdicts = {(x, name): one for x in others for name, one in checker.check(answers, x, first).items()}
@@ -88,13 +90,12 @@ class _DifferingBatches:
             self._kept.append(batch)
             for backend in self._backends:
                 if backend.label in outputs:
-                    backend.answers.append(Answer(len(self._workload.input_sets), outputs[backend.label]))
-            self._workload.input_sets.append(batch.inputs)
-            self._workload.titles.append(batch.title)
+                    backend.answers.add(Answer(len(self.workload.input_sets), outputs[backend.label]))
+            self.workload = self.workload.with_titled_set(batch.inputs, batch.title)
 
 
 def _batches(workload: Workload) -> Iterator[Batch]:
-    if workload.batches and not SCENARIOS[workload.spec.timing.scenario].reads_data:
+    if workload.batches and not scenario_of(workload.spec).reads_data:
         yield from workload.batches
     elif workload.spec.inputs.sources and workload.spec.check.compares_top1:
         for inputs in workload.input_sets[: workload.given_sets]:
@@ -103,8 +104,12 @@ def _batches(workload: Workload) -> Iterator[Batch]:
 
 def evaluate(workload: Workload, backends: Sequence[BackendRun], metric: Metric | None, update: Update) -> Evaluation:
     counters = {one.label: AccuracyCounter(one.model.scores, metric) for one in backends}
-    differing, kept, stream, done = _DifferingBatches(workload, backends), workload.given_sets, workload.batches, 0
-    has_labels, first, name = bool(stream and stream.has_labels), backends[0], metric.name if metric else None
+    differing = _DifferingBatches(workload, backends)
+    kept = workload.given_sets
+    stream = workload.batches
+    has_labels = bool(stream and stream.has_labels)
+    first = backends[0]
+    done = 0
     is_classifier = has_top1(workload.model, workload.spec.check, has_labels=has_labels)
     batches = itertools.takewhile(lambda _: any(one.is_running for one in backends), _batches(workload))
     for index, batch in enumerate(batches):
@@ -123,8 +128,11 @@ def evaluate(workload: Workload, backends: Sequence[BackendRun], metric: Metric 
             update(f"{done * stream.size} samples", None)
     differing.keep_worst()
     accuracy = {one.label: result for one in backends if one.is_running and (result := counters[one.label].result())}
-    notes = [Note.SAMPLES.of(summary=stream.summary())] if stream else []
+    notes = []
+    if stream:
+        notes += [note for note in stream.notes if note not in workload.notes]
+        notes.append(Note.SAMPLES.of(summary=stream.summary()))
     notes += [Note.DIFFERING_BATCHES.of(label, count=count, total=done) for label, count in differing.counts.items()]
-    return Evaluation(
-        accuracy, notes + missed_gates(accuracy, first.label, [*accuracy], workload.spec.check, name), name
-    )
+    name = metric.name if metric else None
+    gates = missed_gates(accuracy, first.label, [*accuracy], workload.spec.check, name)
+    return Evaluation(differing.workload, accuracy, notes + gates, name)

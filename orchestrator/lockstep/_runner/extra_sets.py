@@ -14,10 +14,10 @@ from lockstep._workload.workload import Workload
 def _is_valid(index: int, runs: Sequence[BackendRun], workload: Workload, trial: Trial) -> bool | None:
     """Says whether the model accepts the set, or returns None if that cannot be told."""
     answered = {run.engine for run in runs if any(answer.input_set == index for answer in run.answers)}
-    failures = {run.engine: run.skipped_sets[index] for run in runs if index in run.skipped_sets}
+    failures = {run.engine: run.answers.failures[index] for run in runs if index in run.answers.failures}
     if plain_engine().name in answered:
         return True
-    if any(run.artifact.format == "onnx" for run in runs):
+    if any(run.opener.artifact.format == "onnx" for run in runs):
         inputs = workload.input_sets[index]
         model = workload.model_for(runs[0].label, index)
         if (refusal := trial(model, inputs, workload.input_sets[0])) is not None:
@@ -29,7 +29,7 @@ def _is_valid(index: int, runs: Sequence[BackendRun], workload: Workload, trial:
 
 
 def _settle(index: int, runs: Sequence[BackendRun], workload: Workload, trial: Trial) -> Iterator[Diagnostic]:
-    failed = {run: run.skipped_sets[index] for run in runs if index in run.skipped_sets}
+    failed = {run: run.answers.failures[index] for run in runs if index in run.answers.failures}
     title, message = workload.titles[index], next(iter(failed.values())).message
     is_valid = _is_valid(index, runs, workload, trial)
     if is_valid:
@@ -39,13 +39,11 @@ def _settle(index: int, runs: Sequence[BackendRun], workload: Workload, trial: T
                 kind = Undecided.SET_REFUSED if workload.spec.backends else Caution.SET_EXCUSED
                 yield kind.of(run.label, title=title, message=failure.message)
             elif run.is_running:
-                del run.skipped_sets[index]
-                run.failure = failure.placed(title)
+                run.fail(run.answers.failures.pop(index).placed(title))
         return
     # What the others gave for inputs that may be invalid means nothing.
     for run in (run for run in runs if run not in failed):
-        run.answers[:] = [answer for answer in run.answers if answer.input_set != index]
-        run.dropped_sets.add(index)
+        run.answers.drop(index)
     if is_valid is None:
         yield Undecided.SET_IN_DOUBT.of(*(run.label for run in failed), title=title, message=message)
     elif index in workload.resized_sets:
@@ -64,7 +62,9 @@ def settle_extra_sets(workload: Workload, runs: Sequence[BackendRun], trial: Tri
         groups = defaultdict(list)
         for run in runs:
             # Each file may have a size built in.
-            groups[(run.model.sha256, run.artifact.format) if index in workload.resized_sets else None].append(run)
+            groups[(run.model.sha256, run.opener.artifact.format) if index in workload.resized_sets else None].append(
+                run
+            )
         for group in groups.values():
-            if any(index in run.skipped_sets for run in group):
+            if any(index in run.answers.failures for run in group):
                 yield from _settle(index, group, workload, trial)

@@ -11,6 +11,7 @@ from lockstep._config.specs import CaseSpec, RunSettings
 from lockstep._config.values import as_list
 from lockstep._engines.backends import Backend
 from lockstep._models.sources import format_of
+from lockstep._runner.scenarios import scenario_of
 from lockstep._schema.report import Case
 
 # `locate` and `layers` compare two backends with each other, score neither, and choose their own timing.
@@ -66,14 +67,14 @@ def _flag_values(value: Any) -> list[str]:
 
 def command_for(name: str, spec: CaseSpec, pair: Sequence[str], settings: RunSettings) -> list[str]:
     """Returns no command without backends, or for inputs that a command cannot name."""
-    if spec.timing.scenario == "generate":
+    if not scenario_of(spec).can_be_cut:
         return []
     if not pair or spec.inputs.draws_one_uniform_set or not all(isinstance(one, Path) for one in spec.inputs.sources):
         return []
     flags: list[tuple[str, ...]] = [("-b", text) for text in pair]
-    values, defaults = spec.values(), CaseSpec().values()
-    for key, option in CaseSpec.options().items():
-        if key not in _NOT_PASSED_ON and not option.command and values[key] != defaults[key]:
+    values = spec.values()
+    for key, option in spec.given_options().items():
+        if key not in _NOT_PASSED_ON and not option.command:
             is_switch = option.parser.flag_type is bool
             flags += [option.flags[:1]] if is_switch else [(option.flags[0], x) for x in _flag_values(values[key])]
     flags += [("--launcher", settings.launcher)] if settings.launcher else []

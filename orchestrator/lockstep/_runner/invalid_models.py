@@ -9,7 +9,7 @@ from lockstep._runner.backend_run import BackendRun
 
 def _failed_on_onnx(run: BackendRun) -> bool:
     is_refused = run.failure and run.failure.status in ("unsupported", "error", "crashed")
-    return bool(is_refused and run.client and run.model.files and run.artifact.format == "onnx")
+    return bool(is_refused and run.client and run.model.files and run.opener.artifact.format == "onnx")
 
 
 def invalid_models(runs: Sequence[BackendRun]) -> Iterator[Diagnostic]:

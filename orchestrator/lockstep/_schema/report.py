@@ -445,11 +445,6 @@ class Case(Diagnosed, _Record):
         limit_ms = next((one.throughput.max_latency_ms for one in self.results if one.throughput), None)
         return f"{self.scenario} within {limit_ms:g} ms" if limit_ms else self.scenario
 
-    @property
-    def title(self) -> str:
-        """Names a series of such cases over time."""
-        return self.name if self.scenario == "latency" else f"{self.name} ({self.measure})"
-
 
 Cause = Literal["operator", "fusion", "group", "rounding", "ties", "overflow", "failure"]
 

@@ -15,6 +15,7 @@ from lockstep._output.reports import RunFolder
 from lockstep._runner.assembly import assemble
 from lockstep._runner.case_run import CaseRun
 from lockstep._runner.cases import CaseJob, Executor, run_here
+from lockstep._runner.scenarios import scenario_of
 from lockstep._runtime.pool import ServicePool
 from lockstep._schema.files import new_report
 from lockstep._schema.outcome import exit_code
@@ -38,9 +39,7 @@ class Plan:
 
     def __post_init__(self) -> None:
         for spec in self.specs:
-            spec.check_scenario()
-            if self.settings.export and spec.timing.scenario == "generate":
-                raise UsageError("generate has no --export")
+            scenario_of(spec).check(spec, self.settings)
         for spec in (spec for spec in self.specs if spec.timing.max_slowdown is not None):
             if len(spec.backends) == 1:
                 raise UsageError("--max-slowdown compares with the first backend: name at least two with -b")

@@ -162,8 +162,9 @@ def with_accepted_inputs(workload: Workload, source: Source, trials: Trials, pro
         if (guess := Guess(*json.loads((build_once(folder, build) / "guess.json").read_bytes()))) != Guess():
             workload = load(guess)
             if found := {name: size for name, size in guess.sizes.items() if size != shapes.guessed.get(name)}:
-                workload.notes.append(
-                    Note.REFUSED_SIZES.of(first={name: shapes.guessed[name] for name in found}, found=found)
-                )
-            workload.notes.extend(Note.FILLED_INPUT.of(name=name, value=x) for name, x in guess.fills.items())
+                refused = {name: shapes.guessed[name] for name in found}
+                workload = workload.with_notes(Note.REFUSED_SIZES.of(first=refused, found=found))
+            workload = workload.with_notes(
+                *(Note.FILLED_INPUT.of(name=name, value=x) for name, x in guess.fills.items())
+            )
     return workload

@@ -67,8 +67,7 @@ def _with_other_sizes(workload: Workload, trial: Trial) -> Workload:
     names = {one.name for one in symbolic_dimensions(model, workload.shapes)} if spec.inputs.thorough else open_names
     if workload.expected or not names:
         reason = "--expected belongs to the given inputs" if names else "the model has no symbolic dimension"
-        workload.notes.extend([Note.NO_OTHER_SIZES.of(reason=reason)] if spec.inputs.thorough else [])
-        return workload
+        return workload.with_notes(Note.NO_OTHER_SIZES.of(reason=reason)) if spec.inputs.thorough else workload
     accepted: dict[object, Tensors] = {}
 
     def refusal(shapes: Shapes) -> str:
@@ -93,17 +92,16 @@ def _with_other_sizes(workload: Workload, trial: Trial) -> Workload:
         resized[len(workload.input_sets)] = other.sizes
         workload = workload.with_set(accepted[str(other.shapes.by_input)], f"with {title}")
     if others:
-        workload.notes.append(Note.OTHER_SIZES.of(sizes=[dict(other.sizes) for other in others]))
+        workload = workload.with_notes(Note.OTHER_SIZES.of(sizes=[dict(other.sizes) for other in others]))
     # A size that the user has set is meant to be the only one.
     if fixed := [one for one in fixed if one.name in open_names]:
-        workload.notes.append(fixed_size(spec, {one.name: one.size for one in fixed}, fixed[0].reason))
+        workload = workload.with_notes(fixed_size(spec, {one.name: one.size for one in fixed}, fixed[0].reason))
     return replace(workload, resized_sets=resized)
 
 
 def with_extra_sets(workload: Workload, trial: Trial) -> Workload:
     spec = workload.spec
-    # The commands that stand in for other tools run the inputs that those tools do.
-    if spec.inputs.draws_one_uniform_set or spec.timing.scenario == "new_batches":
+    if not spec.inputs.has_extra_sets:
         return workload
     workload = _with_other_sizes(workload, trial)
     if spec.inputs.sources or not workload.model.inputs:

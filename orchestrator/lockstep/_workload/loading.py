@@ -53,7 +53,7 @@ def _of_sets(spec: CaseSpec, model: Model, notes: list[Diagnostic]) -> Workload:
             if tuple(shape) != sizes.get(name):
                 raise UsageError(f"--shape {name} does not match {where}: drop --shape")
         all_shapes.append(resolve_shapes(model, replace(spec.inputs.shape, shapes=sizes), where))
-    workload = Workload(spec, model, all_shapes[0], input_sets, notes, titles=[one.title for one in given])
+    workload = Workload(spec, model, all_shapes[0], tuple(input_sets), titles=[one.title for one in given])
     # Test data holds the model's own outputs, and not the inner tensors that may have been picked.
     if (
         spec.check.expected is None
@@ -66,11 +66,12 @@ def _of_sets(spec: CaseSpec, model: Model, notes: list[Diagnostic]) -> Workload:
 
 
 def _generated(spec: CaseSpec, model: Model, notes: list[Diagnostic]) -> Workload:
-    shapes, generator = resolve_shapes(model, spec.inputs.shape), InputGenerator(model, spec)
+    shapes = resolve_shapes(model, spec.inputs.shape)
+    generator = InputGenerator(model, spec)
     input_sets = generator.usual_sets(shapes)
     if fitted := sorted(generator.fitted_inputs):
         notes.append(Note.FITTED_INPUTS.of(names=fitted))
-    workload = Workload(spec, model, shapes, input_sets, notes, titles=[""] * len(input_sets), fitted_inputs=fitted)
+    workload = Workload(spec, model, shapes, tuple(input_sets), fitted_inputs=fitted)
     if wide := generator.wide_set(shapes):
         return replace(workload.with_set(wide, "of wider range"), wide_set=len(input_sets))
     return workload
@@ -105,9 +106,7 @@ def _of_samples(spec: CaseSpec, kind: str, model: Model, source: Source, notes: 
     batches = Batches(samples_for(spec, kind, model, source.folders, notes), spec, model, source.folders, notes)
     kept = list(itertools.islice(batches, _KEPT_BATCHES))
     titles = [batch.title for batch in kept]
-    return Workload(
-        spec, model, batches.shapes, [batch.inputs for batch in kept], notes, titles=titles, batches=batches
-    )
+    return Workload(spec, model, batches.shapes, tuple(batch.inputs for batch in kept), titles=titles, batches=batches)
 
 
 def _with_inputs(spec: CaseSpec, model: Model, source: Source, notes: list[Diagnostic]) -> Workload:
@@ -128,7 +127,8 @@ def _with_inputs(spec: CaseSpec, model: Model, source: Source, notes: list[Diagn
 
 
 def load_workload(spec: CaseSpec, source: Source) -> Workload:
-    notes, dims = list(source.notes), spec.inputs.shape.dims
+    notes = list(source.notes)
+    dims = spec.inputs.shape.dims
     spec = source.applied_to(spec).updated(dims={name: size for name, size in dims.items() if name not in source.sizes})
     if source.model and source.model.native and source.model.files:
         notes.append(Note.RUNS_NATIVELY.of(engine=exporting_engine()))
@@ -147,6 +147,7 @@ def load_workload(spec: CaseSpec, source: Source) -> Workload:
         expected = [bind_outputs(x.arrays, model, f"--expected {x.title}", is_ordered=x.is_ordered) for x in given]
         workload = replace(workload, expected=expected)
     shapes = workload.shapes
-    notes += [Note.ASSUMED_SIZES.of(sizes=dict(shapes.assumed))] if shapes.assumed else []
+    if shapes.assumed:
+        notes.append(Note.ASSUMED_SIZES.of(sizes=dict(shapes.assumed)))
     others = {backend.label: _other_model(backend, spec, model, shapes) for backend in spec.backends if backend.model}
-    return replace(workload, other_models=others, sizes=source.sizes, commit=source.commit)
+    return replace(workload, notes=tuple(notes), other_models=others, sizes=source.sizes, commit=source.commit)

@@ -1,7 +1,9 @@
 """Defines a workload, which is a model with the inputs that every backend gets."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+import functools
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 from lockstep._base.diagnostics import Diagnostic
 from lockstep._config.specs import CaseSpec, ShapeRequest
@@ -17,17 +19,19 @@ def shape_key(inputs: Tensors) -> object:
 
 @dataclass(frozen=True)
 class Workload:
+    """Is a value: whatever adds an input set or a note makes a new one."""
+
     spec: CaseSpec
     model: Model
     # These are the shapes of the first input set.
     shapes: Shapes
     # The first is timed, and all are checked.
-    input_sets: list[Tensors]
-    notes: list[Diagnostic]
+    input_sets: Sequence[Tensors]
+    notes: Sequence[Diagnostic] = ()
     # There is one for each input set, or none at all.
     expected: Sequence[Tensors] = ()
     # These say which file each input set came from, or what is special about a generated one.
-    titles: list[str] = field(default_factory=list)
+    titles: Sequence[str] = ()
     # This streams all of the data. The input sets are its first batches, and those on which backends differ.
     batches: Batches | None = None
     # These are keyed by label, for the backends with a `model` option.
@@ -47,26 +51,16 @@ class Workload:
     folded_models: Mapping[object, Model] = field(default_factory=dict)
     # These generated inputs had values moved into the domain of an operator such as Log.
     fitted_inputs: Sequence[str] = ()
-    # A step's work is counted at these shapes, where a call is a whole generation.
-    counted_shapes: Mapping[str, Sequence[int]] | None = None
-    # This turns tokens into text.
-    decode: Callable[[list[int]], str] = str
-    # These are the indices of the larger batches that a search for throughput has added.
-    stacked_sets: list[int] = field(default_factory=list)
-    _hashes: list[str] = field(default_factory=list, init=False)
+    # A scenario has added the sets from this index on.
+    first_added_set: int | None = None
 
-    @property
-    def input_set_sha256(self) -> list[str]:
-        self._hashes.extend(set_sha256(inputs) for inputs in self.input_sets[len(self._hashes) :])
-        return self._hashes
+    @functools.cached_property
+    def input_set_sha256(self) -> Sequence[str]:
+        return tuple(map(set_sha256, self.input_sets))
 
     @property
     def given_sets(self) -> int:
-        return min([*self.stacked_sets, *self.extra_sets], default=len(self.input_sets))
-
-    def forget_hashes(self) -> None:
-        """Must be called when an input set has been replaced."""
-        self._hashes.clear()
+        return min([*self.extra_sets, self.first_added_set or len(self.input_sets)])
 
     @property
     def extra_sets(self) -> list[int]:
@@ -79,15 +73,21 @@ class Workload:
     def model_on(self, inputs: Tensors) -> Model:
         return self.folded_models.get(shape_key(inputs), self.model)
 
-    def with_set(self, inputs: Tensors, detail: str) -> "Workload":
-        """Returns the workload with one more input set. `detail` says what is special about it."""
-        title = detail and f"input set {len(self.input_sets) + 1}, {detail}"
-        return replace(self, input_sets=[*self.input_sets, inputs], titles=[*self.titles, title])
+    def with_notes(self, *notes: Diagnostic) -> Self:
+        return replace(self, notes=(*self.notes, *notes))
 
-    def only(self, inputs: Tensors) -> "Workload":
+    def with_titled_set(self, inputs: Tensors, title: str) -> Self:
+        untitled = [""] * (len(self.input_sets) - len(self.titles))
+        return replace(self, input_sets=(*self.input_sets, inputs), titles=(*self.titles, *untitled, title))
+
+    def with_set(self, inputs: Tensors, detail: str) -> Self:
+        """Returns the workload with one more input set. `detail` says what is special about it."""
+        return self.with_titled_set(inputs, detail and f"input set {len(self.input_sets) + 1}, {detail}")
+
+    def only(self, inputs: Tensors) -> Self:
         """Returns the workload with these inputs as its one set."""
-        plain = replace(self, wide_set=None, large_set=None, resized_sets={}, stacked_sets=[], titles=[])
-        return replace(plain, model=self.model_on(inputs), folded_models={}, input_sets=[inputs])
+        plain = replace(self, wide_set=None, large_set=None, resized_sets={}, first_added_set=None, titles=())
+        return replace(plain, model=self.model_on(inputs), folded_models={}, input_sets=(inputs,))
 
     def shapes_of(self, inputs: Tensors) -> Shapes:
         given = {name: array.shape for name, array in inputs.items()}

@@ -1,8 +1,9 @@
 import pytest
 
 from lockstep._base.errors import UsageError
-from lockstep._config.specs import CaseSpec
+from lockstep._config.specs import CaseSpec, RunSettings
 from lockstep._config.suite_files import load_suite
+from lockstep._workflows.run import Plan
 
 
 def test_a_suite_sweeps_the_prompt_and_the_batch(tmp_path):
@@ -25,4 +26,4 @@ def test_a_suite_sweeps_the_prompt_and_the_batch(tmp_path):
 )
 def test_an_option_that_would_be_ignored_is_refused(given, cause):
     with pytest.raises(UsageError, match=cause):
-        CaseSpec.of("m").with_options(given).check_scenario()
+        Plan([CaseSpec.of("m").with_options(given)], RunSettings())

@@ -4,6 +4,7 @@ from lockstep._config.specs import CaseSpec
 from lockstep._engines.backends import parse_backends
 from lockstep._models.case_files import CaseFiles
 from lockstep._schema.report import Case, Report
+from lockstep._workflows.suite import resuming
 from lockstep._workflows.suite.resuming import case_key, finished_cases, is_reusable, latest_folder
 from support import result_of
 
@@ -35,13 +36,21 @@ def test_only_a_result_or_a_refusal_is_reused(status):
     assert is_reusable(case) == (status in ("ok", "unsupported"))
 
 
-def test_a_factorys_case_is_resumed_from_under_its_files_name(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("release", "is_kept"), [(resuming.__version__, True), ("0.2.0", False)])
+def test_a_case_is_kept_when_its_name_gains_its_files_but_not_from_another_release(
+    tmp_path, monkeypatch, release, is_kept
+):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "net.py").write_text("def build(): ...")
     (folder := tmp_path / "lockstep-results" / "1").mkdir(parents=True)
-    spec = CaseSpec.of(f"{tmp_path}/net.py:build")
-    old_key, keys = case_key(spec.updated(name="net"), CaseFiles(), []), {"build": case_key(spec, CaseFiles(), [])}
-    stored = Case(name="net", model=spec.model.source, key=old_key, results=[result_of("a")])
+    alone = CaseSpec.of(f"{tmp_path}/net.py:build")
+    with monkeypatch.context() as patch:
+        patch.setattr(resuming, "__version__", release)
+        stored = Case(
+            name="build", model=alone.model.source, key=case_key(alone, CaseFiles(), []), results=[result_of("a")]
+        )
     (folder / "report.json").write_text(Report(format=1, cases=[stored]).model_dump_json())
-    assert latest_folder([spec], keys).resolve() == folder
-    assert finished_cases(folder, keys)["build"][0].name == "build"
+    spec = alone.updated(name="net:build")
+    keys = {spec.name: case_key(spec, CaseFiles(), [])}
+    assert bool(latest_folder([spec], keys)) == is_kept
+    assert [case.name for case, _ in finished_cases(folder, keys).values()] == ["net:build"] * is_kept

@@ -70,7 +70,7 @@ def test_a_fixed_dimension_keeps_no_other_of_its_size_from_being_checked(load):
 
 
 def test_each_set_has_a_title(load):
-    assert load(negation("batch", 4)).titles[-2:] == ["input set 5, with batch=2", "input set 6, of large values"]
+    assert load(negation("batch", 4)).titles[-2:] == ("input set 5, with batch=2", "input set 6, of large values")
 
 
 def test_indices_fit_a_table_of_the_second_size(load):

@@ -48,7 +48,7 @@ def test_defaults_are_stated_and_given_sizes_spread_by_name(text_model):
     assert [*map(sentence, load(text_model).notes)] == ["assumed batch=1, seq=128; --dim and --shape change that"]
     workload = load(text_model, shape=ShapeRequest(shapes={"types": (2, 7)}))
     assert workload.input_sets[0]["ids"].shape == (2, 7)
-    assert workload.notes == []
+    assert workload.notes == ()
 
 
 def test_an_image_takes_its_channels_from_the_first_convolution(tmp_path):

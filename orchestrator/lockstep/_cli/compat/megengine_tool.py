@@ -135,6 +135,7 @@ def run_as_megengines_tool(
         sources=(_loaded(data, batch_size),) if data else spec.inputs.sources,
         # As that tool does, it draws one uniform set and times the copies too.
         draws_one_uniform_set=True,
+        has_extra_sets=False,
         with_copies=True,
         compares_top1=False,
         records_noise=False,

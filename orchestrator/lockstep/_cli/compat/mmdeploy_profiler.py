@@ -17,6 +17,7 @@ from lockstep._cli.compat import mm_configs
 from lockstep._cli.printing import run_and_print
 from lockstep._config.case_names import case_name
 from lockstep._config.preprocessing import IMAGE_SUFFIXES, Preprocessing
+from lockstep._config.scenarios import NEW_BATCHES
 from lockstep._config.specs import CaseSpec, Request, RunSettings, TimingSpec
 from lockstep._config.values import OPENMMLAB, SHAPE
 from lockstep._data.kinds import data_kind
@@ -123,7 +124,8 @@ def run_as_mmdeploys_profiler(
             resize=size,
             image_suffixes=tuple(f".{suffix.lower().lstrip('.')}" for suffix in suffixes) or IMAGE_SUFFIXES,
             # As that tool does, it gives each call new images and reads no more of them than that.
-            scenario="new_batches",
+            scenario=NEW_BATCHES,
+            has_extra_sets=False,
             compares_top1=False,
             records_noise=False,
         )

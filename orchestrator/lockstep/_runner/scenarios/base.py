@@ -1,106 +1,97 @@
-"""Gives every scenario its backends, a shuffled order of turns, and a clock that tests can replace."""
+"""Defines what a scenario does, from fetching its model to its figures. The defaults are those of a plain call."""
 
 import abc
 import random
-import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Generic, Protocol, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, TypeVar
 
+from lockstep._base.diagnostics import Diagnostic
+from lockstep._base.errors import UsageError
 from lockstep._base.progress import Update
+from lockstep._config.specs import CaseSpec, RunSettings
+from lockstep._models.fetching import fetch_model
+from lockstep._models.sources import Source
+from lockstep._onnx.work import Work
 from lockstep._runner.backend_run import BackendRun
-from lockstep._schema.report import Round
+from lockstep._runtime.pool import ServicePool
+from lockstep._schema.report import Result, Roofline, Round
+from lockstep._workload.making import with_checkpoint, workload_for
 from lockstep._workload.workload import Workload
-from lockstep_proto._tensors import Tensors
+
+_Workload = TypeVar("_Workload", bound=Workload)
 
 
-class Timed(Protocol):
-    """Lists what a scenario may use of a backend. `BackendRun` documents each member."""
+@dataclass(frozen=True)
+class Measurements:
+    """Holds what a scenario has found. The mappings are keyed by label."""
 
-    label: str
-    renewal_s: float
-
-    @property
-    def rounds(self) -> list[Round]: ...
-
-    @property
-    def is_running(self) -> bool: ...
-
-    @property
-    def engine(self) -> str: ...
-
-    @property
-    def first_run_ms(self) -> float: ...
-
-    def time(
-        self, samples: int, calls_per_sample: int, discard: int, inputs: Tensors | None = None
-    ) -> Round | None: ...
-
-    def renew(self) -> None: ...
+    # This has the input sets and the notes that the scenario has added.
+    workload: Workload
+    rounds: Mapping[str, list[Round]] = field(default_factory=dict)
+    # These are further fields of each backend's `Result`.
+    figures: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    # Each of these names the backend that it is about.
+    notes: Sequence[Diagnostic] = ()
 
 
-_Backend = TypeVar("_Backend", bound=Timed)
+class Scenario(abc.ABC, Generic[_Workload]):
+    """Its class methods act before or after the timing. An instance times one workload."""
 
-
-class Wrapped:
-    """Passes all but `time` on to a backend. A subclass says what one turn is."""
-
-    def __init__(self, run: BackendRun) -> None:
-        self._run, self.label, self.renewal_s = run, run.label, run.renewal_s
-        self.engine, self.first_run_ms = run.engine, run.first_run_ms
-
-    @property
-    def rounds(self) -> list[Round]:
-        return self._run.rounds
-
-    @property
-    def is_running(self) -> bool:
-        return self._run.is_running
-
-    def renew(self) -> None:
-        self._run.renew()
-
-
-def renew_at_once(backends: Sequence[Timed]) -> None:
-    """Replaces the workers side by side, since nothing is timed meanwhile."""
-    threads = ThreadPoolExecutor()
-    try:
-        for renewal in [threads.submit(backend.renew) for backend in backends]:
-            renewal.result()
-    finally:
-        # An interrupt must not wait for a worker that hangs.
-        threads.shutdown(wait=False)
-
-
-class Scenario(abc.ABC, Generic[_Backend]):
-    """Decides which backend runs when, and adds the rounds that count to each."""
-
-    # A scenario that reads the user's data itself is not followed by a pass over all of it.
+    # A report calls the scenario so.
+    name: ClassVar[str]
+    # It reads the user's data itself, so no pass over all of that follows.
     reads_data = False
+    # Each sample is the time of a call, and not a rate.
+    times_calls = True
+    # `locate` and `layers` can follow up on its cases.
+    can_be_cut = True
 
-    def __init__(
-        self,
-        backends: Sequence[_Backend],
-        workload: Workload,
-        update: Update,
-        clock: Callable[[], float] = time.monotonic,
-        renew: Callable[[Sequence[Timed]], None] = renew_at_once,
-    ) -> None:
-        self._backends, self._workload, self._spec = backends, workload, workload.spec.timing
-        self._update, self._clock, self._started, self._renew = update, clock, clock(), renew
+    def __init__(self, workload: _Workload, runs: Sequence[BackendRun], update: Update) -> None:
+        self._workload, self._runs, self._update = workload, runs, update
         self._shuffler = random.Random(workload.spec.inputs.seed)
+        # These grow as it runs, so that an interrupted run can report them.
+        self.rounds = {run.label: list[Round]() for run in runs}
 
-    @staticmethod
-    def settle_inputs(runs: Sequence[BackendRun], workload: Workload, prepare: Callable[[BackendRun], None]) -> None:
+    @classmethod
+    def check(cls, spec: CaseSpec, settings: RunSettings) -> None:
+        """Refuses the options that it would ignore."""
+        for one in spec.given_options().values():
+            if one.command not in (None, "suite", cls.name):
+                raise UsageError(f'{spec.name}: {one.key} needs scenario = "{one.command}"')
+
+    @classmethod
+    def fetch(cls, spec: CaseSpec, services: ServicePool) -> Source:
+        return fetch_model(spec, services, services.progress)
+
+    @classmethod
+    def load(cls, spec: CaseSpec, source: Source, services: ServicePool) -> Workload:
+        return with_checkpoint(workload_for(spec, source, services), source, services)
+
+    @classmethod
+    def settle_inputs(
+        cls, workload: _Workload, runs: Sequence[BackendRun], prepare: Callable[[BackendRun], None]
+    ) -> _Workload:
         """May prepare some backends ahead of the others, if the inputs depend on what one of them gives."""
+        return workload
 
     @abc.abstractmethod
-    def run(self) -> None:
+    def run(self) -> Measurements:
         """Times the backends, which are prepared and have run once."""
 
-    @property
-    def _running(self) -> list[_Backend]:
-        return [backend for backend in self._backends if backend.is_running]
+    @classmethod
+    def counted_shapes(cls, workload: _Workload) -> Mapping[str, Sequence[int]] | None:
+        """Returns the shapes at which a timed call's work is counted, or None if no one shape was timed."""
+        return workload.shapes.by_input
 
-    def _shuffled(self) -> list[_Backend]:
+    @classmethod
+    def completed(cls, result: Result, first: Result, work: Work | None, roofline: Roofline | None) -> Result:
+        """Adds the figures that need the first backend's result, or the roofline of this backend's CPU."""
+        return result
+
+    @property
+    def _running(self) -> list[BackendRun]:
+        return [run for run in self._runs if run.is_running]
+
+    def _shuffled(self) -> list[BackendRun]:
         return self._shuffler.sample(self._running, len(self._running))

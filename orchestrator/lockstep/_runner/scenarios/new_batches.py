@@ -1,17 +1,22 @@
 """Times each call on a new batch of the user's data, as MMDeploy's profiler does."""
 
-from lockstep._runner.scenarios.base import Scenario, Timed
+from lockstep._config.scenarios import LATENCY
+from lockstep._runner.scenarios.base import Measurements, Scenario
+from lockstep._workload.workload import Workload
 
 
-class NewBatches(Scenario[Timed]):
+class NewBatchesScenario(Scenario[Workload]):
+    name = LATENCY
     reads_data = True
 
-    def run(self) -> None:
+    def run(self) -> Measurements:
         assert self._workload.batches
-        warmup, iterations = self._spec.warmup or 0, self._spec.iterations or 1
+        timing = self._workload.spec.timing
+        warmup, iterations = timing.warmup or 0, timing.iterations or 1
         for index, batch in enumerate(self._workload.batches.resampled(warmup + iterations)):
             self._update("timing", index / (warmup + iterations))
             for backend in self._shuffled():
                 # A worker was paused while the batch was made, so each timed call follows one that is dropped.
                 if (found := backend.time(1, 1, int(index >= warmup), batch.inputs)) and index >= warmup:
-                    backend.rounds.append(found)
+                    self.rounds[backend.label].append(found)
+        return Measurements(self._workload, self.rounds)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from lockstep._base.diagnostics import Finding, Note
+from lockstep._base.diagnostics import Note
 from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._base.progress import Progress, Update
 from lockstep._config.specs import RunSettings
@@ -20,7 +20,7 @@ from lockstep._stats.ratios import Pairing
 from lockstep._workflows.compress.loss import BASELINE, COMPRESSED, loss_of
 from lockstep._workflows.compress.pipeline import Pipeline
 from lockstep._workflows.compress.scoring import in_chunks
-from lockstep._workload.fetching import with_fixed_shapes
+from lockstep._workload.making import with_fixed_shapes
 from lockstep._workload.shipped_inputs import generated_like_the_first
 from lockstep._workload.trials import Trials
 from lockstep._workload.workload import Workload
@@ -41,7 +41,7 @@ class Compiler:
         # This says whether the model has lost more than it may, so that it must not be shipped.
         self.has_lost_too_much = False
         baseline, compressed = (
-            with_fixed_shapes(replace(model, native=None), shapes, services, progress)
+            with_fixed_shapes(replace(model, native=None), shapes, services)
             for model in (pipeline.baseline, pipeline.model)
         )
         spec = pipeline.spec.updated(sources=(), min_accuracy=None, max_drop=None, metric=None, records_noise=False)
@@ -54,7 +54,7 @@ class Compiler:
 
     def _generated_inputs(self) -> Tensors:
         pipeline = self._pipeline
-        like = Workload(pipeline.spec, pipeline.baseline, pipeline.shapes, pipeline.input_sets, [])
+        like = Workload(pipeline.spec, pipeline.baseline, pipeline.shapes, pipeline.input_sets)
         try:
             return generated_like_the_first(like, Trials([pipeline.judging_backend], self._services).refusal)
         except UsageError as error:
@@ -95,15 +95,14 @@ class Compiler:
             with contextlib.suppress(BackendFailure):  # Its result says why.
                 title = f"compiled for {backend.label}"
                 scored.append(pipeline.scorer.score(title, in_chunks(infer, pipeline.batch_size), update))
-            if not run.backends[1].export(library, self.shipped_inputs):
-                run.diagnostics.append(Finding.NOT_EXPORTED.of(COMPRESSED))
-            run.backends[1].export_folder = None  # That folder is not where it will stay.
+            run.diagnostics += run.by_products[COMPRESSED].export(library, self.shipped_inputs)
+            run.by_products[COMPRESSED].export_folder = None  # That folder is not where it will stay.
 
         pair = [replace(backend, label=label) for label in (BASELINE, COMPRESSED)]
         run.run(self.workload, pair, self._services, self._progress, self._settings, after_timing=score_and_export)
-        slow, fast = run.backends
+        slow, fast = map(run.rounds_of, run.backends)
         for stage in scored:
             stage.size_bytes, stage.macs = pipeline.model.size_bytes, pipeline.record.stages[-1].macs
             stage.backend = backend.label
-            stage.speed_up = Pairing(slow.rounds, fast.rounds).median() if slow.is_running and fast.is_running else None
+            stage.speed_up = Pairing(slow, fast).median() if slow and fast else None
         return next(iter(scored), None)

@@ -15,6 +15,7 @@ from lockstep._config.specs import CaseSpec, Request
 from lockstep._config.values import FUNCTION_IN_FILE, amount, by_name
 from lockstep._engines.backends import on_device, parse_backends
 from lockstep._models.exports import MANIFEST
+from lockstep._models.fetching import fetch_model
 from lockstep._models.hub import Offline
 from lockstep._models.sources import format_of
 from lockstep._onnx.model import Model, load_model
@@ -32,7 +33,6 @@ from lockstep._workflows.compress.pipeline import Data, Pipeline
 from lockstep._workflows.compress.recipe import Distillation, Pruning, Quantization, Recipe, parse
 from lockstep._workflows.compress.remote_tools import remote_tools
 from lockstep._workflows.run import case_for, outputs_folder
-from lockstep._workload.fetching import fetch_model
 
 # These flags belong to each tool, with the names of its settings where those differ.
 _OF_TOOLS = {

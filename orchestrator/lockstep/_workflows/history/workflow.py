@@ -10,6 +10,7 @@ from lockstep._base.diagnostics import Caution, Diagnostic, Finding, of_kind
 from lockstep._base.errors import UsageError
 from lockstep._base.text import shape_text
 from lockstep._render import ratios
+from lockstep._render.scenarios import series_title
 from lockstep._render.sentences import add, sentence
 from lockstep._schema.differences import changed_environment
 from lockstep._schema.history import Entry, History, Series, Step
@@ -119,7 +120,7 @@ def _sightings(path: Path) -> Iterator[tuple[tuple[str, str, str | None], _Sight
     for stored in stored_cases(path):
         labels = _labels(stored.case)
         for index, label in enumerate(labels):
-            yield (stored.case.title, label, labels[0] if index else None), _Sighting(stored, index)
+            yield (series_title(stored.case), label, labels[0] if index else None), _Sighting(stored, index)
 
 
 def read_history(folder: Path) -> History:

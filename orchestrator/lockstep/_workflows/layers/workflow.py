@@ -28,7 +28,7 @@ from lockstep._workflows.layers.cutting import DistinctLayer, ModelCutter, disti
 from lockstep._workflows.layers.intermediates import intermediates
 from lockstep._workflows.layers.ranking import rank, settle_first_place
 from lockstep._workflows.run import case_for
-from lockstep._workload.fetching import onnx_workload
+from lockstep._workload.making import onnx_workload
 from lockstep._workload.workload import Workload
 from lockstep_proto._tensors import Tensors
 
@@ -75,9 +75,7 @@ class _LayerTimer:
         backends = tuple(backend.without_tuning() for backend in whole.spec.backends)
         spec = CaseSpec(self.case_name(layer), backends, whole.spec.model, check=check, timing=timing)
         shapes = resolve_shapes(main, ShapeRequest({name: array.shape for name, array in inputs.items()}))
-        return Workload(
-            spec, main, shapes, [inputs], [], other_models=dict(zip(whole.other_models, others, strict=True))
-        )
+        return Workload(spec, main, shapes, [inputs], other_models=dict(zip(whole.other_models, others, strict=True)))
 
     def case_name(self, layer: DistinctLayer) -> str:
         return f"{self._workload.spec.name}: layer {layer.number}"

@@ -35,7 +35,7 @@ def _point(comparisons: Sequence[Comparison]) -> ErrorPoint | None:
 
 def failing_set(workload: Workload, backend_run: BackendRun) -> int:
     answered = {answer.input_set for answer in backend_run.answers}
-    answered.update(backend_run.skipped_sets, backend_run.dropped_sets)
+    answered.update(backend_run.answers.skipped_sets)
     return next((index for index in range(len(workload.input_sets)) if index not in answered), 0)
 
 

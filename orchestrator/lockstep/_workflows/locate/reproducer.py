@@ -21,7 +21,6 @@ from lockstep._output.folders import check_part
 from lockstep._render import wording
 from lockstep._render.sentences import add
 from lockstep._runner.assembly import reported_in
-from lockstep._runner.backend_run import BackendRun
 from lockstep._runner.case_run import CaseRun
 from lockstep._runtime.pool import ServicePool
 from lockstep._schema.report import Case, Location, Report
@@ -77,13 +76,15 @@ class Reproducer:
 
         def export(_: Update) -> None:
             inputs = workload.input_sets[0]
-            for backend, name in zip(run.backends, file_names([*sources]), strict=True):
-                if not sources[backend.label] and backend.export(folder / name, inputs) and backend.export_folder:
-                    backend.export_folder = final / name
+            for label, name in zip(sources, file_names([*sources]), strict=True):
+                if not sources[label]:
+                    by_products = run.by_products[label]
+                    by_products.export(folder / name, inputs)
+                    by_products.export_folder = by_products.export_folder and final / name
 
         with reported_in(report.cases, run):
             run.run(workload, runner.backends, services, progress, RunSettings(), after_timing=export)
-            saved = self._save_outputs(run.backends)
+            saved = self._save_outputs(run)
         runner.compiles += len(run.backends)
         self._confirm(case := report.cases[-1])
         outputs = {one.label: one.answers[0].outputs for one in run.backends if one.answers}
@@ -135,12 +136,12 @@ class Reproducer:
         else:
             self._found.confirmed = case.verdict == "mismatch"
 
-    def _save_outputs(self, backend_runs: Sequence[BackendRun]) -> dict[str, str]:
+    def _save_outputs(self, run: CaseRun) -> dict[str, str]:
         saved = {}
-        for backend_run, name in zip(backend_runs, file_names([_EVALUATOR, *self._whole])[1:], strict=True):
+        for backend_run, name in zip(run.backends, file_names([_EVALUATOR, *self._whole])[1:], strict=True):
             if backend_run.answers:
                 saved[backend_run.label] = f"outputs-{name}.npz"
-                backend_run.outputs_file = f"{self._folder.name}/{saved[backend_run.label]}"
+                run.by_products[backend_run.label].outputs_file = f"{self._folder.name}/{saved[backend_run.label]}"
                 write_npz(self._folder / saved[backend_run.label], backend_run.answers[0].outputs)
         return saved
 

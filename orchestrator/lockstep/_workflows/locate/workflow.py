@@ -14,6 +14,7 @@ from lockstep._output.reports import RunFolder, reporting
 from lockstep._render.sentences import add
 from lockstep._runner.assembly import reported_in
 from lockstep._runner.case_run import CaseRun
+from lockstep._runner.rewrite_check import FaultyRewrite
 from lockstep._runtime.pool import ServicePool
 from lockstep._schema.files import report_json
 from lockstep._schema.outcome import exit_code
@@ -24,7 +25,7 @@ from lockstep._workflows.locate.reproducer import FOLDER, Reproducer, check_repr
 from lockstep._workflows.locate.subgraph_runner import SubgraphRunner
 from lockstep._workflows.run import case_for, outputs_folder
 from lockstep._workload.extraction import Extractor
-from lockstep._workload.fetching import onnx_workload
+from lockstep._workload.making import onnx_workload
 from lockstep._workload.workload import Workload
 
 _TITLES = {
@@ -43,11 +44,11 @@ def _without_fallback(workload: Workload, run: CaseRun, found: Location) -> Work
     workload = replace(workload, spec=workload.spec.updated(rewrites=False))
     split = run.check.split if run.check else None
     for one in run.backends:
-        if one.rewrite and (split or (one.failure and not one.has_faulty_rewrite)):
+        if one.opener.rewrite and (split or (one.failure and not isinstance(one.failure, FaultyRewrite))):
             index = split.input_set if split else failing_set(workload, one)
             inputs, expected = workload.input_sets[index], workload.expected[index : index + 1]
             add(found, Note.LOCATED_IN_REWRITE.of(one.label))
-            model, shapes = one.running_model(inputs), workload.shapes_of(inputs)
+            model, shapes = one.opener.running_model(inputs), workload.shapes_of(inputs)
             return replace(workload.only(inputs), model=model, shapes=shapes, expected=expected, batches=None)
     return workload
 
@@ -67,7 +68,7 @@ def _locate(found: Location, spec: CaseSpec, settings: RunSettings, folder: RunF
             return run
 
         run = run_whole(workload)
-        if any(one.fallback for one in run.backends):
+        if any(one.opener.fallback for one in run.backends):
             workload = _without_fallback(workload, run, found)
             run = run_whole(workload)
         whole, backend_runs = report.cases[0], run.backends

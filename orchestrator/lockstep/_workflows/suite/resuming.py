@@ -10,7 +10,7 @@ from lockstep import __version__
 from lockstep._base.cache import fingerprint
 from lockstep._base.diagnostics import Undecided, of_kind
 from lockstep._base.errors import UsageError
-from lockstep._config.case_names import former_name
+from lockstep._config.case_names import name_with_file
 from lockstep._config.specs import CaseSpec
 from lockstep._models.case_files import CaseFiles, with_paths_moved
 from lockstep._output.reports import RESULTS, stored_cases
@@ -23,7 +23,7 @@ def case_key(spec: CaseSpec, files: CaseFiles, settings: object) -> str:
     # Tuning adds to its records as it runs.
     backends = tuple(replace(one, records=None) if one.trials else one for one in spec.backends)
     # A factory's name gains its file's where another case would have the same.
-    spec = spec.updated(backends=backends, name=former_name(spec.name, spec.model.source))
+    spec = spec.updated(backends=backends, name=name_with_file(spec.name, spec.model.source))
     placeless = with_paths_moved(spec, lambda path: Path(path.name))
     engines = [
         (one.label, one.engine.name if one.engine else one.text, one.version, one.options, one.image)
@@ -37,11 +37,11 @@ def case_key(spec: CaseSpec, files: CaseFiles, settings: object) -> str:
 
 def latest_folder(specs: Sequence[CaseSpec], keys: Mapping[str, str]) -> Path | None:
     """Returns the last run of the same cases that was given no --out and has something to keep."""
-    names = {former_name(spec.name, spec.model.source) for spec in specs}
+    names = {name_with_file(spec.name, spec.model.source) for spec in specs}
     for path in sorted(RESULTS.glob("*/report.json"), reverse=True):
         with contextlib.suppress(UsageError):
             found = {case.key for case, _ in stored_cases(path.parent)}
-            stored_names = {former_name(case.name, case.model) for case in read_report(path).cases}
+            stored_names = {name_with_file(case.name, case.model) for case in read_report(path).cases}
             if stored_names == names and found.intersection(keys.values()):
                 return path.parent
     return None

@@ -1,12 +1,13 @@
 """Makes the input sets for each batch size that the search tries."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from lockstep._onnx.shapes import is_batch
 from lockstep._workload.workload import Workload
+from lockstep_proto._tensors import Tensors
 
 _SIZES = (4, 16, 64)
 _MOST_SETS = 4
@@ -16,8 +17,8 @@ _MOST_BYTES = 256 << 20
 @dataclass(frozen=True)
 class Batching:
     size: int
-    # These are indices of the workload's input sets, all of one shape.
-    input_sets: tuple[int, ...]
+    # These are the input sets, all of one shape, by their index in the workload.
+    input_sets: Mapping[int, Tensors]
 
 
 def _batch_axes(workload: Workload) -> dict[str, tuple[int, int | str]]:
@@ -35,15 +36,13 @@ def own_batching(workload: Workload) -> Batching:
     ]
     axes = sorted(_batch_axes(workload).items(), key=lambda item: isinstance(item[1][1], int))
     size = next((workload.shapes.by_input[name][axis] for name, (axis, _) in axes), 1)
-    return Batching(max(size, 1), tuple(alike[:_MOST_SETS]))
+    return Batching(max(size, 1), {index: workload.input_sets[index] for index in alike[:_MOST_SETS]})
 
 
 def why_one_batch(workload: Workload, own: Batching) -> str:
     """Says why no other batch size is tried, or returns nothing if others are."""
-    free, asked = (
-        {n: x for n, (_, x) in _batch_axes(workload).items() if isinstance(x, str)},
-        workload.spec.inputs.shape,
-    )
+    free = {name: dim for name, (_, dim) in _batch_axes(workload).items() if isinstance(dim, str)}
+    asked = workload.spec.inputs.shape
     if not free:
         return "the model has no symbolic batch"
     if asked.batch_size or own.size > 1 or asked.shapes.keys() & free.keys() or asked.dims.keys() & free.values():
@@ -51,19 +50,17 @@ def why_one_batch(workload: Workload, own: Batching) -> str:
     return "the expected outputs are for one batch size" if workload.expected else ""
 
 
-def larger_batchings(workload: Workload, own: Batching) -> Iterator[Batching]:
-    """Adds the input sets of each size to the workload as it is asked for. Their rows are those of the own sets."""
+def larger_batchings(workload: Workload, own: Batching) -> Iterator[tuple[Batching, Workload]]:
+    """Yields each size, and the workload with the sets of all sizes so far. Their rows are those of the own sets."""
     axes = {name: axis for name, (axis, dim) in _batch_axes(workload).items() if isinstance(dim, str)}
-    rows = [workload.input_sets[index] for index in own.input_sets]
+    rows = [*own.input_sets.values()]
+    workload = replace(workload, first_added_set=len(workload.input_sets))
     for size in _SIZES:
         if size * sum(array.nbytes for array in rows[0].values()) > _MOST_BYTES:
             return
         first = len(workload.input_sets)
-        workload.titles.extend([""] * (first - len(workload.titles)))
         for start, inputs in enumerate(rows):
             taken = [rows[(start + row) % len(rows)] for row in range(size)]
             stacked = {name: np.concatenate([one[name] for one in taken], axis) for name, axis in axes.items()}
-            workload.stacked_sets.append(len(workload.input_sets))
-            workload.input_sets.append({**inputs, **stacked})
-            workload.titles.append(f"input set {len(workload.input_sets)}, a batch of {size}")
-        yield Batching(size, tuple(range(first, len(workload.input_sets))))
+            workload = workload.with_set({**inputs, **stacked}, f"a batch of {size}")
+        yield Batching(size, dict(enumerate(workload.input_sets[first:], first))), workload

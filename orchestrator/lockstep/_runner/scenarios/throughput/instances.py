@@ -11,7 +11,6 @@ from lockstep._runner.scenarios.throughput.batches import Batching
 from lockstep._runtime.session import Session, serve_together
 from lockstep._schema.report import Round
 from lockstep._stats.queueing import Server
-from lockstep._workload.workload import Workload
 from lockstep_proto import benchmark_pb2 as pb
 
 _TURN_MS = 150.0
@@ -22,9 +21,9 @@ _LONG_CALL_MS = 500.0
 class Instances:
     """Holds some workers that run one model side by side. Its methods raise BackendFailure."""
 
-    def __init__(self, run: BackendRun, workload: Workload, batching: Batching, count: int, threads: int) -> None:
+    def __init__(self, run: BackendRun, batching: Batching, count: int, threads: int) -> None:
         self.run, self.batching, self.count, self.threads = run, batching, count, threads
-        self._sets = [workload.input_sets[index] for index in batching.input_sets]
+        self._sets = [*batching.input_sets.values()]
         self._sessions: list[Session] = []
         self._has_inputs = False
         self.call_ms = self.opening_s = 0.0
@@ -40,8 +39,12 @@ class Instances:
         began = time.monotonic()
         try:
             while len(self._sessions) < self.count:
-                place = {"threads": self.threads, "instances": self.count, "instance": len(self._sessions)}
-                self._sessions.append(session := self.run.open_another(self._sets[0], **place))
+                place: dict[str, Any] = {
+                    "threads": self.threads,
+                    "instances": self.count,
+                    "instance": len(self._sessions),
+                }
+                self._sessions.append(session := self.run.opener.open(self._sets[0], **place))
                 if session.prepared.newly_cached and not self.call_ms:
                     self.close()
                     began = time.monotonic()
@@ -62,8 +65,8 @@ class Instances:
         found = serve_together(self._sessions, self._sets, sends_inputs=not self._has_inputs, **fields)
         self._has_inputs = True
         for sampled in (sampled for one in found for sampled in one.sampled):
-            self.run.keep(self.batching.input_sets[sampled.input_set], sampled.outputs, is_under_load=True)
-        self.run.measured += [one.load for one in found]
+            self.run.keep([*self.batching.input_sets][sampled.input_set], sampled.outputs, is_under_load=True)
+        self.run.note_load(*(one.load for one in found))
         self.call_ms = statistics.median(ms for one in found for ms in one.calls_ms)
         self.peak_rss_mb = sum(one.load.peak_rss_mb for one in found)
         self.checked_calls += sum(one.checked for one in found)

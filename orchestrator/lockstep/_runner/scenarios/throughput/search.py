@@ -7,15 +7,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lockstep._base.diagnostics import Note
+from lockstep._base.diagnostics import Diagnostic, Note
 from lockstep._base.errors import BackendFailure
 from lockstep._base.progress import Update
+from lockstep._config.specs import CaseSpec
 from lockstep._runner.backend_run import BackendRun
 from lockstep._runner.scenarios.throughput.batches import Batching
 from lockstep._runner.scenarios.throughput.instances import Instances
 from lockstep._runner.scenarios.throughput.rate_search import predicted_rate
 from lockstep._schema.report import Round, SetUp
-from lockstep._workload.workload import Workload
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 12
 # A set-up with more instances or a larger batch must gain this much, so that chance does not decide between equals.
@@ -38,8 +38,9 @@ def mark_frontier(set_ups: Sequence[SetUp]) -> None:
 
 
 class SetUpSearch:
-    def __init__(self, run: BackendRun, workload: Workload, update: Update) -> None:
-        self.run, self._workload, self._update = run, workload, update
+    def __init__(self, run: BackendRun, spec: CaseSpec, update: Update) -> None:
+        self.run, self._spec, self._update = run, spec, update
+        self.notes: list[Diagnostic] = []
         self.best: Instances | None = None
         # This is the best one's rate, or under a limit the rate that is predicted to meet it.
         self.rate = 0.0
@@ -47,17 +48,17 @@ class SetUpSearch:
 
     def _has_room_for(self, instances: Instances) -> bool:
         assert self.run.client
-        each_mb = max(one.peak_rss_mb for one in self.run.measured)
+        each_mb = max(one.peak_rss_mb for one in self.run.loads)
         return instances.count * each_mb <= _MOST_MEMORY_SHARE * (self.run.client.describe().available_mb or math.inf)
 
     def _opened(self, batching: Batching) -> list[Instances]:
         """Starts each set-up that can run. Only a failure at the case's own batch size is the backend's."""
         assert self.run.prepared
         found = list[Instances]()
-        for count, threads in splits(self.run.prepared.threads, self._workload.spec.load.instances):
-            instances = Instances(self.run, self._workload, batching, count, threads)
+        for count, threads in splits(self.run.prepared.threads, self._spec.load.instances):
+            instances = Instances(self.run, batching, count, threads)
             if (found or self.best) and not self._has_room_for(instances):
-                self.run.notes.append(Note.NO_MEMORY.of(set_up=str(instances)))
+                self.notes.append(Note.NO_MEMORY.of(self.run.label, set_up=str(instances)))
                 continue
             self._update(f"{self.run.label}, preparing {instances}", None)
             try:
@@ -67,13 +68,13 @@ class SetUpSearch:
             except BackendFailure as failure:
                 if not self.best or failure.status not in ("unsupported", "error"):
                     raise failure.placed(str(instances)) from None
-                self.run.notes.append(Note.BATCH_REFUSED.of(size=batching.size, message=failure.message))
+                self.notes.append(Note.BATCH_REFUSED.of(self.run.label, size=batching.size, message=failure.message))
                 break
         return found
 
     def _described(self, instances: Instances, rounds: Sequence[Round]) -> SetUp:
-        calls, spec = [ms for one in rounds for ms in one.latencies_ms], self._workload.spec
-        limit_ms = spec.load.max_latency_ms
+        calls = [ms for one in rounds for ms in one.latencies_ms]
+        limit_ms = self._spec.load.max_latency_ms
         return SetUp(
             instances=instances.count,
             threads=instances.threads,
@@ -90,7 +91,7 @@ class SetUpSearch:
         if not (opened := self._opened(batching)):
             return False
         rounds = {one: list[Round]() for one in [*filter(None, [self.best]), *opened]}
-        until = time.monotonic() + self._workload.spec.timing.max_time_s / 5
+        until = time.monotonic() + self._spec.timing.max_time_s / 5
         for number in range(_MOST_ROUNDS):
             if number < _FEWEST_ROUNDS or time.monotonic() < until:
                 self._update(f"{self.run.label}, searching at batch {batching.size}", None)

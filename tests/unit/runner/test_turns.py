@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from lockstep._config.specs import CaseSpec
-from lockstep._runner.scenarios.base import renew_at_once
-from lockstep._runner.scenarios.latency import Latency
+from lockstep._runner.scenarios.timed import renew_at_once
+from lockstep._runner.scenarios.turns import Turns
 from lockstep._schema.report import Round
 from simulation import renew_in_turn
 
@@ -24,8 +24,10 @@ class Bench:
         self.now_s, self.turns = 0.0, []
 
     def run(self, *backends, **options):
-        workload = SimpleNamespace(spec=CaseSpec().with_options(options))
-        Latency(backends, workload, lambda *_: None, lambda: self.now_s, renew_in_turn).run()
+        rounds = {one.label: one.rounds for one in backends}
+        Turns(
+            backends, rounds, CaseSpec().with_options(options), lambda *_: None, lambda: self.now_s, renew_in_turn
+        ).run()
 
 
 class Backend:

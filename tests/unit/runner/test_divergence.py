@@ -1,6 +1,6 @@
 import numpy as np
 
-from lockstep._check.parting import parting_of
+from lockstep._runner.scenarios.generation.divergence import first_divergent_token
 
 REFERENCE = np.float32([[[9, 0, 0], [0, 5, 4], [7, 0, 7 - 1e-5]]] * 2)
 FED = REFERENCE.argmax(-1)
@@ -10,7 +10,7 @@ def changed(*places):
     logits = REFERENCE.copy()
     for place, value in places:
         logits[place] = value
-    return parting_of(logits, REFERENCE, FED)
+    return first_divergent_token(logits, REFERENCE, FED)
 
 
 def test_the_same_choices_do_not_part():

@@ -1,8 +1,8 @@
 """Loads a causal language model and a prompt into a workload, for `generate`."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from lockstep._base.limits import check_tensor
 from lockstep._base.text_files import read_config
 from lockstep._config.specs import CaseSpec
 from lockstep._data.texts import load_tokenizer
-from lockstep._models.hub import checkpoint_in, checkpoint_on_hub
+from lockstep._models.hub import checkpoint_in, checkpoint_on_hub, is_causal
 from lockstep._models.sources import Source
 from lockstep._models.transforms import exporter, transformed
 from lockstep._onnx import fixed_sizes
@@ -39,10 +39,13 @@ _PASSAGE = (
 )
 
 
-def is_causal(config: Mapping[str, Any]) -> bool:
-    names = config.get("architectures") or []
-    is_decoder = any(str(name).endswith(("ForCausalLM", "LMHeadModel")) for name in names)
-    return is_decoder and not config.get("is_encoder_decoder")
+@dataclass(frozen=True, kw_only=True)
+class GenerationWorkload(Workload):
+    """Its one input set holds the prompts, and the tokens to go on with, where -1 leaves the choice to the model."""
+
+    step_shapes: Mapping[str, Sequence[int]]
+    # This turns tokens into text.
+    decode: Callable[[list[int]], str]
 
 
 def _check_causal(source: str, folder: Path) -> None:
@@ -114,8 +117,9 @@ def _fixed_form(model: Model, name: str, shapes: Mapping[str, Sequence[int]]) ->
     return ArtifactFile.of(build_once(cache_root() / "models" / f"fixed-{key}", save) / name)
 
 
-def generation_workload(spec: CaseSpec, source: Source, services: ServicePool) -> Workload:
-    notes, new_tokens = list[Diagnostic](), spec.generation.new_tokens or _NEW_TOKENS
+def generation_workload(spec: CaseSpec, source: Source, services: ServicePool) -> GenerationWorkload:
+    notes = list[Diagnostic]()
+    new_tokens = spec.generation.new_tokens or _NEW_TOKENS
     tokenizer, _ = load_tokenizer(spec.inputs.tokenizer, source.folders, notes)
     tokenizer.no_padding()
     tokenizer.no_truncation()
@@ -129,13 +133,13 @@ def generation_workload(spec: CaseSpec, source: Source, services: ServicePool) -
         model = replace(model, fixed_forms=tuple(_fixed_form(model, f"{x}.onnx", y) for x, y in graphs.items()))
     inputs = {"input_ids": np.array(prompts, np.int64), "tokens": np.full((batch, new_tokens), -1, np.int64)}
     sizes = {"batch": batch, "length": length, "steps": new_tokens}
-    return Workload(
+    return GenerationWorkload(
         spec.updated(rewrites=False, compares_top1=False, records_noise=False),
         model,
         Shapes({name: array.shape for name, array in inputs.items()}, sizes, {}),
         [inputs],
         notes,
         commit=source.commit,
-        counted_shapes=graphs["step"],
+        step_shapes=graphs["step"],
         decode=lambda ids: tokenizer.decode(ids, skip_special_tokens=False),
     )

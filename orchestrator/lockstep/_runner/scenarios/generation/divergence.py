@@ -7,7 +7,7 @@ from lockstep._schema.report import Parting
 from lockstep_proto._tensors import Array
 
 
-def parting_of(logits: Array, reference: Array, fed: Array) -> Parting | None:
+def first_divergent_token(logits: Array, reference: Array, fed: Array) -> Parting | None:
     """Takes logits as [batch, steps, vocabulary], which both computed on the `fed` tokens."""
     chosen = logits.argmax(-1)
     if not len(places := np.argwhere((chosen != fed).T)):

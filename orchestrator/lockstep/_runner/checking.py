@@ -1,0 +1,63 @@
+"""Cross-checks a case's backends, with the further runs that this needs."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from lockstep._check.cross_check import Candidate, CrossCheck, cross_check
+from lockstep._check.pairs import ExtraRuns
+from lockstep._check.rule import NEAR
+from lockstep._onnx.precision import is_rounded_coarsely
+from lockstep._runner.backend_run import BackendRun
+from lockstep._runner.evidence import who_is_wrong
+from lockstep._runner.noise_meter import NoiseMeter, plain_service
+from lockstep._runner.rewrite_check import FaultyRewrite, check_rewrites
+from lockstep._runtime.pool import ServicePool
+from lockstep._workload.workload import Workload
+from lockstep_proto._tensors import Array
+
+
+def _probe(
+    workload: Workload, backends: Mapping[str, BackendRun], tensor: str, input_set: int, label: str | None
+) -> Array | None:
+    """Runs the model again with an inner tensor as an output, on the backend with that label or else on any."""
+    inputs = workload.input_sets[input_set]
+    if tensor in inputs:
+        return inputs[tensor]
+    able = (one for one in backends.values() if one.is_running and label in (None, one.label))
+    # Where any will do, those that run the original come first.
+    attempts = (
+        backend.opener.probe(tensor, inputs) for backend in sorted(able, key=lambda one: bool(one.opener.rewrite))
+    )
+    return next((values for values in attempts if values is not None), None)
+
+
+def cross_checked(workload: Workload, runs: Sequence[BackendRun], pool: ServicePool) -> CrossCheck:
+    """Compares the backends' outputs, and says who is wrong if they differ."""
+    checked = {one.label: one for one in runs if one.label not in workload.only_timed}
+    services = [(one.backend, one.client) for one in runs]
+    # A service is started just for a later `compare` only where the tolerance alone is likely to fail.
+    is_rough = any(is_rounded_coarsely(workload.model.graph, name) for name in workload.model.outputs)
+    records = bool(workload.spec.check.records_noise and workload.model.files and (is_rough or plain_service(services)))
+
+    def is_steady(label: str, *output: object) -> bool:
+        return label in checked and output in checked[label].answers.steady
+
+    with NoiseMeter(lambda: services, pool, workload.spec.timing.threads) as meter:
+        extra = ExtraRuns(functools.cache(functools.partial(_probe, workload, checked)), meter.runs, is_steady)
+
+        def compared() -> CrossCheck:
+            candidates = [
+                Candidate(x.label, [*x.answers], x.is_running, x.precision, x.engine) for x in checked.values()
+            ]
+            return cross_check(workload, candidates, extra, records_noise=records)
+
+        found = compared()
+        on_rewrites = {note.backends[0]: note for note in check_rewrites(workload, [*checked.values()], found, meter)}
+        if any(isinstance(one.failure, FaultyRewrite) for one in runs):
+            found = compared()
+        more = who_is_wrong(workload, found.split, runs, meter) if found.split else []
+        if any((pair.rel_rms or 0) > NEAR for pair in found.pairs):  # A smaller error needs no noise.
+            more += meter.warnings
+    notes = {**found.notes, **{label: [note, *found.notes.get(label, [])] for label, note in on_rewrites.items()}}
+    return replace(found, diagnostics=found.diagnostics + more, notes=notes)

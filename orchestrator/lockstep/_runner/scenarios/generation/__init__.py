@@ -1,0 +1,1 @@
+"""Times a language model's greedy decoding."""

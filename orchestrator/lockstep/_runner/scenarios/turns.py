@@ -1,0 +1,237 @@
+"""Times short rounds in shuffled order, over several sets of worker processes, until the ratios are precise."""
+
+import math
+import random
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from lockstep._base.progress import Update
+from lockstep._config.specs import CaseSpec
+from lockstep._runner.scenarios.timed import Timed, renew_at_once
+from lockstep._schema.report import Round
+from lockstep._stats.gates import standings
+from lockstep._stats.intervals import estimate, log_median
+from lockstep._stats.ratios import Pairing
+
+PRECISION = 0.02
+# A turn is short, so that drift hits all backends alike, and yet long against the cost of taking turns.
+_TURN_MS = 12.0
+_MOST_SAMPLES_A_TURN = 200
+# A worker that was paused needs this long to fill its caches and wake its threads.
+_SETTLE_MS = 5.0
+# Shorter calls are timed in batches, so that reading the clock stays far below 1% of a sample.
+_SHORTEST_SAMPLE_MS = 0.05
+# One call this long is warm-up enough.
+_LONG_CALL_MS = 500.0
+_FEWEST_ROUNDS = 3
+_ROUNDS_A_WORKER, _FEWEST_ROUNDS_A_WORKER = 8, 2
+_SHORTEST_WORKER_S = 0.5
+# The time is shared out so that this many workers of each backend fit, and no run stops early with fewer.
+_WORKERS = 5
+# To reach this many workers, a run may take this many times --max-time.
+_FEWEST_WORKERS, _OVERRUN = 3, 2
+# While a gate is undecided, a run may take this many times --max-time.
+GATE_OVERRUN = 5
+# Measuring further gains little once the run's own half-width is this share of the allowance for other runs.
+_SHARE_OF_ALLOWANCE = 0.6
+# These two apply with --iterations.
+_MOST_FIXED_ROUNDS = 24
+_ITERATIONS_A_PROCESS = 20
+
+
+@dataclass(frozen=True)
+class _Turn:
+    samples: int
+    calls_per_sample: int
+    discard: int
+
+
+def _turn_for(call_ms: float) -> _Turn:
+    calls = math.ceil(2 * _SHORTEST_SAMPLE_MS / call_ms) if call_ms < _SHORTEST_SAMPLE_MS else 1
+    sample_ms = calls * call_ms
+    if call_ms > _LONG_CALL_MS:  # Settling is under 1% of such a call.
+        return _Turn(1, 1, 0)
+    # A turn has at least two samples, or half of the time would go to the discarded ones.
+    samples = min(max(round(_TURN_MS / sample_ms), 2), _MOST_SAMPLES_A_TURN)
+    return _Turn(samples, calls, math.ceil(_SETTLE_MS / sample_ms))
+
+
+def _median_ms(backend: Timed, samples: int, calls_per_sample: int, otherwise: float) -> float:
+    found = backend.time(samples, calls_per_sample, 0)
+    return statistics.median(found.samples_ms) if found else otherwise
+
+
+class Turns:
+    """Adds each round that counts to `rounds`, which is keyed by label. Tests replace `clock` and `renew`."""
+
+    def __init__(
+        self,
+        backends: Sequence[Timed],
+        rounds: Mapping[str, list[Round]],
+        spec: CaseSpec,
+        update: Update,
+        clock: Callable[[], float] = time.monotonic,
+        renew: Callable[[Sequence[Timed]], None] = renew_at_once,
+    ) -> None:
+        self._backends, self._rounds = backends, rounds
+        self._spec = spec.timing
+        self._update, self._clock, self._renew = update, clock, renew
+        self._started = clock()
+        self._shuffler = random.Random(spec.inputs.seed)
+        self._turns: dict[str, _Turn] = {}
+        # A backend's first worker shows how many turns the later ones need to warm up.
+        self._warm_up_turns: dict[str, int] = {}
+        self._process = 0
+
+    def run(self) -> None:
+        self._warm_up()
+        if self._spec.iterations:
+            self._run_exactly(self._spec.iterations)
+        elif len(self._running) > 1:
+            self._run_with_new_workers()
+        elif self._running:
+            self._run_alone()
+
+    @property
+    def _running(self) -> list[Timed]:
+        return [backend for backend in self._backends if backend.is_running]
+
+    def _shuffled(self) -> list[Timed]:
+        return self._shuffler.sample(self._running, len(self._running))
+
+    def _run_exactly(self, iterations: int) -> None:
+        if len(self._running) == 1:  # It takes turns with no other, so nothing has run since its warm-up.
+            label = self._running[0].label
+            self._turns[label] = replace(self._turns[label], discard=0)
+            self._round(iterations)
+            return
+        rounds = min(iterations, _MOST_FIXED_ROUNDS)
+        processes = min(max(iterations // _ITERATIONS_A_PROCESS, 1), _WORKERS)
+        for index in range(rounds):
+            if index * processes // rounds > self._process:
+                self._replace_workers()
+            self._update("timing", index / rounds)
+            self._round((index + 1) * iterations // rounds - index * iterations // rounds)
+
+    def _run_alone(self) -> None:
+        """Times one backend, which has no ratio that new processes could make more certain."""
+        rounds = self._rounds[self._running[0].label]
+        shortest_s = min(2 * _SHORTEST_WORKER_S, self._spec.max_time_s / 8)
+        began = self._clock()
+        while self._running and (self._left_s() > 0 or len(rounds) < _FEWEST_ROUNDS):
+            self._timed_round()
+            if len(rounds) >= _ROUNDS_A_WORKER and self._clock() - began >= shortest_s:
+                found = estimate([list(map(log_median, rounds))], across_processes=False)
+                if found and found.half_width <= math.log1p(PRECISION):
+                    return
+
+    def _run_with_new_workers(self) -> None:
+        renewal_s = sum(backend.renewal_s for backend in self._running)
+        while True:
+            round_s = self._time_present_workers(renewal_s)
+            if len(self._running) < 2 or self._is_settled():
+                return
+            needed_s = renewal_s + _FEWEST_ROUNDS_A_WORKER * round_s
+            if self._left_s(self._allowed_multiple()) < needed_s:
+                break
+            began = self._clock()
+            self._replace_workers()
+            renewal_s = self._clock() - began
+        while self._running and (self._left_s() > 0 or len(self._rounds[self._running[0].label]) < _FEWEST_ROUNDS):
+            self._timed_round()
+
+    def _time_present_workers(self, renewal_s: float) -> float:
+        """Times the present workers, and returns how long a round takes."""
+        share_s = (self._spec.max_time_s - (_WORKERS - 1) * renewal_s) / (_WORKERS + 1)
+        # New processes are worth their start only if they then run for a good part of it.
+        least_s, wanted_s = renewal_s / 4, max(min(_SHORTEST_WORKER_S, share_s), renewal_s / 2)
+        began, rounds, multiple = self._clock(), 0, self._allowed_multiple()
+        while self._running:
+            self._timed_round()
+            spent_s, rounds = self._clock() - began, rounds + 1
+            is_full = rounds >= _ROUNDS_A_WORKER and spent_s >= wanted_s
+            is_due = spent_s >= max(share_s, least_s) or self._left_s(multiple) <= 0
+            if rounds >= _FEWEST_ROUNDS_A_WORKER and (is_full or is_due):
+                break
+        return (self._clock() - began) / max(rounds, 1)
+
+    def _left_s(self, multiple: float = 1) -> float:
+        return self._started + multiple * self._spec.max_time_s - self._clock()
+
+    def _allowed_multiple(self) -> float:
+        if self._left_s() < self._spec.max_time_s / 2 and self._has_open_gate():
+            return GATE_OVERRUN
+        return _OVERRUN if self._process + 1 < _FEWEST_WORKERS else 1
+
+    def _pairings(self, comparisons: int = 1) -> list[Pairing]:
+        rounds = self._rounds
+        first, *others = self._running or self._backends[:1]
+        return [
+            Pairing(rounds[one.label], rounds[first.label], one.engine == first.engine, comparisons) for one in others
+        ]
+
+    def _has_open_gate(self) -> bool:
+        if (percent := self._spec.max_slowdown) is None or not self._backends[0].is_running:
+            return False
+        each = (
+            {one for *_, one in standings(x, percent, is_last_look=False)}
+            for x in self._pairings(self._spec.comparisons)
+        )
+        return any("undecided" in found and "beyond" not in found for found in each)
+
+    def _is_settled(self) -> bool:
+        def is_precise(pairing: Pairing) -> bool:
+            found = pairing.measured
+            enough = _SHARE_OF_ALLOWANCE * pairing.allowance(found.centre) if found else 0
+            return found is not None and found.half_width <= max(math.log1p(PRECISION), enough)
+
+        return self._process + 1 >= _WORKERS and all(map(is_precise, self._pairings())) and not self._has_open_gate()
+
+    def _timed_round(self) -> None:
+        self._update("timing", min(1 - self._left_s() / self._spec.max_time_s, 1))
+        self._round()
+
+    def _replace_workers(self) -> None:
+        self._update("new processes", None)
+        self._process += 1
+        self._renew(self._running)
+        self._warm_up()
+
+    def _round(self, exact_samples: int | None = None) -> None:
+        for backend in self._shuffled():
+            turn = self._turns[backend.label]
+            if exact_samples:
+                turn = _Turn(exact_samples, 1, min(turn.discard * turn.calls_per_sample, _MOST_SAMPLES_A_TURN))
+            elif turn.discard:
+                # With turns of one length, a call that is slow every nth time could always be discarded.
+                turn = replace(turn, samples=turn.samples + self._shuffler.randrange(2))
+            if found := backend.time(turn.samples, turn.calls_per_sample, turn.discard):
+                self._rounds[backend.label].append(found.model_copy(update={"process": self._process}))
+
+    def _warm_up(self) -> None:
+        self._update("warming up", None)
+        for backend in self._shuffled():
+            call_ms, known = backend.first_run_ms or _LONG_CALL_MS, self._turns.get(backend.label)
+            if self._spec.warmup is None and known and not known.discard:
+                continue  # A new worker has made one long call already.
+            if self._spec.warmup is None and call_ms >= _LONG_CALL_MS:  # The first call alone may be slow.
+                call_ms = _median_ms(backend, 1, 1, call_ms)
+            if self._spec.warmup is None and call_ms < _LONG_CALL_MS:
+                call_ms = self._warm_until_steady(backend, call_ms)
+            elif self._spec.warmup:
+                call_ms = _median_ms(backend, self._spec.warmup, 1, call_ms)
+            self._turns.setdefault(backend.label, _turn_for(call_ms))
+
+    def _warm_until_steady(self, backend: Timed, call_ms: float) -> float:
+        """Warms up until two turns in a row are no faster than the best before them, and returns that best time."""
+        give_up = self._clock() + self._spec.max_time_s / 10 / len(self._backends)
+        best_ms, turns, needed, most = math.inf, 0, 1, self._warm_up_turns.get(backend.label, math.inf)
+        while turns < min(needed + 2, most) and (not turns or self._clock() < give_up):
+            turn, turns = _turn_for(call_ms), turns + 1
+            call_ms = _median_ms(backend, turn.samples, turn.calls_per_sample, call_ms)
+            needed = turns if call_ms < (1 - PRECISION) * best_ms else needed
+            best_ms = min(best_ms, call_ms)
+        self._warm_up_turns.setdefault(backend.label, needed)
+        return best_ms
