@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from lockstep._base.errors import UsageError, choices
+from lockstep._config.compression import CompressFlags, Distillation, Pruning, Quantization, Recipe
 from lockstep._config.options import Origin
 from lockstep._config.specs import CaseSpec, Request, RunSettings
 from lockstep._engines.backends import Backend, parse_backend
-from lockstep._workflows.compress.recipe import Distillation, Pruning, Quantization, Recipe, parse
 from lockstep_proto._tensors import DTYPES
 
 
@@ -37,7 +37,8 @@ _VERBOSITIES = ("info", "debug", "debug:1", "debug:2", "debug:3", "warn", "error
 # They set up and check MSC's own stages, which do not exist here.
 _IGNORED = ("skip_config", "run_config", "baseline_type", "optimize_type")
 _OF_A_RUN = ("launcher", "threads", "max_time", "min_accuracy", "max_drop", "export_inputs")
-_OPTIONS = ("calibration_samples", *_OF_A_RUN, "max_error", "min_speedup")
+_OF_COMPRESS = ("calibration_samples", "max_error", "min_speedup")
+_OPTIONS = (*_OF_A_RUN, *_OF_COMPRESS)
 
 
 @dataclass(frozen=True)
@@ -101,16 +102,14 @@ def _tool(given: Any) -> tuple[str, Any]:
         if tool == ToolType.DISTILLER or any(gym != "default" for gym in gyms):
             raise UsageError("tools: gym_configs is ['default'], for the pruner or the quantizer")
         settings["gym"] = True
-    if isinstance(settings.get("opt_config"), Mapping):  # The betas come as a tuple.
-        settings["opt_config"] = {k: [*v] if isinstance(v, tuple) else v for k, v in settings["opt_config"].items()}
     name, kind = _TOOLS[tool]
-    return name, parse(kind, settings, lambda option: f"the {tool}'s option {option}")
+    return name, kind().with_options(settings, Origin(prefix=f"the {tool}'s option "))
 
 
-def _recipe(tools: Sequence[Any], samples: int | None, loaders: Mapping[str, Loader]) -> Recipe:
+def _recipe(tools: Sequence[Any], samples: int, loaders: Mapping[str, Loader]) -> Recipe:
     if len(chosen := dict(map(_tool, tools))) < len(tools):
         raise UsageError("tools: each may be given once")
-    recipe = parse(Recipe, {**chosen, "calibration_samples": samples}, str).check()
+    recipe = Recipe(**chosen, calibration_samples=samples)
     if (recipe.needs_samples or recipe.distill) and not loaders.keys() - {MSCStage.TEST}:
         raise UsageError("these tools need samples: give dataset a loader for MSCStage.PREPARE")
     return recipe
@@ -130,9 +129,6 @@ def read_config(
         raise UsageError(f"create_config has no argument {name!r}: {choices(name, _OPTIONS)}")
     if verbose not in _VERBOSITIES:
         raise UsageError(f"verbose cannot be {verbose!r}: {choices(str(verbose), _VERBOSITIES)}")
-    for name in ("threads", "max_time", "max_error", "min_speedup"):
-        if options.get(name) is not None and not (isinstance(options[name], int | float) and options[name] > 0):
-            raise UsageError(f"{name} must be a number above 0, not {options[name]!r}")
     taken, names = [*map(_input, inputs)], [outputs] if isinstance(outputs, str) else [*outputs]
     if not taken or not names or len({*names, *(one.name for one in taken)}) < len(names) + len(taken):
         raise UsageError("there must be inputs and outputs, each with a name of its own")
@@ -141,12 +137,11 @@ def read_config(
     loaders = {stage: _loader(stage, given) for stage, given in dataset.items()}
     request = Request({name: options.get(name) for name in _OF_A_RUN}, Origin(prefix=""))
     spec = request.applied_to(CaseSpec("model").updated(source="the model", max_time_s=5))
-    spec = spec.updated(max_error=options.get("max_error"))
+    flags = CompressFlags().with_options({name: options.get(name) for name in _OF_COMPRESS}, request.origin)
+    spec = spec.updated(max_error=flags.max_error)
     if spec.check.has_gates and MSCStage.TEST not in loaders:
         raise UsageError("min_accuracy and max_drop need a loader for MSCStage.TEST that yields (inputs, labels)")
     kind, separator, rest = compile_type.partition(":")
     backend = parse_backend({"torch": "pytorch"}.get(kind, kind) + separator + rest)
-    recipe = _recipe(tools, options.get("calibration_samples"), loaders)
-    return Config(
-        taken, names, backend, loaders, recipe, verbose, dynamic, spec, request.settings, options.get("min_speedup")
-    )
+    recipe = _recipe(tools, flags.calibration_samples, loaders)
+    return Config(taken, names, backend, loaders, recipe, verbose, dynamic, spec, request.settings, flags.min_speedup)

@@ -213,7 +213,7 @@ def test_minilm_in_dynamic_int8(lockstep, tmp_path):
         (["--prune"], "give file.py:factory"),
         (["--quantize"], "pass --calibration-data"),
         (["--quantize", "--epochs", 3], "--epochs goes with --distill"),
-        (["--quantize", "--weight-bits", 9], "--weight-bits 9: it should be less than or equal to 8"),
+        (["--quantize", "--weight-bits", 9], "--weight-bits must be at most 8, not 9"),
         (["--quantize", "--dynamic", "--distill"], "pass --train-data"),
         (["--quantize", "--dynamic", "--max-drop", 1], "accuracy needs labels"),
         (["--quantize", "--distill", "--train-data", "x.npy", "--test-data", "x.npy"], "every sample is in the test"),

@@ -1,13 +1,15 @@
 """The compression tools. test_torch_wrapper.py runs this file where PyTorch is."""
 
+from dataclasses import asdict
+
 import numpy as np
 import onnx
 import pytest
 import torch
 from onnx.reference import ReferenceEvaluator
 
+from lockstep._config.compression import Pruning, Quantization
 from lockstep._workflows.compress.data import rows_of, spool
-from lockstep._workflows.compress.recipe import Pruning, Quantization
 from lockstep_services.engine_api.adapter import Unsupported
 from lockstep_services.tools.compression.calibration import least_divergent_share, percentile_share
 from lockstep_services.tools.compression.measures import ReferenceOutputs, count_macs
@@ -34,7 +36,7 @@ def rows(tmp_path):
 
 def pruned(module, rows, batch=None, **settings):
     model, example = SelectedOutputs(module, [0], batch).eval(), rows.take(range(batch or 2))
-    narrow, _, table = prune(model, example, rows, Pruning(**settings).model_dump(), lambda _: None)
+    narrow, _, table = prune(model, example, rows, asdict(Pruning().with_options(settings)), lambda _: None)
     share = count_macs(narrow, example) / count_macs(model, example)
     return narrow, share, {row["name"].removeprefix("model."): row["after"] for row in table}
 
@@ -130,7 +132,7 @@ def network():
 
 def quantized(rows, **settings):
     simulation = Simulation(network())
-    table = quantize(simulation, rows, 1, Quantization(**settings).model_dump(), lambda _: None)
+    table = quantize(simulation, rows, 1, asdict(Quantization().with_options(settings)), lambda _: None)
     return simulation, {row["name"]: row for row in table}
 
 
@@ -218,7 +220,9 @@ def test_the_table_finds_the_layer_with_an_outlier_and_a_budget_leaves_it_in_flo
     spike = np.r_[300.0, np.ones(63)]
     x = g.MatMul(g.Mul(x, spike), g.random.standard_normal((64, 64)) / 8 / spike[:, None], name="second")
     g.output(g.MatMul(x, g.weights(64, 64), name="third"))
-    table = quantize(Simulation(g.model()), rows, 1, Quantization(budget="size=60%").model_dump(), lambda _: None)
+    table = quantize(
+        Simulation(g.model()), rows, 1, asdict(Quantization().with_options({"budget": "size=60%"})), lambda _: None
+    )
     assert table[1]["rel_rms"] > 10 * max(table[0]["rel_rms"], table[2]["rel_rms"])
     assert [row["quantized"] for row in table] == [True, False, True]
 

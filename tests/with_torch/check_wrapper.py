@@ -145,7 +145,7 @@ TorchWrapper(small.residual()[0], config).export(sys.argv[2])
         ({"inputs": [("input", [1, 3])]}, "is no triple"),
         ({"tools": [("tracker", "default")]}, "no tool 'tracker'"),
         ({"tools": [(ToolType.PRUNER, {"options": {"budjet": 1}})]}, "did you mean 'budget'"),
-        ({"tools": [(ToolType.QUANTIZER, {"options": {"weight_bits": 9}})]}, "weight_bits 9"),
+        ({"tools": [(ToolType.QUANTIZER, {"options": {"weight_bits": 9}})]}, "weight_bits must be at most 8, not 9"),
         ({"tools": [(ToolType.DISTILLER, "default")]}, "prune or quantize too"),
         ({"tools": [(ToolType.QUANTIZER, "default")], "dataset": {}}, "a loader for MSCStage.PREPARE"),
         ({"verbose": "debug:4"}, "verbose cannot be"),

@@ -6,6 +6,7 @@ import numbers
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from configparser import RawConfigParser
 from pathlib import Path
 from typing import Any, Literal
 
@@ -68,6 +69,12 @@ def _text(value: Any) -> str:
     if not isinstance(value, str | os.PathLike):
         raise ValueError(f"must be text, not {value!r}")
     return os.fspath(value)
+
+
+def _switch(value: Any) -> bool:
+    if (word := str(value).lower()) not in RawConfigParser.BOOLEAN_STATES:
+        raise ValueError(f"is true or false, not {value!r}")
+    return RawConfigParser.BOOLEAN_STATES[word]
 
 
 def _path(value: Any, origin: Origin) -> Path:
@@ -135,7 +142,7 @@ def by_name(parse: Callable[[Any], Any], example: str = "") -> Parser:
 
 
 TEXT = Parser(lambda value, _: _text(value))
-SWITCH = Parser(lambda value, _: bool(value), bool)
+SWITCH = Parser(lambda value, _: _switch(value), bool)
 PATH, DATA = Parser(_path, Path), Parser(_data, Path)
 # This is a path, or file.py:function.
 CODE = Parser(lambda name, origin: with_file_moved(_text(name), lambda file: _path(file, origin)))

@@ -147,3 +147,15 @@ def test_a_bad_value_is_named_as_the_user_gave_it():
         from_suite("batch_size = 0")
     with pytest.raises(UsageError, match=r"^batch_size must be at least 1"):
         from_python(batch_size=0)
+
+
+@pytest.mark.parametrize(
+    ("given", "is_on"), [("false", False), ("False", False), (0, False), ("true", True), (True, True)]
+)
+def test_a_switch_means_what_its_word_says(given, is_on):
+    assert CaseSpec().with_options({"thorough": given}).inputs.thorough is is_on
+
+
+def test_a_switch_takes_no_other_word():
+    with pytest.raises(UsageError, match="--thorough is true or false, not 'nope'"):
+        CaseSpec().with_options({"thorough": "nope"})

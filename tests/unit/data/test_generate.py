@@ -36,7 +36,7 @@ def test_the_first_three_sets_are_those_of_stored_baselines(load):
     for name, dtype in (kinds | {"flag": "bool", "mask": "int64"}).items():
         g.output(g.Identity(g.input(name, "batch", 16, dtype=dtype)))
     g.output(g.Gather(g.weights(50, 4), g.input("ids", "batch", 16, dtype="int64")))
-    assert load(g, thorough=True).input_set_sha256[:3] == [
+    assert [*load(g, thorough=True).input_set_sha256[:3]] == [
         "d9e48025a33b62586c74f7fcd4647224b70dc8dc377f8d8f11b5acb11b309632",
         "ec30e20bb23ca1584c910e8ee628adf2eb9859567b98d6c6e99a1ef386b72483",
         "f21e0bcd20c8e9ac6e966d69c3cdb121e45c119cdf28eb0e4506008e22dbf776",
@@ -61,7 +61,7 @@ def test_the_wide_set_makes_up_for_the_models_scaling(load, build, dtype, spread
 
 
 def test_the_wide_set_has_a_title(load):
-    assert load(graph_of(lambda g, x: g.Relu(x))).titles == ["", "", "", "input set 4, of wider range"]
+    assert load(graph_of(lambda g, x: g.Relu(x))).titles == ("", "", "", "input set 4, of wider range")
 
 
 def test_calibration_gets_no_wide_set(load):

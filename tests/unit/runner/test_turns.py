@@ -77,7 +77,7 @@ def test_steady_backends_stop_early_but_only_after_five_generations(bench):
 
 
 def test_four_generations_are_too_few_even_if_they_look_precise(bench, monkeypatch):
-    monkeypatch.setattr("lockstep._runner.scenarios.latency.PRECISION", 0.5)
+    monkeypatch.setattr("lockstep._runner.scenarios.turns.PRECISION", 0.5)
     first = Backend(bench, "a")
     bench.run(first, Backend(bench, "b"))
     assert [*first.rounds_by_process] == [0, 1, 2, 3, 4]

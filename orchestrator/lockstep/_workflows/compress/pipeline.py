@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from lockstep._base.progress import Progress
 from lockstep._check.accuracy import missed_gates
 from lockstep._check.classifiers import has_top1
 from lockstep._check.metric import load_metric
+from lockstep._config.compression import Recipe
 from lockstep._config.specs import CaseSpec
 from lockstep._data.generate import generate_inputs
 from lockstep._engines.backends import parse_backend
@@ -32,7 +33,6 @@ from lockstep._schema.report import Accuracy, ChannelGroup, Compression, LayerSe
 from lockstep._workflows.compress.data import Dataset, Row, RowFile, batched, rows_of, spool
 from lockstep._workflows.compress.float_layers import fewest_that_suffice
 from lockstep._workflows.compress.held_out import HeldOut
-from lockstep._workflows.compress.recipe import Recipe
 from lockstep._workflows.compress.scoring import Infer, Scorer, filled_up, running, widest_batch
 from lockstep_proto._tensors import Tensors
 
@@ -175,9 +175,9 @@ class Pipeline:
         return stage
 
     def _steps(self, tool: str) -> Sequence[tuple[str, str, Mapping[str, Any], RowFile]]:
-        steps = [(tool, tool, getattr(self._recipe, tool).model_dump(), self.calibration)]
+        steps = [(tool, tool, asdict(getattr(self._recipe, tool)), self.calibration)]
         if distill := self._recipe.distill:
-            settings = distill.model_dump() | {"seed": self.spec.inputs.seed}
+            settings = asdict(distill) | {"seed": self.spec.inputs.seed}
             for epoch in range(1, distill.epochs + 1):
                 title = f"distill after {tool}, epoch {epoch}"
                 steps.append((title, "distill", settings | {"epoch": epoch}, self._train))

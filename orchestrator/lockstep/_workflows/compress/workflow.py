@@ -1,8 +1,6 @@
 """Turns the flags of `compress` into a recipe, runs its pipeline and saves the export."""
 
 import contextlib
-import json
-import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +10,7 @@ from lockstep._base.diagnostics import Diagnostic
 from lockstep._base.errors import UsageError
 from lockstep._base.progress import Progress
 from lockstep._config.specs import CaseSpec, Request
-from lockstep._config.values import FUNCTION_IN_FILE, amount, by_name
+from lockstep._config.values import FUNCTION_IN_FILE
 from lockstep._engines.backends import on_device, parse_backends
 from lockstep._models.exports import MANIFEST
 from lockstep._models.fetching import fetch_model
@@ -29,65 +27,10 @@ from lockstep._schema.report import Compression, Report
 from lockstep._workflows.compress import saving
 from lockstep._workflows.compress.compiling import Compiler
 from lockstep._workflows.compress.data import Dataset
+from lockstep._workflows.compress.flags import read_flags
 from lockstep._workflows.compress.pipeline import Data, Pipeline
-from lockstep._workflows.compress.recipe import Distillation, Pruning, Quantization, Recipe, parse
 from lockstep._workflows.compress.remote_tools import remote_tools
 from lockstep._workflows.run import case_for, outputs_folder
-
-# These flags belong to each tool, with the names of its settings where those differ.
-_OF_TOOLS = {
-    "prune": {"channel_multiple": ""},
-    "quantize": dict.fromkeys(Quantization.model_fields.keys() - {"budget", "gym"}, ""),
-    "distill": {"epochs": "", "train_batch_size": "batch_size", "optimizer": "", "opt_config": ""},
-}
-
-
-def _flag(name: str) -> str:
-    return "--" + {"batch_size": "train_batch_size"}.get(name, name).replace("_", "-")
-
-
-def _layers(given: Sequence[str]) -> list[int | str]:
-    parts = [part.strip() for text in given for part in text.split(",")]
-    return [int(part) if re.fullmatch("-?[0-9]+", part) else part for part in parts if part not in ("", "none")]
-
-
-def _optimizer_setting(text: str) -> Any:
-    try:
-        return float(text) if re.fullmatch(r"[0-9.e+-]+", text) else json.loads(text.lower())
-    except ValueError:
-        raise ValueError(f"give a number, true, false or a list such as [0.9,0.99], not {text}") from None
-
-
-def _recipe(given: Mapping[str, Any]) -> Recipe:
-    if not (given["prune"] or given["quantize"]):
-        raise UsageError("name what to do: --prune, --quantize or both, to which --distill and --gym add")
-    settings: dict[str, dict[str, Any]] = {}
-    for tool, names in _OF_TOOLS.items():
-        settings[tool] = {
-            own or name: given[name]
-            for name, own in names.items()
-            if given[name] is not None and given[name] is not False
-        }
-        if settings[tool] and not given[tool]:
-            raise UsageError(f"{_flag(min(settings[tool]))} goes with --{tool}")
-    pruning, quantization, distillation = settings.values()
-    for name in ("percentile", "global_scale"):
-        if name in quantization and quantization.setdefault("calibration", name) != name:
-            raise UsageError(f"{_flag(name)} goes with --calibration {name}")
-    if given["dynamic"] and "calibration" in quantization:
-        raise UsageError("--dynamic takes its ranges from each call's own inputs, so it has no --calibration")
-    quantization |= {name: _layers(quantization[name]) for name in ("skip_conv", "skip_dense") if name in quantization}
-    distillation["opt_config"] = by_name(_optimizer_setting, "lr=1e-3").read(
-        "--opt-config", distillation.get("opt_config", ())
-    )
-    (pruning if given["prune"] else quantization)["budget"] = given["budget"]
-    pruning["gym"], quantization["gym"] = given["gym"], given["gym"] and not (given["dynamic"] and given["prune"])
-    kinds: dict[str, Any] = {"prune": Pruning, "quantize": Quantization, "distill": Distillation}
-    tools = {tool: parse(kind, settings[tool], _flag) for tool, kind in kinds.items() if given[tool]}
-    if given["validation_data"] and not given["return_to_float"]:
-        raise UsageError("--validation-data goes with --return-to-float")
-    own = {name: given[name] for name in ("calibration_samples", "return_to_float")}
-    return parse(Recipe, tools | own, _flag).check()
 
 
 def _load(
@@ -138,33 +81,32 @@ def compress_model(
     name: str, request: Request, given: Mapping[str, Any], on_report: Callable[[Report], None]
 ) -> RunFolder:
     """Compresses a model. `given` holds the command's own flags, and `on_report` gets the report before it is saved."""
-    recipe, min_speedup, settings, progress = _recipe(given), given["min_speedup"], request.settings, Progress()
-    if min_speedup is not None:
-        amount(zero_allowed=False).read("--min-speedup", min_speedup)
-    if request.given.get("expected") or (request.given.get("inputs") and given["test_data"]):
+    flags, recipe = read_flags(given)
+    settings = request.settings
+    progress = Progress()
+    if request.given.get("expected") or (request.given.get("inputs") and flags.test_data):
         raise UsageError("compress is measured on --test-data: drop --expected and --inputs")
     if recipe.prune and not FUNCTION_IN_FILE.fullmatch(name):
         raise UsageError(f"--prune changes a model's layers, so it needs their code: give file.py:factory, not {name}")
-    spec = case_for(name, request.with_options(max_drop=given["max_drop"], inputs=None))
-    if given["max_error"] is not None:
-        spec = spec.updated(max_error=amount(zero_allowed=True).read("--max-error", given["max_error"]))
-    backends = on_device(parse_backends(given["backends"] or ["onnxruntime"]), spec.timing.device)
+    spec = case_for(name, request.with_options(max_drop=flags.max_drop, inputs=None)).updated(max_error=flags.max_error)
+    backends = on_device(parse_backends(flags.backends), spec.timing.device)
     for backend in (backend for backend in backends if backend.model):
         raise UsageError(f"backend {backend.text!r}: compress gives it the model, so drop the option model")
     paths = {
-        "--test-data": given["test_data"] or request.given.get("inputs") or (),
-        "--calibration-data": given["calibration_data"] or (),
-        "--train-data": given["train_data"] or (),
-        "--validation-data": given["validation_data"] or (),
+        "--test-data": flags.test_data or request.given.get("inputs") or (),
+        "--calibration-data": flags.calibration_data,
+        "--train-data": flags.train_data,
+        "--validation-data": flags.validation_data,
     }
     with reporting(settings.out) as folder, contextlib.ExitStack() as stack:
-        report, folder.parts, copy = folder.report, ["export"], given["export"]
+        report = folder.report
+        folder.parts = ["export"]
         check_part(folder.path, "export", "export", MANIFEST)
-        if copy:
+        if copy := flags.export:
             saving.check_target(copy)
             if folder.path.resolve().is_relative_to(copy.resolve()):
                 raise UsageError(f"--export {copy} would hold --out, which gets an export/ anyway: drop --export")
-        record = Compression(config=recipe.model_dump(mode="json"))
+        record = Compression(config=recipe.as_json())
         services = stack.enter_context(contextlib.closing(ServicePool(settings, progress)))
         services.are_built(backends)  # A version that does not exist should not wait for the training.
         scratch = stack.enter_context(scratch_folder())
@@ -178,7 +120,7 @@ def compress_model(
         pipeline.optimize(remote_tools(name, model, services, progress), services, progress)
         compiler = Compiler(pipeline, settings, services, progress)
         compiler.compile(
-            report, backends, min_speedup, scratch / "export" / saving.LIBRARIES, outputs_folder(folder, settings)
+            report, backends, flags.min_speedup, scratch / "export" / saving.LIBRARIES, outputs_folder(folder, settings)
         )
         report.exit_code = exit_code(report)
         if compiler.has_lost_too_much:

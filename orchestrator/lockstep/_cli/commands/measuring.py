@@ -1,0 +1,64 @@
+"""Declares the commands that time a model and cross-check its outputs."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from lockstep._cli.flags import JsonFlag, ModelArgument, with_options
+from lockstep._config.scenarios import GENERATE, THROUGHPUT
+from lockstep._config.specs import Request
+
+_GENERATE_KEYS = (
+    "backends", "prompt", "prompt_tokens", "new_tokens", "batch_size", "tokenizer", "seed", "tolerance", "strict",
+    "warmup", "iterations", "max_time", "threads", "device", "max_slowdown", "launcher", "timeout", "out",
+    "save_outputs", "profile",
+)  # fmt: skip
+
+
+def _run_one(model: str, request: Request, *, as_json: bool) -> int:
+    from lockstep._base.progress import Progress
+    from lockstep._workflows.head_start import head_start
+
+    with head_start(model, request, Progress()) as pool:
+        from lockstep._cli.printing import run_and_print
+        from lockstep._workflows.run import Plan, case_for
+
+        return run_and_print(Plan([case_for(model, request)], request.settings, pool=pool), as_json=as_json)
+
+
+@with_options()
+def run(model: ModelArgument, request: Request, json: JsonFlag = False) -> int:
+    """Time one model on several backends, and cross-check their outputs."""
+    return _run_one(model, request, as_json=json)
+
+
+@with_options()
+def throughput(model: ModelArgument, request: Request, json: JsonFlag = False) -> int:
+    """Find the most samples a second that each backend can serve, and cross-check its outputs under load."""
+    return _run_one(model, request.with_options(scenario=THROUGHPUT), as_json=json)
+
+
+@with_options(*_GENERATE_KEYS)
+def generate(
+    model: Annotated[str, Argument(metavar="MODEL", help="hf:OWNER/NAME[@REV], or a folder with such a checkpoint.")],
+    request: Request,
+    json: JsonFlag = False,
+) -> int:
+    """Time a language model's greedy decoding, and cross-check the logits of every step."""
+    return _run_one(model, request.with_options(scenario=GENERATE), as_json=json)
+
+
+@with_options()
+def suite(
+    name: Annotated[str, Argument(metavar="NAME|FILE", help="ops, kernels, default, full or a TOML file.")],
+    request: Request,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run the cases on this Dask cluster.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Keep the cases that are finished in --out.")] = False,
+    json: JsonFlag = False,
+) -> int:
+    """Run many cases into one report. Flags override the suite's settings."""
+    from lockstep._base.progress import Progress
+    from lockstep._cli.printing import run_and_print
+    from lockstep._workflows.suite.planning import plan_suite
+
+    return run_and_print(plan_suite(name, request, Progress(), scheduler, resume=resume), as_json=json)
