@@ -13,10 +13,6 @@ for _package in ("torch", "onnxscript"):
 os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
-from lockstep_msc._converter import provide_converter  # noqa: E402
-
-provide_converter()
-
 from lockstep_msc._config import MSCStage, ToolType  # noqa: E402
 from lockstep_msc._wrapper import TorchWrapper  # noqa: E402
 

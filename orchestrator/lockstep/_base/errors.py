@@ -35,6 +35,10 @@ class BackendFailure(Exception):
         self.details = details
         self.cause = cause
 
+    def during(self, task: str) -> "BackendFailure":
+        """Returns the same failure, with a message that starts with what was being done."""
+        return BackendFailure(self.status, f"{task}: {self.message}", self.details, self.cause)
+
     def placed(self, place: str) -> "BackendFailure":
         """Returns the same failure, with a message that says where it happened."""
         return BackendFailure(self.status, f"{self.message} ({place})", self.details, self.cause)

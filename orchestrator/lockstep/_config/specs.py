@@ -97,7 +97,7 @@ class InputSpec(Spec):
     seed: int = option(0, whole(0), "For generated inputs. Default: 0.", "N")
     thorough: bool = option(False, SWITCH, "Check more sizes and more input sets.")
     tokenizer: Path | None = option(None, PATH, "Default: the one beside the model.", "PATH")
-    encoding: str | None = option(None, TEXT, "Of text, labels and classes. Default: detected.", "NAME")
+    encoding: str | None = option(None, TEXT, "Of text, labels and classes. Default: UTF-8.", "NAME")
     images: Preprocessing = part(Preprocessing, "Images")
     # This is the model's own preprocessing, where it comes from an OpenMMLab config.
     config_images: Mapping[str, Any] | None = None

@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from lockstep._base.diagnostics import Diagnostic
 from lockstep._base.errors import UsageError, choices
 from lockstep._base.text import shape_text
 from lockstep._base.text_files import read_text
@@ -80,20 +79,18 @@ def _cases(entry: dict[str, Any], origin: Origin, where: str) -> Iterator[CaseSp
         yield spec.updated(name=" ".join([name or base.name, *swept]))
 
 
-def _load(
-    path: Path, inherited: dict[str, Any], including: tuple[Path, ...], notes: list[Diagnostic]
-) -> list[CaseSpec]:
+def _load(path: Path, inherited: dict[str, Any], including: tuple[Path, ...]) -> list[CaseSpec]:
     try:
         if path.resolve() in including:
             raise UsageError("it includes itself")
-        table = tomllib.loads(read_text(path, "the suite", notes))
+        table = tomllib.loads(read_text(path, "the suite"))
         if table.get("format", FORMAT) != FORMAT:
             raise UsageError(f"it has format {table['format']!r}, and this Lockstep reads format {FORMAT}")
         shared = {key: value for key, value in _checked(table, FILE_KEYS, "").items() if key in _SHARED_KEYS}
         # The including file has the last word, so that it can run a built-in suite on its own backends.
         cases = []
         for name in as_list(table.get("include", [])):
-            cases += _load(_find(str(name), path.parent), shared | inherited, (*including, path.resolve()), notes)
+            cases += _load(_find(str(name), path.parent), shared | inherited, (*including, path.resolve()))
         for number, entry in enumerate(as_list(table.get("models", [])), 1):
             where = f"models entry {number} "
             cases += _cases(shared | _checked(entry, MODEL_KEYS, where) | inherited, Origin(path.parent, where), where)
@@ -102,9 +99,9 @@ def _load(
     return cases
 
 
-def load_suite(name: str, notes: list[Diagnostic] | None = None) -> list[CaseSpec]:
+def load_suite(name: str) -> list[CaseSpec]:
     path = _find(name, Path())
-    cases = _load(path, {}, (), [] if notes is None else notes)
+    cases = _load(path, {}, ())
     if not cases:
         raise UsageError(f"{path} has no cases: add a [[models]] table with `model = ...`")
     counts = Counter(case.name for case in cases)

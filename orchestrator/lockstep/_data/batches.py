@@ -106,7 +106,7 @@ class Batches:
         from lockstep._data.texts import TextInputs
 
         shapes = resolve_shapes(self._model, self._spec.inputs.shape)
-        encoder = TextInputs(self._model, shapes, self._spec.inputs.tokenizer, folders, self.notes)
+        encoder = TextInputs(self._model, shapes, self._spec.inputs.tokenizer, folders)
 
         def convert(sample: Sample) -> Mapping[str, Array]:
             tensors, is_cut = encoder.tensors(sample[0])

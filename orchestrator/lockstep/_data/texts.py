@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 from tokenizers import BertWordPieceTokenizer, Tokenizer
 
-from lockstep._base.diagnostics import Diagnostic
 from lockstep._base.errors import UsageError
 from lockstep._base.text_files import read_config, read_text
 from lockstep._onnx.model import Model
@@ -14,7 +13,7 @@ from lockstep._onnx.shapes import Shapes, expected_text
 from lockstep_proto._tensors import Array
 
 
-def load_tokenizer(given: Path | None, folders: Sequence[Path], notes: list[Diagnostic]) -> tuple[Tokenizer, int]:
+def load_tokenizer(given: Path | None, folders: Sequence[Path]) -> tuple[Tokenizer, int]:
     """Returns the tokenizer, and the id of the token that pads."""
     folders = [given if given.is_dir() else given.parent] if given else folders
     candidates = (folder / name for name in ("tokenizer.json", "vocab.txt") for folder in folders)
@@ -23,7 +22,7 @@ def load_tokenizer(given: Path | None, folders: Sequence[Path], notes: list[Diag
         raise UsageError(
             "text needs a tokenizer, but no tokenizer.json or vocab.txt lies beside the model: pass --tokenizer"
         )
-    text = read_text(path, "the tokenizer", notes)
+    text = read_text(path, "the tokenizer")
     config = read_config(folders, "tokenizer_config.json")
     try:
         if path.suffix == ".txt":
@@ -45,9 +44,7 @@ def _role(name: str) -> str:
 
 
 class TextInputs:
-    def __init__(
-        self, model: Model, shapes: Shapes, tokenizer: Path | None, folders: Sequence[Path], notes: list[Diagnostic]
-    ) -> None:
+    def __init__(self, model: Model, shapes: Shapes, tokenizer: Path | None, folders: Sequence[Path]) -> None:
         self._specs = [spec for spec in model.inputs if len(shapes.by_input[spec.name]) == 2]
         # The text is an encoder's input, and its decoder gets generated tokens.
         self._specs = [spec for spec in self._specs if not spec.name.startswith("decoder_")] or self._specs
@@ -58,7 +55,7 @@ class TextInputs:
         self._specs = [spec for spec in self._specs if _role(spec.name) != "ids" or spec is tokens[0]]
         self.batch_size, self.length = shapes.by_input[tokens[0].name]
         self.names = [spec.name for spec in self._specs]
-        self._tokenizer, pad = load_tokenizer(tokenizer, folders, notes)
+        self._tokenizer, pad = load_tokenizer(tokenizer, folders)
         self._tokenizer.enable_truncation(self.length)
         self._tokenizer.enable_padding(pad_id=pad, length=self.length)
 

@@ -25,8 +25,6 @@ _FOR_EXPORT = ("config.json", "preprocessor_config.json")
 FOR_DATA = (*_FOR_EXPORT, "processor_config.json", "tokenizer.json", "tokenizer_config.json", "vocab.txt")
 # This stands in place of an ONNX file's name, where only the checkpoint will do.
 _WEIGHTS = "model.safetensors"
-# These are told by name, since the hub's HTTP library differs by version.
-_NO_CONNECTION = {"OfflineModeIsEnabled", "ConnectError", "ConnectTimeout", "ProxyError"}
 
 
 class Offline(Exception):
@@ -111,7 +109,13 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 def _after_failure(error: Exception, repository: str, revision: str | None, file: str | None) -> _Snapshot:
     """Returns a cached copy, or raises. Only a hub that cannot be reached at all is a reason to skip a case."""
-    from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError, RevisionNotFoundError
+    from huggingface_hub.errors import (
+        HFValidationError,
+        OfflineModeIsEnabled,
+        RepositoryNotFoundError,
+        RevisionNotFoundError,
+    )
+    from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
 
     if isinstance(error, UsageError) or is_disk_full(error):
         raise error
@@ -125,7 +129,8 @@ def _after_failure(error: Exception, repository: str, revision: str | None, file
     if status := next(filter(None, answers), None):
         raise BackendFailure("error", f"cannot download {repository}: the hub answered HTTP {status}") from error
     message = f"cannot download {repository}: {str(error).strip().partition(chr(10))[0][:120]}"
-    if _NO_CONNECTION & {type(cause).__name__ for cause in _causes(error)}:
+    no_connection = (OfflineModeIsEnabled, httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
+    if any(isinstance(cause, no_connection) for cause in _causes(error)):
         raise Offline(message) from error
     raise BackendFailure("error", message) from error
 

@@ -1,15 +1,12 @@
 """Runs ONNX's reference evaluator in a process of its own, since it is slow and can run out of memory."""
 
-import subprocess
-import sys
-import warnings
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import TensorProto
 
-from lockstep._base.errors import BackendFailure
+from lockstep._base.isolated import call_isolated
 from lockstep._base.tensor_files import read_npz, write_npz
 from lockstep._onnx.graph import all_nodes, all_tensors
 from lockstep._onnx.model import load_model, load_whole
@@ -18,14 +15,8 @@ from lockstep_proto._tensors import Array
 
 def evaluate(model: Path, inputs: Path, outputs: Path, timeout_s: float, *, in_float64: bool = False) -> None:
     """Writes the file `outputs`, or raises BackendFailure."""
-    command = [sys.executable, "-P", "-m", __name__, *(str(path.absolute()) for path in (model, inputs, outputs))]
-    command += ["float64"] if in_float64 else []
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=timeout_s, check=False)
-    except subprocess.TimeoutExpired:
-        raise BackendFailure("timeout", f"it took more than {timeout_s:g} s") from None
-    if done.returncode:
-        raise BackendFailure("error", done.stderr.strip().partition("\n")[0][:300] or "its process died")
+    arguments = {"model": model, "inputs": inputs, "outputs": outputs, "in_float64": in_float64}
+    call_isolated(f"{__name__}:_evaluate_here", arguments, timeout_s)
 
 
 def _widened(array: Array) -> Array:
@@ -42,22 +33,18 @@ def _widen(model: onnx.ModelProto) -> None:
             one.i = TensorProto.DOUBLE
 
 
-def _main(model: Path, inputs: Path, outputs: Path, *, in_float64: bool) -> None:
+def _evaluate_here(model: str, inputs: str, outputs: str, in_float64: bool) -> None:
     from onnx.reference import ReferenceEvaluator
 
-    warnings.simplefilter("ignore")
+    whole = load_whole(load_model(Path(model)))
+    given = read_npz(Path(inputs), "inputs")
+    if in_float64:
+        _widen(whole)
+        given = {name: _widened(array) for name, array in given.items()}
+    evaluator = ReferenceEvaluator(whole)
+    results = dict(zip(evaluator.output_names, map(np.asarray, evaluator.run(None, given)), strict=True))
     try:
-        whole, given = load_whole(load_model(model)), read_npz(inputs, "inputs")
-        if in_float64:
-            _widen(whole)
-            given = {name: _widened(array) for name, array in given.items()}
-        evaluator = ReferenceEvaluator(whole)
-        results = evaluator.run(None, given)
-        write_npz(outputs, {name: np.asarray(x) for name, x in zip(evaluator.output_names, results, strict=True)})
-    except Exception as error:
-        outputs.unlink(missing_ok=True)
-        sys.exit(f"{type(error).__name__}: {error}")
-
-
-if __name__ == "__main__":
-    _main(*map(Path, sys.argv[1:4]), in_float64=len(sys.argv) > 4)
+        write_npz(Path(outputs), results)
+    except Exception:
+        Path(outputs).unlink(missing_ok=True)
+        raise

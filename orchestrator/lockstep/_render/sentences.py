@@ -169,7 +169,7 @@ TEMPLATES: dict[str, str] = {
     Note.RANDOM_WEIGHTS: "the weights are random: --weights gives a checkpoint",
     Note.PROMPT_ALONE: "this times the prompt alone: `lockstep generate` times the tokens after it",
     Note.UNCOUNTED: "its operations are counted without those of {operators}",
-    Note.ENCODING: "{path} was read in the encoding {encoding}; if that is wrong, {remedy}",
+    Note.ENCODING: "{path} has invalid bytes, which are spelt out; if it is in another encoding, pass --encoding",
     Note.ASSUMED_SIZES: "assumed {sizes}; --dim and --shape change that",
     Note.REFUSED_SIZES: "the model refuses {first}, so Lockstep found {found} by trial",
     Note.FILLED_INPUT: "{name!r} is {value}, since the model refuses random values",

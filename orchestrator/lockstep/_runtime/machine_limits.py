@@ -7,9 +7,7 @@ time slice and only the best one counts, so other load does not either.
 import contextlib
 import ctypes
 import functools
-import json
 import os
-import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -129,7 +127,7 @@ def _best_rates(cpus: list[int], seconds: float, make: Callable[[], _Burst]) -> 
         return sum(one.result() for one in running)
 
 
-def measure(cpus: list[int]) -> Roofline:
+def measure(cpus: list[int]) -> dict[str, object]:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     cores = [cpu for cpu in one_cpu_per_core() if cpu in cpus]  # The hyperthreads of a core share its arithmetic.
@@ -141,8 +139,4 @@ def measure(cpus: list[int]) -> Roofline:
     rates = [_best_rates(cpus, _BANDWIDTH_S, functools.partial(_reading, reader, size // len(cpus))) for size in _SIZES]
     # Less data is never slower to read, whatever a noisy measurement says.
     bandwidths = [Bandwidth(bytes=size, gb_s=round(max(rates[index:]), 2)) for index, size in enumerate(_SIZES)]
-    return Roofline(threads=len(cpus), gflops=round(max(peaks), 2), bandwidths=bandwidths)
-
-
-if __name__ == "__main__":
-    print(measure(json.loads(sys.argv[1])).model_dump_json())
+    return Roofline(threads=len(cpus), gflops=round(max(peaks), 2), bandwidths=bandwidths).model_dump()

@@ -16,8 +16,8 @@ _FALSE_ALARMS = 0.0002
 _LEAST_SPREAD = 0.002
 # Values further from their level than this many standard deviations count as if they were that far.
 _OUTLIER = 3
-# The fit adds a level where that lessens the absolute errors by this many standard deviations.
-_LEVEL_COST = 4
+# The fit adds a level where that lessens the squared errors by this many variances.
+_LEVEL_COST = 10
 
 
 def _spread(levels: Sequence[np.ndarray]) -> float:
@@ -47,13 +47,17 @@ def _certainty(before: np.ndarray, after: np.ndarray, count: int) -> float:
 
 def find_steps(values: Sequence[float]) -> list[tuple[int, float]]:
     """Returns the index of the first value after each step, with the new level ÷ the old."""
-    from asv.step_detect import solve_potts_approx
+    import ruptures
+    from scipy.ndimage import median_filter
 
     if len(logs := np.log(values)) < 2 * _SHORTEST_LEVEL:
         return []
-    # The library's own choice of this cost overlooks most steps that are twice the noise.
-    ends, *_ = solve_potts_approx(logs.tolist(), [1.0] * len(logs), _LEVEL_COST * _spread([logs]))
-    starts = [0, *ends[:-1]]
+    spread = _spread([logs])
+    # The fit is by squared errors, which an outlier would dominate.
+    nearby = median_filter(logs, 2 * _SHORTEST_LEVEL - 1, mode="mirror")
+    clipped = np.clip(logs, nearby - _OUTLIER * spread, nearby + _OUTLIER * spread)
+    ends = ruptures.KernelCPD("linear", min_size=_SHORTEST_LEVEL).fit(clipped).predict(pen=_LEVEL_COST * spread**2)
+    starts = [0, *map(int, ends[:-1])]
     # The library fits levels well, but also gives some to noise. So the least certain step goes until all are certain.
     while True:
         pairs = [*itertools.pairwise(np.split(logs, starts[1:]))]

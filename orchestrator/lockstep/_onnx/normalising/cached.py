@@ -1,8 +1,6 @@
 """Says which normalised form of a model is wanted, and makes it once."""
 
 import json
-import subprocess
-import sys
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -12,6 +10,7 @@ import onnx
 
 from lockstep._base.cache import build_once, cache_root, fingerprint
 from lockstep._base.errors import BackendFailure
+from lockstep._base.isolated import call_isolated
 from lockstep._onnx.graph import names_read, nested
 from lockstep._onnx.model import Model, load_model
 from lockstep_proto._blobs import file_sha256
@@ -72,27 +71,12 @@ class Rewrite:
 
         def build(folder: Path) -> None:
             data_folder = data[0].path.parents[len(Path(data[0].name).parts) - 1] if data else main.path.parent
-            _run({**request, "model": str(main.path), "data": str(data_folder), "folder": str(folder)})
+            paths = {"path": main.path, "data_folder": data_folder, "folder": folder}
+            try:
+                call_isolated(f"{__package__}.files:normalise_file", request | paths, _TIMEOUT_S)
+            except BackendFailure as failure:
+                raise failure.during("normalising it failed") from None
 
         folder = build_once(cache_root() / "models" / f"normalised-{key}", build)
         changes = json.loads((folder / "changes.json").read_bytes())
         return Normalised(load_model(folder / "model.onnx") if changes else self.original, changes)
-
-
-def _run(request: dict[str, Any]) -> None:
-    command = [sys.executable, "-P", "-m", __package__]
-    try:
-        done = subprocess.run(
-            command,
-            input=json.dumps(request),
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_TIMEOUT_S,
-            check=False,
-        )
-    except subprocess.TimeoutExpired:
-        raise BackendFailure("timeout", f"normalising it took more than {_TIMEOUT_S} s") from None
-    if done.returncode:
-        cause = next((line for line in done.stderr.splitlines()[::-1] if "Error" in line), "its process died")
-        raise BackendFailure("error", f"normalising it failed: {cause[:300]}", done.stderr)

@@ -4,9 +4,7 @@ Rattler reads its settings from the environment, and leaves threads behind that 
 """
 
 import asyncio
-import json
 import os
-import sys
 from datetime import datetime
 from typing import Any
 
@@ -57,15 +55,6 @@ async def _install(specs: list[str], platform: Any, folder: str, final_prefix: s
     )
 
 
-def main() -> None:
+def perform(action: str, **arguments: Any) -> Any:
     actions: dict[str, Any] = {"dates": _dates, "solve": _solve, "install": _install}
-    try:
-        print(json.dumps(asyncio.run(actions[sys.argv[1]](**json.load(sys.stdin)))), flush=True)
-    except Exception as error:
-        print(error, file=sys.stderr, flush=True)
-        os._exit(1)
-    os._exit(0)  # Rattler's threads can crash an interpreter that is shutting down.
-
-
-if __name__ == "__main__":
-    main()
+    return asyncio.run(actions[action](**arguments))

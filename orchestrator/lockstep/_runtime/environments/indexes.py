@@ -1,23 +1,24 @@
 """Runs the installers with the user's package index and certificate authority."""
 
-import configparser
+import ast
 import contextlib
+import functools
 import json
 import os
 import re
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from subprocess import PIPE
 from typing import Any
 
-import platformdirs
-
 from lockstep._base.cache import cache_root, note_growth
 from lockstep._base.errors import BackendFailure
 from lockstep._base.files import given_path
+from lockstep._base.isolated import command_for, result_in
 from lockstep._runtime.environments.parallel import raise_if_cancelled
 
 _WHEEL_ARCHITECTURES = {"linux-64": "x86_64", "linux-aarch64": "aarch64"}
@@ -30,23 +31,33 @@ def wheel_platform(platform: str, *, is_gpu: bool = False) -> str | None:
     return f"{_WHEEL_ARCHITECTURES[platform]}-manylinux_{glibc}" if platform in _WHEEL_ARCHITECTURES else None
 
 
+def _pip_config(*arguments: str) -> str:
+    done = subprocess.run(
+        [sys.executable, "-P", "-m", "pip", "config", *arguments], capture_output=True, text=True, check=False
+    )
+    if done.returncode:
+        cause = " ".join(f"{done.stdout} {done.stderr}".split())[-400:]
+        raise BackendFailure("unavailable", f"pip's configuration cannot be read: {cause}")
+    return done.stdout
+
+
+@functools.lru_cache(1)
+def _pip_settings_under(_environment: object) -> dict[str, str]:
+    listed = re.findall(r"^([^\s=]+)=(.*)$", _pip_config("list"), re.MULTILINE)
+    counts = Counter(key for key, _ in listed)
+    # The list is in the order of the files' names, so it does not show which of two wins.
+    values = {key: ast.literal_eval(value) if counts[key] == 1 else _pip_config("get", key) for key, value in listed}
+    return {
+        key.removeprefix(section): " ".join(value.split())
+        for section in ("global.", "install.", ":env:.")
+        for key, value in values.items()
+        if key.startswith(section) and value.strip()
+    }
+
+
 def _pip_settings() -> dict[str, str]:
-    """Reads pip's files and variables, in pip's order of precedence."""
-    folders = [*(Path(one, "pip") for one in os.environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(":")), Path("/etc")]
-    given = os.environ.get("PIP_CONFIG_FILE", "")
-    if not (given and Path(given).exists()):
-        folders += [Path.home() / ".pip", platformdirs.user_config_path("pip")]
-    usual = [folder / "pip.conf" for folder in (*folders, Path(sys.prefix))]
-    files = [] if given == os.devnull else [*usual, Path(given)]
-    config = configparser.RawConfigParser(strict=False)
-    try:
-        config.read(files, encoding="utf-8-sig")
-    except (configparser.Error, UnicodeError) as error:
-        raise BackendFailure("unavailable", f"pip's configuration cannot be read: {error}") from error
-    pairs = [pair for section in ("global", "install") if section in config for pair in config[section].items()]
-    pairs += [(name[4:], value) for name, value in os.environ.items() if name.startswith("PIP_")]
-    filled = [(name, value) for name, value in pairs if value.strip()]
-    return {name.lower().replace("_", "-").lstrip("-"): " ".join(value.split()) for name, value in filled}
+    """Asks pip for the settings with which it would install, once for each state of the environment."""
+    return _pip_settings_under(tuple(os.environ.items()))
 
 
 def installer_environment() -> dict[str, str]:
@@ -122,5 +133,10 @@ def uv_pip(*arguments: str, purpose: str, stdin: str = "") -> str:
 
 
 def run_conda(action: str, purpose: str, **arguments: object) -> Any:
-    command = [sys.executable, "-m", "lockstep._runtime.environments.conda", action]
-    return json.loads(_run_installer(command, purpose, json.dumps(arguments)))
+    output = _run_installer(
+        command_for(f"{__package__}.conda:perform"), purpose, json.dumps({"action": action, **arguments})
+    )
+    try:
+        return result_in(output)
+    except BackendFailure as failure:
+        raise BackendFailure("unavailable", f"cannot {purpose}: {failure.message}", failure.details) from None

@@ -109,7 +109,7 @@ def _latency(value: Any, stated: str, key: str, path: Path) -> tuple[Latency, st
 
 def read_board_log(path: Path, latency_key: str | None, label: str, encoding: str | None = None) -> Result:
     reader = TextReader(encoding)
-    text = reader.read(path, "the log", from_a_console=True)
+    text = reader.read_console_log(path, "the log")
     first_runs = list(_FIRST_RUN.finditer(text))
     if len(first_runs) != 1:
         fault = "has several runs: keep one" if first_runs else "has no line `first run time: N ms`"

@@ -4,14 +4,12 @@ import contextlib
 import functools
 from dataclasses import replace
 
-from lockstep._base.diagnostics import Diagnostic
 from lockstep._base.errors import UsageError
 from lockstep._base.progress import Progress
 from lockstep._config.specs import CaseSpec, Request
 from lockstep._config.suite_files import load_suite
 from lockstep._models.case_files import CaseFiles
 from lockstep._models.exports import opened
-from lockstep._render.sentences import sentence
 from lockstep._workflows.run import Plan
 from lockstep._workflows.suite.resuming import case_key, finished_cases, latest_folder
 
@@ -24,10 +22,10 @@ def _opened_if_whole(spec: CaseSpec) -> CaseSpec:
 
 
 def plan_suite(name: str, request: Request, progress: Progress, scheduler: str | None, *, resume: bool) -> Plan:
-    notes, files, settings, keys = list[Diagnostic](), CaseFiles(), request.settings, {}
-    specs = [_opened_if_whole(request.applied_to(spec)) for spec in load_suite(name, notes)]
-    for note in notes:
-        progress.say(f"note: {sentence(note)}")
+    files = CaseFiles()
+    settings = request.settings
+    keys = {}
+    specs = [_opened_if_whole(request.applied_to(spec)) for spec in load_suite(name)]
     for number, spec in enumerate(specs, 1):
         # Saved outputs are named by their case's place.
         exports = settings.export, settings.export_inputs

@@ -4,6 +4,7 @@ The converter sees one node whose operands are all inputs. That is how ONNX's no
 handling of whole graphs and of initializers is often silently wrong.
 """
 
+import importlib.util
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,7 +19,16 @@ from lockstep_services.engines.pytorch.node import Node
 from lockstep_services.engines.pytorch.replacements import replacement
 
 # Lockstep translates the forms of these that models use, and the converter is right on the others.
-_PARTLY_TRANSLATED = ("Attention", "BatchNormalization", "Dropout", "MaxPool", "QuantizeLinear")
+_PARTLY_TRANSLATED = (
+    "AffineGrid",
+    "Attention",
+    "BatchNormalization",
+    "Col2Im",
+    "Dropout",
+    "GridSample",
+    "MaxPool",
+    "QuantizeLinear",
+)
 
 
 def may_convert(node: Node, error: Exception) -> bool:
@@ -39,6 +49,8 @@ def converted(node: Node, opsets: Sequence[onnx.OperatorSetIdProto], *, is_known
     """Returns a translation of the node by the converter."""
     if node.proto.domain and not node.proto.domain.startswith("ai.onnx") and not is_known:
         raise UnsupportedNode(f"the PyTorch importer has no operators of the domain {node.proto.domain}")
+    if not importlib.util.find_spec("onnx2pytorch"):  # TorchWrapper runs in the user's own environment.
+        raise UnsupportedNode("this operator needs another package: pip install --no-deps onnx2pytorch==0.6.0")
     proto = onnx.NodeProto()
     proto.CopyFrom(node.proto)
     given = [index for index in range(len(proto.input)) if node.has(index)]

@@ -11,7 +11,6 @@ import onnx
 
 from lockstep._base.artifacts import ArtifactFile
 from lockstep._base.cache import build_once, cache_root, fingerprint
-from lockstep._base.diagnostics import Diagnostic
 from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._base.limits import check_tensor
 from lockstep._base.text_files import read_config
@@ -118,9 +117,8 @@ def _fixed_form(model: Model, name: str, shapes: Mapping[str, Sequence[int]]) ->
 
 
 def generation_workload(spec: CaseSpec, source: Source, services: ServicePool) -> GenerationWorkload:
-    notes = list[Diagnostic]()
     new_tokens = spec.generation.new_tokens or _NEW_TOKENS
-    tokenizer, _ = load_tokenizer(spec.inputs.tokenizer, source.folders, notes)
+    tokenizer, _ = load_tokenizer(spec.inputs.tokenizer, source.folders)
     tokenizer.no_padding()
     tokenizer.no_truncation()
     prompts = _prompts(spec, tokenizer)
@@ -138,7 +136,6 @@ def generation_workload(spec: CaseSpec, source: Source, services: ServicePool) -
         model,
         Shapes({name: array.shape for name, array in inputs.items()}, sizes, {}),
         [inputs],
-        notes,
         commit=source.commit,
         step_shapes=graphs["step"],
         decode=lambda ids: tokenizer.decode(ids, skip_special_tokens=False),

@@ -9,11 +9,12 @@ from lockstep_services.engines.pytorch.operators import (
     recurrent,
     reductions,
     resize,
+    sampling,
     shapes,
     windows,
 )
 
 __all__ = [
-    "control", "elementwise", "indexing", "layers", "quantized", "recurrent", "reductions", "resize", "shapes",
-    "windows",
+    "control", "elementwise", "indexing", "layers", "quantized", "recurrent", "reductions", "resize", "sampling",
+    "shapes", "windows",
 ]  # fmt: skip
