@@ -4,18 +4,32 @@ import subprocess
 
 import pytest
 
+# The `lockstep` command sets these before it imports gRPC and NumPy.
+os.environ.update(GRPC_VERBOSITY="NONE", GRPC_ENABLE_FORK_SUPPORT="0", OPENBLAS_NUM_THREADS="1")
 pytest.register_assert_rewrite("support")
 
+from kept_services import KeptServices  # noqa: E402
 from lockstep._base.cache import release_cache  # noqa: E402
+from lockstep._runtime.launchers.local import LocalLauncher  # noqa: E402
 from support import TESTS, TOKEN, Graph, Lockstep  # noqa: E402
 
 os.environ["LOCKSTEP_ENGINE_PATH"] = str(TESTS / "engines")
 os.environ["LOCKSTEP_TOKEN"] = TOKEN
+os.environ["COLUMNS"] = "80"
 
 
 def pytest_collection_modifyitems(items):
     """Workers take whole files in this order. The unit tests are short, so they go last and even out the ends."""
     items.sort(key=lambda item: (item.path.is_relative_to(TESTS / "unit"), item.path.name, item.path))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def kept_services():
+    services = KeptServices()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(LocalLauncher, "start", lambda *arguments: services.start(*arguments))
+        yield
+    services.stop()
 
 
 @pytest.fixture(scope="session")

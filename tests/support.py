@@ -1,6 +1,8 @@
 """Builds small ONNX models, and runs the real `lockstep` command."""
 
 import contextlib
+import functools
+import io
 import json
 import os
 import subprocess
@@ -9,12 +11,16 @@ import time
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
+import typer
 
 from lockstep._base.cache import build_once, cache_root, fingerprint
 from lockstep._base.progress import Progress
+from lockstep._cli.app import app
+from lockstep._cli.process import report_error
 from lockstep._engines.backends import parse_backend
 from lockstep._runtime.environments.indexes import uv_pip
 from lockstep._runtime.launchers.local import LocalLauncher
@@ -135,6 +141,20 @@ class Outcome:
         return f"exit {self.code}\n{self.stdout}\n{self.stderr}"
 
 
+@functools.cache
+def _command():
+    return typer.main.get_command(app)
+
+
+def _exit_code(arguments):
+    try:
+        return _command()(arguments, prog_name="lockstep")
+    except SystemExit as ending:
+        return int(ending.code or 0)
+    except Exception as error:
+        return report_error(error)
+
+
 class Lockstep:
     def __init__(self, folder):
         self.folder = folder
@@ -144,7 +164,7 @@ class Lockstep:
         process = subprocess.Popen(
             [sys.executable, "-m", "lockstep", *map(str, arguments)],
             cwd=self.folder,
-            env={**os.environ, "COLUMNS": "80", **{name: str(value) for name, value in (env or {}).items()}},
+            env={**os.environ, **{name: str(value) for name, value in (env or {}).items()}},
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
@@ -157,7 +177,19 @@ class Lockstep:
         return Outcome(process.returncode, stdout, stderr, self.folder / out)
 
     def __call__(self, *arguments, env=None, out="out"):
-        return self.finish(self.start(*arguments, env=env), out)
+        """Runs the command in this process, or in a new one if `env` is given, even as an empty dict."""
+        if env is not None:
+            return self.finish(self.start(*arguments, env=env), out)
+        words = [*map(str, arguments)]
+        stdout, stderr = (io.TextIOWrapper(io.BytesIO(), "utf-8", "backslashreplace", write_through=True) for _ in "12")
+        with (
+            contextlib.chdir(self.folder),
+            contextlib.redirect_stdout(stdout),
+            contextlib.redirect_stderr(stderr),
+            mock.patch.object(sys, "argv", ["lockstep", *words]),
+        ):
+            code = _exit_code(words)
+        return Outcome(code, stdout.buffer.getvalue().decode(), stderr.buffer.getvalue().decode(), self.folder / out)
 
     def run(self, model, *backends, flags=(), command="run", launcher="local", iterations=2, env=None, out="out"):
         """As briefly as can be, unless `iterations` is None."""

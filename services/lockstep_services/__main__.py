@@ -56,7 +56,7 @@ def main() -> None:
         # Describe reports a Python that does not run.
         with contextlib.suppress(OSError):
             if arguments.preload:
-                templates.start(arguments.preload)
+                templates.preload(arguments.preload)
         # gRPC is imported late, so that the engine's import need not wait for it.
         from lockstep_services.server.serving import serve
 

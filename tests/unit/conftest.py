@@ -1,7 +1,6 @@
 import socket
 import subprocess
 
-import asv  # noqa: F401 (importing it runs `uname`, which no test may do)
 import pytest
 from hypothesis import settings
 

@@ -71,7 +71,7 @@ def _hide_after_interrupt(unraisable: Any) -> None:
         sys.__unraisablehook__(unraisable)
 
 
-def _report(error: BaseException) -> int:
+def report_error(error: BaseException) -> int:
     from lockstep._base.text import printable
 
     notes = getattr(error, "__notes__", [])
@@ -116,9 +116,9 @@ def run_command() -> int:
             _exit_at_once_on_signals()
             sys.stdout.flush()
     except SystemExit as ending:
-        return _report(ending) if _received else int(ending.code or 0)
+        return report_error(ending) if _received else int(ending.code or 0)
     except BaseException as error:
-        return _report(error)
+        return report_error(error)
     finally:
         gc.freeze()  # Collecting on the way out takes a tenth of a second.
     return OWN_FAILURE

@@ -17,7 +17,6 @@ from lockstep._onnx.domains import input_domain
 from lockstep._onnx.graph import Graph, attribute
 from lockstep._onnx.model import Model, ModelInput
 from lockstep._onnx.shapes import Shapes
-from lockstep._onnx.value_flow import without_functions
 from lockstep_proto._tensors import Array, Tensors, spilled
 
 # The first set is timed. The second has padded masks. The third has floats in [0, 1), like scaled pixels.
@@ -177,7 +176,7 @@ class InputGenerator:
     """Makes a model's input sets. Each array has a seed of its own, so that no set depends on another."""
 
     def __init__(self, model: Model, case: CaseSpec) -> None:
-        self._model, self._case, self._graph = model, case, without_functions(model)
+        self._model, self._case, self._graph = model, case, model.graph.inlined
         self._domain = functools.cache(functools.partial(input_domain, model, self._graph))
         # These are the inputs that had values moved into their domain, in the three usual sets.
         self.fitted_inputs: set[str] = set()

@@ -65,6 +65,12 @@ class Model:
         return sum(file.path.stat().st_size for file in self.files)
 
     @property
+    def data_folder(self) -> Path:
+        """Returns the folder that the names of its external data start from."""
+        last = self.files[-1]
+        return last.path.parents[len(Path(last.name).parts) - 1]
+
+    @property
     def onnx(self) -> Artifact:
         return Artifact("onnx", (*self.files, *self.fixed_forms), self.settings)
 

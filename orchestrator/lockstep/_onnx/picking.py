@@ -11,7 +11,6 @@ from lockstep._base.artifacts import Artifact, ArtifactFile
 from lockstep._base.cache import build_once, cache_root, fingerprint
 from lockstep._base.diagnostics import Diagnostic, Note
 from lockstep._base.errors import UsageError, choices
-from lockstep._onnx.graph import names_read
 from lockstep._onnx.model import Model, load_model
 
 
@@ -27,25 +26,12 @@ def _tensor(model: Model, name: str) -> str:
 
 def _cut(model: Model, names: Sequence[str], path: Path) -> None:
     """Saves the model with these outputs. Nodes that lead to none go, or some engines would be timed on those."""
-    whole = onnx.load_model_from_string(model.files[0].path.read_bytes())
-    graph, needed, pending = whole.graph, set[str](), list(names)
-    while pending:
-        if (name := pending.pop()) not in needed:
-            needed.add(name)
-            pending += names_read(model.graph.makers[name]) if name in model.graph.makers else []
-    declared = {value.name: onnx.ValueInfoProto(name=value.name, type=value.type) for value in graph.output}
-    weights = {tensor.name for tensor in graph.initializer}
-    for entries, is_kept in (
-        (graph.node, lambda node: needed.intersection(node.output)),
-        (graph.initializer, lambda tensor: tensor.name in needed),
-        (graph.input, lambda value: value.name in needed or value.name not in weights),
-        (graph.value_info, lambda value: value.name in needed and value.name not in names),
-        (graph.output, lambda _: False),
-    ):
-        for index in reversed([index for index, entry in enumerate(entries) if not is_kept(entry)]):
-            del entries[index]
-    graph.output.extend(declared.get(name) or model.graph.declaration(name) for name in names)
-    path.write_bytes(whole.SerializeToString())
+    from lockstep._onnx import editing
+
+    piece = editing.extract(editing.open_model(model, with_data=False), [one.name for one in model.inputs], names)
+    for value in (value for value in piece.graph.outputs if value.name not in model.outputs):
+        editing.declare(value, model.graph.declaration(value.name).type)
+    editing.save_without_data(piece, path)
 
 
 def pick_outputs(model: Model, given: Sequence[str], notes: list[Diagnostic]) -> Model:
@@ -62,7 +48,7 @@ def pick_outputs(model: Model, given: Sequence[str], notes: list[Diagnostic]) ->
         return picked
     folder = cache_root() / "models" / f"picked-{fingerprint(model.files[0].sha256, names)}"
     build_once(folder, lambda folder: _cut(model, names, folder / "model.onnx"))
-    cut = load_model(folder / "model.onnx", model.files[0].path.parent)
+    cut = load_model(folder / "model.onnx", model.data_folder)
     return replace(picked, files=cut.files, graph=cut.graph)
 
 

@@ -1,6 +1,5 @@
 """Describes how a graph's nodes are connected. A node is known by its position in the file."""
 
-import heapq
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
@@ -20,7 +19,7 @@ class Topology:
             used = self.outputs.union(*self.reads)
             ends = (node for node in graph.node if node.op_type != "Constant" and not used.intersection(node.output))
             self.outputs.update(name for node in ends for name in node.output if name)
-        everything = self._sorted(self.ancestors(self.outputs, range(len(graph.node))))
+        everything = self._sorted(graph, self.ancestors(self.outputs, range(len(graph.node))))
         # A Constant is a weight written as a node, and goes wherever it is read.
         self.order = [i for i in everything if self.nodes[i].op_type != "Constant" or self.is_output(i)]
         self.place = {index: place for place, index in enumerate(everything)}
@@ -74,18 +73,10 @@ class Topology:
             found += sorted(ring, key=lambda index: (index not in upstream, -self.place[index]))
         return found + sorted(left, key=lambda index: -self.place[index])
 
-    def _sorted(self, nodes: Collection[int]) -> list[int]:
+    def _sorted(self, graph: onnx.GraphProto, nodes: Collection[int]) -> list[int]:
         """Returns the nodes in the file's order, unless that is no order in which they can run."""
-        waiting = {i: {self.maker[name] for name in self.reads[i] if name in self.maker} for i in nodes}
-        followers = defaultdict(list)
-        for index, sources in waiting.items():
-            for source in sources:
-                followers[source].append(index)
-        ready, order = sorted(index for index, sources in waiting.items() if not sources), []
-        while ready:
-            order.append(heapq.heappop(ready))
-            for index in followers[order[-1]]:
-                waiting[index].remove(order[-1])
-                if not waiting[index]:
-                    heapq.heappush(ready, index)
-        return order
+        if all(self.maker.get(name, -1) < index for index in nodes for name in self.reads[index]):
+            return sorted(nodes)
+        from lockstep._onnx.editing import sorted_positions
+
+        return [index for index in sorted_positions(graph) if index in nodes]

@@ -7,7 +7,6 @@ import onnx
 import onnx.inliner
 
 from lockstep._onnx.graph import Graph, attribute
-from lockstep._onnx.model import Model, load_structure
 from lockstep_proto._tensors import Array
 
 # These operators pass their first input's values on unchanged.
@@ -18,17 +17,6 @@ MOVES = frozenset([
 ])  # fmt: skip
 _KEEP_ALL_VALUES = ("Cast", "CastLike", "Expand", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 _READ_SHAPE_ONLY = ("Shape", "Size", "RandomNormalLike", "RandomUniformLike", "EyeLike")
-
-
-def without_functions(model: Model) -> Graph:
-    """Returns the model's graph with its local functions inlined."""
-    calls = (node for nodes in model.graph.readers.values() for node in nodes)
-    if all(not node.domain and onnx.defs.has(node.op_type) for node in calls):
-        return model.graph
-    try:
-        return Graph(onnx.inliner.inline_local_functions(load_structure(model)))
-    except (RuntimeError, ValueError, onnx.checker.ValidationError):
-        return model.graph
 
 
 def numbers(graph: Graph, name: str) -> Array | None:

@@ -15,8 +15,8 @@ from lockstep._engines.discovery import exporting_engine
 from lockstep._models.fetching import backends_for, fetch_model
 from lockstep._models.hub import Offline, is_causal
 from lockstep._models.sources import Source
-from lockstep._models.transforms import exporter, transformed
 from lockstep._onnx.model import Model, load_model
+from lockstep._onnx.normalising.cached import folded_file
 from lockstep._onnx.shapes import Shapes
 from lockstep._runtime.pool import ServicePool
 from lockstep._workload.accepted_inputs import with_accepted_inputs
@@ -32,10 +32,8 @@ def with_fixed_shapes(model: Model, shapes: Shapes, services: ServicePool) -> Mo
     """Folds away the shape arithmetic of our export for one shape, since it trips importers."""
     if any(node.op_type == "Shape" for node in model.graph.makers.values()):
         with contextlib.suppress(BackendFailure):  # The export as it is will do for most engines.
-            options, title = {"shapes": json.dumps(shapes.by_input)}, "Fixing the export's shapes"
-            folded = load_model(
-                transformed(exporter(), "fold", model.onnx, options, services, services.progress, title) / "model.onnx"
-            )
+            with services.progress.step("Fixing the export's shapes"):
+                folded = load_model(folded_file(model, shapes.by_input), model.data_folder)
             return replace(model, files=folded.files, graph=folded.graph, identity=model.sha256)
     return model
 

@@ -135,7 +135,7 @@ class LeaseManager:
         with self._lock:
             if self._lease:
                 self._lease.end()
-                self._templates.end()
+                self._templates.end(keeps_preloaded=True)
                 self._cache_lock.leave(self._trim_cache if self._lease.has_cached else lambda: None)
             self._lease = None
 

@@ -79,6 +79,11 @@ class Templates:
         self._settings = settings
         self._lock = threading.Lock()
         self._templates: dict[tuple[int, ...], Template] = {}
+        self._preloaded: Template | None = None
+
+    def preload(self, threads: int) -> None:
+        """Starts the one template that outlasts a lease."""
+        self._preloaded = self.start(threads)
 
     def start(self, threads: int) -> Template | None:
         """Returns the template without waiting for its imports, or None if this engine has none."""
@@ -99,7 +104,8 @@ class Templates:
     def are_idle(self, timeout_s: float) -> bool:
         return all(template.wait_for_imports(timeout_s) for template in list(self._templates.values()))
 
-    def end(self) -> None:
+    def end(self, *, keeps_preloaded: bool = False) -> None:
         with self._lock:
-            while self._templates:
-                self._templates.popitem()[1].end()
+            for key, template in [*self._templates.items()]:
+                if not (keeps_preloaded and template is self._preloaded):
+                    self._templates.pop(key).end()

@@ -1,6 +1,7 @@
 """Says which normalised form of a model is wanted, and makes it once."""
 
 import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -42,6 +43,24 @@ def _switches(model: Model, inputs: Tensors) -> set[str]:
     return found
 
 
+def _made_once(function: str, model: Model, request: Mapping[str, Any]) -> Path:
+    """Returns the folder in the cache that a function of `files` has filled."""
+    code = [*map(file_sha256, sorted(Path(__file__).parent.glob("*.py")))]
+    libraries = [*map(metadata.version, ("onnx", "onnx-ir", "onnxscript"))]
+    key = fingerprint(function, [file.sha256 for file in model.files], request, code, libraries)
+
+    def build(folder: Path) -> None:
+        paths = {"path": model.files[0].path, "data_folder": model.data_folder, "folder": folder}
+        call_isolated(f"{__package__}.files:{function}", {**request, **paths}, _TIMEOUT_S)
+
+    return build_once(cache_root() / "models" / f"normalised-{key}", build)
+
+
+def folded_file(model: Model, shapes: Mapping[str, Sequence[int]]) -> Path:
+    """Returns the model's graph with fixed sizes, which refers to the same external data. Raises BackendFailure."""
+    return _made_once("fold_file", model, {"shapes": shapes}) / "model.onnx"
+
+
 @dataclass(frozen=True)
 class Normalised:
     model: Model
@@ -63,20 +82,10 @@ class Rewrite:
 
     def made_for(self, inputs: Tensors) -> Normalised:
         """Raises BackendFailure if the model cannot be normalised."""
-        main, *data = self.original.files
         request = {**self.fixed(inputs), "op_types": sorted(self.op_types)}
-        code = [*map(file_sha256, sorted(Path(__file__).parent.glob("*.py")))]
-        libraries = [*map(metadata.version, ("onnx", "onnx-ir", "onnxscript"))]
-        key = fingerprint([file.sha256 for file in self.original.files], request, code, libraries)
-
-        def build(folder: Path) -> None:
-            data_folder = data[0].path.parents[len(Path(data[0].name).parts) - 1] if data else main.path.parent
-            paths = {"path": main.path, "data_folder": data_folder, "folder": folder}
-            try:
-                call_isolated(f"{__package__}.files:normalise_file", request | paths, _TIMEOUT_S)
-            except BackendFailure as failure:
-                raise failure.during("normalising it failed") from None
-
-        folder = build_once(cache_root() / "models" / f"normalised-{key}", build)
+        try:
+            folder = _made_once("normalise_file", self.original, request)
+        except BackendFailure as failure:
+            raise failure.during("normalising it failed") from None
         changes = json.loads((folder / "changes.json").read_bytes())
         return Normalised(load_model(folder / "model.onnx") if changes else self.original, changes)

@@ -1,17 +1,19 @@
 """Cuts the backends' models into the same layers, finds the layers that repeat, and saves each as a model."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import onnx
+import onnx_ir as ir
 
 from lockstep._base.text import shape_text
+from lockstep._onnx import editing
+from lockstep._onnx.extraction import Extractor, Subgraph
 from lockstep._onnx.inference import Inferred
 from lockstep._onnx.model import Model
 from lockstep._onnx.work import VIEWS
 from lockstep._workflows.layers.grouping import POINTWISE, QUANTIZERS, layer_outputs
-from lockstep._workload.extraction import Extractor, Subgraph, save_model
 from lockstep._workload.workload import Workload
 from lockstep_proto._tensors import Array, Tensors
 
@@ -31,7 +33,7 @@ class Part:
 
 class ModelCutter:
     def __init__(self, workload: Workload, model: Model) -> None:
-        self._extractor = Extractor(replace(workload, model=model), with_dead_ends=False)
+        self._extractor = Extractor(model, workload.shapes, workload.spec, with_dead_ends=False)
         self.inferred = Inferred(model.graph, workload.shapes.by_input)
         self._topology = self.inferred.topology
 
@@ -115,22 +117,21 @@ class ModelCutter:
         """Saves a part as a model that takes all of `inputs`, even those that only the other model's part reads."""
         values: dict[str, Array] = {**self.inferred.values, **inputs}
         model, taken = self._extractor.build(Subgraph(part.nodes, (*part.outputs.values(),)), values)
-        graph, renamed = model.graph, dict[str, str]()
+        graph = model.graph
+        made = {value.name: value for node in graph for value in node.outputs}
+        # The outputs' shapes are declared whole, since a layer's are never in doubt and some importers need them.
+        for name, value in made.items():
+            if not value.is_graph_output():
+                value.type = value.shape = None
+            elif (shape := self.inferred.shape(name)) is not None:
+                editing.declare(value, onnx.helper.make_tensor_type_proto(self.inferred.element_type(name), shape))
         for name, rounded in part.outputs.items():
-            renamed |= {name: f"{name}/unrounded", rounded: name} if rounded != name else {}
-        for node in graph.node:
-            for names in (node.input, node.output):
-                names[:] = [renamed.get(name, name) for name in names]
-        # The shapes are declared whole, since a layer's are never in doubt and some importers need them.
-        graph.ClearField("value_info")
-        for value in graph.output:
-            if (shape := self.inferred.shape(value.name)) is not None:
-                value.type.CopyFrom(onnx.helper.make_tensor_type_proto(self.inferred.element_type(value.name), shape))
-            value.name = renamed.get(value.name, value.name)
+            if rounded != name:
+                made[name].name, made[rounded].name = f"{name}/unrounded", name
         for name in (name for name in inputs if name not in taken):
-            kind = onnx.helper.np_dtype_to_tensor_dtype(inputs[name].dtype)
-            graph.input.append(onnx.helper.make_tensor_value_info(name, kind, inputs[name].shape))
-        save_model(model, path)
+            graph.inputs.append(unread := ir.Value(name=name))
+            editing.declare_like(unread, inputs[name], inputs[name].shape)
+        editing.save_with_data(model, path)
 
 
 @dataclass

@@ -7,10 +7,10 @@ import numpy as np
 from lockstep._check.compare import has_non_finite
 from lockstep._check.rule import NEAR
 from lockstep._engines.backends import Backend
+from lockstep._onnx.extraction import Subgraph
 from lockstep._schema.report import Cause
 from lockstep._workflows.locate import tracing
 from lockstep._workflows.locate.subgraph_runner import SubgraphRunner, differing
-from lockstep._workload.extraction import Subgraph
 from lockstep_proto._tensors import Tensors
 
 

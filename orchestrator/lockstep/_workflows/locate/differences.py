@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 
 from lockstep._check.compare import Comparison
 from lockstep._engines.backends import Backend
+from lockstep._onnx.extraction import Subgraph
 from lockstep._workflows.locate import tracing
 from lockstep._workflows.locate.diagnosis import diagnose, harmless
 from lockstep._workflows.locate.search import Culprit, Search
 from lockstep._workflows.locate.subgraph_runner import SubgraphRunner, differing
-from lockstep._workload.extraction import Subgraph
 from lockstep_proto._tensors import Tensors
 
 _MOST_CANDIDATES = 3

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from lockstep._base.errors import BackendFailure
 from lockstep._engines.backends import Backend
+from lockstep._onnx.extraction import Subgraph
 from lockstep._schema.report import Result
 from lockstep._workflows.locate import tracing
 from lockstep._workflows.locate.search import Culprit, Search
 from lockstep._workflows.locate.subgraph_runner import SubgraphRunner
-from lockstep._workload.extraction import Subgraph
 from lockstep_proto._tensors import Tensors
 
 # A message changes with the subgraph, in its sizes and in its lists of operators.

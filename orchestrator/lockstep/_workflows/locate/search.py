@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lockstep._engines.backends import Backend
+from lockstep._onnx.extraction import Subgraph
 from lockstep._schema.report import Cause
 from lockstep._workflows.locate.narrowing import nearest_group, pruned, shortest_run
 from lockstep._workflows.locate.subgraph_runner import SubgraphRunner
-from lockstep._workload.extraction import Subgraph
 from lockstep_proto._tensors import Tensors
 
 # Trying a group without each of its nodes is the one step that is not logarithmic, so it stops at so many compiles.

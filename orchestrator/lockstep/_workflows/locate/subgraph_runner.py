@@ -17,6 +17,7 @@ from lockstep._check.noise_source import no_runs
 from lockstep._check.pairs import Answer, ExtraRuns, PairChecker
 from lockstep._check.rule import own_precision
 from lockstep._engines.backends import Backend
+from lockstep._onnx.extraction import Extractor, Subgraph
 from lockstep._onnx.model import load_model
 from lockstep._onnx.precision import precision_of
 from lockstep._runner.noise_meter import NoiseMeter
@@ -24,7 +25,6 @@ from lockstep._runtime.client import Client
 from lockstep._runtime.pool import ServicePool
 from lockstep._runtime.session import Session
 from lockstep._schema.report import Case
-from lockstep._workload.extraction import Extractor, Subgraph
 from lockstep._workload.workload import Workload
 from lockstep_proto._tensors import Array, Tensors
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 
 from lockstep._check.compare import Comparison
 from lockstep._engines.backends import Backend
+from lockstep._onnx.extraction import Subgraph
 from lockstep._workflows.locate.subgraph_runner import SubgraphRunner
-from lockstep._workload.extraction import Subgraph
 from lockstep_proto._tensors import Array, Tensors
 
 # An engine holds all of its outputs at once.

@@ -9,6 +9,7 @@ from lockstep._base.errors import UsageError
 from lockstep._base.progress import Progress
 from lockstep._config.specs import CaseSpec, Request, RunSettings
 from lockstep._engines.backends import on_device
+from lockstep._onnx.extraction import Extractor
 from lockstep._output.folders import make_folder, writing
 from lockstep._output.reports import RunFolder, reporting
 from lockstep._render.sentences import add
@@ -24,7 +25,6 @@ from lockstep._workflows.locate.locator import Locator, failing_set, furthest_ap
 from lockstep._workflows.locate.reproducer import FOLDER, Reproducer, check_reproducer
 from lockstep._workflows.locate.subgraph_runner import SubgraphRunner
 from lockstep._workflows.run import case_for, outputs_folder
-from lockstep._workload.extraction import Extractor
 from lockstep._workload.making import onnx_workload
 from lockstep._workload.workload import Workload
 
@@ -87,7 +87,8 @@ def _locate(found: Location, spec: CaseSpec, settings: RunSettings, folder: RunF
             )
             inputs = workload.input_sets[index]
             chosen = replace(workload.only(inputs), shapes=workload.shapes_of(inputs))
-            runner = SubgraphRunner(Extractor(chosen, with_dead_ends=is_failure), chosen, whole, services, update)
+            extractor = Extractor(chosen.model, chosen.shapes, chosen.spec, with_dead_ends=is_failure)
+            runner = SubgraphRunner(extractor, chosen, whole, services, update)
             locator = Locator(found, runner, whole.results)
             narrowed = locator.failure(failed[-1]) if is_failure else locator.difference(outputs, differs=not agrees)
         if narrowed:

@@ -10,7 +10,6 @@ import numpy as np
 import onnx
 
 from lockstep._base.artifacts import ArtifactFile
-from lockstep._base.cache import build_once, cache_root, fingerprint
 from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._base.limits import check_tensor
 from lockstep._base.text_files import read_config
@@ -19,13 +18,12 @@ from lockstep._data.texts import load_tokenizer
 from lockstep._models.hub import checkpoint_in, checkpoint_on_hub, is_causal
 from lockstep._models.sources import Source
 from lockstep._models.transforms import exporter, transformed
-from lockstep._onnx import fixed_sizes
 from lockstep._onnx.graph import Graph
 from lockstep._onnx.model import Model, ModelInput, load_model
+from lockstep._onnx.normalising.cached import folded_file
 from lockstep._onnx.shapes import Shapes
 from lockstep._runtime.pool import ServicePool
 from lockstep._workload.workload import Workload
-from lockstep_proto._blobs import file_sha256
 
 _PROMPT_TOKENS, _NEW_TOKENS = 32, 32
 _INPUTS = (ModelInput("input_ids", "int64", ("batch", "length")), ModelInput("tokens", "int64", ("batch", "steps")))
@@ -108,14 +106,6 @@ def _graph_shapes(model: Model, batch: int, length: int, slots: int) -> dict[str
     return {**shapes, **{f"cache_{index}": (batch, heads, slots, width) for index in range(count)}}
 
 
-def _fixed_form(model: Model, name: str, shapes: Mapping[str, Sequence[int]]) -> ArtifactFile:
-    def save(folder: Path) -> None:
-        fixed_sizes.save_with_fixed_sizes(model, shapes, folder / name)
-
-    key = fingerprint(model.files[0].sha256, name, shapes, file_sha256(Path(fixed_sizes.__file__)))
-    return ArtifactFile.of(build_once(cache_root() / "models" / f"fixed-{key}", save) / name)
-
-
 def generation_workload(spec: CaseSpec, source: Source, services: ServicePool) -> GenerationWorkload:
     new_tokens = spec.generation.new_tokens or _NEW_TOKENS
     tokenizer, _ = load_tokenizer(spec.inputs.tokenizer, source.folders)
@@ -128,7 +118,8 @@ def generation_workload(spec: CaseSpec, source: Source, services: ServicePool) -
     # The worker gives the prompt one masked slot, and the last step needs none for itself.
     graphs = {"prompt": _graph_shapes(model, batch, length, 1), "step": _graph_shapes(model, batch, 1, total - 2)}
     if model.files:
-        model = replace(model, fixed_forms=tuple(_fixed_form(model, f"{x}.onnx", y) for x, y in graphs.items()))
+        forms = (ArtifactFile.of(folded_file(model, shapes), f"{name}.onnx") for name, shapes in graphs.items())
+        model = replace(model, fixed_forms=tuple(forms))
     inputs = {"input_ids": np.array(prompts, np.int64), "tokens": np.full((batch, new_tokens), -1, np.int64)}
     sizes = {"batch": batch, "length": length, "steps": new_tokens}
     return GenerationWorkload(

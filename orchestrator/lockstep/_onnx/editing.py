@@ -1,0 +1,82 @@
+"""Opens a model in onnx-ir, cuts pieces out of it, and saves them. A plain run does not import this slow library."""
+
+import copy
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from lockstep._base.errors import BackendFailure
+from lockstep._onnx.model import Model, load_whole
+from lockstep_proto._tensors import Array
+
+# Protobuf's limit is 2 GiB.
+_LARGEST_SINGLE_FILE = 1 << 30
+
+
+def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
+    values, indices = (onnx.numpy_helper.to_array(one) for one in (sparse.values, sparse.indices))
+    dense = np.zeros(math.prod(sparse.dims), values.dtype)
+    dense[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), sparse.dims)] = values
+    return onnx.numpy_helper.from_array(dense.reshape(sparse.dims), sparse.values.name)
+
+
+def open_model(model: Model, *, with_data: bool) -> Any:
+    """Returns the model in onnx-ir, sorted. Without `with_data`, its external weights stay in their files."""
+    proto = load_whole(model) if with_data else onnx.load_model_from_string(model.files[0].path.read_bytes())
+    try:
+        # onnx-ir would drop these.
+        proto.graph.initializer.extend(map(_dense, proto.graph.sparse_initializer))
+        opened = ir.from_proto(proto)
+        opened.graph.sort()
+    except (ir.serde.SerdeError, ValueError) as error:
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        raise BackendFailure("error", f"the graph of {model.files[0].name} cannot be edited: {cause}") from error
+    ir.external_data.set_base_dir(opened.graph, model.data_folder)
+    return opened
+
+
+def sorted_positions(graph: onnx.GraphProto) -> list[int]:
+    """Returns the positions of the nodes, in an order in which they can run, or none if there is no such order."""
+    try:
+        opened = ir.from_proto(graph)
+        positions = {node: position for position, node in enumerate(opened)}
+        opened.sort()
+    except (ir.serde.SerdeError, ValueError):
+        return []
+    return [positions[node] for node in opened]
+
+
+def extract(model: Any, inputs: Sequence[str], outputs: Sequence[str]) -> Any:
+    """Returns a model of the nodes between these tensors, which shares the weights."""
+    piece = copy.copy(model)
+    piece.graph = ir.convenience.extract(model.graph, inputs, outputs)
+    # An engine may not fold a weight that can be overridden. Before IR 4, all had to be listed.
+    listed = {value.name for value in model.graph.inputs}.difference(inputs)
+    piece.graph.inputs.extend(value for name, value in piece.graph.initializers.items() if name in listed)
+    return piece
+
+
+def declare(value: Any, kind: onnx.TypeProto) -> None:
+    value.type = ir.serde.deserialize_type_proto_for_type(kind)
+    value.shape = ir.serde.deserialize_type_proto_for_shape(kind)
+
+
+def declare_like(value: Any, array: Array, shape: Sequence[int | None]) -> None:
+    declare(value, onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(array.dtype), shape))
+
+
+def save_with_data(model: Any, path: Path) -> None:
+    is_large = sum(one.const_value.nbytes for one in model.graph.initializers.values()) > _LARGEST_SINGLE_FILE
+    ir.save(model, path, "protobuf", external_data=f"{path.name}.data" if is_large else None)
+
+
+def save_without_data(model: Any, path: Path) -> None:
+    """Saves a model that still refers to the files of external data that it was opened with."""
+    path.write_bytes(ir.to_proto(model).SerializeToString())
