@@ -1,4 +1,6 @@
+import json
 import os
+import pkgutil
 import socket
 import subprocess
 
@@ -10,6 +12,7 @@ pytest.register_assert_rewrite("support")
 
 from kept_services import KeptServices  # noqa: E402
 from lockstep._base.cache import release_cache  # noqa: E402
+from lockstep._base.errors import BackendFailure  # noqa: E402
 from lockstep._runtime.launchers.local import LocalLauncher  # noqa: E402
 from support import TESTS, TOKEN, Graph, Lockstep  # noqa: E402
 
@@ -23,18 +26,26 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: (item.path.is_relative_to(TESTS / "unit"), item.path.name, item.path))
 
 
+def _call_here(function, arguments, _timeout_s):
+    try:
+        return pkgutil.resolve_name(function)(**json.loads(json.dumps(arguments, default=str)))
+    except Exception as error:
+        raise BackendFailure("error", repr(error)) from error
+
+
 @pytest.fixture(scope="session", autouse=True)
 def kept_services():
     services = KeptServices()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(LocalLauncher, "start", lambda *arguments: services.start(*arguments))
+        # Importing onnxscript anew takes longer than a small model's rewrite. Commands that tests start still do that.
+        patch.setattr("lockstep._onnx.normalising.cached.call_isolated", _call_here)
         yield
     services.stop()
 
 
 @pytest.fixture(scope="session")
 def docker_client():
-    from lockstep._base.errors import BackendFailure
     from lockstep._runtime.environments.images import find_base_image
     from lockstep._runtime.launchers.containers import connect
 
@@ -48,14 +59,6 @@ def docker_client():
 
 @pytest.fixture(params=["local", pytest.param("docker", marks=pytest.mark.docker)])
 def launcher(request):
-    if request.param == "docker":
-        request.getfixturevalue("docker_client")
-    return request.param
-
-
-@pytest.fixture(params=["local", pytest.param("docker", marks=[pytest.mark.docker, pytest.mark.full])])
-def slow_launcher(request):
-    """As `launcher`, where the container's turn is left to make test-full."""
     if request.param == "docker":
         request.getfixturevalue("docker_client")
     return request.param

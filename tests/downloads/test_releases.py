@@ -50,8 +50,8 @@ def test_without_an_index_only_the_unknown_release_is_unavailable(lockstep, dens
 
 
 @pytest.mark.full
-def test_an_old_release_gets_the_dependencies_of_its_day(lockstep, slow_launcher, dense):
-    outcome = lockstep.run(dense, "onnxruntime", "old=onnxruntime@1.18.1", launcher=slow_launcher)
+def test_an_old_release_gets_the_dependencies_of_its_day(lockstep, launcher, dense):
+    outcome = lockstep.run(dense, "onnxruntime", "old=onnxruntime@1.18.1", launcher=launcher)
     assert_all_agree(outcome)
     old = outcome.results["old"]
     assert old["version"] == "1.18.1"

@@ -6,7 +6,7 @@ import pytest
 from support import Graph, assert_all_agree
 
 
-@pytest.mark.parametrize("others", [[], pytest.param(["pytorch"], marks=pytest.mark.full)])
+@pytest.mark.parametrize("others", [[], ["pytorch"]])
 def test_a_broken_optimiser_is_an_error_that_locate_can_follow(lockstep, tmp_path, others):
     g = Graph(opset=17)
     cast = g.Cast(g.Tanh(g.input("x", 4, 6)), to=onnx.TensorProto.FLOAT)

@@ -40,7 +40,6 @@ def test_two_runs_fill_one_cache_and_a_third_mends_what_was_cut_short(lockstep, 
 
 
 @pytest.mark.docker
-@pytest.mark.full
 def test_two_runs_share_the_containers_cache(lockstep, docker_client, tmp_path):
     graph = Graph(seed=None)
     graph.output(graph.MatMul(graph.input("x", 2, 8), graph.weights(8, 8)))
@@ -71,7 +70,6 @@ def test_an_installer_does_not_start_once_its_run_has_gone(tmp_path, is_parent):
     assert (tmp_path / "started").exists() == is_parent
 
 
-@pytest.mark.full
 def test_a_service_keeps_its_compiled_code_within_the_limit(lockstep, own_cache, tmp_path):
     for seed in range(2):
         graph = Graph(seed=seed)

@@ -28,7 +28,6 @@ def test_clean_removes_only_what_it_made(lockstep, tmp_path):
     assert [path.name for path in cache.iterdir()] == ["holiday photos"]
 
 
-@pytest.mark.full
 def test_offline_the_generated_cases_run_and_the_rest_are_skipped(lockstep, tmp_path, closed_address):
     (tmp_path / "s.toml").write_text("[[models]]\nmodel = 'hf:some/model'\n[[models]]\nmodel = 'ops:matmul'")
     outcome = lockstep.run(

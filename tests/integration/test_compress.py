@@ -65,7 +65,6 @@ def test_the_tools_never_see_test_samples(quantized):
     assert "calibrate and search on 20 samples" in quantized.text
 
 
-@pytest.mark.full
 @pytest.mark.parametrize("flags", [[], ["--activation-bits", 6], ["--weight-scale", "per_tensor"]], ids=str)
 def test_onnx_runtime_finds_an_integer_kernel_for_every_layer(lockstep, tmp_path, flags):
     g = Graph()
@@ -129,7 +128,6 @@ def test_an_export_of_format_1_opens(lockstep):
     assert read_report(SAMPLES / "export-1").compression.stages[1].name == "quantize"
 
 
-@pytest.mark.full
 def test_missed_gates_exit_1_and_export_nothing(quantized, lockstep):
     given = quantized.folder.parent
     flags = ["--quantize", "--calibration-data", given / "calibration.npy", "--test-data", given / "test.npz"]
@@ -144,14 +142,13 @@ def test_missed_gates_exit_1_and_export_nothing(quantized, lockstep):
     assert not (outcome.folder.parent / "deployed").exists()
 
 
-@pytest.mark.full
-def test_photographs_alone_will_do_and_backends_that_simulate_are_labelled(lockstep, tmp_path, slow_launcher):
+def test_photographs_alone_will_do_and_backends_that_simulate_are_labelled(lockstep, tmp_path, launcher):
     (tmp_path / "photos").mkdir()
     for index, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (9, 8, 8), np.uint8)):
         Image.fromarray(pixels).save(tmp_path / "photos" / f"{index}.png")
     flags = ["--quantize", "--calibration-data", "photos", "--calibration-samples", 7]
     model = classifier(tmp_path / "m.onnx", batch=2)
-    outcome = lockstep.run(model, "pytorch", "megengine", command="compress", flags=flags, launcher=slow_launcher)
+    outcome = lockstep.run(model, "pytorch", "megengine", command="compress", flags=flags, launcher=launcher)
     assert_all_agree(outcome)
     last = stages_of(outcome)["compiled for pytorch"]
     assert last["accuracy"]["top1"] is None
@@ -160,7 +157,6 @@ def test_photographs_alone_will_do_and_backends_that_simulate_are_labelled(locks
     assert "its time says nothing of int8's speed (in all cases)" in outcome.text
 
 
-@pytest.mark.full
 def test_an_interrupted_pipeline_resumes_and_distilling_recovers(lockstep, tmp_path):
     # Steps are cached by their data, so this must be new each time.
     np.save(tmp_path / "train.npy", images(1024, None))

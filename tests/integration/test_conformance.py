@@ -47,9 +47,8 @@ def test_each_verdict_is_counted_by_operator(lockstep):
     assert "SIGSEGV" in outcome.text
 
 
-@pytest.mark.full
-def test_random_operators_are_not_called_wrong(lockstep, slow_launcher):
-    outcome, found = examine(lockstep, "Dropout", "onnxruntime", launcher=slow_launcher)
+def test_random_operators_are_not_called_wrong(lockstep, launcher):
+    outcome, found = examine(lockstep, "Dropout", "onnxruntime", launcher=launcher)
     assert outcome.code == 0
     assert [test.name for test in node_tests(["Dropout"]) if test.is_random and "zero_ratio" in test.name] == []
     assert verdicts(found, "onnxruntime")["training_dropout"] == "random"
@@ -60,18 +59,16 @@ def test_random_operators_are_not_called_wrong(lockstep, slow_launcher):
     ("fault", "verdict"),
     [
         ("kill-service", "crashed"),
-        pytest.param("hang", "crashed", marks=pytest.mark.full),
+        ("hang", "crashed"),
         ("spoil-later", "right"),
         ("refuse-from-now", "refused"),
     ],
 )
-@pytest.mark.full
 def test_what_one_case_does_to_its_process_costs_no_other(lockstep, fault, verdict):
     _, found = examine(lockstep, "Abs,Neg", f"p=planted:node=Abs,fault={fault}", flags=["--timeout", 5])
     assert verdicts(found, "p") == {"abs": verdict, "neg": "right", "neg_example": "right"}
 
 
-@pytest.mark.full
 def test_two_builds_are_compared_and_only_a_regression_fails_the_gate(lockstep):
     old, new = "old=planted:node=Abs+Neg", "new=planted:node=Neg"
     outcome, found = examine(lockstep, "Abs,Neg", old, new, flags=["--regressions"])
@@ -82,7 +79,6 @@ def test_two_builds_are_compared_and_only_a_regression_fails_the_gate(lockstep):
     assert "From new to old: 1 changed, 1 for the worse" in outcome.text
 
 
-@pytest.mark.full
 def test_a_backend_that_is_not_there_is_not_counted_as_refusing(lockstep, closed_address):
     outcome, found = examine(lockstep, "Abs", "onnxruntime", closed_address.replace("http", "grpc"))
     assert outcome.code == 3
@@ -90,7 +86,6 @@ def test_a_backend_that_is_not_there_is_not_counted_as_refusing(lockstep, closed
     assert "no service answers" in found["backends"][1]["unavailable"]
 
 
-@pytest.mark.full
 def test_an_interrupt_ends_a_hanging_case_and_keeps_the_results_so_far(lockstep, tmp_path):
     arguments = ["-b", "p=planted:node=Neg,fault=hang", "--op", "Abs,Neg", "--launcher", "local", "--out", "out"]
     process = lockstep.start("conformance", *arguments)
@@ -117,7 +112,6 @@ def test_bad_usage(lockstep, arguments, message):
     assert message in outcome.text, outcome
 
 
-@pytest.mark.full
 def test_the_converters_faults_are_mended(lockstep):
     # The last needs torchvision, which the first were converted without.
     outcome, found = examine(

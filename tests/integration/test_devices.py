@@ -79,7 +79,6 @@ def test_a_device_behind_a_tracker_is_tuned_timed_and_checked(lockstep, rpc, ber
     assert "the tracker knows board" in missing.text
 
 
-@pytest.mark.full
 def test_a_device_behind_a_proxy(lockstep, rpc, bert):
     proxy, _, _ = rpc("proxy", f"--web-port={free_port()}")
     port = proxy.partition(":")[2]
@@ -93,7 +92,6 @@ def test_a_device_behind_a_proxy(lockstep, rpc, bert):
             os.killpg(server.pid, signal.SIGKILL)
 
 
-@pytest.mark.full
 def test_a_device_that_vanishes_costs_its_backend_alone(lockstep, rpc, dense):
     server, process, log = rpc("server")
     backends = ["-b", "faulty:sleep-ms=200", "-b", f"tvm:server={server}"]

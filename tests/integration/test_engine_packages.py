@@ -19,8 +19,8 @@ def site(tmp_path_factory):
     return folder
 
 
-def test_an_installed_package_adds_its_engine(lockstep, dense, site, slow_launcher):
-    outcome = lockstep.run(dense, "onnxruntime", "reference", launcher=slow_launcher, env={"PYTHONPATH": site})
+def test_an_installed_package_adds_its_engine(lockstep, dense, site, launcher):
+    outcome = lockstep.run(dense, "onnxruntime", "reference", launcher=launcher, env={"PYTHONPATH": site})
     assert_all_agree(outcome)
     assert outcome.results["reference"]["engine"] == "reference"
 

@@ -10,7 +10,7 @@ import networks
 from support import ENGINES, HAS_NCHW88, Graph, assert_all_agree
 
 
-@pytest.mark.parametrize("opset", [pytest.param(11, marks=pytest.mark.full), 23])
+@pytest.mark.parametrize("opset", [11, 23])
 @pytest.mark.parametrize("network", [networks.convolutional, networks.transformer])
 def test_all_four_agree_on_their_fast_paths(lockstep, tmp_path, network, opset):
     outcome = lockstep.run(network(opset).save(tmp_path / "m.onnx"), *ENGINES, flags=["--batch-size", 2])
@@ -24,7 +24,6 @@ def test_all_four_agree_on_their_fast_paths(lockstep, tmp_path, network, opset):
     assert "pytorch: converted from ONNX by Lockstep's ONNX importer" in outcome.text
 
 
-@pytest.mark.full
 def test_torch_compile_agrees(lockstep, tmp_path):
     model = networks.transformer(17).save(tmp_path / "m.onnx")
     assert_all_agree(lockstep.run(model, "onnxruntime:stock", "pytorch:compile"))

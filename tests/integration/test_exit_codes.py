@@ -102,7 +102,6 @@ def test_paths_that_are_not_utf_8_work(lockstep, dense, tmp_path, launcher):
 @pytest.mark.parametrize(
     ("name", "code"), [(b"\x01x", 2), (b"\x01y", 2), (b"\x0dMatMul_0_out0", 0), (b"\x06Tanh_1", 0)]
 )
-@pytest.mark.full
 def test_a_name_that_is_not_utf_8_is_refused_only_where_it_is_needed(lockstep, dense, name, code):
     data = dense.read_bytes()
     for tag in (b"\n", b"\x12", b"\x1a"):

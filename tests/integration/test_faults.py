@@ -11,10 +11,10 @@ from lockstep._output.folders import RECORD
 from support import Graph, assert_all_agree, containers_of, is_working, processes_using, wait_for, workers_using
 
 
-def test_each_way_for_an_engine_to_fail(lockstep, slow_launcher, dense):
+def test_each_way_for_an_engine_to_fail(lockstep, launcher, dense):
     faults = ["segfault", "exit", "hang", "raise", "refuse", "greed", "flood"]
     backends = [f"{fault}=faulty:fault={fault},after=4" for fault in faults]
-    outcome = lockstep.run(dense, "onnxruntime", *backends, flags=["--timeout", 6], launcher=slow_launcher)
+    outcome = lockstep.run(dense, "onnxruntime", *backends, flags=["--timeout", 6], launcher=launcher)
     assert outcome.statuses == ["ok", "crashed", "crashed", "timeout", "error", "unsupported", "error", "ok"]
     messages = [outcome.results[fault]["message"] for fault in faults[:4]]
     assert all(part in message for part, message in zip(["SIGSEGV", "code 7", "6 s", "planted"], messages, strict=True))
@@ -76,7 +76,6 @@ def test_a_served_engine_ends_when_serve_is_killed(lockstep, launcher, scratch, 
     assert list(scratch.iterdir()) == []
 
 
-@pytest.mark.full
 def test_a_paused_service_is_given_up_long_before_the_timeout(lockstep, dense, launcher, scratch, request):
     process, started = start_hanging(lockstep, dense, launcher, scratch, request)
     if launcher == "docker":
@@ -135,7 +134,6 @@ def test_a_full_disk_is_named_and_the_earlier_report_is_kept(lockstep, dense, la
     assert "Traceback" not in outcome.text
 
 
-@pytest.mark.full
 def test_a_proxy_in_the_environment_is_not_used_to_reach_services(lockstep, dense, launcher, closed_address):
     assert lockstep.run(dense, "onnxruntime", launcher=launcher).code == 0  # setting up may need the real one
     names = ["http_proxy", "https_proxy", "all_proxy", "grpc_proxy"]

@@ -95,7 +95,6 @@ def worker_with_services(cluster):
     return [name for name, process in cluster.workers.items() if process.pid in busy]
 
 
-@pytest.mark.full
 def test_a_lost_workers_case_runs_again_elsewhere(lockstep, suite, cluster):
     for name in "ab":
         cluster.add_worker(name)
@@ -119,7 +118,6 @@ def test_a_lost_workers_case_runs_again_elsewhere(lockstep, suite, cluster):
     assert rounds_of(again) == rounds_of(outcome)
 
 
-@pytest.mark.full
 @pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("unshare"), reason="it needs mounts of its own")
 def test_machines_that_share_no_files_run_cases_side_by_side(lockstep, suite, cluster, tmp_path):
     for name in "ab":
@@ -135,7 +133,6 @@ def test_machines_that_share_no_files_run_cases_side_by_side(lockstep, suite, cl
     assert len({*itertools.chain(*machines)}) == 2
 
 
-@pytest.mark.full
 def test_an_interrupt_ends_the_case_on_its_worker_and_a_lost_scheduler_is_named(lockstep, suite, cluster):
     cluster.add_worker("a")
     for code in (143, 3):
@@ -150,7 +147,6 @@ def test_an_interrupt_ends_the_case_on_its_worker_and_a_lost_scheduler_is_named(
     assert "was lost: --resume goes on" in outcome.text
 
 
-@pytest.mark.full
 def test_a_scheduler_that_is_not_there_or_has_no_workers(lockstep, suite, cluster, closed_address):
     outcome = lockstep(*suite, "--scheduler", closed_address.replace("http", "tcp"))
     assert outcome.code == 2

@@ -23,9 +23,9 @@ def generated(outcome):
     return {label: result["generation"] for label, result in outcome.results.items()}
 
 
-def test_every_engine_gives_the_tokens_of_transformers(lockstep, slow_launcher):
+def test_every_engine_gives_the_tokens_of_transformers(lockstep, launcher):
     model, flags = tiny("llama"), [*PROMPT, "--batch-size", 2]
-    outcome = lockstep.run(model, *ENGINES, "openvino", command="generate", flags=flags, launcher=slow_launcher)
+    outcome = lockstep.run(model, *ENGINES, "openvino", command="generate", flags=flags, launcher=launcher)
     assert_all_agree(outcome)
     wanted = read_json(model / "tokens.json")
     assert len({*wanted}) > 5
@@ -60,7 +60,6 @@ def test_a_suite_keeps_its_other_cases_when_a_prompt_or_a_model_does_not_fit(tmp
     assert "no causal language model (it is BertForMaskedLM)" in report.cases[2].error
 
 
-@pytest.mark.full
 @pytest.mark.parametrize("kind", ["gpt_neox", "qwen3", "bloom", "opt", "gemma3_text"])
 def test_other_architectures(lockstep, kind):
     outcome = lockstep.run(tiny(kind), "pytorch", "onnxruntime", "openvino", "tvm", command="generate", flags=PROMPT)

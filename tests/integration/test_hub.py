@@ -84,7 +84,7 @@ def test_offline_the_hubs_cache_is_used_with_its_shared_blobs(lockstep, hub, tmp
     ("stage", "status"),
     [
         ("listing_status", 429),
-        *(pytest.param(stage, 503, marks=pytest.mark.full) for stage in ("listing_status", "file_status")),
+        *((stage, 503) for stage in ("listing_status", "file_status")),
     ],
 )
 def test_a_hub_that_refuses_fails_the_suite_and_is_no_skip(lockstep, hub, dense, tmp_path, stage, status):

@@ -14,10 +14,10 @@ from support import ROOT, TESTS, Graph, assert_all_agree, wait_for, workers_usin
 EXAMPLE = {"LOCKSTEP_ENGINE_PATH": ROOT / "examples" / "engines"}
 
 
-def test_the_example_engine_runs_and_conforms(lockstep, slow_launcher):
-    outcome = lockstep.run("ops:softmax", "onnxruntime", "reference", launcher=slow_launcher, env=EXAMPLE)
+def test_the_example_engine_runs_and_conforms(lockstep, launcher):
+    outcome = lockstep.run("ops:softmax", "onnxruntime", "reference", launcher=launcher, env=EXAMPLE)
     assert_all_agree(outcome)
-    outcome = lockstep("conformance", "-b", "reference", "--op", "Softmax", "--launcher", slow_launcher, env=EXAMPLE)
+    outcome = lockstep("conformance", "-b", "reference", "--op", "Softmax", "--launcher", launcher, env=EXAMPLE)
     assert outcome.code == 0, outcome
     assert re.search(r"Softmax \d+ right", outcome.text), outcome
 

@@ -35,10 +35,9 @@ def test_a_slow_layer_comes_first_with_its_count_and_a_wrong_one_is_a_mismatch(l
     assert "Conv+Add+Relu" in lockstep("report", "out").stdout.replace("\\", "")
 
 
-@pytest.mark.full
-def test_a_saved_layer_has_its_real_inputs_and_runs_by_its_own_command(lockstep, slow_launcher, blocks, tmp_path):
+def test_a_saved_layer_has_its_real_inputs_and_runs_by_its_own_command(lockstep, launcher, blocks, tmp_path):
     flags = ["--save", "head"]
-    outcome = lockstep.run(blocks, "onnxruntime", "openvino", command="layers", launcher=slow_launcher, flags=flags)
+    outcome = lockstep.run(blocks, "onnxruntime", "openvino", command="layers", launcher=launcher, flags=flags)
     assert_all_agree(outcome)
     lockstep.folder = folder = tmp_path / "out" / "layer-3"
     assert [node.op_type for node in onnx.load(folder / "model.onnx").graph.node] == ["Flatten", "Softmax"]
@@ -111,7 +110,6 @@ def test_a_suite_sweeps_the_sizes_of_a_microbenchmark_and_of_a_text(lockstep, tm
     assert ("float32 peak" in page, ", by m" in page) == (True, True)
 
 
-@pytest.mark.full
 def test_every_engine_computes_the_kernels_alike(lockstep):
     outcome = lockstep.run("kernels", *ENGINES, "openvino", command="suite")
     for case in outcome.report["cases"]:

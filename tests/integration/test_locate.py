@@ -39,9 +39,9 @@ def saved(tmp_path, graph, *outputs):
     return graph.save(tmp_path / "model.onnx")
 
 
-def test_a_mismatch_leads_to_the_resize_and_a_reproducer_of_one_node(lockstep, slow_launcher):
+def test_a_mismatch_leads_to_the_resize_and_a_reproducer_of_one_node(lockstep, launcher):
     model, flags = CASES / "buried-resize" / "model.onnx", given("buried-resize")
-    ran = lockstep.run(model, "tvm", "onnxruntime", flags=flags, launcher=slow_launcher, out="ran")
+    ran = lockstep.run(model, "tvm", "onnxruntime", flags=flags, launcher=launcher, out="ran")
     [command] = [shlex.split(line) for line in ran.stdout.splitlines() if "lockstep locate" in line]
     assert command[2:7] == [str(model), "-b", "onnxruntime", "-b", "tvm"]
     outcome = lockstep(*command[1:], "--out", "out")
@@ -86,7 +86,6 @@ def test_the_first_of_two_faults_is_named_and_the_second_mentioned(lockstep, tmp
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["second", "first"])
-@pytest.mark.full
 def test_a_fault_of_fusion_is_found_whichever_backend_has_it(lockstep, tmp_path, order):
     backends = ["onnxruntime:optimize=false", "planted:node=tanh37,after=dense37"][::order]
     _, found = locate(lockstep, saved(tmp_path, *chain(60)), *backends, flags=["--tolerance", "1e-3"])
@@ -97,14 +96,12 @@ def test_a_fault_of_fusion_is_found_whichever_backend_has_it(lockstep, tmp_path,
     assert found["compiles"] <= 30
 
 
-@pytest.mark.full
 def test_a_fused_group_holds_no_bystanders(lockstep, tmp_path):
     model = convolutional(18).save(tmp_path / "model.onnx")
     _, found = locate(lockstep, model, "onnxruntime", "planted:node=Add_7,after=Conv_6")
     assert names(found) == ["Conv_6", "Add_7"]
 
 
-@pytest.mark.full
 def test_shapes_that_the_graph_computes_become_constants_of_the_reproducer(lockstep, tmp_path):
     graph = transformer(18)
     reshape = next(node.name for node in graph.nodes if node.op_type == "Reshape")
@@ -116,7 +113,6 @@ def test_shapes_that_the_graph_computes_become_constants_of_the_reproducer(locks
     assert onnx.numpy_helper.to_array(reduced.initializer[0]).tolist() == [1, 19, 4, 8]
 
 
-@pytest.mark.full
 def test_a_fault_among_constants_is_found(lockstep, tmp_path):
     g = Graph()
     model = saved(tmp_path, g, g.Relu(g.Add(g.input("x", 8), g.Abs(g.Neg(g.weights(8), name="bad")))))
@@ -129,7 +125,6 @@ def cancelling(g, x):
     return g.Sub(g.MatMul(x, weights), g.MatMul(x, weights * (1 + 1e-5 * g.random.standard_normal(weights.shape))))
 
 
-@pytest.mark.full
 def test_rounding_that_grows_is_blamed_on_no_operator(lockstep, tmp_path):
     g = Graph()
     model = saved(tmp_path, g, g.Tanh(cancelling(g, g.Relu(g.input("x", 16, 512)))))
@@ -140,7 +135,6 @@ def test_rounding_that_grows_is_blamed_on_no_operator(lockstep, tmp_path):
     assert "no operator is at fault" in outcome.text
 
 
-@pytest.mark.full
 def test_rounding_is_told_without_inputs_to_nudge(lockstep, tmp_path):
     g = Graph()
     # A factor within rounding, which the difference magnifies.
@@ -150,7 +144,6 @@ def test_rounding_is_told_without_inputs_to_nudge(lockstep, tmp_path):
 
 
 @pytest.mark.parametrize("fault", ["node=bad", "node=bad,after=before"])
-@pytest.mark.full
 def test_rounding_does_not_hide_a_later_fault(lockstep, tmp_path, fault):
     g = Graph()
     x = g.input("x", 16, 512)
@@ -160,7 +153,6 @@ def test_rounding_does_not_hide_a_later_fault(lockstep, tmp_path, fault):
     assert names(locate(lockstep, model, "onnxruntime", backend)[1])[-1] == "bad"
 
 
-@pytest.mark.full
 def test_a_sum_that_cancels_is_not_taken_for_the_fault(lockstep, tmp_path):
     g = Graph()
     x = g.input("x", 1, 2, 9, 600)
@@ -176,18 +168,16 @@ def test_a_sum_that_cancels_is_not_taken_for_the_fault(lockstep, tmp_path):
     assert found["other_nodes"] == []
 
 
-@pytest.mark.full
 def test_a_small_fault_that_grows_is_no_rounding(lockstep, tmp_path):
     g = Graph()
     x = g.input("x", 64)
     model = saved(tmp_path, g, g.Sub(g.Exp(x, name="bad"), g.Mul(g.Exp(g.Identity(x)), 0.99), name="magnifier"))
-    _, found = locate(lockstep, model, "onnxruntime", "planted:node=bad,fault=1.00005")
+    _, found = locate(lockstep, model, "onnxruntime", "planted:node=bad,fault=1.000008")
     assert names(found) == ["bad", "magnifier"]
     assert found["cause"] == "group"
     assert "the error starts at 'bad'" in found["summary"]
 
 
-@pytest.mark.full
 def test_one_sensitive_row_excuses_no_other(lockstep, tmp_path):
     g, offsets = Graph(), np.array([[1e6], [0], [0], [0]])
     model = saved(tmp_path, g, g.LayerNormalization(g.Add(g.input("x", 4, 32), offsets), g.weights(32), name="bad"))
@@ -197,9 +187,8 @@ def test_one_sensitive_row_excuses_no_other(lockstep, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("fault", "cause"), [("node=floor,after=twice", "fusion"), ("node=twice,fault=0.99995", "group")]
+    ("fault", "cause"), [("node=floor,after=twice", "fusion"), ("node=twice,fault=0.999995", "group")]
 )
-@pytest.mark.full
 def test_a_result_that_jumps_excuses_no_fault(lockstep, tmp_path, fault, cause):
     g = Graph()
     model = saved(tmp_path, g, g.Floor(g.Mul(g.input("x", 40), 2.0, name="twice"), name="floor"))
@@ -209,7 +198,6 @@ def test_a_result_that_jumps_excuses_no_fault(lockstep, tmp_path, fault, cause):
     assert found["cause"] == cause
 
 
-@pytest.mark.full
 def test_float16_that_an_engine_keeps_wider_between_nodes_misleads_nothing(lockstep, tmp_path):
     g, offset = Graph(), np.float16(200)
     wide = g.Cast(g.Sub(g.Add(g.input("x", 64, dtype="float16"), offset), offset), to=onnx.TensorProto.FLOAT)
@@ -218,7 +206,6 @@ def test_float16_that_an_engine_keeps_wider_between_nodes_misleads_nothing(locks
     assert found["other_nodes"] == []
 
 
-@pytest.mark.full
 def test_a_tie_is_called_a_tie(lockstep, tmp_path):
     g = Graph()
     x = g.input("x", 4, 32)
@@ -226,7 +213,6 @@ def test_a_tie_is_called_a_tie(lockstep, tmp_path):
     assert locate(lockstep, model, "onnxruntime", "megengine")[1]["cause"] == "ties"
 
 
-@pytest.mark.full
 def test_nodes_that_spoil_each_other_are_no_rounding(lockstep, tmp_path):
     _, found = locate(lockstep, saved(tmp_path, *chain(3)), "onnxruntime", "planted:node=tanh1,beside=dense1")
     assert names(found) == ["dense1", "tanh1"]
@@ -244,7 +230,6 @@ def test_a_failure_is_narrowed_down(lockstep, tmp_path, fault, words):
     assert f"b {words} node 'tanh7'" in outcome.text
 
 
-@pytest.mark.full
 def test_a_crash_that_takes_the_service_along_is_narrowed_down_in_the_reference_too(lockstep, tmp_path):
     backend = "planted:node=tanh2,after=dense2,fault=kill-service"
     assert names(locate(lockstep, saved(tmp_path, *chain(4)), backend, "onnxruntime")[1]) == ["dense2", "tanh2"]
@@ -266,7 +251,6 @@ def test_a_refusal_of_a_node_that_leads_nowhere_is_found(lockstep, tmp_path):
     assert names(found) == ["unused"]
 
 
-@pytest.mark.full
 def test_sequences_subgraphs_and_external_weights_are_cut_whole(lockstep, tmp_path):
     g, x = chain(1)
     x = g.SequenceAt(g.SequenceConstruct(x, x), np.int64(1), name="at")
@@ -281,7 +265,6 @@ def test_sequences_subgraphs_and_external_weights_are_cut_whole(lockstep, tmp_pa
         assert found["confirmed"] is True
 
 
-@pytest.mark.full
 def test_the_script_runs_an_engine_behind_a_converter_from_its_export(lockstep, tmp_path):
     outcome, found = locate(lockstep, saved(tmp_path, *chain(2)), "pytorch", "planted:node=dense1")
     script = run_script(outcome, "pytorch")

@@ -18,12 +18,11 @@ def write_suite(folder, *models, backends='["onnxruntime", "faulty:sleep-ms=50"]
     return ["suite", "s.toml", "--launcher", "local", "--out", "out"]
 
 
-@pytest.mark.full
-def test_services_outlast_slow_data_and_a_pause(lockstep, dense, tmp_path, slow_launcher):
+def test_services_outlast_slow_data_and_a_pause(lockstep, dense, tmp_path, launcher):
     """The runs share one wait, which is longer than a lease and than the second run's --timeout."""
     (tmp_path / "slow.py").write_text("import time\ntime.sleep(25)\nf = lambda outputs, labels: 1\n")
     np.savez(tmp_path / "rows.npz", x=np.ones((2, 32), np.float32), labels=[0, 1])
-    common = [dense, "--launcher", slow_launcher, "--iterations", 10]
+    common = [dense, "--launcher", launcher, "--iterations", 10]
     remote = serve(lockstep, "faulty:sleep-ms=300")
     runs = {
         "slow": ["-b", "onnxruntime", "--inputs", "rows.npz", "--metric", "slow.py:f"],
@@ -97,7 +96,6 @@ def test_resume_repeats_a_case_whose_service_was_killed(lockstep, dense, tmp_pat
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-@pytest.mark.full
 def test_a_suite_that_ended_beside_an_earlier_report_resumes_with_its_outputs(lockstep, dense, tmp_path, number):
     lockstep.run(dense, "onnxruntime")
     suite = [*write_suite(tmp_path, dense, dense), "--save-outputs"]

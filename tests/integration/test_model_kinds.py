@@ -29,9 +29,9 @@ def golden(folder):
     ("model", "weights", "kind"),
     [
         ("net.pt2", None, "pt2"),
-        pytest.param("scripted.pt", None, "torchscript", marks=pytest.mark.full),
+        ("scripted.pt", None, "torchscript"),
         ("net.py:build", "checkpoint.pth", "factory"),
-        pytest.param("net.py:Net", "weights.safetensors", "factory", marks=pytest.mark.full),
+        ("net.py:Net", "weights.safetensors", "factory"),
     ],
 )
 def test_pytorch_runs_its_own_formats_and_exports_them_once(lockstep, torch_files, model, weights, kind):
@@ -43,10 +43,9 @@ def test_pytorch_runs_its_own_formats_and_exports_them_once(lockstep, torch_file
     assert "first use" not in lockstep.run(f"{torch_files}/{model}", "onnxruntime", flags=flags).text
 
 
-@pytest.mark.full
-def test_a_factory_with_random_weights_and_no_shapes_runs_and_exports(lockstep, torch_files, slow_launcher):
+def test_a_factory_with_random_weights_and_no_shapes_runs_and_exports(lockstep, torch_files, launcher):
     flags = ["--export", "kept", "--save-outputs"]
-    outcome = lockstep.run(f"{torch_files}/net.py:build", "pytorch", "tvm", flags=flags, launcher=slow_launcher)
+    outcome = lockstep.run(f"{torch_files}/net.py:build", "pytorch", "tvm", flags=flags, launcher=launcher)
     assert_all_agree(outcome)
     assert "assumed image is 1x3x224x224" in outcome.text
     kept = lockstep.folder / "kept" / "pytorch"
@@ -55,14 +54,12 @@ def test_a_factory_with_random_weights_and_no_shapes_runs_and_exports(lockstep, 
     np.testing.assert_allclose(np.load(kept / "o.npz")["logits"], saved["logits"], rtol=1e-5, atol=1e-6)
 
 
-@pytest.mark.full
 def test_a_traced_model_knows_its_shapes(lockstep, torch_files):
     outcome = lockstep.run(torch_files / "traced.pt", "pytorch", "onnxruntime", flags=["--batch-size", 3])
     assert_all_agree(outcome)
     assert outcome.case["inputs"] == [{"name": "image", "shape": [3, 3, 8, 8], "dtype": "float32"}]
 
 
-@pytest.mark.full
 def test_sets_of_other_shapes_and_who_compiles_for_each(lockstep, torch_files):
     random = np.random.default_rng(0)
     for name, shape in (("a", (2, 3, 8, 8)), ("b", (3, 3, 12, 10))):
@@ -74,7 +71,7 @@ def test_sets_of_other_shapes_and_who_compiles_for_each(lockstep, torch_files):
     assert "compiled again for each: megengine" in outcome.text
 
 
-@pytest.mark.parametrize("files", [["x.npy", "y.npy"], pytest.param(["both.npz"], marks=pytest.mark.full)])
+@pytest.mark.parametrize("files", [["x.npy", "y.npy"], ["both.npz"]])
 def test_files_are_matched_to_the_parameters_of_forward(lockstep, torch_files, files):
     arrays = {"x": np.float32([[1], [2]]), "y": np.float32([[10], [20]])}
     np.savez(lockstep.folder / "both.npz", **arrays)
@@ -84,7 +81,6 @@ def test_files_are_matched_to_the_parameters_of_forward(lockstep, torch_files, f
     assert_all_agree(lockstep.run(f"{torch_files}/net.py:Pair", "pytorch", "onnxruntime", flags=flags))
 
 
-@pytest.mark.full
 def test_a_model_that_cannot_be_exported_still_runs_on_pytorch(lockstep, torch_files):
     outcome = lockstep.run(f"{torch_files}/net.py:branching", "pytorch", "onnxruntime", flags=["--shape", "x=4"])
     assert outcome.statuses == ["ok", "unsupported"]
@@ -115,7 +111,6 @@ def test_what_is_no_model_is_named(lockstep, torch_files, model, weights, messag
 
 
 @pytest.mark.parametrize(("engine", "file", "name"), [("megengine", "model.mge", "input0"), ("tvm", "model.so", "x")])
-@pytest.mark.full
 def test_a_format_of_one_engine_runs_on_that_engine_alone(lockstep, dense, engine, file, name):
     first = lockstep.run(dense, engine, flags=["--export", "kept", "--save-outputs"], out="first")
     inputs = np.load(lockstep.folder / "kept" / engine / "inputs.npz")["x"]
@@ -145,7 +140,6 @@ def test_output_name_picks_outputs_and_inner_tensors(lockstep, tmp_path):
     assert "did you mean 'hidden'?" in lockstep.run(model, flags=["--output-name", "hiden"]).text
 
 
-@pytest.mark.full
 def test_output_name_on_pytorchs_own_format(lockstep, torch_files):
     flags = [*golden(torch_files), "--output-name", "features"]
     outcome = lockstep.run(torch_files / "net.pt2", "pytorch", "onnxruntime", flags=flags)
@@ -157,7 +151,6 @@ def test_output_name_on_pytorchs_own_format(lockstep, torch_files):
 
 
 @pytest.mark.parametrize("threshold", [0.6, 2.0], ids=["detections", "none"])
-@pytest.mark.full
 def test_a_detector_whose_shapes_depend_on_the_data_works_or_is_refused(lockstep, tmp_path, threshold):
     g = Graph()
     x = g.Resize(g.Conv(g.input("image", 1, 3, 8, 8), g.weights(5, 3, 3, 3), pads=[1] * 4), "", [1, 1, 2, 2.0])
@@ -178,7 +171,6 @@ def test_a_detector_whose_shapes_depend_on_the_data_works_or_is_refused(lockstep
     assert (results[0]["outputs"][0]["shape"][0] == 0) == (threshold > 1)
 
 
-@pytest.mark.full
 def test_a_model_of_over_two_gigabytes(lockstep, tmp_path):
     rows, width, g = 70_000, 4096, Graph()
     tables = []

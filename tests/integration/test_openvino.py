@@ -9,9 +9,9 @@ from lockstep_common.host import cpu_features
 from support import Graph, assert_all_agree, engine_python, read_json
 
 
-def test_it_computes_in_float32_unless_it_is_asked_otherwise(lockstep, tmp_path, slow_launcher):
+def test_it_computes_in_float32_unless_it_is_asked_otherwise(lockstep, tmp_path, launcher):
     model = networks.transformer(17).save(tmp_path / "m.onnx")
-    outcome = lockstep.run(model, "onnxruntime", "openvino", flags=["--tolerance", 1e-5], launcher=slow_launcher)
+    outcome = lockstep.run(model, "onnxruntime", "openvino", flags=["--tolerance", 1e-5], launcher=launcher)
     assert_all_agree(outcome)
     assert outcome.results["openvino"]["options"]["precision"] == "f32"
 

@@ -59,7 +59,6 @@ def test_an_export_never_overwrites_other_files(lockstep, dense, tmp_path):
     assert sorted(path.name for path in (tmp_path / "deploy").iterdir()) == ["_A-2", "_a", "onnxruntime"]
 
 
-@pytest.mark.full
 def test_what_cannot_be_exported_fails_the_run_and_keeps_its_results(lockstep, tmp_path):
     g = Graph()
     g.output(g.NonZero(g.Greater(g.input("x", 40), 0.3)))

@@ -80,7 +80,7 @@ def test_descriptors_distributions_picked_outputs_and_the_log(lockstep, net):
     assert "input data: float32 4x8x5x5" in outcome.stdout
 
 
-@pytest.mark.parametrize("protocol", [2, pytest.param(4, marks=pytest.mark.full), 5])
+@pytest.mark.parametrize("protocol", [2, 4, 5])
 def test_loaded_rows_are_repeated_for_an_onnx_model(lockstep, dense, protocol):
     rows = np.asfortranarray(np.random.default_rng(0).random((2, 32), np.float32))
     (lockstep.folder / "in.pkl").write_bytes(pickle.dumps(rows if protocol == 2 else {"x": rows}, protocol))
@@ -123,7 +123,6 @@ def test_the_files_that_it_writes(lockstep, net):
     assert re.findall(LINE, again.stdout)[0][4] == re.findall(LINE, outcome.stdout)[0][4]
 
 
-@pytest.mark.full
 def test_each_rewrite_works_or_says_why_not(lockstep, net):
     names = [
         "io16xc32",
@@ -147,7 +146,6 @@ def test_each_rewrite_works_or_says_why_not(lockstep, net):
     assert {name: name in said[name] for name in names} == {name: name not in works for name in names}, said
 
 
-@pytest.mark.full
 def test_megengine_takes_a_library_of_custom_operators(lockstep):
     subprocess.run([engine_python("megengine"), MODELS / "dump_custom_operator.py"], cwd=lockstep.folder, check=True)
     assert "needs a custom-op-lib" in load_and_run(lockstep, "custom.mge").text

@@ -1,9 +1,6 @@
-import pytest
-
 from lockstep._runtime.roofline import machine_roofline
 
 
-@pytest.mark.full
 def test_the_limits_are_kept_until_asked_for_again_and_then_only_rise(tmp_path, monkeypatch):
     monkeypatch.setenv("LOCKSTEP_CACHE", str(tmp_path))
     first = machine_roofline(1)

@@ -118,9 +118,7 @@ def test_the_reference_is_blamed_when_it_is_wrong(lockstep, tmp_path):
     assert evidence.startswith("mine is probably wrong: a float64 run")
 
 
-@pytest.mark.parametrize(
-    ("build", "rows"), [(recurrent, 4), (recurrent, 64), pytest.param(picture, 2000, marks=pytest.mark.full)]
-)
+@pytest.mark.parametrize(("build", "rows"), [(recurrent, 4), (recurrent, 64), (picture, 2000)])
 def test_compare_goes_by_the_stored_noise(lockstep, tmp_path, build, rows):
     model = saved(tmp_path / "m.onnx", build, rows, 64)
     old, new = (lockstep.run(model, f"mine={engine}", out=engine[:3]).folder for engine in ("onnxruntime", "tvm:stock"))
@@ -145,7 +143,6 @@ def test_locate_blames_no_node_for_rounding(lockstep, tmp_path):
     assert "on their own" not in outcome.text
 
 
-@pytest.mark.full
 def test_locate_names_a_float16_overflow(lockstep, tmp_path):
     def norm(g, x):
         large = g.Mul(g.Cast(g.Tanh(x), to=FLOAT16), np.float16(1000))

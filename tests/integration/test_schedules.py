@@ -21,7 +21,7 @@ def kinds(outcome):
     return [operator["kind"] for operator in outcome.results["tvm"]["profile"]]
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(1, 12))])
+@pytest.mark.parametrize("seed", range(12))
 def test_schedules_change_nothing_but_rounding(lockstep, tmp_path, seed):
     # SSE has four lanes, as NEON does.
     cpus = ["", ":mcpu=nehalem", ":mcpu=haswell"] if platform.machine() == "x86_64" else [""]

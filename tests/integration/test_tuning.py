@@ -16,17 +16,16 @@ def model(tmp_path):
     return g.save(tmp_path / "m.onnx")
 
 
-@pytest.mark.full
-def test_an_interrupted_tuning_resumes(lockstep, slow_launcher, model, tmp_path):
+def test_an_interrupted_tuning_resumes(lockstep, launcher, model, tmp_path):
     database, backend = tmp_path / "new/db.jsonl", "tvm:trials=14,records=new/db.jsonl"
-    process = lockstep.start("run", model, "-b", backend, "--launcher", slow_launcher, "--out", "out")
+    process = lockstep.start("run", model, "-b", backend, "--launcher", launcher, "--out", "out")
     wait_for(lambda: database.exists() and database.read_text().count("\n") >= 3)
     process.send_signal(signal.SIGINT)
     assert lockstep.finish(process).code == 130
     kept = lines(database)
     assert 3 <= len(kept) < 14
 
-    outcome = lockstep.run(model, "onnxruntime", backend, launcher=slow_launcher, iterations=3)
+    outcome = lockstep.run(model, "onnxruntime", backend, launcher=launcher, iterations=3)
     assert_all_agree(outcome)
     trials = lines(database)
     assert len(trials) == 14
@@ -53,7 +52,6 @@ def test_each_task_gets_its_own_trials(lockstep, model, tmp_path):
     assert [tasks.count(task) for task in set(tasks)] == [2, 2]
 
 
-@pytest.mark.full
 def test_a_trial_that_takes_too_long_is_recorded_and_costs_nothing_else(lockstep, tmp_path):
     g = Graph()
     g.output(g.MatMul(g.input("a", 2500, 2500), g.input("b", 2500, 2500)))

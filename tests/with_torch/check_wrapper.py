@@ -30,7 +30,6 @@ def config(**changes):
     return TorchWrapper.create_config(**arguments | QUICKLY | changes)
 
 
-@pytest.mark.full
 def test_an_msc_script_prunes_quantizes_distills_trains_compiles_and_exports(tmp_path, capfd):
     original = small.residual()[0]
     before, expected = {name: x.clone() for name, x in original.state_dict().items()}, original(UNSEEN).detach()
@@ -75,9 +74,7 @@ class Masked(torch.nn.Module):
         return {"scores": scores, "extra": (scores.sum(1), "text")}
 
 
-@pytest.mark.parametrize(
-    "compile_type", ["onnxruntime", *(pytest.param(kind, marks=pytest.mark.full) for kind in ("torch", "megengine"))]
-)
+@pytest.mark.parametrize("compile_type", ["onnxruntime", *(kind for kind in ("torch", "megengine"))])
 def test_dynamic_keeps_the_models_own_signature_at_any_batch_size(compile_type, tmp_path):
     original, scales = Masked().eval(), torch.rand(len(IMAGES), 1) + 1
     labels = original(UNSEEN, scales[:37])["scores"].argmax(1)
@@ -118,7 +115,6 @@ def test_dynamic_keeps_the_models_own_signature_at_any_batch_size(compile_type, 
     assert json.loads(done.stdout)["cases"][0]["verdict"] == "agree"
 
 
-@pytest.mark.full
 def test_a_script_that_never_closes_ends_cleanly_resumes_and_keeps_a_model_that_does_not_compile(tmp_path):
     script = f"""
 import sys, torch
