@@ -34,6 +34,7 @@ from lockstep._schema.report import Compression, Report
 from lockstep._workflows.compress import saving
 from lockstep._workflows.compress.compiling import Compiler
 from lockstep._workflows.compress.data import RowFile
+from lockstep._workflows.compress.loss import TRAINED
 from lockstep._workflows.compress.pipeline import Pipeline
 from lockstep._workflows.compress.scoring import Infer, running, shared_batch
 from lockstep_msc._calling import Convention
@@ -182,7 +183,7 @@ class TorchWrapper:
         if self.compiled:
             return self
         if _sha256(self.optimize()._student) != self._measured:
-            self.add_stage("trained")
+            self.add_stage(TRAINED)
         config, report, pipeline, folder = self._config, self.report, self._pipeline, self._scratch / "export"
         report.cases = []
         shutil.rmtree(folder, ignore_errors=True)

@@ -27,6 +27,7 @@ def test_all_four_engines_run_in_containers(lockstep, docker_client, dense):
     assert len({docker_client.images.get(result["image_id"]).id for result in outcome.case["results"]}) == 4
 
 
+@pytest.mark.full
 def test_torch_compile_finds_its_compiler_in_the_image(lockstep, docker_client, dense):
     assert_all_agree(lockstep.run(dense, "onnxruntime", "pytorch:compile", launcher="docker"))
 
@@ -49,7 +50,7 @@ def test_a_killed_container_costs_its_backend_alone(lockstep, docker_client, den
     assert containers_of(docker_client, process) == []
 
 
-@pytest.mark.parametrize("complete", [False, True])
+@pytest.mark.parametrize("complete", [False, pytest.param(True, marks=pytest.mark.full)])
 def test_a_container_is_locked_down_and_its_image_holds_no_secrets(lockstep, docker_client, complete):
     env = {"LOCKSTEP_COMPLETE_IMAGES": int(complete)}
     process = lockstep.start("serve", "onnxruntime", "--port", 0, "--launcher", "docker", env=env)
@@ -70,6 +71,7 @@ def test_a_container_is_locked_down_and_its_image_holds_no_secrets(lockstep, doc
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="it needs a mount namespace of its own")
+@pytest.mark.full
 def test_a_daemon_that_cannot_see_the_cache_gets_a_complete_image(lockstep, docker_client, dense, tmp_path):
     """With mounts of its own, the command is where it would be beside a daemon that has another file system."""
     complete = lockstep.run(dense, "onnxruntime", launcher="docker", env={"LOCKSTEP_COMPLETE_IMAGES": 1})

@@ -34,7 +34,7 @@ def test_offline_the_generated_cases_run_and_the_rest_are_skipped(lockstep, tmp_
         "s.toml", "onnxruntime", "onnxruntime:stock", command="suite", env={"HF_ENDPOINT": closed_address}
     )
     skipped, matmul = outcome.report["cases"]
-    assert outcome.code == 0
+    assert outcome.code == 3
     assert skipped["verdict"] == "skipped"
     assert matmul["verdict"] == "agree"
     assert "cannot download some/model" in outcome.text

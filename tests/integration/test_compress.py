@@ -136,7 +136,7 @@ def test_missed_gates_exit_1_and_export_nothing(quantized, lockstep):
     outcome = lockstep.run(given / "m.onnx", command="compress", flags=flags)
     assert outcome.code == 1, outcome
     assert [next(word for word in line.split() if word[:2] == "--") for line in outcome.case["findings"]] == [
-        "--min-accuracy", "--max-drop", "--min-speedup"
+        "--min-speedup", "--min-accuracy", "--max-drop"
     ]  # fmt: skip
     assert not (outcome.folder / "export").exists()
     assert not (outcome.folder.parent / "deployed").exists()

@@ -88,6 +88,7 @@ def test_the_example_client_reports_an_engines_failure(address, inputs):
     assert example("client.py", address, inputs, inputs).stderr.startswith("KIND_")
 
 
+@pytest.mark.full
 def test_the_example_client_renews_its_lease_and_releases_it(address):
     with grpc.insecure_channel(address, options=[("grpc.enable_http_proxy", 0)]) as channel:
         client = runpy.run_path(str(ROOT / "examples/client.py"))["Client"](channel, TOKEN)

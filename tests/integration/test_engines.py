@@ -24,6 +24,7 @@ def test_all_four_agree_on_their_fast_paths(lockstep, tmp_path, network, opset):
     assert "pytorch: converted from ONNX by Lockstep's ONNX importer" in outcome.text
 
 
+@pytest.mark.full
 def test_torch_compile_agrees(lockstep, tmp_path):
     model = networks.transformer(17).save(tmp_path / "m.onnx")
     assert_all_agree(lockstep.run(model, "onnxruntime:stock", "pytorch:compile"))

@@ -76,6 +76,7 @@ def test_a_served_engine_ends_when_serve_is_killed(lockstep, launcher, scratch, 
     assert list(scratch.iterdir()) == []
 
 
+@pytest.mark.full
 def test_a_paused_service_is_given_up_long_before_the_timeout(lockstep, dense, launcher, scratch, request):
     process, started = start_hanging(lockstep, dense, launcher, scratch, request)
     if launcher == "docker":

@@ -133,6 +133,7 @@ def test_machines_that_share_no_files_run_cases_side_by_side(lockstep, suite, cl
     assert len({*itertools.chain(*machines)}) == 2
 
 
+@pytest.mark.full
 def test_an_interrupt_ends_the_case_on_its_worker_and_a_lost_scheduler_is_named(lockstep, suite, cluster):
     cluster.add_worker("a")
     for code in (143, 3):

@@ -61,6 +61,7 @@ def test_a_suite_keeps_its_other_cases_when_a_prompt_or_a_model_does_not_fit(tmp
 
 
 @pytest.mark.parametrize("kind", ["gpt_neox", "qwen3", "bloom", "opt", "gemma3_text"])
+@pytest.mark.full
 def test_other_architectures(lockstep, kind):
     outcome = lockstep.run(tiny(kind), "pytorch", "onnxruntime", "openvino", "tvm", command="generate", flags=PROMPT)
     assert_all_agree(outcome)

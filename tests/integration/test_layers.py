@@ -110,6 +110,7 @@ def test_a_suite_sweeps_the_sizes_of_a_microbenchmark_and_of_a_text(lockstep, tm
     assert ("float32 peak" in page, ", by m" in page) == (True, True)
 
 
+@pytest.mark.full
 def test_every_engine_computes_the_kernels_alike(lockstep):
     outcome = lockstep.run("kernels", *ENGINES, "openvino", command="suite")
     for case in outcome.report["cases"]:

@@ -20,6 +20,7 @@ def test_an_input_past_the_limits_is_refused(lockstep, dense, flags, message):
     assert message in outcome.text, outcome
 
 
+@pytest.mark.full
 def test_one_wrong_value_is_found_in_an_output_that_is_kept_on_disk(lockstep, tmp_path):
     graph = Graph()
     graph.output(graph.Neg(graph.input("x", 17, 1000, 1000)), name="y")

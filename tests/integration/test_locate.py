@@ -172,7 +172,9 @@ def test_a_small_fault_that_grows_is_no_rounding(lockstep, tmp_path):
     g = Graph()
     x = g.input("x", 64)
     model = saved(tmp_path, g, g.Sub(g.Exp(x, name="bad"), g.Mul(g.Exp(g.Identity(x)), 0.99), name="magnifier"))
-    _, found = locate(lockstep, model, "onnxruntime", "planted:node=bad,fault=1.000008")
+    backends = "onnxruntime", "planted:node=bad,fault=1.00005"
+    assert names(locate(lockstep, model, *backends)[1]) == ["bad"]
+    _, found = locate(lockstep, model, *backends, flags=["--tolerance", 1e-4])
     assert names(found) == ["bad", "magnifier"]
     assert found["cause"] == "group"
     assert "the error starts at 'bad'" in found["summary"]
@@ -187,13 +189,15 @@ def test_one_sensitive_row_excuses_no_other(lockstep, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("fault", "cause"), [("node=floor,after=twice", "fusion"), ("node=twice,fault=0.999995", "group")]
+    ("fault", "cause"), [("node=floor,after=twice", "fusion"), ("node=twice,fault=0.99995", "group")]
 )
 def test_a_result_that_jumps_excuses_no_fault(lockstep, tmp_path, fault, cause):
     g = Graph()
     model = saved(tmp_path, g, g.Floor(g.Mul(g.input("x", 40), 2.0, name="twice"), name="floor"))
     np.savez(tmp_path / "in.npz", x=np.arange(40, dtype=np.float32) % 4)
-    _, found = locate(lockstep, model, "onnxruntime", f"planted:{fault}", flags=["--inputs", "in.npz"])
+    _, found = locate(
+        lockstep, model, "onnxruntime", f"planted:{fault}", flags=["--inputs", "in.npz", "--tolerance", 1e-4]
+    )
     assert names(found) == ["twice", "floor"]
     assert found["cause"] == cause
 

@@ -18,6 +18,7 @@ def write_suite(folder, *models, backends='["onnxruntime", "faulty:sleep-ms=50"]
     return ["suite", "s.toml", "--launcher", "local", "--out", "out"]
 
 
+@pytest.mark.full
 def test_services_outlast_slow_data_and_a_pause(lockstep, dense, tmp_path, launcher):
     """The runs share one wait, which is longer than a lease and than the second run's --timeout."""
     (tmp_path / "slow.py").write_text("import time\ntime.sleep(25)\nf = lambda outputs, labels: 1\n")

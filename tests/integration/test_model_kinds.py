@@ -166,11 +166,14 @@ def test_a_detector_whose_shapes_depend_on_the_data_works_or_is_refused(lockstep
     g.output(g.Gather(boxes, chosen), g.Gather(scores, chosen))
     outcome = lockstep.run(g.save(tmp_path / "m.onnx"), *ENGINES)
     results = outcome.case["results"]
-    assert [(r["status"], r["agrees"]) for r in results[:2]] == [("ok", True)] * 2, outcome
-    assert {(r["status"], r["agrees"]) for r in results} <= {("ok", True), ("unsupported", None)}, outcome
+    # Finding nothing on every input is no evidence.
+    ran = ("ok", None if threshold > 1 else True)
+    assert [(r["status"], r["agrees"]) for r in results[:2]] == [ran] * 2, outcome
+    assert {(r["status"], r["agrees"]) for r in results} <= {ran, ("unsupported", None)}, outcome
     assert (results[0]["outputs"][0]["shape"][0] == 0) == (threshold > 1)
 
 
+@pytest.mark.full
 def test_a_model_of_over_two_gigabytes(lockstep, tmp_path):
     rows, width, g = 70_000, 4096, Graph()
     tables = []

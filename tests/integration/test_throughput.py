@@ -72,6 +72,7 @@ def test_each_instance_has_a_cpu_of_its_own(lockstep, dense, tmp_path):
     assert len({line for line in (tmp_path / "cpus").read_text().splitlines() if "," not in line}) == 2
 
 
+@pytest.mark.full
 def test_every_engine_serves_a_pytorch_model(lockstep, launcher):
     model = f"{TESTS / 'models' / 'net.py'}:build"
     outcome = throughput(lockstep, model, *ENGINES, "openvino", launcher=launcher)

@@ -5,9 +5,9 @@ import socket
 import pytest
 
 
-def test_a_unit_test_cannot_run_the_command(lockstep):
+def test_a_unit_test_cannot_start_a_process(lockstep):
     with pytest.raises(pytest.fail.Exception, match="starts no process"):
-        lockstep("--version")
+        lockstep.start("--version")
 
 
 def test_a_unit_test_cannot_connect():

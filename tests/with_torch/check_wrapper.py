@@ -30,6 +30,7 @@ def config(**changes):
     return TorchWrapper.create_config(**arguments | QUICKLY | changes)
 
 
+@pytest.mark.full
 def test_an_msc_script_prunes_quantizes_distills_trains_compiles_and_exports(tmp_path, capfd):
     original = small.residual()[0]
     before, expected = {name: x.clone() for name, x in original.state_dict().items()}, original(UNSEEN).detach()

@@ -33,3 +33,9 @@ def test_the_loss_has_a_limit_with_labels_and_without(before, after, rel_rms, li
     found = [*loss_of(record, stage, CheckSpec(**limits))]
     assert judge(found).exit_code == code
     assert all(map(sentence, found))
+
+
+@pytest.mark.parametrize(("before", "after", "code"), [(0.1, 2.0, 0), (0.9, 0.1, 0), (0.9, 0.8, 1)])
+def test_without_labels_the_users_own_training_is_not_taken_for_a_loss(before, after, code):
+    stages = [Stage(name="baseline"), Stage(name="quantize", rel_rms=before), Stage(name="trained", rel_rms=after)]
+    assert judge(loss_of(Compression(stages=stages), stages[-1], CheckSpec())).exit_code == code

@@ -1,5 +1,7 @@
 """Decides whether compressing has cost too much. docs/guides/compress.md gives the limits and their reasons."""
 
+import itertools
+import math
 from collections.abc import Iterator
 
 from lockstep._base.diagnostics import Diagnostic, Finding, Undecided
@@ -8,6 +10,8 @@ from lockstep._config.specs import CheckSpec
 from lockstep._schema.report import Compression, Stage
 
 BASELINE, COMPRESSED = "baseline", "compressed"
+# TorchWrapper adds this stage if the user has trained the model further.
+TRAINED = "trained"
 # This is in points of top-1, or a share of the baseline's value of a user's metric.
 _MOST_DROP = 0.05
 _MOST_ERROR, _LEAST_AGREEMENT = 0.3, 0.7
@@ -30,6 +34,9 @@ def _beyond_default(record: Compression, stage: Stage) -> Iterator[Diagnostic]:
                 limit=f"{_MOST_DROP:.0%}" if metric else f"{100 * _MOST_DROP:g} points",
             )
         return
+    # The user's own training may be meant to leave the baseline, and only labels can tell whether it did harm.
+    untrained = [before for before, after in itertools.pairwise(record.stages) if after.name == TRAINED]
+    stage = min([stage, *untrained[:1]], key=lambda one: math.inf if one.rel_rms is None else one.rel_rms)
     accuracy = stage.accuracy
     agreement = accuracy.agreement if accuracy and accuracy.samples >= _FEWEST_FOR_AGREEMENT else None
     if agreement is not None and agreement < _LEAST_AGREEMENT:
