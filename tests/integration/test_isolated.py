@@ -8,6 +8,10 @@ def test_the_result_comes_back():
     assert call_isolated("json:loads", {"s": "[1, 2]"}, 60) == [1, 2]
 
 
+def test_what_native_code_prints_is_not_taken_for_the_result():
+    assert call_isolated("os:system", {"command": "echo noise"}, 60) == 0
+
+
 @pytest.mark.parametrize(
     ("function", "arguments", "timeout_s", "status", "message"),
     [

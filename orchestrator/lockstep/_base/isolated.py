@@ -3,7 +3,6 @@
 multiprocessing would either fork a process that has gRPC's threads, or import the user's main script again.
 """
 
-import contextlib
 import json
 import logging
 import os
@@ -46,7 +45,7 @@ def call_isolated(function: str, arguments: Mapping[str, object], timeout_s: flo
         )
     except subprocess.TimeoutExpired:
         raise BackendFailure("timeout", f"it took more than {timeout_s:g} s") from None
-    if done.returncode:
+    if done.returncode or not done.stdout:
         raise BackendFailure("error", "its process died", done.stderr)
     return result_in(done.stdout)
 
@@ -54,15 +53,17 @@ def call_isolated(function: str, arguments: Mapping[str, object], timeout_s: flo
 def _main() -> None:
     warnings.simplefilter("ignore")
     logging.disable()
+    # Native libraries print too, so the answer gets the standard output to itself.
+    channel = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
     try:
-        with contextlib.redirect_stdout(sys.stderr):
-            answer = {"result": pkgutil.resolve_name(sys.argv[1])(**json.load(sys.stdin))}
+        answer = {"result": pkgutil.resolve_name(sys.argv[1])(**json.load(sys.stdin))}
     except Exception as error:
         answer = {
             "error": " ".join(f"{type(error).__name__}: {error}".split())[:400],
             "details": traceback.format_exc(),
         }
-    print(json.dumps(answer), flush=True)
+    print(json.dumps(answer), file=channel, flush=True)
     os._exit(0)  # A library's threads can crash an interpreter that is shutting down.
 
 

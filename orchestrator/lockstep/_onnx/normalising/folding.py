@@ -97,7 +97,11 @@ def fix_inputs(graph: Any, shapes: Mapping[str, Sequence[int]], values: Mapping[
 def fold_export(model: Any, shapes: Mapping[str, Sequence[int]]) -> None:
     """Makes an export what it would be if it had been exported for these shapes."""
     weights = {name: value.shape for name, value in model.graph.initializers.items()}
+    declared = [value.shape for value in model.graph.outputs]
     fix_inputs(model.graph, {**weights, **shapes}, {})
     fold(model, with_weights=False)
     # PyTorch's exporter ends with these rules, some of which need known sizes.
     optimizer.optimize_ir(model, should_fold=_is_small)
+    for value, shape in zip(model.graph.outputs, declared, strict=True):
+        if value.shape is None and shape is not None:
+            value.shape = ir.Shape([size if isinstance(size, int) else None for size in shape])

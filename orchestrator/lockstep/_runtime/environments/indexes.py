@@ -32,9 +32,10 @@ def wheel_platform(platform: str, *, is_gpu: bool = False) -> str | None:
 
 
 def _pip_config(*arguments: str) -> str:
-    done = subprocess.run(
-        [sys.executable, "-P", "-m", "pip", "config", *arguments], capture_output=True, text=True, check=False
-    )
+    command = [sys.executable, "-P", "-m", "pip", "config", *arguments]
+    # A pip that is set to be quiet would print no settings.
+    variables = {**os.environ, "PIP_QUIET": "0"}
+    done = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
     if done.returncode:
         cause = " ".join(f"{done.stdout} {done.stderr}".split())[-400:]
         raise BackendFailure("unavailable", f"pip's configuration cannot be read: {cause}")
