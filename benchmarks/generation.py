@@ -48,18 +48,18 @@ def _overhead(model: str) -> float:
     from lockstep._base.progress import Progress
     from lockstep._config.specs import CaseSpec, RunSettings
     from lockstep._engines.backends import parse_backend
-    from lockstep._models.fetching import fetch_model
+    from lockstep._runner.scenarios import scenario_of
     from lockstep._runtime.launchers.local import LocalLauncher
     from lockstep._runtime.pool import ServicePool
     from lockstep._runtime.session import Session
-    from lockstep._workload.making import workload_for
 
     spec, backend = CaseSpec.of(model, scenario="generate", new_tokens=_NEW_TOKENS), parse_backend("onnxruntime")
     with (
         contextlib.closing(ServicePool(RunSettings(launcher="local"), Progress())) as pool,
         tempfile.TemporaryDirectory() as folder,
     ):
-        workload = workload_for(spec, fetch_model(spec, pool, pool.progress), pool, pool.progress)
+        scenario = scenario_of(spec)
+        workload = scenario.load(spec, scenario.fetch(spec, pool), pool)
         for file in workload.model.onnx.files:
             Path(folder, file.name).write_bytes(file.path.read_bytes())
         command, ratios = [LocalLauncher(pool.progress).build(backend), __file__, "--bare", folder], []
