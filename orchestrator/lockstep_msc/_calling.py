@@ -11,6 +11,7 @@ from torch.utils import _pytree
 from lockstep._base.errors import UsageError
 from lockstep._base.text import shape_text
 from lockstep_msc._config import Config
+from lockstep_proto._tensors import Tensors
 
 
 class ByPosition(torch.nn.Module):
@@ -69,6 +70,11 @@ class Convention:
         tensors = self.tensors((), item) if isinstance(item, Mapping) else self.tensors(item if is_many else [item], {})
         self.check_shapes(tensors)
         return tensors
+
+    def arrays(self, tensors: Sequence[Any]) -> Tensors:
+        """Returns inputs by name, as arrays of the config's types."""
+        named = zip(self._config.inputs, tensors, strict=True)
+        return {one.name: tensor.detach().cpu().numpy().astype(one.dtype) for one, tensor in named}
 
     def result(self, outputs: Sequence[Any]) -> Any:
         """Returns outputs in the form that the model gives its own."""

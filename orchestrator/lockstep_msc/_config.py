@@ -1,6 +1,7 @@
 """Checks MSC's arguments, and turns them into a recipe."""
 
 import enum
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -39,6 +40,8 @@ _IGNORED = ("skip_config", "run_config", "baseline_type", "optimize_type")
 _OF_A_RUN = ("launcher", "threads", "max_time", "min_accuracy", "max_drop", "export_inputs")
 _OF_COMPRESS = ("calibration_samples", "max_error", "min_speedup")
 _OPTIONS = (*_OF_A_RUN, *_OF_COMPRESS)
+# This starts the user's loader, and stops it at its `max_batch`.
+Loader = Callable[[], Iterable[Any]]
 
 
 @dataclass(frozen=True)
@@ -46,12 +49,6 @@ class Input:
     name: str
     shape: tuple[int, ...]
     dtype: str
-
-
-@dataclass(frozen=True)
-class Loader:
-    load: Callable[[], Iterable[Any]]
-    max_batch: int | None
 
 
 @dataclass(frozen=True)
@@ -84,8 +81,9 @@ def _loader(stage: str, given: Any) -> Loader:
         raise UsageError(f"dataset: there is no stage {stage!r}: {choices(str(stage), map(str, MSCStage))}")
     if not isinstance(given, Mapping) or not callable(given.get("loader")) or given.keys() - {"loader", "max_batch"}:
         raise UsageError(f"dataset: give {stage} as {{'loader': function}}, with 'max_batch' if you like")
-    limit = given.get("max_batch")
-    return Loader(given["loader"], limit if limit and limit > 0 else None)
+    load, max_batch = given["loader"], given.get("max_batch")
+    limit = max_batch if max_batch and max_batch > 0 else None
+    return lambda: itertools.islice(load(), limit)
 
 
 def _tool(given: Any) -> tuple[str, Any]:

@@ -22,22 +22,16 @@ _READ_FOR_EACH_CALIBRATED = 16
 
 
 def _rows(stage: str, config: Config, convention: Convention, labels: list[Any]) -> Iterator[Tensors]:
-    loader = config.loaders[stage]
-    for item in itertools.islice(loader.load(), loader.max_batch):
-        is_pair = isinstance(item, list | tuple) and len(item) == 2
-        if (
-            stage == MSCStage.TEST
-            and is_pair
-            and (len(config.inputs) == 1 or isinstance(item[0], Mapping | list | tuple))
-        ):
+    for item in config.loaders[stage]():
+        may_have_labels = stage == MSCStage.TEST and isinstance(item, list | tuple) and len(item) == 2
+        if may_have_labels and (len(config.inputs) == 1 or isinstance(item[0], Mapping | list | tuple)):
             labels += torch.as_tensor(item[1]).tolist()
             item = item[0]
         try:
             tensors = convention.from_loader(item)
         except UsageError as error:
             raise UsageError(f"the loader of {stage}: {error}") from error
-        named = zip(config.inputs, tensors, strict=True)
-        yield from rows_of({one.name: x.detach().cpu().numpy().astype(one.dtype) for one, x in named}, len(tensors[0]))
+        yield from rows_of(convention.arrays(tensors), len(tensors[0]))
 
 
 def load_data(config: Config, convention: Convention, spec: CaseSpec, model: Model, scratch: Path) -> Data:

@@ -103,9 +103,8 @@ class TorchWrapper:
         weakref.finalize(self, self._cleanup.close)
         if workspace:
             Path(workspace).mkdir(parents=True, exist_ok=True)
-        self._scratch = Path(
-            self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix=STAGED, dir=workspace or staging_root()))
-        )
+        scratch = tempfile.TemporaryDirectory(prefix=STAGED, dir=workspace or staging_root())
+        self._scratch = Path(self._cleanup.enter_context(scratch))
         self._services = ServicePool(self._config.settings, self._progress)
         self._cleanup.callback(self._services.close)
         # This is the compressed copy, from `optimize` on. It takes tensors by position.
@@ -157,7 +156,7 @@ class TorchWrapper:
         self._steps = CompressionSteps(baseline, convention.original, [*config.outputs], self._debug)
         self._rows = Rows(pipeline.calibration.folder)
         with _errors("optimize"), contextlib.closing(self._services):
-            pipeline.optimize(self._run_tool, self._services, self._progress)
+            pipeline.optimize(self._run_tool, self._services)
         record.stages[0].macs = self._steps.macs(self._rows)
         student = self._steps.restore(pipeline.folder, self._rows)[0] if pipeline.folder else self._steps.copy()
         self._student = student.to(self._device).train(self._model.training)
@@ -174,7 +173,7 @@ class TorchWrapper:
         finally:
             student.to(self._device).train(was_training)
         with _errors("measure"), contextlib.closing(self._services):
-            self._pipeline.measure(name, load_model(folder / "model.onnx"), self._services, self._progress)
+            self._pipeline.measure(name, load_model(folder / "model.onnx"), self._services)
         self._measured = _sha256(self._student)
         return self
 
@@ -188,13 +187,15 @@ class TorchWrapper:
         report.cases = []
         shutil.rmtree(folder, ignore_errors=True)
         with _errors("compile"):
-            compiler = Compiler(pipeline, config.settings, self._services, self._progress)
-            compiler.compile(report, [config.backend], config.min_speedup, folder / saving.LIBRARIES)
-            report.exit_code, [case], workload = exit_code(report), report.cases, compiler.workload
+            compiler = Compiler(pipeline, config.settings, self._services)
+            compiler.compile(report, [config.backend], config.min_speedup, folder)
+            report.exit_code = exit_code(report)
+            [case] = report.cases
             saving.fill(folder, pipeline.model, compiler, [config.backend], report)
             if (result := case.results[1]).status != "ok":
                 raise BackendFailure(result.status, result.message or "")
             client = self._services.client_for(replace(config.backend, label=result.label))
+            workload = compiler.workload
             session = running(workload.model, workload.input_sets[0], config.backend, client, pipeline.spec)
             self._infer = self._cleanup.enter_context(session)
         terminal = Terminal(Console(stderr=True, highlight=False, quiet=self._progress.is_quiet))
@@ -236,12 +237,10 @@ class TorchWrapper:
             raise UsageError(f"not every output has a row for each sample, so the batch must be {batch}, as declared")
         if not self._infer:
             return self._convention.result(self._student(*tensors))
-        inputs = zip(self._config.inputs, tensors, strict=True)
         with _errors("run"):
-            outputs = self._infer({one.name: x.detach().cpu().numpy().astype(one.dtype) for one, x in inputs})
-        return self._convention.result(
-            [torch.tensor(outputs[n], device=tensors[0].device) for n in self._config.outputs]
-        )
+            outputs = self._infer(self._convention.arrays(tensors))
+        device = tensors[0].device
+        return self._convention.result([torch.tensor(outputs[name], device=device) for name in self._config.outputs])
 
     forward = __call__
 

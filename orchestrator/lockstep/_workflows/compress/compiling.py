@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lockstep._base.diagnostics import Note
 from lockstep._base.errors import BackendFailure, UsageError
-from lockstep._base.progress import Progress, Update
+from lockstep._base.progress import Update
 from lockstep._config.specs import RunSettings
 from lockstep._engines.backends import Backend
 from lockstep._output.exports import file_names
@@ -31,8 +31,8 @@ class Compiler:
     """Checks the compressed model against its golden outputs, since it is meant to differ from the baseline. Those are
     its own, with int8 simulated in float, because integer kernels can saturate."""
 
-    def __init__(self, pipeline: Pipeline, settings: RunSettings, services: ServicePool, progress: Progress) -> None:
-        self._pipeline, self._settings, self._services, self._progress = pipeline, settings, services, progress
+    def __init__(self, pipeline: Pipeline, settings: RunSettings, services: ServicePool) -> None:
+        self._pipeline, self._settings, self._services = pipeline, settings, services
         inputs, shapes = pipeline.input_sets, pipeline.shapes
         self.shipped_inputs = inputs[0] if settings.export_inputs else self._generated_inputs()
         with pipeline.judged(pipeline.model, inputs[0], pipeline.judge(services), is_plain=True) as infer:
@@ -65,15 +65,15 @@ class Compiler:
         report: Report,
         backends: Sequence[Backend],
         min_speedup: float | None,
-        libraries: Path,
+        export: Path,
         outputs_folder: Path | None = None,
     ) -> None:
-        """Adds a case and a stage for each backend, and exports what it timed into `libraries`."""
+        """Adds a case and a stage for each backend, and saves what it timed below `export`."""
         spec, record = self.workload.spec, self._pipeline.record
         uncompiled = self._pipeline.stage
         for backend, name in zip(backends, file_names([backend.label for backend in backends]), strict=True):
             with reported_in(report.cases, CaseRun(spec.updated(name=f"{spec.name} on {backend.label}"))) as run:
-                if stage := self._run(run, backend, libraries / name):
+                if stage := self._run(run, backend, export / "compiled" / name):
                     record.stages.append(stage)
                     if min_speedup and stage.speed_up:
                         run.diagnostics += speed_up_gate(stage.speed_up, min_speedup)
@@ -99,7 +99,8 @@ class Compiler:
             run.by_products[COMPRESSED].export_folder = None  # That folder is not where it will stay.
 
         pair = [replace(backend, label=label) for label in (BASELINE, COMPRESSED)]
-        run.run(self.workload, pair, self._services, self._progress, self._settings, after_timing=score_and_export)
+        services = self._services
+        run.run(self.workload, pair, services, services.progress, self._settings, after_timing=score_and_export)
         slow, fast = map(run.rounds_of, run.backends)
         for stage in scored:
             stage.size_bytes, stage.macs = pipeline.model.size_bytes, pipeline.record.stages[-1].macs

@@ -31,10 +31,11 @@ class Selection:
 
 
 class HeldOut(Selection):
-    """Holds the test data, less any samples that have been taken from it."""
+    """Holds the test data, less any samples that have been taken from it. `notes` say what was shared or taken."""
 
     def __init__(self, rows: Iterable[Row]) -> None:
         super().__init__(rows, set())
+        self.notes: list[Diagnostic] = []
         self._whole = hashlib.sha256()
         for row, label in rows:
             self.digests.add(digest := _digest(row))
@@ -48,9 +49,7 @@ class HeldOut(Selection):
         self.digests -= digests
         self._whole.update(b"".join(sorted(digests)))
 
-    def spool_others(
-        self, rows: Iterable[Row], limit: int | None, folder: Path, flag: str, notes: list[Diagnostic]
-    ) -> RowFile:
+    def spool_others(self, rows: Iterable[Row], limit: int | None, folder: Path, flag: str) -> RowFile:
         """Saves the rows that are not in the test data. There may be none."""
         shared = 0
 
@@ -62,32 +61,30 @@ class HeldOut(Selection):
 
         spooled = spool(itertools.islice(others(), limit), folder, flag)
         if shared and spooled.count:
-            notes.append(Note.SHARED_SAMPLES.of(flag=flag, count=shared))
+            self.notes.append(Note.SHARED_SAMPLES.of(flag=flag, count=shared))
         return spooled
 
-    def take_for_calibration(
-        self, rows: Iterable[Row], limit: int, folder: Path, flag: str, notes: list[Diagnostic]
-    ) -> RowFile:
+    def take_for_calibration(self, rows: Iterable[Row], limit: int, folder: Path, flag: str) -> RowFile:
         """Saves rows that are in the test data, and leaves them out of it. At least half of the test data stays."""
         taken = spool((row for row, _ in itertools.islice(rows, min(limit, len(self.digests) // 2))), folder, flag)
         if not taken.count:
             raise UsageError(f"{flag}: its one sample cannot both calibrate and test: give more")
         self._give_up({_digest(row) for row, _ in taken})
-        notes.append(Note.TAKEN_TO_CALIBRATE.of(count=taken.count))
+        self.notes.append(Note.TAKEN_TO_CALIBRATE.of(count=taken.count))
         return taken
 
-    def take_for_validation(self, notes: list[Diagnostic]) -> Selection:
+    def take_for_validation(self) -> Selection:
         """Takes samples by their hashes, since files are often sorted by class."""
         if not (taken := set(sorted(self.digests)[::_VALIDATION_PART])) or taken == self.digests:
             raise UsageError("--test-data has too few samples to give some for choosing the float layers")
         self._give_up(taken)
-        notes.append(Note.TAKEN_TO_VALIDATE.of(count=len(taken)))
+        self.notes.append(Note.TAKEN_TO_VALIDATE.of(count=len(taken)))
         return Selection(self._rows, taken)
 
-    def others_of(self, rows: Iterable[Row], flag: str, notes: list[Diagnostic]) -> Selection:
+    def others_of(self, rows: Iterable[Row], flag: str) -> Selection:
         own = HeldOut(rows).digests
         if not own - self.digests:
             raise UsageError(f"{flag}: every sample is in the test data too: drop it, and some of those are taken")
         if shared := len(own & self.digests):
-            notes.append(Note.SHARED_SAMPLES.of(flag=flag, count=shared))
+            self.notes.append(Note.SHARED_SAMPLES.of(flag=flag, count=shared))
         return Selection(rows, own - self.digests)

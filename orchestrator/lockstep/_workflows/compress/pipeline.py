@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,8 @@ from typing import Any
 from lockstep import __version__
 from lockstep._base.artifacts import ArtifactFile
 from lockstep._base.cache import build_once, cache_root, fingerprint
-from lockstep._base.diagnostics import Diagnostic, Note
+from lockstep._base.diagnostics import Note
 from lockstep._base.errors import UsageError
-from lockstep._base.progress import Progress
 from lockstep._check.accuracy import missed_gates
 from lockstep._check.classifiers import has_top1
 from lockstep._check.metric import load_metric
@@ -61,24 +60,22 @@ class Pipeline:
         # These are the measurements of `model`, and the folder of the last step.
         self.stage = Stage(name="baseline")
         self.folder: Path | None = None
-        self._recipe, self.judging_backend = recipe, parse_backend(plain_engine().name)
+        self._recipe = recipe
+        self.judging_backend = parse_backend(plain_engine().name)
         self._check(data)
-        held_out, notes = HeldOut(data.test or ()), list[Diagnostic]()
+        held_out = HeldOut(data.test or ())
+        notes = held_out.notes
         first = data.test or data.calibration or data.train
         self.shapes = first.shapes if first else resolve_shapes(baseline, spec.inputs.shape)
-        if recipe.distill and data.train:
-            self._train = held_out.spool_others(data.train, None, scratch / "train", data.train.flag, notes)
+        if recipe.distill and (train := data.train):
+            self._train = held_out.spool_others(train, None, scratch / "train", train.flag)
             if not self._train.count:
-                raise UsageError(
-                    f"{data.train.flag}: every sample is in the test data too, which training must not see"
-                )
+                raise UsageError(f"{train.flag}: every sample is in the test data too, which training must not see")
         if given := data.calibration or data.train or (data.test if recipe.needs_samples else None):
             count, folder = recipe.calibration_samples, scratch / "calibration"
-            self.calibration = held_out.spool_others(given.shuffled(count), count, folder, given.flag, notes)
+            self.calibration = held_out.spool_others(given.shuffled(count), count, folder, given.flag)
             if not self.calibration.count:
-                self.calibration = held_out.take_for_calibration(
-                    given.shuffled(count), count, folder, given.flag, notes
-                )
+                self.calibration = held_out.take_for_calibration(given.shuffled(count), count, folder, given.flag)
             notes.append(Note.CALIBRATION.of(count=self.calibration.count, flag=given.flag))
         else:
             made = generate_inputs(baseline, self.shapes, spec)
@@ -86,7 +83,7 @@ class Pipeline:
             self.calibration = spool(rows, scratch / "calibration", "a generated input", is_real=False)
         if recipe.return_to_float:
             own = data.validation
-            self._validation = held_out.others_of(own, own.flag, notes) if own else held_out.take_for_validation(notes)
+            self._validation = held_out.others_of(own, own.flag) if own else held_out.take_for_validation()
         if data.test:
             notes.append(Note.TEST_DATA.of(flag=data.test.flag, summary=data.test.summary()))
         else:
@@ -103,7 +100,6 @@ class Pipeline:
         has_labels = bool(data.test and data.test.has_labels)
         is_classifier = has_top1(baseline, spec.check, has_labels=has_labels)
         self.scorer = Scorer(scored, size, baseline.scores, metric, has_labels, compares_top1=is_classifier)
-        self._metric = metric
         record.metric = metric.name if metric else None
 
     @property
@@ -131,47 +127,43 @@ class Pipeline:
         if self.spec.check.needs_labels and not (data.test and data.test.has_labels):
             raise UsageError("accuracy needs labels: pass --test-data, with --labels")
 
-    @contextlib.contextmanager
-    def judged(self, model: Model, like: Tensors, client: Client, *, is_plain: bool = False) -> Iterator[Infer]:
-        judge = (
-            replace(self.judging_backend, options=plain_engine().plain_options or {})
-            if is_plain
-            else self.judging_backend
-        )
-        with running(model, like, judge, client, self.spec.updated(device="cpu")) as infer:
-            yield infer
+    def judged(
+        self, model: Model, like: Tensors, client: Client, *, is_plain: bool = False
+    ) -> contextlib.AbstractContextManager[Infer]:
+        backend = self.judging_backend
+        if is_plain:
+            backend = replace(backend, options=plain_engine().plain_options or {})
+        return running(model, like, backend, client, self.spec.updated(device="cpu"))
 
     def judge(self, services: ServicePool) -> Client:
         return services.client_for(self.judging_backend)
 
-    def measure(self, name: str, model: Model, services: ServicePool, progress: Progress) -> Stage:
+    def measure(self, name: str, model: Model, services: ServicePool) -> Stage:
         """Adds a stage to the record. The first must be the baseline."""
         client = self.judge(services)
 
         def score() -> Stage:
-            like = filled_up(self.input_sets[0], self.scorer.size)
-            with progress.step(f"Measuring {name}") as update, self.judged(model, like, client) as infer:
+            like = filled_up(self.input_sets[0], self.scorer.batch_size)
+            with services.progress.step(f"Measuring {name}") as update, self.judged(model, like, client) as infer:
                 return self.scorer.score(name, infer, update)
 
         def keep(folder: Path) -> None:
             (folder / "stage.json").write_text(score().model_dump_json(), encoding="utf-8")
 
-        if (
-            not self.record.stages or self.spec.check.metric
-        ):  # The scorer needs the first stage's outputs, and a metric may have changed.
+        # The scorer needs the first stage's outputs, and a metric may have changed.
+        if not self.record.stages or self.spec.check.metric:
             stage = score()
         else:
             hashes = [ArtifactFile.digest_of(one.files) for one in (self.baseline, model)]
-            key = fingerprint(
-                name, __version__, hashes, self._data_sha256, self.scorer.size, client.description.version
-            )
+            judge_version = client.description.version
+            key = fingerprint(name, __version__, hashes, self._data_sha256, self.scorer.batch_size, judge_version)
             kept = build_once(cache_root() / "models" / f"score-{key}", keep)
             stage = Stage.model_validate_json((kept / "stage.json").read_bytes())
         stage.size_bytes = model.size_bytes
         stage.macs = self.record.stages[-1].macs if self.record.stages else None
         self.record.stages.append(stage)
         self.model, self.stage = model, stage
-        progress.say(f"{name}: {stages.in_a_line(self.record, stage)}")
+        services.progress.say(f"{name}: {stages.in_a_line(self.record, stage)}")
         return stage
 
     def _steps(self, tool: str) -> Sequence[tuple[str, str, Mapping[str, Any], RowFile]]:
@@ -183,10 +175,10 @@ class Pipeline:
                 steps.append((title, "distill", settings | {"epoch": epoch}, self._train))
         return steps
 
-    def optimize(self, run_step: StepRunner, services: ServicePool, progress: Progress) -> None:
+    def optimize(self, run_step: StepRunner, services: ServicePool) -> None:
         """Runs the tools. Distilling follows each, so the quantizer calibrates on weights that have recovered."""
         record = self.record
-        self.measure("baseline", self.baseline, services, progress)
+        self.measure("baseline", self.baseline, services)
         for tool in (tool for tool in ("prune", "quantize") if getattr(self._recipe, tool)):
             undistilled = None
             for title, name, settings, rows in self._steps(tool):
@@ -194,7 +186,7 @@ class Pipeline:
                 details = json.loads((self.folder / "details.json").read_text(encoding="utf-8"))
                 record.channels += [ChannelGroup(**group) for group in details.get("channels", ())]
                 record.sensitivity += [LayerSensitivity(**layer) for layer in details.get("sensitivity", ())]
-                stage = self.measure(title, load_model(self.folder / "model.onnx"), services, progress)
+                stage = self.measure(title, load_model(self.folder / "model.onnx"), services)
                 stage.macs = details.get("macs", stage.macs)
                 record.stages[0].macs = record.stages[0].macs or details.get("macs_before")
                 undistilled = undistilled or (self.folder, self.model, stage)
@@ -202,30 +194,34 @@ class Pipeline:
                 self.folder, self.model, self.stage = undistilled
                 add(record, Note.DISTILLING_DROPPED.of(tool=tool))
         if self._recipe.return_to_float:
-            self._return_to_float(run_step, services, progress)
+            self._return_to_float(run_step, services)
 
-    def _return_to_float(self, run_step: StepRunner, services: ServicePool, progress: Progress) -> None:
+    def _return_to_float(self, run_step: StepRunner, services: ServicePool) -> None:
         """Chooses on the validation samples alone. The test sees only the result."""
-        record, quantized, folders = self.record, self.folder, dict[int, Path | None]()
+        record, quantized = self.record, self.folder
+        assert quantized
         layers = sorted((x for x in record.sensitivity if x.quantized), key=lambda x: -(x.rel_rms or 0))
-        check, like = self.spec.check.updated(min_accuracy=None), filled_up(self.input_sets[0], self.scorer.size)
+        check = self.spec.check.updated(min_accuracy=None)
+        size = self.scorer.batch_size
 
         def accuracy(name: str, model: Model) -> Accuracy | None:
-            scorer = Scorer(self._validation, self.scorer.size, model.scores, self._metric, True, compares_top1=False)
+            scorer = Scorer(self._validation, size, model.scores, self.scorer.metric, True, compares_top1=False)
             with (
-                progress.step(f"Validating {name}") as update,
-                self.judged(model, like, self.judge(services)) as infer,
+                services.progress.step(f"Validating {name}") as update,
+                self.judged(model, filled_up(self.input_sets[0], size), self.judge(services)) as infer,
                 contextlib.closing(scorer),
             ):
                 return scorer.score(name, infer, update).accuracy
 
+        # These are keyed by the count of layers that are back in float.
+        folders = {0: quantized}
+
         def suffices(count: int) -> bool:
-            title, settings = f"{count} more in float", {"layers": [[x.kind, x.index] for x in layers[:count]]}
-            folders[count] = folder = (
-                run_step(title, "unquantize", settings, self.calibration, quantized) if count else quantized
-            )
-            assert folder
-            found = {"baseline": baseline, "": accuracy(title, load_model(folder / "model.onnx"))}
+            title = f"{count} more in float"
+            if count:
+                settings = {"layers": [[x.kind, x.index] for x in layers[:count]]}
+                folders[count] = run_step(title, "unquantize", settings, self.calibration, quantized)
+            found = {"baseline": baseline, "": accuracy(title, load_model(folders[count] / "model.onnx"))}
             return not missed_gates(found, "baseline", [""], check, record.metric)
 
         baseline = accuracy("the baseline", self.baseline)
@@ -233,10 +229,10 @@ class Pipeline:
             add(record, Note.FLOAT_CANNOT_HELP.of())
         elif not count:
             add(record, Note.FLOAT_NOT_NEEDED.of())
-        elif folder := folders[count]:
+        else:
             for layer in layers[:count]:
                 layer.quantized = False
             names = [layer.name for layer in layers[:count]]
             add(record, Note.RETURNED_TO_FLOAT.of(count=count, total=len(layers), names=names))
-            self.folder = folder
-            self.measure("return to float", load_model(folder / "model.onnx"), services, progress)
+            self.folder = folders[count]
+            self.measure("return to float", load_model(self.folder / "model.onnx"), services)

@@ -8,7 +8,6 @@ from typing import Any
 
 from lockstep._base.artifacts import ArtifactFile
 from lockstep._base.errors import BackendFailure, UsageError
-from lockstep._base.progress import Progress
 from lockstep._models.transforms import exporter, transformed
 from lockstep._onnx.model import Model
 from lockstep._runtime.pool import ServicePool
@@ -16,7 +15,7 @@ from lockstep._workflows.compress.data import RowFile
 from lockstep._workflows.compress.pipeline import StepRunner
 
 
-def remote_tools(name: str, model: Model, services: ServicePool, progress: Progress) -> StepRunner:
+def remote_tools(name: str, model: Model, services: ServicePool) -> StepRunner:
     source = model.native if model.native and model.native.format == "factory" else model.onnx
     beside = Path(source.files[0].name).with_name(".compress")
 
@@ -26,22 +25,16 @@ def remote_tools(name: str, model: Model, services: ServicePool, progress: Progr
     def run(title: str, tool: str, settings: Mapping[str, Any], rows: RowFile, before: Path | None) -> Path:
         files = [*source.files, *(sent(path, path.name) for path in sorted(rows.folder.iterdir()))]
         if source.format == "factory":
-            files += [
-                sent(model.files[0].path, "baseline.onnx"),
-                *(sent(one.path, one.name) for one in model.files[1:]),
-            ]
+            files.append(sent(model.files[0].path, "baseline.onnx"))
+            files += [sent(one.path, one.name) for one in model.files[1:]]
         files += [sent(path, f"before/{path.name}") for path in sorted(before.glob("[!.]*"))] if before else []
+        artifact = replace(source, files=files)
         options = {"tool": tool, "settings": json.dumps(settings)}
+        running = f"Running {title}"
+        resuming = f"Resuming: {title} was finished by an earlier run"
         try:
             return transformed(
-                exporter(),
-                "compress",
-                replace(source, files=files),
-                options,
-                services,
-                progress,
-                f"Running {title}",
-                if_cached=f"Resuming: {title} was finished by an earlier run",
+                exporter(), "compress", artifact, options, services, services.progress, running, if_cached=resuming
             )
         except BackendFailure as failure:
             if failure.status == "unsupported":

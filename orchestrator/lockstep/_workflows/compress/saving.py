@@ -18,8 +18,6 @@ from lockstep._schema.files import report_json
 from lockstep._schema.report import Report
 from lockstep._workflows.compress.compiling import Compiler
 
-LIBRARIES = "compiled"
-
 
 def _is_archive(target: Path) -> bool:
     return target.name.lower().endswith(ARCHIVES) and not target.is_dir()

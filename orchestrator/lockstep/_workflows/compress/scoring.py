@@ -5,6 +5,7 @@ import math
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -85,23 +86,21 @@ def widest_batch(model: Model, inputs: Tensors) -> int:
     return _count(inputs) * max(min(_BATCH_BYTES // size, _LARGEST_BATCH // _count(inputs)), 1)
 
 
+@dataclass
 class Scorer:
     """Scores models. The first that it is given is the baseline, whose outputs it keeps on disk."""
 
-    def __init__(
-        self,
-        rows: Iterable[Row],
-        size: int,
-        scores: str,
-        metric: Metric | None,
-        has_labels: bool,
-        *,
-        compares_top1: bool,
-    ) -> None:
-        self._rows, self.size, self._scores, self._metric, self._has_labels = rows, size, scores, metric, has_labels
+    rows: Iterable[Row]
+    batch_size: int
+    # This names the output that accuracy is counted on.
+    scores: str
+    metric: Metric | None
+    has_labels: bool
+    compares_top1: bool
+
+    def __post_init__(self) -> None:
         self._baseline = tempfile.TemporaryFile()  # noqa: SIM115
         self._names: list[str] = []
-        self._compares_top1 = compares_top1
 
     def close(self) -> None:
         self._baseline.close()
@@ -115,16 +114,15 @@ class Scorer:
         return outputs
 
     def score(self, name: str, infer: Infer, update: Update) -> Stage:
-        counter, is_baseline, done = AccuracyCounter(self._scores, self._metric), not self._names, 0
+        counter, is_baseline, done = AccuracyCounter(self.scores, self.metric), not self._names, 0
         errors, norms = defaultdict[str, float](float), defaultdict[str, float](float)
         self._baseline.seek(0)
-        for batch in batched(self._rows, self.size):
+        for batch in batched(self.rows, self.batch_size):
             outputs = infer(batch.inputs)
             first = self._of_baseline(outputs, is_baseline=is_baseline)
-            labels = batch.labels if self._has_labels else batch.count
-            counter.add(
-                outputs, first[self._scores] if self._compares_top1 and not is_baseline else None, batch.count, labels
-            )
+            labels = batch.labels if self.has_labels else batch.count
+            baseline_scores = first[self.scores] if self.compares_top1 and not is_baseline else None
+            counter.add(outputs, baseline_scores, batch.count, labels)
             for output, theirs in first.items():
                 if theirs.dtype.kind == "f" and outputs[output].shape == theirs.shape:
                     kept = np.abs(theirs, dtype=np.float64) < 1e30

@@ -34,37 +34,31 @@ from lockstep._workflows.run import case_for, outputs_folder
 
 
 def _load(
-    spec: CaseSpec,
-    paths: Mapping[str, Sequence[Path]],
-    services: ServicePool,
-    progress: Progress,
-    notes: list[Diagnostic],
+    spec: CaseSpec, paths: Mapping[str, Sequence[Path]], services: ServicePool, record: Compression
 ) -> tuple[Model, Data]:
     unlabelled = spec.updated(labels=None, metric=None, min_accuracy=None, max_drop=None)
     probe = unlabelled.updated(sources=tuple(next(filter(None, paths.values()), ())), any_batch=True)
-    if (
-        format_of(spec.model.source) != "onnx" and probe.inputs.sources
-    ):  # With a batch size, arrays are taken as rows and not as one batch.
+    # With a batch size, arrays are taken as rows and not as one batch.
+    if format_of(spec.model.source) != "onnx" and probe.inputs.sources:
         probe = probe.updated(batch_size=spec.inputs.shape.batch_size or 1)
     try:
-        source = fetch_model(probe, services, progress)
+        source = fetch_model(probe, services, services.progress)
     except Offline as reason:
         raise UsageError(str(reason)) from reason
     except UsageError as error:
         raise UsageError(str(error).replace("--inputs", next((f for f in paths if paths[f]), "--test-data"))) from error
-    notes += source.notes
     spec, unlabelled = source.applied_to(spec), source.applied_to(unlabelled)
     model = pick_outputs(source.model or load_model(source.path), spec.model.output_names, [])
-    found: list[Diagnostic] = []
+    notes: list[Diagnostic] = []
     # --labels are those of the test data, so the validation data must bring its own.
     specs = {"--test-data": spec, "--validation-data": spec.updated(labels=None)}
     test, calibration, train, validation = (
-        Dataset(flag, specs.get(flag, unlabelled).updated(sources=tuple(given)), model, source.folders, found)
+        Dataset(flag, specs.get(flag, unlabelled).updated(sources=tuple(given)), model, source.folders, notes)
         if given
         else None
         for flag, given in paths.items()
     )
-    notes += found
+    add(record, *source.notes, *notes)
     return model, Data(calibration, train, test, validation)
 
 
@@ -110,24 +104,21 @@ def compress_model(
         services = stack.enter_context(contextlib.closing(ServicePool(settings, progress)))
         services.are_built(backends)  # A version that does not exist should not wait for the training.
         scratch = stack.enter_context(scratch_folder())
-        notes: list[Diagnostic] = []
-        model, data = _load(spec, paths, services, progress, notes)
-        add(record, *notes)
+        model, data = _load(spec, paths, services, record)
         with progress.step("Reading the data"):
             pipeline = Pipeline(spec, model, recipe, data, record, scratch)
         stack.callback(pipeline.scorer.close)
         report.compression = record
-        pipeline.optimize(remote_tools(name, model, services, progress), services, progress)
-        compiler = Compiler(pipeline, settings, services, progress)
-        compiler.compile(
-            report, backends, flags.min_speedup, scratch / "export" / saving.LIBRARIES, outputs_folder(folder, settings)
-        )
+        pipeline.optimize(remote_tools(name, model, services), services)
+        compiler = Compiler(pipeline, settings, services)
+        export = scratch / "export"
+        compiler.compile(report, backends, flags.min_speedup, export, outputs_folder(folder, settings))
         report.exit_code = exit_code(report)
         if compiler.has_lost_too_much:
             progress.say("Nothing was exported, since the model has lost too much.")
         else:
             record.export = str(folder.path / "export")
-            saving.fill(scratch / "export", pipeline.model, compiler, backends, report)
-            _save_export(scratch / "export", folder, copy, progress)
+            saving.fill(export, pipeline.model, compiler, backends, report)
+            _save_export(export, folder, copy, progress)
         on_report(report)
     return folder
