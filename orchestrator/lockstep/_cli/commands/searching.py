@@ -34,12 +34,11 @@ def bisect(
 @with_options()
 def locate(model: ModelArgument, request: Request, json: JsonFlag = False) -> int:
     """Find the nodes at which two backends part, or one fails, and write a reproducer."""
-    from lockstep._base.progress import Progress
     from lockstep._cli.printing import Printer
     from lockstep._render.location import show_location
     from lockstep._workflows.locate.workflow import locate_fault
 
-    found, folder = locate_fault(model, request, Progress())
+    found, folder = locate_fault(model, request)
     printer = Printer(as_json=json)
     show_location(found, folder.report.cases[0], printer.console)
     if found.nodes:

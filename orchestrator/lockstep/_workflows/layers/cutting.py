@@ -13,6 +13,7 @@ from lockstep._onnx.extraction import Extractor, Subgraph
 from lockstep._onnx.inference import Inferred
 from lockstep._onnx.model import Model
 from lockstep._onnx.work import VIEWS
+from lockstep._schema.report import Layer
 from lockstep._workflows.layers.grouping import POINTWISE, QUANTIZERS, layer_outputs
 from lockstep._workload.workload import Workload
 from lockstep_proto._tensors import Array, Tensors
@@ -77,10 +78,9 @@ class ModelCutter:
 
         def described(name: str) -> object:
             value, shape = inferred.values.get(name), inferred.shape(name)
-            is_setting = (
-                value is not None and value.size <= _MOST_SETTINGS and (value.dtype.kind == "i" and value.itemsize == 8)
-            )
-            setting = value.tobytes() if is_setting and value is not None else None
+            setting = None
+            if value is not None and value.size <= _MOST_SETTINGS and value.dtype.kind == "i" and value.itemsize == 8:
+                setting = value.tobytes()
             # Two tensors of unknown shape may differ in anything.
             form = name if shape is None else (inferred.element_type(name), shape, setting)
             return form, name in topology.static, places.setdefault(name, len(places))
@@ -136,14 +136,10 @@ class ModelCutter:
 
 @dataclass
 class DistinctLayer:
-    """Holds the first place of a layer, with one part for each model."""
+    """Holds a layer's row of the report, and its first place, with one part for each model."""
 
-    number: int
+    row: Layer
     parts: list[Part]
-    op_types: list[str]
-    shapes: str
-    # There is the name of one node for each of its places.
-    places: list[str] = field(default_factory=list)
     # These are the names of all nodes in all of its places.
     node_names: set[str] = field(default_factory=set)
 
@@ -156,7 +152,7 @@ def _inputs_of(parts: Sequence[Part]) -> list[str]:
     return [*dict.fromkeys(name for part in parts for name in part.inputs)]
 
 
-def distinct_layers(cutters: Sequence[ModelCutter]) -> list[DistinctLayer]:
+def distinct_layers(cutters: Sequence[ModelCutter], case_name: str) -> list[DistinctLayer]:
     """Cuts where the first model's layers end, at the tensors that all of the models have."""
     main = cutters[0]
     each = layer_outputs(main.inferred, lambda name: all(cutter.has(name, main.inferred) for cutter in cutters))
@@ -165,8 +161,14 @@ def distinct_layers(cutters: Sequence[ModelCutter]) -> list[DistinctLayer]:
         parts = [cutter.part(outputs, cuts) for cutter in cutters]
         key = tuple(cutter.signature(part, _inputs_of(parts)) for cutter, part in zip(cutters, parts, strict=True))
         nodes, node = main.working_nodes(parts[0]), main.main_node(parts[0])
-        op_types, shapes = [one.op_type for one in nodes], main.shapes_text(parts[0])
-        layer = found.setdefault(key, DistinctLayer(len(found) + 1, parts, op_types, shapes))
-        layer.places.append(node.name or node.output[0])
+        if key not in found:
+            number = len(found) + 1
+            name = f"{case_name}: layer {number}"
+            op_types, shapes = [one.op_type for one in nodes], main.shapes_text(parts[0])
+            row = Layer(number=number, case=name, op_types=op_types, shapes=shapes, nodes=[], count=0)
+            found[key] = DistinctLayer(row, parts)
+        layer = found[key]
+        layer.row.nodes.append(node.name or node.output[0])
+        layer.row.count += 1
         layer.node_names.update(one.name or one.output[0] for one in nodes)
     return [*found.values()]

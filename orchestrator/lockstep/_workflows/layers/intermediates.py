@@ -23,9 +23,8 @@ def intermediates(workload: Workload, names: Collection[str], pool: ServicePool)
     own = next((one for one in spec.backends if one.engine == plain), None) or parse_backend(f"inputs={plain.name}")
     failures = []
     with scratch_folder() as folder:
-        model = with_extra_outputs(
-            workload.model, [name for name in inner if name not in workload.model.outputs], folder
-        )
+        added = [name for name in inner if name not in workload.model.outputs]
+        model = with_extra_outputs(workload.model, added, folder)
         for backend in (own, *(one for one in spec.backends if one is not own)):
             try:
                 client, device = pool.helper(backend), spec.timing.device if backend.gpu else "cpu"

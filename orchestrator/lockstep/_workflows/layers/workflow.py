@@ -23,7 +23,7 @@ from lockstep._runner.case_run import CaseRun
 from lockstep._runner.follow_ups import locate_command, rerun_command
 from lockstep._runtime.pool import ServicePool
 from lockstep._schema.outcome import exit_code
-from lockstep._schema.report import Case, Layer, Layers
+from lockstep._schema.report import Case, Layers
 from lockstep._workflows.layers.cutting import DistinctLayer, ModelCutter, distinct_layers
 from lockstep._workflows.layers.intermediates import intermediates
 from lockstep._workflows.layers.ranking import rank, settle_first_place
@@ -42,7 +42,7 @@ class _LayerTimer:
     def __init__(self, workload: Workload, pool: ServicePool, settings: RunSettings, folder: RunFolder) -> None:
         self._workload, self._pool, self._settings, self._folder = workload, pool, settings, folder
         self._cutters = [ModelCutter(workload, one) for one in (workload.model, *workload.other_models.values())]
-        self.layers = distinct_layers(self._cutters)
+        self.layers = distinct_layers(self._cutters, workload.spec.name)
 
     def _run(self, workload: Workload, settings: RunSettings) -> Case:
         cases, spec = self._folder.report.cases, workload.spec
@@ -73,12 +73,9 @@ class _LayerTimer:
         timing = replace(whole.spec.timing, max_time_s=max_time_s, max_slowdown=None)
         # The whole model has been tuned, and its records apply to the layers.
         backends = tuple(backend.without_tuning() for backend in whole.spec.backends)
-        spec = CaseSpec(self.case_name(layer), backends, whole.spec.model, check=check, timing=timing)
+        spec = CaseSpec(layer.row.case, backends, whole.spec.model, check=check, timing=timing)
         shapes = resolve_shapes(main, ShapeRequest({name: array.shape for name, array in inputs.items()}))
         return Workload(spec, main, shapes, [inputs], other_models=dict(zip(whole.other_models, others, strict=True)))
-
-    def case_name(self, layer: DistinctLayer) -> str:
-        return f"{self._workload.spec.name}: layer {layer.number}"
 
     def run_layer(self, layer: DistinctLayer, values: Tensors, max_time_s: float) -> None:
         with scratch_folder() as folder:
@@ -103,11 +100,11 @@ class _LayerTimer:
 
 
 def _folder_name(layer: DistinctLayer) -> str:
-    return f"layer-{layer.number}"
+    return f"layer-{layer.row.number}"
 
 
 def _chosen(found: Sequence[DistinctLayer], names: Sequence[str]) -> list[DistinctLayer]:
-    by_name = {name: layer for layer in found for name in layer.node_names} | {str(x.number): x for x in found}
+    by_name = {name: layer for layer in found for name in layer.node_names} | {str(x.row.number): x for x in found}
     for name in (name for name in names if name not in by_name):
         advice = f"give a number from 1 to {len(found)}" if name.isdecimal() else choices(name, sorted(by_name))
         raise UsageError(f"--save: the model has no layer {name!r}: {advice}")
@@ -129,17 +126,7 @@ def _time_layers(found: Layers, spec: CaseSpec, saved: Sequence[str], request: R
         folder.parts = [_folder_name(layer) for layer in chosen if saved]
         for part in folder.parts:
             check_part(folder.path, part, "reproducer", "command.txt")
-        found.rows = [
-            Layer(
-                number=x.number,
-                case=timer.case_name(x),
-                op_types=x.op_types,
-                shapes=x.shapes,
-                nodes=x.places,
-                count=len(x.places),
-            )
-            for x in chosen
-        ]
+        found.rows = [layer.row for layer in chosen]
         whole = None if saved else timer.run_whole(spec)
         if whole and any(result.status == "unavailable" for result in whole.results):
             return

@@ -18,7 +18,7 @@ def harmless(
     runner: SubgraphRunner, backend: Backend, names: Collection[str], found: Tensors, values: Tensors
 ) -> set[str]:
     """Names those of `found` that `backend` gives too when their nodes run alone, or would but for rounding."""
-    subgraph = tracing.isolated(runner, [runner.extractor.topology.maker[name] for name in names], values)
+    subgraph = tracing.isolated(runner, [runner.topology.maker[name] for name in names], values)
     if not subgraph.outputs:
         return set()
     with runner.model_of(subgraph, values) as model:
@@ -29,7 +29,7 @@ def harmless(
 
 def _overflowing(runner: SubgraphRunner, subgraph: Subgraph, values: Tensors) -> int | None:
     """Returns the first node that makes infinite float16 values from finite ones."""
-    topology = runner.extractor.topology
+    topology = runner.topology
     for index in subgraph.nodes:
         made = (values[name] for name in topology.nodes[index].output if name in values)
         if any(array.dtype == np.float16 and np.isinf(array).any() for array in made):
@@ -41,18 +41,16 @@ def _step_by_step(
     runner: SubgraphRunner, subgraph: Subgraph, other: Backend, suspects_values: Tensors
 ) -> tuple[Cause, int | None]:
     """Blames the first of the suspect's steps that the other backend does not repeat to within rounding, if any."""
-    topology = runner.extractor.topology
-
     steps, repeated = tracing.own_errors(runner, other, subgraph.nodes, suspects_values)
     beyond = [name for name, one in steps.items() if one.difference or (one.rel_rms or 0) > NEAR]
     excused = harmless(runner, other, beyond, suspects_values, suspects_values)
     if faulty := [name for name in beyond if name not in excused]:
-        return "group", topology.maker[faulty[0]]
-    if {topology.maker[name] for name in steps} != set(subgraph.nodes):
+        return "group", runner.topology.maker[faulty[0]]
+    if {runner.topology.maker[name] for name in steps} != set(subgraph.nodes):
         return "group", None
     for name, array in repeated.items():
         if array.dtype == np.int64 and not np.array_equal(array, suspects_values[name]):
-            return "ties", topology.maker[name]
+            return "ties", runner.topology.maker[name]
     return "rounding", None
 
 
@@ -69,7 +67,7 @@ def diagnose(
         is_explained = not runner.beyond_rounding(model, found, expected, values)
     if len(subgraph.nodes) == 1:
         return "rounding" if is_explained else "operator", None
-    inner = [name for name in runner.extractor.topology.made_by(subgraph.nodes) if name in values]
+    inner = [name for name in runner.topology.made_by(subgraph.nodes) if name in values]
     with runner.model_of(Subgraph(subgraph.nodes, tuple(inner)), values) as model:
         exposed = runner.attempt(suspect, model)
         for seen in (values, {**values, **(exposed or {})}):

@@ -77,14 +77,13 @@ class DifferenceSearch(Search):
 
     def _run_both(self) -> None:
         self._runs_both = True
-        self.forget()
+        self._answers.clear()
 
     def _choose_suspect(self, whole: Mapping[str, Tensors]) -> None:
         """Picks the suspect: if one backend gives the whole model what `values` hold, it is the other one."""
         outputs = [name for name in self.topology.made_by(self.topology.order) if name in self.topology.outputs]
-        with self.runner.model_of(
-            self.runner.extractor.subgraph(self.topology.order, outputs, self.values), self.values
-        ) as model:
+        subgraph = self.runner.extractor.subgraph(self.topology.order, outputs, self.values)
+        with self.runner.model_of(subgraph, self.values) as model:
             moves = {
                 label: self.runner.compare(model, found, self.values, self.values, with_noise=False)
                 for label, found in whole.items()

@@ -51,10 +51,8 @@ def furthest_apart(
 
     def distance(pair: tuple[Answer, Answer]) -> tuple[bool, int, float]:
         verdicts = checker.check({first.label: [pair[0]], second.label: [pair[1]]}, second.label, first.label)
-        found, is_split = (
-            [verdict.comparison for verdict in verdicts.values()],
-            bool(split and split.input_set == pair[0].input_set),
-        )
+        found = [verdict.comparison for verdict in verdicts.values()]
+        is_split = bool(split and split.input_set == pair[0].input_set)
         return is_split, sum(bool(one.difference) for one in found), max(one.rel_rms or 0 for one in found)
 
     pairs = ((a, b) for a in first.answers for b in second.answers if a.input_set == b.input_set)
@@ -67,7 +65,7 @@ class Locator:
 
     def __init__(self, found: Location, runner: SubgraphRunner, results: Sequence[Result]) -> None:
         self._found, self._runner, self._results = found, runner, results
-        self._topology, self._inputs = runner.extractor.topology, runner.workload.input_sets[0]
+        self._topology, self._inputs = runner.topology, runner.workload.input_sets[0]
 
     def failure(self, position: int) -> tuple[Search, Culprit] | None:
         """Narrows down the failure of the backend at that position."""
@@ -124,17 +122,15 @@ class Locator:
             return f"{parting}, only when {suspect.label} may fuse them: {evidence}"
         if culprit.cause == "rounding":
             return f"no operator is at fault: rounding error grows past the tolerance at {self._named(culprit)}"
-        if culprit.cause == "ties":
-            ranking = node_title(self._node(culprit.origin or 0))
-            return f"no operator is at fault: values tie in {ranking}, and the backends pick other indices among them"
-        if culprit.cause == "overflow":
-            origin = node_title(self._node(culprit.origin or 0))
-            return (
-                f"{parting}: {origin} overflows float16, which an engine that keeps wider values between nodes avoids"
-            )
         if culprit.origin is None:
             return f"{parting}, which differ only together, and by more than rounding explains"
-        return f"{parting}: the error starts at {node_title(self._node(culprit.origin))}, beyond rounding, and grows"
+        origin = node_title(self._node(culprit.origin))
+        if culprit.cause == "ties":
+            return f"no operator is at fault: values tie in {origin}, and the backends pick other indices among them"
+        if culprit.cause == "overflow":
+            remark = "which an engine that keeps wider values between nodes avoids"
+            return f"{parting}: {origin} overflows float16, {remark}"
+        return f"{parting}: the error starts at {origin}, beyond rounding, and grows"
 
     def _record(self, culprit: Culprit, summary: str) -> None:
         found = self._found

@@ -8,7 +8,7 @@ import onnx
 
 from lockstep._base.diagnostics import Note
 from lockstep._base.errors import BackendFailure, UsageError
-from lockstep._base.progress import Progress, Update
+from lockstep._base.progress import Update
 from lockstep._base.tensor_files import read_npz, write_npz
 from lockstep._check.compare import rms
 from lockstep._config.specs import CaseSpec, RunSettings
@@ -22,11 +22,10 @@ from lockstep._render import wording
 from lockstep._render.sentences import add
 from lockstep._runner.assembly import reported_in
 from lockstep._runner.case_run import CaseRun
-from lockstep._runtime.pool import ServicePool
 from lockstep._schema.report import Case, Location, Report
 from lockstep._workflows.locate.script import direct_source, side_for, write_script
 from lockstep._workflows.locate.search import Culprit, Search
-from lockstep._workflows.locate.subgraph_runner import SubgraphModel
+from lockstep._workflows.locate.subgraph_runner import SubgraphModel, differing
 from lockstep._workload.loading import load_workload
 from lockstep_proto._tensors import Tensors
 
@@ -58,7 +57,7 @@ class Reproducer:
         self._runner = search.runner
         self._whole = {result.label: result for result in whole.results}
 
-    def write(self, report: Report, final: Path, services: ServicePool, progress: Progress, timeout_s: float) -> None:
+    def write(self, report: Report, final: Path, timeout_s: float) -> None:
         """Adds the case that confirms it to `report`. The folder is only staged so far, and will be at `final`."""
         runner, folder, subgraph, whole = self._runner, self._folder, self._culprit.subgraph, self._runner.workload.spec
         folder.mkdir(exist_ok=True)
@@ -82,8 +81,9 @@ class Reproducer:
                     by_products.export(folder / name, inputs)
                     by_products.export_folder = by_products.export_folder and final / name
 
+        services = runner.services
         with reported_in(report.cases, run):
-            run.run(workload, runner.backends, services, progress, RunSettings(), after_timing=export)
+            run.run(workload, runner.backends, services, services.progress, RunSettings(), after_timing=export)
             saved = self._save_outputs(run)
         runner.compiles += len(run.backends)
         self._confirm(case := report.cases[-1])
@@ -109,13 +109,8 @@ class Reproducer:
         result = self._whole[backend.label]
         engine = engines().get(result.engine or "")
         source, options = direct_source(engine), backend.options
-        if (
-            not engine
-            or not source
-            or result.device
-            or self._runner.workload.spec.timing.device != "cpu"
-            or backend.files
-        ):
+        is_on_cpu = not result.device and self._runner.workload.spec.timing.device == "cpu"
+        if not engine or not source or not is_on_cpu or backend.files:
             return ""
         # Only an engine with schedules of ours does anything that the script does not.
         if not (result.schedules or (engine.tuning and result.status != "ok" and options.get("stock") != "true")):
@@ -155,4 +150,4 @@ class Reproducer:
             return
         for label, theirs in outputs.items():
             comparisons = self._runner.compare(model, theirs, third, self._search.values)
-            self._found.third_opinion[label] = not any(one.difference for one in comparisons.values())
+            self._found.third_opinion[label] = not differing(comparisons)

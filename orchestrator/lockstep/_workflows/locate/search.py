@@ -32,7 +32,7 @@ class Search(abc.ABC):
     """Narrows a model down to a subgraph on which the suspect backend shows a fault."""
 
     def __init__(self, runner: SubgraphRunner, values: Tensors, suspect: Backend) -> None:
-        self.runner, self.topology, self.values, self.suspect = runner, runner.extractor.topology, values, suspect
+        self.runner, self.topology, self.values, self.suspect = runner, runner.topology, values, suspect
         self._answers: dict[Subgraph, bool | None] = {}
 
     @property
@@ -50,9 +50,6 @@ class Search(abc.ABC):
         """Returns the values with the outputs of these nodes, which come before the fault."""
         return self.values
 
-    def forget(self) -> None:
-        self._answers.clear()
-
     def shows(self, nodes: Sequence[int]) -> bool | None:
         subgraph = self._subgraph(nodes)
         if subgraph not in self._answers:
@@ -63,12 +60,8 @@ class Search(abc.ABC):
         """Returns the first few of the nodes that show the fault, and whether each of those is needed."""
         if not nodes or not self.shows(nodes):
             return None
-        made = (self.topology.made_by([node]) for node in nodes[:-1])
-        ends = [
-            n
-            for n, names in enumerate(made, 1)
-            if any(self.topology.is_watched(t) and self.can_judge(t) for t in names)
-        ]
+        # The model can be cut after any node whose result can be judged.
+        ends = [count for count, node in enumerate(nodes[:-1], 1) if self._has_judged_output(node)]
         run = shortest_run(nodes, self.shows, [*ends, len(nodes)])
         self.values = self.values_after(run[:-1])
         group = nearest_group(self.topology.around(run[-1], run), self.shows)
@@ -76,8 +69,10 @@ class Search(abc.ABC):
         group, is_smallest = pruned(group, self.shows, lambda: self.runner.compiles < most)
         return (self._subgraph(group), is_smallest) if self.shows(group) else None
 
+    def _has_judged_output(self, node: int) -> bool:
+        return any(self.topology.is_watched(name) and self.can_judge(name) for name in self.topology.made_by([node]))
+
     def _subgraph(self, nodes: Sequence[int]) -> Subgraph:
         leaving = [name for name in self.topology.leaving(nodes) if self.can_judge(name)]
-        return self.runner.extractor.subgraph(
-            nodes, [*filter(self.topology.is_watched, leaving)] or leaving, self.values
-        )
+        watched = [name for name in leaving if self.topology.is_watched(name)]
+        return self.runner.extractor.subgraph(nodes, watched or leaving, self.values)

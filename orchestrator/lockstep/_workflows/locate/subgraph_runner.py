@@ -65,12 +65,14 @@ class SubgraphRunner:
         self, extractor: Extractor, workload: Workload, whole: Case, services: ServicePool, update: Update
     ) -> None:
         self.extractor, self.workload = extractor, workload
+        self.topology = extractor.topology
         self.backends = workload.spec.backends
         self.compiles = len(self.backends)
         self.precision = max(own_precision(result.options) for result in whole.results)
         used_threads = (result.threads for result in whole.results if result.threads)
         self._threads = next(used_threads, workload.spec.timing.threads)
-        self._services, self._update = services, update
+        self.services = services
+        self._update = update
         # A looser tolerance for the outputs says that smaller errors on the way to them are of no interest.
         given = workload.spec.check.tolerances
         self.tolerances = {None: min(given.values()), **given} if given.keys() >= {*workload.model.outputs} else given
@@ -90,7 +92,7 @@ class SubgraphRunner:
         self.compiles += 1
         self._update(f"compile {self.compiles}, {len(model.subgraph.nodes)} nodes on {backend.label}", None)
         labels = [one.label for one in self.backends]
-        client = self._services.connect(self.backends)[labels.index(backend.label)]
+        client = self.services.connect(self.backends)[labels.index(backend.label)]
         if isinstance(client, BackendFailure):
             raise client
         tensors = {model.subgraph.output_name(name): name for name in model.subgraph.outputs}
@@ -123,7 +125,7 @@ class SubgraphRunner:
             label: [Answer(0, {subgraph.output_name(name): arrays[name] for name in names})]
             for label, arrays in (("found", outputs), ("expected", expected))
         }
-        with NoiseMeter(self._running, self._services, self._threads, is_cached=False) as meter:
+        with NoiseMeter(self._running, self.services, self._threads, is_cached=False) as meter:
             extra = ExtraRuns(lambda name, *_: values.get(name), meter.runs if with_noise else no_runs)
             checker = PairChecker(model.workload, extra, {"found": self.precision})
             verdicts = checker.check(answers, "found", "expected")
@@ -136,13 +138,12 @@ class SubgraphRunner:
         return differing(self.compare(replace(model, workload=by_default), outputs, expected, values))
 
     def _running(self) -> Iterator[tuple[Backend, Client | None]]:
-        for backend, client in zip(self.backends, self._services.connect(self.backends), strict=True):
+        for backend, client in zip(self.backends, self.services.connect(self.backends), strict=True):
             yield backend, client if isinstance(client, Client) else None
 
     def _allowing_a_step(self, name: str, expected: Tensors, found: Comparison) -> Comparison:
         """Allows one step inside a quantized model, where a value half way between two steps may take either."""
-        is_code = (
-            expected[name].dtype.name in ("int8", "uint8") and precision_of(self.extractor.graph, name) == "quantized"
-        )
-        is_inner = name not in self.extractor.topology.outputs
+        is_8_bit = expected[name].dtype.name in ("int8", "uint8")
+        is_code = is_8_bit and precision_of(self.extractor.graph, name) == "quantized"
+        is_inner = name not in self.topology.outputs
         return replace(found, difference=None) if is_code and is_inner and found.max_abs == 1 else found

@@ -18,7 +18,7 @@ _MOST_ELEMENTS = 1 << 28
 
 def _chunks(runner: SubgraphRunner, nodes: Sequence[int]) -> Iterator[Sequence[int]]:
     """Yields runs of nodes whose outputs fit in memory together. An unknown size counts as an average one."""
-    graph, topology = runner.extractor.graph, runner.extractor.topology
+    graph, topology = runner.extractor.graph, runner.topology
     shapes = {name: graph.dimensions(name) for name in topology.made_by(nodes)}
     known = {name: math.prod(map(int, dims)) for name, dims in shapes.items() if all(type(d) is int for d in dims)}
     typical, start, total = sum(known.values()) / max(len(known), 1), 0, 0.0
@@ -36,10 +36,10 @@ def trace(runner: SubgraphRunner, backend: Backend, nodes: Sequence[int], inputs
     extractor, values = runner.extractor, dict(inputs)
 
     def is_plain(name: str) -> bool:
-        return extractor.topology.is_watched(name) and extractor.graph.is_typed(name)
+        return runner.topology.is_watched(name) and extractor.graph.is_typed(name)
 
     for chunk in _chunks(runner, nodes):
-        everything = [name for name in extractor.topology.made_by(chunk) if extractor.can_return(name)]
+        everything = [name for name in runner.topology.made_by(chunk) if extractor.can_return(name)]
         attempts = dict.fromkeys([tuple(everything), tuple(filter(is_plain, everything))])
         for outputs in filter(None, attempts):
             with runner.model_of(extractor.subgraph(chunk, outputs, values), values) as model:
@@ -53,16 +53,13 @@ def trace(runner: SubgraphRunner, backend: Backend, nodes: Sequence[int], inputs
 
 
 def _watched(runner: SubgraphRunner, nodes: Sequence[int], values: Tensors) -> list[str]:
-    return [
-        name
-        for name in runner.extractor.topology.made_by(nodes)
-        if name in values and runner.extractor.topology.is_watched(name)
-    ]
+    return [name for name in runner.topology.made_by(nodes) if name in values and runner.topology.is_watched(name)]
 
 
 def carried_errors(runner: SubgraphRunner, backend: Backend, values: Tensors) -> dict[str, Comparison]:
     """Returns each tensor's error as the backend goes through the model by itself."""
-    topology, found = runner.extractor.topology, dict[str, Comparison]()
+    topology = runner.topology
+    found: dict[str, Comparison] = {}
     own = {name: array for name, array in values.items() if name not in topology.maker or not topology.is_watched(name)}
     for chunk in _chunks(runner, topology.order):
         if outputs := _watched(runner, chunk, values):
@@ -76,7 +73,7 @@ def carried_errors(runner: SubgraphRunner, backend: Backend, values: Tensors) ->
 
 def isolated(runner: SubgraphRunner, nodes: Sequence[int], values: Tensors) -> Subgraph:
     outputs = _watched(runner, nodes, values)
-    makers = dict.fromkeys(runner.extractor.topology.maker[name] for name in outputs)
+    makers = dict.fromkeys(runner.topology.maker[name] for name in outputs)
     return Subgraph(tuple(makers), tuple(outputs), is_isolated=True)
 
 

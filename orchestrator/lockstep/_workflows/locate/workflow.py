@@ -27,6 +27,7 @@ from lockstep._workflows.locate.subgraph_runner import SubgraphRunner
 from lockstep._workflows.run import case_for, outputs_folder
 from lockstep._workload.making import onnx_workload
 from lockstep._workload.workload import Workload
+from lockstep_proto._tensors import Tensors
 
 _TITLES = {
     "operator": "An operator differs",
@@ -80,11 +81,11 @@ def _locate(found: Location, spec: CaseSpec, settings: RunSettings, folder: RunF
             return
         is_failure = bool(failed) and agrees is not False
         with progress.step("Narrowing it down" if is_failure or not agrees else "Following the error") as update:
-            index, outputs = (
-                (failing_set(workload, backend_runs[failed[-1]]), {})
-                if is_failure
-                else furthest_apart(workload, backend_runs, run.check.split if run.check else None)
-            )
+            outputs: dict[str, Tensors] = {}
+            if is_failure:
+                index = failing_set(workload, backend_runs[failed[-1]])
+            else:
+                index, outputs = furthest_apart(workload, backend_runs, run.check.split if run.check else None)
             inputs = workload.input_sets[index]
             chosen = replace(workload.only(inputs), shapes=workload.shapes_of(inputs))
             extractor = Extractor(chosen.model, chosen.shapes, chosen.spec, with_dead_ends=is_failure)
@@ -94,13 +95,13 @@ def _locate(found: Location, spec: CaseSpec, settings: RunSettings, folder: RunF
         if narrowed:
             reproducer = Reproducer(found, *narrowed, whole, folder.staging.files / FOLDER)
             with writing(folder.path / FOLDER):
-                reproducer.write(report, folder.path / FOLDER, services, progress, settings.timeout_s)
+                reproducer.write(report, folder.path / FOLDER, settings.timeout_s)
         found.compiles = runner.compiles
         if workload.expected and (off := [r.label for r in whole.results if r.agrees is False]):
             add(found, Note.DIFFERS_FROM_EXPECTED.of(*off))
 
 
-def locate_fault(model: str, request: Request, progress: Progress) -> tuple[Location, RunFolder]:
+def locate_fault(model: str, request: Request) -> tuple[Location, RunFolder]:
     spec, settings = case_for(model, request), request.settings
     if len(spec.backends) != 2:
         raise UsageError("locate takes two backends, the reference first: -b onnxruntime -b tvm")
@@ -118,7 +119,7 @@ def locate_fault(model: str, request: Request, progress: Progress) -> tuple[Loca
             make_folder(settings.export, "--export")
         report.location = found
         try:
-            _locate(found, spec, settings, folder, progress)
+            _locate(found, spec, settings, folder, Progress())
         finally:
             if any(case.results for case in report.cases):
                 folder.staging.write("locate.json", report_json(found))
