@@ -25,11 +25,10 @@ _Tensors = Mapping[str, ArrayLike] | np.ndarray[Any, Any]
 
 
 def _run_plan(plan: Plan) -> Report:
-    out, progress = plan.settings.out, Progress(quiet=True)
-    with (
-        reporting(out, is_resumed=plan.is_resumed, is_checked_later=True) if out else contextlib.nullcontext() as folder
-    ):
-        report = run_plan(plan, folder, progress, lambda _: None)
+    out = plan.settings.out
+    saving = reporting(out, is_resumed=plan.is_resumed, is_checked_later=True) if out else contextlib.nullcontext()
+    with saving as folder:
+        report = run_plan(plan, folder, Progress(quiet=True), lambda _: None)
         report.command = []
     return report
 

@@ -42,11 +42,7 @@ for _command in (searching.bisect, searching.locate, searching.layers, searching
 app.command("load-and-run", cls=LoadAndRunCommand)(with_options()(load_and_run))
 app.command(cls=ProfileCommand)(with_options()(profile))
 app.command("import-log")(stored.import_log)
-app.command()(stored.compare)
-app.command()(stored.report)
-app.command()(stored.history)
-app.command()(stored.records)
-app.command()(machine.serve)
-app.command()(machine.backends)
-app.command()(machine.doctor)
-app.command()(machine.clean)
+for _command in (stored.compare, stored.report, stored.history, stored.records):
+    app.command()(_command)
+for _command in (machine.serve, machine.backends, machine.doctor, machine.clean):
+    app.command()(_command)

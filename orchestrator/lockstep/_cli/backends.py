@@ -1,6 +1,7 @@
 """Lists the engines with their options, and builds them on request."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from rich.console import Console
@@ -31,24 +32,22 @@ def _as_json(engine: Any) -> dict[str, object]:
     return {"name": engine.name, "summary": engine.summary, "version": engine.version, "options": options}
 
 
+def _show_options(console: Console, title: str, summary: str, options: Mapping[str, str]) -> None:
+    console.print(plain(f"{title}:", "bold"), plain(summary))
+    table = Table(box=None, show_header=False, padding=(0, 0, 0, 2))
+    for name, help_text in options.items():
+        table.add_row(plain(name, "cyan"), plain(help_text))
+    console.print(table, "")
+
+
 def list_backends(build: bool, launcher_name: str | None, as_json: bool) -> int:
     code = _build_all(launcher_name) if build else OK
     if as_json:
         print(json.dumps([*map(_as_json, engines().values())], indent=1))
         return code
     console = Console(highlight=False)
-    sections = [
-        (
-            f"{engine.name} {engine.version}",
-            engine.summary,
-            {name: option.help for name, option in engine.options.items()},
-        )
-        for engine in engines().values()
-    ]
-    for title, summary, options in [*sections, ("Every engine", "options that take a value", COMMON_OPTIONS)]:
-        console.print(plain(f"{title}:", "bold"), plain(summary))
-        table = Table(box=None, show_header=False, padding=(0, 0, 0, 2))
-        for name, help_text in options.items():
-            table.add_row(plain(name, "cyan"), plain(help_text))
-        console.print(table, "")
+    for engine in engines().values():
+        options = {name: option.help for name, option in engine.options.items()}
+        _show_options(console, f"{engine.name} {engine.version}", engine.summary, options)
+    _show_options(console, "Every engine", "options that take a value", COMMON_OPTIONS)
     return code

@@ -26,9 +26,8 @@ def show_history(folder: Path, out: Path | None, *, as_json: bool) -> int:
     console.print(plain(words.headline(found), "bold"))
     for series, step in steps[:_STEPS_SHOWN]:
         console.print(plain(f"{series.case}, {series.label}: {words.what_happened(series, step)}"))
-        console.print(
-            indented(f"first seen in {found.reports[step.report].path}, {words.date(found, step.report)}", "dim")
-        )
+        path = found.reports[step.report].path
+        console.print(indented(f"first seen in {path}, {words.date(found, step.report)}", "dim"))
         console.print(indented(f"changed: {words.what_changed(series, step)}", "dim"))
     if len(steps) > _STEPS_SHOWN:
         console.print(f"The page has the {len(steps) - _STEPS_SHOWN} earlier steps too.")

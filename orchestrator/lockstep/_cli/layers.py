@@ -41,9 +41,8 @@ def show_layers(folder: RunFolder, *, as_json: bool) -> int:
         console.print(indented(f"note: {note}", "dim"))
     if sentence := layers.explanation(report):
         console.print(plain(f"\n{sentence}", "bold"))
-        console.print(
-            plain(f"To save a layer as a reproducer, add a flag such as --save {report.layers.rows[0].number}.")
-        )
+        number = report.layers.rows[0].number
+        console.print(plain(f"To save a layer as a reproducer, add a flag such as --save {number}."))
     for part in folder.parts:
         printer.path("Reproducer", folder.path / part)
     printer.path("Report", folder.path / "report.json", ", with report.html beside it")

@@ -49,11 +49,8 @@ def _engines(launchers: list[Launcher]) -> Iterator[Finding]:
         except BackendFailure as failure:
             yield "note", backend.label, failure.message
         else:
-            yield (
-                "ok",
-                backend.label,
-                f"{backend.version}, {f'ready for {listed(ready)}' if ready else 'set up on first use'}",
-            )
+            state = f"ready for {listed(ready)}" if ready else "set up on first use"
+            yield "ok", backend.label, f"{backend.version}, {state}"
 
 
 def _gpus() -> Iterator[Finding]:

@@ -16,9 +16,9 @@ from lockstep._runtime.pool import ServicePool, expected_threads
 
 
 @contextlib.contextmanager
-def head_start(model: str, request: Request, progress: Progress) -> Iterator[ServicePool]:
+def head_start(model: str, request: Request) -> Iterator[ServicePool]:
     """Yields the pool for the run. It starts nothing for a model that may first need another service to read it."""
-    with contextlib.closing(ServicePool(request.settings, progress)) as pool:
+    with contextlib.closing(ServicePool(request.settings, Progress())) as pool:
         # The run meets any error again, and reports it in its usual place.
         with contextlib.suppress(UsageError, OSError):
             if is_file := model.endswith(".onnx") and Path(model).is_file():

@@ -70,19 +70,11 @@ def run_plan(plan: Plan, folder: RunFolder | None, progress: Progress, on_case: 
         else:
             report.cases.append(assemble(CaseRun(spec)))
             own = settings.updated(export=export / name) if export and is_suite else settings
-            jobs.append(
-                CaseJob(
-                    number,
-                    spec.updated(comparisons=gated or 1),
-                    own,
-                    outputs_folder(folder, settings),
-                    goes_on=is_suite,
-                )
-            )
+            gated_spec = spec.updated(comparisons=gated or 1)
+            jobs.append(CaseJob(number, gated_spec, own, outputs_folder(folder, settings), goes_on=is_suite))
     if folder and len(plan.specs) == len(jobs) == 1 and plan.executor is run_here:
-        jobs[0] = replace(
-            jobs[0], on_loaded=folder.check
-        )  # A mistake in the command is named before one in the folder.
+        # A mistake in the command is named before one in the folder.
+        jobs[0] = replace(jobs[0], on_loaded=folder.check)
     elif folder:
         folder.check()
 

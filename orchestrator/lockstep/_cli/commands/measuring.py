@@ -16,10 +16,9 @@ _GENERATE_KEYS = (
 
 
 def _run_one(model: str, request: Request, *, as_json: bool) -> int:
-    from lockstep._base.progress import Progress
     from lockstep._workflows.head_start import head_start
 
-    with head_start(model, request, Progress()) as pool:
+    with head_start(model, request) as pool:
         from lockstep._cli.printing import run_and_print
         from lockstep._workflows.run import Plan, case_for
 

@@ -69,9 +69,9 @@ def _from_configs(
     for note in () if builds_model else notes:  # The case itself has them otherwise.
         progress.say(f"{note.severity}: {sentence(note)}")
     size = mm_configs.image_size(deploy)
-    return engine, images.scaled_to((size[0], size[1])) if size and images.size else images.with_options(
-        {"resize": size}
-    )
+    if size and images.size:
+        return engine, images.scaled_to((size[0], size[1]))
+    return engine, images.with_options({"resize": size})
 
 
 def _is_checkpoint(model: str) -> bool:

@@ -91,10 +91,8 @@ class Bisector:
         share = _share(step.speed, whole.speed)
         if step.verdict == "changed":
             if share < _MINOR_SHARE:
-                add(
-                    self._found,
-                    Caution.MINOR_CHANGE.of(version=step.new, speed=ratios.speed(step.speed), last=whole.new),
-                )
+                speed = ratios.speed(step.speed)
+                add(self._found, Caution.MINOR_CHANGE.of(version=step.new, speed=speed, last=whole.new))
             return share >= _MINOR_SHARE
         # `same` reaches to 5%, which the whole change may not.
         if step.verdict == "unchanged" and not (step.speed.low or 0) <= whole.speed.ratio <= (step.speed.high or 0):
@@ -106,24 +104,18 @@ class Bisector:
     def _conclude_no_change(self, whole: Step) -> None:
         found, case = self._found, self._last_case
         assert case
+        old, new = whole.old, whole.new
         if whole.verdict == "unclear":
             remedy = _MORE_TIME if found.on == "speed" else ""
-            add(
-                found,
-                Undecided.ENDS_UNCLEAR.of(
-                    on=found.on, old=whole.old, new=whole.new, reason=whole.reason, remedy=remedy
-                ),
-            )
+            add(found, Undecided.ENDS_UNCLEAR.of(on=found.on, old=old, new=new, reason=whole.reason, remedy=remedy))
         else:
-            self._clean_summary = [
-                f"comparing the {found.on} of {whole.old} and {whole.new} found no change: {whole.reason}"
-            ]
+            self._clean_summary = [f"comparing the {found.on} of {old} and {new} found no change: {whole.reason}"]
             # Whatever limits the comparison of the two ends limits this result too.
             add(found, *(one for one in case.diagnostics if one.severity in ("undecided", "warning")))
         if found.skipped:
             add(found, Undecided.RELEASES_SKIPPED.of(count=len(found.skipped), total=len(found.releases)))
         if of_kind(case.diagnostics, Finding.MISMATCH):
-            add(found, Finding.OUTPUTS_CHANGED_TOO.of(old=whole.old, new=whole.new))
+            add(found, Finding.OUTPUTS_CHANGED_TOO.of(old=old, new=new))
         add(found, *(x for x in case.diagnostics if x.severity == "finding" and x.kind != Finding.MISMATCH))
 
     def _conclude(self, unchanged: str, change: Step) -> None:

@@ -16,7 +16,7 @@ def _factory(case: Case) -> object:
     return factory_name(case.name, case.model)
 
 
-def _both(case: Case) -> object:
+def _name_and_factory(case: Case) -> object:
     return case.name, _factory(case)
 
 
@@ -26,7 +26,7 @@ def _former_name(case: Case) -> str:
 
 # Each pair gives the keys of the old case and of the new one. The surest match comes first.
 _KEYS: tuple[tuple[_Key, _Key], ...] = (
-    (_both, _both),
+    (_name_and_factory, _name_and_factory),
     (_factory, _factory),
     (_name, _name),
     (_name, _former_name),

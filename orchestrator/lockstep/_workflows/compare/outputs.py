@@ -31,6 +31,10 @@ class OutputChanges:
     diagnostics: list[Diagnostic] = field(default_factory=list)
     is_identical: bool = True
 
+    @property
+    def has_changed(self) -> bool:
+        return bool(of_kind(self.diagnostics, Finding.OUTPUT_CHANGED))
+
 
 def _by_set(result: Result, output: Output) -> dict[int, Fingerprint]:
     """Keys an output's fingerprints by input set. A set that was skipped has none."""
@@ -109,10 +113,9 @@ class _OutputComparer:
 
     def of_set(self, index: int, before: Fingerprint, after: Fingerprint) -> Ruling:
         if before.finite is not None:
-            is_changed = before.finite != after.finite
-            return (
-                _differs("it is finite on one side only, on large values") if is_changed else Ruling(Comparison(None))
-            )
+            if before.finite != after.finite:
+                return _differs("it is finite on one side only, on large values")
+            return Ruling(Comparison(None))
         ruling = self._of_values(index, before, after)
         if ruling.comparison.difference or not (before.saturated or after.saturated):
             return ruling
@@ -209,7 +212,7 @@ def output_changes(
         found.diagnostics += _diagnostics(name, worst, index)
         found.is_identical &= was.sha256 == now.sha256 and all(x.sha256 == y.sha256 for x, y in shared.values())
     reasons = [_untelling(after.get(name, output)) or _untelling(output) for name, output in before.items()]
-    if all(reasons) and not of_kind(found.diagnostics, Finding.OUTPUT_CHANGED):
+    if all(reasons) and not found.has_changed:
         found.diagnostics.append(Undecided.NO_EVIDENCE.of("old", "new", reasons=[*dict.fromkeys(reasons)]))
     return found
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from lockstep._base.diagnostics import Diagnostic, Finding, Kind, Note, Undecided, of_kind
+from lockstep._base.diagnostics import Diagnostic, Finding, Kind, Note, Undecided
 from lockstep._base.errors import FINDING, OK, UsageError, choices
 from lockstep._render.sentences import add
 from lockstep._schema.comparison import Comparison, Entry
@@ -73,7 +73,7 @@ class _CaseComparer:
     def entries(self) -> list[Entry]:
         changes = {label: self._output_changes(runs) for label, runs in self._both.items()}
         of_reference = changes.get(self._new.reference or "")
-        is_anchored = self._old.reference == self._new.reference and not (of_reference and _has_changed(of_reference))
+        is_anchored = self._old.reference == self._new.reference and not (of_reference and of_reference.has_changed)
         entries = {label: self._entry(label) for label in self._before | self._after}
         for label, runs in self._both.items():
             if found := changes[label]:
@@ -125,31 +125,26 @@ class _CaseComparer:
         return found
 
     def _record_outputs(self, entry: Entry, runs: Runs, found: OutputChanges, *, is_anchored: bool) -> None:
-        agreement, reference = (runs.old.agrees, runs.new.agrees) if is_anchored else None, self._new.reference
-        if _has_changed(found) and agreement == (False, True):
+        agreement = (runs.old.agrees, runs.new.agrees) if is_anchored else None
+        reference = self._new.reference
+        if found.has_changed and agreement == (False, True):
             entry.outputs = "mended"
             add(entry, Note.MENDED.of(reference=reference))
             return
         add(entry, *found.diagnostics)
-        if _has_changed(found):
+        is_unclear = any(one.severity == "undecided" for one in found.diagnostics)
+        # The outputs are bit for bit the old ones, on every set that the new run had.
+        is_same_as_before = found.is_identical and not is_unclear and len(self._input_sets) >= self._new.input_sets
+        if found.has_changed:
             entry.outputs = "changed"
         # The run had whole outputs to go by. But a tolerance that is given now has the last word.
-        elif agreement == (True, False) and not self._gates.tolerances and not self._is_same_as_before(found):
+        elif agreement == (True, False) and not self._gates.tolerances and not is_same_as_before:
             entry.outputs = "changed"
             add(entry, Finding.NO_LONGER_AGREES.of(reference=reference))
-        elif any(one.severity == "undecided" for one in found.diagnostics):
+        elif is_unclear:
             entry.outputs = "unclear"
         else:
             entry.outputs = "identical" if found.is_identical else "agree"
-
-    def _is_same_as_before(self, found: OutputChanges) -> bool:
-        """Says whether the outputs are bit for bit the old ones, on every set that the new run had."""
-        is_known = not any(one.severity == "undecided" for one in found.diagnostics)
-        return found.is_identical and is_known and len(self._input_sets) >= self._new.input_sets
-
-
-def _has_changed(found: OutputChanges) -> bool:
-    return bool(of_kind(found.diagnostics, Finding.OUTPUT_CHANGED))
 
 
 def _cannot_run(result: Result) -> bool:

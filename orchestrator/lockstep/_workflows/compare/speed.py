@@ -67,9 +67,8 @@ class SpeedJudge:
         gated = speed_change(runs, self.control, self.comparisons)
         yield "", gated, self._standing(gated)
         if runs.new.generation:
-            start = speed_change(
-                of_first_tokens(runs), self.control and of_first_tokens(self.control), self.comparisons
-            )
+            control = self.control and of_first_tokens(self.control)
+            start = speed_change(of_first_tokens(runs), control, self.comparisons)
             yield " to the first token", start, self._standing(start)
         slow_calls = slow_calls_change(runs, median, self.comparisons)
         if slow_calls and slow_calls[1].ratio > 1 + (self.percent or 0) / 100:

@@ -35,10 +35,7 @@ class ConformanceRun:
         for backend, tested in zip(backends, self._found.backends, strict=True):
             queues[backend.label if backend.engine else backend.text].append((backend, tested, planner.apart()))
         at_once = max(describe_host()["cores"] // (timing.threads or 1), 1) if timing.device == "cpu" else 1
-        with (
-            progress.step(f"Running {len(self._tests)} node tests") as update,
-            ThreadPoolExecutor(at_once) as pool,
-        ):
+        with progress.step(f"Running {len(self._tests)} node tests") as update, ThreadPoolExecutor(at_once) as pool:
             try:
                 running = [pool.submit(self._test_in_turn, queue) for queue in queues.values()]
                 while wait(running, 0.2).not_done:

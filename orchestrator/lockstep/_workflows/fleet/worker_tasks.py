@@ -30,7 +30,7 @@ def _mirror(key: str) -> Path:
     return cache_root() / "models" / f"sent-{key}"
 
 
-def _lie_below(root: Path, files: Mapping[str, str]) -> bool:
+def _files_match_under(root: Path, files: Mapping[str, str]) -> bool:
     try:
         return all(file_sha256(root / path.lstrip("/")) == sha256 for path, sha256 in files.items())
     except OSError:
@@ -39,7 +39,7 @@ def _lie_below(root: Path, files: Mapping[str, str]) -> bool:
 
 def has_files(files: Mapping[str, str], key: str) -> str | None:
     """Returns the folder below which a case's files lie here. On a shared file system, that is the root."""
-    if _lie_below(Path("/"), files):
+    if _files_match_under(Path("/"), files):
         return "/"
     return str(_mirror(key)) if is_built(_mirror(key)) else None
 
@@ -59,7 +59,7 @@ def keep(transfer: str, files: Mapping[str, str], key: str) -> str | None:
         for part in (staging_root() / transfer).iterdir():
             shutil.move(part, folder)
 
-    return str(build_once(_mirror(key), move)) if _lie_below(staging_root() / transfer, files) else None
+    return str(build_once(_mirror(key), move)) if _files_match_under(staging_root() / transfer, files) else None
 
 
 class _UntilCancelled(Progress):

@@ -72,13 +72,11 @@ class StoredCase:
         table = {key: _decode(raw) for key, raw in fields.items() if key != "results"}
         lean = [{key: _decode(raw) for key, raw in one.items() if key not in _UNREAD} for one in results]
         self.case = Case.model_validate(table | {"results": lean})
-        self._outputs = [bytes(one.get("outputs", b"[]")) for one in results]
-
-    def has_outputs_of(self, index: int, other: "StoredCase", other_index: int) -> bool:
-        return self._outputs[index] == other._outputs[other_index]
+        # This holds the outputs of each result, still as JSON.
+        self.outputs_json = [bytes(one.get("outputs", b"[]")) for one in results]
 
     def with_outputs(self) -> Case:
-        for result, text in zip(self.case.results, self._outputs, strict=True):
+        for result, text in zip(self.case.results, self.outputs_json, strict=True):
             result.outputs = result.outputs or _OUTPUTS.validate_json(text)
         return self.case
 

@@ -48,15 +48,13 @@ def _changes(old: _Sighting, new: _Sighting) -> dict[str, Any]:
         was, now = (", ".join(map(shape_text, one)) for one in shapes)
         changes["inputs"] = was, now
     of_first = changed_environment(*(case.results[0] for case in cases)) if new.index else {}
-    return {
-        "changes": changes,
-        "reference_changes": {k: pair for k, pair in of_first.items() if changes.get(k) != pair},
-    }
+    reference_changes = {name: pair for name, pair in of_first.items() if changes.get(name) != pair}
+    return {"changes": changes, "reference_changes": reference_changes}
 
 
 def _output_change(old: _Sighting, new: _Sighting) -> str:
     """Says how the outputs changed beyond rounding, if both runs had the same model and inputs."""
-    if old.stored.has_outputs_of(old.index, new.stored, new.index):
+    if old.stored.outputs_json[old.index] == new.stored.outputs_json[new.index]:
         return ""
     was, now = old.result, new.result
     if was.model_sha256 == now.model_sha256:
@@ -79,9 +77,8 @@ class _Tracker:
     def add(self, report: int, new: _Sighting) -> None:
         series, result, last = self.series, new.result, self.last
         if last and last.result.status != result.status:
-            text = (
-                f"it was {last.result.status}, and is {result.status}{f': {result.message}' if result.message else ''}"
-            )
+            message = f": {result.message}" if result.message else ""
+            text = f"it was {last.result.status}, and is {result.status}{message}"
             # What a backend learns only by running is missing from the side that did not run.
             known: dict[str, Any] = {
                 name: {k: x for k, x in found.items() if all(x)} for name, found in _changes(last, new).items()
@@ -108,10 +105,8 @@ class _Tracker:
         series = self.series
         for index, factor in find_steps(series.values):
             text = f"{ratios.factor(max(factor, 1 / factor))} {'slower' if factor > 1 else 'faster'}"
-            step = Step(
-                kind="speed", report=series.reports[index], factor=factor, text=text, **self.changes.get(index, {})
-            )
-            series.steps.append(step)
+            changes = self.changes.get(index, {})
+            series.steps.append(Step(kind="speed", report=series.reports[index], factor=factor, text=text, **changes))
         series.steps.sort(key=lambda step: step.report)
         return series
 
