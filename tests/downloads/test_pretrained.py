@@ -53,7 +53,7 @@ def _joined_pairs(path):
 
 
 def _inputs_behind(wiring, node):
-    behind = wiring.ancestors(node.output, range(len(wiring.nodes)))
+    behind = wiring.ancestors(node.output)
     return {name for index in behind for name in wiring.reads[index]} - wiring.maker.keys() - wiring.static
 
 

@@ -113,7 +113,7 @@ def is_built(folder: Path) -> bool:
     return is_whole(folder)
 
 
-def build_once(folder: Path, build: Callable[[Path], None]) -> Path:
+def build_once(folder: Path, build: Callable[[Path], object]) -> Path:
     """Builds in place, since an environment cannot be moved. A half-built folder is started again."""
     _hold_cache()
     if not is_built(folder):
@@ -131,3 +131,8 @@ def build_once(folder: Path, build: Callable[[Path], None]) -> Path:
     mark_used(folder)
     _used.add(folder)
     return folder
+
+
+def cached_file(entry: str, name: str, make: Callable[[], bytes]) -> Path:
+    """Returns the one file of an entry among the cached models. `make` gives its content the first time."""
+    return build_once(cache_root() / "models" / entry, lambda folder: (folder / name).write_bytes(make())) / name

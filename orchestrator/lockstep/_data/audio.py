@@ -13,7 +13,7 @@ from lockstep._base.errors import UsageError
 from lockstep._base.text_files import read_config
 from lockstep._config.specs import ShapeRequest
 from lockstep._onnx.model import Model
-from lockstep._onnx.shapes import expected_text, is_symbol, resolve_shapes
+from lockstep._onnx.shapes import axis_name, expected_text, is_symbol, resolve_shapes
 from lockstep_proto._tensors import Array
 
 _USUAL_RATE = 16000
@@ -67,10 +67,9 @@ class AudioInput:
                 f"--inputs are audio, but the model takes {takes}, and no waveform: pass its features as tensors"
             )
         self.spec, self.is_batched = spec, len(spec.dims) > 1
-        name = str(spec.dims[-1]) if is_symbol(spec.dims[-1]) else f"{spec.name}[{len(spec.dims) - 1}]"
         natural = _LONGEST_S * self._rate
         natural = natural if self._is_whisper else min(len(read_audio(first, self._rate)), natural)
-        guesses = {name: natural // self._hop}
+        guesses = {axis_name(spec, len(spec.dims) - 1): natural // self._hop}
         if self._is_whisper and isinstance(bands := spec.dims[-2], str):
             guesses[bands if is_symbol(bands) else f"{spec.name}[1]"] = int(self._config.get("feature_size", 80))
         self.shapes = resolve_shapes(model, replace(request, guesses={**guesses, **request.guesses}))

@@ -34,7 +34,7 @@ def _gain(graph: Graph, node: onnx.NodeProto, name: str) -> float | None:
 
 
 def wide_spread(graph: Graph, spec: ModelInput) -> float:
-    casts = (attribute(node, "to", 0) for node in graph.makers.values() if node.op_type == "Cast")
+    casts = (attribute(node, "to", 0) for node in graph.nodes_of("Cast"))
     is_half = spec.dtype == "float16" or onnx.TensorProto.FLOAT16 in casts
     return _spread(graph, spec, _HALF_SPREAD if is_half else _SPREAD, is_half=is_half)
 

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from lockstep._config.specs import CaseSpec
 from lockstep._onnx import editing
 from lockstep._onnx.graph import all_nodes, dtype_name
-from lockstep._onnx.model import Model, check_names, load_structure
+from lockstep._onnx.model import Model, check_names
 from lockstep._onnx.shapes import Shapes
 from lockstep._onnx.topology import Topology
 from lockstep_proto._tensors import DTYPES, Array
@@ -33,10 +33,8 @@ class Extractor:
     """Chooses subgraphs of one model, and saves each as an ONNX file."""
 
     def __init__(self, model: Model, shapes: Shapes, spec: CaseSpec, *, with_dead_ends: bool) -> None:
-        nodes = all_nodes(load_structure(model))
-        check_names(
-            (name for node in nodes for name in (node.name, *node.input, *node.output)), Path(spec.model.source)
-        )
+        names = (name for node in all_nodes(model.graph.skimmed) for name in (node.name, *node.input, *node.output))
+        check_names(names, Path(spec.model.source))
         self._model = editing.open_model(model, with_data=True)
         self._outputs = model.outputs
         self.graph = model.graph.fixed(shapes.by_input)
@@ -52,14 +50,9 @@ class Extractor:
 
     def subgraph(self, nodes: Collection[int], outputs: Sequence[str], values: Mapping[str, Array]) -> Subgraph:
         """Drops the nodes that lead to none of `outputs`, and adds those that make what `values` lacks."""
-        topology, found, pending, chosen = self.topology, set[int](), list(outputs), set(nodes)
-        while pending:
-            name = pending.pop()
-            index = topology.maker.get(name)
-            if index is not None and index not in found and (index in chosen or name not in values):
-                found.add(index)
-                pending += topology.reads[index]
-        return Subgraph(tuple(index for index in topology.order if index in found), tuple(outputs))
+        chosen = set(nodes)
+        found = self.topology.ancestors(outputs, lambda name: self.topology.maker[name] in chosen or name not in values)
+        return Subgraph(tuple(index for index in self.topology.order if index in found), tuple(outputs))
 
     def save(self, subgraph: Subgraph, values: Mapping[str, Array], path: Path) -> dict[str, Array]:
         """Saves the subgraph as a model, and returns its inputs."""
@@ -69,10 +62,8 @@ class Extractor:
 
     def build(self, subgraph: Subgraph, values: Mapping[str, Array]) -> tuple[Any, dict[str, Array]]:
         """Returns the subgraph as a model in onnx-ir, with its inputs."""
-        nodes = (
-            self.subgraph(subgraph.nodes, subgraph.outputs, values).nodes if subgraph.is_isolated else subgraph.nodes
-        )
-        given = self._read_from_outside(nodes)
+        needed = self.subgraph(subgraph.nodes, subgraph.outputs, values) if subgraph.is_isolated else subgraph
+        given = self._read_from_outside(needed.nodes)
         model = editing.extract(self._model, given, subgraph.outputs)
         graph = model.graph
         for value in (value for value in graph.outputs if value.name not in self._outputs):

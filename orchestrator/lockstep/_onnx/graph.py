@@ -74,7 +74,8 @@ class Graph:
     """Wraps a model whose large weights have been emptied, though they keep their shapes."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
-        self._model = model
+        # All users of the graph share this, so whoever wants to change it takes a copy.
+        self.skimmed = model
         self.makers = {name: node for node in model.graph.node for name in node.output}
         self.readers: dict[str, list[onnx.NodeProto]] = defaultdict(list)
         for node in nested(model.graph.node):
@@ -88,20 +89,24 @@ class Graph:
     @functools.cached_property
     def _types(self) -> dict[str, onnx.TypeProto]:
         try:
-            graph = onnx.shape_inference.infer_shapes(self._model, data_prop=True).graph
+            graph = onnx.shape_inference.infer_shapes(self.skimmed, data_prop=True).graph
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError):
-            graph = self._model.graph
+            graph = self.skimmed.graph
         graphs = [*(inner for node in nested(graph.node) for inner in subgraphs(node)), graph]
         return {value.name: value.type for one in graphs for value in (*one.input, *one.value_info, *one.output)}
 
     def fixed(self, shapes: Mapping[str, Sequence[int]]) -> "Graph":
         """Returns a copy with these sizes for its inputs."""
-        model = copy.deepcopy(self._model)
+        model = copy.deepcopy(self.skimmed)
         for value in model.graph.input:
             if value.name in shapes and value.type.HasField("tensor_type"):
                 sized = onnx.helper.make_tensor_type_proto(self.element_type(value.name), shapes[value.name])
                 value.type.CopyFrom(sized)
         return Graph(model)
+
+    def nodes_of(self, *op_types: str) -> list[onnx.NodeProto]:
+        """Returns the nodes of these types, without those in subgraphs."""
+        return [node for node in self.makers.values() if node.op_type in op_types]
 
     def is_typed(self, name: str) -> bool:
         return name in self._types and self._types[name].WhichOneof("value") is not None
@@ -141,26 +146,26 @@ class Graph:
 
     @functools.cached_property
     def inlined(self) -> "Graph":
-        return Graph(without_functions(self._model)) if self._model.functions else self
+        return Graph(without_functions(self.skimmed)) if self.skimmed.functions else self
 
     @property
     def opset(self) -> int:
-        return max((one.version for one in self._model.opset_import if one.domain in ("", "ai.onnx")), default=0)
+        return max((one.version for one in self.skimmed.opset_import if one.domain in ("", "ai.onnx")), default=0)
 
     @property
     def proto(self) -> onnx.GraphProto:
-        return self._model.graph
+        return self.skimmed.graph
 
     @functools.cached_property
     def random_tensors(self) -> frozenset[str]:
         functions, random = set[str](), set[str]()
-        for _ in self._model.functions:  # Each pass finds the functions that call those found so far.
-            bodies = ((f.name, nested(f.node)) for f in self._model.functions)
+        for _ in self.skimmed.functions:  # Each pass finds the functions that call those found so far.
+            bodies = ((f.name, nested(f.node)) for f in self.skimmed.functions)
             found = {name for name, nodes in bodies if any(self._draws(n) or n.op_type in functions for n in nodes)}
             if found == functions:
                 break
             functions = found
-        for node in self._model.graph.node:
+        for node in self.skimmed.graph.node:
             inner = list(nested([node]))
             reads_values = node.op_type not in ("Shape", "Size")
             draws = any(self._draws(n) or n.op_type in functions for n in inner)
@@ -170,7 +175,7 @@ class Graph:
 
     @property
     def has_seeded_draws(self) -> bool:
-        return any(self._draws(node) and attribute(node, "seed", None) is not None for node in all_nodes(self._model))
+        return any(self._draws(node) and attribute(node, "seed", None) is not None for node in all_nodes(self.skimmed))
 
     def _draws(self, node: onnx.NodeProto) -> bool:
         if node.op_type == "Dropout" and len(node.input) > 2 and node.input[2]:

@@ -61,6 +61,11 @@ class Model:
         return self.outputs if self.all_outputs else ()
 
     @property
+    def has_inner_outputs(self) -> bool:
+        """Says whether the user has picked a tensor that is none of the model's own outputs."""
+        return not set(self.outputs) <= set(self.all_outputs or self.outputs)
+
+    @property
     def size_bytes(self) -> int:
         return sum(file.path.stat().st_size for file in self.files)
 
@@ -184,11 +189,6 @@ def _without_weights(model: onnx.ModelProto) -> onnx.ModelProto:
             tensor.data_location = onnx.TensorProto.EXTERNAL
     # It is parsed afresh, because a message keeps the memory of its cleared fields.
     return onnx.load_model_from_string(model.SerializeToString())
-
-
-def load_structure(model: Model) -> onnx.ModelProto:
-    """Loads a copy of the model without its large weights."""
-    return _without_weights(_parse(model.files[0].path))
 
 
 def load_whole(model: Model) -> onnx.ModelProto:

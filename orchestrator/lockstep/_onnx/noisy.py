@@ -107,11 +107,10 @@ class _Rewriter:
             if is_double and middle:  # An attribute is a float32, which cannot hold a bound so near to 1.
                 yield make_node("Exp", [drawn], [drawn := self._fresh_name()])
             yield make_node(operator, [source, drawn], [source := self._fresh_name()])
-        yield (
-            make_node("Cast", [source], [target], to=kind)
-            if kind in HALF_TYPES
-            else make_node("Identity", [source], [target])
-        )
+        if kind in HALF_TYPES:
+            yield make_node("Cast", [source], [target], to=kind)
+        else:
+            yield make_node("Identity", [source], [target])
 
     def _terms(self, node: onnx.NodeProto) -> float:
         """Returns how many terms each of a node's sums has, or 1 where that is unknown."""
@@ -144,13 +143,10 @@ class _Rewriter:
         read = [] if node.op_type in ("Shape", "Size") else names_read(node)
         if not self._varying.isdisjoint(read):
             self._varying.update(node.output)
-            is_lookup = node.op_type == "DequantizeLinear" or (
-                node.op_type == "Gather" and read[0] not in self._varying
-            )
-            if is_lookup or not self._data.isdisjoint(read):
-                self._data.update(
-                    name for name in node.output if self._type(name) in FLOAT_TYPES or not self._type(name)
-                )
+            reads_table = node.op_type == "Gather" and read[0] not in self._varying
+            if reads_table or node.op_type == "DequantizeLinear" or not self._data.isdisjoint(read):
+                float_or_unknown = (*FLOAT_TYPES, TensorProto.UNDEFINED)
+                self._data.update(name for name in node.output if self._type(name) in float_or_unknown)
         if node.op_type in _KEEPING and node.input[0] in self._moved:
             self._moved.update(node.output)
         # Shape inference stops at an operator that it does not know.
@@ -177,12 +173,9 @@ class _Rewriter:
             return {6: _SIZE_BEFORE_QUANTIZING}
         if quantizes(node):
             return {0: _SIZE_BEFORE_QUANTIZING}
-        is_moved = _is_sum(node) and self._type(node.input[0]) not in HALF_TYPES
-        return {
-            i: size
-            for i, name in enumerate(node.input[:2])
-            if is_moved and name in self._data and name not in self._moved
-        }
+        if not _is_sum(node) or self._type(node.input[0]) in HALF_TYPES:
+            return {}
+        return {i: size for i, name in enumerate(node.input[:2]) if name in self._data and name not in self._moved}
 
     def _rewritten(self, node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
         for inner in subgraphs(node):
@@ -216,10 +209,8 @@ class _Rewriter:
 
 
 def _is_sum(node: onnx.NodeProto) -> bool:
-    if (
-        node.op_type in ("Resize", "GridSample")
-        and attribute(node, "mode", b"nearest" if node.op_type == "Resize" else b"") == b"nearest"
-    ):
+    default_mode = b"nearest" if node.op_type == "Resize" else b""
+    if node.op_type in ("Resize", "GridSample") and attribute(node, "mode", default_mode) == b"nearest":
         return False
     is_unknown = node.domain not in ("", "ai.onnx")
     return bool(node.input) and (is_unknown or any(part in node.op_type for part in _SUMS))

@@ -39,7 +39,7 @@ def pick_outputs(model: Model, given: Sequence[str], notes: list[Diagnostic]) ->
         return model
     names = tuple(dict.fromkeys(_tensor(model, name) for name in given))
     picked = replace(model, outputs=names, all_outputs=model.outputs)
-    if model.native and not set(names) <= set(model.outputs):
+    if model.native and picked.has_inner_outputs:
         notes.append(Note.INNER_TENSORS.of())
         picked = replace(picked, native=None)
     elif model.native and names != model.outputs:

@@ -75,5 +75,5 @@ def is_rounded_coarsely(graph: Graph, output: str) -> bool:
 
 def computes_in_half(graph: Graph) -> bool:
     inputs = (value.type.tensor_type.elem_type for value in graph.proto.input)
-    casts = (attribute(node, "to", 0) for node in graph.makers.values() if node.op_type == "Cast")
+    casts = (attribute(node, "to", 0) for node in graph.nodes_of("Cast"))
     return TensorProto.FLOAT16 in (*inputs, *casts)

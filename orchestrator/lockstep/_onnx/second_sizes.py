@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from lockstep._base.errors import UsageError
 from lockstep._config.specs import ShapeRequest
 from lockstep._onnx.model import Model, ModelInput
-from lockstep._onnx.shapes import Shapes, is_batch, is_symbol, resolve_shapes, size_from_weights
+from lockstep._onnx.shapes import Shapes, axis_name, is_batch, resolve_shapes, size_from_weights
 
 # An image side that changes by this much still suits every stride up to it.
 _LARGEST_STRIDE = 64
@@ -38,17 +38,13 @@ class Dimension:
     is_set_by_weights: bool
 
 
-def _name(spec: ModelInput, index: int, dim: str) -> str:
-    return dim if is_symbol(dim) else f"{spec.name}[{index}]"
-
-
 def symbolic_dimensions(model: Model, shapes: Shapes) -> list[Dimension]:
     axes = defaultdict(list)
     for spec in model.inputs:
         for index, dim in enumerate(spec.dims or ()):
             # A sum follows its terms, and some exporters give a fixed size a name such as '12'.
             if isinstance(dim, str) and "+" not in dim and not dim.isdecimal():
-                axes[_name(spec, index, dim)].append((spec, index))
+                axes[axis_name(spec, index)].append((spec, index))
     found = []
     for name, places in axes.items():
         spec, index = places[0]
@@ -89,7 +85,7 @@ def _resized(model: Model, shapes: Shapes, sizes: Mapping[str, int]) -> Shapes:
                 terms = [term.strip() for term in dim.split("+")]
                 yield old + sum(sizes[term] - shapes.dims[term] for term in terms if term in sizes)
             else:
-                yield sizes.get(_name(spec, index, dim), old)
+                yield sizes.get(axis_name(spec, index), old)
 
     request = ShapeRequest({spec.name: tuple(sizes_of(spec)) for spec in model.inputs})
     return resolve_shapes(model, request, "a second size")

@@ -37,6 +37,12 @@ def is_symbol(dim: int | str) -> bool:
     return isinstance(dim, str) and dim not in ("", "?", "None", "-1")
 
 
+def axis_name(spec: ModelInput, axis: int) -> str:
+    """Returns an axis's symbol, or `INPUT[AXIS]` if it has none."""
+    assert spec.dims is not None
+    return str(spec.dims[axis]) if is_symbol(spec.dims[axis]) else f"{spec.name}[{axis}]"
+
+
 def is_batch(spec: ModelInput, axis: int) -> bool:
     assert spec.dims is not None
     names = [str(dim).lower() for dim in spec.dims]
@@ -119,6 +125,7 @@ def resolve_shapes(model: Model, request: ShapeRequest, source: str = "--shape")
             terms = [term.strip() for term in dim.split("+")]
             dims[dim] = sum(size_of(spec, axis, int(term) if term.isdecimal() else term) for term in terms)
             return dims[dim]
+        # This may be one term of a sum, and so need not be the name of the whole axis.
         name = dim if is_symbol(dim) else f"{spec.name}[{axis}]"
         if dim.isdecimal():  # Some exporters write a fixed size as a name.
             size = int(dim)

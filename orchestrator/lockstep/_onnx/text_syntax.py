@@ -7,7 +7,7 @@ from pathlib import Path
 import onnx
 import onnx.parser
 
-from lockstep._base.cache import build_once, cache_root
+from lockstep._base.cache import cached_file
 from lockstep._base.errors import UsageError
 from lockstep._base.text_files import read_text
 
@@ -19,11 +19,7 @@ _OPSET = 20
 def stored(name: str, model: onnx.ModelProto) -> Path:
     """Returns the file in the cache that holds a model which Lockstep has made."""
     data = model.SerializeToString()
-
-    def save(folder: Path) -> None:
-        (folder / "model.onnx").write_bytes(data)
-
-    return build_once(cache_root() / "models" / f"{name}-{hashlib.sha256(data).hexdigest()[:12]}", save) / "model.onnx"
+    return cached_file(f"{name}-{hashlib.sha256(data).hexdigest()[:12]}", "model.onnx", lambda: data)
 
 
 def _reason(error: Exception) -> str:

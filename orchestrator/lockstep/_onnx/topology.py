@@ -1,7 +1,7 @@
 """Describes how a graph's nodes are connected. A node is known by its position in the file."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import onnx
 
@@ -19,7 +19,7 @@ class Topology:
             used = self.outputs.union(*self.reads)
             ends = (node for node in graph.node if node.op_type != "Constant" and not used.intersection(node.output))
             self.outputs.update(name for node in ends for name in node.output if name)
-        everything = self._sorted(graph, self.ancestors(self.outputs, range(len(graph.node))))
+        everything = self._sorted(graph, self.ancestors(self.outputs))
         # A Constant is a weight written as a node, and goes wherever it is read.
         self.order = [i for i in everything if self.nodes[i].op_type != "Constant" or self.is_output(i)]
         self.place = {index: place for place, index in enumerate(everything)}
@@ -50,11 +50,14 @@ class Topology:
         inside = set(nodes)
         return [t for t in self.made_by(inside) if t in self.outputs or not inside.issuperset(self.readers[t])]
 
-    def ancestors(self, tensors: Collection[str], among: Collection[int]) -> set[int]:
-        found, pending = set[int](), list(tensors)
+    def ancestors(self, tensors: Collection[str], is_followed: Callable[[str], bool] = lambda _: True) -> set[int]:
+        """Returns the nodes that lead to these tensors. The search ends at a tensor that is not followed."""
+        found = set[int]()
+        pending = list(tensors)
         while pending:
-            index = self.maker.get(pending.pop())
-            if index is not None and index in among and index not in found:
+            name = pending.pop()
+            index = self.maker.get(name)
+            if index is not None and index not in found and is_followed(name):
                 found.add(index)
                 pending += self.reads[index]
         return found
@@ -62,7 +65,7 @@ class Topology:
     def around(self, start: int, among: Sequence[int]) -> list[int]:
         """Returns all of `among`, the nearest to `start` first, and of those its ancestors first."""
         left = set(among) - {start}
-        upstream = self.ancestors(self.reads[start], left)
+        upstream = self.ancestors(self.reads[start], lambda name: self.maker[name] in left)
         found, ring = [start], {start}
         while ring:
             tensors = {name for index in ring for name in (*self.reads[index], *self.nodes[index].output)}

@@ -2,27 +2,31 @@
 
 import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import onnx
 
 from lockstep._onnx.graph import Graph, all_tensors, attribute
-from lockstep._onnx.model import Model, load_structure
+from lockstep._onnx.model import Model
 
-_REJECTIONS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
 _LONGEST_REASON = 400
 _WINDOWED = ("AveragePool", "LpPool", "MaxPool")
 
 
-def _reason(error: Exception) -> str | None:
-    """Returns None if the error only says that the weights were left out."""
-    text = " ".join(str(error).split())
-    return None if "external tensor" in text else text[:_LONGEST_REASON]
+def _objection(check: Callable[[], str | None]) -> str | None:
+    """Returns the fault that a check returns, or that ONNX raises during it."""
+    try:
+        return check()
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        text = " ".join(str(error).split())
+        # Such an error only says that the weights were left out.
+        return None if "external tensor" in text else text[:_LONGEST_REASON]
+    except (RuntimeError, ValueError):  # The checker itself has failed.
+        return None
 
 
-def _is_too_new(proto: onnx.ModelProto) -> bool:
-    opsets = (one.version for one in proto.opset_import if one.domain in ("", "ai.onnx"))
-    return proto.ir_version > onnx.IR_VERSION or max(opsets, default=0) > onnx.defs.onnx_opset_version()
+def _is_too_new(graph: Graph) -> bool:
+    return graph.skimmed.ir_version > onnx.IR_VERSION or graph.opset > onnx.defs.onnx_opset_version()
 
 
 def _inferred(proto: onnx.ModelProto, *, with_values: bool) -> onnx.ModelProto:
@@ -45,23 +49,21 @@ def _for_checker(proto: onnx.ModelProto) -> onnx.ModelProto:
     return proto
 
 
+def _check(proto: onnx.ModelProto) -> None:
+    onnx.checker.check_model(_for_checker(proto))
+    _inferred(proto, with_values=False)
+
+
 def why_invalid(model: Model) -> str | None:
     """Returns the checker's reason for rejecting a model, or None if it is valid or the checker cannot tell."""
-    if not model.files or _is_too_new(proto := load_structure(model)):
+    if not model.files or _is_too_new(model.graph):
         return None
-    try:
-        onnx.checker.check_model(_for_checker(proto))
-        _inferred(proto, with_values=False)
-    except _REJECTIONS as error:
-        return _reason(error)
-    except (RuntimeError, ValueError):  # The checker itself has failed.
-        return None
-    return None
+    return _objection(lambda: _check(model.graph.skimmed))
 
 
 def _wrong_reshape(graph: Graph) -> str | None:
     """Finds a Reshape to another number of elements, which shape inference lets pass."""
-    for node in (node for node in graph.makers.values() if node.op_type == "Reshape"):
+    for node in graph.nodes_of("Reshape"):
         before, after = (graph.dimensions(name) for name in (node.input[0], node.output[0]))
         if before and after and all(isinstance(size, int) for size in (*before, *after)):
             old, new = (math.prod(map(int, dims)) for dims in (before, after))
@@ -72,11 +74,11 @@ def _wrong_reshape(graph: Graph) -> str | None:
 
 def oversized_window(model: Model, shapes: Mapping[str, Sequence[int]]) -> str | None:
     """Finds a window that is larger than its padded input. ONNX Runtime pools what there is, and others refuse."""
-    if not any(node.op_type in _WINDOWED for node in model.graph.makers.values()):
+    if not model.graph.nodes_of(*_WINDOWED):
         return None
     graph = Graph(_sized(model, shapes))
-    for node in graph.makers.values():
-        if node.op_type not in _WINDOWED or attribute(node, "auto_pad", b"").startswith(b"SAME"):
+    for node in graph.nodes_of(*_WINDOWED):
+        if attribute(node, "auto_pad", b"").startswith(b"SAME"):
             continue
         kernel = attribute(node, "kernel_shape", [])
         pads = attribute(node, "pads", [])
@@ -89,7 +91,7 @@ def oversized_window(model: Model, shapes: Mapping[str, Sequence[int]]) -> str |
 
 
 def _sized(model: Model, shapes: Mapping[str, Sequence[int]]) -> onnx.ModelProto:
-    proto = load_structure(model)
+    proto = copy.deepcopy(model.graph.skimmed)
     # The declared shapes of other tensors may be those of the example that the model was exported with.
     proto.graph.ClearField("value_info")
     for value in proto.graph.output:
@@ -106,9 +108,4 @@ def why_not_for(model: Model, shapes: Mapping[str, Sequence[int]]) -> str | None
     """Returns why a model cannot take inputs of these shapes, or None if shape inference finds no reason."""
     if not model.files:
         return None
-    try:
-        return _wrong_reshape(Graph(_inferred(_sized(model, shapes), with_values=True)))
-    except _REJECTIONS as error:
-        return _reason(error)
-    except (RuntimeError, ValueError):
-        return None
+    return _objection(lambda: _wrong_reshape(Graph(_inferred(_sized(model, shapes), with_values=True))))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import onnx
 
-from lockstep._base.cache import build_once, cache_root, fingerprint
+from lockstep._base.cache import cached_file, fingerprint
 from lockstep._onnx import inference
 from lockstep._onnx.graph import Graph, attribute, subgraphs
 from lockstep._onnx.inference import Inferred
@@ -109,15 +109,12 @@ def count_work(model: Model, shapes: Mapping[str, Sequence[int]]) -> Work | None
         return None
     if len(model.graph.proto.node) < _FEWEST_NODES_TO_CACHE:
         return _count(model, shapes)
-
-    def save(folder: Path) -> None:
-        (folder / "work.json").write_text(json.dumps(astuple(_count(model, shapes))), encoding="utf-8")
-
     key = fingerprint(model.files[0].sha256, shapes, [file_sha256(Path(one)) for one in (__file__, inference.__file__)])
-    return Work(*json.loads((build_once(cache_root() / "models" / f"work-{key}", save) / "work.json").read_bytes()))
+    path = cached_file(f"work-{key}", "work.json", lambda: json.dumps(astuple(_count(model, shapes))).encode())
+    return Work(*json.loads(path.read_bytes()))
 
 
 def may_save_work(graph: Graph) -> bool:
     """Says whether an engine can do less than is counted: by Winograd's method, or with narrower numbers."""
-    kernels = (graph.dimensions(node.input[1])[2:] for node in graph.makers.values() if node.op_type == "Conv")
+    kernels = (graph.dimensions(node.input[1])[2:] for node in graph.nodes_of("Conv"))
     return any(size != 1 for kernel in kernels for size in kernel) or is_quantized(graph) or computes_in_half(graph)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from lockstep._base.cache import build_once, cache_root, fingerprint
+from lockstep._base.cache import cached_file, fingerprint
 from lockstep._base.diagnostics import Note
 from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._base.progress import Progress
@@ -18,7 +18,7 @@ from lockstep._base.text import shape_text
 from lockstep._data.generate import InputGenerator
 from lockstep._engines.discovery import plain_engine
 from lockstep._models.sources import Source
-from lockstep._onnx.shapes import is_symbol
+from lockstep._onnx.shapes import axis_name, is_symbol
 from lockstep._onnx.validity import why_invalid
 from lockstep._workload.loading import load_workload
 from lockstep._workload.trials import Trials
@@ -97,18 +97,16 @@ def search(first: Guess, error: str, unknowns: Unknowns, trial: Callable[[Guess]
 
 
 def _advice(workload: Workload, integers: Sequence[str]) -> str:
-    flags = [f"--dim {name}=N" for name in workload.shapes.guessed if name in workload.shapes.dims]
+    guessed = workload.shapes.guessed
+    flags = [f"--dim {name}=N" for name in guessed if name in workload.shapes.dims]
     for spec in workload.model.inputs:
         dims, shape = spec.dims or (), workload.shapes.by_input[spec.name]
         if 0 in dims:
             return f"the model fixes an axis of {spec.name!r} at 0: export it with a size or a name for that axis"
-        is_open = [
-            not is_symbol(dim) and f"{spec.name}[{axis}]" in workload.shapes.guessed for axis, dim in enumerate(dims)
-        ]
-        if any(is_open):
-            flags.append(
-                f"--shape {spec.name}={'x'.join('N' if x else str(n) for x, n in zip(is_open, shape, strict=True))}"
-            )
+        open_axes = [axis for axis, dim in enumerate(dims) if not is_symbol(dim) and axis_name(spec, axis) in guessed]
+        if open_axes:
+            sizes = ["N" if axis in open_axes else size for axis, size in enumerate(shape)]
+            flags.append(f"--shape {spec.name}={shape_text(sizes)}")
     flags += [f"--rng '{name}:randint(LOW,HIGH)'" for name in integers]
     return f"pass {' '.join(flags)}, or real data with --inputs"
 
@@ -126,8 +124,8 @@ def _find(workload: Workload, integers: Sequence[str], load: Callable[[Guess], W
     if not (error := error_on(workload)) or why_invalid(workload.model):
         return Guess()
     images = (one for one in workload.model.inputs if one.dims and len(one.dims) == 4 and {1, 3} & {*one.dims[1::2]})
-    sides = {dim if is_symbol(dim) else f"{x.name}[{axis}]" for x in images for axis, dim in enumerate(x.dims or ())}
-    unknowns = Unknowns(integers, {*map(str, sides)}, workload.spec.inputs.shape.batch_size or 1)
+    sides = {axis_name(one, axis) for one in images for axis in range(4)}
+    unknowns = Unknowns(integers, sides, workload.spec.inputs.shape.batch_size or 1)
     if found := search(Guess(workload.shapes.guessed), error, unknowns, trial):
         return found
     shapes = ", ".join(f"{name} {shape_text(shape)}" for name, shape in workload.shapes.by_input.items())
@@ -142,29 +140,27 @@ def with_accepted_inputs(workload: Workload, source: Source, trials: Trials, pro
     spec, shapes = workload.spec, workload.shapes
     is_generated = not spec.inputs.sources and not spec.inputs.draws_one_uniform_set
     integers = InputGenerator(workload.model, spec).unexplained_integers(shapes) if is_generated else []
-    if not (
-        shapes.guessed or integers or (is_generated and any(0 in (one.dims or ()) for one in workload.model.inputs))
-    ):
+    has_empty_axis = any(0 in (one.dims or ()) for one in workload.model.inputs)
+    if not (shapes.guessed or integers or (is_generated and has_empty_axis)):
         return workload
 
     def load(guess: Guess) -> Workload:
         return load_workload(spec.updated(guesses=guess.sizes, fills=guess.fills), source)
 
-    def build(folder: Path) -> None:
+    def guess_as_json() -> bytes:
         with progress.step("Trying the inputs"):
             found = _find(workload, integers, load, trials)
-        (folder / "guess.json").write_text(json.dumps([found.sizes, found.fills]), encoding="utf-8")
+        return json.dumps([found.sizes, found.fills]).encode()
 
-    model, code = workload.model, file_sha256(Path(__file__))
+    code = file_sha256(Path(__file__))
+    model = workload.model
     key = fingerprint(model.sha256, model.outputs, workload.input_set_sha256[0], [*shapes.guessed], code)
-    folder = cache_root() / "models" / f"inputs-{key}"
     with contextlib.suppress(BackendFailure):
-        if (guess := Guess(*json.loads((build_once(folder, build) / "guess.json").read_bytes()))) != Guess():
-            workload = load(guess)
+        guess = Guess(*json.loads(cached_file(f"inputs-{key}", "guess.json", guess_as_json).read_bytes()))
+        if guess != Guess():
+            notes = [Note.FILLED_INPUT.of(name=name, value=value) for name, value in guess.fills.items()]
             if found := {name: size for name, size in guess.sizes.items() if size != shapes.guessed.get(name)}:
                 refused = {name: shapes.guessed[name] for name in found}
-                workload = workload.with_notes(Note.REFUSED_SIZES.of(first=refused, found=found))
-            workload = workload.with_notes(
-                *(Note.FILLED_INPUT.of(name=name, value=x) for name, x in guess.fills.items())
-            )
+                notes.insert(0, Note.REFUSED_SIZES.of(first=refused, found=found))
+            return load(guess).with_notes(*notes)
     return workload

@@ -71,9 +71,8 @@ def _with_other_sizes(workload: Workload, trial: Trial) -> Workload:
     accepted: dict[object, Tensors] = {}
 
     def refusal(shapes: Shapes) -> str:
-        if (window := oversized_window(model, shapes.by_input)) and not oversized_window(
-            model, workload.shapes.by_input
-        ):
+        window = oversized_window(model, shapes.by_input)
+        if window and not oversized_window(model, workload.shapes.by_input):
             return window
         for inputs in _candidate_sets(workload, shapes):
             if (reason := trial(model, inputs, workload.input_sets[0])) is None:

@@ -30,7 +30,7 @@ _Workload = TypeVar("_Workload", bound=Workload)
 
 def with_fixed_shapes(model: Model, shapes: Shapes, services: ServicePool) -> Model:
     """Folds away the shape arithmetic of our export for one shape, since it trips importers."""
-    if any(node.op_type == "Shape" for node in model.graph.makers.values()):
+    if model.graph.nodes_of("Shape"):
         with contextlib.suppress(BackendFailure):  # The export as it is will do for most engines.
             with services.progress.step("Fixing the export's shapes"):
                 folded = load_model(folded_file(model, shapes.by_input), model.data_folder)
@@ -53,10 +53,9 @@ def workload_for(spec: CaseSpec, source: Source, services: ServicePool) -> Workl
     """Returns the workload, in which an export of ours is folded for the shapes of the inputs."""
     workload = unfolded_workload(spec, source, services)
     model, shapes = workload.model, workload.shapes
-    # Folding renames inner tensors, and drops some.
-    is_whole = set(model.outputs) <= set(model.all_outputs or model.outputs)
     has_one_shape = all(workload.shapes_of(inputs) is shapes for inputs in workload.input_sets[: workload.given_sets])
-    if not (source.is_exported and is_whole and has_one_shape):
+    # Folding renames inner tensors, and drops some.
+    if not source.is_exported or model.has_inner_outputs or not has_one_shape:
         return workload
     # Each other size gets a form of its own, so that the graph which is timed stays as it is.
     resized = [workload.input_sets[index] for index in workload.resized_sets]
@@ -98,8 +97,7 @@ def with_checkpoint(
     `settings` tell it how. By default it is called with the inputs by name.
     """
     model, checkpoint = workload.model, source.checkpoint
-    outputs = model.all_outputs or model.outputs
-    if not checkpoint or not set(model.outputs) <= set(outputs):
+    if not checkpoint or model.has_inner_outputs:
         return workload
     able = {_loads_checkpoints(backend, checkpoint.format, services) for backend in backends_for(workload.spec)}
     # Two releases are comparable only if both run the same thing.
@@ -108,6 +106,7 @@ def with_checkpoint(
     if True not in able:
         return workload
     inputs = json.dumps([one.name for one in model.inputs])
-    settings = settings or {"inputs": inputs, "keywords": inputs, "outputs": json.dumps(outputs)}
+    outputs = json.dumps(model.all_outputs or model.outputs)
+    settings = settings or {"inputs": inputs, "keywords": inputs, "outputs": outputs}
     workload = workload.with_notes(Note.RUNS_NATIVELY.of(engine=exporting_engine()))
     return replace(workload, model=replace(model, native=replace(checkpoint, settings=settings)))

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import msgspec
 
-from lockstep._base.cache import build_once, cache_root, fingerprint
+from lockstep._base.cache import cached_file, fingerprint
 from lockstep._base.errors import BackendFailure
 from lockstep._engines.backends import Backend, parse_backend
 from lockstep._engines.discovery import plain_engine
@@ -79,9 +78,6 @@ class Trials:
             return None
 
     def _cached_run(self, model: Model, inputs: Tensors) -> Tried:
-        def save(folder: Path) -> None:
-            (folder / "tried.json").write_bytes(msgspec.json.encode(self.run(model, inputs)))
-
         key = fingerprint([file.sha256 for file in model.files], set_sha256(inputs), plain_engine().version)
-        folder = build_once(cache_root() / "models" / f"tried-{key}", save)
-        return msgspec.json.decode((folder / "tried.json").read_bytes(), type=Tried)
+        path = cached_file(f"tried-{key}", "tried.json", lambda: msgspec.json.encode(self.run(model, inputs)))
+        return msgspec.json.decode(path.read_bytes(), type=Tried)

@@ -25,10 +25,8 @@ class _Direction:
         self._peepholes = add.split(self.own(add.input(7)), [self._size] * 3, 0) if add.input(7) else None
         if add.node.op_type == "GRU":
             parts = [2 * self._size, self._size]
-            self._matrices, self._biases = (
-                add.split(self._recurrence, parts, 1),
-                add.split(self._recurrent_bias, parts, 0),
-            )
+            self._matrices = add.split(self._recurrence, parts, 1)
+            self._biases = add.split(self._recurrent_bias, parts, 0)
         else:
             self.bias = add("Add", self.bias, self._recurrent_bias)
 
@@ -63,9 +61,8 @@ class _Direction:
             recurrent = add("Mul", reset, dense(hidden, 1))
         else:
             recurrent = dense(add("Mul", reset, hidden), 1)
-        new = add(
-            "Mul", add("Sub", add.constant(1, self._dtype), update), self._activate(1, add("Add", candidate, recurrent))
-        )
+        new_share = add("Sub", add.constant(1, self._dtype), update)
+        new = add("Mul", new_share, self._activate(1, add("Add", candidate, recurrent)))
         return [add("Add", new, add("Mul", update, hidden))]
 
     def step(self, given: Value, states: Sequence[Value]) -> list[Value]:

@@ -56,9 +56,8 @@ def _resize_matrix(add: Builder, size: int, wanted: Array) -> Array:
     """Returns each output element's weight for each input element, by resizing the rows of an identity matrix."""
     settings = {name: add.attribute(name) for name in _RESIZE_SETTINGS if name in add.node.attributes}
     is_scale = wanted.dtype.kind == "f"
-    node = onnx.helper.make_node(
-        "Resize", ["x", "", "given"] if is_scale else ["x", "", "", "given"], ["y"], **settings
-    )
+    inputs = ["x", "", "given"] if is_scale else ["x", "", "", "given"]
+    node = onnx.helper.make_node("Resize", inputs, ["y"], **settings)
     given = np.array([1 if is_scale else size, wanted], wanted.dtype)
     [resized] = ReferenceEvaluator(node).run(None, {"x": np.eye(size), "given": given})
     return np.asarray(resized).T
@@ -70,11 +69,8 @@ def _resize(add: Builder) -> list[Value]:
     wanted = wanted if wanted.size else array_of(add.input(2))
     is_cropped = add.attribute("coordinate_transformation_mode") == "tf_crop_and_resize"
     is_nearest = add.attribute("mode", "nearest") == "nearest"
-    if (
-        is_cropped
-        or add.attribute("keep_aspect_ratio_policy", "stretch") != "stretch"
-        or not (is_nearest or dtype.kind == "f")
-    ):
+    keeps_ratio = add.attribute("keep_aspect_ratio_policy", "stretch") != "stretch"
+    if is_cropped or keeps_ratio or not (is_nearest or dtype.kind == "f"):
         raise NotRewritable
     for axis, amount in zip(add.attribute("axes", range(len(shape))), wanted, strict=True):
         axis %= len(shape)
@@ -94,20 +90,18 @@ def _einsum_terms(add: Builder) -> tuple[list[str], str]:
     equation = add.attribute("equation").replace(" ", "")
     left, arrow, result = equation.partition("->")
     spare = "".join(letter for letter in string.ascii_letters if letter not in equation)
-    hidden = [
-        len(shape_of(x)) - len(term.replace("...", ""))
-        for term, x in zip(left.split(","), add.node.inputs, strict=True)
-    ]
-    terms = [term.replace("...", spare[:count][::-1]) for term, count in zip(left.split(","), hidden, strict=True)]
+    written = left.split(",")
+    # Each operand's ellipsis stands for this many axes.
+    hidden = [len(shape_of(x)) - len(term.replace("...", "")) for term, x in zip(written, add.node.inputs, strict=True)]
+    terms = [term.replace("...", spare[:count][::-1]) for term, count in zip(written, hidden, strict=True)]
     result = result if arrow else "..." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
     return terms, result.replace("...", spare[: max(hidden)][::-1])
 
 
 def _einsum(add: Builder) -> list[Value]:
     terms, result = _einsum_terms(add)
-    pairs = {
-        pair for term, x in zip(terms, add.node.inputs, strict=True) for pair in zip(term, shape_of(x), strict=True)
-    }
+    operands = zip(terms, add.node.inputs, strict=True)
+    pairs = {pair for term, x in operands for pair in zip(term, shape_of(x), strict=True)}
     sizes = dict(pairs)
     # A diagonal and a size that is broadcast are no matrix products.
     if len(sizes) < len(pairs) or any(len({*term}) < len(term) for term in terms):
