@@ -41,6 +41,10 @@ class ArtifactFile:
         future = _ahead.pop(_version(path), None)
         return ArtifactFile(name or path.name, path, future.result() if future else file_sha256(path))
 
+    def neighbour(self, path: Path) -> "ArtifactFile":
+        """Returns another file, named so that a service puts it into the same folder as this one."""
+        return ArtifactFile.of(path, Path(self.name).with_name(path.name).as_posix())
+
     @staticmethod
     def digest_of(files: Sequence["ArtifactFile"]) -> str:
         hashes = [file.sha256 for file in files]

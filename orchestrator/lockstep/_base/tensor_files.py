@@ -40,9 +40,8 @@ def read_array(file: IO[bytes], where: str) -> Array:
 def read_npz(path: Path, flag: str) -> dict[str, Array]:
     first_bytes(path, flag)
     try:
-        with path.open("rb") as file:
-            if not zipfile.is_zipfile(file):
-                raise UsageError(f"{flag} {path} is no .npz file, or is truncated: save one with numpy.savez")
+        if not zipfile.is_zipfile(path):
+            raise UsageError(f"{flag} {path} is no .npz file, or is truncated: save one with numpy.savez")
         with zipfile.ZipFile(path) as archive:
             arrays = {}
             for member in archive.namelist():

@@ -140,9 +140,8 @@ class CheckSpec(Spec):
 
     def __post_init__(self) -> None:
         for name in ("min_accuracy", "max_drop"):
-            if (value := self.limit(name)) is not None and not (
-                math.isfinite(value) if self.metric else 0 <= value <= 1
-            ):
+            value = self.limit(name)
+            if value is not None and not (math.isfinite(value) if self.metric else 0 <= value <= 1):
                 raise UsageError(f"--{name.replace('_', '-')} {getattr(self, name)}: give a number from 0 to 100")
 
     def limit(self, gate: str) -> float | None:

@@ -57,7 +57,7 @@ class Batches:
         self.shapes, fed = fit(first, folders)
         self.size = self.shapes.by_input[fed[0]][0] if self._is_batched else 1
         self._others: Mapping[str, Array] = {}
-        if rest := replace(model, inputs=tuple(one for one in model.inputs if one.name not in fed)).inputs:
+        if rest := [one for one in model.inputs if one.name not in fed]:
             self._others = InputGenerator(model, spec).timed_set(self.shapes, rest)
             notes.append(Note.GENERATED_INPUTS.of(names=[*self._others]))
 

@@ -29,9 +29,8 @@ def converted(array: Array, spec: ModelInput, where: str, notes: list[Diagnostic
     is_rounding = array.dtype.kind == cast.dtype.kind == "f" and np.array_equal(np.isinf(array), np.isinf(cast))
     if not (is_exact or is_rounding):
         raise UsageError(f"{where}: {spec.name!r} is {array.dtype}, and its values do not fit the model's {spec.dtype}")
-    note = (Note.CONVERTED_INPUT if is_exact else Note.ROUNDED_INPUT).of(
-        name=spec.name, old=str(array.dtype), new=spec.dtype
-    )
+    kind = Note.CONVERTED_INPUT if is_exact else Note.ROUNDED_INPUT
+    note = kind.of(name=spec.name, old=str(array.dtype), new=spec.dtype)
     if note not in notes:
         notes.append(note)
     return cast

@@ -17,6 +17,7 @@ from lockstep._onnx.domains import input_domain
 from lockstep._onnx.graph import Graph, attribute
 from lockstep._onnx.model import Model, ModelInput
 from lockstep._onnx.shapes import Shapes
+from lockstep._onnx.value_flow import MOVES
 from lockstep_proto._tensors import Array, Tensors, spilled
 
 # The first set is timed. The second has padded masks. The third has floats in [0, 1), like scaled pixels.
@@ -27,29 +28,8 @@ _FURTHER_DRAWS = 2
 # This gives the standard deviation of an input.
 _Spread = Callable[[Graph, ModelInput], float]
 
-# These operators pass their first input's values on unchanged.
-_MOVES = frozenset(
-    [
-        "Cast",
-        "CastLike",
-        "Clip",
-        "Compress",
-        "Expand",
-        "Flatten",
-        "Gather",
-        "GatherElements",
-        "GatherND",
-        "Identity",
-        "Pad",
-        "Reshape",
-        "Slice",
-        "Split",
-        "Squeeze",
-        "Tile",
-        "Transpose",
-        "Unsqueeze",
-    ]
-)
+# An index is followed through these operators, to the table that it looks up.
+_MOVES = (MOVES | {"Clip"}) - {"DepthToSpace", "Dropout", "ReverseSequence", "SpaceToDepth"}
 _LOOKUPS = ("Gather", "GatherElements", "Scatter", "ScatterElements")
 # These inputs set an operator up, so a random value is no valid value for them.
 _SETTINGS = {
@@ -166,9 +146,8 @@ def _one_uniform_set(model: Model, shapes: Shapes, case: CaseSpec) -> Mapping[st
     random, inputs = np.random.RandomState(case.inputs.seed), {}
     for spec in model.inputs:
         shape, given = shapes.by_input[spec.name], case.inputs.distributions.get(spec.name)
-        inputs[spec.name] = (
-            _drawn(spec, shape, given, random) if given else np.asarray(random.uniform(size=shape)).astype(spec.dtype)
-        )
+        values = _drawn(spec, shape, given, random) if given else np.asarray(random.uniform(size=shape))
+        inputs[spec.name] = values.astype(spec.dtype, copy=False)
     return inputs
 
 
@@ -205,7 +184,7 @@ class InputGenerator:
 
     def timed_set(self, shapes: Shapes, inputs: Sequence[ModelInput]) -> Tensors:
         """Returns values for some of the inputs, where the user's data gives the others."""
-        return {spec.name: spilled(self._values(shapes, _TIMED, index, spec)) for index, spec in enumerate(inputs)}
+        return {x.name: spilled(self._values(x, shapes, _TIMED, [index], None)) for index, x in enumerate(inputs)}
 
     def resized_set(self, shapes: Shapes) -> Tensors:
         return self._set(shapes, _RESIZED)
@@ -231,19 +210,15 @@ class InputGenerator:
         return [spec.name for spec in wide if self._one_value(spec, shapes) is None and self._is_free(spec, shapes)]
 
     def _set(self, shapes: Shapes, kind: int, spread: _Spread | None = None, draw_number: int = 0) -> Tensors:
-        inputs = enumerate(self._model.inputs)
-        return {x.name: spilled(self._values(shapes, kind, index, x, spread, draw_number)) for index, x in inputs}
+        arrays = {}
+        for index, spec in enumerate(self._model.inputs):
+            key = [index, draw_number] if draw_number else [index]
+            arrays[spec.name] = spilled(self._values(spec, shapes, kind, key, spread))
+        return arrays
 
-    def _values(
-        self,
-        shapes: Shapes,
-        kind: int,
-        index: int,
-        spec: ModelInput,
-        spread: _Spread | None = None,
-        draw_number: int = 0,
-    ) -> Array:
-        seed = [self._case.inputs.seed, kind, index, *([draw_number] if draw_number else [])]
+    def _values(self, spec: ModelInput, shapes: Shapes, kind: int, key: list[int], spread: _Spread | None) -> Array:
+        """Returns one array. `key` tells its seed from those of the other arrays of this kind."""
+        seed = [self._case.inputs.seed, kind, *key]
         if given := self._case.inputs.distributions.get(spec.name):
             return _drawn(spec, shapes.by_input[spec.name], given, np.random.RandomState(np.random.PCG64(seed)))
         if (value := self._one_value(spec, shapes)) is not None:

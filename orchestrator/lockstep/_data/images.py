@@ -80,9 +80,8 @@ class ImageInput:
 
 def _image_spec(model: Model) -> ModelInput:
     candidates = [spec for spec in model.inputs if spec.dtype[0] == "f" or spec.dtype in ("uint8", "int32", "int64")]
-    spec = next(
-        (one for one in candidates if len(one.dims or ()) == 4), candidates[0] if len(candidates) == 1 else None
-    )
+    only_candidate = candidates[0] if len(candidates) == 1 else None
+    spec = next((one for one in candidates if len(one.dims or ()) == 4), only_candidate)
     if not spec or (spec.dims is not None and len(spec.dims) not in (2, 3, 4)):
         takes = ", ".join(f"{one.name!r} as {expected_text(one)}" for one in model.inputs) or "nothing"
         raise UsageError(f"--inputs are images, but the model takes {takes}")

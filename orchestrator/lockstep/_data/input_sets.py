@@ -58,6 +58,11 @@ def _read_protos(paths: Sequence[Path]) -> dict[str, Array]:
     return arrays
 
 
+def _read_test_data(folder: Path) -> GivenSet:
+    inputs, outputs = (_read_protos(_numbered(folder.glob(f"{kind}_*.pb"))) for kind in ("input", "output"))
+    return GivenSet(str(folder), inputs, outputs, is_ordered=True)
+
+
 def read_npy(path: Path, flag: str) -> Array:
     if not first_bytes(path, "the array").startswith(b"\x93NUMPY"):
         raise UsageError(f"{flag} {path} is no .npy file: save one with numpy.save")
@@ -95,18 +100,16 @@ def _read_json(path: Path, flag: str) -> list[dict[str, Array]]:
 
 
 def files_in(given: Given) -> Sequence[Given]:
-    is_plain_folder = isinstance(given, Path) and given.is_dir() and not test_data_sets(given)
-    return find_files(given, SUFFIXES, Counter()) if is_plain_folder and isinstance(given, Path) else [given]
+    if isinstance(given, Path) and given.is_dir() and not test_data_sets(given):
+        return find_files(given, SUFFIXES, Counter())
+    return [given]
 
 
 def read_sets(given: Given, flag: str) -> list[GivenSet]:
     if not isinstance(given, Path):
         return [GivenSet("", {name: plain_array(np.asarray(x), f"{flag} {name!r}") for name, x in given.items()})]
     if given.is_dir() and (folders := test_data_sets(given)):
-        parts = (
-            ([_read_protos(_numbered(f.glob(f"{kind}_*.pb"))) for kind in ("input", "output")], f) for f in folders
-        )
-        return [GivenSet(str(folder), inputs, outputs, is_ordered=True) for (inputs, outputs), folder in parts]
+        return [_read_test_data(folder) for folder in folders]
     if given.is_dir():
         return [one for path in files_in(given) for one in read_sets(path, flag)]
     if given.suffix.lower() == ".json":

@@ -24,9 +24,8 @@ def holds_rows(spec: CaseSpec, input_names: Sequence[str]) -> bool:
 
 
 def data_kind(spec: CaseSpec) -> str:
-    kinds = {
-        kind_of(one, spec.inputs.image_suffixes) if isinstance(one, Path) else "sets" for one in spec.inputs.sources
-    }
+    suffixes = spec.inputs.image_suffixes
+    kinds = {kind_of(one, suffixes) if isinstance(one, Path) else "sets" for one in spec.inputs.sources}
     if len(kinds) > 1:
         raise UsageError("--inputs are of different kinds: give one kind at a time")
     return kinds.pop()

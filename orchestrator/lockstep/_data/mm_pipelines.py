@@ -36,9 +36,8 @@ def pipeline_key(config: Config) -> str:
 
 def normalising_table(config: Config) -> tuple[str, Config]:
     """Returns its key too. Old configs normalise in the pipeline, and new ones in the model."""
-    steps = [
-        (path, step) for key in _PIPELINES for path, kind, step in _steps(at(config, key), key) if kind == "Normalize"
-    ]
+    all_steps = (found for key in _PIPELINES for found in _steps(at(config, key), key))
+    steps = [(path, step) for path, kind, step in all_steps if kind == "Normalize"]
     preprocessors = [(key, at(config, key)) for key in ("model.data_preprocessor", "data_preprocessor")]
     tables = [*preprocessors, *steps[:1], ("img_norm_cfg", config.get("img_norm_cfg"))]
     known = [(key, table) for key, table in tables if isinstance(table, Mapping)]

@@ -16,6 +16,7 @@ from lockstep._base.errors import UsageError
 from lockstep._base.files import find_files, first_bytes
 from lockstep._base.text import shape_text
 from lockstep._base.text_files import TextReader
+from lockstep._config.specs import CaseSpec, CheckSpec
 from lockstep._data import input_sets, packed
 from lockstep._data.classes import LABEL_KEYS, Classes
 from lockstep._data.labels import labels_by_file, labels_in_order
@@ -24,6 +25,8 @@ from lockstep._data.labels import labels_by_file, labels_in_order
 Sample = tuple[Any, str, Any]
 Kind = Literal["images", "texts", "recordings", "rows"]
 _AUDIO_SUFFIXES = (".wav", ".flac")
+# This says what samples are, by how they are stored. All other ways of storing hold images.
+_CONTENTS: dict[str, Kind] = {"recordings": "recordings", "texts": "texts", "lines": "texts", "sets": "rows"}
 
 
 @dataclass
@@ -37,18 +40,16 @@ class Samples:
     skipped: Counter[str] = field(default_factory=Counter)
 
 
+def _suffixes_by_kind(image_suffixes: Collection[str]) -> dict[str, Collection[str]]:
+    return {"images": image_suffixes, "recordings": _AUDIO_SUFFIXES, "sets": input_sets.SUFFIXES, "texts": [".txt"]}
+
+
 def kind_of(path: Path, image_suffixes: Collection[str]) -> str:
     """Returns `sets` for files of whole input sets, and otherwise how the samples are stored."""
     if path.is_dir():
         if input_sets.test_data_sets(path):
             return "sets"
-        kinds = {
-            "images": image_suffixes,
-            "recordings": _AUDIO_SUFFIXES,
-            "sets": input_sets.SUFFIXES,
-            "texts": [".txt"],
-        }
-        for kind, suffixes in kinds.items():
+        for kind, suffixes in _suffixes_by_kind(image_suffixes).items():
             if find_files(path, suffixes, Counter()):
                 return kind
         raise UsageError(f"--inputs {path} holds no images ({' '.join(image_suffixes)}), audio, tensors or text")
@@ -61,9 +62,9 @@ def kind_of(path: Path, image_suffixes: Collection[str]) -> str:
 
 
 def _file_labels(
-    files: list[Path], root: Path, labels: Path | None, classes: Classes, reader: TextReader, *, is_needed: bool
+    files: list[Path], root: Path, check: CheckSpec, classes: Classes, reader: TextReader
 ) -> dict[Path, Any] | None:
-    notes = reader.notes
+    labels = check.labels
     if labels and not labels.is_dir():
         is_list = labels.suffix.lower() not in (".npy", ".npz") and packed.packing_of(labels) != "idx"
         if not (named := labels_by_file(labels, files, root, reader) if is_list else None):
@@ -74,7 +75,7 @@ def _file_labels(
                     doubt = f"does {before.name} come before {after.name}, as in the alphabet?"
                     raise UsageError(f"--labels {labels}: {doubt} Give each label its file's name")
             return dict(zip(files, in_order, strict=True))
-        return dict(zip(named, classes.numbered([*named.values()], f"--labels {labels}", notes), strict=True))
+        return dict(zip(named, classes.numbered([*named.values()], f"--labels {labels}", reader.notes), strict=True))
     root = labels or root
     top = root.absolute()
     parts = [file.relative_to(top).parts for file in map(Path.absolute, files) if file.is_relative_to(top)]
@@ -84,25 +85,22 @@ def _file_labels(
             rule = "every file must lie in a subfolder of it that is named after its class"
             raise UsageError(f"--labels {labels}: {rule}")
         return None
-    with contextlib.suppress(*(() if labels or is_needed or classes.path else [UsageError])):
-        numbers = classes.numbered(folders, f"the subfolders of {root}", notes)
+    with contextlib.suppress(*(() if check.needs_labels or classes.path else [UsageError])):
+        numbers = classes.numbered(folders, f"the subfolders of {root}", reader.notes)
         # Unless labels were asked for, folders such as 2024 and 2025 are no classes.
-        if labels or is_needed or all(isinstance(n, int) and 0 <= n < (classes.count or 0) for n in numbers):
-            notes.append(Note.FOLDER_LABELS.of())
+        if check.needs_labels or all(isinstance(n, int) and 0 <= n < (classes.count or 0) for n in numbers):
+            reader.notes.append(Note.FOLDER_LABELS.of())
             return dict(zip(files, numbers, strict=True))
     return None
 
 
-def _of_files(
-    kind: Kind,
-    paths: Sequence[Path],
-    suffixes: Collection[str],
-    labelled: Callable[[list[Path]], dict[Path, Any] | None],
-    reader: TextReader,
-) -> Samples:
+def _of_files(kind: Kind, spec: CaseSpec, classes: Classes, reader: TextReader) -> Samples:
+    """Returns samples that have a file each."""
+    paths = [path for path in spec.inputs.sources if isinstance(path, Path)]
+    suffixes = _suffixes_by_kind(spec.inputs.image_suffixes)[kind]
     skipped = Counter[str]()
     files = [file for path in paths for file in find_files(path, suffixes, skipped)]
-    labels = labelled(files)
+    labels = _file_labels(files, paths[0], spec.check, classes, reader)
     if labels is not None:
         skipped["without a label"] = len(files) - len(labels)
         files = [file for file in files if file in labels]
@@ -168,41 +166,26 @@ def _samples_in(given: input_sets.Given, kind: str, reader: TextReader) -> Itera
     return ((image, f"{given}, image {index}", label) for index, (image, label) in enumerate(images))
 
 
-def open_samples(
-    given: Sequence[input_sets.Given],
-    kind: str,
-    labels: Path | None,
-    classes: Classes,
-    reader: TextReader,
-    *,
-    image_suffixes: Collection[str],
-    input_names: Collection[str],
-    needs_labels: bool,
-) -> Samples:
-    suffixes: dict[Kind, Collection[str]] = {"images": image_suffixes, "recordings": _AUDIO_SUFFIXES, "texts": [".txt"]}
-    if of_files := next((one for one in suffixes if one == kind), None):
-        paths = [path for path in given if isinstance(path, Path)]
-        return _of_files(
-            of_files,
-            paths,
-            suffixes[of_files],
-            lambda files: _file_labels(files, paths[0], labels, classes, reader, is_needed=needs_labels),
-            reader,
-        )
+def open_samples(spec: CaseSpec, kind: str, classes: Classes, reader: TextReader, input_names: list[str]) -> Samples:
+    """Opens a case's --inputs with their labels. `kind` says how they are stored, as `kind_of` does."""
+    content = _CONTENTS.get(kind, "images")
+    if kind in ("images", "recordings", "texts"):
+        return _of_files(content, spec, classes, reader)
+    given = spec.inputs.sources
+    labels = spec.check.labels
 
     def read() -> Iterator[Sample]:
         if kind != "sets":
             return itertools.chain.from_iterable(_samples_in(one, kind, reader) for one in given)
         return (row for title, arrays in tables(given, input_names) for row in _rows(arrays, title, input_names))
 
-    general: Kind = "texts" if kind == "lines" else "rows" if kind == "sets" else "images"
     if not labels or labels in given:
         files = tables(given, input_names) if kind == "sets" else ()
         keys = {title: label_key(arrays, input_names) for title, arrays in files}
         if any(keys.values()) and (unlabelled := [title for title, key in keys.items() if not key]):
             raise UsageError(f"--inputs {unlabelled[0]} has no labels, and others do")
-        return Samples(general, read, next(read(), (None, "", None))[2] is not None)
+        return Samples(content, read, next(read(), (None, "", None))[2] is not None)
     if labels.is_dir():
         raise UsageError(f"--labels {labels} is a folder, which labels only the files inside it")
     numbers = labels_in_order(labels, sum(1 for _ in read()), classes, reader)
-    return Samples(general, lambda: ((x, title, n) for (x, title, _), n in zip(read(), numbers, strict=True)), True)
+    return Samples(content, lambda: ((x, title, n) for (x, title, _), n in zip(read(), numbers, strict=True)), True)

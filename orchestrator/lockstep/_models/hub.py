@@ -64,9 +64,8 @@ def _download(repository: str, revision: str | None, file: str | None, check: Ca
     def fetch(name: str) -> Path:
         if name not in names:
             advice = choices(name, (one for one in names if one.endswith(".onnx")))
-            raise UsageError(
-                f"hf:{repository} lacks {name}{f': {advice}' if name == file else ', which its model refers to'}"
-            )
+            detail = f": {advice}" if name == file else ", which its model refers to"
+            raise UsageError(f"hf:{repository} lacks {name}{detail}")
         # All files come from the commit of the first, even if the branch moves meanwhile.
         path = Path(hub.hf_hub_download(repository, name, revision=folders[0].name if folders else revision))
         folders.append(path.parents[name.count("/")])
@@ -109,19 +108,14 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 def _after_failure(error: Exception, repository: str, revision: str | None, file: str | None) -> _Snapshot:
     """Returns a cached copy, or raises. Only a hub that cannot be reached at all is a reason to skip a case."""
-    from huggingface_hub.errors import (
-        HFValidationError,
-        OfflineModeIsEnabled,
-        RepositoryNotFoundError,
-        RevisionNotFoundError,
-    )
+    from huggingface_hub import errors
     from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
 
     if isinstance(error, UsageError) or is_disk_full(error):
         raise error
-    if isinstance(error, RevisionNotFoundError):
+    if isinstance(error, errors.RevisionNotFoundError):
         raise UsageError(f"hf:{repository} has no revision {revision}") from error
-    if isinstance(error, RepositoryNotFoundError | HFValidationError):
+    if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
         raise UsageError(f"hf:{repository} does not exist, or needs a token (HF_TOKEN)") from error
     if cached := _in_hubs_cache(repository, revision, file):
         return cached
@@ -129,7 +123,7 @@ def _after_failure(error: Exception, repository: str, revision: str | None, file
     if status := next(filter(None, answers), None):
         raise BackendFailure("error", f"cannot download {repository}: the hub answered HTTP {status}") from error
     message = f"cannot download {repository}: {str(error).strip().partition(chr(10))[0][:120]}"
-    no_connection = (OfflineModeIsEnabled, httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
+    no_connection = (errors.OfflineModeIsEnabled, httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
     if any(isinstance(cause, no_connection) for cause in _causes(error)):
         raise Offline(message) from error
     raise BackendFailure("error", message) from error
@@ -144,11 +138,8 @@ def _snapshot(
 ) -> _Snapshot:
     # Asking the hub again would cost a round trip, and could change the model between two runs.
     where = [os.environ.get(name) for name in ("HF_ENDPOINT", "HF_HOME", "HF_HUB_CACHE")]
-    record = (
-        cache_root()
-        / "models"
-        / f"hub-{fingerprint(repository, revision, FOR_DATA, where, *filter(None, [file]))}.json"
-    )
+    key = fingerprint(repository, revision, FOR_DATA, where, *filter(None, [file]))
+    record = cache_root() / "models" / f"hub-{key}.json"
     with contextlib.suppress(OSError, ValueError):
         folder, names = json.loads(record.read_bytes())
         if (known := _Snapshot(Path(folder), names)).is_whole:
@@ -199,8 +190,7 @@ def fetch_from_hub(name: str, services: ServicePool, progress: Progress) -> Sour
         with contextlib.suppress(UsageError):  # That is reported where images need the config.
             options = {"image_size": json.dumps(size)} if (size := own_preprocessing([folder], []).size) else {}
         checkpoint, title = _checkpoint(snapshot), f"Exporting {repository} to ONNX"
-        path = transformed(exporter(), "export", checkpoint, options, services, progress, title)
-        path /= "model.onnx"
+        path = transformed(exporter(), "export", checkpoint, options, services, progress, title) / "model.onnx"
     return Source(path, folders=[folder], is_exported=is_exported, commit=folder.name, checkpoint=checkpoint)
 
 

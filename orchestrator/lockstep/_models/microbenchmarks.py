@@ -89,9 +89,8 @@ def _pool(op_type: str, channels: int = 64, side: int = 112, kernel: int = 3, st
 
 
 def _global_pool(channels: int = 2048, side: int = 7) -> onnx.ModelProto:
-    return _model(
-        [make_node("GlobalAveragePool", ["x"], ["y"], "pool")], {"x": (channels, side, side)}, (channels, 1, 1)
-    )
+    node = make_node("GlobalAveragePool", ["x"], ["y"], "pool")
+    return _model([node], {"x": (channels, side, side)}, (channels, 1, 1))
 
 
 def _resize(mode: str, channels: int = 128, side: int = 40, scale: int = 2) -> onnx.ModelProto:

@@ -31,9 +31,8 @@ def in_int8(model: onnx.ModelProto) -> onnx.ModelProto:
     nodes, constants = list[onnx.NodeProto](), list[onnx.TensorProto]()
 
     def steps(name: str, scale: float, zero: np.integer) -> list[str]:
-        constants.extend(
-            [from_array(np.array(scale, np.float32), f"{name}/scale"), from_array(np.array(zero), f"{name}/zero")]
-        )
+        constants.append(from_array(np.array(scale, np.float32), f"{name}/scale"))
+        constants.append(from_array(np.array(zero), f"{name}/zero"))
         return [tensor.name for tensor in constants[-2:]]
 
     def rounded(source: str, result: str, scale: float) -> str:

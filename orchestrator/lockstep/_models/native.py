@@ -39,9 +39,7 @@ def _artifact(spec: CaseSpec, kind: str) -> Artifact:
     if spec.model.weights:
         first_bytes(spec.model.weights, "the weights")
         settings["weights"] = spec.model.weights.name
-        files.append(
-            ArtifactFile.of(spec.model.weights, Path(files[0].name).with_name(spec.model.weights.name).as_posix())
-        )
+        files.append(files[0].neighbour(spec.model.weights))
     return Artifact(kind, files, settings)
 
 
@@ -59,28 +57,19 @@ def _of_arrays(spec: CaseSpec, input_names: Sequence[str]) -> list[dict[str, Any
             kept = {name: rows for name, rows in arrays.items() if name != label_key(arrays, input_names)}
             shapes = {name: (spec.inputs.shape.batch_size or 1, *rows.shape[1:]) for name, rows in kept.items()}
             return [_hint(name, kept[name].dtype, [shape]) for name, shape in shapes.items()]
-    sets = [
-        {n: (x.dtype, x.shape) for n, x in arrays.items()} for _, arrays in tables(spec.inputs.sources, input_names)
-    ]
+    files = tables(spec.inputs.sources, input_names)
+    sets = [{name: (x.dtype, x.shape) for name, x in arrays.items()} for _, arrays in files]
     return [_hint(name, dtype, [one[name][1] for one in sets if name in one]) for name, (dtype, _) in sets[0].items()]
 
 
 def _hints(spec: CaseSpec) -> dict[str, Any]:
-    inputs = [
-        {"name": n, "dtype": "", "dims": [*shape], "example": [*shape]} for n, shape in spec.inputs.shape.shapes.items()
-    ]
-    kind, size, if_named = data_kind(spec) if spec.inputs.sources else "", spec.inputs.images.size, []
+    shapes = spec.inputs.shape.shapes
+    inputs = [{"name": name, "dtype": "", "dims": [*shape], "example": [*shape]} for name, shape in shapes.items()]
+    kind = data_kind(spec) if spec.inputs.sources else ""
+    size = spec.inputs.images.size
+    if_named = []
     if kind in ("idx", "cifar"):
-        samples = open_samples(
-            spec.inputs.sources,
-            kind,
-            None,
-            Classes({}, None),
-            TextReader(),
-            image_suffixes=(),
-            input_names=(),
-            needs_labels=False,
-        )
+        samples = open_samples(spec.updated(labels=None), kind, Classes({}, None), TextReader(), input_names=[])
         size = size or next((pixels.shape[:2] for pixels, _, _ in samples.read()), None)
     elif kind == "sets":
         # `y` is not the labels, and a.npy and b.npy are not two sets, if the model has parameters of those names.
@@ -141,8 +130,7 @@ def load_native(
     settings, files = {**source.settings, **signature["settings"]}, list(source.files)
     notes = [Note.FROM_SERVICE.of(message=text) for text in signature["notes"]]
     if "weights" in signature["settings"]:
-        name = settings["weights"]
-        files.append(ArtifactFile.of(folder / name, Path(files[0].name).with_name(name).as_posix()))
+        files.append(files[0].neighbour(folder / settings["weights"]))
     native = Artifact(kind, files, settings)
     identity = ArtifactFile.digest_of(source.files)
     if (folder / "model.onnx").exists():

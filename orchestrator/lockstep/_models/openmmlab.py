@@ -28,11 +28,11 @@ _DATA_SET_SHAPES = {"CIFAR10": (3, 32, 32), "CIFAR100": (3, 32, 32), "MNIST": (1
 def _by_tool(
     tool: str, name: str, path: Path, source: Artifact, options: dict[str, str], services: ServicePool
 ) -> Path:
-    engine, title = engines_and_tools()[tool], f"{'Building' if name == 'build' else 'Reading'} {path}"
+    engine = engines_and_tools()[tool]
+    backend = Backend(tool, tool, engine, engine.version)
+    title = f"{'Building' if name == 'build' else 'Reading'} {path}"
     try:
-        return transformed(
-            Backend(tool, tool, engine, engine.version), name, source, options, services, services.progress, title
-        )
+        return transformed(backend, name, source, options, services, services.progress, title)
     except BackendFailure as failure:
         if failure.status == "unsupported":
             raise UsageError(f"{path}: {failure.message}") from failure
@@ -41,10 +41,8 @@ def _by_tool(
 
 def read_config(path: Path, overrides: Sequence[str], services: ServicePool, tool: str = "mmengine") -> Config:
     """Only the tool mmpretrain can follow a base that lies in that package."""
-    files = with_bases(path, package=tool)
-    folder = _by_tool(
-        tool, "configs", path, Artifact("mmengine", files), {"overrides": json.dumps(overrides)}, services
-    )
+    source = Artifact("mmengine", with_bases(path, package=tool))
+    folder = _by_tool(tool, "configs", path, source, {"overrides": json.dumps(overrides)}, services)
     config: Config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
     return config
 
@@ -62,16 +60,14 @@ def build_from_config(spec: CaseSpec, backends: Sequence[Backend], services: Ser
     if weights:
         first_bytes(weights, "the checkpoint")
         settings["weights"] = weights.name
-        files.append(ArtifactFile.of(weights, Path(files[0].name).with_name(weights.name).as_posix()))
+        files.append(files[0].neighbour(weights))
     else:
         notes.append(Note.RANDOM_WEIGHTS.of())
     config = read_config(path, spec.model.config_overrides, services, "mmpretrain")
     images = config_preprocessing(config, notes)
     shape = _image_shape(spec, config, spec.inputs.images.over(images).size)
     options = {"overrides": json.dumps(spec.model.config_overrides), "shape": json.dumps(shape)}
-    program = (
-        _by_tool("mmpretrain", "build", path, Artifact("mmengine", files, settings), options, services) / "model.pt2"
-    )
-    model, more = load_native(spec, "pt2", backends, services, services.progress, program)
+    folder = _by_tool("mmpretrain", "build", path, Artifact("mmengine", files, settings), options, services)
+    model, more = load_native(spec, "pt2", backends, services, services.progress, folder / "model.pt2")
     model = replace(model, identity=ArtifactFile.digest_of(files))
     return Source(path, model=model, notes=[*notes, *more], is_exported=bool(model.files), images=images)

@@ -55,11 +55,7 @@ def _of_sets(spec: CaseSpec, model: Model, notes: list[Diagnostic]) -> Workload:
         all_shapes.append(resolve_shapes(model, replace(spec.inputs.shape, shapes=sizes), where))
     workload = Workload(spec, model, all_shapes[0], tuple(input_sets), titles=[one.title for one in given])
     # Test data holds the model's own outputs, and not the inner tensors that may have been picked.
-    if (
-        spec.check.expected is None
-        and all(one.expected for one in given)
-        and {*model.outputs} <= {*(model.all_outputs or model.outputs)}
-    ):
+    if spec.check.expected is None and all(one.expected for one in given) and not model.has_inner_outputs:
         expected = [bind_outputs(one.expected, model, one.title, is_ordered=True) for one in given]
         return replace(workload, expected=expected)
     return workload
@@ -85,16 +81,7 @@ def _class_count(model: Model) -> int | None:
 def samples_for(spec: CaseSpec, kind: str, model: Model, folders: Sequence[Path], notes: list[Diagnostic]) -> Samples:
     reader = TextReader(spec.inputs.encoding, notes)
     classes = Classes.read(spec.check.classes, read_config(folders, "config.json"), _class_count(model), reader)
-    samples = open_samples(
-        spec.inputs.sources,
-        kind,
-        spec.check.labels,
-        classes,
-        reader,
-        image_suffixes=spec.inputs.image_suffixes,
-        input_names=[one.name for one in model.inputs],
-        needs_labels=spec.check.needs_labels,
-    )
+    samples = open_samples(spec, kind, classes, reader, [one.name for one in model.inputs])
     if spec.check.needs_labels and not samples.has_labels:
         raise UsageError("accuracy needs labels: pass --labels, or put each class's files into a subfolder")
     return samples
