@@ -39,9 +39,8 @@ def _identity(run: BackendRun) -> _Fields:
     if run.client:
         described = run.client.description
         # conda-forge adds its build number, as in 2.1.2.post4. Only `packages` keeps that.
-        if not (
-            backend.engine and backend.engine.conda_package and described.version.startswith(f"{backend.version}.post")
-        ):
+        is_from_conda = backend.engine and backend.engine.conda_package
+        if not (is_from_conda and described.version.startswith(f"{backend.version}.post")):
             found["version"] = described.version or found["version"]
         found |= {"engine": described.engine, "image_id": run.client.endpoint.image_id}
         found["packages"] = dict(sorted(described.packages.items()))
@@ -56,9 +55,8 @@ def _build(run: BackendRun) -> _Fields:
     found = {name: getattr(prepared, name) or None for name in ("converter", "schedules", "device")}
     copied = ["experimental", "threads", "cpuset", "inputs_sha256", "compile_s", "compile_cached"]
     copied += [] if prepared.cannot_run else ["transfer_ms", "first_run_ms"]
-    if run.opener.artifact.format == "onnx" and any(
-        n.op_type == "DequantizeLinear" for n in run.model.graph.makers.values()
-    ):
+    op_types = (node.op_type for node in run.model.graph.makers.values())
+    if run.opener.artifact.format == "onnx" and "DequantizeLinear" in op_types:
         copied.append("simulates_int8")
     found["options"] = dict(sorted(prepared.options.items()))
     found |= {"model_sha256": run.model.sha256, "format": run.opener.artifact.format}

@@ -34,7 +34,7 @@ class BackendRun:
     def __init__(self, backend: Backend, launcher: str, client: Client | BackendFailure, workload: Workload) -> None:
         self.backend, self.label, self.launcher = backend, backend.label, launcher
         self.client = client if isinstance(client, Client) else None
-        self._failure = client if isinstance(client, BackendFailure) else None
+        self.failure = client if isinstance(client, BackendFailure) else None
         self.opener = Opener(backend, self.client, workload)
         self.answers = Answers()
         self.session: Session | None = None
@@ -48,12 +48,8 @@ class BackendRun:
         self.is_finished = False
 
     @property
-    def failure(self) -> BackendFailure | None:
-        return self._failure
-
-    @property
     def is_running(self) -> bool:
-        return self._failure is None
+        return self.failure is None
 
     @property
     def model(self) -> Model:
@@ -81,7 +77,7 @@ class BackendRun:
         return self.opener.workload
 
     def fail(self, failure: BackendFailure) -> None:
-        self._failure = failure
+        self.failure = failure
 
     @contextlib.contextmanager
     def keeping_failure(self) -> Iterator[None]:
@@ -110,10 +106,8 @@ class BackendRun:
             saved_s = 0 if prepared.compile_cached else max(prepared.compile_s - _CACHED_BUILD_S, 0)
             self.renewal_s = time.monotonic() - self.opener.opened_at - saved_s
             # What compiling leaves in a process can slow its runs by 40%, which a cached run would not show.
-            if (
-                prepared.newly_cached
-                and (self._workload.spec.timing.iterations or math.inf) >= _FEWEST_CALLS_THAT_COUNT
-            ):
+            calls = self._workload.spec.timing.iterations or math.inf
+            if prepared.newly_cached and calls >= _FEWEST_CALLS_THAT_COUNT:
                 self.renew()
 
     def renew(self) -> None:
@@ -148,9 +142,8 @@ class BackendRun:
             else:
                 if session.prepared.device:  # A device may take one session at a time.
                     self._close()
-                other = cleanup.enter_context(
-                    self.opener.open(inputs, tunes=input_set not in self._workload.extra_sets)
-                )
+                tunes = input_set not in self._workload.extra_sets
+                other = cleanup.enter_context(self.opener.open(inputs, tunes=tunes))
                 cost = {"compile_s": other.prepared.compile_s, "cached": other.prepared.compile_cached}
                 self.recompiles.append(Recompile.model_validate({"input_set": input_set, **cost}))
                 outputs = other.run()

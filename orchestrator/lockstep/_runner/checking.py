@@ -24,11 +24,10 @@ def _probe(
     inputs = workload.input_sets[input_set]
     if tensor in inputs:
         return inputs[tensor]
-    able = (one for one in backends.values() if one.is_running and label in (None, one.label))
+    able = [one for one in backends.values() if one.is_running and label in (None, one.label)]
     # Where any will do, those that run the original come first.
-    attempts = (
-        backend.opener.probe(tensor, inputs) for backend in sorted(able, key=lambda one: bool(one.opener.rewrite))
-    )
+    able.sort(key=lambda one: bool(one.opener.rewrite))
+    attempts = (backend.opener.probe(tensor, inputs) for backend in able)
     return next((values for values in attempts if values is not None), None)
 
 

@@ -90,7 +90,7 @@ class _DifferingBatches:
             self._kept.append(batch)
             for backend in self._backends:
                 if backend.label in outputs:
-                    backend.answers.add(Answer(len(self.workload.input_sets), outputs[backend.label]))
+                    backend.answers.append(Answer(len(self.workload.input_sets), outputs[backend.label]))
             self.workload = self.workload.with_titled_set(batch.inputs, batch.title)
 
 

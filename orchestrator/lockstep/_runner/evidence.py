@@ -63,6 +63,6 @@ def who_is_wrong(
     """Returns the best evidence there is, and the majority's vote. Expected outputs need neither."""
     if workload.expected:
         return []
-    engines = {one.label: one.client.description.engine for one in backends if one.client}
+    engines = {one.label: one.engine for one in backends if one.client}
     best = next(filter(None, _by_better_results(workload, split, backends, engines, meter)), None)
     return [*filter(None, (best, majority(split.groups, engines)))]

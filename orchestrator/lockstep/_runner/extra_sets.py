@@ -62,9 +62,8 @@ def settle_extra_sets(workload: Workload, runs: Sequence[BackendRun], trial: Tri
         groups = defaultdict(list)
         for run in runs:
             # Each file may have a size built in.
-            groups[(run.model.sha256, run.opener.artifact.format) if index in workload.resized_sets else None].append(
-                run
-            )
+            file = (run.model.sha256, run.opener.artifact.format) if index in workload.resized_sets else None
+            groups[file].append(run)
         for group in groups.values():
             if any(index in run.answers.failures for run in group):
                 yield from _settle(index, group, workload, trial)

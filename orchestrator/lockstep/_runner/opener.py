@@ -72,10 +72,9 @@ class Opener:
         fields = {"outputs": self.model.picked_outputs, "records": self._records, "threads": self._threads, **fields}
         fields |= {"dims": self.workload.shapes_of(inputs).dims, "device": self.workload.spec.timing.device}
         model = model or (self.running_model(inputs).onnx if self.artifact.format == "onnx" else self.artifact)
+        backend = self._backend if tunes else self._backend.without_tuning()
         self.opened_at = time.monotonic()
-        return Session(
-            self._client, self._backend if tunes else self._backend.without_tuning(), model, inputs, **fields
-        )
+        return Session(self._client, backend, model, inputs, **fields)
 
     def open_first(self, threads: int, progress: Callable[[str], None]) -> Session:
         """Gives the backend the user's own file, and a normalised one only if it refuses that."""

@@ -20,6 +20,10 @@ def missing_results(results: Sequence[Result], *, are_named: bool) -> Iterator[D
         yield (Note.EXCUSED if is_excused else Undecided.NO_RESULT).of(result.label)
 
 
+def _job(result: Result) -> object:
+    return result.engine, result.model_sha256, result.format
+
+
 def _build(result: Result) -> object:
     # Nothing but its address tells one running service's build from another's.
     return result.version, result.build, result.backend if result.launcher == "remote" else None
@@ -29,12 +33,7 @@ def one_sided_fallbacks(results: Sequence[Result]) -> Iterator[Diagnostic]:
     """Finds each fallback that one build of an engine needs, and another does not."""
     ran = [result for result in results if result.status == "ok"]
     for ours, theirs in itertools.permutations(ran, 2):
-        is_same_job = (ours.engine, ours.model_sha256, ours.format) == (
-            theirs.engine,
-            theirs.model_sha256,
-            theirs.format,
-        )
-        if not is_same_job or _build(ours) == _build(theirs):
+        if _job(ours) != _job(theirs) or _build(ours) == _build(theirs):
             continue
         if ours.refusal and not theirs.refusal:
             yield Finding.REWRITE_ON_ONE_BUILD.of(ours.label, others=[theirs.label])

@@ -19,7 +19,7 @@ class FaultyRewrite(BackendFailure):
 
 
 def _check(workload: Workload, run: BackendRun, meter: NoiseMeter) -> Diagnostic | None:
-    """Runs both forms on one engine. Raises FaultyRewrite if they differ, and returns a note if one does not run."""
+    """Runs both forms on one engine. Fails the backend if they differ, and returns a note if one does not run."""
     answers: dict[str, list[Answer]] = {"original": [], run.label: []}
     for index in dict.fromkeys(answer.input_set for answer in run.answers):
         inputs = workload.input_sets[index]
@@ -30,10 +30,12 @@ def _check(workload: Workload, run: BackendRun, meter: NoiseMeter) -> Diagnostic
             answers[run.label].append(Answer(index, rewritten))
     if not answers["original"]:
         return Note.REWRITE_UNCHECKED.of(run.label, engine=plain_engine().name, what="the original")
-    checker = PairChecker(workload, ExtraRuns(lambda *_: None, meter.runs))
+    checker = PairChecker(workload, ExtraRuns(noisy=meter.runs))
     for name, verdict in checker.check(answers, run.label, "original").items():
         if verdict.comparison.difference:
-            raise FaultyRewrite(f"output {name!r}: {verdict.comparison.difference}")
+            run.fail(FaultyRewrite(f"output {name!r}: {verdict.comparison.difference}"))
+            run.answers.clear()
+            break
     return None
 
 
@@ -47,9 +49,6 @@ def check_rewrites(
     rewritten = [run for run in runs if run.opener.rewrite and run.answers]
     labels = {run.label for run in rewritten}
     confirmed = {label for pair in check.pairs if pair.agrees and {*pair.labels} - labels for label in pair.labels}
-    for run in (run for run in rewritten if run.label not in confirmed):
-        try:
-            yield from filter(None, [_check(workload, run, meter)])
-        except FaultyRewrite as fault:
-            run.fail(fault)
-            run.answers.clear()
+    for run in rewritten:
+        if run.label not in confirmed and (note := _check(workload, run, meter)):
+            yield note

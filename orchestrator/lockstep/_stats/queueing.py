@@ -56,7 +56,7 @@ class Server:
             found += [end - one for one in arrivals[first : first + self.batch_size] if one <= start]
         return found
 
-    def highest_rate(self, limit_ms: float, late_share: float) -> float:
+    def highest_rate(self, limit_ms: float, late_share: float = LATE_SHARE) -> float:
         """Returns the highest rate at which at most that share of requests is late, or 0 if there is none."""
         low, high = 0.0, MOST_LOAD * self.capacity
         for _ in range(_BISECTIONS):

@@ -2,46 +2,27 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Protocol
 
 from lockstep._runner.backend_run import BackendRun
 from lockstep._schema.report import Round
-from lockstep_proto._tensors import Tensors
 
 
-class Timed(Protocol):
-    """Lists what taking turns needs of a backend. `BackendRun` documents each member."""
-
-    label: str
-    renewal_s: float
-
-    @property
-    def is_running(self) -> bool: ...
-
-    @property
-    def engine(self) -> str: ...
-
-    @property
-    def first_run_ms(self) -> float: ...
-
-    def time(
-        self, samples: int, calls_per_sample: int, discard: int, inputs: Tensors | None = None
-    ) -> Round | None: ...
-
-    def renew(self) -> None: ...
-
-
-class Wrapped:
-    """Passes all but `time` on to a backend. A subclass says what one turn is."""
+class Timed:
+    """Offers what taking turns needs of a `BackendRun`. A subclass may say otherwise what one turn is."""
 
     def __init__(self, run: BackendRun) -> None:
         self._run = run
-        self.label, self.engine = run.label, run.engine
-        self.renewal_s, self.first_run_ms = run.renewal_s, run.first_run_ms
+        self.label = run.label
+        self.engine = run.engine
+        self.renewal_s = run.renewal_s
+        self.first_run_ms = run.first_run_ms
 
     @property
     def is_running(self) -> bool:
         return self._run.is_running
+
+    def time(self, samples: int, calls_per_sample: int, discard: int) -> Round | None:
+        return self._run.time(samples, calls_per_sample, discard)
 
     def renew(self) -> None:
         self._run.renew()

@@ -15,7 +15,7 @@ from lockstep._runner.backend_run import BackendRun
 from lockstep._runner.scenarios.base import Measurements, Scenario
 from lockstep._runner.scenarios.generation.divergence import first_divergent_token
 from lockstep._runner.scenarios.generation.workload import GenerationWorkload, fetch_language_model, generation_workload
-from lockstep._runner.scenarios.timed import Wrapped
+from lockstep._runner.scenarios.timed import Timed
 from lockstep._runner.scenarios.turns import Turns
 from lockstep._runtime.pool import ServicePool
 from lockstep._schema.report import Generation, Result, Roofline, Round
@@ -36,14 +36,14 @@ def _logits(run: BackendRun) -> Array:
     return run.answers[0].outputs["logits"]
 
 
-class _Generations(Wrapped):
+class _Generations(Timed):
     """Takes one generation for a turn. Its hundreds of milliseconds need none before them."""
 
     def __init__(self, run: BackendRun, *, has_fixed_count: bool) -> None:
         super().__init__(run)
         self._has_fixed_count = has_fixed_count
 
-    def time(self, samples: int, calls_per_sample: int, discard: int, inputs: Tensors | None = None) -> Round | None:
+    def time(self, samples: int, calls_per_sample: int, discard: int) -> Round | None:
         return self._run.time(samples if self._has_fixed_count else 1, 1, 0)
 
 

@@ -39,12 +39,10 @@ class Instances:
         began = time.monotonic()
         try:
             while len(self._sessions) < self.count:
-                place: dict[str, Any] = {
-                    "threads": self.threads,
-                    "instances": self.count,
-                    "instance": len(self._sessions),
-                }
-                self._sessions.append(session := self.run.opener.open(self._sets[0], **place))
+                session = self.run.opener.open(
+                    self._sets[0], threads=self.threads, instances=self.count, instance=len(self._sessions)
+                )
+                self._sessions.append(session)
                 if session.prepared.newly_cached and not self.call_ms:
                     self.close()
                     began = time.monotonic()

@@ -23,10 +23,6 @@ def _requests_for(rate: float, max_time_s: float) -> int:
     return min(max(round(rate * max_time_s / 2), FEWEST_REQUESTS), _MOST_REQUESTS)
 
 
-def predicted_rate(server: Server, limit_ms: float) -> float:
-    return server.highest_rate(limit_ms, LATE_SHARE)
-
-
 @dataclass
 class Attempt:
     rate: float
@@ -65,7 +61,7 @@ class RateSearch:
         while rate and len(self.attempts) < _MOST_ATTEMPTS and hopeless < _MOST_HOPELESS:
             self.attempts.append(attempt := Attempt(rate))
             yield from self._attempt(attempt)
-            predicted = predicted_rate(self._server(attempt), self._limit_ms)
+            predicted = self._server(attempt).highest_rate(self._limit_ms)
             hopeless += not (predicted or self.best)
             rate = self._next_rate(predicted)
 
@@ -76,7 +72,7 @@ class RateSearch:
             return min(predicted / math.sqrt(_STEP) or upper / 2, upper / _STEP)
         if self.is_bracketed:
             # One stall of the machine can fail an attempt, so a miss that the good calls contradict is tried again.
-            is_odd = predicted_rate(self._server(best), self._limit_ms) > _STEP * upper
+            is_odd = self._server(best).highest_rate(self._limit_ms) > _STEP * upper
             return upper if is_odd and sum(one.rate == upper for one in self.attempts) == 1 else 0
         if len(self.attempts) >= _MOST_GUIDED or upper <= _STEP**2 * best.rate:
             return math.sqrt(best.rate * upper)

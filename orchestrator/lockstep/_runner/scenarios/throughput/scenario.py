@@ -17,13 +17,12 @@ from lockstep._runner.scenarios.throughput.batches import larger_batchings, own_
 from lockstep._runner.scenarios.throughput.instances import Instances
 from lockstep._runner.scenarios.throughput.rate_search import BRACKET, RateSearch
 from lockstep._runner.scenarios.throughput.search import SetUpSearch, mark_frontier
-from lockstep._runner.scenarios.timed import Wrapped
+from lockstep._runner.scenarios.timed import Timed
 from lockstep._runner.scenarios.turns import Turns
 from lockstep._runtime.pool import ServicePool
 from lockstep._schema.report import Round, Throughput
 from lockstep._workload.making import unfolded_workload, with_checkpoint
 from lockstep._workload.workload import Workload
-from lockstep_proto._tensors import Tensors
 
 # No larger batch is tried once its calls would take longer than this.
 _LONGEST_CALL_MS = 2500
@@ -31,14 +30,14 @@ _LONGEST_CALL_MS = 2500
 _FIRST_LOAD = 0.2
 
 
-class _FullQueue(Wrapped):
+class _FullQueue(Timed):
     """Makes a set-up under load look like one backend, so that it gets the turns and processes that latency gets."""
 
     def __init__(self, instances: Instances, *, has_fixed_calls: bool) -> None:
         super().__init__(instances.run)
         self._instances, self._has_fixed_calls, self.renewal_s = instances, has_fixed_calls, instances.opening_s
 
-    def time(self, samples: int, calls_per_sample: int, discard: int, inputs: Tensors | None = None) -> Round | None:
+    def time(self, samples: int, calls_per_sample: int, discard: int) -> Round | None:
         with self._run.keeping_failure():
             return self._instances.full_turn(samples if self._has_fixed_calls else None) if self.is_running else None
         return None

@@ -14,7 +14,6 @@ from lockstep._config.specs import CaseSpec
 from lockstep._runner.backend_run import BackendRun
 from lockstep._runner.scenarios.throughput.batches import Batching
 from lockstep._runner.scenarios.throughput.instances import Instances
-from lockstep._runner.scenarios.throughput.rate_search import predicted_rate
 from lockstep._schema.report import Round, SetUp
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 12
@@ -83,7 +82,7 @@ class SetUpSearch:
             p50_ms=statistics.median(calls),
             p99_ms=float(np.percentile(calls, 99)),
             peak_rss_mb=instances.peak_rss_mb,
-            predicted_per_s=limit_ms and predicted_rate(instances.as_server(calls), limit_ms),
+            predicted_per_s=limit_ms and instances.as_server(calls).highest_rate(limit_ms),
         )
 
     def try_batch(self, batching: Batching) -> bool:
