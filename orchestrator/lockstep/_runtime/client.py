@@ -12,7 +12,7 @@ from typing import Any
 import grpc
 import numpy as np
 
-from lockstep._base.artifacts import Artifact, ArtifactFile
+from lockstep._base.artifacts import Artifact
 from lockstep._base.errors import BackendFailure, Status
 from lockstep._base.limits import TENSOR_BYTES
 from lockstep._base.text import valid_text, valid_values
@@ -242,16 +242,13 @@ class Client:
                 self._call("Upload", requests(), self._timeout_s + _GRACE_S)
             self._blobs.add(sha256)
 
-    def upload_file(self, file: ArtifactFile) -> None:
-        self._upload(file.sha256, read_chunks(file.path))
-        self._files.add(file.sha256)
-
     def send_bytes(self, sha256: str, data: bytes) -> None:
         self._upload(sha256, (data[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES)))
 
     def send_artifact(self, artifact: Artifact) -> pb.Artifact:
         for file in artifact.files:
-            self.upload_file(file)
+            self._upload(file.sha256, read_chunks(file.path))
+            self._files.add(file.sha256)
         files = [pb.File(path=valid_text(file.name), sha256=file.sha256) for file in artifact.files]
         return pb.Artifact(format=artifact.format, files=files, settings=valid_values(artifact.settings))
 

@@ -21,7 +21,6 @@ _CHANNEL_OPTIONS = [
 class Endpoint(Protocol):
     """Gives a launched service's address, and control over its life."""
 
-    launcher: str
     token: str
     image_id: str | None
     # This is how long it may take to answer for the first time.

@@ -35,7 +35,6 @@ if TYPE_CHECKING:
 class _Remote:
     address: str
     token: str
-    launcher: str = "remote"
     image_id: str | None = None
     patience_s: float = 3.0
 
@@ -117,14 +116,12 @@ class ServicePool:
         return all(answers)
 
     def build(self, backends: Sequence[Backend]) -> None:
-        with in_background(self._builds(backends)):
+        with self.building(backends):
             pass
 
     def building(self, backends: Sequence[Backend]) -> contextlib.AbstractContextManager[Callable[[], None]]:
         """Builds while a block runs, which must time nothing. The block is given a function that cancels it."""
-        return in_background(self._builds(backends))
 
-    def _builds(self, backends: Sequence[Backend]) -> list[Callable[[], None]]:
         def build(launcher: Launcher, backend: Backend) -> None:
             try:
                 self._built[_build_key(backend)] = launcher.build(backend)
@@ -132,7 +129,7 @@ class ServicePool:
                 self._built[_build_key(backend)] = failure
 
         distinct = {_build_key(backend): backend for backend in self._unbuilt(backends)}
-        return [functools.partial(build, self._launcher_for(backend), backend) for backend in distinct.values()]
+        return in_background([functools.partial(build, self._launcher_for(one), one) for one in distinct.values()])
 
     def launch(self, backends: Sequence[Backend], threads: int = 0) -> None:
         """Starts what does not run yet, without waiting for it. Stops what has broken or is no longer needed.

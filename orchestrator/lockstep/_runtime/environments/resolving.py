@@ -86,9 +86,11 @@ def _compile(
         return [line for line in output.read_text(encoding="utf-8").splitlines() if re.fullmatch(r"\S+==\S+", line)]
 
 
-def _from_wheels(engine: EngineManifest, pythons: Iterable[int], solve: Callable[[int], list[str]]) -> Pins:
-    minor = min(pythons, key=lambda minor: abs(minor - _usual_python(engine)))
-    solved = solve(minor)
+def _from_wheels(
+    engine: EngineManifest, release: Release, wanted: Sequence[str], wheels: str | None, preferred: Sequence[str] = ()
+) -> Pins:
+    minor = min(release.pythons, key=lambda minor: abs(minor - _usual_python(engine)))
+    solved = _with_optional(engine, lambda extra: _compile([*wanted, *extra], minor, wheels, release.date, preferred))
     overrides = _overrides(engine, solved)
     replaced = {*map(_name, overrides), *engine.untested.omit}
     kept = [pin for pin in solved if _name(pin) not in replaced]
@@ -107,12 +109,7 @@ def resolve_release(engine: EngineManifest, release: Release, platform: str, gpu
         release = gpu_release(gpu.package, release.version, platform) if gpu.package else release
         older = (needs for fits, needs in gpu.older.items() if SpecifierSet(fits).contains(release.version, True))
         wanted += next(older, gpu.requires)
-    wheels = wheel_platform(platform, is_gpu=bool(gpu))
-
-    def solve(minor: int) -> list[str]:
-        return _with_optional(engine, lambda extra: _compile([*wanted, *extra], minor, wheels, release.date, ()))
-
-    return _from_wheels(engine, release.pythons, solve)
+    return _from_wheels(engine, release, wanted, wheel_platform(platform, is_gpu=bool(gpu)))
 
 
 def resolve_wheel(engine: EngineManifest, wheel: Path, platform: str) -> Pins:
@@ -124,9 +121,4 @@ def resolve_wheel(engine: EngineManifest, wheel: Path, platform: str) -> Pins:
     if version.public not in (engine.version, *engine.releases):
         date = next((r.date for r in list_releases(engine, platform) if r.version == version.public), None)
     wanted = [f"{name} @ {wheel.absolute().as_uri()}", "numpy"]
-    wheels = wheel_platform(platform)
-
-    def solve(minor: int) -> list[str]:
-        return _with_optional(engine, lambda extra: _compile([*wanted, *extra], minor, wheels, date, preferred))
-
-    return _from_wheels(engine, pythons, solve)
+    return _from_wheels(engine, Release(version.public, pythons, date), wanted, wheel_platform(platform), preferred)

@@ -51,32 +51,51 @@ def _remove(container: Container) -> None:
 
 
 class _Container:
-    """Serves as the endpoint of a service in a container."""
+    """Serves as the endpoint of a service in a container. A thread starts it, so that several start at once."""
 
-    launcher = "docker"
     patience_s = 60.0
 
-    def __init__(self, container: Container, listening: ListenSettings) -> None:
+    def __init__(self, image: str, create: Callable[[], Container], listening: ListenSettings) -> None:
         self.token, self._listening = listening.token, listening
-        self.image_id: str | None = container.attrs["Image"]
-        self._container = container
+        self.image_id: str | None = None
         self._exit_code: int | None = None
         self._log = b""
         self._address = ""
+        threads = ThreadPoolExecutor(1)
+        # Asking for the result waits for the start, and raises BackendFailure if that has failed.
+        self._started = threads.submit(self._start, image, create)
+        threads.shutdown(wait=False)
+
+    def _start(self, image: str, create: Callable[[], Container]) -> Container:
+        with contextlib.ExitStack() as on_failure:
+            try:
+                container = create()
+                on_failure.callback(_remove, container)
+                self._attach(container)
+                on_failure.callback(self._stop, container)
+                container.start()
+            except (DockerException, OSError) as error:
+                raise BackendFailure("unavailable", f"Docker cannot start {image}: {error}") from error
+            on_failure.pop_all()
+        self.image_id = container.attrs["Image"]
+        return container
+
+    def _attach(self, container: Container) -> None:
         # Its input ends when this is closed, as it is when we die.
         self._input = container.attach_socket(params={"stdin": 1, "stream": 1})
         close_in_children(self._input)
         # Both threads come before it starts: it is removed, with its log and its exit code, as soon as it stops.
-        self._watcher = threading.Thread(target=self._wait, daemon=True)
+        self._watcher = threading.Thread(target=self._wait, args=[container], daemon=True)
         self._watcher.start()
         threading.Thread(target=self._keep_log_tail, args=[container.attach(stream=True)], daemon=True).start()
 
     @property
     def address(self) -> str:
         if not self._address:
+            container = self._started.result()
             try:
-                self._container.reload()
-                published = self._container.ports[f"{PORT}/tcp"] or []
+                container.reload()
+                published = container.ports[f"{PORT}/tcp"] or []
                 scheme = "grpcs" if self._listening.tls else "grpc"
                 self._address = f"{scheme}://{self._listening.at(published[0]['HostPort'])}"
             except (DockerException, OSError, LookupError) as error:
@@ -84,9 +103,9 @@ class _Container:
                 raise BackendFailure("unavailable", "the container stopped as it started", log) from error
         return self._address
 
-    def _wait(self) -> None:
+    def _wait(self, container: Container) -> None:
         with contextlib.suppress(DockerException, OSError):
-            self._exit_code = self._container.wait(condition="removed")["StatusCode"]
+            self._exit_code = container.wait(condition="removed")["StatusCode"]
 
     def _keep_log_tail(self, stream: Sequence[bytes]) -> None:
         with contextlib.suppress(DockerException, OSError, ValueError):
@@ -94,6 +113,7 @@ class _Container:
                 self._log = (self._log + data)[-4000:]
 
     def how_it_ended(self, wait_s: float) -> BackendFailure | None:
+        self._started.result()
         self._watcher.join(wait_s)
         if self._exit_code is None:
             return None
@@ -101,46 +121,19 @@ class _Container:
         return BackendFailure("crashed", f"the container {how}", self._log.decode(errors="replace"))
 
     def why_silent(self) -> str:
+        container = self._started.result()
         with contextlib.suppress(DockerException, OSError):
-            self._container.reload()
-        return "its container is paused" if self._container.status == "paused" else ""
-
-    def stop(self) -> None:
-        _remove(self._container)
-        self._watcher.join(10)
-        self._input.close()
-
-
-class _Starting:
-    """Serves as a container's endpoint while a thread starts it, so that several containers start at once."""
-
-    launcher, patience_s = _Container.launcher, _Container.patience_s
-
-    def __init__(self, start: Callable[[], _Container], token: str) -> None:
-        self.token = token
-        self.image_id: str | None = None
-        threads = ThreadPoolExecutor(1)
-        self._started = threads.submit(self._start, start)
-        threads.shutdown(wait=False)
-
-    def _start(self, start: Callable[[], _Container]) -> _Container:
-        container = start()
-        self.image_id = container.image_id
-        return container
-
-    @property
-    def address(self) -> str:
-        return self._started.result().address
-
-    def how_it_ended(self, wait_s: float) -> BackendFailure | None:
-        return self._started.result().how_it_ended(wait_s)
-
-    def why_silent(self) -> str:
-        return self._started.result().why_silent()
+            container.reload()
+        return "its container is paused" if container.status == "paused" else ""
 
     def stop(self) -> None:
         if not self._started.exception():
-            self._started.result().stop()
+            self._stop(self._started.result())
+
+    def _stop(self, container: Container) -> None:
+        _remove(container)
+        self._watcher.join(10)
+        self._input.close()
 
 
 class DockerLauncher:
@@ -175,39 +168,29 @@ class DockerLauncher:
         tag = self._images.build_complete(backend)
         self.client.images.get(tag).tag(tag.partition(":")[0], "latest")
 
-    def start(self, backend: Backend, built: str, arguments: Sequence[str], listening: ListenSettings) -> _Starting:
-        return _Starting(lambda: self._start(backend, built, arguments, listening), listening.token)
+    def start(self, backend: Backend, built: str, arguments: Sequence[str], listening: ListenSettings) -> _Container:
+        return _Container(built, lambda: self._create(backend, built, arguments, listening), listening)
 
-    def _start(self, backend: Backend, built: str, arguments: Sequence[str], listening: ListenSettings) -> _Container:
+    def _create(self, backend: Backend, built: str, arguments: Sequence[str], listening: ListenSettings) -> Container:
         # Under taskset, containers get the CPUs that a local service would inherit.
         cpus = ",".join(map(str, cpuset())) if len(cpuset()) != os.cpu_count() else None
         passed_on = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
         folders = self._mounts.get(built, {})
         environments = [Mount(path, str(folder), type="bind", read_only=True) for path, folder in folders.items()]
-        with contextlib.ExitStack() as on_failure:
-            try:
-                container = self.client.containers.create(
-                    built,
-                    [*arguments, "--tied"],
-                    name=f"lockstep-{backend.engine and backend.engine.name}-{secrets.token_hex(4)}",
-                    labels={LABEL: "service", f"{LABEL}.backend": backend.label, f"{LABEL}.owner": str(os.getpid())},
-                    environment={**listening.variables, **passed_on},
-                    ports={f"{PORT}/tcp": (listening.host, listening.port or None)},  # type: ignore[dict-item]
-                    mounts=[Mount("/tmp", None), Mount("/cache", cache_volume()), *environments],
-                    device_requests=[DeviceRequest(count=-1, capabilities=[["gpu"]])] if backend.gpu else None,
-                    stdin_open=True,
-                    read_only=True,
-                    cap_drop=["ALL"],
-                    security_opt=["no-new-privileges"],
-                    cpuset_cpus=cpus,
-                    auto_remove=True,
-                    use_config_proxy=False,
-                )
-                on_failure.callback(_remove, container)
-                endpoint = _Container(container, listening)
-                on_failure.callback(endpoint.stop)
-                container.start()
-            except (DockerException, OSError) as error:
-                raise BackendFailure("unavailable", f"Docker cannot start {built}: {error}") from error
-            on_failure.pop_all()
-        return endpoint
+        return self.client.containers.create(
+            built,
+            [*arguments, "--tied"],
+            name=f"lockstep-{backend.engine and backend.engine.name}-{secrets.token_hex(4)}",
+            labels={LABEL: "service", f"{LABEL}.backend": backend.label, f"{LABEL}.owner": str(os.getpid())},
+            environment={**listening.variables, **passed_on},
+            ports={f"{PORT}/tcp": (listening.host, listening.port or None)},  # type: ignore[dict-item]
+            mounts=[Mount("/tmp", None), Mount("/cache", cache_volume()), *environments],
+            device_requests=[DeviceRequest(count=-1, capabilities=[["gpu"]])] if backend.gpu else None,
+            stdin_open=True,
+            read_only=True,
+            cap_drop=["ALL"],
+            security_opt=["no-new-privileges"],
+            cpuset_cpus=cpus,
+            auto_remove=True,
+            use_config_proxy=False,
+        )

@@ -22,7 +22,6 @@ from lockstep._runtime.launchers.listening import ListenSettings
 class _Process:
     """Serves as the endpoint of a service in a local process."""
 
-    launcher = "local"
     image_id: str | None = None
     patience_s = 60.0
 
