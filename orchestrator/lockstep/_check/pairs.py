@@ -75,12 +75,16 @@ class ExtraRuns:
 
 @dataclass(frozen=True)
 class _Subject:
-    """Names one output of two backends on one input set."""
+    """Names one output of two backends on one input set, and says how closely they must agree."""
 
     name: str
-    input_set: int
     label: str
     reference: str
+    tolerance: float
+    # This is "given" for the user's tolerance, and else the precision that it is for.
+    tolerance_reason: str
+    precisions: set[str]
+    input_set: int = 0
     is_under_load: bool = False
 
 
@@ -114,25 +118,27 @@ class PairChecker:
         pairs = [(b, a) for a in answers[label] for b in answers[reference] if a.input_set == b.input_set]
         verdicts = {}
         for name in dict.fromkeys([*self._workload.model.outputs, *pairs[0][0].outputs, *pairs[0][1].outputs]):
-            found, figures = self._check_sets(name, pairs, label, reference)
+            tolerance, reason = self.tolerance(name, label, reference)
+            subject = _Subject(name, label, reference, tolerance, reason, self._precisions(name, (label, reference)))
+            found, figures = self._check_sets(subject, pairs)
             if label != reference and not any(verdict.comparison.difference for verdict in found):
-                found += self._check_scores(name, answers, label, reference)
+                found += self._check_scores(subject, answers)
             verdicts[name] = self._joined(name, found, figures, reference)
         return verdicts
 
     def _check_sets(
-        self, name: str, pairs: Sequence[tuple[Answer, Answer]], label: str, reference: str
+        self, subject: _Subject, pairs: Sequence[tuple[Answer, Answer]]
     ) -> tuple[list[OutputVerdict], list[Comparison]]:
         """Returns verdicts, and the figures of every set. After a mismatch, only a larger error is worth more runs."""
         found, figures, workload = list[OutputVerdict](), list[Comparison](), self._workload
         mismatch = None
         for theirs, ours in pairs:
-            subject = _Subject(name, ours.input_set, label, reference, ours.is_under_load or theirs.is_under_load)
+            is_under_load = ours.is_under_load or theirs.is_under_load
+            subject = replace(subject, input_set=ours.input_set, is_under_load=is_under_load)
             if mismatch:
                 if subject.input_set == workload.large_set or mismatch.rel_rms is None:
                     continue
-                arrays = (self.unpadded(name, subject.input_set, one.outputs[name]) for one in (ours, theirs))
-                figures.append(compare(next(arrays), next(arrays), math.inf))
+                figures.append(compare(self._array(subject, ours), self._array(subject, theirs), math.inf))
                 # A fault is easier to follow on ordinary inputs.
                 if subject.input_set in workload.extra_sets or _error(figures[-1]) <= _error(mismatch):
                     continue
@@ -193,6 +199,9 @@ class PairChecker:
         inputs = self._workload.input_sets[input_set]
         return without_padding(self._workload.model_on(inputs).graph, inputs, name, array)
 
+    def _array(self, subject: _Subject, answer: Answer) -> Array:
+        return self.unpadded(subject.name, subject.input_set, answer.outputs[subject.name])
+
     def _precisions(self, name: str, labels: Sequence[str]) -> set[str]:
         graphs = [self._workload.model_for(label).graph for label in labels]
         found: set[str] = {precision_of(graph, name) for graph in graphs}
@@ -203,12 +212,11 @@ class PairChecker:
 
     def _noisy_model(self, subject: _Subject) -> Model | None:
         """Returns the model whose noise applies. Between two precisions, the difference is more than rounding."""
-        precisions = self._precisions(subject.name, (subject.label, subject.reference))
-        if len(precisions) > 1 or precisions == {"exact"}:
+        if len(subject.precisions) > 1 or subject.precisions == {"exact"}:
             return None
         workload, index = self._workload, subject.input_set
         models = (workload.model_on(workload.input_sets[index]), workload.model_for(subject.reference, index))
-        return next(model for model in models if precision_of(model.graph, subject.name) in precisions)
+        return next(model for model in models if precision_of(model.graph, subject.name) in subject.precisions)
 
     def _measurements(
         self, subject: _Subject, tensor: str, like: Array, *view: Callable[[Array], Array]
@@ -219,10 +227,10 @@ class PairChecker:
     def _check_output(self, subject: _Subject, ours: Answer, theirs: Answer) -> OutputVerdict:
         name, workload = subject.name, self._workload
         verdict = functools.partial(OutputVerdict, input_set=subject.input_set)
-        limits = self.tolerance(name, subject.label, subject.reference)
+        limits = subject.tolerance, subject.tolerance_reason
         if name not in ours.outputs or name not in theirs.outputs:
             return verdict(Ruling(Comparison("only one of the two has it")), *limits)
-        output, reference = (self.unpadded(name, subject.input_set, one.outputs[name]) for one in (ours, theirs))
+        output, reference = self._array(subject, ours), self._array(subject, theirs)
         is_like = output.dtype == reference.dtype and output.ndim == reference.ndim
         is_wide = subject.input_set in (workload.wide_set, workload.large_set)
         is_random = name in workload.model.graph.random_tensors and is_like
@@ -238,7 +246,7 @@ class PairChecker:
             # Right engines may be far apart on such values, where a model saturates, ties or leaves a type's range.
             ruling = Ruling(Comparison(None))
         else:
-            ruling = self._ruling(subject, output, reference, theirs, *limits)
+            ruling = self._ruling(subject, output, reference, theirs)
         if is_random and ruling.comparison.difference:
             # With a seed, each engine may repeat numbers of its own.
             is_steady = self._extra.repeats(subject.label, name, subject.input_set)
@@ -270,14 +278,12 @@ class PairChecker:
         place += ", computed under load" if subject.is_under_load else ""
         return replace(ruling, comparison=replace(ruling.comparison, difference=difference + place))
 
-    def _ruling(
-        self, subject: _Subject, output: Array, reference: Array, theirs: Answer, tolerance: float, reason: str
-    ) -> Ruling:
+    def _ruling(self, subject: _Subject, output: Array, reference: Array, theirs: Answer) -> Ruling:
         if output.shape != reference.shape or output.dtype != reference.dtype:
             return self._of_other_shape(subject, output, reference)
         is_unordered = subject.name in self._workload.spec.check.unordered
-        if is_unordered and compare(output, reference, tolerance).difference:
-            reordered = self._of_values(subject, reordered_like(output, reference), reference, tolerance, reason)
+        if is_unordered and compare(output, reference, subject.tolerance).difference:
+            reordered = self._of_values(subject, reordered_like(output, reference), reference)
             if not reordered.comparison.difference:
                 return replace(reordered, remark=reordered.remark or Note.OTHER_ORDER.of())
         ranking = ranking_behind(self._workload.model_on(self._workload.input_sets[subject.input_set]), subject.name)
@@ -286,16 +292,13 @@ class PairChecker:
             values = self._extra.probe(ranking.values, subject.input_set, None) if values is None else values
             if values is not None and self._are_ties(subject, output, reference, values, ranking):
                 return Ruling(Comparison(None, 0.0, 0.0), Note.TIES.of())
-            ruling = (
-                Ruling(found)
-                if values is not None
-                else by_noise(Arrays(output, reference), 0, self._measurements(subject, subject.name, reference))
-            )
+            ruling = self._by_count(subject, output, reference) if values is None else Ruling(found)
         else:
-            ruling = self._of_values(subject, output, reference, tolerance, reason)
+            ruling = self._of_values(subject, output, reference)
         # Reordering takes several copies.
         if (difference := ruling.comparison.difference) and output.nbytes < LARGE_BYTES:
-            moved, plain = (compare(x, reference, tolerance) for x in (reordered_like(output, reference), output))
+            moved = compare(reordered_like(output, reference), reference, subject.tolerance)
+            plain = compare(output, reference, subject.tolerance)
             # Pairing each value with its nearest shrinks any error a little.
             if plain.difference and not moved.difference and (moved.rel_rms or 0) <= (plain.rel_rms or math.inf) / 10:
                 difference = f"it has the same rows in another order (--unordered accepts that); {difference}"
@@ -306,59 +309,55 @@ class PairChecker:
         found = compare(output, reference, 0)
         is_counted = any(not isinstance(size, int) for size in self._workload.model.graph.dimensions(subject.name))
         if is_counted and output.dtype == reference.dtype and output.ndim == reference.ndim:
-            for noise, _ in self._measurements(
-                subject, subject.name, max(reference, output, key=lambda x: bool(x.size))
-            ):
+            like = max(reference, output, key=lambda x: bool(x.size))
+            for noise, _ in self._measurements(subject, subject.name, like):
                 if 0 < abs(output.size - reference.size) <= noise.size_range:
                     note = Note.OTHER_LENGTH.of(difference=found.difference)
                     return Ruling(Comparison(None), note, proves_little=True, noise=noise)
         return Ruling(found)
 
-    def _of_values(self, subject: _Subject, output: Array, reference: Array, tolerance: float, reason: str) -> Ruling:
-        arrays, precisions = (
-            Arrays(output, reference),
-            self._precisions(subject.name, (subject.label, subject.reference)),
-        )
-        if reason == "given" and arrays.are_floats:
-            return by_tolerance(arrays, tolerance)
-        if reason == "given" and precisions != {"exact"}:
+    def _of_values(self, subject: _Subject, output: Array, reference: Array) -> Ruling:
+        arrays = Arrays(output, reference)
+        if subject.tolerance_reason == "given" and arrays.are_floats:
+            return by_tolerance(arrays, subject.tolerance)
+        if subject.tolerance_reason == "given" and subject.precisions != {"exact"}:
             is_named = subject.name in self._workload.spec.check.tolerances
-            if ruling := within_given(arrays, tolerance, reference.dtype, is_named=is_named):
+            if ruling := within_given(arrays, subject.tolerance, reference.dtype, is_named=is_named):
                 return ruling
         measurements = self._measurements(subject, subject.name, reference)
-        return by_noise(arrays, tolerance, measurements, is_quantized="quantized" in precisions)
+        return by_noise(arrays, subject.tolerance, measurements, is_quantized="quantized" in subject.precisions)
+
+    def _by_count(self, subject: _Subject, indices: Array, reference: Array) -> Ruling:
+        """Judges indices by how many of them rounding changes."""
+        return by_noise(Arrays(indices, reference), 0, self._measurements(subject, subject.name, reference))
 
     def _are_ties(self, subject: _Subject, indices: Array, reference: Array, values: Array, ranking: Ranking) -> bool:
         # A tolerance that the user gave for the indices says nothing of the values behind them.
-        precisions = self._precisions(subject.name, (subject.label, subject.reference))
-        tolerance = max(map(TOLERANCES.__getitem__, precisions))
+        tolerance = max(TOLERANCES[precision] for precision in subject.precisions)
         if only_ties_differ(indices, reference, values, ranking.axis, tolerance):
             return True
         # The noise of the values is that of the most sensitive one, so the indices must also change seldom enough.
-        by_count = by_noise(Arrays(indices, reference), 0, self._measurements(subject, subject.name, reference))
-        return not by_count.comparison.difference and any(
+        return not self._by_count(subject, indices, reference).comparison.difference and any(
             only_ties_differ(indices, reference, values, ranking.axis, tolerance, 2 * noise.largest)
             for noise, _ in self._measurements(subject, ranking.values, values)
         )
 
-    def _check_scores(
-        self, name: str, answers: Mapping[str, list[Answer]], label: str, reference: str
-    ) -> Iterator[OutputVerdict]:
+    def _check_scores(self, subject: _Subject, answers: Mapping[str, list[Answer]]) -> Iterator[OutputVerdict]:
         """Compares what goes into a saturated softmax or the like, up to the first mismatch."""
-        owner = next((x for x in (reference, label) if squashing_behind(self._workload.model_for(x), name)), None)
+        name = subject.name
+        labels = (subject.reference, subject.label)
+        owner = next((x for x in labels if squashing_behind(self._workload.model_for(x), name)), None)
         if owner is None or name in self._workload.model.graph.random_tensors:
             return
-        shared = set.intersection(*({answer.input_set for answer in answers[one]} for one in (label, reference)))
-        tolerance, reason = self.tolerance(name, label, reference)
+        shared = set.intersection(*({answer.input_set for answer in answers[one]} for one in labels))
         for index in (index for index in self.saturated_sets(name, owner, answers[owner]) if index in shared):
-            subject = _Subject(name, index, label, reference)
-            ruling = self._ruling_on_scores(subject, owner, tolerance, reason)
-            is_compared = not ruling.remark
-            yield OutputVerdict(ruling, tolerance, reason, index, True, None if is_compared else "saturated")
-            if ruling.comparison.difference or not is_compared:
+            ruling = self._ruling_on_scores(replace(subject, input_set=index), owner)
+            untelling = "saturated" if ruling.remark else None
+            yield OutputVerdict(ruling, subject.tolerance, subject.tolerance_reason, index, True, untelling)
+            if ruling.comparison.difference or untelling:
                 return
 
-    def _ruling_on_scores(self, subject: _Subject, owner: str, tolerance: float, reason: str) -> Ruling:
+    def _ruling_on_scores(self, subject: _Subject, owner: str) -> Ruling:
         name, index = subject.name, subject.input_set
         squashing = squashing_behind(self._workload.model_for(owner, index), name)
         operator = squashing.operator if squashing else "output"
@@ -366,16 +365,17 @@ class PairChecker:
         ours = None if theirs is None else self.scores(name, index, subject.label)
         if squashing is None or ours is None or theirs is None or ours.shape != theirs.shape:
             # Expected outputs and a tolerance both say that the output itself is what counts.
-            is_waived = reason == "given" or subject.reference == self._expected
+            is_waived = subject.tolerance_reason == "given" or subject.reference == self._expected
             kind = Caution.SCORES_NOT_COMPARED if is_waived else Undecided.HIDDEN_SCORES
             return Ruling(Comparison(None), kind.of(operator=operator))
         # Two files may keep their scores in different types.
         arrays = Arrays(ours.astype(theirs.dtype), theirs)
-        if reason == "given":
-            ruling = by_tolerance(arrays, tolerance)
+        if subject.tolerance_reason == "given":
+            ruling = by_tolerance(arrays, subject.tolerance)
         else:
             measurements = self._measurements(subject, squashing.scores, theirs, squashing.comparable)
-            ruling = by_noise(arrays, tolerance, measurements, is_quantized=reason == "quantized")
+            is_quantized = subject.tolerance_reason == "quantized"
+            ruling = by_noise(arrays, subject.tolerance, measurements, is_quantized=is_quantized)
         if difference := self._placed(ruling, subject).comparison.difference:
             return Ruling(replace(ruling.comparison, difference=f"before its {operator}, {difference}"))
         return Ruling(Comparison(None), None if ruling.noise else ruling.remark)

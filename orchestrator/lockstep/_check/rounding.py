@@ -149,9 +149,8 @@ def explains(noise: Noise, errors: Errors, negligible: float, margin: float = 1)
         by_chance = 3 * math.sqrt(expected) + (2 if errors.is_sample and expected else 0)
         return share * errors.count <= max(_COUNT_MARGIN * expected, expected + by_chance)
 
-    first = (
-        max(math.ceil(math.log2(negligible)), _LOWEST + _EXPONENT_MARGIN) if negligible else _LOWEST + _EXPONENT_MARGIN
-    )
+    lowest = _LOWEST + _EXPONENT_MARGIN
+    first = max(math.ceil(math.log2(negligible)), lowest) if negligible else lowest
     pairs = [
         (errors.shares[e - _LOWEST], noise.shares.get(e - _EXPONENT_MARGIN, 0)) for e in range(first, _HIGHEST + 1)
     ]
