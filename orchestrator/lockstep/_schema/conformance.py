@@ -94,9 +94,8 @@ class Conformance(BaseModel):
         missing = [backend for backend in self.backends if backend.unavailable]
         may_excuse = not backends_named and len(self.backends) - len(missing) >= 2
         for backend in missing:
-            yield (Note.EXCUSED if may_excuse and backend.cause == "platform" else Undecided.NO_RESULT).of(
-                backend.label
-            )
+            is_excused = may_excuse and backend.cause == "platform"
+            yield (Note.EXCUSED if is_excused else Undecided.NO_RESULT).of(backend.label)
         for backend in self.backends:
             worse = sum(change.is_regression and change.new == backend.label for change in self.changes)
             if count := worse if regressions_only else backend.totals["wrong"] + backend.totals["crashed"]:

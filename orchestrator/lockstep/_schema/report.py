@@ -435,9 +435,8 @@ class Case(Diagnosed, _Record):
         elif self.verdict == "mismatch":
             yield Diagnostic(Finding.MISMATCH.value, "finding", text=self.summary or "the outputs differ")
         elif not self.results:
-            yield (Undecided.SKIPPED if self.verdict == "skipped" else Undecided.CASE_ERROR).of(
-                message=self.summary, exit_code=NO_RESULT
-            )
+            kind = Undecided.SKIPPED if self.verdict == "skipped" else Undecided.CASE_ERROR
+            yield kind.of(message=self.summary, exit_code=NO_RESULT)
 
     @property
     def measure(self) -> str:

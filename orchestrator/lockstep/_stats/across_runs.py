@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from lockstep._schema.report import Ratio, Result, Round
 from lockstep._stats.intervals import Estimate, estimate, latency, log_median
-from lockstep._stats.ratios import LEAST_CHANGE, TAIL_PERCENTILE, Pairing, first_tokens, uncertainty_of
+from lockstep._stats.ratios import TAIL_PERCENTILE, Pairing, first_tokens, speed_verdict, uncertainty_of
 
 # Drifts are half-widths of 95% intervals, on a logarithmic scale. This one is between two runs on one machine.
 _DRIFT = math.log(1.25)
 # A control leaves this share of its own movement, since the machine's state affects two engines differently.
 _DRIFT_LEFT_SHARE = 0.5
-_SAME = (0.9, 1.1)
+_SAME = 0.1
 # A busy machine adds slow calls too, so a mean and a tail count only if they have grown by these factors.
 _LEAST_SLOW_CALLS = {Pairing.mean: 1.2, Pairing.tail: 2}
 
@@ -34,11 +34,8 @@ def of_first_tokens(runs: Runs) -> Runs:
 
 def _level(result: Result, comparisons: int = 1) -> Estimate:
     assert result.latency_ms
-    found = (
-        estimate([list(map(log_median, result.rounds))], across_processes=False, comparisons=comparisons)
-        if result.rounds
-        else None
-    )
+    medians = [log_median(one) for one in result.rounds]
+    found = estimate([medians], across_processes=False, comparisons=comparisons) if medians else None
     return Estimate(math.log(result.latency_ms.median), found.half_width if found else _DRIFT)
 
 
@@ -50,12 +47,8 @@ def _ratio(centre: float, measured: Sequence[float], assumed: Sequence[float]) -
     half_width = math.hypot(*measured, *assumed)
     low, high = math.exp(centre - half_width), math.exp(centre + half_width)
     is_assumed = math.hypot(*assumed) > math.hypot(*measured)
-    found = Ratio(ratio=math.exp(centre), low=low, high=high, verdict="unclear", assumed=is_assumed)
-    if high < 1 - LEAST_CHANGE or low > 1 + LEAST_CHANGE:
-        found.verdict = "slower" if low > 1 else "faster"
-    elif _SAME[0] <= low and high <= _SAME[1]:
-        found.verdict = "same"
-    return found
+    verdict = speed_verdict(low, high, _SAME)
+    return Ratio(ratio=math.exp(centre), low=low, high=high, verdict=verdict, assumed=is_assumed)
 
 
 def incomparable(runs: Runs) -> Ratio:

@@ -27,12 +27,13 @@ TAIL_PERCENTILE = 95
 _DISTORTING_STEAL = 0.25
 
 
-def speed_verdict(low: float, high: float) -> Literal["faster", "slower", "same", "unclear"]:
+def speed_verdict(low: float, high: float, same: float = _SAME) -> Literal["faster", "slower", "same", "unclear"]:
+    """Judges the interval of a ratio. Two times are the same if all of it lies within `same` of 1."""
     if high < 1 - LEAST_CHANGE:
         return "faster"
     if low > 1 + LEAST_CHANGE:
         return "slower"
-    return "same" if low >= 1 - _SAME and high <= 1 + _SAME else "unclear"
+    return "same" if low >= 1 - same and high <= 1 + same else "unclear"
 
 
 def spread_between_runs(log_ratio: float, *, is_one_engine: bool) -> float:

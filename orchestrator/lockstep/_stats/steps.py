@@ -32,11 +32,8 @@ def _certainty(before: np.ndarray, after: np.ndarray, count: int) -> float:
     if min(len(before), len(after)) < _SHORTEST_LEVEL or abs(np.median(after) - np.median(before)) < LEAST_CHANGE:
         return 0
     errors = [level - np.median(level) for level in (before, after)]
-    typical = _spread(errors)
-    first, second = (
-        x - e + np.clip(e, -_OUTLIER * typical, _OUTLIER * typical)
-        for x, e in zip((before, after), errors, strict=True)
-    )
+    limit = _OUTLIER * _spread(errors)
+    first, second = (x - e + np.clip(e, -limit, limit) for x, e in zip((before, after), errors, strict=True))
     freedom = len(first) + len(second) - 2
     spread = max(math.sqrt((len(first) * first.var() + len(second) * second.var()) / freedom), _LEAST_SPREAD)
     t = abs(second.mean() - first.mean()) / spread / math.sqrt(1 / len(first) + 1 / len(second))
