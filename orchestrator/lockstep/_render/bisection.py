@@ -29,6 +29,5 @@ def show_bisection(found: Bisection, console: Console) -> None:
     for line in lines + [f"note: {note}" for note in ratios.legend(step.speed for step in found.steps)]:
         console.print(plain(line))
     if found.layers_command:
-        console.print(
-            plain(f"{wording.TO_FIND_LAYERS}\n    {wording.shell_line(found.layers_command)}"), soft_wrap=True
-        )
+        command = wording.shell_line(found.layers_command)
+        console.print(plain(f"{wording.TO_FIND_LAYERS}\n    {command}"), soft_wrap=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lockstep._render.scenarios import rate_of
+from lockstep._render.scenarios import rate_of, threads_of
 from lockstep._schema.report import Case, Report, Result
 
 _BINS = 160
@@ -100,10 +100,6 @@ class Scaling:
         return round(100 - 100 * value / self.top, 2)
 
 
-def _threads(case: Case) -> int | None:
-    return next((result.threads for result in case.results if result.threads), None)
-
-
 def _sweeps(report: Report, swept: str, step_of: Callable[[Case], int | None]) -> Iterator[Scaling]:
     groups: dict[object, dict[int, Case]] = defaultdict(dict)
     for case in report.cases:
@@ -111,7 +107,7 @@ def _sweeps(report: Report, swept: str, step_of: Callable[[Case], int | None]) -
             shapes = [spec.shape for spec in case.inputs]
             if swept == "batch":  # The first axis that has the batch's size is left out.
                 shapes = [[*s[: s.index(step)], *s[s.index(step) + 1 :]] if step in s else s for s in shapes]
-            others = _threads(case) if swept == "batch" else None
+            others = threads_of(case) if swept == "batch" else None
             groups[case.model_sha256, case.measure, str(shapes), others].setdefault(step, case)
     for cases in (cases for cases in groups.values() if len(cases) > 1):
         lines = defaultdict(list)
@@ -125,4 +121,4 @@ def _sweeps(report: Report, swept: str, step_of: Callable[[Case], int | None]) -
 
 
 def scalings(report: Report) -> list[Scaling]:
-    return [*_sweeps(report, "batch", lambda case: case.batch_size), *_sweeps(report, "threads", _threads)]
+    return [*_sweeps(report, "batch", lambda case: case.batch_size), *_sweeps(report, "threads", threads_of)]

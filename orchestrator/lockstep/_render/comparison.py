@@ -40,9 +40,8 @@ def _headline(comparison: Comparison) -> str:
     if cases := len(comparison.entries) - len(backends):
         gaps.append(f"{cases} of {len({entry.case for entry in comparison.entries})} cases")
     if comparison.verdict == "unclear" and not gaps:
-        return {OK: "UNCLEAR, but no regression is shown", FINDING: "UNCLEAR, which fails --strict"}.get(
-            comparison.exit_code, "UNCLEAR"
-        )
+        by_exit_code = {OK: "UNCLEAR, but no regression is shown", FINDING: "UNCLEAR, which fails --strict"}
+        return by_exit_code.get(comparison.exit_code, "UNCLEAR")
     if not gaps or comparison.verdict == "regression":
         return comparison.verdict.upper()
     return f"{comparison.verdict.upper()} ({' and '.join(gaps)} did not run in one report or in both)"

@@ -69,7 +69,7 @@ def _lead(case: Case, best: Result, other: Result) -> Ratio:
     return Ratio(ratio=ours.ratio / theirs.ratio, low=None, high=None, verdict="faster" if is_clear else "unclear")
 
 
-def _voids(group: Sequence[Result]) -> list[str]:
+def _comparability_caveats(group: Sequence[Result]) -> list[str]:
     """Lists why these backends' times do not compare the engines."""
     found = []
     if labels := [result.label for result in group if result.simulates_int8]:
@@ -133,7 +133,7 @@ def _without_a_rival(case: Case, group: Sequence[Result]) -> str:
 def fastest(case: Case) -> Result | None:
     """Returns the backend that is clearly faster than all others that agree, unless a caveat voids that."""
     group = _ranked(case)
-    if len(group) < 2 or _voids(group):
+    if len(group) < 2 or _comparability_caveats(group):
         return None
     return group[0] if all(_lead(case, group[0], other).verdict == "faster" for other in group[1:]) else None
 
@@ -151,9 +151,9 @@ def sentence(case: Case) -> str:
     if len(group) < len(_timed(case)):
         labels = [result.label for result in case.results if any(result is member for member in group)]
         among = f"those that {condition} ({listed(labels)})"
-    if voids := _voids(group):
+    if caveats := _comparability_caveats(group):
         finding = f"{best.label} leads{_with(_cost(best))}"
-        return f"Of {among}, {finding}, but that does not rank the engines: {listed(voids)}."
+        return f"Of {among}, {finding}, but that does not rank the engines: {listed(caveats)}."
     leads = {other.label: _lead(case, best, other) for other in group[1:]}
     margin = ratios.factor(1 / leads[second.label].ratio)
     if not (close := [label for label, lead in leads.items() if lead.verdict != "faster"]):

@@ -70,9 +70,8 @@ def headline(report: Report) -> str:
         return "; ".join([*problems, *(line for case in report.cases for line in _beyond_the_verdict(case))] or found)
     if len(report.cases) == 1:
         [case] = report.cases
-        return "; ".join(
-            filter(None, [case.summary, *_beyond_the_verdict(case), _gaps(report) if case.results else ""])
-        )
+        gaps = _gaps(report) if case.results else ""
+        return "; ".join(filter(None, [case.summary, *_beyond_the_verdict(case), gaps]))
     counts = Counter(case.verdict for case in report.cases)
     parts = [f"{count} {verdict}" for verdict, count in counts.most_common()]
     qualifiers = Counter(words for case in report.cases for words in wording.qualifiers(case))

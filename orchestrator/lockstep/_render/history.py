@@ -20,11 +20,11 @@ def steps_in_order(history: History) -> list[tuple[Series, Step]]:
 
 
 def headline(history: History) -> str:
-    count, (first, last) = len(steps_in_order(history)), (history.reports[index].created[:10] for index in (0, -1))
+    count = len(steps_in_order(history))
+    reports = len(history.reports)
+    first, last = (history.reports[index].created[:10] for index in (0, -1))
     steps = f"{count or 'No'} step{'' if count == 1 else 's'}"
-    return (
-        f"{steps} in {len(history.reports):,} report{'s' if len(history.reports) > 1 else ''}, from {first} to {last}"
-    )
+    return f"{steps} in {reports:,} report{'s' if reports > 1 else ''}, from {first} to {last}"
 
 
 def date(history: History, report: int) -> str:
@@ -59,9 +59,8 @@ class Timeline:
         return round(100 - self.axis.at(value), 2)
 
     def path(self, series: Series) -> str:
-        return " ".join(
-            f"{self.x(at)},{self.y(value)}" for at, value in zip(series.reports, series.values, strict=True)
-        )
+        points = zip(series.reports, series.values, strict=True)
+        return " ".join(f"{self.x(report)},{self.y(value)}" for report, value in points)
 
     def levels(self, series: Series) -> Iterator[tuple[int, int, float]]:
         """Yields the first report, the last report and the median of each stretch between steps in speed."""

@@ -15,12 +15,9 @@ def signed(milliseconds: float | None) -> str:
 
 def operators(row: Layer) -> str:
     kinds = [kind for kind, _ in itertools.groupby(row.op_types)]
-    shown = (
-        kinds
-        if len(kinds) <= _MOST_OPERATORS
-        else [*kinds[: _MOST_OPERATORS - 1], f"{len(kinds) - _MOST_OPERATORS + 1} more"]
-    )
-    return "+".join(shown)
+    if len(kinds) > _MOST_OPERATORS:
+        kinds = [*kinds[: _MOST_OPERATORS - 1], f"{len(kinds) - _MOST_OPERATORS + 1} more"]
+    return "+".join(kinds)
 
 
 def with_cases(report: Report) -> list[tuple[Layer, Case]]:

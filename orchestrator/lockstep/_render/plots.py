@@ -42,9 +42,8 @@ def _roofline(roofline: Roofline, cases: Sequence[Case]) -> Plot | None:
             if result.intensity and result.gflops and (share := costs.roofline_share(result)):
                 rate = f"{wording.figure(result.gflops)} GFLOP/s, {share}"
                 rate += "" if result.saves_arithmetic else " of the roofline"
-                points[result.label].append(
-                    Point(result.intensity, result.gflops, f"{case.name}, {result.label}: {rate}")
-                )
+                title = f"{case.name}, {result.label}: {rate}"
+                points[result.label].append(Point(result.intensity, result.gflops, title))
     if not (shown := [point for some in points.values() for point in some]):
         return None
     peak, memory, cache = roofline.gflops, roofline.bandwidths[-1].gb_s, roofline.bandwidths[0].gb_s

@@ -1,13 +1,12 @@
 """Words what differs from one scenario to another, for every form of the report."""
 
 import json
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from lockstep._base.text import shape_text
 from lockstep._config.scenarios import GENERATE, LATENCY, THROUGHPUT
 from lockstep._render import ratios
-from lockstep._render.wording import figure, percent
+from lockstep._render.wording import figure, percent, table
 from lockstep._schema.report import Case, Generation, Result, Throughput
 
 _Rows = list[list[str]]
@@ -37,6 +36,10 @@ def series_title(case: Case) -> str:
     return f"{case.name} ({case.measure})" if case.scenario != LATENCY else case.name
 
 
+def threads_of(case: Case) -> int | None:
+    return next((result.threads for result in case.results if result.threads), None)
+
+
 def setting(case: Case) -> str:
     parts = [f"{spec.name} {shape_text(spec.shape)}" for spec in case.inputs[:3]]
     if case.scenario == GENERATE and len(case.inputs) == 2:
@@ -46,7 +49,7 @@ def setting(case: Case) -> str:
         parts.insert(0, case.measure)
     if len(case.inputs) > 3:
         parts.append("...")
-    if threads := next((result.threads for result in case.results if result.threads), None):
+    if threads := threads_of(case):
         parts.append(f"{threads} thread{'s' if threads > 1 else ''}")
     return ", ".join(parts)
 
@@ -93,25 +96,17 @@ def _search(found: dict[str, Throughput]) -> _Rows:
 
 
 def _generation_tables(found: dict[str, Generation]) -> dict[str, _Rows]:
-    def table(columns: dict[str, Callable[[Generation], str]]) -> _Rows:
-        shown = {title: cell for title, cell in columns.items() if any(map(cell, found.values()))}
-        return [
-            ["backend", *shown],
-            *([label, *(cell(one) for cell in shown.values())] for label, one in found.items()),
-        ]
-
-    first: dict[str, Callable[[Generation], str]] = {
-        "first token ms": lambda one: figure(one.first_token_ms),
-        ratios.TITLE: lambda one: ratios.speed(one.first_token_vs_reference),
+    each = found.values()
+    first = {
+        "first token ms": [figure(one.first_token_ms) for one in each],
+        ratios.TITLE: [ratios.speed(one.first_token_vs_reference) for one in each],
     }
-    later: dict[str, Callable[[Generation], str]] = {
-        "step ms, p10": lambda one: figure(one.token_ms.get("p10")),
-        "p50": lambda one: figure(one.token_ms.get("p50")),
-        "p90": lambda one: figure(one.token_ms.get("p90")),
-        "p99": lambda one: figure(one.token_ms.get("p99")),
-        "of bandwidth": lambda one: "" if one.bandwidth_share is None else percent(one.bandwidth_share),
+    later = {
+        "step ms, p10": [figure(one.token_ms.get("p10")) for one in each],
+        **{name: [figure(one.token_ms.get(name)) for one in each] for name in ("p50", "p90", "p99")},
+        "of bandwidth": ["" if one.bandwidth_share is None else percent(one.bandwidth_share) for one in each],
     }
-    return {"The first token": table(first), "The later tokens": table(later)}
+    return {"The first token": table("backend", [*found], first), "The later tokens": table("backend", [*found], later)}
 
 
 def tables(case: Case) -> dict[str, _Rows]:

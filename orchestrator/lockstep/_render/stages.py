@@ -52,9 +52,8 @@ def in_a_line(record: Compression, stage: Stage, cases: Sequence[Case] = ()) -> 
 def table(record: Compression, cases: Sequence[Case]) -> Table:
     """Returns a header, and a row for each stage."""
     rows = [_cells(record, stage, cases) for stage in record.stages]
-    titles = [title for title in next(iter(rows), ()) if any(row[title] for row in rows)]
-    named = zip(record.stages, rows, strict=True)
-    return [["stage", *titles], *([stage.name, *(row[title] for title in titles)] for stage, row in named)]
+    columns = {title: [row[title] for row in rows] for title in next(iter(rows), ())}
+    return wording.table("stage", [stage.name for stage in record.stages], columns)
 
 
 def sensitivity_table(record: Compression, limit: int | None = None) -> Table:

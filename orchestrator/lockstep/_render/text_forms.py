@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from lockstep._base.text import one_line
 from lockstep._render import conclusion, costs, layers, overview, ratios, remarks, scenarios, stages, wording
@@ -22,19 +22,19 @@ def _markdown_row(cells: Sequence[str]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def markdown_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    yield from (f"### {_escaped(title)}", "")
-    if rows:
-        yield from (_markdown_row([*map(_escaped, row)]) for row in (header, ["---"] * len(header), *rows))
-        yield ""
+def _markdown_grid(rows: Sequence[Sequence[str]], rule: Sequence[str]) -> list[str]:
+    """Returns a table in which the first row is the header. `rule` aligns each column."""
+    return [*(_markdown_row([*map(_escaped, row)]) for row in (rows[0], rule, *rows[1:])), ""]
 
 
-def _markdown_figures(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    """Yields a table in which the first row is the header, and the first column names the rows."""
-    if rows:
-        rule = ["---", *["---:"] * (len(rows[0]) - 1)]
-        yield from (_markdown_row([*map(_escaped, row)]) for row in (rows[0], rule, *rows[1:]))
-        yield ""
+def markdown_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    grid = _markdown_grid([header, *rows], ["---"] * len(header)) if rows else []
+    return [f"### {_escaped(title)}", "", *grid]
+
+
+def _markdown_figures(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Returns a table in which the first column names the rows, and the others hold figures."""
+    return _markdown_grid(rows, ["---", *["---:"] * (len(rows[0]) - 1)]) if rows else []
 
 
 def _markdown_remarks(found: Sequence[remarks.Remark]) -> Iterator[str]:
@@ -127,38 +127,32 @@ _OF_GENERATION = ("first_token_ms", "tokens_per_s", "bandwidth_share", "text")
 _OF_COST = ("gflops", "compile_s", "compile_cached", "first_run_ms", "peak_rss_mb", "message")
 
 
-def _csv_row(result: Result) -> dict[str, object]:
-    row = {name: getattr(result, name) for name in (*_OF_RESULT, *_OF_COST)}
+def _csv_row(case: Case, result: Result) -> Mapping[str, object]:
+    """Returns a cell for every column, in the order of the columns."""
+    row: dict[str, object] = {"case": case.name, "verdict": case.verdict}
+    row |= {name: getattr(result, name) for name in _OF_RESULT}
+    row["rel_rms"] = wording.worst_error(result)
     row |= {f"{name}_ms": getattr(result.latency_ms, name, None) for name in _OF_LATENCY}
     row |= {title: getattr(result.vs_reference, name, None) for title, name in _OF_RATIO.items()}
+    row |= {name: getattr(result, name) for name in _OF_COST}
     row |= {title: getattr(result.accuracy, name, None) for title, name in _OF_ACCURACY.items()}
+    row["across_hosts"] = result.vs_reference and result.vs_reference.across_hosts
+    row |= {"roofline_share": result.roofline_share, "scenario": case.scenario}
     row |= {title: getattr(result.throughput, name, None) for title, name in _OF_THROUGHPUT.items()}
     row |= {name: getattr(result.generation, name, None) for name in _OF_GENERATION}
-    across_hosts = result.vs_reference and result.vs_reference.across_hosts
-    return row | {
-        "rel_rms": wording.worst_error(result),
-        "across_hosts": across_hosts,
-        "roofline_share": result.roofline_share,
-        "upper_per_s": result.throughput and result.throughput.upper_per_s,
-    }
+    row["upper_per_s"] = result.throughput and result.throughput.upper_per_s
+    return row
 
 
 def to_csv(report: Report) -> str:
-    titles = ["case", "verdict", *_OF_RESULT, "rel_rms", *(f"{name}_ms" for name in _OF_LATENCY), *_OF_RATIO, *_OF_COST]
-    titles += [
-        *_OF_ACCURACY,
-        "across_hosts",
-        "roofline_share",
-        "scenario",
-        *_OF_THROUGHPUT,
-        *_OF_GENERATION,
-        "upper_per_s",
-    ]
+    # Every row has the same titles, and a report without results needs them too.
+    titles = [*_csv_row(Case(name=""), Result(label="", backend="", status="ok"))]
     text = io.StringIO()
     writer = csv.DictWriter(text, titles)
     writer.writeheader()
     for case in report.cases:
-        for row in [*map(_csv_row, case.results)] or [{"message": case.summary}]:
-            row |= {"case": case.name, "verdict": case.verdict, "scenario": case.scenario}
+        rows = [_csv_row(case, result) for result in case.results]
+        summary = {"case": case.name, "verdict": case.verdict, "scenario": case.scenario, "message": case.summary}
+        for row in rows or [summary]:
             writer.writerow({title: _cell(value) for title, value in row.items()})
     return text.getvalue()

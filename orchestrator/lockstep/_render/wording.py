@@ -3,7 +3,7 @@
 import math
 import shlex
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from lockstep._base.diagnostics import Caution, Finding, Undecided, of_kind
 from lockstep._base.errors import FINDING, OK
@@ -61,6 +61,12 @@ def check(case: Case, result: Result) -> str:
     if result.label == case.reference and case.agreement:
         return "reference"
     return {True: "agrees", False: "differs", None: "unchecked"}[result.agrees]
+
+
+def table(corner: str, names: Sequence[str], columns: Mapping[str, Sequence[str]]) -> list[list[str]]:
+    """Returns a header and a row for each name. Each column has a cell for each name, and an empty one is left out."""
+    filled = [[heading, *cells] for heading, cells in columns.items() if any(cells)]
+    return [[*row] for row in zip([corner, *names], *filled, strict=True)]
 
 
 def accuracy_table(case: Case) -> list[list[str]]:
