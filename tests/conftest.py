@@ -8,6 +8,8 @@ import pytest
 
 # The `lockstep` command sets these before it imports gRPC and NumPy.
 os.environ.update(GRPC_VERBOSITY="NONE", GRPC_ENABLE_FORK_SUPPORT="0", OPENBLAS_NUM_THREADS="1")
+# Where this is set, each of the hundreds of processes that the tests start would compile its imports anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 pytest.register_assert_rewrite("support")
 
 from kept_services import KeptServices  # noqa: E402
