@@ -1,4 +1,4 @@
-# Keeps the four services running for other clients. `make up` builds the images and starts them.
+# Keeps the five services running for other clients. `make up` builds the images and starts them.
 x-service: &service
   environment:
     LOCKSTEP_TOKEN: ${LOCKSTEP_TOKEN:?set LOCKSTEP_TOKEN to a secret that clients will send}
@@ -21,6 +21,10 @@ services:
     <<: *service
     image: lockstep-tvm:latest
     ports: ["127.0.0.1:${LOCKSTEP_TVM_PORT:-50053}:50051"]
+  tvm-lockstep:
+    <<: *service
+    image: lockstep-tvm-lockstep:latest
+    ports: ["127.0.0.1:${LOCKSTEP_TVM_LOCKSTEP_PORT:-50055}:50051"]
   megengine:
     <<: *service
     image: lockstep-megengine:latest

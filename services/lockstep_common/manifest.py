@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -15,8 +15,9 @@ class EngineOption(_Table, frozen=True):
     """Describes one option that `-b ENGINE:OPTION` can set."""
 
     help: str
-    # A `file` is sent to the service. An output is what the engine writes once it has been timed.
-    type: Literal["flag", "integer", "text", "address", "file", "output-file", "output-folder"] = "flag"
+    # A `file` is sent to the service. So is that of a `function`, which is FILE.py:NAME or a plain name.
+    # An output is what the engine writes once it has been timed.
+    type: Literal["flag", "integer", "text", "address", "file", "function", "output-file", "output-folder"] = "flag"
     choices: tuple[str, ...] = ()
     # At least one of the options in `needs` must be given with this one, and none of those in `excludes`.
     needs: tuple[str, ...] = ()
@@ -39,12 +40,16 @@ class ModelFormat(_Table, frozen=True):
     members: tuple[str, ...] = ()
     # The model is given as file.py:function.
     is_factory: bool = False
-    # These files are sent along if they lie beside the model.
+    # These files are sent along if they lie beside the model. A bare suffix means the model's name with that suffix.
     companions: tuple[str, ...] = ()
     # `describe` also exports the model to ONNX, so that every engine can run it.
     exports_onnx: bool = False
     # `describe` takes the names of the tensors that are to be the outputs.
     picks_outputs: bool = False
+
+    def companions_of(self, model: Path) -> list[Path]:
+        beside = (model.with_suffix(one) if one.startswith(".") else model.with_name(one) for one in self.companions)
+        return [*filter(Path.is_file, beside)]
 
 
 class Tuning(_Table, frozen=True):
@@ -54,6 +59,8 @@ class Tuning(_Table, frozen=True):
     records: str
     # This option gives each task a number of trials, where `trials` is for all of them together.
     task_trials: str | None = None
+    # This option names the folder of a MetaSchedule database, which then takes the place of Lockstep's records.
+    database: str | None = None
 
 
 class Variables(_Table, frozen=True):
@@ -112,6 +119,8 @@ class EngineManifest(Pins, frozen=True, kw_only=True):
     name: str
     folder: Path
     summary: str
+    # An engine that Lockstep builds on top of another names that one, and has whatever keys it does not set itself.
+    extends: str | None = None
     # This is its place in a run that names no backends. An engine without one runs only when it is named.
     order: int | None = None
     # This is its name on PyPI, and `conda_package` is its name on conda-forge if it is installed from there.
@@ -138,7 +147,23 @@ class EngineManifest(Pins, frozen=True, kw_only=True):
     tuning: Tuning | None = None
     # With these options it runs every node as written, which lets it measure a model's rounding for all engines.
     plain_options: dict[str, str] | None = None
+    # A name that ends in `.*` stands for all that start so.
     options: dict[str, EngineOption] = {}
+
+    @property
+    def family(self) -> str:
+        """Names the engine whose code it runs, and whose faults it therefore shares."""
+        return self.extends or self.name
+
+    @property
+    def source_folders(self) -> dict[str, Path]:
+        """Returns the folders of its code, by the names under which a worker imports them."""
+        base = {self.extends: self.folder.with_name(self.extends)} if self.extends else {}
+        return {self.name.replace("-", "_"): self.folder, **base}
+
+    def option(self, name: str) -> EngineOption | None:
+        prefix, dot, key = name.partition(".")
+        return self.options.get(f"{prefix}.*" if dot and key else name)
 
     def __post_init__(self) -> None:
         if not any(re.match(r"python\b", spec) for spec in self.conda):
@@ -149,14 +174,23 @@ class EngineManifest(Pins, frozen=True, kw_only=True):
             raise ValueError(f"it refers to the option {min(unknown)}, which it does not define")
 
 
+def _table(folder: Path) -> dict[str, Any]:
+    table: dict[str, Any] = msgspec.toml.decode((folder / "engine.toml").read_text(encoding="utf-8-sig"))
+    if "extends" not in table:
+        return table
+    base = _table(folder.with_name(table["extends"]))
+    shared = {name: base["options"][name] for name in table.pop("shared_options", ())}
+    return base | table | {"options": table.get("options", {}) | shared}
+
+
 def read_manifest(folder: Path, name: str) -> EngineManifest:
     """Reads the manifest of the engine `name` from its folder. Raises ValueError with the file's name and the cause."""
     path = folder / "engine.toml"
     try:
-        table = msgspec.toml.decode(path.read_text(encoding="utf-8-sig"))
+        table = _table(folder)
         if derived := table.keys() & {"name", "folder"}:
             raise ValueError(f"drop the key {min(derived)}, which comes from where the file lies")
         table |= {"name": name, "folder": folder.absolute()}
         return msgspec.convert(table, EngineManifest, dec_hook=lambda _, value: value)
-    except (OSError, ValueError, RecursionError, msgspec.MsgspecError) as error:
+    except (OSError, ValueError, TypeError, KeyError, RecursionError, msgspec.MsgspecError) as error:
         raise ValueError(f"{path}: {error}") from error

@@ -88,7 +88,7 @@ def test_vector_functions_keep_their_accuracy_over_the_whole_range(lockstep, tmp
 BROKEN_KERNEL = """
 import sys, onnx, pathlib, tvm
 from lockstep_services.engines.tvm import compiler, targets
-from lockstep_services.engines.tvm.kernels import sliding, sliding_planes
+from lockstep_services.engines.tvm_lockstep.kernels import sliding, sliding_planes
 
 def write(self, code):
     {fault}

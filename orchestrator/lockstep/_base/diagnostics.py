@@ -144,6 +144,8 @@ class Note(Kind):
     ONLY_EXPORTED = auto()
     PROBABLY_WRONG = auto()
     OUTVOTED = auto()
+    OWN_FAULT = auto()
+    MATCHED_BY_ORDER = auto()
     # These concern one output.
     ROUNDING = auto()
     OTHER_LENGTH = auto()

@@ -15,7 +15,8 @@ from lockstep._schema.tuning_records import best_per_task, default_records_file,
 
 
 def show_records(files: list[Path] | None, best_file: Path | None) -> int:
-    defaults = [default_records_file(name) for name, engine in engines().items() if engine.tuning]
+    tuned = (engine for engine in engines().values() if engine.tuning and not engine.tuning.database)
+    defaults = [default_records_file(engine.family) for engine in tuned]
     files = files or [*filter(Path.exists, defaults)] or defaults
     records = [record for path in files for record in read_records(path)]
     best, trials = best_per_task(records), Counter((record.machine, record.task) for record in records)

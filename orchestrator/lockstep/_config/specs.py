@@ -192,7 +192,7 @@ class CaseSpec(Spec):
     backends: tuple[Backend, ...] = option(
         (),
         _BACKENDS,
-        "Such as tvm:stock. The first is the reference. Default: all four.",
+        "Such as tvm:stock. The first is the reference. Default: all five.",
         "BACKEND",
         flags=("--backend", "-b"),
     )

@@ -50,7 +50,7 @@ class TextInputs:
         self._specs = [spec for spec in self._specs if not spec.name.startswith("decoder_")] or self._specs
         tokens = [spec for spec in self._specs if _role(spec.name) == "ids" and "int" in spec.dtype]
         if len(tokens) != 1:
-            takes = ", ".join(f"{spec.name!r} as {expected_text(spec)}" for spec in model.inputs)
+            takes = ", ".join(f"{spec.name!r} as {expected_text(spec)}" for spec in model.inputs) or "nothing"
             raise UsageError(f"--inputs are text, but the model takes {takes}, and not one input of token ids")
         self._specs = [spec for spec in self._specs if _role(spec.name) != "ids" or spec is tokens[0]]
         self.batch_size, self.length = shapes.by_input[tokens[0].name]

@@ -7,20 +7,22 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from lockstep._base.cache import fingerprint
 from lockstep._base.errors import UsageError, choices
 from lockstep._base.files import first_bytes, given_path
+from lockstep._base.python_files import with_imports
 from lockstep._engines.discovery import engine_named, engines
-from lockstep_common.manifest import EngineManifest
+from lockstep_common.manifest import EngineManifest, EngineOption
 
 _LABEL = re.compile(r"([^=:]+)=")
 _ADDRESS = re.compile(r"(\[[0-9a-fA-F:]+\]|[\w.-]+):(\d{1,5})")
 _ENGINE = re.compile(r"([\w-]+)(?:@([\w.+!-]+))?(?::(.+))?", re.DOTALL)
-_OPTION = re.compile(r"([\w-]+)(?:=(?:'([^']*)'|([^,']+)))?(?:,(?=.)|$)")
+_OPTION = re.compile(r"([\w.-]+)(?:=(?:'([^']*)'|([^,']+)))?(?:,(?=.)|$)")
 _FLAG_VALUES = {"true": "true", "on": "true", "1": "true", "false": "false", "off": "false", "0": "false"}
 _MOST_TASKS = 1000
 # Every engine has these. They concern the orchestrator, and never reach the service.
 COMMON_OPTIONS = {
-    "model": "Another file with the same inputs and outputs, such as the int8 version.",
+    "model": "Another form of the model: an ONNX file, a file in the engine's own format, or an export.",
     "wheel": "Your own build of the engine, as a wheel file.",
     "image": "Your own build of the engine, as a Docker image whose python3 imports it.",
 }
@@ -56,8 +58,9 @@ class Backend:
     model: Path | None = None
     wheel: Wheel | None = None
     image: str | None = None
-    # This file holds its tuning records.
+    # This holds its tuning results. It is the folder of a MetaSchedule database, or else a file.
     records: Path | None = None
+    has_database: bool = False
     gpu: bool = False
     # These are keyed by option: the files that it is sent, and the places for what it writes.
     files: Mapping[str, Path] = field(default_factory=dict)
@@ -65,7 +68,10 @@ class Backend:
 
     @property
     def needs_host(self) -> bool:
-        return any(self.engine and self.engine.options[name].on_host for name in self.options)
+        return any(option.on_host for option in map(self.option, self.options) if option)
+
+    def option(self, name: str) -> EngineOption | None:
+        return self.engine.option(name) if self.engine else None
 
     @property
     def trials(self) -> int:
@@ -102,7 +108,7 @@ def _read_wheel(path: Path, engine: EngineManifest) -> Wheel:
         raise UsageError(f"{path}: {error.strerror}") from error
     except (InvalidWheelFilename, zipfile.BadZipFile) as error:
         raise UsageError(f"{path} is no wheel, or has been renamed: {error}") from error
-    if not packages & {engine.name, engine.package}:
+    if not packages & {engine.family, engine.package}:
         raise UsageError(f"{path} holds {name}, not {engine.name}")
     return Wheel(path, name, str(version), sha256)
 
@@ -124,9 +130,10 @@ def _split_options(text: str, engine: EngineManifest) -> dict[str, str | None]:
 
 
 def _option_value(engine: EngineManifest, name: str, value: str | None) -> str:
-    if name not in engine.options and name not in COMMON_OPTIONS:
+    option = engine.option(name)
+    if not option and name not in COMMON_OPTIONS:
         raise UsageError(f"{engine.name} has no option {name!r}: {choices(name, [*engine.options, *COMMON_OPTIONS])}")
-    kind = engine.options[name].type if name in engine.options else "text"
+    kind = option.type if option else "text"
     if kind == "flag":
         if value is not None and value.lower() not in _FLAG_VALUES:
             raise UsageError(f"the option {name} is true or false, not {value!r}")
@@ -135,7 +142,7 @@ def _option_value(engine: EngineManifest, name: str, value: str | None) -> str:
         raise UsageError(f"the option {name} needs {'a whole number' if kind == 'integer' else 'a value'}: {name}=...")
     if kind == "address" and not _is_address(value):
         raise UsageError(f"the option {name} is HOST:PORT, not {value!r}")
-    if name in engine.options and (known := engine.options[name].choices) and value not in known:
+    if option and (known := option.choices) and value not in known:
         raise UsageError(f"there is no {name} {value!r}: {choices(value, known)}")
     return value
 
@@ -155,20 +162,22 @@ def _check_together(engine: EngineManifest, options: Mapping[str, str]) -> None:
             raise UsageError(f"the options {name} and {clash} do not go together")
 
 
-def _records_file(engine: EngineManifest, options: dict[str, str], folder: Path, *, is_own_build: bool) -> Path | None:
-    """Takes the file out of `options`, since the orchestrator keeps the records."""
-    if not engine.tuning:
-        return None
-    given, trials = options.pop(engine.tuning.records, ""), _most_trials(engine, options)
-    if not given and not trials:
-        return None
-    from lockstep._schema.tuning_records import default_records_file, read_records
+def _with_tuning_store(backend: Backend, folder: Path) -> Backend:
+    """Moves the place of its tuning results out of its options, since the orchestrator keeps them."""
+    engine, options = backend.engine, backend.options
+    if not (
+        engine and (tuning := engine.tuning) and (backend.trials or options.keys() & {tuning.records, tuning.database})
+    ):
+        return backend
+    from lockstep._engines.tuning_store import store_for
 
-    path = given_path(given, folder) if given else default_records_file(engine.name)
-    if path.exists() or not trials:
-        # Only a build of the user's own can be old enough for AutoTVM.
-        read_records(path, allows_autotvm=is_own_build or not given)
-    return path
+    own_build = backend.wheel.sha256 if backend.wheel else backend.image
+    build = f"own-{fingerprint(own_build)}" if own_build else backend.version
+    path = store_for(engine, options, folder, build=build, tunes=bool(backend.trials), is_own_build=bool(own_build))
+    kept = {name: value for name, value in options.items() if name not in (tuning.records, tuning.database)}
+    return replace(
+        backend, options=kept, records=path, has_database=bool(tuning.database) and tuning.records not in options
+    )
 
 
 def _parse(given: str, folder: Path) -> Backend:
@@ -193,24 +202,33 @@ def _parse(given: str, folder: Path) -> Backend:
         raise UsageError("a version, a wheel and an image each say which build to run: give one")
     _check_together(engine, options)
     files = {name: given_path(options.pop(name), folder) for name in ("model", "wheel") if name in options}
-    records = _records_file(engine, options, folder, is_own_build="wheel" in files or "image" in options)
-    wheel, image = _read_wheel(files["wheel"], engine) if "wheel" in files else None, options.pop("image", None)
+    wheel = _read_wheel(files["wheel"], engine) if "wheel" in files else None
+    image = options.pop("image", None)
     version = wheel.version if wheel else "" if image else parts[2] or engine.version
-    backend = Backend(label, text, engine, version, options, files.get("model"), wheel, image, records)
-    return with_paths(backend, {name: given_path(value, folder) for name, value in options.items()})
+    backend = _with_tuning_store(
+        Backend(label, text, engine, version, options, files.get("model"), wheel, image), folder
+    )
+    return with_paths(backend, {name: given_path(value, folder) for name, value in backend.options.items()})
 
 
 def with_paths(backend: Backend, paths: Mapping[str, Path]) -> Backend:
     """Takes those of `paths` whose option is for a file. The service learns only their names."""
-    kinds = {name: backend.engine.options[name].type if backend.engine else "" for name in paths}
+    kinds = {name: option.type if (option := backend.option(name)) else "" for name in paths}
     files = {name: path for name, path in paths.items() if kinds[name] == "file"}
+    functions = {name: path for name, path in paths.items() if kinds[name] == "function" and ".py" in path.name}
     writes = {name: path for name, path in paths.items() if kinds[name].startswith("output")}
     for name, path in files.items():
         first_bytes(path, f"the {name}")
     for name, path in writes.items():
         if (path.is_file() if kinds[name] == "output-folder" else path.is_dir()) or not path.absolute().parent.is_dir():
             raise UsageError(f"{name} cannot write the {kinds[name].removeprefix('output-')} {path}")
-    options = {**backend.options, **{name: path.absolute().name for name, path in (files | writes).items()}}
+    options = {**backend.options, **{name: path.absolute().name for name, path in (files | writes | functions).items()}}
+    for name, path in functions.items():
+        file, _, function = path.name.rpartition(":")
+        if not file or not function.isidentifier():
+            raise UsageError(f"name the function too, as {name}=FILE.py:FUNCTION")
+        files[name] = path.with_name(file)
+        with_imports(files[name])
     return replace(backend, options=options, files={**backend.files, **files}, writes={**backend.writes, **writes})
 
 
@@ -233,8 +251,10 @@ def parse_backends(texts: Iterable[str], folder: Path = Path()) -> tuple[Backend
     return tuple(backends.values())
 
 
-def default_backends() -> tuple[Backend, ...]:
-    return parse_backends(name for name, engine in engines().items() if engine.order is not None)
+def default_backends(device: str = "cpu") -> tuple[Backend, ...]:
+    ordered = (engine for engine in engines().values() if engine.order is not None)
+    # Where an engine of Lockstep's own cannot run, the one that it extends stands for both.
+    return parse_backends(one.name for one in ordered if not one.extends or device.partition(":")[0] in one.devices)
 
 
 def on_device(backends: Iterable[Backend], device: str) -> list[Backend]:

@@ -24,7 +24,7 @@ def package_folder(name: str) -> Path:
 def _folders() -> Iterator[tuple[Path, str]]:
     """Yields each engine's folder and name. A later one replaces an earlier one of the same name."""
     own = package_folder("lockstep_services")
-    yield from ((path.parent, path.parent.name) for path in sorted(own.glob("*/*/engine.toml")))
+    yield from ((path.parent, path.parent.name.replace("_", "-")) for path in sorted(own.glob("*/*/engine.toml")))
     yield from ((package_folder(point.module), point.name) for point in metadata.entry_points(group=_ENTRY_POINTS))
     for folder in filter(None, os.environ.get("LOCKSTEP_ENGINE_PATH", "").split(os.pathsep)):
         yield from ((path.parent, path.parent.name) for path in sorted(Path(folder).glob("*/engine.toml")))
@@ -49,6 +49,11 @@ def engine_named(name: str) -> EngineManifest:
     return engines()[name]
 
 
+def family_of(name: str) -> str:
+    """Returns the engine whose code this one runs. A service elsewhere may have an engine that is not known here."""
+    return engines()[name].family if name in engines() else name
+
+
 def model_formats() -> dict[str, ModelFormat]:
     """Returns every format besides ONNX, as the first engine that reads it describes it."""
     declared = [pair for engine in engines().values() for pair in engine.formats.items()]
@@ -67,9 +72,11 @@ def plain_engine() -> EngineManifest:
 
 def worker_sources(engine: EngineManifest) -> Iterator[tuple[Path, str]]:
     """Yields each of Lockstep's files that this engine's service may use, with its place in an image."""
-    services, own = package_folder("lockstep_services"), f"lockstep_services/engines/{engine.name}"
+    services = package_folder("lockstep_services")
     patterns = [(package_folder(name), "*.py", name) for name in ("lockstep_common", "lockstep_proto")]
-    patterns.append((engine.folder, "**/*", own))
+    patterns += [
+        (folder, "**/*", f"lockstep_services/engines/{name}") for name, folder in engine.source_folders.items()
+    ]
     for pattern in ("*.py", "engines/*.py", "engine_api/*.py", "server/*.py", "worker/*.py", "tools/**/*.py"):
         patterns.append((services, pattern, "lockstep_services"))
     for folder, pattern, target in patterns:

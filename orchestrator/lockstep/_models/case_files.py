@@ -67,8 +67,7 @@ class CaseFiles:
         if is_file_name(spec.model.source):
             model = whole_path(file_of(spec.model.source))
             folders = model.parents[: 2 if model.parent.name == "onnx" else 1]
-            companions = [name for one in model_formats().values() for name in one.companions]
-            named += [folder / name for folder in folders for name in (*FOR_DATA, *companions)]
+            named += [folder / name for folder in folders for name in FOR_DATA]
         for path in named:
             if path not in self._known:
                 self._known[path] = {}
@@ -88,3 +87,5 @@ def _with_what_it_needs(path: Path) -> Iterator[tuple[Path, str]]:
         yield from ((file.path, file.sha256) for file in with_bases(path, "mmpretrain"))
     elif path.suffix.lower() == ".onnx" and format_of(str(path)) == "onnx":
         yield from ((file.path, file.sha256) for file in load_model(path).files)
+    elif known := model_formats().get(format_of(str(path))):
+        yield from ((file, file_sha256(file)) for file in known.companions_of(path))

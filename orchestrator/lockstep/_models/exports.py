@@ -59,7 +59,7 @@ def is_export(path: Path) -> bool:
     return False
 
 
-def _unpacked(archive: Path) -> Path:
+def unpacked(archive: Path) -> Path:
     def unpack(folder: Path) -> None:
         room = UNPACKED_BYTES
         for name, size, content in _members(archive):
@@ -98,7 +98,7 @@ def opened(spec: CaseSpec) -> CaseSpec:
     is_packed = name.endswith(ARCHIVES) and (not name.endswith(".zip") or is_export(path)) and not path.is_dir()
     if not is_packed and not (path.is_dir() and (path / MANIFEST).exists() and (path / "inputs.npz").exists()):
         return spec
-    folder = _unpacked(path) if is_packed else path
+    folder = unpacked(path) if is_packed else path
     if missing := [name for name in _MARKS if not (folder / name).is_file()]:
         raise UsageError(f"{path} is no export of `lockstep compress`: it lacks {missing[0]}")
     manifest = _read_manifest(folder / MANIFEST)

@@ -4,8 +4,8 @@ from lockstep._base.errors import UsageError
 from lockstep._base.progress import Progress
 from lockstep._config.specs import CaseSpec
 from lockstep._config.values import FUNCTION_IN_FILE, OPENMMLAB, file_of
-from lockstep._engines.backends import Backend, default_backends, on_device
-from lockstep._engines.discovery import model_formats
+from lockstep._engines.backends import Backend, default_backends, on_device, parse_backends
+from lockstep._engines.discovery import engines, model_formats
 from lockstep._models.exports import is_export
 from lockstep._models.hub import fetch_from_hub
 from lockstep._models.sources import Source, format_of, generated
@@ -14,9 +14,11 @@ from lockstep._runtime.pool import ServicePool
 
 def backends_for(spec: CaseSpec) -> list[Backend]:
     """Returns those that are named. The default is all engines, or those that read a model with no ONNX form."""
-    backends, kind = spec.backends or default_backends(), "onnx" if spec.backends else format_of(spec.model.source)
+    backends = spec.backends or default_backends(spec.timing.device)
+    kind = "onnx" if spec.backends else format_of(spec.model.source)
     if kind != "onnx" and not model_formats()[kind].exports_onnx:
-        backends = tuple(backend for backend in backends if backend.engine and kind in backend.engine.formats)
+        readers = (one for one in backends if one.engine and kind in one.engine.formats and not one.engine.extends)
+        backends = tuple(readers) or parse_backends(name for name, one in engines().items() if kind in one.formats)
     return on_device(backends, spec.timing.device)
 
 
@@ -40,5 +42,5 @@ def fetch_model(spec: CaseSpec, services: ServicePool, progress: Progress) -> So
         return Source(path, folders=folders, is_exported=is_export(path.parent))
     from lockstep._models.native import load_native
 
-    model, notes = load_native(spec, kind, backends_for(spec), services, progress)
+    model, notes = load_native(spec, kind, backends_for(spec), services)
     return Source(path, model=model, folders=folders, notes=notes, is_exported=bool(model.files))

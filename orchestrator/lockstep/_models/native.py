@@ -14,7 +14,6 @@ from lockstep._base.artifacts import Artifact, ArtifactFile
 from lockstep._base.diagnostics import Diagnostic, Note
 from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._base.files import first_bytes
-from lockstep._base.progress import Progress
 from lockstep._base.python_files import with_imports
 from lockstep._base.text_files import TextReader
 from lockstep._config.specs import CaseSpec
@@ -27,13 +26,13 @@ from lockstep._models.transforms import exporter, transformed
 from lockstep._onnx.graph import Graph
 from lockstep._onnx.model import Model, ModelInput, load_model
 from lockstep._runtime.pool import ServicePool
+from lockstep_proto._tensors import Tensors
 
 
 def _artifact(spec: CaseSpec, kind: str) -> Artifact:
     if not model_formats()[kind].is_factory:
         path = Path(spec.model.source)
-        beside = map(path.with_name, model_formats()[kind].companions)
-        return Artifact(kind, [ArtifactFile.of(file) for file in (path, *beside) if file.is_file()])
+        return Artifact(kind, [*map(ArtifactFile.of, (path, *model_formats()[kind].companions_of(path)))])
     file, _, factory = spec.model.source.rpartition(":")
     files, settings = with_imports(Path(file)), {"factory": factory}
     if spec.model.weights:
@@ -92,12 +91,10 @@ def _readers(spec: CaseSpec, kind: str, backends: Sequence[Backend], services: S
 
 
 def _described(
-    spec: CaseSpec, source: Artifact, readers: Sequence[Backend], services: ServicePool, progress: Progress
+    spec: CaseSpec, source: Artifact, readers: Sequence[Backend], services: ServicePool, options: dict[str, str]
 ) -> Path:
     """Has the first reader that can do so describe the model, since a file may need the release that wrote it."""
-    options, failures = {"hints": json.dumps(_hints(spec))}, []
-    options |= {"outputs": json.dumps(spec.model.output_names)} if model_formats()[source.format].picks_outputs else {}
-    options |= {"any_batch": "true"} if spec.model.any_batch else {}
+    progress, failures = services.progress, []
     for backend in readers:
         libraries = {name: ArtifactFile.of(path) for name, path in backend.files.items()}
         sent = replace(source, files=[*source.files, *libraries.values()])
@@ -113,19 +110,31 @@ def _described(
 
 
 def load_native(
-    spec: CaseSpec,
-    kind: str,
-    backends: Sequence[Backend],
-    services: ServicePool,
-    progress: Progress,
-    file: Path | None = None,
+    spec: CaseSpec, kind: str, backends: Sequence[Backend], services: ServicePool, file: Path | None = None
 ) -> tuple[Model, list[Diagnostic]]:
     """Returns the model and notes on it. Raises BackendFailure if no service could look at it.
 
     `file` is given where the model was built from what the user named.
     """
     source = Artifact(kind, [ArtifactFile.of(file)]) if file else _artifact(spec, kind)
-    folder = _described(spec, source, _readers(spec, kind, backends, services), services, progress)
+    options = {"hints": json.dumps(_hints(spec))}
+    options |= {"outputs": json.dumps(spec.model.output_names)} if model_formats()[kind].picks_outputs else {}
+    options |= {"any_batch": "true"} if spec.model.any_batch else {}
+    return _loaded(source, _described(spec, source, _readers(spec, kind, backends, services), services, options))
+
+
+def load_build(
+    spec: CaseSpec, path: Path, kind: str, backend: Backend, services: ServicePool, inputs: Tensors
+) -> Model:
+    """Returns a file that stands in for the case's model on one backend. It is tried on inputs like these."""
+    spec = spec.updated(source=str(path), weights=None)
+    hints = {"inputs": [_hint(name, array.dtype, [array.shape]) for name, array in inputs.items()]}
+    source, options = _artifact(spec, kind), {"hints": json.dumps(hints), "without_onnx": "true"}
+    return _loaded(source, _described(spec, source, [backend], services, options))[0]
+
+
+def _loaded(source: Artifact, folder: Path) -> tuple[Model, list[Diagnostic]]:
+    kind = source.format
     signature = json.loads((folder / "signature.json").read_text(encoding="utf-8"))
     settings, files = {**source.settings, **signature["settings"]}, list(source.files)
     notes = [Note.FROM_SERVICE.of(message=text) for text in signature["notes"]]

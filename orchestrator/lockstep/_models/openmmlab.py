@@ -68,6 +68,6 @@ def build_from_config(spec: CaseSpec, backends: Sequence[Backend], services: Ser
     shape = _image_shape(spec, config, spec.inputs.images.over(images).size)
     options = {"overrides": json.dumps(spec.model.config_overrides), "shape": json.dumps(shape)}
     folder = _by_tool("mmpretrain", "build", path, Artifact("mmengine", files, settings), options, services)
-    model, more = load_native(spec, "pt2", backends, services, services.progress, folder / "model.pt2")
+    model, more = load_native(spec, "pt2", backends, services, folder / "model.pt2")
     model = replace(model, identity=ArtifactFile.digest_of(files))
     return Source(path, model=model, notes=[*notes, *more], is_exported=bool(model.files), images=images)

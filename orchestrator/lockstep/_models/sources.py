@@ -3,7 +3,7 @@
 import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from lockstep._base.artifacts import Artifact
 from lockstep._base.diagnostics import Diagnostic
@@ -19,7 +19,7 @@ from lockstep._onnx.text_syntax import stored
 
 _WEIGHTS = (".pth", ".pt", ".ckpt", ".safetensors", ".bin")
 _FOREIGN = {
-    ".engine": "TensorRT", ".trt": "TensorRT", ".param": "ncnn", ".xml": "OpenVINO", ".mlpackage": "Core ML",
+    ".engine": "TensorRT", ".trt": "TensorRT", ".param": "ncnn", ".mlpackage": "Core ML",
     ".tflite": "TensorFlow Lite", ".rknn": "RKNN", ".om": "Ascend", ".dlc": "SNPE",
 }  # fmt: skip
 
@@ -54,7 +54,8 @@ class Source:
 def _members(archive: Path) -> set[str]:
     try:
         with zipfile.ZipFile(archive) as zipped:
-            return {name.partition("/")[2] for name in zipped.namelist()} | set(zipped.namelist())
+            names = {name.partition("/")[2] for name in zipped.namelist()} | set(zipped.namelist())
+        return names | {str(folder) for name in names for folder in PurePosixPath(name).parents}
     except zipfile.BadZipFile:
         raise UsageError(f"{archive} is truncated: it starts like a PyTorch file, and lacks the end of one") from None
 

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -86,6 +86,14 @@ def extract(model: Any, inputs: Sequence[str], outputs: Sequence[str]) -> Any:
     listed = {value.name for value in model.graph.inputs}.difference(inputs)
     piece.graph.inputs.extend(value for name, value in weights.items() if name in listed)
     return piece
+
+
+def rename(model: Any, names: Mapping[str, str]) -> None:
+    """Renames tensors. One that already has a wanted name makes way."""
+    values = ir.convenience.create_value_mapping(model.graph)
+    in_the_way = {name: f"{name}/own" for name in names.values() if name in values and name not in names}
+    for old, new in (in_the_way | {**names}).items():
+        values[old].name = new
 
 
 def declare(value: Any, kind: onnx.TypeProto) -> None:

@@ -48,8 +48,8 @@ class Model:
     all_outputs: tuple[str, ...] = ()
     # These tell a worker how to run the ONNX file, if that is more than calling it.
     settings: Mapping[str, str] = field(default_factory=dict, compare=False)
-    # These are forms of the ONNX file with fixed sizes, which a worker runs in its place.
-    fixed_forms: tuple[ArtifactFile, ...] = ()
+    # A worker gets these files too, such as forms with fixed sizes that it runs in place of the ONNX file.
+    extra_files: tuple[ArtifactFile, ...] = ()
 
     @property
     def sha256(self) -> str:
@@ -77,7 +77,7 @@ class Model:
 
     @property
     def onnx(self) -> Artifact:
-        return Artifact("onnx", (*self.files, *self.fixed_forms), self.settings)
+        return Artifact("onnx", (*self.files, *self.extra_files), self.settings)
 
     @property
     def scores(self) -> str:

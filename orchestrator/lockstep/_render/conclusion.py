@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from lockstep._base.diagnostics import Note, of_kind
 from lockstep._base.text import listed
+from lockstep._engines.discovery import family_of
 from lockstep._render import costs, layers, ratios
 from lockstep._render.scenarios import with_unit, words
 from lockstep._render.wording import figure
@@ -40,10 +41,10 @@ def _agreeing(case: Case) -> list[Result]:
             if all(frozenset((judge.label, other.label)) in pairs for judge in judges):
                 group.append(other)
         groups.append([result for result in timed if any(result is member for member in group)])
-    blamed = {label for one in of_kind(case.diagnostics, Note.PROBABLY_WRONG) for label in one.backends}
+    blamed = {label for one in of_kind(case.diagnostics, Note.PROBABLY_WRONG, Note.OWN_FAULT) for label in one.backends}
     trusted = (group for group in groups if blamed.isdisjoint(result.label for result in group))
     # Backends of one engine share its faults, and so have one vote.
-    best = max(trusted, key=lambda group: len({result.engine or result.label for result in group}), default=[])
+    best = max(trusted, key=lambda group: len({family_of(one.engine or one.label) for one in group}), default=[])
     return best if len(best) > 1 else []
 
 

@@ -34,14 +34,6 @@ def labels(report: Report) -> list[str]:
     return [*dict.fromkeys(result.label for case in report.cases for result in case.results)]
 
 
-def titles(report: Report) -> list[str]:
-    """Returns the labels, each with the mark of Lockstep's schedules if any case used them."""
-    marked = {
-        result.label: wording.title(result) for case in report.cases for result in case.results if result.schedules
-    }
-    return [marked.get(label, label) for label in labels(report)]
-
-
 def _cell(case: Case, result: Result, fastest: Result | None) -> Cell:
     if result.status != "ok":
         return Cell(problem=result.status)

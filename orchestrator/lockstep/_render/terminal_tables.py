@@ -71,7 +71,7 @@ def _outputs(case: Case, result: Result) -> Text:
 def of_case(case: Case, width: int) -> tuple[Table, Mapping[str, list[str]]]:
     """Returns a case's table, and the columns that did not fit into it."""
     results, further = case.results, costs.columns(case)
-    names = [Text("backend"), *(plain(wording.title(result)) for result in results)]
+    names = [Text("backend"), *(plain(result.label) for result in results)]
     medians = [Text(scenarios.main_title(case)), *(Text(scenarios.main_figure(result)) for result in results)]
     has_errors = any(wording.shown_error(case, result) for result in results)
     outputs = [Text("check, rel_rms" if has_errors else "check"), *(_outputs(case, x) for x in results)]
@@ -102,7 +102,7 @@ def _overview_cell(cell: overview.Cell, *, with_time: bool) -> Text:
 
 def of_suite(report: Report, width: int) -> Iterator[Table]:
     """Yields the table of cases by backends. It is split only where the backends do not fit side by side."""
-    rows, labels = overview.rows(report), overview.titles(report)
+    rows, labels = overview.rows(report), overview.labels(report)
     names, verdicts = [Text("case"), *(plain(row.case.name) for row in rows)], []
     if any(row.verdict != "agree" for row in rows):
         styles = [style_of(wording.tone(row.case)) for row in rows]

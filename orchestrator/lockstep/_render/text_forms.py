@@ -48,7 +48,7 @@ def _markdown_cell(cell: overview.Cell) -> str:
 
 
 def _markdown_overview(report: Report) -> Iterator[str]:
-    header = ["case", "verdict", *map(_escaped, overview.titles(report))]
+    header = ["case", "verdict", *map(_escaped, overview.labels(report))]
     yield from (_markdown_row(header), _markdown_row(["---"] * len(header)))
     for row in overview.rows(report):
         yield _markdown_row([_escaped(row.case.name), _escaped(row.verdict), *map(_markdown_cell, row.cells)])
@@ -64,7 +64,7 @@ def _markdown_case(case: Case, own: Sequence[remarks.Remark], sentence: str) -> 
         yield _markdown_row(["---", "---", "---:", "---", "---:", "---"])
     for result in case.results:
         speed = ratios.with_caveats(case, result, result.vs_reference)
-        cells = [wording.title(result), result.version or "", scenarios.main_figure(result), speed]
+        cells = [result.label, result.version or "", scenarios.main_figure(result), speed]
         cells += [wording.shown_error(case, result), wording.check(case, result)]
         yield _markdown_row([*map(_escaped, cells)])
     yield ""

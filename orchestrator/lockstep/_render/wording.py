@@ -42,10 +42,6 @@ def shown_error(case: Case, result: Result) -> str:
     return "" if check(case, result) == "reference" else error_figure(worst_error(result))
 
 
-def title(result: Result) -> str:
-    return f"{result.label} *" if result.schedules else result.label
-
-
 def time_by_kind(result: Result) -> list[tuple[str, float, float]]:
     """Returns each kind of operator with its milliseconds and its share, the slowest first."""
     totals: dict[str, float] = defaultdict(float)
@@ -136,8 +132,6 @@ def remarks(case: Case) -> list[str]:
     lines = []
     if any(result.throughput for result in case.results):
         lines.append("these short runs follow MLPerf's Offline and Server scenarios, but are no MLPerf results")
-    if any(result.schedules for result in case.results):
-        lines.append("* uses Lockstep's schedules, not the engine's own")
     for result in case.results:
         if "tf32" in result.options:
             state = "on" if result.options["tf32"] == "true" else "off"

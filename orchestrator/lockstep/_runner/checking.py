@@ -7,10 +7,12 @@ from dataclasses import replace
 from lockstep._check.cross_check import Candidate, CrossCheck, cross_check
 from lockstep._check.pairs import ExtraRuns
 from lockstep._check.rule import NEAR
+from lockstep._engines.discovery import family_of
 from lockstep._onnx.precision import is_rounded_coarsely
 from lockstep._runner.backend_run import BackendRun
 from lockstep._runner.evidence import who_is_wrong
 from lockstep._runner.noise_meter import NoiseMeter, plain_service
+from lockstep._runner.own_faults import own_faults
 from lockstep._runner.rewrite_check import FaultyRewrite, check_rewrites
 from lockstep._runtime.pool import ServicePool
 from lockstep._workload.workload import Workload
@@ -47,7 +49,8 @@ def cross_checked(workload: Workload, runs: Sequence[BackendRun], pool: ServiceP
 
         def compared() -> CrossCheck:
             candidates = [
-                Candidate(x.label, [*x.answers], x.is_running, x.precision, x.engine) for x in checked.values()
+                Candidate(x.label, [*x.answers], x.is_running, x.precision, family_of(x.engine))
+                for x in checked.values()
             ]
             return cross_check(workload, candidates, extra, records_noise=records)
 
@@ -55,7 +58,12 @@ def cross_checked(workload: Workload, runs: Sequence[BackendRun], pool: ServiceP
         on_rewrites = {note.backends[0]: note for note in check_rewrites(workload, [*checked.values()], found, meter)}
         if any(isinstance(one.failure, FaultyRewrite) for one in runs):
             found = compared()
-        more = who_is_wrong(workload, found.split, runs, meter) if found.split else []
+        more = own_faults(workload, found, [*checked.values()], pool, extra)
+        ours = {label for note in more for label in note.backends}
+        blamed = who_is_wrong(workload, found.split, runs, meter) if found.split else []
+        more += [
+            replace(note, backends=rest) for note in blamed if (rest := [x for x in note.backends if x not in ours])
+        ]
         if any((pair.rel_rms or 0) > NEAR for pair in found.pairs):  # A smaller error needs no noise.
             more += meter.warnings
     notes = {**found.notes, **{label: [note, *found.notes.get(label, [])] for label, note in on_rewrites.items()}}

@@ -9,7 +9,7 @@ from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._base.tensor_files import read_npz, write_npz
 from lockstep._check.cross_check import Split
 from lockstep._check.truth import farther_side, majority
-from lockstep._engines.discovery import plain_engine
+from lockstep._engines.discovery import family_of, plain_engine
 from lockstep._onnx.evaluator import evaluate
 from lockstep._onnx.model import Model
 from lockstep._onnx.precision import is_quantized
@@ -63,6 +63,6 @@ def who_is_wrong(
     """Returns the best evidence there is, and the majority's vote. Expected outputs need neither."""
     if workload.expected:
         return []
-    engines = {one.label: one.engine for one in backends if one.client}
+    engines = {one.label: family_of(one.engine) for one in backends if one.client}
     best = next(filter(None, _by_better_results(workload, split, backends, engines, meter)), None)
     return [*filter(None, (best, majority(split.groups, engines)))]

@@ -38,11 +38,13 @@ def _given(backend: Backend, model: str | None = None) -> str:
     text = backend.text
     for name, path in (
         ("wheel", backend.wheel and backend.wheel.path),
-        ("records", backend.records),
+        ("database" if backend.has_database else "records", backend.records),
         ("model", backend.model),
         *backend.files.items(),
     ):
         value = model if model and name == "model" else path
+        if (option := backend.option(name)) and option.type == "function":
+            value = f"{path}:{backend.options[name].rpartition(':')[2]}"
         text = re.sub(rf"(?<=[:,]{name}=)('[^']*'|[^,]+)", f"'{value}'".replace("\\", "\\\\"), text)
     return text if backend.label.partition("#")[0] == backend.text else f"{backend.label}={text}"
 

@@ -11,6 +11,7 @@ from lockstep._base.artifacts import Artifact
 from lockstep._base.cache import scratch_folder
 from lockstep._base.errors import BackendFailure
 from lockstep._engines.backends import Backend
+from lockstep._engines.tuning_store import stored_lines
 from lockstep._onnx.model import Model
 from lockstep._onnx.normalising.cached import Rewrite
 from lockstep._onnx.picking import with_extra_outputs
@@ -18,7 +19,6 @@ from lockstep._onnx.validity import why_invalid
 from lockstep._runner.rewriting import Fallback
 from lockstep._runtime.client import Client
 from lockstep._runtime.session import Session
-from lockstep._schema.tuning_records import record_lines
 from lockstep._workload.workload import Workload
 from lockstep_proto._tensors import Array, Tensors
 
@@ -36,7 +36,7 @@ class Opener:
         self.opened_at = 0.0
         self._threads = 0
         # The records are read once, so that every worker of this case builds the same.
-        self._records = record_lines(backend.records)
+        self._records = stored_lines(backend.records)
 
     @property
     def artifact(self) -> Artifact:
@@ -93,6 +93,8 @@ class Opener:
 
     def probe(self, tensor: str, inputs: Tensors) -> Array | None:
         """Runs the model again with an inner tensor as an output, or returns None if that fails."""
+        if not self.model.files:
+            return None
         with contextlib.suppress(BackendFailure), scratch_folder() as folder:
             model = with_extra_outputs(self.running_model(inputs), [tensor], folder)
             with self.open(inputs, model, tunes=False, outputs=[tensor]) as session:

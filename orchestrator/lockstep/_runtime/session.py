@@ -1,22 +1,31 @@
 """One prepared model on one service."""
 
 import hashlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from lockstep._base.artifacts import Artifact, ArtifactFile
 from lockstep._base.errors import BackendFailure
+from lockstep._base.python_files import with_imports
 from lockstep._base.text import valid_values
 from lockstep._engines.backends import Backend
+from lockstep._engines.tuning_store import store_line, stored_lines
 from lockstep._runtime.client import Client
-from lockstep._schema.tuning_records import append_record, record_lines
 from lockstep_proto import benchmark_pb2 as pb
 from lockstep_proto._tensors import Tensors, hash_of_set, set_sha256
 
 
 def _hash_of(tensors: Sequence[pb.Tensor]) -> str:
     return hash_of_set((one.name, one.dtype, one.shape, one.sha256) for one in tensors)
+
+
+def _option_files(backend: Backend) -> Iterator[tuple[str, ArtifactFile]]:
+    for name, path in backend.files.items():
+        is_function = (option := backend.option(name)) and option.type == "function"
+        first, *imported = with_imports(path) if is_function else [ArtifactFile.of(path)]
+        yield name, first
+        yield from ((f"{name}/{file.name}", file) for file in imported)
 
 
 class Session:
@@ -43,19 +52,19 @@ class Session:
         file of them, which is read if `records` is None.
         """
         self.client, self._outputs = client, outputs
-        lines = record_lines(backend.records) if records is None else records
+        lines = stored_lines(backend.records) if records is None else records
 
         def on_progress(event: pb.Progress) -> None:
             if not event.record:
                 return progress(event.message)
             lines.append(event.record)
             if backend.records:
-                append_record(backend.records, event.record)
+                store_line(backend.records, event.record, is_folder=backend.has_database)
 
         request = pb.PrepareRequest(model=client.send_artifact(model), options=valid_values(backend.options), **fields)
         request.inputs.extend(client.send_tensors(inputs))
-        for name, path in backend.files.items():
-            request.option_files[name].CopyFrom(client.send_artifact(Artifact("", [ArtifactFile.of(path)])).files[0])
+        for key, file in _option_files(backend):
+            request.option_files[key].CopyFrom(client.send_artifact(Artifact("", [file])).files[0])
         if data := "\n".join(lines).encode():
             request.records = hashlib.sha256(data).hexdigest()
             client.send_bytes(request.records, data)

@@ -274,7 +274,7 @@ class Result(Diagnosed, _Record):
     # This is the format in which it was given the model.
     format: str | None = None
     converter: str | None = None
-    # This says whose schedules it used, if not the engine's own.
+    # This says where the schedules of its loops came from, for an engine that can be given some.
     schedules: str | None = None
     # This names the GPU or the remote device.
     device: str | None = None
@@ -415,7 +415,7 @@ class Case(Diagnosed, _Record):
         return [*self.diagnostics, *(one for result in self.results for one in result.diagnostics)]
 
     def _list_for(self, diagnostic: Diagnostic) -> str | None:
-        if diagnostic.kind in (Note.PROBABLY_WRONG, Note.OUTVOTED):
+        if diagnostic.kind in (Note.PROBABLY_WRONG, Note.OUTVOTED, Note.OWN_FAULT):
             return "evidence"
         return None if diagnostic.kind in VERDICTS else super()._list_for(diagnostic)
 

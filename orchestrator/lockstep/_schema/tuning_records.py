@@ -63,7 +63,8 @@ def _parse(line: str, where: str) -> Record | str | None:
     if (kind := _foreign(table)) == _AUTOTVM:
         return line
     if kind:
-        raise UsageError(f"{where}: this is {kind}, whose schedules do not apply here: tune again with trials=N")
+        advice = "give its folder as tvm:database=DIR" if isinstance(table, list) else "tune again with trials=N"
+        raise UsageError(f"{where}: this is {kind}, whose schedules do not apply here: {advice}")
     try:
         return Record.model_validate(table)
     except ValidationError as error:
@@ -80,13 +81,23 @@ def _read(path: Path) -> list[Record | str]:
     return [record for record in found if record]
 
 
+def count_kinds(path: Path) -> tuple[int, int]:
+    """Returns how many of a file's records are Lockstep's, and how many are AutoTVM's."""
+    kinds = [isinstance(record, Record) for record in _read(path)]
+    return kinds.count(True), kinds.count(False)
+
+
+def needs_relay(path: Path) -> str:
+    advice = "name your own build of it with tvm:wheel= or tvm:image=, or tune again with trials=N"
+    return f"{path}: this is {_AUTOTVM}, which only a TVM with Relay can apply: {advice}"
+
+
 def read_records(path: Path, *, allows_autotvm: bool = False) -> list[Record]:
     """Returns Lockstep's own records. A file may hold AutoTVM's lines beside them, from a TVM with Relay."""
     found = _read(path)
     own = [record for record in found if isinstance(record, Record)]
     if found and not own and not allows_autotvm:
-        advice = "name your own build of it with wheel= or image=, or tune again with trials=N"
-        raise UsageError(f"{path}: this is {_AUTOTVM}, which only a TVM with Relay can apply: {advice}")
+        raise UsageError(needs_relay(path))
     return own
 
 

@@ -25,7 +25,7 @@ def head_start(model: str, request: Request) -> Iterator[ServicePool]:
                 hash_ahead(Path(model))
             if is_file or model.startswith("ops:"):
                 spec = request.applied_to(CaseSpec.of(model))
-                backends = on_device(spec.backends or default_backends(), spec.timing.device)
+                backends = on_device(spec.backends or default_backends(spec.timing.device), spec.timing.device)
                 if pool.are_built(backends):
                     pool.launch(backends, expected_threads(spec))
         yield pool

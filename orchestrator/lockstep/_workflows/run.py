@@ -60,7 +60,9 @@ def run_plan(plan: Plan, folder: RunFolder | None, progress: Progress, on_case: 
     report, settings, jobs = folder.report if folder else new_report(), plan.settings, []
     export, is_suite = settings.export and make_folder(settings.export, "--export"), len(plan.specs) > 1
     gated = sum(
-        len(spec.backends or default_backends()) - 1 for spec in plan.specs if spec.timing.max_slowdown is not None
+        len(spec.backends or default_backends(spec.timing.device)) - 1
+        for spec in plan.specs
+        if spec.timing.max_slowdown is not None
     )
     for number, (spec, name) in enumerate(zip(plan.specs, file_names([x.name for x in plan.specs]), strict=True), 1):
         if folder and spec.name in plan.finished:

@@ -10,7 +10,7 @@ from lockstep._base.diagnostics import Diagnostic, Note
 from lockstep._base.errors import UsageError, choices
 from lockstep._base.text_files import TextReader, read_config
 from lockstep._config.preprocessing import Preprocessing
-from lockstep._config.specs import CaseSpec, ShapeRequest
+from lockstep._config.specs import CaseSpec
 from lockstep._data.batches import Batches
 from lockstep._data.binding import bind_inputs, bind_outputs, merged
 from lockstep._data.classes import Classes
@@ -18,29 +18,16 @@ from lockstep._data.generate import InputGenerator
 from lockstep._data.input_sets import read_sets
 from lockstep._data.kinds import data_kind, holds_rows
 from lockstep._data.samples import Samples, open_samples
-from lockstep._engines.backends import Backend
 from lockstep._engines.discovery import exporting_engine
-from lockstep._models.sources import Source, format_of
+from lockstep._models.sources import Source
 from lockstep._onnx.model import Model, load_model
 from lockstep._onnx.picking import pick_outputs
-from lockstep._onnx.shapes import Shapes, resolve_shapes
+from lockstep._onnx.shapes import resolve_shapes
 from lockstep._workload.workload import Workload
 from lockstep_proto._tensors import Tensors
 
 # This many batches of streamed data are kept as the input sets.
 _KEPT_BATCHES = 3
-
-
-def _other_model(backend: Backend, spec: CaseSpec, model: Model, shapes: Shapes) -> Model:
-    assert backend.model
-    if format_of(str(backend.model)) != "onnx":
-        raise UsageError(f"backend {backend.text!r}: the option model takes an ONNX file")
-    other = pick_outputs(load_model(backend.model), spec.model.output_names, [])
-    ours, theirs = ({spec.name: spec.dtype for spec in m.inputs} for m in (model, other))
-    if ours != theirs:
-        raise UsageError(f"{backend.model} takes the inputs {theirs}, but the main model takes {ours}")
-    resolve_shapes(other, ShapeRequest(shapes.by_input), str(backend.model))
-    return other
 
 
 def _of_sets(spec: CaseSpec, model: Model, notes: list[Diagnostic]) -> Workload:
@@ -136,5 +123,4 @@ def load_workload(spec: CaseSpec, source: Source) -> Workload:
     shapes = workload.shapes
     if shapes.assumed:
         notes.append(Note.ASSUMED_SIZES.of(sizes=dict(shapes.assumed)))
-    others = {backend.label: _other_model(backend, spec, model, shapes) for backend in spec.backends if backend.model}
-    return replace(workload, notes=tuple(notes), other_models=others, sizes=source.sizes, commit=source.commit)
+    return replace(workload, notes=tuple(notes), sizes=source.sizes, commit=source.commit)

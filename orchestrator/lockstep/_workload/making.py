@@ -22,6 +22,7 @@ from lockstep._runtime.pool import ServicePool
 from lockstep._workload.accepted_inputs import with_accepted_inputs
 from lockstep._workload.extra_sets import with_extra_sets
 from lockstep._workload.loading import load_workload
+from lockstep._workload.other_models import with_other_models
 from lockstep._workload.trials import Trials
 from lockstep._workload.workload import Workload, shape_key
 
@@ -46,7 +47,7 @@ def unfolded_workload(spec: CaseSpec, source: Source, services: ServicePool) -> 
     trials = Trials(backends_for(spec), services)
     if not source.is_exported and workload.model.files:
         workload = with_accepted_inputs(workload, source, trials, services.progress)
-    return with_extra_sets(workload, trials.refusal)
+    return with_extra_sets(with_other_models(workload, services), trials.refusal)
 
 
 def workload_for(spec: CaseSpec, source: Source, services: ServicePool) -> Workload:
@@ -75,7 +76,10 @@ def onnx_workload(spec: CaseSpec, command: str, services: ServicePool) -> tuple[
     if source.model and source.model.native:
         notes.append(Note.ALL_RUN_EXPORT.of())
         source = replace(source, model=replace(source.model, native=None))
-    return workload_for(spec, source, services), notes
+    workload = workload_for(spec, source, services)
+    for label in (label for label, other in workload.other_models.items() if not other.files):
+        raise UsageError(f"{command} cuts an ONNX graph up, and the model of {label} has none")
+    return workload, notes
 
 
 def _loads_checkpoints(backend: Backend, kind: str, services: ServicePool) -> bool | None:

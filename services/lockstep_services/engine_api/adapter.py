@@ -115,7 +115,7 @@ class Build:
     cached: bool = False
     converter: str = ""
     notes: list[str] = field(default_factory=list)
-    # This names whose schedules the model uses, if they are not the engine's own.
+    # This says where the schedules of its loops come from, for an engine that can be given some.
     schedules: str = ""
     # This is true if the build takes a path that has never run on real hardware.
     experimental: bool = False

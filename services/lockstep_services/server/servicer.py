@@ -79,6 +79,14 @@ def _write_artifact(lease: HeldLease, artifact: pb.Artifact, folder: Path) -> st
     return str(inside(folder, artifact.files[0].path))
 
 
+def _write_option_files(lease: HeldLease, files: Mapping[str, pb.File], folder: Path) -> dict[str, str]:
+    """Returns the path of each option's file. A file under the key OPTION/ANYTHING goes into that option's folder."""
+    return {
+        key: _write_artifact(lease, pb.Artifact(files=[file]), inside(folder, key.partition("/")[0]))
+        for key, file in files.items()
+    }
+
+
 def _uploaded_chunks(first: pb.UploadRequest, rest: Iterator[pb.UploadRequest]) -> Iterator[bytes]:
     """Raises grpc.RpcError if the client cancels."""
     yield from (request.data for request in itertools.chain([first], rest))
@@ -244,10 +252,7 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
                 inputs=inputs,
                 dims=dict(request.dims),
                 options=options,
-                option_files={
-                    name: _write_artifact(lease, pb.Artifact(files=[file]), inside(scratch / "options", name))
-                    for name, file in request.option_files.items()
-                },
+                option_files=_write_option_files(lease, request.option_files, scratch / "options"),
                 threads=threads,
                 device=device,
                 records=records,
@@ -346,11 +351,10 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
     def _options(self, requested: Mapping[str, str]) -> dict[str, str]:
         """Returns the service's options overridden by the request's. Raises ValueError for an invalid one."""
         options = {**self._settings.options, **requested}
-        known = self._engine.options
         for name, value in options.items():
-            if name not in known:
-                raise ValueError(f"unknown option {name!r}; this engine has: {', '.join(known)}")
-            if known[name].type == "flag" and value not in ("true", "false"):
+            if not (option := self._engine.option(name)):
+                raise ValueError(f"unknown option {name!r}; this engine has: {', '.join(self._engine.options)}")
+            if option.type == "flag" and value not in ("true", "false"):
                 raise ValueError(f"the option {name} is true or false, not {value!r}")
         return options
 
@@ -366,6 +370,7 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
             sorted(options.items()),
             [threads, request.device, cpu_name(), sorted(cpu_features())],
             sorted(self._packages.result().items()),
-            source_hashes(self._engine.folder),
+            self._engine.name,
+            source_hashes(self._engine.source_folders.values()),
         ]
         return self._settings.cache / "compiled" / hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]

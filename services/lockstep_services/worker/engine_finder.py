@@ -18,7 +18,7 @@ class EngineFinder(importlib.abc.MetaPathFinder):
     """
 
     def __init__(self, name: str, folder: Path) -> None:
-        self.package = f"{engines.__name__}.{name}"
+        self.package = f"{engines.__name__}.{name.replace('-', '_')}"
         self._folder = folder
 
     def find_spec(self, fullname: str, path: object = None, target: object = None) -> ModuleSpec | None:

@@ -1,5 +1,7 @@
 """Writes a folder that runs a prepared model without Lockstep."""
 
+import importlib
+import inspect
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -35,8 +37,10 @@ if __name__ == "__main__":
 """
 
 
-def export(runner: Runner, engine_folder: Path, environment: Mapping[str, str], folder: Path) -> None:
+def export(runner: Runner, package: str, environment: Mapping[str, str], folder: Path) -> None:
     settings = {"format": _FORMAT, **runner.export(folder), "environment": environment}
     (folder / "model.json").write_text(json.dumps(settings, indent=1) + "\n", encoding="utf-8")
-    script = (engine_folder / "standalone.py").read_text(encoding="utf-8")
+    # An engine that extends another imports that one's `run`.
+    run = importlib.import_module(f"{package}.standalone").run
+    script = Path(inspect.getfile(run)).read_text(encoding="utf-8")
     (folder / "run.py").write_text(script + _MAIN, encoding="utf-8")

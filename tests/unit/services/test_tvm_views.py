@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from lockstep_services.engines.tvm.graph.builder import Graph
-from lockstep_services.engines.tvm.graph.nodes import users_of
-from lockstep_services.engines.tvm.graph.views import View
+from lockstep_services.engines.tvm_lockstep.graph.builder import Graph
+from lockstep_services.engines.tvm_lockstep.graph.nodes import users_of
+from lockstep_services.engines.tvm_lockstep.graph.views import View
 
 
 @pytest.mark.parametrize("seed", range(40))

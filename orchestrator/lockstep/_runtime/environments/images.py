@@ -208,7 +208,8 @@ def _lay_out_service(backend: Backend, environments: Sequence[_Environment], roo
     cache = f"/cache/{environments[-1].key}"
     command = [
         *(f"{_HOME}/service/bin/python", "-E", "-X", f"pycache_prefix={cache}/bytecode", "-m", "lockstep_services"),
-        f"--engine={_HOME}/source/lockstep_services/engines/{backend.engine.name}",
+        f"--engine={_HOME}/source/lockstep_services/engines/{next(iter(backend.engine.source_folders))}",
+        f"--name={backend.engine.name}",
         *(f"--python={_HOME}/engine/bin/python", f"--cache={cache}", f"--address=0.0.0.0:{PORT}", "--in-container"),
     ]
     (home / "serve").write_text(f'#!/bin/sh\ncd {_HOME}/source && exec {shlex.join(command)} "$@"\n')

@@ -10,6 +10,7 @@ from lockstep._render.sentences import add
 from lockstep._schema.comparison import Comparison, Entry
 from lockstep._schema.differences import changed_environment, fallbacks_beyond
 from lockstep._schema.files import read_report, report_path
+from lockstep._schema.renamed_engines import rename_engines
 from lockstep._schema.report import Case, Result
 from lockstep._schema.verdicts import judge
 from lockstep._stats.across_runs import Runs, movement
@@ -168,6 +169,8 @@ def _of_case(name: str, diagnostic: Diagnostic) -> Entry:
 
 def compare_reports(old_path: Path, new_path: Path, gates: Gates) -> Comparison:
     old, new = read_report(old_path), read_report(new_path)
+    rename_engines(old.cases)
+    rename_engines(new.cases)
     names = {output.name for case in old.cases + new.cases for result in case.results for output in result.outputs}
     if unknown := [name for name in gates.tolerances if name and name not in names]:
         advice = choices(unknown[0], sorted(names))

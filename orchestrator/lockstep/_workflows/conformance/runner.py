@@ -12,10 +12,10 @@ from lockstep._base.artifacts import Artifact, ArtifactFile
 from lockstep._base.errors import BackendFailure
 from lockstep._config.specs import TimingSpec
 from lockstep._engines.backends import Backend
+from lockstep._engines.tuning_store import stored_lines
 from lockstep._runtime.pool import ServicePool
 from lockstep._runtime.session import Session
 from lockstep._schema.conformance import Outcome
-from lockstep._schema.tuning_records import record_lines
 from lockstep._workflows.conformance.node_tests import NodeTest, canary, wrong_form, wrong_values
 from lockstep_proto._tensors import Array
 
@@ -27,7 +27,7 @@ _MOST_MODELS_PER_WORKER = 300
 class NodeTestRunner:
     def __init__(self, backend: Backend, services: ServicePool, folder: Path, timing: TimingSpec) -> None:
         self._backend, self._services, self._path = backend, services, folder / "model.onnx"
-        self._timing, self._records = timing, record_lines(backend.records)
+        self._timing, self._records = timing, stored_lines(backend.records)
         self._models_in_worker = 0
         self.client = services.client_for(backend)
 

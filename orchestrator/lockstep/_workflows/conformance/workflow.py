@@ -30,7 +30,7 @@ def _save(found: Conformance, folder: Path) -> None:
 def run_conformance(request: Request, operators: Sequence[str], *, regressions_only: bool) -> tuple[Conformance, Path]:
     """Returns the results, and the folder that holds them."""
     spec, settings = request.applied_to(CaseSpec()), request.settings
-    backends = on_device(spec.backends or default_backends(), spec.timing.device)
+    backends = on_device(spec.backends or default_backends(spec.timing.device), spec.timing.device)
     if any(backend.model or backend.trials for backend in backends):
         raise UsageError("conformance brings its own models and tunes nothing: drop the options model and trials")
     engines = [backend.engine.name for backend in backends if backend.engine]

@@ -13,6 +13,7 @@ from lockstep._base.diagnostics import Caution, Diagnostic
 from lockstep._base.errors import UsageError
 from lockstep._output.reports import UNFINISHED
 from lockstep._schema.files import NotAReport, read_report
+from lockstep._schema.renamed_engines import rename_engines
 from lockstep._schema.report import FORMAT, Case, Output
 
 _OUTPUTS = TypeAdapter(list[Output])
@@ -83,7 +84,9 @@ class StoredCase:
 
 def stored_cases(path: Path) -> list[StoredCase]:
     try:
-        return [StoredCase(fields) for fields in _decoded(path).cases or ()]
+        stored = [StoredCase(fields) for fields in _decoded(path).cases or ()]
     except ValueError as error:
         read_report(path)
         raise UsageError(f"{path}: {error}") from error
+    rename_engines([one.case for one in stored])
+    return stored

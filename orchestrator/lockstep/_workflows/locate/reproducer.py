@@ -13,7 +13,7 @@ from lockstep._base.tensor_files import read_npz, write_npz
 from lockstep._check.compare import rms
 from lockstep._config.specs import CaseSpec, RunSettings
 from lockstep._engines.backends import Backend
-from lockstep._engines.discovery import engines
+from lockstep._engines.discovery import engines, family_of
 from lockstep._models.sources import Source
 from lockstep._onnx.evaluator import evaluate
 from lockstep._output.exports import file_names
@@ -22,6 +22,7 @@ from lockstep._render import wording
 from lockstep._render.sentences import add
 from lockstep._runner.assembly import reported_in
 from lockstep._runner.case_run import CaseRun
+from lockstep._runner.own_faults import plain_backend
 from lockstep._schema.report import Case, Location, Report
 from lockstep._workflows.locate.script import direct_source, side_for, write_script
 from lockstep._workflows.locate.search import Culprit, Search
@@ -107,19 +108,20 @@ class Reproducer:
     def _direct_source(self, backend: Backend) -> str:
         """Returns code that starts from the ONNX file, as an engine's makers want, but only if it shows the same."""
         result = self._whole[backend.label]
-        engine = engines().get(result.engine or "")
+        engine = engines().get(family_of(result.engine or ""))
         source, options = direct_source(engine), backend.options
         is_on_cpu = not result.device and self._runner.workload.spec.timing.device == "cpu"
-        if not engine or not source or not is_on_cpu or backend.files:
+        if not engine or not source or not is_on_cpu or backend.files or "pipeline" in options:
             return ""
         # Only an engine with schedules of ours does anything that the script does not.
         if not (result.schedules or (engine.tuning and result.status != "ok" and options.get("stock") != "true")):
             return source
         if backend is not self._search.suspect:
             return "" if result.status == "ok" else source
-        shows = self._search.shows_on(replace(backend, options={"stock": "true"}, records=None), self._culprit.subgraph)
+        stock = replace(plain_backend(backend, engine.name) if backend.engine else backend, options={"stock": "true"})
+        shows = self._search.shows_on(stock, self._culprit.subgraph)
         if shows is not None:
-            add(self._found, (Note.STOCK_SHOWS_IT if shows else Note.STOCK_HIDES_IT).of(engine=result.engine))
+            add(self._found, (Note.STOCK_SHOWS_IT if shows else Note.STOCK_HIDES_IT).of(engine=engine.name))
         return source if shows else ""
 
     def _confirm(self, case: Case) -> None:

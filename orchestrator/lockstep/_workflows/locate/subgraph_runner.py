@@ -91,10 +91,7 @@ class SubgraphRunner:
         """Returns the outputs, or raises BackendFailure."""
         self.compiles += 1
         self._update(f"compile {self.compiles}, {len(model.subgraph.nodes)} nodes on {backend.label}", None)
-        labels = [one.label for one in self.backends]
-        client = self.services.connect(self.backends)[labels.index(backend.label)]
-        if isinstance(client, BackendFailure):
-            raise client
+        client = self._client(backend)
         tensors = {model.subgraph.output_name(name): name for name in model.subgraph.outputs}
         onnx_file, timing = model.workload.model.onnx, self.workload.spec.timing
         fields: dict[str, Any] = {"dims": self.workload.shapes.dims, "threads": self._threads, "device": timing.device}
@@ -105,6 +102,14 @@ class SubgraphRunner:
                 return _on_disk((tensors[one.name], client.fetch([one])[one.name]) for one in session.run())
         finally:
             client.release(blobs=True)
+
+    def _client(self, backend: Backend) -> Client:
+        for other, client in zip(self.backends, self.services.connect(self.backends), strict=True):
+            if (other.label, other.text) == (backend.label, backend.text):
+                if isinstance(client, BackendFailure):
+                    raise client
+                return client
+        return self.services.helper(backend)
 
     def attempt(self, backend: Backend, model: SubgraphModel) -> Tensors | None:
         """Runs the model as `run` does, but returns None where the engine fails on it."""

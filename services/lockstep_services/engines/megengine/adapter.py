@@ -6,8 +6,9 @@ import json
 import os
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import megengine
 import numpy as np
@@ -57,12 +58,16 @@ class _GraphRunner(Runner):
             self._file, self._signature = folder / GRAPH_FILE, Signature.read(folder)
             self._graph_inputs = [f"input{index}" for index in range(len(self._signature.inputs))]
             self._outputs, self.build.converter = slice(len(self._signature.outputs)), "Lockstep's ONNX importer"
+        elif job.format == "export":
+            self._open_export(job)
         else:
             self._open_dumped(job)
         count, self._given, self._loaded = len(self._signature.outputs), job.inputs, self._feeds(job.inputs)
         self._guards = Executable(self._file, slice(count, None)) if self._signature.guards else None
         selector = OptimisationSelector(job, self._file, self._outputs, self._loaded)
-        choice, _ = job.cached("fast-path", lambda folder: _save(selector.choose(), folder / "choice.json"))
+        is_as_exported = job.format == "export" and not job.options
+        choose = (lambda: (_saved(job)["optimisations"], [], [])) if is_as_exported else selector.choose
+        choice, _ = job.cached("fast-path", lambda folder: _save(choose(), folder / "choice.json"))
         self._chosen, notes, self.build.fallbacks = json.loads((choice / "choice.json").read_text())
         self._embeds = job.flag("embed-input") or "dump-cpp-model" in job.options
         try:
@@ -78,13 +83,24 @@ class _GraphRunner(Runner):
         if job.flag("focused-nvprof"):
             self._run_under_nvprof()
 
+    def _open_export(self, job: Job) -> None:
+        saved = _saved(job)
+        self._file = job.model.with_name(GRAPH_FILE)
+        self._graph_inputs = saved["graph_inputs"]
+        self._outputs = saved["picked"] or slice(len(saved["outputs"]))
+        named = zip(json.loads(job.settings["outputs"]), saved["outputs"], strict=True)
+        outputs = [(name, dtype, shape) for name, (_, dtype, shape) in named]
+        self._signature = Signature(json.loads(job.settings["inputs"]), outputs, saved["guards"])
+
     def _open_dumped(self, job: Job) -> None:
-        self._file, self._graph_inputs = job.model, json.loads(job.settings["inputs"])
+        names = json.loads(job.settings["inputs"])
+        self._file = job.model
+        self._graph_inputs = json.loads(job.settings["own_inputs"]) if "own_inputs" in job.settings else names
         self._outputs = json.loads(job.settings["picked"]) or slice(None)
         with refusing("this MegEngine cannot load the graph"):
             _, variables = open_graph(self._file, self._outputs)
         named = zip(json.loads(job.settings["outputs"]), variables, strict=True)
-        self._signature = Signature(self._graph_inputs, [(name, np.dtype(v.dtype).name, [-1]) for name, v in named], [])
+        self._signature = Signature(names, [(name, np.dtype(v.dtype).name, [-1]) for name, v in named], [])
         ours, theirs = megengine.Tensor([0.0]).device.physical_name, variables[0].comp_node.physical_name
         if theirs.startswith("gpu") != ours.startswith("gpu"):
             raise Unsupported(f"the graph was dumped for {theirs}, and keeps that device")
@@ -183,6 +199,11 @@ class _GraphRunner(Runner):
         }
 
 
+def _saved(job: Job) -> Any:
+    """Returns the settings of the export that is the job's model."""
+    return json.loads(job.model.read_text(encoding="utf-8"))
+
+
 def _save(choice: object, file: Path) -> None:
     file.write_text(json.dumps(choice))
 
@@ -203,8 +224,10 @@ def prepare(job: Job) -> Runner:
 def _prepare(job: Job) -> Runner:
     if job.device == "cuda" and not megengine.is_cuda_available():
         raise Unavailable("MegEngine cannot use this GPU")
+    if job.format == "export" and (name := _saved(job)["library"]):
+        job = replace(job, files={"custom-op-lib": job.model.with_name(name), **job.files})
     if not job.flag("stock"):
-        if job.device == "cpu" and job.format == "onnx":
+        if job.device == "cpu" and job.format != "mge":
             # On any other CPU device the caller spins while it waits, and so takes a core from the kernels.
             # MegEngine Lite offers this one for deployment, but the Python setter rejects its name.
             CompNode._set_default_device(f"multithread:default:{job.threads}")

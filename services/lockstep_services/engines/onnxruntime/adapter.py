@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,27 @@ from lockstep_services.engines.onnxruntime.standalone import import_onnxruntime,
 
 ort = import_onnxruntime()
 
+# All other options are the session's.
+_OWN_OPTIONS = ("stock", "optimize", "custom-op-lib", "tf32")
+
+
+def _as_exported(job: Job) -> Job:
+    """Returns the job with the options that its model was exported with, unless it has its own."""
+    if "export" not in job.settings:
+        return job
+    saved = json.loads(job.settings["export"])
+    options = {"optimize": str(saved["optimize"]).lower(), **saved.get("session", {}), **job.options}
+    library = {"custom-op-lib": job.model.with_name(saved["library"])} if saved["library"] else {}
+    return replace(job, options=options, files={**library, **job.files})
+
 
 class _SessionRunner(Runner):
     """Runs a model in an inference session on the CPU."""
 
     def __init__(self, job: Job) -> None:
-        stock, optimize = job.flag("stock"), job.flag("optimize", True)
+        job = _as_exported(job)
+        stock = job.flag("stock")
+        optimize = job.flag("optimize", True) and job.options.get("graph-optimization-level") != "disable"
         self.build = Build({**job.options, "stock": stock, "optimize": optimize}, any_shape=stock or not job.dims)
         self.build.options.pop("tf32", None)
         # It is the CPU provider's optimiser that joins such nodes into integer kernels.
@@ -28,6 +44,7 @@ class _SessionRunner(Runner):
         # The other engines compile for fixed shapes, so this one may know them too.
         self._settings: dict[str, Any] = {"optimize": optimize, "dims": {} if stock else dict(job.dims)}
         self._settings |= {"threads": job.threads, "device": job.device, "tf32": job.flag("tf32")}
+        self._settings["session"] = {name: value for name, value in job.options.items() if name not in _OWN_OPTIONS}
         try:
             with refusing("ONNX Runtime refuses the model"):
                 self._session = open_session(job.model, self._settings, self._library)
@@ -37,13 +54,17 @@ class _SessionRunner(Runner):
                 raise OptimiserError(f"ONNX Runtime runs the model only with optimize=false: {cause}") from refusal
             raise
         self._names = [output.name for output in self._session.get_outputs()]
+        if job.format != "onnx":
+            own = [one.name for one in self._session.get_inputs()]
+            self._settings["own_names"] = dict(zip(json.loads(job.settings["inputs"]), own, strict=True))
+            self._settings["outputs"] = json.loads(job.settings["outputs"])
         self._inputs: dict[str, Array] = {}
         self._outputs: list[Any] = []
 
     def _runs_unoptimised(self, job: Job) -> bool:
         """Runs the model too, since the optimiser may only have been the first to see that the shapes do not fit."""
         try:
-            session = open_session(job.model, {**self._settings, "optimize": False}, self._library)
+            session = open_session(job.model, {**self._settings, "optimize": False, "session": {}}, self._library)
             session.run(None, {name: np.asarray(array, order="C") for name, array in job.inputs.items()})
         except Exception:
             return False
@@ -51,7 +72,8 @@ class _SessionRunner(Runner):
 
     def load(self, inputs: Mapping[str, Array]) -> None:
         # The CPU provider reads NumPy's memory in place.
-        self._inputs = {name: np.asarray(array, order="C") for name, array in inputs.items()}
+        own = self._settings.get("own_names", {})
+        self._inputs = {own.get(name, name): np.asarray(array, order="C") for name, array in inputs.items()}
 
     def share(self, inputs: Mapping[str, Array]) -> bool:
         self.load(inputs)
@@ -61,7 +83,7 @@ class _SessionRunner(Runner):
         self._outputs = self._session.run(self._names, self._inputs)
 
     def outputs(self) -> dict[str, Array]:
-        return dict(zip(self._names, self._outputs, strict=True))
+        return dict(zip(self._settings.get("outputs", self._names), self._outputs, strict=True))
 
     def profile(self, runs: int) -> list[Operator]:
         session = open_session(self._model, self._settings, self._library, profiling=True)
@@ -109,7 +131,8 @@ class _CudaSessionRunner(_SessionRunner):
         self._binding.synchronize_outputs()
 
     def outputs(self) -> dict[str, Array]:
-        return dict(zip(self._names, self._binding.copy_outputs_to_cpu(), strict=True))
+        self._outputs = self._binding.copy_outputs_to_cpu()
+        return super().outputs()
 
 
 def prepare(job: Job) -> Runner:

@@ -14,6 +14,14 @@ def run_onnxruntime(model: Path, inputs: dict[str, Any], settings: dict[str, Any
     options.intra_op_num_threads = settings["threads"]
     if settings["options"].get("optimize") == "false":
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    for name, value in settings["options"].items():
+        if name.startswith("config."):
+            options.add_session_config_entry(name.partition(".")[2], value)
+        elif hasattr(options, name := name.replace("-", "_")):
+            kind = type(getattr(options, name))
+            ending = {"disable": "DISABLE_ALL", "all": "ENABLE_ALL"}.get(value, value.upper())
+            members = [member for key, member in getattr(kind, "__members__", {}).items() if key.endswith(ending)]
+            setattr(options, name, members[0] if members else value == "true" if kind is bool else int(value))
     for name, size in settings["dims"].items() if settings["options"].get("stock") != "true" else ():
         options.add_free_dimension_override_by_name(name, size)
     session = ort.InferenceSession(str(model), options, providers=["CPUExecutionProvider"])

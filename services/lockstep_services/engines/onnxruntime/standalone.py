@@ -34,6 +34,18 @@ def load_cuda_libraries(ort: Any) -> None:
         load_libraries("cudnn", "cudnn_*")
 
 
+def set_option(options: Any, name: str, value: str) -> None:
+    if name.startswith("config."):
+        options.add_session_config_entry(name.removeprefix("config."), value)
+        return
+    name = name.replace("-", "_")
+    # The option's default tells its type, and an enumeration's members end in their plain names.
+    kind = type(getattr(options, name))
+    ending = {"disable": "DISABLE_ALL", "all": "ENABLE_ALL"}.get(value, value.upper())
+    members = [member for key, member in getattr(kind, "__members__", {}).items() if key.endswith(ending)]
+    setattr(options, name, members[0] if members else value == "true" if kind is bool else int(value))
+
+
 def open_session(model: Path, settings: dict[str, Any], library: Path | None, *, profiling: bool = False) -> Any:
     ort = import_onnxruntime()
     options = ort.SessionOptions()
@@ -44,6 +56,8 @@ def open_session(model: Path, settings: dict[str, Any], library: Path | None, *,
         options.register_custom_ops_library(str(library))
     if not settings["optimize"]:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    for name, value in settings.get("session", {}).items():
+        set_option(options, name, value)
     for name, size in settings["dims"].items():
         options.add_free_dimension_override_by_name(name, size)
     providers: list[Any] = ["CPUExecutionProvider"]
@@ -58,4 +72,7 @@ def open_session(model: Path, settings: dict[str, Any], library: Path | None, *,
 def run(folder: Path, settings: dict[str, Any], inputs: Any) -> dict[str, Any]:
     session = open_session(folder / settings["model"], settings, settings["library"] and folder / settings["library"])
     names = [output.name for output in session.get_outputs()]
-    return dict(zip(names, session.run(names, dict(inputs)), strict=True))
+    # A build of the user's own may have other names than the model that it stood beside.
+    own = settings.get("own_names", {})
+    results = session.run(names, {own.get(name, name): array for name, array in inputs.items()})
+    return dict(zip(settings.get("outputs", names), results, strict=True))

@@ -1,5 +1,6 @@
 """Runs models with OpenVINO's CPU plugin."""
 
+import json
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -40,6 +41,14 @@ class _RequestRunner(Runner):
         self._model, stock = job.model, job.flag("stock")
         shapes = {} if stock else {name: [*array.shape] for name, array in job.inputs.items()}
         self._settings: dict[str, Any] = {"shapes": shapes, "config": _config(job)}
+        given = {name.removeprefix("property."): x for name, x in job.options.items() if name.startswith("property.")}
+        self._settings["properties"] = given
+        if "export" in job.settings and not job.options:
+            saved = json.loads(job.settings["export"])
+            self._settings["config"] = saved["config"] | {"INFERENCE_NUM_THREADS": job.threads}
+            self._settings["properties"] = saved.get("properties", {})
+        if job.format != "onnx":
+            self._settings["inputs"] = json.loads(job.settings["inputs"])
         job.progress("compiling")
         with refusing("OpenVINO refuses the model"):
             try:
@@ -47,13 +56,19 @@ class _RequestRunner(Runner):
             except RuntimeError as error:
                 raise RuntimeError(_cause(error)) from error
         used = self._compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
-        if not stock and used != (asked := job.options.get("precision", "f32")):
-            raise Unsupported(f"OpenVINO cannot compute in {_TYPE_NAMES[asked]} on this CPU")
-        self.build = Build({"stock": stock, "precision": used}, any_shape=stock, simulates_int8=False)
+        asked = (self._settings["config"] | self._settings["properties"]).get("INFERENCE_PRECISION_HINT", used)
+        if used != asked:
+            raise Unsupported(f"OpenVINO cannot compute in {_TYPE_NAMES.get(asked, asked)} on this CPU")
+        properties = {f"property.{name}": value for name, value in self._settings["properties"].items()}
+        self.build = Build({"stock": stock, "precision": used, **properties}, any_shape=stock, simulates_int8=False)
+        if stored := job.settings.get("weights-precision"):
+            self.build.options["weights-precision"] = stored
         self._request = self._compiled.create_infer_request()
         # A tensor may have several names, but each output's node is named after that output alone.
         nodes = (port.get_node().get_friendly_name() for port in self._compiled.outputs)
         self._settings["outputs"] = [name.rpartition("/sink_port_")[0] or name for name in nodes]
+        if job.format != "onnx":
+            self._settings["outputs"] = json.loads(job.settings["outputs"])
         self._inputs: dict[Any, Any] = {}
         # The subclass's own `infer` converts every output, which the other engines leave until after the timing.
         self._infer = super(openvino.InferRequest, self._request).infer  # type: ignore[misc]

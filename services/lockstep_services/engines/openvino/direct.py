@@ -19,4 +19,7 @@ def run_openvino(model: Path, inputs: dict[str, Any], settings: dict[str, Any]) 
         graph.reshape({index: openvino.PartialShape([*array.shape]) for index, array in enumerate(arrays)})
         config |= {"INFERENCE_PRECISION_HINT": settings["options"].get("precision", "f32")}
         config |= {"DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
+    config |= {
+        name.partition(".")[2]: value for name, value in settings["options"].items() if name.startswith("property.")
+    }
     return dict(zip(names, core.compile_model(graph, "CPU", config)(arrays).to_tuple(), strict=True))

@@ -1,16 +1,20 @@
-"""Runs models with PyTorch, eagerly or under torch.compile."""
+"""Runs models with PyTorch, eagerly or through one of its compilers."""
 
+import abc
 import contextlib
+import importlib
 import json
 import re
 import shutil
 import textwrap
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any, cast
 
 import torch
+from torch.utils._pytree import tree_map
 
 from lockstep_services.engine_api import (
     Array,
@@ -23,10 +27,14 @@ from lockstep_services.engine_api import (
     load_with_shapes,
     refusing,
 )
-from lockstep_services.engines.pytorch import native
+from lockstep_services.engines.pytorch import native, optimising
 from lockstep_services.engines.pytorch.decoder import NativeDecoder
+from lockstep_services.engines.pytorch.selection import optimise
 
 _OPERATORS = ("aten::", "mkldnn::", "mkl::", "torchvision::")
+_PACKAGE = "model.pt2"
+# Entering inference mode for each call would cost a small model more than it saves, so the worker stays in it.
+_INFERENCE_MODE = contextlib.ExitStack()
 
 
 @contextlib.contextmanager
@@ -41,13 +49,83 @@ class _ModuleRunner(Runner):
 
     _module: Any
     _input_names: list[str]
+    _output_names: list[str]
 
     def __init__(self, job: Job) -> None:
         self.build = Build({"stock": job.flag("stock"), "compile": job.flag("compile")})
         self._device, self._outputs = job.device, cast(Any, None)
-        self._settings = {"compile": job.flag("compile"), "device": job.device, "tf32": job.flag("tf32")}
+        self._settings: dict[str, Any] = {
+            "compile": job.flag("compile"),
+            "device": job.device,
+            "tf32": job.flag("tf32"),
+        }
+        self._package: Path | None = None
         if torch.version.cuda and job.device == "cpu":
             self.build.notes.append("this is a CUDA build, whose CPU libraries differ from conda-forge's CPU builds")
+
+    def _speed_up(self, job: Job, model: Any) -> None:
+        """Applies what the job's options ask for. `model` holds the weights, if they can be reached."""
+        if job.flag("compile"):
+            self._compile(job)
+        elif job.flag("aot"):
+            self._compile_ahead(job)
+        elif not job.flag("stock"):
+            self._optimise(job, model)
+
+    def _optimise(self, job: Job, model: Any) -> None:
+        steps = []
+        if model is not None:
+            chosen = optimise(job, model, self._inputs)
+            steps += chosen.steps
+            self.build.notes += chosen.notes
+            self.build.fallbacks += chosen.fallbacks
+        try:
+            _INFERENCE_MODE.enter_context(torch.inference_mode())
+            self.run()
+            steps.append("inference-mode")
+        except RuntimeError:  # The model takes gradients inside.
+            _INFERENCE_MODE.close()
+        self._settings["optimisations"] = steps
+        self.build.options["optimisations"] = " ".join(steps)
+
+    def _compile_ahead(self, job: Job) -> None:
+        if not hasattr(importlib.import_module("torch._inductor"), "aoti_compile_and_package"):
+            raise Unsupported("this PyTorch has no AOTInductor packages, which came with 2.6")
+
+        def build(folder: Path) -> None:
+            job.progress("compiling")
+            with refusing("torch.export cannot capture the model"):
+                program = torch.export.export(native.Flattened(self._module), tuple(self._inputs), strict=False)
+            settings = {"freezing": True, "compile_threads": 1}
+            torch._inductor.aoti_compile_and_package(
+                program, package_path=str(folder / _PACKAGE), inductor_configs=settings
+            )
+
+        folder, self.build.cached = job.cached("package", build)
+        self._package = folder / _PACKAGE
+        self._module = native.Model(self._package, "aoti", {}, job.device)
+        self.build.options["aot"] = True
+
+    def outputs(self) -> dict[str, Array]:
+        return {
+            name: one.cpu().numpy() if isinstance(one, torch.Tensor) else one for name, one in self._named_outputs()
+        }
+
+    def _named_outputs(self) -> Iterator[tuple[str, Any]]:
+        return zip(self._output_names, native.named_outputs(self._outputs).values(), strict=True)
+
+    def export(self, folder: Path) -> dict[str, object]:
+        if self._package:
+            shutil.copy(self._package, folder)
+            saved: dict[str, object] = {"native": {"file": _PACKAGE, "format": "aoti", "settings": {}}}
+        else:
+            saved = self._export_model(folder)
+        for module in (native, optimising):
+            shutil.copy(str(module.__file__), folder)
+        return {"inputs": self._input_names, "outputs": self._output_names, **saved, **self._settings}
+
+    @abc.abstractmethod
+    def _export_model(self, folder: Path) -> dict[str, object]: ...
 
     def _compile(self, job: Job) -> None:
         import torch._inductor.config as inductor
@@ -134,22 +212,27 @@ class _ImportedRunner(_ModuleRunner):
         if imported.converted:
             version = metadata.version("onnx2pytorch")
             self.build.notes.append(f"onnx2pytorch {version} translated {', '.join(sorted(imported.converted))}")
-        if job.flag("compile"):
-            self._compile(job)
+        if job.flag("aot") and self._recorded is None:
+            raise Unsupported("AOTInductor needs calls that do not depend on the data")
+        self._speed_up(job, self._recorded)
+        if {"packed-conv", "channels-last"} & {*self._settings.get("optimisations", ())}:
+            # The other engines pay for giving their outputs in the usual layout.
+            self._module = lambda *tensors: tree_map(torch.Tensor.contiguous, self._recorded.forward(*tensors))
 
-    def outputs(self) -> dict[str, Array]:
-        values = [self._outputs] if len(self._output_names) == 1 else self._outputs
-        arrays = [value.cpu().numpy() if isinstance(value, torch.Tensor) else value for value in values]
-        return dict(zip(self._output_names, arrays, strict=True))
+    def _named_outputs(self) -> Iterator[tuple[str, Any]]:
+        # An output may be a sequence of tensors.
+        is_alone = len(self._output_names) == 1 and not self._package
+        return zip(self._output_names, [self._outputs] if is_alone else self._outputs, strict=True)
 
-    def export(self, folder: Path) -> dict[str, object]:
+    def _export_model(self, folder: Path) -> dict[str, object]:
         if self._recorded is None:
             raise Unsupported("it runs in the importer's interpreter, which an export would need too")
         code = textwrap.indent(self._recorded.code.strip(), "    ")
         header = "import operator\nfrom math import inf, nan\n\nimport torch\nfrom torch import device\n\n\n"
         (folder / "model.py").write_text(f"{header}class Model(torch.nn.Module):\n{code}\n", encoding="utf-8")
-        torch.save(dict(self._recorded.named_buffers(remove_duplicate=False)), folder / "weights.pt")
-        return {"inputs": self._input_names, "outputs": self._output_names, **self._settings}
+        weights = self._recorded.named_buffers(remove_duplicate=False)
+        torch.save({name: optimising.unpacked(one) for name, one in weights}, folder / "weights.pt")
+        return {}
 
 
 class _NativeRunner(_ModuleRunner):
@@ -157,41 +240,54 @@ class _NativeRunner(_ModuleRunner):
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self._job, self._input_names = job, json.loads(job.settings["inputs"])
-        if job.flag("compile") and job.format == "torchscript":
-            raise Unsupported("torch.compile does not take TorchScript")
+        self._job = job
+        self._input_names = json.loads(job.settings["inputs"])
+        self._output_names = json.loads(job.settings["outputs"])
+        compiles = job.flag("compile") or job.flag("aot")
+        if compiles and job.format in ("torchscript", "aoti"):
+            raise Unsupported("PyTorch's compilers take neither TorchScript nor a package that is compiled already")
         with refusing("PyTorch cannot load the model"):
             self._module = model = native.Model(job.model, job.format, job.settings, job.device)
-        self.build.any_shape = not job.flag("compile")
+        self.build.any_shape = not compiles and job.format not in ("aoti", "recording")
         self.load(job.inputs)
         self.run()
         if any(tensor._version for tensor in self._inputs):
             self._module = lambda *tensors: model(*(tensor.clone() for tensor in tensors))
             self.build.notes.append("the model writes into its inputs, so its time includes copying them")
-        if job.flag("compile"):
             self.load(job.inputs)
-            self._compile(job)
+        if "steps" in job.settings:
+            self._as_exported(model, json.loads(job.settings["steps"]))
+        else:
+            self._speed_up(job, model)
 
-    def outputs(self) -> dict[str, Array]:
-        tensors = zip(
-            json.loads(self._job.settings["outputs"]), native.named_outputs(self._outputs).values(), strict=True
-        )
-        return {name: tensor.cpu().numpy() for name, tensor in tensors}
+    def _as_exported(self, model: Any, steps: list[str]) -> None:
+        optimising.apply(model, self._inputs, steps)
+        if "inference-mode" in steps:
+            _INFERENCE_MODE.enter_context(torch.inference_mode())
+        self._settings["optimisations"] = steps
+        self.build.options["optimisations"] = " ".join(steps)
 
-    def export(self, folder: Path) -> dict[str, object]:
+    def _export_model(self, folder: Path) -> dict[str, object]:
         job = self._job
         shutil.copytree(job.model.parent, folder / "model", ignore=shutil.ignore_patterns("__pycache__"))
-        shutil.copy(native.__file__, folder)
-        saved = {"file": f"model/{job.model.name}", "format": job.format, "settings": dict(job.settings)}
-        return {
-            "inputs": self._input_names,
-            "outputs": json.loads(job.settings["outputs"]),
-            "native": saved,
-            **self._settings,
-        }
+        return {"native": {"file": f"model/{job.model.name}", "format": job.format, "settings": dict(job.settings)}}
+
+
+def _of_export(job: Job) -> Job:
+    """Returns the job that runs an export's model as the export does, unless options say otherwise."""
+    saved = json.loads(job.model.read_text(encoding="utf-8"))
+    model = saved.get("native", {"file": "model.py", "format": "recording", "settings": {}})
+    options = {"compile": str(saved["compile"]).lower(), **job.options}
+    settings = {**model["settings"], **job.settings}
+    if not (saved["compile"] or job.options):
+        settings["steps"] = json.dumps(saved.get("optimisations", []))
+    return replace(
+        job, model=job.model.parent / model["file"], format=model["format"], settings=settings, options=options
+    )
 
 
 def _set_up(job: Job) -> None:
+    _INFERENCE_MODE.close()
     if job.device == "cuda":
         if not torch.cuda.is_available():
             raise Unavailable("this build of PyTorch cannot use the GPU: does the driver suit its CUDA version?")
@@ -203,7 +299,9 @@ def _set_up(job: Job) -> None:
 
 def prepare(job: Job) -> Runner:
     _set_up(job)
-    return _ImportedRunner(job) if job.format == "onnx" else _NativeRunner(job)
+    if job.format == "onnx":
+        return _ImportedRunner(job)
+    return _NativeRunner(_of_export(job) if job.format == "export" else job)
 
 
 def prepare_decoder(job: Job) -> NativeDecoder:

@@ -3,8 +3,10 @@
 import importlib.util
 import inspect
 import json
+import os
 import pickle
 import random
+import runpy
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -101,6 +103,42 @@ def load_checkpoint(folder: Path) -> Any:
     return model.float().eval()
 
 
+def load_recording(path: Path) -> Any:
+    """Loads the calls that an export of an ONNX model holds, with their weights."""
+    model = runpy.run_path(str(path))["Model"]()
+    for name, weights in torch.load(path.with_name("weights.pt"), weights_only=True).items():
+        model.register_buffer(name, weights)
+    return model
+
+
+class _Package(torch.nn.Module):
+    """Calls what AOTInductor has compiled, with its tensors in a flat list."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        # The compiled code would otherwise read past the end of an input that has another shape.
+        os.environ["AOTI_RUNTIME_CHECK_INPUTS"] = "1"
+        self._loader = importlib.import_module("torch._inductor").aoti_load_package(str(path)).loader
+        taken, self._given = map(_pytree.treespec_loads, self._loader.get_call_spec())
+        self._count = taken.num_leaves
+
+    def forward(self, *tensors: Any) -> Any:
+        if len(tensors) != self._count:
+            raise ValueError(f"it takes {self._count} inputs, not {len(tensors)}")
+        return _pytree.tree_unflatten(self._loader.run([*tensors]), self._given)
+
+
+class Flattened(torch.nn.Module):
+    """Returns a function's tensors in a list, which any export can hold."""
+
+    def __init__(self, function: Any) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, *tensors: Any) -> list[Any]:
+        return [*named_tensors(self.function(*tensors)).values()]
+
+
 class Model(torch.nn.Module):
     """Takes its input tensors by position, whatever the model inside does."""
 
@@ -120,6 +158,10 @@ class Model(torch.nn.Module):
             self.inner = self.program.module()
         elif kind == "torchscript":
             self.inner = torch.jit.load(path, map_location=device).eval()
+        elif kind == "aoti":
+            self.inner = _Package(path)
+        elif kind == "recording":
+            self.inner = load_recording(path)
         elif kind == "huggingface":
             self.inner = load_checkpoint(path.parent).to(device)
         else:

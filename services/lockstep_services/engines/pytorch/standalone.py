@@ -11,16 +11,18 @@ def run(folder: Path, settings: dict[str, Any], inputs: Any) -> dict[str, Any]:
 
     torch.set_grad_enabled(False)
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = settings["tf32"]
+    native = runpy.run_path(str(folder / "native.py"))
     if saved := settings.get("native"):
-        native = runpy.run_path(str(folder / "native.py"))
         model = native["Model"](folder / saved["file"], saved["format"], saved["settings"], settings["device"])
     else:
-        model = runpy.run_path(str(folder / "model.py"))["Model"]()
-        for name, weights in torch.load(folder / "weights.pt", weights_only=True).items():
-            model.register_buffer(name, weights)
+        model = native["load_recording"](folder / "model.py")
+    tensors = [torch.tensor(inputs[name], device=settings["device"]) for name in settings["inputs"]]
+    steps = settings.get("optimisations", [])
+    runpy.run_path(str(folder / "optimising.py"))["apply"](model, tensors, steps)
     if settings["compile"]:
         model = torch.compile(model, dynamic=False, options={"freezing": True})
-    results = model(*(torch.tensor(inputs[name], device=settings["device"]) for name in settings["inputs"]))
+    with torch.inference_mode() if "inference-mode" in steps else torch.no_grad():
+        results = model(*tensors)
     if saved:
         results = native["named_outputs"](results).values()
     elif len(settings["outputs"]) == 1:

@@ -12,4 +12,4 @@ load_cuda_runtime()
 if importlib.util.find_spec("tvm.relay"):
     from lockstep_services.engines.tvm.relay.runner import prepare
 else:
-    from lockstep_services.engines.tvm.relax_runner import prepare
+    from lockstep_services.engines.tvm.relax_builder import prepare

@@ -1,35 +1,17 @@
-"""Describes a CPU for the kernels, and derives tile sizes from it."""
+"""Describes a CPU for those who write or schedule loops for it."""
 
-import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 # The rules count on a second-level cache of this size for each core.
 CACHE_BYTES = 1 << 19
-# This is a multiply-add's latency times the two units that run them. Fewer accumulators leave the units waiting.
-_ACCUMULATORS_TO_HIDE_LATENCY = 8
-# Each row of a tile may need an address register.
-_MAX_ROWS = 8
-_MAX_VECTORS = 8
+# Below this many operations, waking the other threads costs more than it saves.
+MIN_PARALLEL_WORK = 1 << 14
 
 
 def largest_divisor(number: int, limit: int) -> int:
     return max(divisor for divisor in range(1, max(limit, 1) + 1) if number % divisor == 0)
-
-
-@dataclass(frozen=True, order=True)
-class Tile:
-    """Describes the block of a product's result that is accumulated in registers, and how the blocks are walked."""
-
-    rows: int
-    columns: int
-    # This much of the left operand is used with one panel of the right before the next. 0 leaves it to the rules.
-    band_kb: int = 0
-    # One pass of the inner loop does this many steps of the sum.
-    unroll: int = 1
-    # This is `winograd2` or `winograd4`, or empty for the usual sum.
-    algorithm: str = ""
 
 
 @dataclass(frozen=True)
@@ -60,14 +42,3 @@ class Cpu:
 
     def lanes_covering(self, extent: int) -> int:
         return min(self.lanes, max(1 << (extent - 1).bit_length(), 4))
-
-    def tile_costs(self, rows: int, columns: int) -> dict[Tile, float]:
-        """Returns each tile for a rows × columns product, with the time of one step of the sum, in multiply-adds."""
-        lanes, costs = self.lanes_covering(columns), {}
-        for vectors in range(1, min(math.ceil(columns / lanes), _MAX_VECTORS) + 1):
-            for height in range(1, min(rows, _MAX_ROWS, (self.registers - vectors - 1) // vectors) + 1):
-                # Loads overlap the arithmetic only in part, and the weights' come from the second cache.
-                step = max(height * vectors, _ACCUMULATORS_TO_HIDE_LATENCY) + 0.25 * height + 0.75 * vectors
-                count = math.ceil(rows / height) * math.ceil(columns / (vectors * lanes))
-                costs[Tile(height, vectors * lanes)] = count * step
-        return costs

@@ -1,5 +1,6 @@
 """Implements the `describe` transform for a compiled library."""
 
+import importlib.util
 import json
 import re
 from pathlib import Path
@@ -27,7 +28,21 @@ def _declared(library: Path) -> dict[int, Input]:
     return found
 
 
+def _of_graph_executor(job: TransformJob) -> tuple[str, list[Path]]:
+    from tvm.contrib import graph_executor
+
+    with refusing("this TVM cannot load it as a library for the graph executor on this machine"):
+        executor = graph_executor.GraphModule(tvm.runtime.load_module(str(job.source))["default"](tvm.cpu()))
+        shapes, dtypes = executor.get_input_info()
+    names = sorted(map(str, shapes), key=executor.get_input_index)
+    inputs = [Input(name, str(dtypes[name]), [*map(int, shapes[name])]) for name in names]
+    outputs = [f"output_{index}" for index in range(executor.get_num_outputs())]
+    return write_signature(job, inputs, outputs, [], {"inputs": json.dumps(names), "outputs": json.dumps(outputs)})
+
+
 def transform(job: TransformJob) -> tuple[str, list[Path]]:
+    if importlib.util.find_spec("tvm.relay"):
+        return _of_graph_executor(job)
     with refusing("this TVM cannot load it as a Relax library for this machine"):
         machine = tvm.runtime.vm.VirtualMachine(tvm.runtime.load_module(str(job.source)), tvm.cpu())
         count = machine.module["get_function_arity"]("main")

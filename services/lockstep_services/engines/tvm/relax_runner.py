@@ -2,38 +2,33 @@
 
 import contextlib
 import gc
-import json
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from lockstep_services.engine_api import Array, Build, Job, Operator, Runner, Unsupported, refusing
-from lockstep_services.engines.tvm.builder import Builder, Library
+from lockstep_services.engine_api import Array, Build, Job, Operator, Runner, refusing
 from lockstep_services.engines.tvm.devices import address_for
+from lockstep_services.engines.tvm.library import Builder, given_library
 from lockstep_services.engines.tvm.targets import target_for
-from lockstep_services.engines.tvm.tuning.budget import Budget
 from lockstep_services.engines.tvm.virtual_machine import open_vm
 
 
-class _LibraryRunner(Runner):
+class LibraryRunner(Runner):
     """Runs a compiled library in the Relax virtual machine."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, builder_class: type[Builder]) -> None:
         self._target = target = target_for(job)
         address = address_for(job)
-        builder = Builder(job, target, address)
+        builder = builder_class(job, target, address)
         if address:
             # Connecting first reports a missing device without waiting for the compiler.
             builder.open_device()
         if job.format == "onnx":
             self._library, cached = builder.build()
             self._path = builder.path(self._library)
-        elif job.records or Budget.of(job).total(1):
-            raise Unsupported("a compiled library cannot be tuned")
         else:
-            names = (json.loads(job.settings[key]) for key in ("inputs", "outputs"))
-            self._library, self._path, cached = Library("", next(names), next(names)), job.model, False
-            self._library.notes.append("it runs the library as it was compiled, whatever options that had")
+            self._path, self._library = given_library(job)
+            cached = False
         options: dict[str, bool | int | str] = {**job.options, "stock": job.flag("stock"), "target": target.name}
         options["mcpu"] = str(target.cpu.target.attrs["mcpu"])
         self.build = Build(options, cached, notes=self._library.notes, schedules=self._library.schedules)
@@ -86,9 +81,3 @@ class _LibraryRunner(Runner):
             "outputs": self._library.outputs,
             "device": device,
         }
-
-
-def prepare(job: Job) -> Runner:
-    if "quantize" in job.options:
-        raise Unsupported("this TVM has no relay.quantize: use `lockstep compress --quantize`")
-    return _LibraryRunner(job)

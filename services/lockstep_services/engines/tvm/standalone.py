@@ -23,7 +23,7 @@ def run(folder: Path, settings: dict[str, Any], inputs: Any) -> dict[str, Any]:
 
         library = tvm.runtime.load_module(str(folder / settings["library"]))
         executor = graph_executor.GraphModule(library["default"](tvm.cpu()))
-        executor.run(**inputs)
+        executor.run(**{settings.get("own_names", {}).get(name, name): array for name, array in inputs.items()})
         return {name: executor.get_output(index).numpy() for index, name in enumerate(settings["outputs"])}
     device = tvm.device(settings["device"], 0)
     machine = tvm.runtime.vm.VirtualMachine(tvm.runtime.load_module(str(folder / settings["library"])), device)

@@ -119,7 +119,7 @@ def generation_workload(spec: CaseSpec, source: Source, services: ServicePool) -
     graphs = {"prompt": _graph_shapes(model, batch, length, 1), "step": _graph_shapes(model, batch, 1, total - 2)}
     if model.files:
         forms = (ArtifactFile.of(folded_file(model, shapes), f"{name}.onnx") for name, shapes in graphs.items())
-        model = replace(model, fixed_forms=tuple(forms))
+        model = replace(model, extra_files=tuple(forms))
     inputs = {"input_ids": np.array(prompts, np.int64), "tokens": np.full((batch, new_tokens), -1, np.int64)}
     sizes = {"batch": batch, "length": length, "steps": new_tokens}
     return GenerationWorkload(

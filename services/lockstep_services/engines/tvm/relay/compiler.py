@@ -16,7 +16,7 @@ import tvm
 
 from lockstep_proto._tensors import Array
 from lockstep_services.engine_api import Job, Unsupported, load_with_shapes, refusing
-from lockstep_services.engines.tvm.tuning.budget import Budget
+from lockstep_services.engines.tvm.budget import Budget
 
 LIBRARY = "model.so"
 
@@ -61,7 +61,7 @@ class Compiler:
 
     @property
     def _log(self) -> list[str]:
-        return [line for line in self._job.records if "format" not in json.loads(line)]
+        return [line for line in self._job.records if "config" in json.loads(line)]
 
     @functools.cached_property
     def _imported(self) -> tuple[Any, Any, list[str]]:
@@ -89,7 +89,7 @@ class Compiler:
         # AutoTVM warns once for each operator that has no record.
         logging.getLogger("autotvm").setLevel(logging.ERROR)
         if job.records and not self._log and not {"trials", "task-trials"} & job.options.keys():
-            raise Unsupported("the records are for Lockstep's schedules, and a TVM with Relay takes an AutoTVM log")
+            raise Unsupported("the records hold no AutoTVM log, which is all that a TVM with Relay takes")
         if Budget.of(job).total(1) and not (job.cache / self._name()).exists():
             from lockstep_services.engines.tvm.relay.tuning import tune
 

@@ -1,5 +1,6 @@
 """Runs a model that Relay has built on the graph executor."""
 
+import contextlib
 import json
 import shutil
 from collections.abc import Mapping
@@ -8,26 +9,38 @@ from pathlib import Path
 import tvm
 from tvm.contrib import graph_executor
 
-from lockstep_services.engine_api import Array, Build, Job, Operator, Runner, Unsupported
+from lockstep_services.engine_api import Array, Build, Job, Operator, Runner, Unsupported, refusing
+from lockstep_services.engines.tvm.library import given_library
 from lockstep_services.engines.tvm.relay.compiler import LIBRARY, Compiler
 
 # These need Lockstep's own code for today's TVM.
-_OTHER_OPTIONS = ("target", "accelerator", "tracker", "proxy", "server")
+_OTHER_OPTIONS = ("pipeline", "target", "accelerator", "tracker", "proxy", "server")
 
 
 class _GraphRunner(Runner):
     def __init__(self, job: Job) -> None:
         compiler = Compiler(job)
-        self._folder, cached = compiler.build()
-        self._saved = json.loads((self._folder / "library.json").read_text(encoding="utf-8"))
+        if job.format == "onnx":
+            folder, cached = compiler.build()
+            self._path = folder / LIBRARY
+            self._saved = json.loads((folder / "library.json").read_text(encoding="utf-8"))
+        else:
+            self._path, library = given_library(job)
+            cached = False
+            self._saved = {"outputs": library.outputs, "notes": library.notes}
+            self._saved["own_names"] = dict(
+                zip(library.inputs, json.loads(job.settings.get("own_inputs", "[]")), strict=False)
+            )
         options: dict[str, bool | int | str] = {**job.options, "stock": job.flag("stock"), "pipeline": "relay"}
         self.build = Build(options | {"mcpu": compiler.mcpu}, cached, notes=self._saved["notes"])
-        self._library = tvm.runtime.load_module(str(self._folder / LIBRARY))
-        self._executor = graph_executor.GraphModule(self._library["default"](tvm.cpu()))
+        with contextlib.nullcontext() if job.format == "onnx" else refusing("this TVM cannot load the library"):
+            self._library = tvm.runtime.load_module(str(self._path))
+            self._executor = graph_executor.GraphModule(self._library["default"](tvm.cpu()))
         self._run = self._executor.module["run"]
 
     def load(self, inputs: Mapping[str, Array]) -> None:
-        for name, array in inputs.items():
+        for given, array in inputs.items():
+            name = self._saved.get("own_names", {}).get(given, given)
             # Relay drops an input that nothing reads.
             if self._executor.get_input_index(name) >= 0:
                 self._executor.set_input(name, array)
@@ -54,13 +67,14 @@ class _GraphRunner(Runner):
         ] * runs
 
     def export(self, folder: Path) -> dict[str, object]:
-        shutil.copyfile(self._folder / LIBRARY, folder / LIBRARY)
-        return {"library": LIBRARY, "outputs": self._saved["outputs"], "executor": "graph"}
+        shutil.copyfile(self._path, folder / LIBRARY)
+        names = {"outputs": self._saved["outputs"], "own_names": self._saved.get("own_names", {})}
+        return {"library": LIBRARY, "executor": "graph", **names}
 
 
 def prepare(job: Job) -> Runner:
-    if job.format != "onnx" or job.device != "cpu":
-        raise Unsupported("a TVM with Relay is given only ONNX models here, and only on the CPU")
+    if job.device != "cpu":
+        raise Unsupported("a TVM with Relay runs only on the CPU here")
     if other := next((name for name in _OTHER_OPTIONS if name in job.options), None):
         raise Unsupported(f"the option {other} needs a TVM without Relay")
     return _GraphRunner(job)

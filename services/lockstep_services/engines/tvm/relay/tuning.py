@@ -8,7 +8,7 @@ from tvm import autotvm, rpc
 from tvm.rpc.tracker import Tracker
 
 from lockstep_services.engine_api import Job, Unavailable
-from lockstep_services.engines.tvm.tuning.budget import Budget
+from lockstep_services.engines.tvm.budget import Budget
 
 _TUNERS: dict[str, Callable[[Any], Any]] = {
     "xgboost": lambda task: autotvm.tuner.XGBTuner(task, loss_type="reg"),
@@ -16,7 +16,6 @@ _TUNERS: dict[str, Callable[[Any], Any]] = {
     "random": autotvm.tuner.RandomTuner,
     "grid": autotvm.tuner.GridSearchTuner,
 }
-_TRIAL_TIMEOUT_S = 20
 _LOOPBACK = "127.0.0.1"
 
 
@@ -38,10 +37,8 @@ def _share(budget: Budget, number: int, count: int) -> int:
 
 def tune(job: Job, tasks: Sequence[Any], log: Sequence[str], target: Any) -> None:
     """Adds records until each task has its share of them."""
-    known, timeout_s = (
-        [*filter(None, map(autotvm.record.decode, log))],
-        int(job.options.get("trial-timeout", _TRIAL_TIMEOUT_S)),
-    )
+    known = [*filter(None, map(autotvm.record.decode, log))]
+    timeout_s = Budget.of(job).trial_timeout_s
     runner = _LoopbackRunner(timeout_s, number=1, repeat=3, min_repeat_ms=20)
     measuring = autotvm.measure_option(autotvm.LocalBuilder(timeout_s), runner)
 

@@ -1,0 +1,91 @@
+"""Opens what the option `model` names: a file in any format that the backend's engine reads, or an export."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from lockstep._base.artifacts import Artifact, ArtifactFile
+from lockstep._base.errors import UsageError
+from lockstep._base.tensor_files import read_npz
+from lockstep._base.text_files import read_text
+from lockstep._engines.backends import Backend
+from lockstep._engines.discovery import engines, model_formats
+from lockstep._models.exports import is_export, unpacked
+from lockstep._models.sources import format_of
+from lockstep._onnx.model import ModelInput
+
+EXPORT = "export"
+_FORMAT = 1
+_SETTINGS = "model.json"
+
+
+@dataclass(frozen=True)
+class Build:
+    path: Path
+    format: str
+    # These are the settings of the export that it lies in, and that export's library of custom operators.
+    saved: Mapping[str, Any] = field(default_factory=dict)
+    library: Path | None = None
+
+    @property
+    def settings(self) -> dict[str, str]:
+        return {EXPORT: json.dumps(self.saved)} if self.saved else {}
+
+
+def _saved(folder: Path, backend: Backend) -> dict[str, Any]:
+    try:
+        saved = json.loads(read_text(folder / _SETTINGS, "the export's settings"))
+    except ValueError as error:
+        raise UsageError(f"{folder / _SETTINGS} is not JSON, or is truncated: {error}") from error
+    if not isinstance(saved, dict) or saved.get("format") != _FORMAT:
+        raise UsageError(f"{folder / _SETTINGS} is not in format {_FORMAT}, which this Lockstep reads")
+    packages = read_text(folder / "versions.txt", "the export's versions").split()
+    makers = [name for name, one in engines().items() if any(line.startswith(one.package) for line in packages)]
+    if backend.engine and backend.engine.name not in makers:
+        raise UsageError(f"{folder} is an export for {next(iter(makers), 'another engine')}, not {backend.engine.name}")
+    return saved
+
+
+def open_build(backend: Backend) -> Build:
+    path = backend.model
+    assert path
+    if is_export(path):
+        return Build((path if path.is_dir() else unpacked(path)) / "model.onnx", "onnx")
+    if not path.is_dir():
+        build = Build(path, format_of(str(path)))
+    elif not (path / _SETTINGS).exists():
+        inner = next((one.parent for one in sorted(path.glob(f"*/{_SETTINGS}"))), None)
+        raise UsageError(f"{path} is a folder, but no export" + (f": name one backend's, as {inner}" if inner else ""))
+    elif "model" in (saved := _saved(path, backend)):
+        library = path / saved["library"] if saved.get("library") else None
+        build = Build(path / saved["model"], format_of(str(path / saved["model"])), saved, library)
+    else:
+        build = Build(path, EXPORT, saved)
+    if backend.engine and build.format not in ("onnx", *backend.engine.formats):
+        raise UsageError(f"{path} is {model_formats()[build.format].title}, which {backend.engine.name} does not read")
+    return build
+
+
+def export_artifact(build: Build) -> Artifact:
+    """Returns all of an export's files, of which its settings come first."""
+    found = (path for path in build.path.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
+    names = sorted(path.relative_to(build.path).as_posix() for path in found if not path.name.startswith("."))
+    names.sort(key=lambda name: name != _SETTINGS)
+    return Artifact(EXPORT, [ArtifactFile.of(build.path / name, name) for name in names])
+
+
+def export_signature(build: Build) -> tuple[tuple[ModelInput, ...], tuple[str, ...]]:
+    """Returns an export's inputs and outputs. Most engines' exports take only the shapes that they were made for."""
+    given = build.path / "inputs.npz"
+    arrays = read_npz(given, "the export's inputs") if given.exists() else {}
+    is_fixed = build.saved.get("native", {}).get("format") in (None, "aoti", "recording")
+    inputs = [
+        ModelInput(name, arrays[name].dtype.name, arrays[name].shape if is_fixed else None)
+        if name in arrays
+        else ModelInput(name, "", None)
+        for name in build.saved.get("inputs", arrays)
+    ]
+    # MegEngine's export has each output's dtype and shape after its name.
+    return tuple(inputs), tuple(one if isinstance(one, str) else one[0] for one in build.saved["outputs"])

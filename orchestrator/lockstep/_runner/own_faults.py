@@ -1,0 +1,73 @@
+"""Finds the mismatches of Lockstep's own compiler that the engine beneath it does not have."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+from lockstep._base.diagnostics import Diagnostic, Note
+from lockstep._base.errors import BackendFailure
+from lockstep._check.cross_check import CrossCheck
+from lockstep._check.pairs import Answer, ExtraRuns, PairChecker
+from lockstep._engines.backends import Backend
+from lockstep._engines.discovery import engine_named, engines
+from lockstep._runner.backend_run import BackendRun
+from lockstep._runner.opener import Opener
+from lockstep._runtime.pool import ServicePool
+from lockstep._workload.workload import Workload
+
+
+def plain_backend(backend: Backend, engine: str) -> Backend:
+    """Returns the same release or build as a backend of `engine`, with none of its options."""
+    assert backend.engine
+    text = backend.text.replace(backend.engine.name, engine, 1)
+    return replace(backend, text=text, engine=engine_named(engine), options={}, records=None, files={})
+
+
+def _answers_beneath(run: BackendRun, engine: str, runs: Sequence[BackendRun], pool: ServicePool) -> list[Answer]:
+    """Returns what that engine gives for the same model and inputs. It is started if the case lacks it."""
+    build = run.backend.version, run.backend.wheel, run.backend.image, run.model.sha256
+    for other in runs:
+        same_build = build == (other.backend.version, other.backend.wheel, other.backend.image, other.model.sha256)
+        if other.engine == engine and same_build and other.answers:
+            return [*other.answers]
+    backend, answers = plain_backend(run.backend, engine), []
+    with contextlib.suppress(BackendFailure), contextlib.ExitStack() as sessions:
+        opener = Opener(backend, pool.helper(backend), run.opener.workload)
+        sessions.callback(pool.dismiss, backend)
+        first = sessions.enter_context(opener.open_first(run.prepared.threads if run.prepared else 0, lambda _: None))
+        for index in dict.fromkeys(answer.input_set for answer in run.answers):
+            inputs = opener.workload.input_sets[index]
+            session = first if opener.serves(first, inputs) else sessions.enter_context(opener.open(inputs))
+            answers.append(Answer(index, session.infer(inputs)))
+    return answers
+
+
+def own_faults(
+    workload: Workload, check: CrossCheck, runs: Sequence[BackendRun], pool: ServicePool, extra: ExtraRuns
+) -> list[Diagnostic]:
+    """Blames a backend that differs from another engine, or from the expected outputs, where the one beneath agrees."""
+    notes = []
+    answers = {run.label: [*run.answers] for run in runs}
+    for run in runs if check.split else ():
+        if not (engine := run.engine in engines() and engines()[run.engine].extends):
+            continue
+        pairs = (pair.labels for pair in check.pairs if pair.agrees is False and run.label in pair.labels)
+        family = {one.label for one in runs if one.engine in (engine, run.engine)}
+        if not (witness := next((label for pair in pairs for label in pair if label not in family), None)):
+            continue
+        theirs = answers.get(witness) or [Answer(*one) for one in enumerate(workload.expected)]
+        beneath = _answers_beneath(run, engine, runs, pool)
+        if {one.input_set for one in beneath} < {one.input_set for one in run.answers}:
+            continue
+        # The scores behind an output would come from the backend under suspicion, so the outputs alone are compared.
+        checker = PairChecker(workload, replace(extra, probe=lambda *_: None))
+        ours, base = (
+            any(
+                x.comparison.difference
+                for x in checker.check({witness: theirs, run.label: y}, run.label, witness).values()
+            )
+            for y in (answers[run.label], beneath)
+        )
+        if ours and not base:
+            notes.append(Note.OWN_FAULT.of(run.label, engine=engine, witness=witness))
+    return notes

@@ -1,0 +1,104 @@
+"""Tries each of PyTorch's optimisations on a model, and keeps those that are faster and compute the same."""
+
+import json
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from lockstep_services.engine_api import Job
+from lockstep_services.engine_api.adapter import last_line
+from lockstep_services.engine_api.timing import time_calls
+from lockstep_services.engines.pytorch import optimising
+from lockstep_services.engines.pytorch.native import named_tensors
+
+# A smaller gain may be noise, and two runs would then choose differently.
+_MOST_USEFUL_RATIO = 0.98
+# The rounds end early once the ratio is this far from 1.
+_CLEAR_GAP = 0.15
+_FEWEST_ROUNDS = 3
+_MOST_ROUNDS = 11
+_TURN_MS = 2.0
+# An optimisation may move an output by this share of its norm, and one of half precision by the second.
+_TOLERANCE = 1e-4
+_HALF_TOLERANCE = 1e-2
+# Rounding may exceed those in a sensitive model, but only a fault moves an output this far.
+_FAULT = 0.1
+
+
+@dataclass
+class Selection:
+    steps: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    fallbacks: list[str] = field(default_factory=list)
+
+
+def _error(found: Any, wanted: Any) -> float:
+    if (found.shape, found.dtype) != (wanted.shape, wanted.dtype):
+        return math.inf
+    found, wanted = found.double(), wanted.double()
+    differs = (found != wanted) & ~(found.isnan() & wanted.isnan())
+    error = (found - wanted)[differs].norm() / wanted[wanted.isfinite()].norm()
+    return float(error.nan_to_num(math.inf)) if differs.any() else 0.0
+
+
+def _time_ratio(call: Callable[[], object], swaps: Sequence[optimising.Swap]) -> float:
+    """Returns the time with the swaps, which are in place, divided by that without."""
+    calls = max(round(_TURN_MS / time_calls(call, 1, 1)[0]), 1)
+    ratios: list[float] = []
+    while len(ratios) < _FEWEST_ROUNDS or (
+        len(ratios) < _MOST_ROUNDS and abs(statistics.median(ratios) - 1) < _CLEAR_GAP
+    ):
+        [with_them] = time_calls(call, 1, calls)
+        optimising.exchange(swaps)
+        [without] = time_calls(call, 1, calls)
+        optimising.exchange(swaps)
+        ratios.append(with_them / without)
+    return statistics.median(ratios)
+
+
+def _select(model: Any, inputs: Sequence[Any]) -> Selection:
+    def outputs() -> list[Any]:
+        return [one.clone() for one in named_tensors(model(*(one.clone() for one in inputs))).values()]
+
+    chosen, wanted = Selection(), outputs()
+    for name, step in optimising.STEPS.items():
+        swaps, is_kept = [], False
+        try:
+            optimising.exchange(swaps := step(model, [one.clone() for one in inputs]))
+            if not swaps:
+                continue
+            errors = [_error(*pair) for pair in zip(outputs(), wanted, strict=True)]
+            limits = [_HALF_TOLERANCE if one.element_size() == 2 else _TOLERANCE for one in wanted]
+            if any(error > limit for error, limit in zip(errors, limits, strict=True)):
+                chosen.notes.append(f"ran without {name}, which moved its result by a rel_rms of {max(errors):.2g}")
+                chosen.fallbacks += [name] if max(errors) > _FAULT else []
+            else:
+                is_kept = _time_ratio(outputs, swaps) < _MOST_USEFUL_RATIO
+        except Exception as error:
+            # A model may rely on the usual layout, as `view` does.
+            chosen.notes.append(f"ran without {name}, with which the model fails: {last_line(error)[:200]}")
+        if is_kept:
+            chosen.steps.append(name)
+        else:
+            optimising.exchange(swaps)
+    return chosen
+
+
+def optimise(job: Job, model: Any, inputs: Sequence[Any]) -> Selection:
+    """Optimises the model in place. The choice is cached, so that every worker runs the same."""
+    is_applied = False
+
+    def choose(folder: Path) -> None:
+        nonlocal is_applied
+        job.progress("trying PyTorch's optimisations")
+        (folder / "selection.json").write_text(json.dumps(asdict(_select(model, inputs))))
+        is_applied = True
+
+    folder, _ = job.cached("optimisations", choose)
+    chosen = Selection(**json.loads((folder / "selection.json").read_text()))
+    if not is_applied:
+        optimising.apply(model, inputs, chosen.steps)
+    return chosen

@@ -1,0 +1,1 @@
+"""Tunes with MetaSchedule, TVM's own tuner, and applies its databases."""

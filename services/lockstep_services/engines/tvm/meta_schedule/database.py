@@ -1,0 +1,142 @@
+"""Sorts the lines of a MetaSchedule database by the model's tasks.
+
+The orchestrator keeps the database's files. It sends a workload as {"workload": [HASH, MODULE]}, and a record as
+{"of": HASH, "record": [TRACE, SECONDS, TARGET, ARGUMENTS]}, and takes new ones in the same form.
+"""
+
+import json
+import statistics
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import relax
+from tvm.s_tir import meta_schedule as ms
+
+from lockstep_services.engine_api import Job
+from lockstep_services.engine_api.adapter import last_line
+from lockstep_services.engines.tvm.budget import Budget
+from lockstep_services.engines.tvm.schedules.loops import schedulable
+from lockstep_services.engines.tvm.targets import Target
+
+# MetaSchedule records a trial that failed with this time.
+FAILED_S = 1e10
+
+
+@dataclass(frozen=True)
+class Record:
+    """Holds a record as JSON, since TVM replays a trace in order to read it, which is slow."""
+
+    json: list[Any]
+
+    @property
+    def seconds(self) -> float:
+        return float(statistics.fmean(self.json[1] or [FAILED_S]))
+
+    @property
+    def is_trial(self) -> bool:
+        """Tells MetaSchedule's schedules from that of the rules, which is recorded too so that the best one wins."""
+        return any(instruction[0] == "EnterPostproc" for instruction in self.json[0][0])
+
+
+@dataclass
+class Task:
+    """Describes one of the model's fused functions."""
+
+    name: Any
+    calls: int
+    workload: Any
+    # This is the hash under which the database has it, if it does.
+    stored_as: str | None = None
+    records: list[Record] = field(default_factory=list)
+
+    @property
+    def trials(self) -> list[Record]:
+        return [record for record in self.records if record.is_trial]
+
+    @property
+    def best(self) -> Record | None:
+        return min((one for one in self.records if one.seconds < FAILED_S), key=lambda one: one.seconds, default=None)
+
+    def read(self, record: Record) -> Any:
+        return ms.database.TuningRecord.from_json(record.json, self.workload)
+
+
+def _call_counts(module: Any) -> Counter[str]:
+    counts = Counter[str]()
+
+    def count(expr: Any) -> None:
+        if isinstance(expr, relax.Call) and expr.args and isinstance(expr.args[0], tvm.ir.GlobalVar):
+            counts[expr.args[0].name_hint] += 1
+
+    relax.analysis.post_order_visit(module["main"], count)
+    return counts
+
+
+class Database:
+    def __init__(self, job: Job, module: Any, target: Target) -> None:
+        self._job = job
+        self.target = tvm.target.Target({**target.tvm_target.export(), "num-cores": job.threads})
+        self.notes: list[str] = []
+        self._hashes: dict[int, str] = {}
+        self._records: dict[str, list[Record]] = defaultdict(list)
+        for line in map(json.loads, job.records):
+            if "workload" in line:
+                self._read_workload(line["workload"])
+            elif "record" in line:
+                self._records[line["of"]].append(Record(line["record"]))
+        calls = _call_counts(module)
+        found = schedulable(module).items()
+        tasks = [self._task(name, calls[name.name_hint] or 1, function) for name, function in found]
+        # Functions that differ only in their names are one task.
+        self._task_of = {task.name: next(x for x in tasks if _are_equal(x, task)) for task in tasks}
+        self.tasks = [task for task in tasks if self._task_of[task.name] is task]
+
+    def _read_workload(self, stored: list[str]) -> None:
+        try:
+            self._hashes[tvm_ffi.structural_hash(ms.database.Workload.from_json(stored).mod)] = stored[0]
+        except Exception as error:
+            self.notes[:1] = [f"this TVM cannot read some of the database's workloads: {last_line(error)[:200]}"]
+
+    def _task(self, name: Any, calls: int, function: Any) -> Task:
+        """Looks for the function with its weights marked, as cpu_weight_prepack has it, and then without."""
+        normalised = tvm.get_global_func("tvm.s_tir.meta_schedule.normalize_mod")
+        forms = [normalised(one) for one in (function, function.without_attr("layout_free_buffers"))]
+        for form in forms:
+            if (stored_as := self._hashes.get(tvm_ffi.structural_hash(form))) is not None:
+                return Task(name, calls, ms.database.Workload(form), stored_as, self._suitable(stored_as))
+        return Task(name, calls, ms.database.Workload(forms[0]))
+
+    def _suitable(self, stored_as: str) -> list[Record]:
+        """Returns the records for this CPU and these threads. Those of other CPUs will do if nothing is tuned."""
+        records = [one for one in self._records[stored_as] if (one.json[2] or {}).get("kind", "llvm") == "llvm"]
+        here = [str(self.target.attrs[key]) for key in ("mcpu", "num-cores")]
+        own = [one for one in records if [str((one.json[2] or {}).get(key)) for key in ("mcpu", "num-cores")] == here]
+        return own if own or Budget.of(self._job).total(1) else records
+
+    def add(self, task: Task, trace: Any, seconds: float) -> Any:
+        """Stores a record at once, and returns it in TVM's form."""
+        if task.stored_as is None:
+            task.stored_as, module = task.workload.as_json()
+            self._job.add_record(json.dumps({"workload": [task.stored_as, module]}))
+        arguments = ms.arg_info.ArgInfo.from_entry_func(task.workload.mod, False)
+        record = ms.database.TuningRecord(trace, task.workload, [seconds], self.target, arguments)
+        line = json.dumps({"of": task.stored_as, "record": record.as_json()})
+        self._job.add_record(line)
+        task.records.append(Record(json.loads(line)["record"]))
+        return record
+
+    def best_functions(self) -> dict[Any, Any]:
+        """Returns each function whose best schedule is MetaSchedule's, by its global variable."""
+        functions = {}
+        for name, task in self._task_of.items():
+            if task.best and task.best.is_trial:
+                function = task.read(task.best).as_measure_candidate().sch.mod["main"]
+                functions[name] = function.without_attr("global_symbol")
+        return functions
+
+
+def _are_equal(one: Task, other: Task) -> bool:
+    return bool(tvm_ffi.structural_equal(one.workload.mod, other.workload.mod))

@@ -1,0 +1,88 @@
+"""Builds a library of Lockstep's own kernels, and chooses between the tuned and the untuned one."""
+
+import functools
+import statistics
+from collections.abc import Mapping
+from pathlib import Path
+
+from lockstep_services.engine_api.adapter import last_line
+from lockstep_services.engines.tvm.library import Builder, Library
+from lockstep_services.engines.tvm.virtual_machine import open_vm
+from lockstep_services.engines.tvm_lockstep.tiling import Tile
+
+_COMPARISON_ROUNDS = 9
+_COMPARISON_TURN_MS = 30.0
+
+
+class KernelBuilder(Builder):
+    def untuned(self) -> tuple[Library, bool]:
+        return self._with_tiles({})
+
+    def tuned(self) -> Library:
+        from lockstep_services.engines.tvm_lockstep.compiler import tasks_of
+        from lockstep_services.engines.tvm_lockstep.tuning.session import Tuning
+
+        untuned, _ = self.untuned()
+        if not untuned.schedules:
+            return untuned
+        tasks = tasks_of(self.module, self.target.cpu)
+        tuning = Tuning(self.job, tasks, self.target, self.address)
+        if self.can_run:
+            tuning.run()
+        tiles = tuning.best_tiles()
+        note = f"tuning records cover {tuning.covered} of {len(tasks)} tasks, and improve {len(tiles)}"
+        tuned, _ = self._with_tiles(tiles)
+        if tiles and tuned.schedules and self.can_run:
+            ratio = self._tuned_time_ratio(tuned, untuned)
+            note += f"; with them the model took {ratio:.2f} times as long"
+            if ratio > 1:
+                note += ", so it runs untuned"
+                tuned = untuned
+        chosen = tuned if tuned.schedules else untuned
+        chosen.schedules = "lockstep" if chosen.folder == untuned.folder else "lockstep, tuned"
+        chosen.notes.append(note)
+        return chosen
+
+    def _with_tiles(self, tiles: Mapping[str, Tile]) -> tuple[Library, bool]:
+        return self.cached(sorted(tiles.items()), functools.partial(self._compile, tiles))
+
+    def _compile(self, tiles: Mapping[str, Tile], path: Path, library: Library) -> None:
+        from lockstep_services.engines.tvm.stock import compile_stock
+        from lockstep_services.engines.tvm_lockstep.compiler import compile_kernels
+
+        module = self.module
+        try:
+            outcome = compile_kernels(module, path, self.target, tiles)
+        except Exception as error:
+            library.notes.append(
+                f"ran without Lockstep's kernels, which failed on this model: {last_line(error)[:200]}"
+            )
+            library.fallbacks.append("fusion and schedules")
+            compile_stock(module, path, self.target)
+            return
+        made = outcome.quantization
+        library.notes += [f"{name} runs without a schedule: {cause[:200]}" for name, cause in outcome.failures]
+        library.fallbacks += ["some of its schedules"] if outcome.failures else []
+        library.schedules = "lockstep"
+        library.has_integer_kernels = made.integer_products > 0
+        if made.integer_products and made.float_products:
+            count = f"{made.float_products} of {made.float_products + made.integer_products}"
+            library.notes.append(f"{count} quantized products have no integer kernel, and run in float")
+
+    def _tuned_time_ratio(self, tuned: Library, untuned: Library) -> float:
+        """Returns the tuned model's time divided by the untuned model's.
+
+        A kernel that wins alone, with warm caches and no epilogue, can still lose inside the model.
+        """
+        self.job.progress("timing the tuned model against the untuned")
+        session = self.open_device()
+        vms = [open_vm(self.path(library), session) for library in (tuned, untuned)]
+        for vm in vms:
+            vm.load([self.job.inputs[name] for name in tuned.inputs])
+        samples = max(round(_COMPARISON_TURN_MS / min(vms[1].time(2, 1))), 1)
+        ratios = []
+        for turn in range(_COMPARISON_ROUNDS):
+            order = vms if turn % 2 else vms[::-1]
+            times = {vm: statistics.median(vm.time(samples + 1, 1)[1:]) for vm in order}
+            ratios.append(times[vms[0]] / times[vms[1]])
+        return statistics.median(ratios)

@@ -1,0 +1,88 @@
+"""Writes depthwise convolutions and poolings. Neighbouring results share each value that is loaded."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+from lockstep_services.engines.tvm_lockstep.graph.nodes import Sliding
+from lockstep_services.engines.tvm_lockstep.graph.views import Index, Position, View
+from lockstep_services.engines.tvm_lockstep.kernels.code import Code, Memory, Variable, Vector, between, start_of
+from lockstep_services.engines.tvm_lockstep.kernels.pointwise import Epilogue, maximum
+
+
+def identity(what: Sliding) -> float:
+    return -math.inf if what.kind == "max" else 0
+
+
+def combined(what: Sliding, total: Vector, value: Vector, weight: list[Vector]) -> Vector:
+    if weight:
+        return value.times_plus(weight[0], total)
+    return maximum(total, value) if what.kind == "max" else total + value
+
+
+@dataclass(frozen=True)
+class SlidingWindows:
+    what: Sliding
+    # This is [batch, height, width, channels].
+    image: View
+    # This is [height, width, channels], and a pooling has none.
+    weights: View | None
+    epilogue: Epilogue
+
+    def write(self, code: Code) -> None:
+        window, (batch, height, width, channels) = self.what.window, self.epilogue.result.shape
+        together = min(self.what.tile.rows, width)
+        starts = [start_of(number, together, width) for number in range(math.ceil(width / together))]
+        # A group that reaches into the padding has code of its own, which leaves those taps out.
+        inside = [n for n, start in enumerate(starts) if self._taps(together, start) == self._taps(together, None)]
+        work = math.prod((batch, height, width, channels, *window.kernel)) // 4
+        for task in code.tasks(batch * height * len(starts), work):
+            line, group = code.let(task // len(starts)), code.let(task % len(starts))
+            first, results = code.let(start_of(group, together, width)), code.scratch(together * code.cpu.lanes)
+            for channel, lanes in code.vectors(channels):
+                for number in (number for number in range(len(starts)) if number not in inside):
+                    for _ in code.when(between(group, number, number)):
+                        self._group(code, line, first, channel, lanes, together, starts[number], results)
+                for _ in code.when(between(group, inside[0], inside[-1]) if inside else False):
+                    self._group(code, line, first, channel, lanes, together, None, results)
+                for n in code.loop(together):
+                    place = [((0, 1), line), ((2,), first + n), ((3,), channel)]
+                    self.epilogue.store(code, place, results.load(n * lanes, lanes))
+
+    def _taps(self, together: int, start: int | None) -> dict[int, list[tuple[int, int]]]:
+        """Maps each column that a group reads, counted from its first, to the results and the taps that use it."""
+        window, found = self.what.window, defaultdict(list)
+        for result in range(together):
+            for tap in range(window.kernel[1]):
+                column = result * window.stride[1] + tap * window.dilation[1]
+                if start is None or 0 <= start * window.stride[1] + column - window.padding[1] < window.source[1]:
+                    found[column].append((result, tap))
+        return dict(sorted(found.items()))
+
+    def _group(
+        self,
+        code: Code,
+        line: Index,
+        first: Index,
+        channel: Index,
+        lanes: int,
+        together: int,
+        start: int | None,
+        results: Memory,
+    ) -> None:
+        window, height = self.what.window, self.epilogue.result.shape[1]
+        totals = [Variable(code.constant(identity(self.what), lanes)) for _ in range(together)]
+        for tap_row in code.loop(window.kernel[0]):
+            y = code.let(line % height * window.stride[0] + tap_row * window.dilation[0] - window.padding[0])
+            for _ in code.when(between(y, 0, window.source[0] - 1)):
+                row: Position = [((0,), line // height), ((1,), y), ((3,), channel)]
+                places = ([((0,), tap_row), ((1,), tap), ((2,), channel)] for tap in range(window.kernel[1]))
+                weights = [code.load(self.weights, place, lanes) for place in places] if self.weights else []
+                for column, uses in self._taps(together, start).items():
+                    x = first * window.stride[1] + (column - window.padding[1])
+                    value = code.load(self.image, [*row, ((2,), x)], lanes)
+                    value = value - self.what.zero if self.what.zero else value
+                    for result, tap in uses:
+                        totals[result].value = combined(self.what, totals[result].value, value, weights[tap : tap + 1])
+        for number, total in enumerate(totals):
+            results.store(number * lanes, total.value)
