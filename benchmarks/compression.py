@@ -81,7 +81,7 @@ class Bench:
         return record.stages
 
     def int8(self, model: str) -> Figures:
-        baseline, _, *compiled = self.compress(model, "--quantize", "-b", "onnxruntime", "-b", "tvm")
+        baseline, _, *compiled = self.compress(model, "--quantize", "-b", "onnxruntime", "-b", "tvm-lockstep")
         yield f"{model}: top-1 {baseline.accuracy.top1:.2%}", baseline.accuracy.top1 >= _LEAST_TOP1[model]
         for stage in compiled:
             lost = 100 * (baseline.accuracy.top1 - stage.accuracy.top1)

@@ -84,7 +84,7 @@ def main() -> int:
         overhead = _overhead(model)
         print(f"{model}: a step takes {overhead:.3f} times as long as in the bare loop", flush=True)
         with tempfile.TemporaryDirectory() as folder:
-            backends = [f"--backend={name}" for name in ("onnxruntime", "tvm", "openvino", "pytorch")]
+            backends = [f"--backend={name}" for name in ("onnxruntime", "tvm-lockstep", "openvino", "pytorch")]
             flags = ["--launcher=local", "--iterations=16", "--json", f"--out={folder}"]
             command = [sys.executable, "-m", "lockstep", "generate", model, *backends, *flags]
             results = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)["cases"][0][

@@ -31,7 +31,7 @@ from lockstep._workflows.run import Plan, run_plan
 from lockstep_common.host import cpus_for, describe_host
 from lockstep_services.engine_api.timing import time_calls
 
-ENGINES = ("onnxruntime", "pytorch", "tvm", "megengine")
+ENGINES = ("onnxruntime", "pytorch", "tvm", "tvm-lockstep", "megengine")
 HERE = Path(__file__).absolute().parent
 LOCKSTEP = [sys.executable, "-m", "lockstep"]
 # Busy for 50 to 500 ms, then idle for as long again or longer.

@@ -15,7 +15,7 @@ from skimage import data
 from lockstep._schema.files import read_report
 
 _MODELS = {"resnet-50": "hf:microsoft/resnet-50", "vit-b-16": "hf:google/vit-base-patch16-224"}
-_LEAST_SPEED_UP = {"onnxruntime": 1.5, "tvm": 1.0}
+_LEAST_SPEED_UP = {"onnxruntime": 1.5, "tvm-lockstep": 1.0}
 _PHOTOGRAPHS = ("astronaut", "chelsea", "coffee", "rocket")
 
 

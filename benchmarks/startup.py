@@ -57,7 +57,7 @@ def _medians_s(commands: Sequence[Sequence[str]], runs: int) -> list[float]:
 
 
 def tiny(options: argparse.Namespace) -> Iterator[Figure]:
-    """A tiny model on the four engines, with warm caches."""
+    """A tiny model on the default engines, with warm caches."""
     for launcher in options.launchers:
         [seconds] = _medians_s([[*RUN, save_tiny(), "--launcher", launcher, "--iterations", "20"]], options.runs)
         yield f"{launcher}: {seconds:.2f} s", seconds <= TINY_TARGETS_S[launcher]

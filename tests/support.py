@@ -35,7 +35,7 @@ SAMPLES = TESTS / "samples"
 # MegEngine's nchw88 cannot run a convolution on AMD's CPUs with AVX-512.
 HAS_NCHW88 = not {"avx512f", "sse4a"} <= cpu_features()
 TOKEN = "secret"
-ENGINES = ["onnxruntime", "pytorch", "tvm", "megengine"]
+ENGINES = ["onnxruntime", "pytorch", "tvm", "tvm-lockstep", "megengine"]
 
 
 class Graph:

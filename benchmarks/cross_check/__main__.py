@@ -60,7 +60,12 @@ def main() -> int:
     add("--graphs", type=int, default=300)
     add("--first-seed", type=int, default=0)
     add("--together", type=int, default=25, help="random graphs that an engine runs as one model; 1 runs each alone")
-    add("--engines", nargs="+", default=["pytorch", "tvm", "megengine"], help="compared with onnxruntime")
+    add(
+        "--engines",
+        nargs="+",
+        default=["pytorch", "tvm", "tvm-lockstep", "megengine"],
+        help="compared with onnxruntime",
+    )
     add("--polygraphy", default="polygraphy", help="the command, with its absolute path if need be")
     add("--out", type=Path, default=Path("lockstep-results/cross-check"), help="for the models and results.jsonl")
     add("--table", action="store_true", help="run nothing, and print the results that are in --out")

@@ -20,7 +20,7 @@ def test_docker_is_the_default(lockstep, docker_client, dense):
 
 
 # PyTorch's and MegEngine's environments take gigabytes.
-def test_all_four_engines_run_in_containers(lockstep, docker_client, dense):
+def test_all_five_engines_run_in_containers(lockstep, docker_client, dense):
     outcome = lockstep.run(dense, launcher=None)
     assert_all_agree(outcome)
     assert {label: result["launcher"] for label, result in outcome.results.items()} == dict.fromkeys(ENGINES, "docker")
@@ -105,10 +105,12 @@ def test_without_a_base_image_the_local_launcher_takes_over(lockstep, docker_cli
 
 
 @pytest.mark.full
-def test_compose_keeps_the_four_services_running(lockstep, docker_client, dense):
+def test_compose_keeps_the_five_services_running(lockstep, docker_client, dense):
     compose = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
     compose += ["-p", f"lockstep-test-{secrets.token_hex(4)}", "-f", ROOT / "docker/compose.yaml"]
-    env = {"LOCKSTEP_TOKEN": "secret"} | {f"LOCKSTEP_{engine.upper()}_PORT": "0" for engine in ENGINES}
+    env = {"LOCKSTEP_TOKEN": "secret"} | {
+        f"LOCKSTEP_{engine.upper().replace('-', '_')}_PORT": "0" for engine in ENGINES
+    }
 
     def call(*arguments):
         return subprocess.run([*compose, *arguments], env=os.environ | env, check=True, capture_output=True, text=True)

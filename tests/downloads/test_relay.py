@@ -52,6 +52,8 @@ def test_it_runs_beside_todays_tvm_and_its_export_runs_alone(lockstep, launcher,
         [engine_python(relay), tmp_path / "kept/old/run.py"], capture_output=True, text=True, check=True
     )
     assert printed.stdout == "y float32 (1, 10)\n"
+    libraries = [f"{relay},model=kept/old/model.so", f"{relay},model=kept/old", "tvm:model=kept/tvm/model.so"]
+    assert_all_agree(lockstep.run(net, "onnxruntime", *libraries))
 
 
 @pytest.mark.parametrize("tuner", ["xgboost", "evolutionary"])

@@ -7,7 +7,7 @@ from support import ENGINES
 
 def test_backends_lists_engines_and_options(lockstep):
     listed = {engine["name"]: engine for engine in json.loads(lockstep("backends", "--json").stdout)}
-    assert all("stock" in listed[engine]["options"] for engine in ENGINES)
+    assert all("stock" in listed[engine]["options"] for engine in ENGINES if engine != "tvm-lockstep")
     assert "nchw88" in lockstep("backends").stdout
 
 

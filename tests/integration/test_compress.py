@@ -185,7 +185,7 @@ def test_the_quick_benchmark():
     script = ROOT / "benchmarks" / "compression.py"
     done = subprocess.run([sys.executable, script, "--quick", "vit"], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "int8 on tvm" in done.stdout
+    assert "int8 on tvm-lockstep" in done.stdout
 
 
 @pytest.mark.full

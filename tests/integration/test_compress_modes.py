@@ -34,7 +34,7 @@ def test_the_sensitive_layer_returns_to_float_and_the_test_sees_none_of_the_samp
     assert "64 samples of the test data were taken to calibrate, and are left out of the test" in outcome.text
 
 
-@pytest.mark.parametrize("backend", ["onnxruntime", "tvm"])
+@pytest.mark.parametrize("backend", ["onnxruntime", "tvm-lockstep"])
 def test_both_of_attentions_products_get_quantized_operands(lockstep, tmp_path, backend):
     g = Graph()
     x = g.input("x", "batch", 6, 16)

@@ -125,7 +125,9 @@ def test_the_converters_faults_are_mended(lockstep):
 @pytest.fixture(scope="module")
 def whole_set(tmp_path_factory):
     lockstep = Lockstep(tmp_path_factory.mktemp("conformance"))
-    return examine(lockstep, "", "tvm:stock", "tvm", "megengine", "pytorch", "onnxruntime", "openvino")[1]
+    return examine(lockstep, "", "tvm:stock", "tvm", "tvm-lockstep", "megengine", "pytorch", "onnxruntime", "openvino")[
+        1
+    ]
 
 
 @pytest.mark.full

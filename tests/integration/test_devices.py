@@ -61,7 +61,7 @@ def bert(tmp_path):
 def test_a_device_behind_a_tracker_is_tuned_timed_and_checked(lockstep, rpc, bert, tmp_path):
     tracker, _, _ = rpc("tracker")
     _, _, log = rpc("server", f"--tracker={tracker}", "--key=board")
-    backend = f"board=tvm:target=linux-x86_64,tracker={tracker},key=board,trials=3,records=db"
+    backend = f"board=tvm-lockstep:target=linux-x86_64,tracker={tracker},key=board,trials=3,records=db"
     outcome = lockstep.run(bert, "onnxruntime", backend, iterations=6)
     assert_all_agree(outcome)
     board = outcome.results["board"]
@@ -77,6 +77,15 @@ def test_a_device_behind_a_tracker_is_tuned_timed_and_checked(lockstep, rpc, ber
     assert missing.code == 3
     assert missing.statuses == ["unavailable"]
     assert "the tracker knows board" in missing.text
+
+
+def test_meta_schedule_tunes_on_a_device(lockstep, rpc, dense, tmp_path):
+    server, _, log = rpc("server")
+    backend = f"tvm:target=linux-x86_64,server={server},trials=2,tuner=random,database=db"
+    assert_all_agree(lockstep.run(dense, "onnxruntime", backend, flags=["--batch-size", 4]))
+    records = (tmp_path / "db" / "database_tuning_record.json").read_text().splitlines()
+    assert [json.loads(line)[1][1][0] < 1 for line in records] == [True] * 3
+    assert log.read_text().count("load_module") >= 4
 
 
 def test_a_device_behind_a_proxy(lockstep, rpc, bert):
@@ -153,7 +162,8 @@ def test_without_a_gpu_no_engine_runs(lockstep, dense):
     hidden = {"CUDA_VISIBLE_DEVICES": ""}
     outcome = lockstep.run(dense, flags=["--device", "cuda"], env=hidden)
     assert outcome.code == 3
-    assert outcome.statuses == ["unavailable"] * len(ENGINES)
+    assert outcome.statuses == ["unavailable"] * (len(ENGINES) - 1)
+    assert "tvm-lockstep" not in outcome.results
     service = lockstep.start("serve", "onnxruntime", "--port", 0, "--launcher", "local", env=hidden)
     outcome = lockstep.run(dense, service.stdout.readline().split()[-1], flags=["--device", "cuda:1"])
     assert outcome.statuses == ["unavailable"]
@@ -162,13 +172,14 @@ def test_without_a_gpu_no_engine_runs(lockstep, dense):
 
 @pytest.mark.full
 @pytest.mark.parametrize("network", [networks.convolutional, networks.transformer])
-def test_an_arm64_build_gives_the_same_outputs_under_qemu(lockstep, arm64_python, tmp_path, network):
+@pytest.mark.parametrize(("engine", "schedules"), [("tvm", "rules"), ("tvm-lockstep", "lockstep")])
+def test_an_arm64_build_gives_the_same_outputs_under_qemu(lockstep, arm64_python, tmp_path, network, engine, schedules):
     flags = ["--export", "deploy", "--save-outputs"]
     outcome = lockstep.run(
-        network(17).save(tmp_path / "m.onnx"), "onnxruntime", "arm=tvm:target=linux-arm64", flags=flags
+        network(17).save(tmp_path / "m.onnx"), "onnxruntime", f"arm={engine}:target=linux-arm64", flags=flags
     )
     assert outcome.code == 0
-    assert outcome.results["arm"]["schedules"] == "lockstep"
+    assert outcome.results["arm"]["schedules"] == schedules
     subprocess.run([*arm64_python, "deploy/arm/run.py", "deploy/arm/inputs.npz", "y.npz"], cwd=tmp_path, check=True)
     ours, reference = (
         np.load(tmp_path / "y.npz"),

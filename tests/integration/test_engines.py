@@ -1,4 +1,4 @@
-"""The four engines on networks of the kinds that people deploy."""
+"""The default engines on networks of the kinds that people deploy."""
 
 import os
 
@@ -12,7 +12,7 @@ from support import ENGINES, HAS_NCHW88, Graph, assert_all_agree
 
 @pytest.mark.parametrize("opset", [11, 23])
 @pytest.mark.parametrize("network", [networks.convolutional, networks.transformer])
-def test_all_four_agree_on_their_fast_paths(lockstep, tmp_path, network, opset):
+def test_all_five_agree_on_their_fast_paths(lockstep, tmp_path, network, opset):
     outcome = lockstep.run(network(opset).save(tmp_path / "m.onnx"), *ENGINES, flags=["--batch-size", 2])
     assert_all_agree(outcome)
     is_fast = HAS_NCHW88 or network is networks.transformer
@@ -32,7 +32,7 @@ def test_torch_compile_agrees(lockstep, tmp_path):
 
 def test_the_engines_as_they_come(lockstep, tmp_path):
     model = networks.transformer(17).save(tmp_path / "m.onnx")
-    outcome = lockstep.run(model, *(f"{engine}:stock" for engine in ENGINES))
+    outcome = lockstep.run(model, *(f"{engine}:stock" for engine in ENGINES if engine != "tvm-lockstep"))
     assert_all_agree(outcome)
     assert set(outcome.results["megengine:stock"]["options"].items()) > {("nchw88", "false"), ("fast-run", "false")}
 
@@ -98,7 +98,7 @@ def test_tvms_vector_maths_keeps_accuracy_infinities_and_nan(lockstep, tmp_path)
         exact.append(softmax(given["special"].reshape(4, 4), axis=1))
         np.savez(tmp_path / "exact.npz", **dict(zip(g.outputs, map(np.float32, exact), strict=True)))
     flags = ["--inputs", "in.npz", "--expected", "exact.npz", "--tolerance", 1e-6]
-    assert_all_agree(lockstep.run(g.save(tmp_path / "m.onnx"), "tvm", flags=flags))
+    assert_all_agree(lockstep.run(g.save(tmp_path / "m.onnx"), "tvm", "tvm-lockstep", flags=flags))
 
 
 def test_pytorch_rejoins_a_layer_norm_and_nothing_that_only_looks_like_one(lockstep, tmp_path):

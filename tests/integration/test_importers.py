@@ -103,11 +103,12 @@ def test_an_importer_is_right_on_the_model_or_else_on_its_rewrite(run, case, bac
 
 
 @seeds(24, 360)
-def test_the_lowering_is_right_wherever_tvm_itself_is(run, case, seeds):
+@pytest.mark.parametrize("engine", ["tvm", "tvm-lockstep"])
+def test_the_lowering_is_right_wherever_tvm_itself_is(run, case, seeds, engine):
     faults, right = {}, 0
     for seed in seeds:
         model, inputs, expected = case(seed)
-        if not (text := fault(run("tvm", model, inputs), expected)):
+        if not (text := fault(run(engine, model, inputs), expected)):
             right += 1
         elif not fault(run("tvm:stock", model, inputs), expected):
             faults[title(seed)] = text

@@ -44,10 +44,10 @@ def test_the_ci_recipe_passes_the_same_model_and_fails_another(tmp_path):
 def test_an_engine_with_no_build_for_the_platform_is_unavailable_and_the_rest_run(lockstep, dense, tmp_path):
     shutil.copytree(TESTS / "engines" / "faulty", folder := tmp_path / "engines" / "megengine")
     manifest = (folder / "engine.toml").read_text()
-    (folder / "engine.toml").write_text(f'order = 3\nplatforms = ["osx-ppc"]\n{manifest}')
+    (folder / "engine.toml").write_text(f'order = 4\nplatforms = ["osx-ppc"]\n{manifest}')
     outcome = lockstep.run(dense, env={"LOCKSTEP_ENGINE_PATH": folder.parent})
     assert outcome.code == 0
-    assert outcome.statuses == ["ok", "ok", "ok", "unavailable"]
+    assert outcome.statuses == ["ok", "ok", "ok", "ok", "unavailable"]
     assert re.search("megengine has no build for linux-.*, only for osx-ppc", outcome.results["megengine"]["message"])
 
 

@@ -1,4 +1,4 @@
-"""The graphs in cases/, on the four real engines."""
+"""The graphs in cases/, on the default engines."""
 
 import json
 
@@ -37,7 +37,7 @@ def test_the_verdict_is_true(cases, name):
         return (
             ("unsupported", None)
             if engine in UNSUPPORTED.get(name, ())
-            else ("ok", engine not in DIFFERS.get(name, ()))
+            else ("ok", engine.removesuffix("-lockstep") not in DIFFERS.get(name, ()))
         )
 
     found = {result["label"]: (result["status"], result["agrees"]) for result in cases[name]["results"]}
@@ -51,7 +51,7 @@ def test_without_expected_outputs_tvm_is_named_as_the_one_that_differs(lockstep)
     case = "resize-fractional-nearest"
     outcome = lockstep.run(CASES / case / "model.onnx", flags=given(case, expected=False))
     assert outcome.code == 1
-    assert "tvm differs from onnxruntime, pytorch and megengine" in outcome.text
+    assert "tvm and tvm-lockstep differ from onnxruntime, pytorch and megengine" in outcome.text
     # A command to copy stays on one line.
     assert max(len(line) for line in outcome.stdout.splitlines() if "lockstep locate" not in line) <= 80
 

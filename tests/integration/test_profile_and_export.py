@@ -27,7 +27,7 @@ def test_the_profile_finds_the_matrix_products(outcome, engine):
         for one in profile
         if any(word in one["kind"].lower() for word in ("matmul", "matrixmul", "gemm", "linear", "fully"))
     ]
-    # TVM and OpenVINO put both products of the attention in one kernel.
+    # Lockstep's compiler and OpenVINO put both products of the attention in one kernel.
     fused = [one for one in profile if one["kind"].startswith(("attention_", "Subgraph"))]
     assert sum(one["calls"] for one in products) + 2 * len(fused) >= 7
     assert min(one["ms"] for one in products) > 0

@@ -61,3 +61,10 @@ def test_an_exported_library_gives_the_outputs_that_were_saved(stored, lockstep)
     export = "export/tvm_mcpu=x86-64"
     flags = ["--inputs", f"{export}/inputs.npz", "--expected", "run/outputs/1-1-onnxruntime.npz"]
     assert_all_agree(lockstep.run(f"{export}/model.so", flags=flags))
+
+
+def test_each_of_its_exports_stands_in_for_the_model(stored, lockstep):
+    folders = {path.name.partition("_")[0]: path.name for path in (stored / "export").iterdir()}
+    backends = [f"{engine}:model='export/{folder}'" for engine, folder in folders.items()]
+    flags = ["--inputs", "export/pytorch/inputs.npz"]
+    assert_all_agree(lockstep.run("net.onnx", "onnxruntime", *backends, flags=flags))

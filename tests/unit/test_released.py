@@ -18,6 +18,8 @@ from lockstep._schema.files import read_report, report_json
 from lockstep._schema.history import History
 from lockstep._schema.report import Location
 from lockstep._schema.tuning_records import read_records
+from lockstep._workflows.compare.reports import Gates, compare_reports
+from lockstep._workflows.history.workflow import read_history
 from stored_files import lines
 from support import TESTS, holds, read_json
 
@@ -79,3 +81,15 @@ def test_its_record_of_files_tells_ours_from_the_users(path, tmp_path):
     (folder / "report.html").write_text("mine")
     with pytest.raises(UsageError):
         check_files(folder, ["report.html"])
+
+
+def test_its_results_of_our_kernels_join_those_of_tvm_lockstep(release, tmp_path):
+    stored = (release / "files" / "run" / "report.json").read_text()
+    later = stored.replace('"tvm:', '"tvm-lockstep:').replace('"tvm"', '"tvm-lockstep"')
+    (tmp_path / "old.json").write_text(stored)
+    (tmp_path / "new.json").write_text(later)
+    entries = compare_reports(tmp_path / "old.json", tmp_path / "new.json", Gates()).entries
+    [ours] = [entry for entry in entries if entry.label and "tvm" in entry.label]
+    assert (ours.label, ours.outputs) == ("tvm-lockstep:mcpu=x86-64", "identical")
+    [series] = [one for one in read_history(tmp_path).series if "tvm" in one.label]
+    assert (series.label, series.reports, series.steps) == ("tvm-lockstep:mcpu=x86-64", [0, 1], [])

@@ -129,7 +129,7 @@ def load_build(
     """Returns a file that stands in for the case's model on one backend. It is tried on inputs like these."""
     spec = spec.updated(source=str(path), weights=None)
     hints = {"inputs": [_hint(name, array.dtype, [array.shape]) for name, array in inputs.items()]}
-    source, options = _artifact(spec, kind), {"hints": json.dumps(hints), "without_onnx": "true"}
+    source, options = _artifact(spec, kind), {"hints": json.dumps(hints), "stands_in": "true"}
     return _loaded(source, _described(spec, source, [backend], services, options))[0]
 
 

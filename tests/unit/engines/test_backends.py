@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from lockstep._base.errors import UsageError
 from lockstep._engines.backends import default_backends, parse_backend, parse_backends
-from support import ENGINES
+from support import ENGINES, SAMPLES
 from unit.strategies import made_of
 
 
@@ -103,7 +103,7 @@ def test_a_label_and_a_quoted_value_come_back_as_they_were(label, value, is_stoc
 def test_other_files_are_refused_by_name(tmp_path, text, message):
     (tmp_path / "log").write_text(text)
     with pytest.raises(UsageError, match=message):
-        parse_backend("tvm:trials=5,records=log", tmp_path)
+        parse_backend("tvm-lockstep:trials=5,records=log", tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -113,6 +113,12 @@ def test_other_files_are_refused_by_name(tmp_path, text, message):
         ("stock,trials=5", "do not go together"),
         ("trials=5,tuner=xgbost", "did you mean 'xgboost'"),
         ("tuner=grid", "needs trials"),
+        (f"records={SAMPLES / 'records-1.jsonl'}", "write tvm-lockstep in place of tvm"),
+        ("trials=5,records=new", "write tvm-lockstep in place of tvm .* or give database=DIR"),
+        ("database=.", "is no MetaSchedule database: it lacks database_workload.json"),
+        ("pipeline=mine.py", "name the function too"),
+        ("pipeline=absent.py:build", "No such file"),
+        ("pipeline=zero,trials=5", "do not go together"),
         ("tracker=host:9190", "needs key"),
         ("server=host", "is HOST:PORT"),
     ],

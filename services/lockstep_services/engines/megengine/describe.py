@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +31,9 @@ def transform(job: TransformJob) -> tuple[str, list[Path]]:
             raise Unsupported(f"it has no variable or operator {name!r}: {advice}")
     variables = comp_graph_tools.get_dep_vars(outputs, "Host2DeviceCopy")
     declared = [Input(one.name, np.dtype(one.dtype).name, [*one.shape], [*one.shape]) for one in variables]
+    if job.options.get("stands_in"):
+        # A graph keeps its inputs in no order, but MegEngine and Lockstep both number their names.
+        declared.sort(key=lambda one: int(match[1]) if (match := re.fullmatch(r"(?:arg_|input)(\d+)", one.name)) else 0)
     hints = Hints.of(job, [one.name for one in declared])
     inputs = [hints.applied_to(one, is_alone=len(declared) == 1) for one in declared]
     names = picked or own_names

@@ -141,7 +141,7 @@ def transform(job: TransformJob) -> tuple[str, list[Path]]:
         # Two releases of PyTorch need not draw the same random numbers.
         settings["weights"] = "lockstep-weights.pt"
         torch.save(model.inner.state_dict(), job.folder / settings["weights"])
-    if job.format == "aoti" or job.options.get("without_onnx"):
+    if job.format == "aoti" or job.options.get("stands_in"):
         return write_signature(job, inputs, outputs, notes, settings)
     job.progress("exporting to ONNX")
     export = export_for_any_batch if job.options.get("any_batch") and not model.program else export_onnx

@@ -6,8 +6,10 @@ The orchestrator keeps the database's files. It sends a workload as {"workload":
 
 import json
 import statistics
+import tempfile
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import tvm
@@ -118,14 +120,21 @@ class Database:
 
     def add(self, task: Task, trace: Any, seconds: float) -> Any:
         """Stores a record at once, and returns it in TVM's form."""
-        if task.stored_as is None:
-            task.stored_as, module = task.workload.as_json()
-            self._job.add_record(json.dumps({"workload": [task.stored_as, module]}))
         arguments = ms.arg_info.ArgInfo.from_entry_func(task.workload.mod, False)
-        record = ms.database.TuningRecord(trace, task.workload, [seconds], self.target, arguments)
-        line = json.dumps({"of": task.stored_as, "record": record.as_json()})
-        self._job.add_record(line)
-        task.records.append(Record(json.loads(line)["record"]))
+        # Only TVM's own writer takes every trace, so the lines are read back from a database of one record.
+        with tempfile.TemporaryDirectory() as folder:
+            written = ms.database.JSONDatabase(work_dir=folder)
+            record = ms.database.TuningRecord(
+                trace, written.commit_workload(task.workload.mod), [seconds], self.target, arguments
+            )
+            written.commit_tuning_record(record)
+            workload = json.loads(Path(written.path_workload).read_bytes())
+            _, stored = json.loads(Path(written.path_tuning_record).read_bytes())
+        if task.stored_as is None:
+            task.stored_as = workload[0]
+            self._job.add_record(json.dumps({"workload": workload}))
+        self._job.add_record(json.dumps({"of": task.stored_as, "record": stored}))
+        task.records.append(Record(stored))
         return record
 
     def best_functions(self) -> dict[Any, Any]:

@@ -17,7 +17,7 @@ def model(tmp_path):
 
 
 def test_an_interrupted_tuning_resumes(lockstep, launcher, model, tmp_path):
-    database, backend = tmp_path / "new/db.jsonl", "tvm:trials=14,records=new/db.jsonl"
+    database, backend = tmp_path / "new/db.jsonl", "tvm-lockstep:trials=14,records=new/db.jsonl"
     process = lockstep.start("run", model, "-b", backend, "--launcher", launcher, "--out", "out")
     wait_for(lambda: database.exists() and database.read_text().count("\n") >= 3)
     process.send_signal(signal.SIGINT)
@@ -37,9 +37,8 @@ def test_an_interrupted_tuning_resumes(lockstep, launcher, model, tmp_path):
     assert "cover 2 of 2 tasks" in outcome.text
 
 
-@pytest.mark.parametrize("tuner", ["evolutionary", "random", "grid"])
-def test_early_stopping(lockstep, model, tmp_path, tuner):
-    assert lockstep.run(model, f"tvm:trials=500,tuner={tuner},early-stopping=1,records=db").code == 0
+def test_early_stopping(lockstep, model, tmp_path):
+    assert lockstep.run(model, "tvm-lockstep:trials=500,early-stopping=1,records=db").code == 0
     for task in {one["task"] for one in lines(tmp_path / "db")}:
         *gains, last = (one["relative"] for one in lines(tmp_path / "db") if one["task"] == task)
         assert gains == sorted(gains, reverse=True)
@@ -47,7 +46,7 @@ def test_early_stopping(lockstep, model, tmp_path, tuner):
 
 
 def test_each_task_gets_its_own_trials(lockstep, model, tmp_path):
-    assert lockstep.run(model, "tvm:task-trials=2,tuner=grid,records=db").code == 0
+    assert lockstep.run(model, "tvm-lockstep:task-trials=2,records=db").code == 0
     tasks = [one["task"] for one in lines(tmp_path / "db")]
     assert [tasks.count(task) for task in set(tasks)] == [2, 2]
 
@@ -56,14 +55,17 @@ def test_a_trial_that_takes_too_long_is_recorded_and_costs_nothing_else(lockstep
     g = Graph()
     g.output(g.MatMul(g.input("a", 2500, 2500), g.input("b", 2500, 2500)))
     outcome = lockstep.run(
-        g.save(tmp_path / "m.onnx"), "tvm:trials=1,trial-timeout=1,records=db", flags=["--threads", 1], iterations=1
+        g.save(tmp_path / "m.onnx"),
+        "tvm-lockstep:trials=1,trial-timeout=1,records=db",
+        flags=["--threads", 1],
+        iterations=1,
     )
     assert outcome.code == 0
     assert [one["error"] for one in lines(tmp_path / "db")] == ["no result within 1 s"]
 
 
 def test_records_apply_warm_start_and_never_slow_a_model(lockstep, model, tmp_path):
-    lockstep.run(model, "tvm:trials=4,tuner=grid,records=db")
+    lockstep.run(model, "tvm-lockstep:trials=4,records=db")
     tried = [one for one in lines(tmp_path / "db") if one["task"].startswith("conv")]
     winner = tried[0] | {"tile": tried[0]["tile"] | {"band_kb": 64, "unroll": 4}, "relative": 0.5}
     append_record(tmp_path / "db", json.dumps(winner))
@@ -71,7 +73,7 @@ def test_records_apply_warm_start_and_never_slow_a_model(lockstep, model, tmp_pa
     assert len(lines(tmp_path / "best")) == 2
     assert winner in lines(tmp_path / "best")
 
-    outcome = lockstep.run(model, "onnxruntime", "applied=tvm:records=best")
+    outcome = lockstep.run(model, "onnxruntime", "applied=tvm-lockstep:records=best")
     assert_all_agree(outcome)
     [note], schedules = outcome.results["applied"]["notes"], outcome.results["applied"]["schedules"]
     assert "with them the model took" in note
@@ -80,5 +82,5 @@ def test_records_apply_warm_start_and_never_slow_a_model(lockstep, model, tmp_pa
 
     g = Graph()
     g.output(g.Conv(g.input("x", 1, 24, 12, 12), g.weights(32, 24, 3, 3), pads=[1] * 4))
-    lockstep.run(g.save(tmp_path / "similar.onnx"), "tvm:trials=2,tuner=random,records=best")
+    lockstep.run(g.save(tmp_path / "similar.onnx"), "tvm-lockstep:trials=2,records=best")
     assert lines(tmp_path / "best")[-1]["tile"] == winner["tile"]

@@ -40,7 +40,11 @@ def quantized_network(largest_weight):
 
 @pytest.mark.parametrize(
     ("backend", "largest_weight"),
-    [("tvm", 127), ("tvm:mcpu=haswell", 64), pytest.param("tvm:mcpu=haswell", 127, id="weights that would saturate")],
+    [
+        ("tvm-lockstep", 127),
+        ("tvm-lockstep:mcpu=haswell", 64),
+        pytest.param("tvm-lockstep:mcpu=haswell", 127, id="weights that would saturate"),
+    ],
 )
 def test_integer_kernels_give_the_exact_answer(lockstep, tmp_path, backend, largest_weight):
     model = quantized_network(largest_weight).save(tmp_path / "m.onnx")
@@ -59,7 +63,9 @@ def test_a_dynamically_quantized_product(lockstep, tmp_path, dtype, zero, simula
     codes, scale, point = g.DynamicQuantizeLinear(g.input("x", 2, 9, 70), outputs=3)
     sums = g.MatMulInteger(codes, weights, point, np.array(zero, dtype))
     g.output(g.Mul(g.Cast(sums, to=onnx.TensorProto.FLOAT), g.Mul(scale, 0.01)))
-    outcome = lockstep.run(g.save(tmp_path / "m.onnx"), "onnxruntime", "tvm", flags=["--tolerance", 1e-6, "--profile"])
+    outcome = lockstep.run(
+        g.save(tmp_path / "m.onnx"), "onnxruntime", "tvm-lockstep", flags=["--tolerance", 1e-6, "--profile"]
+    )
     assert_all_agree(outcome)
-    kinds = {operator["kind"] for operator in outcome.results["tvm"]["profile"]}
+    kinds = {operator["kind"] for operator in outcome.results["tvm-lockstep"]["profile"]}
     assert ("matmul_multiply" if simulates else "int8_matmul_multiply") in kinds
