@@ -19,6 +19,8 @@ _ADDMM = (torch.addmm, torch.ops.aten.addmm.default)
 _CONV = (torch.conv2d, torch.ops.aten.conv2d.default)
 _CONV_DEFAULTS: list[Any] = [None, None, None, 1, 0, 1, 1]
 _ABSENT = object()
+# On fewer pixels, a pointwise convolution takes less time than oneDNN needs to set a call up.
+_FEWEST_PACKED_PIXELS = 16
 
 
 @dataclass
@@ -49,6 +51,10 @@ class _Layer:
     window: tuple[Any, ...] = ()
     is_transposed: bool = False
 
+    @property
+    def is_worth_packing(self) -> bool:
+        return self.weight.shape[2:] != (1, 1) or self.x.numel() // self.x.shape[1] >= _FEWEST_PACKED_PIXELS
+
 
 def _pair(value: Any) -> list[int]:
     return [value] * 2 if isinstance(value, int) else [*value, *value][:2]
@@ -77,6 +83,9 @@ class Packed(torch.Tensor):
 
     packed: Any
     is_transposed: bool
+    # These are the function, settings, shape and dtype of its last call, and the kernel with the settings for that.
+    last_call: tuple[Any, ...] = ()
+    last_kernel: tuple[Any, tuple[Any, ...]]
 
     @classmethod
     def of(cls, layer: _Layer) -> "Packed":
@@ -94,14 +103,27 @@ class Packed(torch.Tensor):
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # Working a call out anew would take a third as long as a small layer does.
+        x, weight = args[:2] if len(args) > 2 and not kwargs else (None, None)
+        if (
+            type(weight) is cls
+            and type(x) is torch.Tensor
+            and weight.last_call == (function, args[3:], x.shape, x.dtype)
+        ):
+            kernel, settings = weight.last_kernel
+            return kernel(x, weight.packed, args[2], *settings)
         with torch._C.DisableTorchFunctionSubclass():
             layer = _layer(function, args, kwargs)
-            weight = layer and layer.weight
-            if not (layer and isinstance(weight, Packed) and weight.is_transposed == layer.is_transposed):
+            if not (
+                layer and isinstance(weight := layer.weight, Packed) and weight.is_transposed == layer.is_transposed
+            ):
                 return function(*args, **(kwargs or {}))
-            kernel = torch.ops.mkldnn._convolution_pointwise if layer.window else torch.ops.mkldnn._linear_pointwise
+            operator = torch.ops.mkldnn._convolution_pointwise if layer.window else torch.ops.mkldnn._linear_pointwise
             # A fused activation would turn NaN into zero.
-            return kernel.default(layer.x, weight.packed, layer.bias, *layer.window, "none", [], "")
+            settings = (*layer.window, "none", [], "")
+            weight.last_call = (function, args[3:], layer.x.shape, layer.x.dtype)
+            weight.last_kernel = operator.default, settings
+            return operator.default(layer.x, weight.packed, layer.bias, *settings)
 
     @classmethod
     def __torch_dispatch__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -157,7 +179,7 @@ def _packed(model: Any, inputs: Sequence[Any], rank: int) -> list[Swap]:
     return [
         Swap(table, key, Packed.of(layers[0]))
         for table, key, weight in candidates
-        if (layers := calls.get(id(weight))) and layers[0] and all(layers)
+        if (layers := calls.get(id(weight))) and layers[0] and all(layers) and layers[0].is_worth_packing
     ]
 
 

@@ -2,7 +2,6 @@
 
 import json
 import math
-import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -14,12 +13,10 @@ from lockstep_services.engine_api.timing import time_calls
 from lockstep_services.engines.pytorch import optimising
 from lockstep_services.engines.pytorch.native import named_tensors
 
-# A smaller gain may be noise, and two runs would then choose differently.
-_MOST_USEFUL_RATIO = 0.98
-# The rounds end early once the ratio is this far from 1.
-_CLEAR_GAP = 0.15
-_FEWEST_ROUNDS = 3
-_MOST_ROUNDS = 11
+# A step is timed for this long, within these numbers of rounds, unless it halves the time.
+_BUDGET_MS = 1000
+_FEWEST_ROUNDS = 5
+_MOST_ROUNDS = 15
 _TURN_MS = 2.0
 # An optimisation may move an output by this share of its norm, and one of half precision by the second.
 _TOLERANCE = 1e-4
@@ -45,25 +42,33 @@ def _error(found: Any, wanted: Any) -> float:
 
 
 def _time_ratio(call: Callable[[], object], swaps: Sequence[optimising.Swap]) -> float:
-    """Returns the time with the swaps, which are in place, divided by that without."""
-    calls = max(round(_TURN_MS / time_calls(call, 1, 1)[0]), 1)
-    ratios: list[float] = []
-    while len(ratios) < _FEWEST_ROUNDS or (
-        len(ratios) < _MOST_ROUNDS and abs(statistics.median(ratios) - 1) < _CLEAR_GAP
-    ):
-        [with_them] = time_calls(call, 1, calls)
+    """Returns the time with the swaps, which are in place, divided by that without.
+
+    Other load only ever adds time, so the fastest turn of each side counts.
+    """
+    [first_ms] = time_calls(call, 1, 1)
+    calls = max(round(_TURN_MS / first_ms), 1)
+    with_them = without = math.inf
+    for _ in range(min(max(round(_BUDGET_MS / first_ms / 2), _FEWEST_ROUNDS), _MOST_ROUNDS)):
+        with_them = min(with_them, *time_calls(call, 1, calls))
         optimising.exchange(swaps)
-        [without] = time_calls(call, 1, calls)
+        without = min(without, *time_calls(call, 1, calls))
         optimising.exchange(swaps)
-        ratios.append(with_them / without)
-    return statistics.median(ratios)
+        if with_them < without / 2:
+            break
+    return with_them / without
 
 
 def _select(model: Any, inputs: Sequence[Any]) -> Selection:
-    def outputs() -> list[Any]:
-        return [one.clone() for one in named_tensors(model(*(one.clone() for one in inputs))).values()]
+    def call() -> Any:
+        # A model may write into its inputs.
+        return model(*(one.clone() for one in inputs))
 
-    chosen, wanted = Selection(), outputs()
+    def outputs() -> list[Any]:
+        return [one.clone() for one in named_tensors(call()).values()]
+
+    chosen = Selection()
+    wanted = outputs()
     for name, step in optimising.STEPS.items():
         swaps, is_kept = [], False
         try:
@@ -76,7 +81,7 @@ def _select(model: Any, inputs: Sequence[Any]) -> Selection:
                 chosen.notes.append(f"ran without {name}, which moved its result by a rel_rms of {max(errors):.2g}")
                 chosen.fallbacks += [name] if max(errors) > _FAULT else []
             else:
-                is_kept = _time_ratio(outputs, swaps) < _MOST_USEFUL_RATIO
+                is_kept = _time_ratio(call, swaps) < 1
         except Exception as error:
             # A model may rely on the usual layout, as `view` does.
             chosen.notes.append(f"ran without {name}, with which the model fails: {last_line(error)[:200]}")
