@@ -16,9 +16,10 @@ from support import CASES, Graph, given, read_json
     ],
 )
 @pytest.mark.full
-def test_real_changes_in_tvm(lockstep, case, first):
+@pytest.mark.parametrize("engine", ["tvm", "tvm-lockstep"])
+def test_real_changes_in_tvm(lockstep, case, first, engine):
     flags = ["--from", "0.25.0.post1", "--to", "0.27.0.post1", *given(case, expected=False)]
-    outcome = lockstep.run(CASES / case / "model.onnx", "tvm", command="bisect", flags=flags, iterations=None)
+    outcome = lockstep.run(CASES / case / "model.onnx", engine, command="bisect", flags=flags, iterations=None)
     found = read_json(outcome.folder / "bisect.json")
     assert outcome.code == (1 if first else 0)
     assert found["format"] == 1
@@ -28,7 +29,7 @@ def test_real_changes_in_tvm(lockstep, case, first):
         assert found["stock_changes"] is True
         assert list(found["changed_packages"]) == ["apache-tvm-ffi"]
         assert "tvm:stock changes too" in outcome.text
-        assert f"tvm {first} is the first" in (outcome.folder / "report.html").read_text()
+        assert f"{engine} {first} is the first" in (outcome.folder / "report.html").read_text()
 
 
 @pytest.mark.full

@@ -3,6 +3,7 @@
 from rich.console import Console
 
 from lockstep._base.text import plain
+from lockstep._engines.discovery import family_of
 from lockstep._render import ratios, wording
 from lockstep._schema.bisection import Bisection
 from lockstep._schema.differences import changes_text
@@ -23,7 +24,7 @@ def show_bisection(found: Bisection, console: Console) -> None:
             False: "does not change, so the cause lies in what Lockstep's configuration uses",
             None: f"gave no answer: {found.steps[-1].reason}",
         }
-        lines.append(f"{found.engine}:stock {stock[found.stock_changes]}")
+        lines.append(f"{family_of(found.engine)}:stock {stock[found.stock_changes]}")
     console.print(plain(f"\n{found.summary}", "bold"))
     lines += [f"warning: {one.text}" for one in found.diagnostics if one.severity == "warning"]
     for line in lines + [f"note: {note}" for note in ratios.legend(step.speed for step in found.steps)]:

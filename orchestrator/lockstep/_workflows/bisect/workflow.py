@@ -8,6 +8,7 @@ from lockstep._base.errors import FINDING, NO_RESULT, OK, UsageError
 from lockstep._base.progress import Progress
 from lockstep._config.specs import Request
 from lockstep._engines.backends import Backend
+from lockstep._engines.discovery import engine_named
 from lockstep._output.reports import RunFolder, reporting
 from lockstep._runner.cases import CaseJob, run_here
 from lockstep._runner.follow_ups import command_for
@@ -37,11 +38,14 @@ def _releases(backend: Backend, first: str, last: str, platform: str, pre: bool)
 
 def _at(backend: Backend, version: str, stock: bool) -> Backend:
     assert backend.engine
-    options = "stock" if stock else backend.text.partition(":")[2]
+    if stock:
+        engine = engine_named(backend.engine.family)
+        text = f"{engine.name}@{version}:stock"
+        plain = replace(backend, engine=engine, options={"stock": "true"}, records=None)
+        return replace(plain, label=text, text=text, version=version)
+    options = backend.text.partition(":")[2]
     text = f"{backend.engine.name}@{version}{':' if options else ''}{options}"
-    return replace(
-        backend, label=text, text=text, version=version, options={"stock": "true"} if stock else backend.options
-    )
+    return replace(backend, label=text, text=text, version=version)
 
 
 def _has_slowed(found: Bisection) -> bool:
@@ -82,7 +86,7 @@ def bisect_releases(
         try:
             is_stock = backend.options.get("stock") == "true"
             Bisector(found, run_pair, engine.package, quick, strict=spec.check.strict).search(
-                try_stock="stock" in engine.options and not is_stock
+                try_stock="stock" in engine_named(engine.family).options and not is_stock
             )
             if found.first_changed and found.last_unchanged and _has_slowed(found):
                 ends = [_at(backend, version, False) for version in (found.last_unchanged, found.first_changed)]

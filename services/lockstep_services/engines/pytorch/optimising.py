@@ -53,7 +53,8 @@ class _Layer:
 
     @property
     def is_worth_packing(self) -> bool:
-        return self.weight.shape[2:] != (1, 1) or self.x.numel() // self.x.shape[1] >= _FEWEST_PACKED_PIXELS
+        is_pointwise = self.weight.shape[2:] == (1, 1)
+        return not is_pointwise or int(self.x.numel()) // int(self.x.shape[1]) >= _FEWEST_PACKED_PIXELS
 
 
 def _pair(value: Any) -> list[int]:
@@ -104,14 +105,11 @@ class Packed(torch.Tensor):
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # Working a call out anew would take a third as long as a small layer does.
-        x, weight = args[:2] if len(args) > 2 and not kwargs else (None, None)
-        if (
-            type(weight) is cls
-            and type(x) is torch.Tensor
-            and weight.last_call == (function, args[3:], x.shape, x.dtype)
-        ):
-            kernel, settings = weight.last_kernel
-            return kernel(x, weight.packed, args[2], *settings)
+        if len(args) > 2 and not kwargs and type(args[0]) is torch.Tensor and type(args[1]) is cls:
+            x, weight, bias = args[:3]
+            if weight.last_call == (function, args[3:], x.shape, x.dtype):
+                kernel, settings = weight.last_kernel
+                return kernel(x, weight.packed, bias, *settings)
         with torch._C.DisableTorchFunctionSubclass():
             layer = _layer(function, args, kwargs)
             if not (
