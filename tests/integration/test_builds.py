@@ -74,6 +74,7 @@ def test_each_format_is_checked_against_the_original(shipped, engine):
     backends = [f"{engine}:model={file}" for file in (*FILES[engine], f"kept/{engine}")]
     outcome = shipped.run("m.onnx", "onnxruntime", *backends, flags=["--export", f"again-{engine}", "--save-outputs"])
     assert_all_agree(outcome)
+    assert {one["options"].get("optimisations", "") for one in outcome.case["results"][:-1]} == {""}
     assert outcome.text.count("matched by order") == len(backends)
     # The export of a build takes the names of the model that it stood beside.
     result = outcome.case["results"][len(FILES[engine]) or 1]
@@ -96,6 +97,22 @@ def test_an_ir_with_rounded_weights_gets_the_tolerance_of_float16(shipped):
     outcome = shipped.run("m.onnx", "onnxruntime", "half=openvino:model=half.xml")
     assert_all_agree(outcome)
     assert outcome.results["half"]["outputs"][0]["tolerance_reason"] == "float16"
+    outcome = shipped.run("m.onnx", "openvino:model=half.xml", "same=openvino:model=half.xml")
+    assert outcome.results["same"]["outputs"][0]["tolerance_reason"] == "float32", (
+        "rounding that both have excuses nothing"
+    )
+
+
+def test_an_export_is_never_run_at_a_size_that_it_was_not_made_for(lockstep, tmp_path):
+    g = Graph()
+    x = g.input("x", "batch", 2, 3)
+    g.output(g.Reshape(g.Neg(x), g.Concat(g.Shape(x, end=1), [-1], axis=0)))
+    g.save(tmp_path / "m.onnx")
+    assert lockstep.run("m.onnx", "pytorch", "megengine", flags=["--export", "kept"]).code == 0
+    (tmp_path / "kept" / "pytorch" / "inputs.npz").unlink()
+    outcome = lockstep.run("m.onnx", "onnxruntime", "pytorch:model=kept/pytorch", "megengine:model=kept/megengine")
+    assert_all_agree(outcome)
+    assert "batch fixed at 1" in outcome.text
 
 
 @pytest.mark.parametrize(

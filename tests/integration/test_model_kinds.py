@@ -65,7 +65,9 @@ def test_sets_of_other_shapes_and_who_compiles_for_each(lockstep, torch_files):
     for name, shape in (("a", (2, 3, 8, 8)), ("b", (3, 3, 12, 10))):
         np.save(lockstep.folder / f"{name}.npy", random.random(shape, np.float32))
     flags = ["--inputs", "a.npy", "--inputs", "b.npy"]
-    outcome = lockstep.run(f"{torch_files}/net.py:build", "pytorch", "onnxruntime:stock", "megengine", flags=flags)
+    outcome = lockstep.run(
+        f"{torch_files}/net.py:build", "pytorch:stock", "onnxruntime:stock", "megengine", flags=flags
+    )
     assert_all_agree(outcome)
     assert [[one["input_set"] for one in r["recompiles"]] for r in outcome.case["results"]] == [[], [], [1]]
     assert "compiled again for each: megengine" in outcome.text

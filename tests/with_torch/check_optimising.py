@@ -70,3 +70,11 @@ def test_only_what_is_faster_and_right_is_kept(net, monkeypatch):
     chosen = selection._select(net, [image])
     assert (chosen.steps, chosen.fallbacks) == (["faster"], ["wrong"])
     assert torch.equal(net(image), wanted)
+
+
+def test_float16_layers_are_packed_and_still_give_float16(net):
+    image = torch.randn(4, 4, 9, 9).half()
+    wanted = net.half()(image)
+    optimising.exchange(swaps := optimising.STEPS["packed-float16"](net, [image[:2]]))
+    assert len(swaps) == 4
+    torch.testing.assert_close(net(image), wanted, atol=2e-2, rtol=2e-3)

@@ -9,6 +9,7 @@ from lockstep._check.description import describe_outputs, record_noise
 from lockstep._check.doubts import Verdicts, doubts
 from lockstep._check.groups import agreeing_groups, mismatches
 from lockstep._check.pairs import Answer, ExtraRuns, OutputVerdict, PairChecker
+from lockstep._engines.discovery import family_of
 from lockstep._schema.report import Noise, Output, Pair
 from lockstep._workload.workload import Workload
 from lockstep_proto._tensors import Array
@@ -133,7 +134,8 @@ def cross_check(
     decisive |= {x: verdicts[x] for x in differing if x not in decisive and not _is_ruled_out(x, verdicts, reference)}
     split = None
     if any(labels in decisive for labels in differing):
-        groups = agreeing_groups([*answers], {frozenset(x) for x in pairs if x not in differing}, engines)
+        families = {label: family_of(engine) for label, engine in engines.items()}
+        groups = agreeing_groups([*answers], {frozenset(x) for x in pairs if x not in differing}, families)
         diagnostics = mismatches(groups, expected) + diagnostics
         split = _split(answers, decisive, groups)
     else:

@@ -98,6 +98,12 @@ def _error(comparison: Comparison) -> float:
     return -1 if comparison.rel_rms is None else comparison.rel_rms
 
 
+def _weights_precision(model: Model, output: str) -> str:
+    """Takes the word of an engine that has looked into a file of its own format."""
+    described = model.native.settings.get("weights-precision") if model.native else None
+    return described if described in TOLERANCES else weights_precision_of(model.graph, output)
+
+
 class PairChecker:
     def __init__(
         self,
@@ -203,10 +209,10 @@ class PairChecker:
         return self.unpadded(subject.name, subject.input_set, answer.outputs[subject.name])
 
     def _precisions(self, name: str, labels: Sequence[str]) -> set[str]:
-        graphs = [self._workload.model_for(label).graph for label in labels]
-        found: set[str] = {precision_of(graph, name) for graph in graphs}
+        models = [self._workload.model_for(label) for label in labels]
+        found: set[str] = {precision_of(model.graph, name) for model in models}
         # Rounded weights are no excuse where both sides have them.
-        if len(stored := {weights_precision_of(graph, name) for graph in graphs}) > 1:
+        if len(stored := {_weights_precision(model, name) for model in models}) > 1:
             found |= stored
         return found | {*filter(None, map(self._own_precisions.get, labels))}
 
@@ -262,7 +268,10 @@ class PairChecker:
     def _is_out_of_range(self, subject: _Subject) -> bool:
         """Says whether our values make the model itself overflow. Each engine goes on from there in its own way."""
         labels = (subject.label, subject.reference)
-        ours, theirs = (self._workload.model_for(label, subject.input_set) for label in labels)
+        models = (self._workload.model_for(label, subject.input_set) for label in labels)
+        # A build that has no graph of its own is taken for the case's model.
+        main = self._workload.model_on(self._workload.input_sets[subject.input_set])
+        ours, theirs = (model if model.files else main for model in models)
         are_one_engine = len({self._engines.get(label) or label for label in labels}) == 1
         if ours.sha256 != theirs.sha256 or are_one_engine:
             return False

@@ -29,8 +29,6 @@ Measurements = Iterable[tuple[Noise, Scales]]
 
 def own_precision(options: Mapping[str, str]) -> str:
     """Names the arithmetic that a backend's options choose, if it is coarser than the model's."""
-    if options.get("weights-precision") in TOLERANCES:
-        return options["weights-precision"]
     return "quantized" if options.get("quantize") else "TF32" if options.get("tf32") == "true" else ""
 
 

@@ -41,10 +41,12 @@ def _saved(folder: Path, backend: Backend) -> dict[str, Any]:
         raise UsageError(f"{folder / _SETTINGS} is not JSON, or is truncated: {error}") from error
     if not isinstance(saved, dict) or saved.get("format") != _FORMAT:
         raise UsageError(f"{folder / _SETTINGS} is not in format {_FORMAT}, which this Lockstep reads")
-    packages = read_text(folder / "versions.txt", "the export's versions").split()
-    makers = [name for name, one in engines().items() if any(line.startswith(one.package) for line in packages)]
-    if backend.engine and backend.engine.name not in makers:
-        raise UsageError(f"{folder} is an export for {next(iter(makers), 'another engine')}, not {backend.engine.name}")
+    # The first exports name no engine, but list its package.
+    packages = [] if "engine" in saved else read_text(folder / "versions.txt", "the export's versions").split()
+    for engine in engines().values():
+        is_maker = saved.get("engine") in engine.source_folders or any(x.startswith(engine.package) for x in packages)
+        if is_maker and backend.engine and engine.family != backend.engine.family:
+            raise UsageError(f"{folder} is an export for {engine.name}, not {backend.engine.name}")
     return saved
 
 
@@ -78,14 +80,14 @@ def export_artifact(build: Build) -> Artifact:
 
 def export_signature(build: Build) -> tuple[tuple[ModelInput, ...], tuple[str, ...]]:
     """Returns an export's inputs and outputs. Most engines' exports take only the shapes that they were made for."""
-    given = build.path / "inputs.npz"
-    arrays = read_npz(given, "the export's inputs") if given.exists() else {}
+    timed = build.saved.get("timed_inputs")
+    if timed is None:
+        arrays = read_npz(build.path / "inputs.npz", "the export's inputs")
+        timed = {name: (array.dtype.name, array.shape) for name, array in arrays.items()}
     is_fixed = build.saved.get("native", {}).get("format") in (None, "aoti", "recording")
     inputs = [
-        ModelInput(name, arrays[name].dtype.name, arrays[name].shape if is_fixed else None)
-        if name in arrays
-        else ModelInput(name, "", None)
-        for name in build.saved.get("inputs", arrays)
+        ModelInput(name, timed[name][0], tuple(timed[name][1]) if is_fixed else None)
+        for name in build.saved.get("inputs", timed)
     ]
     # MegEngine's export has each output's dtype and shape after its name.
     return tuple(inputs), tuple(one if isinstance(one, str) else one[0] for one in build.saved["outputs"])

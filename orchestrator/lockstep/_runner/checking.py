@@ -7,7 +7,6 @@ from dataclasses import replace
 from lockstep._check.cross_check import Candidate, CrossCheck, cross_check
 from lockstep._check.pairs import ExtraRuns
 from lockstep._check.rule import NEAR
-from lockstep._engines.discovery import family_of
 from lockstep._onnx.precision import is_rounded_coarsely
 from lockstep._runner.backend_run import BackendRun
 from lockstep._runner.evidence import who_is_wrong
@@ -49,8 +48,7 @@ def cross_checked(workload: Workload, runs: Sequence[BackendRun], pool: ServiceP
 
         def compared() -> CrossCheck:
             candidates = [
-                Candidate(x.label, [*x.answers], x.is_running, x.precision, family_of(x.engine))
-                for x in checked.values()
+                Candidate(x.label, [*x.answers], x.is_running, x.precision, x.engine) for x in checked.values()
             ]
             return cross_check(workload, candidates, extra, records_noise=records)
 

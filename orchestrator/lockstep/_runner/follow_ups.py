@@ -97,6 +97,9 @@ def layers_command(case: Case, spec: CaseSpec, backends: Sequence[Backend], sett
     """Follows up on a backend that fails --max-slowdown, or that is slower than the first on the same engine."""
     slowdowns = {}
     for backend, result in zip(backends, case.results, strict=False):
+        # A build in an engine's own format cannot be cut up.
+        if backend.model and result.format != "onnx":
+            return []
         if speed := result.vs_reference:
             has_failed = any(result.label in one.backends for one in of_kind(case.diagnostics, Finding.SLOWDOWN))
             if has_failed or (speed.verdict == "slower" and result.engine == case.results[0].engine):

@@ -12,6 +12,7 @@ from lockstep._base.cache import scratch_folder
 from lockstep._base.errors import BackendFailure
 from lockstep._engines.backends import Backend
 from lockstep._engines.tuning_store import stored_lines
+from lockstep._models.builds import EXPORT
 from lockstep._onnx.model import Model
 from lockstep._onnx.normalising.cached import Rewrite
 from lockstep._onnx.picking import with_extra_outputs
@@ -71,6 +72,10 @@ class Opener:
         inputs = self.workload.input_sets[0] if inputs is None else inputs
         fields = {"outputs": self.model.picked_outputs, "records": self._records, "threads": self._threads, **fields}
         fields |= {"dims": self.workload.shapes_of(inputs).dims, "device": self.workload.spec.timing.device}
+        for one in self.model.inputs if self.artifact.format == EXPORT else ():
+            # It has its sizes built in, and might give a wrong result for others where it should fail.
+            if one.dims not in (None, inputs[one.name].shape):
+                raise BackendFailure("error", f"the export takes {one.name!r} only in the shape {one.dims}")
         model = model or (self.running_model(inputs).onnx if self.artifact.format == "onnx" else self.artifact)
         backend = self._backend if tunes else self._backend.without_tuning()
         self.opened_at = time.monotonic()

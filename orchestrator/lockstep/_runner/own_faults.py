@@ -9,28 +9,42 @@ from lockstep._base.errors import BackendFailure
 from lockstep._check.cross_check import CrossCheck
 from lockstep._check.pairs import Answer, ExtraRuns, PairChecker
 from lockstep._engines.backends import Backend
-from lockstep._engines.discovery import engine_named, engines
+from lockstep._engines.discovery import engine_named
 from lockstep._runner.backend_run import BackendRun
 from lockstep._runner.opener import Opener
 from lockstep._runtime.pool import ServicePool
 from lockstep._workload.workload import Workload
 
+_OF_THE_DEVICE = ("target", "mcpu", "tracker", "proxy", "server", "key", "device-timeout")
+
 
 def plain_backend(backend: Backend, engine: str) -> Backend:
-    """Returns the same release or build as a backend of `engine`, with none of its options."""
+    """Returns the same release or build as a backend of `engine`, untuned and for the same device."""
     assert backend.engine
     text = backend.text.replace(backend.engine.name, engine, 1)
-    return replace(backend, text=text, engine=engine_named(engine), options={}, records=None, files={})
+    options = {name: value for name, value in backend.options.items() if name in _OF_THE_DEVICE}
+    return replace(backend, text=text, engine=engine_named(engine), options=options, records=None, files={})
+
+
+def _build(backend: Backend) -> object:
+    return (
+        backend.engine,
+        backend.version,
+        backend.wheel,
+        backend.image,
+        backend.model,
+        backend.options,
+        backend.records,
+    )
 
 
 def _answers_beneath(run: BackendRun, engine: str, runs: Sequence[BackendRun], pool: ServicePool) -> list[Answer]:
     """Returns what that engine gives for the same model and inputs. It is started if the case lacks it."""
-    build = run.backend.version, run.backend.wheel, run.backend.image, run.model.sha256
+    backend = plain_backend(run.backend, engine)
     for other in runs:
-        same_build = build == (other.backend.version, other.backend.wheel, other.backend.image, other.model.sha256)
-        if other.engine == engine and same_build and other.answers:
+        if _build(other.backend) == _build(backend) and other.answers:
             return [*other.answers]
-    backend, answers = plain_backend(run.backend, engine), []
+    answers = []
     with contextlib.suppress(BackendFailure), contextlib.ExitStack() as sessions:
         opener = Opener(backend, pool.helper(backend), run.opener.workload)
         sessions.callback(pool.dismiss, backend)
@@ -49,7 +63,7 @@ def own_faults(
     notes = []
     answers = {run.label: [*run.answers] for run in runs}
     for run in runs if check.split else ():
-        if not (engine := run.engine in engines() and engines()[run.engine].extends):
+        if not (engine := run.backend.engine and run.backend.engine.extends) or not run.model.files:
             continue
         pairs = (pair.labels for pair in check.pairs if pair.agrees is False and run.label in pair.labels)
         family = {one.label for one in runs if one.engine in (engine, run.engine)}
@@ -57,7 +71,7 @@ def own_faults(
             continue
         theirs = answers.get(witness) or [Answer(*one) for one in enumerate(workload.expected)]
         beneath = _answers_beneath(run, engine, runs, pool)
-        if {one.input_set for one in beneath} < {one.input_set for one in run.answers}:
+        if not {one.input_set for one in beneath} >= {one.input_set for one in run.answers}:
             continue
         # The scores behind an output would come from the backend under suspicion, so the outputs alone are compared.
         checker = PairChecker(workload, replace(extra, probe=lambda *_: None))

@@ -64,8 +64,8 @@ def serve_until_stopped(
     backend, progress = replace(parse_backend(text), gpu=gpu), Progress()
     if gpu and not gpus():
         raise BackendFailure("unavailable", "there is no NVIDIA GPU here")
-    if not backend.engine or backend.model or backend.records:
-        raise UsageError("serve takes an engine with its options, but no address, model or tuning")
+    if not backend.engine or backend.model or backend.records or backend.files:
+        raise UsageError("serve takes an engine with its options, but no address, model, tuning or file")
     listening = _listening(host, port, *tls)
     launcher = choose_launcher(launcher_name or ("local" if backend.needs_host else None), progress)
     if not listening.token:  # Every local user and container can reach a port on loopback.

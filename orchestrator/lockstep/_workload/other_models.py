@@ -32,7 +32,7 @@ class _Match:
         self.renamed = _by_order([one.name for one in inputs], [one.name for one in main.inputs])
         self.inputs = tuple(replace(one, name=self.renamed.get(one.name, one.name)) for one in inputs)
         dtypes = {one.name: one.dtype for one in main.inputs}
-        if {one.name: one.dtype or dtypes.get(one.name) for one in self.inputs} != dtypes:
+        if {one.name: one.dtype for one in self.inputs} != dtypes:
             theirs = {one.name: one.dtype for one in inputs}
             raise UsageError(f"{path} takes the inputs {theirs}, but the main model takes {dtypes}")
         renamed_outputs = _by_order(outputs, main.all_outputs or main.outputs)

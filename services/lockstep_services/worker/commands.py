@@ -276,7 +276,7 @@ class _Worker:
         if command.option:
             self._runner.write(command.option, folder)
         else:
-            export(self._runner, self._package, self._environment, folder)
+            export(self._runner, self._package, self._timed_inputs, self._environment, folder)
         paths = sorted((path for path in folder.rglob("*") if path.is_file()), key=lambda path: path.name != "run.py")
         return {"format": "export", "files": _store_files(folder, paths, command.blobs)}
 

@@ -6,6 +6,7 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
+from lockstep_proto._tensors import Array
 from lockstep_services.engine_api.adapter import Runner
 from lockstep_services.worker.allocator import MMAP_THRESHOLD, TRIM_THRESHOLD
 
@@ -37,8 +38,13 @@ if __name__ == "__main__":
 """
 
 
-def export(runner: Runner, package: str, environment: Mapping[str, str], folder: Path) -> None:
+def export(
+    runner: Runner, package: str, inputs: Mapping[str, Array], environment: Mapping[str, str], folder: Path
+) -> None:
+    """`package` is the engine's, and `inputs` are those that were timed."""
     settings = {"format": _FORMAT, **runner.export(folder), "environment": environment}
+    settings["engine"] = package.rpartition(".")[2]
+    settings["timed_inputs"] = {name: [array.dtype.name, array.shape] for name, array in inputs.items()}
     (folder / "model.json").write_text(json.dumps(settings, indent=1) + "\n", encoding="utf-8")
     # An engine that extends another imports that one's `run`.
     run = importlib.import_module(f"{package}.standalone").run

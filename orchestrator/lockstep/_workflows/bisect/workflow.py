@@ -7,7 +7,7 @@ from packaging.version import Version
 from lockstep._base.errors import FINDING, NO_RESULT, OK, UsageError
 from lockstep._base.progress import Progress
 from lockstep._config.specs import Request
-from lockstep._engines.backends import Backend
+from lockstep._engines.backends import Backend, parse_backend
 from lockstep._engines.discovery import engine_named
 from lockstep._output.reports import RunFolder, reporting
 from lockstep._runner.cases import CaseJob, run_here
@@ -45,7 +45,9 @@ def _at(backend: Backend, version: str, stock: bool) -> Backend:
         return replace(plain, label=text, text=text, version=version)
     options = backend.text.partition(":")[2]
     text = f"{backend.engine.name}@{version}{':' if options else ''}{options}"
-    return replace(backend, label=text, text=text, version=version)
+    # Each release has a default database of its own.
+    records = parse_backend(text).records if backend.has_database else backend.records
+    return replace(backend, label=text, text=text, version=version, records=records)
 
 
 def _has_slowed(found: Bisection) -> bool:

@@ -17,16 +17,21 @@ ort = import_onnxruntime()
 
 # All other options are the session's.
 _OWN_OPTIONS = ("stock", "optimize", "custom-op-lib", "tf32")
+# These are two ways to set one thing.
+_LEVELS = ("optimize", "graph-optimization-level")
 
 
 def _as_exported(job: Job) -> Job:
-    """Returns the job with the options that its model was exported with, unless it has its own."""
+    """Returns the job with the options that its model was exported with, where it has none of its own."""
     if "export" not in job.settings:
         return job
     saved = json.loads(job.settings["export"])
-    options = {"optimize": str(saved["optimize"]).lower(), **saved.get("session", {}), **job.options}
+    flags = {"optimize": saved["optimize"], "tf32": saved["tf32"], "stock": saved.get("stock", False)}
+    options = {name: str(value).lower() for name, value in flags.items()} | saved.get("session", {})
+    if job.options.keys() & {*_LEVELS}:
+        options = {name: value for name, value in options.items() if name not in _LEVELS}
     library = {"custom-op-lib": job.model.with_name(saved["library"])} if saved["library"] else {}
-    return replace(job, options=options, files={**library, **job.files})
+    return replace(job, options={**options, **job.options}, files={**library, **job.files})
 
 
 class _SessionRunner(Runner):
@@ -43,7 +48,7 @@ class _SessionRunner(Runner):
         self._model, self._library = job.model, job.files.get("custom-op-lib")
         # The other engines compile for fixed shapes, so this one may know them too.
         self._settings: dict[str, Any] = {"optimize": optimize, "dims": {} if stock else dict(job.dims)}
-        self._settings |= {"threads": job.threads, "device": job.device, "tf32": job.flag("tf32")}
+        self._settings |= {"stock": stock, "threads": job.threads, "device": job.device, "tf32": job.flag("tf32")}
         self._settings["session"] = {name: value for name, value in job.options.items() if name not in _OWN_OPTIONS}
         try:
             with refusing("ONNX Runtime refuses the model"):

@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,18 @@ def _config(job: Job) -> dict[str, Any]:
     return {**threads, **exact, "PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": precision}
 
 
+def _as_exported(job: Job) -> Job:
+    """Returns the job with the options that its model was exported with, where it has none of its own."""
+    if "export" not in job.settings:
+        return job
+    saved = json.loads(job.settings["export"])
+    options = {f"property.{name}": value for name, value in saved.get("properties", {}).items()}
+    if not job.options.keys() & {"stock", "precision"}:
+        precision = saved["config"].get("INFERENCE_PRECISION_HINT")
+        options |= {"precision": precision} if precision else {"stock": "true"}
+    return replace(job, options={**options, **job.options})
+
+
 def _cause(error: BaseException) -> str:
     """Returns a message without the chain of places in OpenVINO's source that comes before it."""
     lines = (line.strip(" \t-") for line in str(error).splitlines())
@@ -38,15 +51,13 @@ class _RequestRunner(Runner):
     """Runs a compiled model through one synchronous request."""
 
     def __init__(self, job: Job) -> None:
-        self._model, stock = job.model, job.flag("stock")
+        job = _as_exported(job)
+        self._model = job.model
+        stock = job.flag("stock")
         shapes = {} if stock else {name: [*array.shape] for name, array in job.inputs.items()}
         self._settings: dict[str, Any] = {"shapes": shapes, "config": _config(job)}
         given = {name.removeprefix("property."): x for name, x in job.options.items() if name.startswith("property.")}
         self._settings["properties"] = given
-        if "export" in job.settings and not job.options:
-            saved = json.loads(job.settings["export"])
-            self._settings["config"] = saved["config"] | {"INFERENCE_NUM_THREADS": job.threads}
-            self._settings["properties"] = saved.get("properties", {})
         if job.format != "onnx":
             self._settings["inputs"] = json.loads(job.settings["inputs"])
         job.progress("compiling")
@@ -61,8 +72,9 @@ class _RequestRunner(Runner):
             raise Unsupported(f"OpenVINO cannot compute in {_TYPE_NAMES.get(asked, asked)} on this CPU")
         properties = {f"property.{name}": value for name, value in self._settings["properties"].items()}
         self.build = Build({"stock": stock, "precision": used, **properties}, any_shape=stock, simulates_int8=False)
-        if stored := job.settings.get("weights-precision"):
-            self.build.options["weights-precision"] = stored
+        self.build.options |= {
+            key: job.settings[key] for key in ("weights-precision", "quantize") if key in job.settings
+        }
         self._request = self._compiled.create_infer_request()
         # A tensor may have several names, but each output's node is named after that output alone.
         nodes = (port.get_node().get_friendly_name() for port in self._compiled.outputs)

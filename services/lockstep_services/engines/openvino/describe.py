@@ -21,21 +21,33 @@ def _input(port: Any, default: str) -> Input:
     return Input(_name(port, default), port.get_element_type().to_dtype().name, dims)
 
 
+def _is_constant(node: Any) -> bool:
+    is_widened = node.get_type_name() == "Convert" and _is_constant(node.input_value(0).get_node())
+    return bool(is_widened or node.get_type_name() == "Constant")
+
+
+def _stored_as(node: Any) -> str:
+    """Names the precision of the weights that a node widens, if it does."""
+    if node.get_type_name() != "Convert" or not _is_constant(node):
+        return ""
+    kind = node.get_input_element_type(0).get_type_name()
+    # Integers are weights if a zero point or a scale is applied to them. Others are masks or tables.
+    users = (port.get_node() for port in node.output(0).get_target_inputs())
+    scalings = (user for user in users if user.get_type_name() in ("Subtract", "Multiply"))
+    is_scaled = any(all(_is_constant(one.get_node()) for one in user.input_values()) for user in scalings)
+    return "float16" if kind == "f16" else "quantized" if kind in ("i8", "u8", "i4", "u4") and is_scaled else ""
+
+
 def transform(job: TransformJob) -> tuple[str, list[Path]]:
     with refusing(f"this OpenVINO cannot read it, with {job.source.stem}.bin beside it"):
         graph = openvino.Core().read_model(job.source)
         inputs = [_input(port, f"input_{index}") for index, port in enumerate(graph.inputs)]
     outputs = [_name(port, f"output_{index}") for index, port in enumerate(graph.outputs)]
     settings = {"inputs": json.dumps([one.name for one in inputs]), "outputs": json.dumps(outputs)}
+    if any(node.get_type_name() == "FakeQuantize" for node in graph.get_ops()):
+        settings["quantize"] = "true"
     # OpenVINO's converter rounds weights to float16 unless it is told not to.
-    widened = [node for node in graph.get_ops() if node.get_type_name() in ("Convert", "FakeQuantize")]
-    sources = {
-        (one.get_type_name(), one.input_value(0).get_node().get_type_name(), one.get_input_element_type(0))
-        for one in widened
-    }
-    stored = {kind.get_type_name() for _, source, kind in sources if source == "Constant"}
-    if any(name == "FakeQuantize" for name, _, _ in sources) or stored & {"i8", "u8", "i4", "u4"}:
-        settings["weights-precision"] = "quantized"
-    elif "f16" in stored:
-        settings["weights-precision"] = "float16"
+    stored = {_stored_as(node) for node in graph.get_ops()}
+    if coarsest := next((one for one in ("quantized", "float16") if one in stored), None):
+        settings["weights-precision"] = coarsest
     return write_signature(job, inputs, outputs, [], settings)

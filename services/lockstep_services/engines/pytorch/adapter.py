@@ -29,12 +29,10 @@ from lockstep_services.engine_api import (
 )
 from lockstep_services.engines.pytorch import native, optimising
 from lockstep_services.engines.pytorch.decoder import NativeDecoder
-from lockstep_services.engines.pytorch.selection import optimise
+from lockstep_services.engines.pytorch.selection import INFERENCE_MODE, optimise
 
 _OPERATORS = ("aten::", "mkldnn::", "mkl::", "torchvision::")
 _PACKAGE = "model.pt2"
-# Entering inference mode for each call would cost a small model more than it saves, so the worker stays in it.
-_INFERENCE_MODE = contextlib.ExitStack()
 
 
 @contextlib.contextmanager
@@ -63,30 +61,18 @@ class _ModuleRunner(Runner):
         if torch.version.cuda and job.device == "cpu":
             self.build.notes.append("this is a CUDA build, whose CPU libraries differ from conda-forge's CPU builds")
 
+    @property
+    def _is_channels_last(self) -> bool:
+        return bool({"packed-conv", "packed-float16", "channels-last"} & {*self._settings.get("optimisations", ())})
+
     def _speed_up(self, job: Job, model: Any) -> None:
-        """Applies what the job's options ask for. `model` holds the weights, if they can be reached."""
+        """Applies what the job's options ask for."""
         if job.flag("compile"):
             self._compile(job)
         elif job.flag("aot"):
             self._compile_ahead(job)
         elif not job.flag("stock"):
-            self._optimise(job, model)
-
-    def _optimise(self, job: Job, model: Any) -> None:
-        steps = []
-        if model is not None:
-            chosen = optimise(job, model, self._inputs)
-            steps += chosen.steps
-            self.build.notes += chosen.notes
-            self.build.fallbacks += chosen.fallbacks
-        try:
-            _INFERENCE_MODE.enter_context(torch.inference_mode())
-            self.run()
-            steps.append("inference-mode")
-        except RuntimeError:  # The model takes gradients inside.
-            _INFERENCE_MODE.close()
-        self._settings["optimisations"] = steps
-        self.build.options["optimisations"] = " ".join(steps)
+            self._settings["optimisations"] = optimise(job, model, self._inputs, self.build)
 
     def _compile_ahead(self, job: Job) -> None:
         if not hasattr(importlib.import_module("torch._inductor"), "aoti_compile_and_package"):
@@ -214,8 +200,8 @@ class _ImportedRunner(_ModuleRunner):
             self.build.notes.append(f"onnx2pytorch {version} translated {', '.join(sorted(imported.converted))}")
         if job.flag("aot") and self._recorded is None:
             raise Unsupported("AOTInductor needs calls that do not depend on the data")
-        self._speed_up(job, self._recorded)
-        if {"packed-conv", "channels-last"} & {*self._settings.get("optimisations", ())}:
+        self._speed_up(job, self._recorded or self._module)
+        if self._is_channels_last:
             # The other engines pay for giving their outputs in the usual layout.
             self._module = lambda *tensors: tree_map(torch.Tensor.contiguous, self._recorded.forward(*tensors))
 
@@ -255,15 +241,18 @@ class _NativeRunner(_ModuleRunner):
             self._module = lambda *tensors: model(*(tensor.clone() for tensor in tensors))
             self.build.notes.append("the model writes into its inputs, so its time includes copying them")
             self.load(job.inputs)
-        if "steps" in job.settings:
-            self._as_exported(model, json.loads(job.settings["steps"]))
+        # A build that stands in for the model is timed as it ships.
+        if "own_inputs" in job.settings and not compiles:
+            self._as_exported(model, json.loads(job.settings.get("steps", "[]")))
         else:
             self._speed_up(job, model)
+            # A `view` may suit the new layout at one shape and fail at another, so each shape gets its own choice.
+            self.build.any_shape &= not self._is_channels_last
 
     def _as_exported(self, model: Any, steps: list[str]) -> None:
         optimising.apply(model, self._inputs, steps)
         if "inference-mode" in steps:
-            _INFERENCE_MODE.enter_context(torch.inference_mode())
+            INFERENCE_MODE.enter_context(torch.inference_mode())
         self._settings["optimisations"] = steps
         self.build.options["optimisations"] = " ".join(steps)
 
@@ -277,9 +266,10 @@ def _of_export(job: Job) -> Job:
     """Returns the job that runs an export's model as the export does, unless options say otherwise."""
     saved = json.loads(job.model.read_text(encoding="utf-8"))
     model = saved.get("native", {"file": "model.py", "format": "recording", "settings": {}})
-    options = {"compile": str(saved["compile"]).lower(), **job.options}
+    options = {"tf32": str(saved["tf32"]).lower(), **job.options}
     settings = {**model["settings"], **job.settings}
-    if not (saved["compile"] or job.options):
+    if not job.options.keys() & {"stock", "compile", "aot"}:
+        options["compile"] = str(saved["compile"]).lower()
         settings["steps"] = json.dumps(saved.get("optimisations", []))
     return replace(
         job, model=job.model.parent / model["file"], format=model["format"], settings=settings, options=options
@@ -287,7 +277,7 @@ def _of_export(job: Job) -> Job:
 
 
 def _set_up(job: Job) -> None:
-    _INFERENCE_MODE.close()
+    INFERENCE_MODE.close()
     if job.device == "cuda":
         if not torch.cuda.is_available():
             raise Unavailable("this build of PyTorch cannot use the GPU: does the driver suit its CUDA version?")
@@ -298,10 +288,9 @@ def _set_up(job: Job) -> None:
 
 
 def prepare(job: Job) -> Runner:
+    job = _of_export(job) if job.format == "export" else job
     _set_up(job)
-    if job.format == "onnx":
-        return _ImportedRunner(job)
-    return _NativeRunner(_of_export(job) if job.format == "export" else job)
+    return _ImportedRunner(job) if job.format == "onnx" else _NativeRunner(job)
 
 
 def prepare_decoder(job: Job) -> NativeDecoder:

@@ -9,6 +9,9 @@ import torch
 from lockstep_services.engine_api import Array, Build, Job, Unsupported, refusing
 from lockstep_services.engine_api.adapter import Decoder
 from lockstep_services.engines.pytorch.native import load_checkpoint
+from lockstep_services.engines.pytorch.selection import optimise
+
+_TRIAL_STEPS = 4
 
 
 class LanguageModel(torch.nn.Module):
@@ -29,13 +32,32 @@ class LanguageModel(torch.nn.Module):
         return result.logits[:, -1], cache
 
 
+class _ShortGeneration(torch.nn.Module):
+    """Reads a prompt and a few more tokens, so that an optimisation is judged on both."""
+
+    def __init__(self, model: LanguageModel, steps: int) -> None:
+        super().__init__()
+        self.model = model
+        self._steps = steps
+
+    def forward(self, prompt: Any) -> Any:
+        logits, cache = self.model(prompt, None)
+        for _ in range(self._steps):
+            logits, cache = self.model(prompt[:, -1:], cache)
+        return logits
+
+
 class NativeDecoder(Decoder):
     def __init__(self, job: Job) -> None:
-        if job.flag("compile"):
-            raise Unsupported("torch.compile is not applied to generation, whose cache grows with each token")
+        if job.flag("compile") or job.flag("aot"):
+            raise Unsupported("PyTorch's compilers are not applied to generation, whose cache grows with each token")
         self.build, self._device, self._cache = Build({"stock": job.flag("stock"), "compile": False}), job.device, None
         with refusing("PyTorch cannot load the model"):
             self._model = LanguageModel(job.model.parent).to(job.device)
+        if not job.flag("stock"):
+            prompt = torch.tensor(job.inputs["input_ids"], device=job.device)
+            steps = min(job.inputs["tokens"].shape[1] - 1, _TRIAL_STEPS)
+            optimise(job, _ShortGeneration(self._model, steps), [prompt], self.build)
 
     def _next(self, ids: Array, cache: Any) -> Array:
         logits, self._cache = self._model(torch.from_numpy(ids).to(self._device), cache)

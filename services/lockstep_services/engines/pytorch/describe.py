@@ -89,6 +89,15 @@ def _inputs(model: Model, hints: Hints, notes: list[str]) -> list[Input]:
     raise Unsupported(f"it does not say what shapes it takes: pass --inputs, or {flags}")
 
 
+def _under_own_names(hints: Hints, parameters: list[str]) -> Hints:
+    """Gives each hint that names no parameter to the next one that has none."""
+    given = [hint.name for hint in hints.inputs]
+    free = itertools.chain(
+        (name for name in parameters if name not in given), (f"input_{x}" for x in itertools.count())
+    )
+    return replace(hints, inputs=[x if x.name in parameters else replace(x, name=next(free)) for x in hints.inputs])
+
+
 def _with_dtypes(inputs: list[Input]) -> Iterator[list[Input]]:
     """Yields the inputs with each plausible combination of dtypes.
 
@@ -125,9 +134,10 @@ def transform(job: TransformJob) -> tuple[str, list[Path]]:
     if job.format == "torchscript":
         model.example = _traced_inputs(job.source)
     notes: list[str] = []
-    inputs = (
-        _program_inputs(model) if model.program else _inputs(model, Hints.of(job, model.parameter_names()[0]), notes)
-    )
+    hints = Hints.of(job, model.parameter_names()[0])
+    if job.options.get("stands_in") and not model.program:
+        hints = _under_own_names(hints, model.parameter_names()[0])
+    inputs = _program_inputs(model) if model.program else _inputs(model, hints, notes)
     names = [one.name for one in inputs]
     if not model.program and names != (parameters := model.parameter_names()[0])[: len(names)]:
         model.keywords = names if set(names) <= set(parameters) else []

@@ -1,10 +1,11 @@
 """Applies what PyTorch offers without a compiler. This file goes into exports as it is.
 
 Each step replaces some of a module's weights or methods in place, and can be undone. None depends on the shapes or on
-the path that the model takes, so an optimised model takes all the inputs that the plain one does.
+the path that the model takes, but a model that relies on the usual layout may raise an error in channels-last.
 """
 
 import contextlib
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -76,7 +77,12 @@ def _layer(function: Any, args: Sequence[Any], kwargs: Any) -> _Layer | None:
     filters = layer.weight.shape[1 if layer.is_transposed else 0]
     has_plain_bias = layer.bias is None or layer.bias.shape == (filters,)
     has_values = layer.x.numel() and layer.weight.numel()
-    return layer if has_plain_bias and has_values and layer.x.dtype == torch.float32 else None
+    return layer if has_plain_bias and has_values and layer.x.dtype == layer.weight.dtype else None
+
+
+def _widened(kernel: Any, x: Any, packed: Any, bias: Any, *settings: Any) -> Any:
+    """Sums in float32 and rounds the result, as PyTorch's slow kernels for float16 do on a CPU that lacks that type."""
+    return kernel(x.float(), packed, None if bias is None else bias.float(), *settings).to(x.dtype)
 
 
 class Packed(torch.Tensor):
@@ -93,6 +99,7 @@ class Packed(torch.Tensor):
         weight, mkldnn = layer.weight.detach(), torch.ops.mkldnn
         made: Packed = torch.Tensor._make_wrapper_subclass(cls, weight.shape, dtype=weight.dtype)
         made.is_transposed = layer.is_transposed
+        weight = weight.float()
         if layer.window:
             made.packed = mkldnn._reorder_convolution_weight(weight.contiguous(), *layer.window, [*layer.x.shape])
         else:
@@ -120,8 +127,11 @@ class Packed(torch.Tensor):
             # A fused activation would turn NaN into zero.
             settings = (*layer.window, "none", [], "")
             weight.last_call = (function, args[3:], layer.x.shape, layer.x.dtype)
-            weight.last_kernel = operator.default, settings
-            return operator.default(layer.x, weight.packed, layer.bias, *settings)
+            kernel = (
+                operator.default if weight.dtype == torch.float32 else functools.partial(_widened, operator.default)
+            )
+            weight.last_kernel = kernel, settings
+            return kernel(layer.x, weight.packed, layer.bias, *settings)
 
     @classmethod
     def __torch_dispatch__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -132,7 +142,7 @@ class Packed(torch.Tensor):
 def unpacked(value: Any) -> Any:
     if not isinstance(value, Packed):
         return value
-    dense = value.packed.to_dense()
+    dense = value.packed.to_dense().to(value.dtype)
     return dense.t() if value.is_transposed else dense.reshape(value.shape)
 
 
@@ -169,10 +179,10 @@ def _weights(model: Any) -> Iterator[tuple[dict[str, Any], str, Any]]:
             yield from ((table, key, value) for key, value in table.items() if value is not None)
 
 
-def _packed(model: Any, inputs: Sequence[Any], rank: int) -> list[Swap]:
+def _packed(model: Any, inputs: Sequence[Any], dtype: Any, *ranks: int) -> list[Swap]:
     if not hasattr(torch.ops.mkldnn, "_reorder_convolution_weight") or any(one.is_cuda for one in inputs):
         return []
-    candidates = [one for one in _weights(model) if one[2].ndim == rank and not isinstance(one[2], Packed)]
+    candidates = [one for one in _weights(model) if one[2].ndim in ranks and one[2].dtype == dtype]
     calls = _uses(model, inputs).calls if candidates else {}
     return [
         Swap(table, key, Packed.of(layers[0]))
@@ -226,8 +236,9 @@ def _for_inference(script: Any) -> Any:
 STEPS: dict[str, Callable[[Any, Sequence[Any]], list[Swap]]] = {
     "freezing": lambda model, inputs: _of_script(model, torch.jit.freeze) or _folded_norms(model, inputs),
     "packed-script": lambda model, _: _of_script(model, _for_inference),
-    "packed-linear": lambda model, inputs: _packed(model, inputs, 2),
-    "packed-conv": lambda model, inputs: _packed(model, inputs, 4),
+    "packed-linear": lambda model, inputs: _packed(model, inputs, torch.float32, 2),
+    "packed-conv": lambda model, inputs: _packed(model, inputs, torch.float32, 4),
+    "packed-float16": lambda model, inputs: _packed(model, inputs, torch.float16, 2, 4),
     "channels-last": _channels_last,
 }
 

@@ -1,5 +1,6 @@
 """Tries each of PyTorch's optimisations on a model, and keeps those that are faster and compute the same."""
 
+import contextlib
 import json
 import math
 from collections.abc import Callable, Sequence
@@ -7,12 +8,14 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lockstep_services.engine_api import Job
+from lockstep_services.engine_api import Build, Job
 from lockstep_services.engine_api.adapter import last_line
 from lockstep_services.engine_api.timing import time_calls
 from lockstep_services.engines.pytorch import optimising
 from lockstep_services.engines.pytorch.native import named_tensors
 
+# Entering inference mode for each call would cost a small model more than it saves, so the worker stays in it.
+INFERENCE_MODE = contextlib.ExitStack()
 # A step is timed for this long, within these numbers of rounds, unless it halves the time.
 _BUDGET_MS = 1000
 _FEWEST_ROUNDS = 5
@@ -92,8 +95,8 @@ def _select(model: Any, inputs: Sequence[Any]) -> Selection:
     return chosen
 
 
-def optimise(job: Job, model: Any, inputs: Sequence[Any]) -> Selection:
-    """Optimises the model in place. The choice is cached, so that every worker runs the same."""
+def _apply_best(job: Job, model: Any, inputs: Sequence[Any]) -> Selection:
+    """The choice is cached, so that every worker runs the same."""
     is_applied = False
 
     def choose(folder: Path) -> None:
@@ -107,3 +110,21 @@ def optimise(job: Job, model: Any, inputs: Sequence[Any]) -> Selection:
     if not is_applied:
         optimising.apply(model, inputs, chosen.steps)
     return chosen
+
+
+def optimise(job: Job, model: Any, inputs: Sequence[Any], build: Build) -> list[str]:
+    """Optimises a model in place, and returns the steps, which `build` is told too.
+
+    A model that is no module has no weights to reach, and gets only inference mode.
+    """
+    chosen = _apply_best(job, model, inputs) if isinstance(model, torch.nn.Module) else Selection()
+    try:
+        INFERENCE_MODE.enter_context(torch.inference_mode())
+        model(*(one.clone() for one in inputs))
+        chosen.steps.append("inference-mode")
+    except RuntimeError:  # The model takes gradients inside.
+        INFERENCE_MODE.close()
+    build.notes += chosen.notes
+    build.fallbacks += chosen.fallbacks
+    build.options["optimisations"] = " ".join(chosen.steps)
+    return chosen.steps

@@ -15,12 +15,13 @@ from lockstep_services.engines.tvm.targets import Target
 
 
 def _named(job: Job) -> Any:
-    name = job.options["pipeline"].rpartition(":")[2]
+    name = job.options["pipeline"]
     if not (file := job.files.get("pipeline")):
         if name not in relax.pipeline.PIPELINE_MAP:
             known = ", ".join(relax.pipeline.PIPELINE_MAP)
             raise ValueError(f"TVM registers no pipeline {name!r}, only {known}. Give your own as FILE.py:FUNCTION")
         return relax.pipeline.PIPELINE_MAP[name]
+    name = name.rpartition(":")[2]
     sys.path.insert(0, str(file.parent))
     defined = runpy.run_path(str(file))
     if not callable(defined.get(name)):
