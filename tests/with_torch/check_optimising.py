@@ -20,7 +20,7 @@ class Net(nn.Module):
         x = self.head((self.beside(x) + x).mean((2, 3)))
         x = torch.addmm(self.tied.bias, self.tied(x) + self.tied.weight[0], self.transposed)
         # Only a larger batch takes the path that reads packed weights in another way.
-        return x if len(x) < 3 else x + self.head.weight.sum(1) + self.transposed[1] + self.first.weight[3, 1, 2, 0]
+        return x if len(x) < 3 else x + self.head.weight.sum(1) + self.transposed[1] + self.shared.weight[3, 1, 0, 0]
 
 
 @pytest.fixture

@@ -43,10 +43,13 @@ def _saved(folder: Path, backend: Backend) -> dict[str, Any]:
         raise UsageError(f"{folder / _SETTINGS} is not in format {_FORMAT}, which this Lockstep reads")
     # The first exports name no engine, but list its package.
     packages = [] if "engine" in saved else read_text(folder / "versions.txt", "the export's versions").split()
-    for engine in engines().values():
-        is_maker = saved.get("engine") in engine.source_folders or any(x.startswith(engine.package) for x in packages)
-        if is_maker and backend.engine and engine.family != backend.engine.family:
-            raise UsageError(f"{folder} is an export for {engine.name}, not {backend.engine.name}")
+    makers = [
+        engine.family
+        for engine in engines().values()
+        if saved.get("engine") in engine.source_folders or any(line.startswith(engine.package) for line in packages)
+    ]
+    if makers and backend.engine and backend.engine.family not in makers:
+        raise UsageError(f"{folder} is an export for {makers[0]}, not {backend.engine.name}")
     return saved
 
 

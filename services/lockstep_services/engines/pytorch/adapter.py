@@ -246,8 +246,8 @@ class _NativeRunner(_ModuleRunner):
             self._as_exported(model, json.loads(job.settings.get("steps", "[]")))
         else:
             self._speed_up(job, model)
-            # A `view` may suit the new layout at one shape and fail at another, so each shape gets its own choice.
-            self.build.any_shape &= not self._is_channels_last
+            # At another shape, a `view` may not suit the new layout, or the model may take another path.
+            self.build.any_shape &= {*self._settings.get("optimisations", ())} <= {"packed-linear", "inference-mode"}
 
     def _as_exported(self, model: Any, steps: list[str]) -> None:
         optimising.apply(model, self._inputs, steps)

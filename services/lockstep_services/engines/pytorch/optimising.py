@@ -1,11 +1,12 @@
 """Applies what PyTorch offers without a compiler. This file goes into exports as it is.
 
-Each step replaces some of a module's weights or methods in place, and can be undone. None depends on the shapes or on
-the path that the model takes, but a model that relies on the usual layout may raise an error in channels-last.
+Each step replaces some of a module's weights or methods in place, and can be undone. Packed weights serve any call.
+Folding and channels-last hold for the calls that the model was seen to make, so each shape needs its own check.
 """
 
 import contextlib
 import functools
+import io
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -214,7 +215,8 @@ def _folded_norms(model: Any, inputs: Sequence[Any]) -> list[Swap]:
     swaps = []
     for norm, x, _ in (call for call in calls if isinstance(call[0], torch.nn.BatchNorm2d) and counts[call[0]] == 1):
         conv = makers.get(id(x))
-        if conv and len(uses[id(x)]) == 1 and norm.running_var is not None and "weight" in conv._parameters:
+        is_private = conv and len(uses[id(x)]) == len(uses[id(conv.weight)]) == 1 and "weight" in conv._parameters
+        if conv and is_private and norm.running_var is not None:
             statistics = norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
             weight, bias = torch.nn.utils.fusion.fuse_conv_bn_weights(conv.weight, conv.bias, *statistics)
             swaps += [Swap(conv._parameters, "weight", weight), Swap(conv._parameters, "bias", bias)]
@@ -229,7 +231,10 @@ def _of_script(model: Any, optimise: Callable[[Any], Any]) -> list[Swap]:
 
 def _for_inference(script: Any) -> Any:
     # It changes a frozen module in place, and the step must be able to undo itself.
-    return torch.jit.optimize_for_inference(torch.jit._recursive.wrap_cpp_module(script._c.__deepcopy__({})))
+    copy = io.BytesIO()
+    torch.jit.save(script, copy)
+    copy.seek(0)
+    return torch.jit.optimize_for_inference(torch.jit.load(copy).eval())
 
 
 # Each step is given the model as the earlier ones have left it, and returns no swaps if it does not apply.

@@ -8,6 +8,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from lockstep_services.engine_api import Build, Job
 from lockstep_services.engine_api.adapter import last_line
 from lockstep_services.engine_api.timing import time_calls
