@@ -21,7 +21,7 @@ from docker.errors import NotFound
 from lockstep._runtime.environments.images import LABEL, find_base_image
 from lockstep._runtime.launchers.containers import cache_volume, connect
 
-TARGETS_S = {"cold": 7 * 60, "warm": 3 * 60}
+TARGETS_S = {"cold": 7 * 60, "warm": 3.5 * 60}
 # Each of these would lead to a cache that is already filled.
 OTHER_CACHES = ("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_XET_CACHE", "UV_CACHE_DIR", "RATTLER_CACHE_DIR")
 

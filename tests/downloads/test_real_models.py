@@ -60,7 +60,7 @@ def documented(name):
     """Returns the row's cell for each engine, without any remark."""
     lines = (ROOT / "docs/reference/real-models.md").read_text().splitlines()
     [row] = [line for line in lines if line.startswith(f"| {name} |")]
-    return [cell.split()[0].rstrip(":") for cell in row.split("|")[3:8]]
+    return [cell.split()[0].rstrip(":") for cell in row.split("|")[3:9]]
 
 
 def cell(result):
