@@ -19,7 +19,7 @@ from lockstep._stats.ratios import Pairing
 _RESNET = "hf:microsoft/resnet-50"
 _MINILM = "hf:Xenova/all-MiniLM-L6-v2"
 _TRIALS = {
-    "tvm": {_RESNET: 900, _MINILM: 600},
+    "tvm": {_RESNET: 600, _MINILM: 300},
     "tvm-lockstep": {"ops:matmul": 32, _RESNET: 120, _MINILM: 60},
 }
 _STORES = {"tvm": "database", "tvm-lockstep": "records"}
@@ -31,7 +31,7 @@ def _tuned(engine: str, model: str, trials: int) -> Figure:
     with tempfile.TemporaryDirectory() as folder:
         # The last option changes nothing without a device, but gives the build a cache entry of its own.
         tuned = f"{engine}:trials={trials},{_STORES[engine]}={folder}/store,device-timeout={time.time_ns()}"
-        flags = ["-b", "onnxruntime", "-b", engine, "-b", tuned, "--batch-size", "1", "--max-time", "20"]
+        flags = ["-b", "onnxruntime", "-b", engine, "-b", tuned, "--batch-size", "1", "--max-time", "60"]
         command = [sys.executable, "-m", "lockstep", "run", model, *flags, "--launcher", "local", "--out", folder]
         subprocess.run(command, stdout=sys.stderr, check=True)
         reference, untuned, result = read_report(Path(folder)).cases[0].results

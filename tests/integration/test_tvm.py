@@ -118,6 +118,20 @@ def test_an_interrupted_tuning_resumes_and_tvm_itself_reads_the_database(lockste
     assert len(trials(database)) == 13, "applying tunes nothing"
 
 
+def test_a_product_whose_weights_are_padded_is_timed_and_its_variants_are_right(lockstep, tmp_path):
+    g = Graph()
+    g.output(g.MatMul(g.input("x", 24, 64), g.weights(64, 101)))
+    model = g.save(tmp_path / "m.onnx")
+    assert_all_agree(lockstep.run(model, "onnxruntime", "tvm:trials=1,database=db"))
+    [[position, record]] = map(json.loads, trials(tmp_path / "db"))
+    assert record[1][0] < 1
+    with (tmp_path / "db" / "database_tuning_record.json").open("a") as file:
+        print(json.dumps([position, [record[0], [1e-9], *record[2:]]]), file=file)
+    outcome = lockstep.run(model, "onnxruntime", "tvm:database=db")
+    assert_all_agree(outcome)
+    assert "schedules run 1 of them" in outcome.text
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("tuner", ["evolutionary", "random", "grid"])
 @pytest.mark.parametrize("version", ["", "@0.25.0.post1"])
@@ -133,7 +147,7 @@ def test_a_database_of_the_users_is_applied_as_it_is(lockstep, model, tmp_path):
     with_tvm_alone(tmp_path, "write")
     outcome = lockstep.run(model, "onnxruntime", "theirs=tvm:database=db")
     assert_all_agree(outcome)
-    assert "the database covers 1 of 2 tasks, and MetaSchedule's schedules run 1 of them" in outcome.text
+    assert "the database covers 1 of 2 tasks, and its trials' schedules run 1 of them" in outcome.text
 
 
 @pytest.fixture

@@ -34,7 +34,7 @@ class RelaxBuilder(Builder):
         library, _ = self.cached(self.job.records, functools.partial(self._compile_scheduled, functions))
         covered = sum(bool(task.trials) for task in database.tasks)
         library.notes.append(
-            f"the database covers {covered} of {len(database.tasks)} tasks, and MetaSchedule's schedules run "
+            f"the database covers {covered} of {len(database.tasks)} tasks, and its trials' schedules run "
             f"{len(functions)} of them; the others are scheduled by rule"
         )
         library.notes += database.notes

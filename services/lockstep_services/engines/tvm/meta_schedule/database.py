@@ -39,8 +39,13 @@ class Record:
 
     @property
     def is_trial(self) -> bool:
-        """Tells MetaSchedule's schedules from that of the rules, which is recorded too so that the best one wins."""
+        """Tells trials from the schedule of the rules, which is recorded too so that the best one wins."""
         return any(instruction[0] == "EnterPostproc" for instruction in self.json[0][0])
+
+    @property
+    def is_sampled(self) -> bool:
+        """Says whether it comes from one of MetaSchedule's design spaces, and is no variant of the rules."""
+        return any(instruction[0].startswith("Sample") for instruction in self.json[0][0])
 
 
 @dataclass
@@ -95,6 +100,9 @@ class Database:
         # Functions that differ only in their names are one task.
         self._task_of = {task.name: next(x for x in tasks if _are_equal(x, task)) for task in tasks}
         self.tasks = [task for task in tasks if self._task_of[task.name] is task]
+        for task in tasks:
+            if (first := self._task_of[task.name]) is not task:
+                first.calls += task.calls
 
     def _read_workload(self, stored: list[str]) -> None:
         try:
@@ -138,7 +146,7 @@ class Database:
         return record
 
     def best_functions(self) -> dict[Any, Any]:
-        """Returns each function whose best schedule is MetaSchedule's, by its global variable."""
+        """Returns each function whose best schedule is a trial's, by its global variable."""
         functions = {}
         for name, task in self._task_of.items():
             if task.best and task.best.is_trial:

@@ -19,7 +19,7 @@ from lockstep_services.engines.tvm.devices import DeviceSession, RpcAddress
 from lockstep_services.engines.tvm.forking import run_forked
 from lockstep_services.engines.tvm.meta_schedule.database import FAILED_S, Database, Task
 from lockstep_services.engines.tvm.meta_schedule.trials import Kernel, own_seconds, relative_time
-from lockstep_services.engines.tvm.schedules.products import rule_schedule
+from lockstep_services.engines.tvm.schedules.products import rule_schedule, rule_variant
 from lockstep_services.engines.tvm.targets import Target
 
 _BATCH = 16
@@ -28,6 +28,8 @@ _REPLAYED = 32
 # MetaSchedule's own sizes suit a machine with many cores. On a small one, they take longer than the trials.
 _EVOLUTION = {"population_size": 96, "init_min_unmeasured": 32, "genetic_num_iters": 3}
 _WARM_UP_TRIALS = 32
+# MetaSchedule needs hundreds of trials to catch up with the rules, so a product also tries this many variants of those.
+_RULE_VARIANTS = 12
 
 
 def _strategy(tuner: str) -> Any:
@@ -82,7 +84,9 @@ class _Search:
         budget, trials = self._budget, task.trials
         left = budget.for_each_task - len(trials) if budget.for_each_task else budget.in_all - self._done()
         without_gain = len(trials) - (trials.index(task.best) + 1 if task.best in trials else 0)
-        return 0 if task.name in self._exhausted else int(max(min(left, budget.patience - without_gain, _BATCH), 0))
+        # A trial is timed against the rules' schedule, so a task in which that fails can have none.
+        is_closed = task.name in self._exhausted or (task.records and not task.best)
+        return 0 if is_closed else int(max(min(left, budget.patience - without_gain, _BATCH), 0))
 
     def _priority(self, task: Task) -> float:
         """Ranks a task, so that trials go to tasks in proportion to their share of the time."""
@@ -106,13 +110,13 @@ class _Search:
     def _record_rules(self, task: Task) -> None:
         self._database.add(task, self._rules(task).trace, self._forked(task, lambda rules, _: own_seconds(rules)))
 
-    def _seconds(self, task: Task, candidate: Any) -> float:
+    def _seconds(self, task: Task, schedule: Any) -> float:
         rules_s = next(record.seconds for record in task.records if not record.is_trial)
         path = self._folder / f"candidate-{self._target.library}"
         path.unlink(missing_ok=True)
 
         def measure(rules: Kernel, session: DeviceSession) -> float:
-            kernel = Kernel(candidate.sch.mod, path, self._target, session)
+            kernel = Kernel(schedule.mod, path, self._target, session)
             return rules_s * relative_time(kernel, rules, task.best.seconds / rules_s if task.best else 1)
 
         return FAILED_S if rules_s >= FAILED_S else self._forked(task, measure)
@@ -129,7 +133,7 @@ class _Search:
             )
             context.pre_tuning(1 << 30, _BATCH, database=self._measured, cost_model=self._model)
             best = sorted(task.trials, key=lambda record: record.seconds)[:_REPLAYED]
-            self._learn(context, [task.read(record) for record in best if record.seconds < FAILED_S])
+            self._learn(context, [task.read(x) for x in best if x.seconds < FAILED_S and x.is_sampled])
         return self._contexts[task.name]
 
     def _learn(self, context: Any, records: list[Any]) -> None:
@@ -140,15 +144,31 @@ class _Search:
             results = [ms.runner.RunnerResult(one.run_secs, None) for one in records]
             self._model.update(context, [one.as_measure_candidate() for one in records], results)
 
+    def _try(self, task: Task, schedule: Any) -> Any:
+        total = self._budget.total(len(self._database.tasks))
+        self._job.progress(f"trial {self._done() + 1}/{total} ({task.name.name_hint})")
+        return self._database.add(task, schedule.trace, self._seconds(task, schedule))
+
+    def _variants(self, task: Task) -> list[Any]:
+        """Returns the variants of the rules' schedule that the task has yet to try, for half of its trials at most."""
+        tried = sum(not record.is_sampled for record in task.trials)
+        numbers = range(tried + 1, min(tried + (self._wanted(task) + 1) // 2, _RULE_VARIANTS) + 1)
+        schedules = [*filter(None, (rule_variant(task.workload.mod["main"], self._target.cpu, x) for x in numbers))]
+        for schedule in schedules:
+            schedule.enter_postproc()
+        return schedules
+
     def _try_batch(self, task: Task) -> None:
-        context, records = self._context(task), []
+        wanted = self._wanted(task)
+        for schedule in (variants := self._variants(task)):
+            self._try(task, schedule)
+        if not (left := min(wanted - len(variants), self._wanted(task))):
+            return
+        context = self._context(task)
         candidates = [*(context.generate_measure_candidates() or ())]
         if not candidates:
             self._exhausted.add(task.name)
-        total = self._budget.total(len(self._database.tasks))
-        for candidate in candidates[: self._wanted(task)]:
-            self._job.progress(f"trial {self._done() + 1}/{total} ({task.name.name_hint})")
-            records.append(self._database.add(task, candidate.sch.trace, self._seconds(task, candidate)))
+        records = [self._try(task, candidate.sch) for candidate in candidates[:left]]
         self._learn(context, [one for one in records if float(one.run_secs[0]) < FAILED_S])
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import tvm
-from tvm import s_tir
+from tvm import relax
 
 from lockstep_services.engines.tvm.devices import DeviceSession
 from lockstep_services.engines.tvm.targets import Target
@@ -25,19 +25,34 @@ def _argument(buffer: Any, session: DeviceSession) -> Any:
     return session.tensor(np.full(shape, 1 if "float" in dtype else 0, dtype))
 
 
+def _buffers(function: Any) -> list[Any]:
+    return [getattr(function, "buffer_map", {}).get(one, one) for one in function.params]
+
+
+def _with_packed_weights(function: Any) -> Any:
+    """Returns the function that takes its weights packed, split off as it is when the model is compiled."""
+    tensor_type = getattr(relax, "TensorStructInfo", None) or relax.TensorType
+    *taken, given = (tensor_type(buffer.shape, str(buffer.dtype)) for buffer in _buffers(function))
+    arguments = [relax.Var(f"argument{index}", kind) for index, kind in enumerate(taken)]
+    builder = relax.BlockBuilder()
+    name = builder.add_func(function.without_attr("global_symbol"), "kernel")
+    with builder.function("caller", arguments):
+        builder.emit_func_output(builder.emit(relax.call_tir(name, arguments, given)))
+    parts = relax.transform.SplitLayoutRewritePreproc()(builder.get())
+    packed = (part for name, part in parts.functions.items() if name.name_hint.endswith("_prepacked"))
+    return next(packed, function).with_attr("global_symbol", "main")
+
+
 class Kernel:
     """Holds a function on the device, with its arguments. Its library is built unless `path` has it."""
 
     def __init__(self, module: Any, path: Path, target: Target, session: DeviceSession) -> None:
-        # In the model, the weights are packed once and for all.
-        module = s_tir.transform.RemoveWeightLayoutRewriteBlock(skip_tensor_rewrite=True)(module)
+        function = _with_packed_weights(module["main"])
         if not path.exists():
             partial = path.with_name(f"partial-{path.name}")
-            tvm.tirx.build(module, target.tvm_target).export_library(str(partial), fcompile=target.link)
+            tvm.tirx.build(function, target.tvm_target).export_library(str(partial), fcompile=target.link)
             partial.rename(path)
-        function = module["main"]
-        buffers = [getattr(function, "buffer_map", {}).get(one, one) for one in function.params]
-        self._arguments = [_argument(buffer, session) for buffer in buffers]
+        self._arguments = [_argument(buffer, session) for buffer in _buffers(function)]
         self._library = session.load(path)
         self._device = session.device
         self.first_s = self._seconds(1)

@@ -80,8 +80,8 @@ def _product(scheduler: Scheduler, block: Block) -> _Product | None:
     return _Product(block, sizes, spatial, row, None, 1, 0)
 
 
-def _tile(rows: int, columns: int, cpu: Cpu, *, may_pad: bool) -> tuple[int, int]:
-    """Returns the rows and columns of the block of results that stays in registers."""
+def _tiles(rows: int, columns: int, cpu: Cpu, *, may_pad: bool) -> list[tuple[int, int]]:
+    """Returns the rows and columns that the block of results in registers may have, the most promising first."""
     costs = {}
     for width in range(1, _MOST_VECTORS * cpu.lanes + 1):
         # LLVM keeps a vector in memory unless its width is a power of two.
@@ -93,12 +93,14 @@ def _tile(rows: int, columns: int, cpu: Cpu, *, may_pad: bool) -> tuple[int, int
             # Rows that do not divide need a branch each, and columns that do not divide need one in the epilogue.
             step *= (1.5 if rows % height else 1) * (1.15 if columns % width else 1)
             costs[height, width] = step * math.ceil(rows / height) * math.ceil(columns / width)
-    return min(costs, key=costs.__getitem__)
+    return sorted(costs, key=costs.__getitem__)
 
 
 class _ProductScheduler(Scheduler):
-    def __init__(self, function: Any, cpu: Cpu) -> None:
+    def __init__(self, function: Any, cpu: Cpu, variant: int) -> None:
         super().__init__(function, cpu)
+        self._tile_rank, self._swaps_loops = divmod(variant, 2)
+        self.has_variant = not variant
         positions = function.attrs.get("layout_free_buffers", ())
         parameters = [function.params[int(position)] for position in positions]
         self._weights = [getattr(function, "buffer_map", {}).get(one, one) for one in parameters]
@@ -191,7 +193,9 @@ class _ProductScheduler(Scheduler):
     def _tiled(self, product: _Product, column: int) -> None:
         schedule, block, sizes = self.schedule, product.block, product.sizes
         rows = 1 if product.row is None else sizes[product.row]
-        height, width = _tile(rows, product.group, self.cpu, may_pad=product.group == sizes[column])
+        tiles = _tiles(rows, product.group, self.cpu, may_pad=product.group == sizes[column])
+        self.has_variant = self._tile_rank < len(tiles)
+        height, width = tiles[self._tile_rank % len(tiles)]
         if padding := self._left_input(product):
             self._pad(padding, schedule.get_loops(padding)[0])
         right = _buffer(schedule.get(block).reads[1])
@@ -215,9 +219,10 @@ class _ProductScheduler(Scheduler):
             schedule.add_unit_loop(lane) if product.row is None else loops[product.row], [None, height]
         )
         # Whichever operand the inner of the two loops goes through should stay in the cache.
-        outer = (
-            [*others, panel] if right_bytes <= CACHE_BYTES or not is_transposed else [*others[:1], panel, *others[1:]]
-        )
+        is_panel_inner = (right_bytes <= CACHE_BYTES or not is_transposed) != bool(self._swaps_loops)
+        outer = [*others, panel] if is_panel_inner else [*others[:1], panel, *others[1:]]
+        if self._swaps_loops and not is_transposed:
+            outer, band = [*others, band], panel
         schedule.reorder(*outer, band, *sums, row, lane)
         schedule.reverse_compute_at(store, band, preserve_unit_loops=True)
         # A transposing epilogue takes a whole row of the image, so that it writes whole cache lines.
@@ -262,11 +267,19 @@ class _ProductScheduler(Scheduler):
         self._finished(schedule.decompose_reduction(block, sums[0]), block, epilogue)
 
 
-def rule_schedule(function: Any, cpu: Cpu) -> Any:
-    """Returns the schedule that the rules give a function."""
+def rule_variant(function: Any, cpu: Cpu, variant: int) -> Any:
+    """Returns a product's schedule, or None if it has no such variant.
+
+    Variant 0 is the rules' choice. The others take later tiles, and the odd ones swap the two outer loops.
+    """
     # Loops of unknown extent raise TypeError.
     with contextlib.suppress(s_tir.ScheduleError, TypeError):
-        scheduler = _ProductScheduler(function, cpu)
+        scheduler = _ProductScheduler(function, cpu, variant)
         scheduler.apply()
-        return scheduler.schedule
-    return plain_schedule(function, cpu)
+        return scheduler.schedule if scheduler.has_variant else None
+    return None
+
+
+def rule_schedule(function: Any, cpu: Cpu) -> Any:
+    """Returns the schedule that the rules give a function."""
+    return rule_variant(function, cpu, 0) or plain_schedule(function, cpu)
