@@ -24,7 +24,7 @@ def test_all_five_engines_run_in_containers(lockstep, docker_client, dense):
     outcome = lockstep.run(dense, launcher=None)
     assert_all_agree(outcome)
     assert {label: result["launcher"] for label, result in outcome.results.items()} == dict.fromkeys(ENGINES, "docker")
-    assert len({docker_client.images.get(result["image_id"]).id for result in outcome.case["results"]}) == 4
+    assert len({docker_client.images.get(result["image_id"]).id for result in outcome.case["results"]}) == 5
 
 
 @pytest.mark.full

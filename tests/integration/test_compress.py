@@ -39,7 +39,7 @@ def quantized(tmp_path_factory):
     np.save(folder / "calibration.npy", np.concatenate([images(20, 0), test[:3]]))
     flags = ["--quantize", "--calibration-data", "calibration.npy", "--test-data", "test.npz", "--export", "m.tar.gz"]
     flags += ["--batch-size", 8, "--min-accuracy", 50, "--max-drop", 5]
-    return Lockstep(folder).run(model, "tvm", command="compress", flags=flags)
+    return Lockstep(folder).run(model, "tvm-lockstep", command="compress", flags=flags)
 
 
 def test_each_stage_has_the_figures_that_its_file_gives(quantized):

@@ -56,7 +56,7 @@ def test_an_unknown_operator_is_refused_by_name(lockstep, tmp_path):
     (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
     outcome = lockstep.run("m.onnx")
     assert outcome.code == 3
-    assert outcome.statuses == ["unsupported"] * 4
+    assert outcome.statuses == ["unsupported"] * 5
     assert all("Frobnicate" in result["message"] for result in outcome.case["results"])
 
 
@@ -82,7 +82,7 @@ def test_pytorch_does_not_replay_calls_that_depend_on_the_data(lockstep, tmp_pat
     assert "includes the importer's interpreter" in outcome.text
 
 
-def test_tvms_vector_maths_keeps_accuracy_infinities_and_nan(lockstep, tmp_path):
+def test_our_compilers_vector_maths_keeps_accuracy_infinities_and_nan(lockstep, tmp_path):
     g = Graph(20)
     small, large, special = g.input("small", 64), g.input("large", 64), g.input("special", 16)
     g.output(*(getattr(g, op)(x) for op in ("Exp", "Sigmoid", "Tanh", "Erf") for x in (small, large, special)))
@@ -98,7 +98,7 @@ def test_tvms_vector_maths_keeps_accuracy_infinities_and_nan(lockstep, tmp_path)
         exact.append(softmax(given["special"].reshape(4, 4), axis=1))
         np.savez(tmp_path / "exact.npz", **dict(zip(g.outputs, map(np.float32, exact), strict=True)))
     flags = ["--inputs", "in.npz", "--expected", "exact.npz", "--tolerance", 1e-6]
-    assert_all_agree(lockstep.run(g.save(tmp_path / "m.onnx"), "tvm", "tvm-lockstep", flags=flags))
+    assert_all_agree(lockstep.run(g.save(tmp_path / "m.onnx"), "tvm-lockstep", flags=flags))
 
 
 def test_pytorch_rejoins_a_layer_norm_and_nothing_that_only_looks_like_one(lockstep, tmp_path):
