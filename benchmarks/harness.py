@@ -28,7 +28,8 @@ from lockstep._engines.backends import parse_backend
 from lockstep._runtime.launchers.local import LocalLauncher
 from lockstep._runtime.pool import ServicePool
 from lockstep._workflows.run import Plan, run_plan
-from lockstep_common.host import cpus_for, describe_host
+from lockstep_common.host import describe_host
+from lockstep_common.topology import cpus_for
 from lockstep_services.engine_api.timing import time_calls
 
 ENGINES = ("onnxruntime", "pytorch", "tvm", "tvm-lockstep", "megengine")

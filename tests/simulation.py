@@ -32,6 +32,7 @@ class Backend:
     """`spread` is that of the ratio between two processes. Every tenth call takes `tenth` times as long."""
 
     engine, is_running, renewal_s = "e", True, 0.3
+    has_long_calls = False
 
     def __init__(self, machine, label, call_ms, *, spread=0.03, tenth=1):
         self.label, self.rounds, self.first_run_ms = label, [], call_ms

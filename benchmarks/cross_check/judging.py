@@ -62,7 +62,9 @@ class Judges:
     ) -> Iterator[Result]:
         reference, *others = backends
         opener = reference.opener
-        probe = functools.cache(lambda tensor, input_set: opener.probe(tensor, opener.workload.input_sets[input_set]))
+        probe = functools.cache(
+            lambda tensor, input_set: opener.probe([tensor], opener.workload.input_sets[input_set]).get(tensor)
+        )
         for other in others:
             label, text = other.label, other.backend.text
             command = subject.command([REFERENCE, text if label == text else f"{label}={text}"])

@@ -11,6 +11,7 @@ import torch
 from lockstep._base.errors import UsageError
 from lockstep._config.specs import CaseSpec
 from lockstep._onnx.model import Model
+from lockstep._runtime.pool import ServicePool
 from lockstep._workflows.compress.data import Dataset, rows_of, spool
 from lockstep._workflows.compress.pipeline import Data
 from lockstep_msc._calling import Convention
@@ -34,7 +35,9 @@ def _rows(stage: str, config: Config, convention: Convention, labels: list[Any])
         yield from rows_of(convention.arrays(tensors), len(tensors[0]))
 
 
-def load_data(config: Config, convention: Convention, spec: CaseSpec, model: Model, scratch: Path) -> Data:
+def load_data(
+    config: Config, convention: Convention, spec: CaseSpec, model: Model, scratch: Path, services: ServicePool
+) -> Data:
     """Reads each loader once, onto the disk, so that every stage sees the same samples."""
 
     def read(stage: str, limit: int | None = None) -> Dataset | None:
@@ -50,7 +53,7 @@ def load_data(config: Config, convention: Convention, spec: CaseSpec, model: Mod
         if labels:
             np.save(scratch / stage / "labels.npy", labels)
             own = own.updated(labels=scratch / stage / "labels.npy")
-        return Dataset(title, own, model, [], [])
+        return Dataset(title, own, model, [], services, [])
 
     calibration = read(MSCStage.PREPARE, _READ_FOR_EACH_CALIBRATED * config.recipe.calibration_samples)
     train = read(MSCStage.DISTILL) if config.recipe.distill or not calibration else None

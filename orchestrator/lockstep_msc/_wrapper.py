@@ -150,7 +150,7 @@ class TorchWrapper:
         model = load_model(baseline)
         spec = config.spec.updated(name=name, source=name, shapes=shapes, batch_size=config.inputs[0].shape[0])
         record = self.report.compression = Compression(config=config.recipe.as_json())
-        data = load_data(config, convention, spec, model, self._scratch / "loaded")
+        data = load_data(config, convention, spec, model, self._scratch / "loaded", self._services)
         self._pipeline = pipeline = Pipeline(spec, model, config.recipe, data, record, self._scratch)
         self._cleanup.callback(pipeline.scorer.close)
         self._steps = CompressionSteps(baseline, convention.original, [*config.outputs], self._debug)

@@ -1,5 +1,6 @@
 """Encodes and hashes tensors. On the wire an array is a dtype name, a shape and its raw bytes."""
 
+import contextlib
 import hashlib
 import json
 import math
@@ -17,6 +18,8 @@ Tensors = Mapping[str, Array]
 DTYPES = frozenset(
     ["bool", "float16", "float32", "float64"] + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 )
+# This is NumPy's name for an array of strings. On the wire they are a flat JSON list, in ASCII.
+TEXT = "object"
 
 
 def _wire_dtype(name: str) -> "np.dtype[Any]":
@@ -27,12 +30,19 @@ def _wire_dtype(name: str) -> "np.dtype[Any]":
 
 def encode(array: Array) -> memoryview:
     """Returns the array's bytes, copied only if it is not already row-major and little-endian."""
+    if array.dtype.name == TEXT:
+        return memoryview(json.dumps(array.ravel().tolist()).encode())
     flat = np.ascontiguousarray(array, dtype=_wire_dtype(array.dtype.name)).reshape(-1)
     return flat.view(np.uint8).data
 
 
 def decode(data: bytes | bytearray | memoryview, dtype: str, shape: Sequence[int]) -> Array:
     """Returns an array that shares memory with `data`."""
+    if dtype == TEXT:
+        with contextlib.suppress(ValueError, RecursionError):
+            if isinstance(texts := json.loads(bytes(data)), list) and all(isinstance(text, str) for text in texts):
+                return np.array(texts, TEXT).reshape(shape)
+        raise ValueError(f"a tensor of dtype {TEXT} and shape {list(shape)} must be a flat JSON list of its strings")
     wire = _wire_dtype(dtype)
     if min(shape, default=0) < 0 or len(data) != math.prod(shape) * wire.itemsize:
         raise ValueError(f"{len(data)} bytes are no {dtype} tensor of shape {list(shape)}")
@@ -49,7 +59,8 @@ def pieces(array: Array, size: int) -> Iterator[memoryview]:
 
 def spilled(array: Array) -> Array:
     """Returns the same values, backed by a temporary file if the array is large."""
-    return array if array.nbytes < LARGE_BYTES else decode(spill([encode(array)]), array.dtype.name, array.shape)
+    is_small = array.nbytes < LARGE_BYTES or array.dtype.name == TEXT
+    return array if is_small else decode(spill([encode(array)]), array.dtype.name, array.shape)
 
 
 def array_sha256(array: Array) -> str:

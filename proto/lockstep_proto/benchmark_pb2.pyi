@@ -269,7 +269,7 @@ class PrepareRequest(_message.Message):
     def __init__(self, lease: _Optional[str] = ..., model: _Optional[_Union[Artifact, _Mapping]] = ..., inputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., dims: _Optional[_Mapping[str, int]] = ..., options: _Optional[_Mapping[str, str]] = ..., threads: _Optional[int] = ..., device: _Optional[str] = ..., timeout_s: _Optional[float] = ..., records: _Optional[str] = ..., skip_cache: _Optional[bool] = ..., shared_worker: _Optional[str] = ..., option_files: _Optional[_Mapping[str, File]] = ..., instances: _Optional[int] = ..., instance: _Optional[int] = ...) -> None: ...
 
 class Prepared(_message.Message):
-    __slots__ = ("session", "options", "notes", "converter", "compile_s", "compile_cached", "transfer_ms", "first_run_ms", "threads", "cpuset", "inputs_sha256", "newly_cached", "schedules", "device", "experimental", "cannot_run", "any_shape", "simulates_int8", "fallbacks")
+    __slots__ = ("session", "options", "notes", "converter", "compile_s", "compile_cached", "transfer_ms", "first_run_ms", "threads", "cpuset", "inputs_sha256", "newly_cached", "schedules", "device", "experimental", "cannot_run", "any_shape", "simulates_int8", "fallbacks", "engine_threads")
     class OptionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -296,6 +296,7 @@ class Prepared(_message.Message):
     ANY_SHAPE_FIELD_NUMBER: _ClassVar[int]
     SIMULATES_INT8_FIELD_NUMBER: _ClassVar[int]
     FALLBACKS_FIELD_NUMBER: _ClassVar[int]
+    ENGINE_THREADS_FIELD_NUMBER: _ClassVar[int]
     session: str
     options: _containers.ScalarMap[str, str]
     notes: _containers.RepeatedScalarFieldContainer[str]
@@ -315,7 +316,8 @@ class Prepared(_message.Message):
     any_shape: bool
     simulates_int8: bool
     fallbacks: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, session: _Optional[str] = ..., options: _Optional[_Mapping[str, str]] = ..., notes: _Optional[_Iterable[str]] = ..., converter: _Optional[str] = ..., compile_s: _Optional[float] = ..., compile_cached: _Optional[bool] = ..., transfer_ms: _Optional[float] = ..., first_run_ms: _Optional[float] = ..., threads: _Optional[int] = ..., cpuset: _Optional[_Iterable[int]] = ..., inputs_sha256: _Optional[str] = ..., newly_cached: _Optional[bool] = ..., schedules: _Optional[str] = ..., device: _Optional[str] = ..., experimental: _Optional[bool] = ..., cannot_run: _Optional[str] = ..., any_shape: _Optional[bool] = ..., simulates_int8: _Optional[bool] = ..., fallbacks: _Optional[_Iterable[str]] = ...) -> None: ...
+    engine_threads: int
+    def __init__(self, session: _Optional[str] = ..., options: _Optional[_Mapping[str, str]] = ..., notes: _Optional[_Iterable[str]] = ..., converter: _Optional[str] = ..., compile_s: _Optional[float] = ..., compile_cached: _Optional[bool] = ..., transfer_ms: _Optional[float] = ..., first_run_ms: _Optional[float] = ..., threads: _Optional[int] = ..., cpuset: _Optional[_Iterable[int]] = ..., inputs_sha256: _Optional[str] = ..., newly_cached: _Optional[bool] = ..., schedules: _Optional[str] = ..., device: _Optional[str] = ..., experimental: _Optional[bool] = ..., cannot_run: _Optional[str] = ..., any_shape: _Optional[bool] = ..., simulates_int8: _Optional[bool] = ..., fallbacks: _Optional[_Iterable[str]] = ..., engine_threads: _Optional[int] = ...) -> None: ...
 
 class PrepareResponse(_message.Message):
     __slots__ = ("progress", "result", "failure")

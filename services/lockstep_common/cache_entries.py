@@ -9,6 +9,7 @@ import os
 import re
 import shutil
 import threading
+import zlib
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import IO
@@ -17,24 +18,40 @@ SEAL = ".complete"
 _DEFAULT_GB = 20.0
 # An environment has tens of thousands of files, and checking them would slow every start.
 _MAX_FILES_CHECKED = 200
+# Reading all of a large model would slow every start too.
+_BLOCKS_CHECKED = 256
+_BLOCK_BYTES = 4096
 
 
 def _files(folder: Path) -> Iterator[Path]:
     return (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
 
 
+def _state(file: Path) -> list[int]:
+    """Returns a file's size, and a checksum of blocks from all over it. A small file is read whole."""
+    size = file.lstat().st_size
+    checksum = 0
+    if not file.is_symlink():
+        with file.open("rb", buffering=0) as opened:
+            starts = {*range(0, size, max(size // _BLOCKS_CHECKED, _BLOCK_BYTES)), max(size - _BLOCK_BYTES, 0)}
+            for start in sorted(starts):
+                checksum = zlib.crc32(os.pread(opened.fileno(), _BLOCK_BYTES, start), checksum)
+    return [size, checksum]
+
+
 def seal(folder: Path) -> None:
-    """Marks an entry as complete, and records its files' sizes for `is_whole`."""
+    """Marks an entry as complete, and records the state of its files for `is_whole`."""
     files = list(itertools.islice(_files(folder), _MAX_FILES_CHECKED + 1))
-    sizes = {str(file.relative_to(folder)): file.lstat().st_size for file in files}
-    (folder / SEAL).write_text(json.dumps(sizes if len(files) <= _MAX_FILES_CHECKED else {}), encoding="utf-8")
+    checked = files if len(files) <= _MAX_FILES_CHECKED else []
+    states = {str(file.relative_to(folder)): _state(file) for file in checked if file.name != SEAL}
+    (folder / SEAL).write_text(json.dumps(states), encoding="utf-8")
 
 
 def is_whole(folder: Path) -> bool:
-    """Says whether an entry was sealed and has lost nothing since, as it may in a power cut."""
+    """Says whether an entry was sealed and has lost nothing since. A power cut may shorten a file, or zero it."""
     try:
-        sizes = json.loads((folder / SEAL).read_bytes() or "{}")
-        return all((folder / name).lstat().st_size == size for name, size in sizes.items())
+        states = json.loads((folder / SEAL).read_bytes())
+        return all(_state(folder / name) == state for name, state in states.items())
     except (OSError, ValueError):
         return False
 

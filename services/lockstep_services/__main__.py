@@ -28,7 +28,10 @@ def main() -> None:
     parser.add_argument("--tied", action="store_true", help="exit when standard input ends, as when its parent dies")
     parser.add_argument("--in-container", action="store_true", help="whoever publishes the port decides who reaches it")
     parser.add_argument("--preload", type=int, metavar="THREADS", help="import the engine now, for this many threads")
+    parser.add_argument("--cpus", help="stay on these CPUs, as in 0,2")
     arguments = parser.parse_args()
+    if arguments.cpus:
+        os.sched_setaffinity(0, map(int, arguments.cpus.split(",")))
     # These are removed so that workers, which run models, do not inherit them.
     token, key, certificate = (
         os.environ.pop(f"LOCKSTEP_{name}", "") for name in ("TOKEN", "SERVICE_KEY", "SERVICE_CERT")

@@ -122,3 +122,18 @@ def test_a_compiled_operator_is_refused_by_name(lockstep, tmp_path):
     (tmp_path / "net.py").write_text(f"_base_ = 'mmpretrain::resnet/resnet18_8xb32_in1k.py'\n{deformable}\n")
     outcome = lockstep.run("mm:net.py", "pytorch")
     assert (outcome.code, "mmcv's compiled operator DCNv2" in outcome.text) == (2, True), outcome
+
+
+def test_custom_imports_are_followed_from_the_projects_root(lockstep, tmp_path):
+    for folder in ("configs", "own"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "own" / "__init__.py").write_text("from .net import Mine")
+    (tmp_path / "own" / "net.py").write_text(
+        "import torch\nfrom mmpretrain.registry import MODELS\n@MODELS.register_module()\n"
+        "class Mine(torch.nn.Module):\n    def forward(self, x):\n        return (x.mean((2, 3)),)\n"
+    )
+    model = "model = dict(type='ImageClassifier', backbone=dict(type='Mine'), head=dict(type='ClsHead'))"
+    (tmp_path / "configs" / "a.py").write_text(f"custom_imports = dict(imports=['own'])\n{model}")
+    (tmp_path / "configs" / "b.py").write_text(f"custom_imports = dict(imports=['gone'])\n{model}")
+    assert_all_agree(lockstep.run("mm:configs/a.py", "onnxruntime", "pytorch"))
+    assert "its custom_imports fail: No module named 'gone'" in lockstep.run("mm:configs/b.py", "pytorch").text

@@ -1,5 +1,6 @@
 """Whether a failure is laid on the engine or on the model."""
 
+import numpy as np
 import onnx
 import pytest
 
@@ -40,3 +41,48 @@ def test_a_model_that_only_the_checker_rejects_still_runs(lockstep, tmp_path, mo
     outcome = lockstep.run("m.onnx", "onnxruntime", "onnxruntime:stock")
     assert_all_agree(outcome)
     assert "invalid" not in outcome.text
+
+
+def test_an_engine_behind_an_importer_is_never_blamed_alone(lockstep, tmp_path, model):
+    onnx.save(model, tmp_path / "m.onnx")
+    wrong = "planted:node=Relu,importer=Its importer"
+    outcome = lockstep.run("m.onnx", "onnxruntime", f"x={wrong}")
+    assert "x is probably wrong, or else Its importer for x: a float64 run" in outcome.text
+    np.savez(tmp_path / "in.npz", x=np.ones((1, 8), np.float32))
+    np.savez(tmp_path / "out.npz", **{model.graph.output[0].name: np.full((1, 4), -1, np.float32)})
+    outcome = lockstep.run("m.onnx", "pytorch", flags=["--inputs", "in.npz", "--expected", "out.npz"])
+    assert "the fault may lie in Lockstep's ONNX importer for pytorch" in outcome.text
+
+
+@pytest.fixture
+def detector(tmp_path):
+    """Its scores take only a few values, so the best ones tie."""
+    g = Graph()
+    boxes = g.input("boxes", 200, 4)
+    _, best = g.TopK(g.Round(g.Sigmoid(g.input("scores", 200))), [20], outputs=2)
+    g.output(g.Tanh(g.Gather(boxes, best)), name="y")
+    return g.save(tmp_path / "m.onnx")
+
+
+def test_boxes_that_are_gathered_by_tied_scores_agree(lockstep, detector):
+    outcome = lockstep.run(detector, "onnxruntime", "pytorch", "openvino")
+    assert_all_agree(outcome)
+    assert "picks other indices where values tie" in outcome.text
+
+
+@pytest.mark.parametrize("fault", ["node=Tanh,fault=1.01", "node=Round,fault=-1"])
+def test_ties_hide_neither_a_later_fault_nor_a_wrong_pick(lockstep, detector, fault):
+    assert lockstep.run(detector, "pytorch", f"planted:{fault}").case["verdict"] == "mismatch"
+
+
+def test_settings_that_make_an_output_nan_are_asked_for(lockstep, tmp_path):
+    g = Graph()
+    x = g.Abs(g.input("x", 1, 50))
+    is_in_band = g.Cast(g.And(g.Greater(x, g.input("fmin")), g.Less(x, g.input("fmax"))), to=onnx.TensorProto.FLOAT)
+    g.output(g.Div(g.Mul(x, is_in_band), g.ReduceSum(is_in_band)), name="pitch")
+    model = g.save(tmp_path / "m.onnx")
+    outcome = lockstep.run(model, "onnxruntime", "pytorch")
+    assert outcome.code == 2
+    assert "--rng 'fmin:uniform(LOW,HIGH)' --rng 'fmax:uniform(LOW,HIGH)'" in outcome.text
+    ranges = ["--rng", "fmin:uniform(0,0.1)", "--rng", "fmax:uniform(900,1000)"]
+    assert_all_agree(lockstep.run(model, "onnxruntime", "pytorch", flags=ranges))

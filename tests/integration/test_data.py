@@ -126,8 +126,8 @@ def test_npy_json_and_test_data_folders_give_the_same(lockstep, tmp_path):
 def test_text_goes_through_the_tokenizer_beside_the_model(lockstep, tmp_path):
     tokenizer = Tokenizer(models.WordLevel({"?": 0, "pad": 1, "café": 2, "noir": 3}, "?"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.enable_padding(pad_id=1, direction="left")
     tokenizer.save(str(tmp_path / "tokenizer.json"))
-    (tmp_path / "tokenizer_config.json").write_text('{"pad_token": "pad"}')
     (tmp_path / "in.txt").write_text("café noir\r\n\r\nnoir x café noir\r\n", encoding="utf-16")
     g = Graph()
     for name in ("input_ids", "attention_mask"):
@@ -135,8 +135,8 @@ def test_text_goes_through_the_tokenizer_beside_the_model(lockstep, tmp_path):
     outcome, outputs = seen(
         lockstep, g.save(tmp_path / "m.onnx"), "--inputs", "in.txt", "--dim", "length=3", "--batch-size", 2
     )
-    assert outputs["input_ids_seen"].tolist() == [[2, 3, 1], [3, 0, 2]]
-    assert outputs["attention_mask_seen"].tolist() == [[1, 1, 0], [1, 1, 1]]
+    assert outputs["input_ids_seen"].tolist() == [[1, 2, 3], [3, 0, 2]]
+    assert outputs["attention_mask_seen"].tolist() == [[0, 1, 1], [1, 1, 1]]
     assert "2 texts, 1 cut short at 3 tokens" in outcome.text
 
 

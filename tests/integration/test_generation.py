@@ -49,6 +49,50 @@ def test_a_fault_in_a_late_step_is_a_mismatch_and_its_text_parts_there(lockstep)
     assert "parting at new token 8, which is no tie" in outcome.text
 
 
+def test_an_export_is_used_only_at_the_lengths_at_which_it_is_the_model(lockstep):
+    model = tiny("gpt_neo")
+    wanted = read_json(model / "tokens.json")
+    within = lockstep.run(model, "onnxruntime", command="generate", flags=[*PROMPT, "--new-tokens", 6])
+    assert generated(within)["onnxruntime"]["tokens"] == wanted[:6]
+    beyond = lockstep.run(model, "onnxruntime", "pytorch:stock", command="generate", flags=PROMPT)
+    assert (beyond.code, beyond.statuses) == (3, ["unsupported", "ok"])
+    assert "Lockstep's export differs from transformers" in beyond.text
+    assert generated(beyond)["pytorch:stock"]["tokens"] == wanted
+
+
+@pytest.mark.parametrize("flag", ["--batch-size", "--prompt-tokens", "--new-tokens"])
+@pytest.mark.parametrize("size", [10**9, 10**20])
+def test_a_size_beyond_the_limits_is_refused(lockstep, tmp_path, flag, size):
+    (tmp_path / "lm").mkdir()
+    (tmp_path / "lm" / "config.json").write_text(
+        '{"architectures": ["BloomForCausalLM"], "hidden_size": 8, "vocab_size": 9}'
+    )
+    (tmp_path / "lm" / "model.safetensors").touch()
+    outcome = lockstep.run("lm", "onnxruntime", command="generate", flags=[flag, size])
+    assert outcome.code == 2
+    assert "over the limit of 8 GiB" in outcome.text
+
+
+@pytest.mark.parametrize("index", ['{"weight_map": {"a": "mod', "[]", '{"weight_map": 1}', "[" * 100_000], ids=len)
+def test_a_damaged_index_is_named(lockstep, tmp_path, index):
+    (tmp_path / "config.json").write_text('{"architectures": ["BloomForCausalLM"]}')
+    (tmp_path / "model.safetensors.index.json").write_text(index)
+    outcome = lockstep.run(tmp_path, "onnxruntime", command="generate")
+    assert outcome.code == 2
+    assert "model.safetensors.index.json" in outcome.text
+
+
+def test_changed_text_is_a_regression_and_another_prompt_is_no_comparison(lockstep):
+    for out, backend in {"old": "x=faulty", "new": "x=faulty:fault=late-token"}.items():
+        assert lockstep.run(tiny("llama"), backend, command="generate", flags=PROMPT, out=f"runs/{out}").code == 0
+    changed = lockstep("compare", "runs/old", "runs/new")
+    assert changed.code == 1
+    assert "the text changed from new token 8 on" in changed.text
+    assert "the text changed from new token 8 on" in lockstep("history", "runs").text
+    lockstep.run(tiny("llama"), "x=faulty", command="generate", flags=[*PROMPT, "--prompt", "w5 w11 w2 w41"])
+    assert "different inputs" in lockstep("compare", "runs/old", "out").text
+
+
 def test_a_suite_keeps_its_other_cases_when_a_prompt_or_a_model_does_not_fit(tmp_path):
     (tmp_path / "bert").mkdir()
     (tmp_path / "bert" / "config.json").write_text('{"architectures": ["BertForMaskedLM"]}')

@@ -18,6 +18,7 @@ from lockstep._onnx.normalising.passes import normalise
 from lockstep._runtime.pool import ServicePool
 from lockstep._runtime.session import Session
 from random_models import FAMILIES, random_model
+from support import Graph
 
 REFERENCE = "onnxruntime:optimize=false"
 
@@ -125,3 +126,63 @@ def test_a_rewrite_computes_the_same_without_the_operators_that_it_replaces(run,
         left = {node.op_type for node in plain.graph.node} & {*OWN_REWRITES, "Constant", "Shape"}
         faults[title(seed)] = fault(run(REFERENCE, plain, inputs), expected) or left
     assert {name: text for name, text in faults.items() if text} == {}
+
+
+def rewritten_and_original(run, graph, inputs, op_type):
+    model = graph.model()
+    opened = onnx_ir.from_proto(model)
+    normalise(opened, {name: array.shape for name, array in inputs.items()}, {}, [op_type])
+    assert op_type not in {node.op_type for node in opened.graph}
+    return (run(REFERENCE, one, inputs)["y"] for one in (onnx_ir.to_proto(opened), model))
+
+
+@pytest.mark.parametrize(
+    "mode", ["nearest", "linear", "cubic", "linear antialias", "cubic antialias", "cubic exclude_outside"]
+)
+@pytest.mark.parametrize(
+    "coordinates", ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
+)
+def test_the_rewrite_of_resize_is_onnx_runtimes_at_any_scale(run, mode, coordinates):
+    mode, *flags = mode.split()
+    for scales in ([0.7, 0.9], [1.3, 0.35], [2, 0.1]):
+        g = Graph(opset=19)
+        settings = {"mode": mode, "coordinate_transformation_mode": coordinates, **dict.fromkeys(flags, 1)}
+        g.output(g.Resize(g.input("x", 1, 2, 10, 20), "", [1, 1, *scales], **settings), name="y")
+        inputs = {"x": np.float32(g.random.standard_normal((1, 2, 10, 20)))}
+        np.testing.assert_allclose(*rewritten_and_original(run, g, inputs, "Resize"), atol=2e-5, err_msg=str(scales))
+
+
+def test_the_rewrite_of_a_long_resize_needs_no_square_matrix(run):
+    g = Graph(opset=19)
+    g.output(g.Resize(g.input("x", 1, 1, 1, 200_000), "", [1, 1, 1, 2.0], mode="cubic"), name="y")
+    inputs = {"x": np.float32(g.random.standard_normal((1, 1, 1, 200_000)))}
+    np.testing.assert_allclose(*rewritten_and_original(run, g, inputs, "Resize"), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("opset", "parts", "build"),
+    [
+        (17, 1, lambda g, x: g.STFT(x, 3, np.hamming(9), 9)),
+        (17, 1, lambda g, x: g.STFT(x, 5, "", 8, onesided=0)),
+        (17, 1, lambda g, x: g.DFT(x, onesided=1)),
+        (17, 2, lambda g, x: g.DFT(x, 32, axis=0)),
+        (20, 2, lambda g, x: g.DFT(x, inverse=1)),
+        (20, 1, lambda g, x: g.DFT(x, 16, -2)),
+    ],
+)
+def test_the_rewrites_of_fourier_transforms(run, opset, parts, build):
+    g = Graph(opset=opset)
+    g.output(build(g, g.input("x", 2, 30, parts)), name="y")
+    inputs = {"x": np.float32(g.random.standard_normal((2, 30, parts)))}
+    np.testing.assert_allclose(*rewritten_and_original(run, g, inputs, g.nodes[0].op_type), atol=5e-5)
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (1, 1), (1, 1, 1)])
+@pytest.mark.parametrize("condition", [False, True])
+def test_a_condition_may_have_any_rank(run, shape, condition):
+    text = f"""<ir_version: 10, opset_import: ["" : 18]> g (float[2] x, bool{[*shape] or ""} c) => (float[2] y) {{
+        y = If(c) <then_branch = t () => (float[2] a) {{ a = Abs(x) }},
+                   else_branch = e () => (float[2] b) {{ b = Neg(x) }}>
+    }}"""
+    inputs = {"x": np.float32([1, -2]), "c": np.full(shape, condition)}
+    assert run("pytorch", onnx.parser.parse_model(text), inputs)["y"].tolist() == [1 if condition else -1, 2]

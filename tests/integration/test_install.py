@@ -23,11 +23,15 @@ def test_the_example_engine_runs_and_conforms(lockstep, launcher):
 
 
 def test_the_ci_recipe_passes_the_same_model_and_fails_another(tmp_path):
-    job = yaml.safe_load((ROOT / "examples" / "regression-gate.yml").read_text())["jobs"]["gate"]
-    assert not re.search(r"\b(vars|secrets)\.", str(job)), "a pull request from a fork gets neither"
-    steps = {step.get("name"): step.get("run") for step in job["steps"]}
-    env = os.environ | job["env"] | {"GITHUB_STEP_SUMMARY": "summary.md"}
+    workflow = yaml.safe_load((ROOT / "examples" / "regression-gate.yml").read_text())
+    assert not re.search(r"\b(vars|secrets)\.", str(workflow)), "a pull request from a fork gets neither"
+    every_step = [step for job in workflow["jobs"].values() for step in job["steps"]]
+    saved, restored = (step["with"] for step in every_step if "actions/cache" in step.get("uses", ""))
+    assert saved == restored
+    steps = {step.get("name"): step.get("run") for step in every_step}
+    env = os.environ | workflow["env"] | {"GITHUB_STEP_SUMMARY": "summary.md"}
     env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
+    subprocess.run(["sh", "-c", steps["Install the engine"]], cwd=tmp_path, env=env, check=True)
     for seed, code in ((0, 0), (1, 1)):
         for side in ("old", "new"):
             graph, path = Graph(seed=seed * (side == "new")), tmp_path / side / env["MODEL"]

@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import networks
+from lockstep._engines.discovery import engine_named
 from lockstep_common.host import cpu_features
 from support import Graph, assert_all_agree, engine_python, read_json
 
@@ -49,3 +50,32 @@ def test_each_release_runs_without_the_telemetry_package(lockstep, dense, backen
     assert_all_agree(lockstep.run(dense, "onnxruntime", backend))
     code = "import importlib.util as u; print(bool(u.find_spec('openvino')), bool(u.find_spec('openvino_telemetry')))"
     assert subprocess.check_output([engine_python(backend), "-c", code], text=True) == "True False\n"
+
+
+OLDER = [
+    pytest.param(f"openvino@{x}", marks=pytest.mark.full)
+    for x in ("2023.0.2", "2023.2.0", "2023.3.0", "2024.0.0", "2024.6.0")
+]
+
+
+@pytest.mark.parametrize("backend", ["openvino", *OLDER])
+def test_each_release_runs_inputs_that_it_renames(lockstep, tmp_path, backend):
+    g = Graph(opset=13)
+    first, plain, second = (g.input(name, "n", 4) for name in ("z", "m", "a"))
+    g.output(g.Sub(g.Mul(g.Dropout(second), plain), g.MatMul(g.Dropout(first), g.weights(4, 4))), name="y")
+    outcome = lockstep.run(g.save(tmp_path / "m.onnx"), "onnxruntime", backend, flags=["--export", "kept"])
+    assert_all_agree(outcome)
+    [folder] = (tmp_path / "kept").glob("openvino*")
+    subprocess.run([engine_python(backend), folder / "run.py"], check=True)
+
+
+def test_a_telemetry_package_in_the_users_image_is_never_imported(tmp_path):
+    (tmp_path / "openvino_telemetry.py").write_text("raise SystemExit('it was imported')")
+    package = engine_named("openvino").folder / "__init__.py"
+
+    def import_after(code):
+        command = [engine_python("openvino"), "-c", f"{code}; import openvino"]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+
+    assert "it was imported" in import_after("pass").stderr
+    assert import_after(f"import runpy; runpy.run_path({str(package)!r})").returncode == 0

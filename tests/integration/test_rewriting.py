@@ -7,9 +7,11 @@ import numpy as np
 import onnx
 import pytest
 
+from lockstep._base.errors import BackendFailure
 from lockstep._onnx.model import load_model
 from lockstep._onnx.normalising.cached import Rewrite
-from support import ENGINES, Graph, engine_python, read_json
+from lockstep_common.cache_entries import seal
+from support import ENGINES, Graph, assert_all_agree, engine_python, read_json
 
 REFUSES_CONSTANTS = "planted:node=Constant,fault=refuse"
 
@@ -32,9 +34,9 @@ def recurrent(tmp_path):
 
 def test_only_the_engines_that_refuse_get_a_rewrite_and_stock_never_does(lockstep, recurrent):
     outcome = lockstep.run(recurrent, *ENGINES, "megengine:stock")
-    assert outcome.statuses == ["ok"] * 4 + ["unsupported"]
-    assert [pair["differences"] for pair in outcome.case["agreement"]] == [[]] * 6
-    assert [bool(result["rewrites"]) for result in outcome.case["results"]] == [False, False, True, True, False]
+    assert outcome.statuses == ["ok"] * 5 + ["unsupported"]
+    assert [pair["differences"] for pair in outcome.case["agreement"]] == [[]] * 10
+    assert [label for label, one in outcome.results.items() if one["rewrites"]] == ["tvm", "tvm-lockstep", "megengine"]
     assert "GRU" in outcome.results["megengine"]["refusal"]
     assert "wrote 1 GRU with simpler operators" in outcome.text
 
@@ -56,9 +58,9 @@ def test_a_wrong_result_is_not_rewritten_away(lockstep, with_constant):
 def test_a_faulty_rewrite_is_named_as_lockstep_s(lockstep, with_constant):
     path = Rewrite(load_model(with_constant)).made_for({"x": np.zeros((1, 8), np.float32)}).model.files[0].path
     spoilt = onnx.load(path)
-    # The name is as long as before, or the cache would notice the change and make the rewrite again.
     next(node for node in spoilt.graph.node if node.op_type == "Tanh").op_type = "Relu"
     onnx.save(spoilt, path)
+    seal(path.parent)
     outcome = lockstep.run(with_constant, "onnxruntime", f"strict={REFUSES_CONSTANTS}")
     assert outcome.statuses == ["ok", "error"]
     assert outcome.case["verdict"] != "mismatch"
@@ -85,3 +87,25 @@ def test_locate_searches_the_rewrite_for_a_fault_that_shows_only_there(lockstep,
     outcome = lockstep.run(with_constant, "onnxruntime", faulty, command="locate", iterations=None)
     assert [node["name"] for node in read_json(outcome.folder / "locate.json")["nodes"]] == ["bend"], outcome
     assert "both backends run Lockstep's rewrite" in outcome.text
+
+
+def test_a_rewrite_that_times_out_is_no_refusal(lockstep, with_constant, monkeypatch):
+    def time_out(*_):
+        raise BackendFailure("timeout", "it took more than 900 s")
+
+    monkeypatch.setattr("lockstep._onnx.normalising.cached.call_isolated", time_out)
+    outcome = lockstep.run(with_constant, "onnxruntime", REFUSES_CONSTANTS)
+    assert (outcome.code, outcome.statuses) == (3, ["ok", "timeout"])
+    assert "Lockstep's rewrite failed" in outcome.text
+
+
+@pytest.mark.parametrize("shape", [(2, 200), (2, 200, 1)])
+def test_every_engine_runs_a_speech_front_end(lockstep, tmp_path, shape):
+    g = Graph(opset=17)
+    spectra = g.STFT(g.input("x", *shape), 8, np.hanning(32), 32)
+    power = g.ReduceSum(g.Mul(spectra, spectra), [3], keepdims=0)
+    g.Identity(g.Log(g.MatMul(power, np.abs(g.random.standard_normal((17, 6))))), name="y")
+    model = g.model()
+    model.graph.output.append(onnx.helper.make_tensor_value_info("y_out0", onnx.TensorProto.FLOAT, [2, 22, 6]))
+    onnx.save(model, tmp_path / "m.onnx")
+    assert_all_agree(lockstep.run("m.onnx", *ENGINES, "openvino"))

@@ -19,8 +19,8 @@ from lockstep._models.fetching import fetch_model
 from lockstep._runner.backend_run import BackendRun
 from lockstep._runtime.pool import ServicePool
 from lockstep._workload.making import workload_for
-from lockstep_common.host import cpus_for
 from lockstep_common.manifest import Variables, read_manifest
+from lockstep_common.topology import cpus_for
 from lockstep_services.server.environment import worker_variables
 from lockstep_services.server.settings import Settings
 from lockstep_services.server.templates import Templates

@@ -1,9 +1,10 @@
-"""Hugging Face checkpoints whose config names a head that their weights lack."""
+"""Checkpoints are loaded as they were saved, whatever their configs say."""
 
 import json
 
 import pytest
 import torch
+import torchvision
 import transformers
 from safetensors.torch import load_file, save_file
 
@@ -50,3 +51,39 @@ def test_a_head_that_does_the_models_task_must_be_there(tmp_path, head):
     save_without_head(tmp_path, "bert", head)
     with pytest.raises(ValueError, match=r"has no weights for (cls|classifier)\."):
         load(tmp_path)
+
+
+def test_a_dropped_head_and_unused_weights_are_noted(tmp_path):
+    save_without_head(tmp_path / "lacks", "bert", "BertForMaskedLM")
+    assert "lacks that head, so it runs as BertModel" in load(tmp_path / "lacks").inner.loading_notes[0]
+    transformers.BertForPreTraining(transformers.BertConfig(**SIZES)).save_pretrained(tmp_path)
+    assert load(tmp_path).inner.loading_notes == []
+    config = tmp_path / "config.json"
+    config.write_text(config.read_text().replace("BertForPreTraining", "BertModel"))
+    assert "does not use the checkpoint's cls.predictions" in load(tmp_path).inner.loading_notes[0]
+
+
+@pytest.mark.parametrize("key", ["dtype", "torch_dtype"])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_weights_are_not_rounded_to_the_configs_dtype(tmp_path, key, dtype):
+    saved = save_without_head(tmp_path, "bert", "BertModel")
+    config = json.loads((tmp_path / "config.json").read_text())
+    del config["dtype"]
+    (tmp_path / "config.json").write_text(json.dumps(config | {key: dtype}))
+    torch.testing.assert_close(load(tmp_path).inner.state_dict(), saved.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("form", ["plain", "wrapped", "safetensors"])
+def test_a_layer_that_reads_its_weights_version_gets_it(tmp_path, form):
+    (tmp_path / "net.py").write_text("import torchvision\nbuild = torchvision.models.mnasnet0_5\n")
+    net = torchvision.models.mnasnet0_5()
+    name = "w.safetensors" if form == "safetensors" else "w.pt"
+    if form == "safetensors":
+        save_file(net.state_dict(), tmp_path / name)
+    else:
+        torch.save(
+            {"model": torch.nn.DataParallel(net).state_dict()} if form == "wrapped" else net.state_dict(),
+            tmp_path / name,
+        )
+    loaded = Model(tmp_path / "net.py", "factory", {"factory": "build", "weights": name}).inner
+    torch.testing.assert_close(loaded.state_dict(), net.state_dict(), rtol=0, atol=0)

@@ -46,7 +46,7 @@ def call_isolated(function: str, arguments: Mapping[str, object], timeout_s: flo
     except subprocess.TimeoutExpired:
         raise BackendFailure("timeout", f"it took more than {timeout_s:g} s") from None
     if done.returncode or not done.stdout:
-        raise BackendFailure("error", "its process died", done.stderr)
+        raise BackendFailure("crashed", "its process died", done.stderr)
     return result_in(done.stdout)
 
 

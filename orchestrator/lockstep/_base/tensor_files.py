@@ -11,14 +11,19 @@ import numpy as np
 from lockstep._base.errors import UsageError
 from lockstep._base.files import first_bytes
 from lockstep._base.limits import check_tensor
-from lockstep_proto._tensors import DTYPES, Array, spilled
+from lockstep_proto._tensors import DTYPES, TEXT, Array, spilled
 
 
 def plain_array(array: Array, where: str) -> Array:
     """Returns the array in this machine's byte order, and moves it to disk if it is large."""
+    if array.dtype.kind in "SU" or (array.dtype.name == TEXT and all(isinstance(one, str) for one in array.flat)):
+        try:
+            return (np.char.decode(array, "utf-8") if array.dtype.kind == "S" else array).astype(TEXT)
+        except UnicodeDecodeError:
+            raise UsageError(f"{where} holds bytes that are not UTF-8") from None
     if array.dtype.name not in DTYPES:
-        kind = "text" if array.dtype.kind in "SU" else "mixed values" if array.dtype.kind == "O" else array.dtype
-        raise UsageError(f"{where} holds {kind}, not numbers or booleans")
+        kind = "mixed values" if array.dtype.kind == "O" else array.dtype
+        raise UsageError(f"{where} holds {kind}, not numbers, booleans or text")
     return spilled(array.astype(array.dtype.name, copy=False))
 
 
@@ -61,4 +66,6 @@ def write_npz(path: Path, arrays: Mapping[str, Array]) -> None:
     with zipfile.ZipFile(path, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
+                np.lib.format.write_array(
+                    member, array.astype(str) if array.dtype.name == TEXT else array, allow_pickle=False
+                )

@@ -71,7 +71,7 @@ def read_config(folders: Sequence[Path], name: str) -> Mapping[str, Any]:
     for path in (folder / name for folder in folders if (folder / name).is_file()):
         try:
             table = json.loads(read_text(path, "the config"))
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise UsageError(f"{path} is not valid JSON: {error}") from error
         return table if isinstance(table, dict) else {}
     return {}

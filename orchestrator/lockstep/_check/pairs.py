@@ -16,7 +16,7 @@ from lockstep._check.rounding import Scales
 from lockstep._check.rows import reordered_like
 from lockstep._check.rule import TOLERANCES, Arrays, Ruling, by_noise, by_tolerance, within_given
 from lockstep._check.saturation import squashing_behind
-from lockstep._check.ties import Ranking, only_ties_differ, ranking_behind
+from lockstep._check.ties import Ranking, Replay, only_ties_differ, ranking_behind, rankings_before
 from lockstep._onnx.model import Model
 from lockstep._onnx.precision import precision_of, weights_precision_of
 from lockstep._schema.report import Noise
@@ -71,6 +71,8 @@ class ExtraRuns:
     noisy: NoisyRuns = no_runs
     # This says whether the backend with that label gives the same output every time, on an input set.
     repeats: Callable[[str, str, int], bool] = lambda *_: False
+    # This replays the picks of the backend with that label on an input set, if they are ties within a tolerance.
+    replay: Callable[[str, int, float], Replay | None] = lambda *_: None
 
 
 @dataclass(frozen=True)
@@ -253,6 +255,8 @@ class PairChecker:
             ruling = Ruling(Comparison(None))
         else:
             ruling = self._ruling(subject, output, reference, theirs)
+            if ruling.comparison.difference and self._follows_from_ties(subject, output, reference):
+                ruling = Ruling(Comparison(None, 0.0, 0.0), Note.TIES_BEFORE.of())
         if is_random and ruling.comparison.difference:
             # With a seed, each engine may repeat numbers of its own.
             is_steady = self._extra.repeats(subject.label, name, subject.input_set)
@@ -350,6 +354,26 @@ class PairChecker:
             only_ties_differ(indices, reference, values, ranking.axis, tolerance, 2 * noise.largest)
             for noise, _ in self._measurements(subject, ranking.values, values)
         )
+
+    def _follows_from_ties(self, subject: _Subject, output: Array, reference: Array) -> bool:
+        """Says whether the two have broken ties differently, and each is right for its own choice."""
+        name, index = subject.name, subject.input_set
+        rankings = rankings_before(self._workload.model_for(subject.label, index), [name])
+        labels = (subject.label, subject.reference)
+        if not rankings or len({self._workload.model_for(label, index).sha256 for label in labels}) > 1:
+            return False
+        tolerance = max(TOLERANCES[precision] for precision in subject.precisions)
+        picks = []
+        for label, array in zip(labels, (output, reference), strict=True):
+            if not (replay := self._extra.replay(label, index, tolerance)) or name not in replay.outputs:
+                return False
+            wanted = self.unpadded(name, index, replay.outputs[name])
+            if (wanted.shape, wanted.dtype) != (array.shape, array.dtype):
+                return False
+            if self._of_values(subject, array, wanted).comparison.difference:
+                return False
+            picks.append(replay.picks)
+        return any(not np.array_equal(picks[0][indices], picks[1][indices]) for indices in rankings)
 
     def _check_scores(self, subject: _Subject, answers: Mapping[str, list[Answer]]) -> Iterator[OutputVerdict]:
         """Compares what goes into a saturated softmax or the like, up to the first mismatch."""

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
-from lockstep._onnx.graph import attribute
+from lockstep._onnx.graph import attribute, names_read
 from lockstep._onnx.model import Model
-from lockstep_proto._tensors import Array
+from lockstep_proto._tensors import Array, Tensors
 
 _KEEPS_ORDER = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 
@@ -22,6 +22,14 @@ class Ranking:
     axis: int
 
 
+@dataclass(frozen=True)
+class Replay:
+    """Holds the outputs that a model gives on the plain engine, when its rankings pick what one backend picked."""
+
+    picks: Tensors
+    outputs: Tensors
+
+
 def source_of(model: Model, output: str, also_past: Collection[str] = ()) -> tuple[onnx.NodeProto | None, str]:
     """Returns the node that computes an output's values, and the name that it gives them."""
     node = model.graph.makers.get(output)
@@ -31,13 +39,28 @@ def source_of(model: Model, output: str, also_past: Collection[str] = ()) -> tup
     return node, output
 
 
+def _rankings(node: onnx.NodeProto) -> dict[str, Ranking]:
+    """Returns the node's ranking if it has one, keyed by the name of its indices."""
+    if node.op_type in ("ArgMax", "ArgMin"):
+        return {node.output[0]: Ranking(node.input[0], attribute(node, "axis", 0))}
+    return {node.output[1]: Ranking(node.input[0], attribute(node, "axis", -1))} if node.op_type == "TopK" else {}
+
+
 def ranking_behind(model: Model, output: str) -> Ranking | None:
     node, output = source_of(model, output)
-    if node and node.op_type in ("ArgMax", "ArgMin"):
-        return Ranking(node.input[0], attribute(node, "axis", 0))
-    if node and node.op_type == "TopK" and output == node.output[1]:
-        return Ranking(node.input[0], attribute(node, "axis", -1))
-    return None
+    return _rankings(node).get(output) if node else None
+
+
+def rankings_before(model: Model, outputs: Collection[str]) -> dict[str, Ranking]:
+    """Returns every ranking whose indices these outputs depend on, keyed by the name of the indices."""
+    makers = model.graph.makers
+    seen = set(outputs)
+    pending = [*outputs]
+    while pending:
+        if node := makers.get(pending.pop()):
+            pending += (names := [name for name in names_read(node) if name not in seen])
+            seen.update(names)
+    return {name: found for name, node in makers.items() if name in seen and (found := _rankings(node).get(name))}
 
 
 def only_ties_differ(

@@ -38,7 +38,7 @@ def farther_side(
         return None
     wrong = [label for label, distance in distances.items() if distance > ratio * near and distance >= far / 2]
     right = [label for label, distance in distances.items() if distance * ratio < far]
-    return Note.PROBABLY_WRONG.of(*wrong, evidence=title, others=right)
+    return Note.PROBABLY_WRONG.of(*wrong, evidence=title, others=right, importers=[])
 
 
 def majority(groups: Sequence[Sequence[str]], engines: Mapping[str, str]) -> Diagnostic | None:
@@ -47,4 +47,4 @@ def majority(groups: Sequence[Sequence[str]], engines: Mapping[str, str]) -> Dia
     most, *others = ({engines.get(label, label) for label in group} for group in groups)
     if len(most) < 2 or len(most) <= sum(map(len, others)):
         return None
-    return Note.OUTVOTED.of(*(label for group in groups[1:] for label in group), engines=len(most))
+    return Note.OUTVOTED.of(*(label for group in groups[1:] for label in group), engines=len(most), importers=[])

@@ -70,6 +70,10 @@ class Preprocessing(Spec):
     def size(self) -> tuple[int, int] | None:
         return self.crop or ((self.resize[0], self.resize[-1]) if self.resize else None)
 
+    def has_values_of(self, other: "Preprocessing") -> bool:
+        """Says whether both turn a pixel into the same numbers."""
+        return all(getattr(self, name) == getattr(other, name) for name in ("mean", "std", "white", "channel_order"))
+
     def over(self, config: "Preprocessing") -> "Preprocessing":
         given = {one.name: value for one in fields(self) if (value := getattr(self, one.name)) is not None}
         figures = {"mean": config.mean, "std": config.std}

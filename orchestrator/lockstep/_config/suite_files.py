@@ -1,13 +1,17 @@
 """Reads suite files, which multiply models by shapes, batch sizes and thread counts."""
 
+import contextlib
 import itertools
+import math
 import tomllib
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from lockstep._base.errors import UsageError, choices
+from lockstep._base.limits import SUITE_CASES
 from lockstep._base.text import shape_text
 from lockstep._base.text_files import read_text
 from lockstep._config.case_names import name_with_file
@@ -17,6 +21,7 @@ from lockstep._config.specs import CaseSpec, TimingSpec
 from lockstep._config.values import CODE, as_list, is_file_name
 
 FORMAT = 1
+_MOST_FILES = 1000
 _BUILT_IN = Path(__file__).with_name("suites")
 # These options may be set for a whole file too.
 _SHARED_KEYS = (
@@ -63,8 +68,36 @@ def _sweeps(entry: Mapping[str, Any], where: str) -> dict[tuple[str, str], list[
     return sweeps
 
 
-def _cases(entry: dict[str, Any], origin: Origin, where: str) -> Iterator[CaseSpec]:
-    model, name, sweeps = entry.pop("model", None), entry.pop("name", ""), _sweeps(entry, where)
+@dataclass(frozen=True)
+class _Entry:
+    """Holds one [[models]] table, with the options that it inherits."""
+
+    table: Mapping[str, Any]
+    path: Path
+    where: str
+
+    @property
+    def count(self) -> int:
+        return math.prod(map(len, _sweeps(self.table, self.where).values()))
+
+
+@contextlib.contextmanager
+def _in_file(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (UsageError, tomllib.TOMLDecodeError) as error:
+        raise UsageError(f"{path}: {error}") from error
+    except RecursionError:
+        raise UsageError(f"{path}: it is nested too deeply") from None
+
+
+def _cases(found: _Entry) -> Iterator[CaseSpec]:
+    entry = dict(found.table)
+    where = found.where
+    origin = Origin(found.path.parent, where)
+    model = entry.pop("model", None)
+    name = entry.pop("name", "")
+    sweeps = _sweeps(entry, where)
     if not isinstance(model, str) or not isinstance(name, str):
         raise UsageError(f"{where}needs `model`, which like `name` is text")
     base = CaseSpec.of(CODE.read(f"{where}model", model, origin) if is_file_name(model) else model)
@@ -79,29 +112,49 @@ def _cases(entry: dict[str, Any], origin: Origin, where: str) -> Iterator[CaseSp
         yield spec.updated(name=" ".join([name or base.name, *swept]))
 
 
-def _load(path: Path, inherited: dict[str, Any], including: tuple[Path, ...]) -> list[CaseSpec]:
-    try:
-        if path.resolve() in including:
-            raise UsageError("it includes itself")
-        table = tomllib.loads(read_text(path, "the suite"))
-        if table.get("format", FORMAT) != FORMAT:
-            raise UsageError(f"it has format {table['format']!r}, and this Lockstep reads format {FORMAT}")
-        shared = {key: value for key, value in _checked(table, FILE_KEYS, "").items() if key in _SHARED_KEYS}
-        # The including file has the last word, so that it can run a built-in suite on its own backends.
-        cases = []
-        for name in as_list(table.get("include", [])):
-            cases += _load(_find(str(name), path.parent), shared | inherited, (*including, path.resolve()))
-        for number, entry in enumerate(as_list(table.get("models", [])), 1):
-            where = f"models entry {number} "
-            cases += _cases(shared | _checked(entry, MODEL_KEYS, where) | inherited, Origin(path.parent, where), where)
-    except (UsageError, tomllib.TOMLDecodeError) as error:
-        raise UsageError(f"{path}: {error}") from error
-    return cases
+class _Reader:
+    """Gathers the entries of a file and of those that it includes, and counts their cases before any is made."""
+
+    def __init__(self) -> None:
+        self.entries: list[_Entry] = []
+        self._cases = 0
+        self._files = 0
+
+    def read(self, path: Path, inherited: dict[str, Any], including: tuple[Path, ...]) -> None:
+        with _in_file(path):
+            if path.resolve() in including:
+                raise UsageError("it includes itself")
+            self._files += 1
+            if self._files > _MOST_FILES:
+                raise UsageError(f"the suite includes more than the limit of {_MOST_FILES:,} files")
+            table = tomllib.loads(read_text(path, "the suite"))
+            if table.get("format", FORMAT) != FORMAT:
+                raise UsageError(f"it has format {table['format']!r}, and this Lockstep reads format {FORMAT}")
+            shared = {key: value for key, value in _checked(table, FILE_KEYS, "").items() if key in _SHARED_KEYS}
+            # The including file has the last word, so that it can run a built-in suite on its own backends.
+            for name in as_list(table.get("include", [])):
+                self.read(_find(str(name), path.parent), shared | inherited, (*including, path.resolve()))
+            for number, entry in enumerate(as_list(table.get("models", [])), 1):
+                where = f"models entry {number} "
+                self._add(_Entry(shared | _checked(entry, MODEL_KEYS, where) | inherited, path, where))
+
+    def _add(self, entry: _Entry) -> None:
+        self.entries.append(entry)
+        self._cases += entry.count
+        if self._cases > SUITE_CASES:
+            raise UsageError(
+                f"{entry.where}brings the suite to {self._cases:,} cases, over the limit of {SUITE_CASES:,}"
+            )
 
 
 def load_suite(name: str) -> list[CaseSpec]:
     path = _find(name, Path())
-    cases = _load(path, {}, ())
+    reader = _Reader()
+    reader.read(path, {}, ())
+    cases: list[CaseSpec] = []
+    for entry in reader.entries:
+        with _in_file(entry.path):
+            cases += _cases(entry)
     if not cases:
         raise UsageError(f"{path} has no cases: add a [[models]] table with `model = ...`")
     counts = Counter(case.name for case in cases)

@@ -1,24 +1,29 @@
-"""Turns a recording into a model's input: a waveform, or Whisper's spectrogram."""
+"""Turns a recording into a model's input: a waveform, or what the model's own feature extractor makes of it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import soundfile
 from scipy import signal
 
-from lockstep._base.errors import UsageError
+from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._base.text_files import read_config
 from lockstep._config.specs import ShapeRequest
-from lockstep._onnx.model import Model
-from lockstep._onnx.shapes import axis_name, expected_text, is_symbol, resolve_shapes
-from lockstep_proto._tensors import Array
+from lockstep._data.processors import PROCESSOR_FILES, Processor, Processors, files_in
+from lockstep._onnx.model import Model, ModelInput
+from lockstep._onnx.shapes import axis_name, expected_text, resolve_shapes
+from lockstep_proto._tensors import Array, Tensors
 
 _USUAL_RATE = 16000
 # A model that takes any length gets that of the first recording, up to this.
 _LONGEST_S = 30
+_PLAIN = "input_values"
+
+
+class Unreadable(UsageError):
+    """Reports a recording that is damaged, empty or of a kind that cannot be decoded."""
 
 
 def read_audio(path: Path, rate: int) -> Array:
@@ -27,69 +32,110 @@ def read_audio(path: Path, rate: int) -> Array:
         with path.open("rb") as file:
             channels, own_rate = soundfile.read(file, dtype="float32", always_2d=True)
     except soundfile.LibsndfileError as error:
-        raise UsageError(f"--inputs {path} is no WAV or FLAC file, or is damaged: {error.error_string}") from error
+        fault = f"is damaged, or is no WAV, FLAC, MP3, Ogg or AIFF file: {error.error_string}"
+        raise Unreadable(f"--inputs {path} {fault}") from error
     if not len(channels):
-        raise UsageError(f"--inputs {path} holds no sound")
+        raise Unreadable(f"--inputs {path} holds no sound")
     return np.asarray(signal.resample_poly(channels.mean(axis=1), rate, own_rate))
 
 
-def _mel_filters(count: int, window: int, rate: int) -> Array:
-    """Returns triangles of equal area on Slaney's mel scale, which is linear up to 1 kHz and logarithmic above."""
-    step = np.log(6.4) / 27
-    mels = np.linspace(0, 15 + np.log(rate / 2000) / step, count + 2)
-    edges = np.where(mels < 15, mels * 200 / 3, 1000 * np.exp((mels - 15) * step))
-    bins = np.fft.rfftfreq(window, 1 / rate)
-    triangles = [np.interp(bins, edges[index : index + 3], [0, 1, 0]) for index in range(count)]
-    return np.asarray(np.array(triangles) * 2 / (edges[2:] - edges[:-2])[:, None])
+def _first_readable(files: Iterable[Path], rate: int) -> Array:
+    faults = []
+    for path in files:
+        try:
+            return read_audio(path, rate)
+        except Unreadable as fault:
+            faults.append(fault)
+    raise faults[0]
 
 
-def log_mel(waveform: Array, bands: int, window: int, hop: int, rate: int) -> Array:
-    """Returns Whisper's features, with one frame for each `hop` samples."""
-    frames = np.lib.stride_tricks.sliding_window_view(np.pad(waveform, window // 2, "reflect"), window)[::hop][:-1]
-    power = np.abs(np.fft.rfft(frames * signal.get_window("hann", window))) ** 2
-    levels = np.log10(np.maximum(_mel_filters(bands, window, rate) @ power.T, 1e-10))
-    return np.asarray((np.maximum(levels, levels.max() - 8) + 4) / 4)
+def _own_processor(folders: Sequence[Path], processors: Processors) -> tuple[Processor | None, int]:
+    """Returns the model's feature extractor if it has one, and its sampling rate."""
+    nested = read_config(folders, "processor_config.json")
+    config = nested.get("feature_extractor") or nested.get("audio_processor")
+    config = config or read_config(folders, "preprocessor_config.json")
+    name = config.get("feature_extractor_type") or ("Wav2Vec2FeatureExtractor" if config.get("do_normalize") else "")
+    if not name:
+        return None, int(config.get("sampling_rate", _USUAL_RATE))
+    try:
+        processor = processors.open(name, files_in(folders, PROCESSOR_FILES), np.zeros(_USUAL_RATE, np.float32))
+    except BackendFailure as failure:
+        if failure.status != "unsupported":
+            raise
+        raise UsageError(
+            f"the model's {name} does not run, so pass its features as tensors: {failure.message}"
+        ) from failure
+    return processor, int(processor.settings["rate"])
+
+
+def _takes(spec: ModelInput, example: Array) -> bool:
+    """Says whether an input has the example's axes, behind those of a batch and of one channel."""
+    extra = len(spec.dims or ()) - example.ndim
+    return spec.dtype[0] == "f" and (extra in (0, 1) or (extra == 2 and spec.dims is not None and spec.dims[1] == 1))
+
+
+def _fitted(values: Array, shape: Sequence[int]) -> Array:
+    """Cuts the values to the last axes of a shape, or pads them with zeros."""
+    fitted = np.zeros(shape[-values.ndim :], values.dtype)
+    common = tuple(slice(min(sizes)) for sizes in zip(values.shape, fitted.shape, strict=True))
+    fitted[common] = values[common]
+    return fitted.reshape(shape)
 
 
 class AudioInput:
-    """Describes the input that takes audio, and turns a recording into its tensor."""
+    """Describes the inputs that take audio, and turns a recording into their tensors."""
 
-    def __init__(self, model: Model, request: ShapeRequest, folders: Sequence[Path], first: Path) -> None:
-        nested = read_config(folders, "processor_config.json").get("feature_extractor")
-        self._config: Mapping[str, Any] = nested or read_config(folders, "preprocessor_config.json")
-        self._rate = int(self._config.get("sampling_rate", _USUAL_RATE))
-        self._is_whisper = self._config.get("feature_extractor_type") == "WhisperFeatureExtractor"
-        self._hop = int(self._config.get("hop_length", 160)) if self._is_whisper else 1
-        spec = next((one for one in model.inputs if one.dtype[0] == "f" and 1 <= len(one.dims or ()) <= 3), None)
-        if not spec or not spec.dims or (len(spec.dims) == 3 and spec.dims[1] != 1 and not self._is_whisper):
+    def __init__(
+        self,
+        model: Model,
+        request: ShapeRequest,
+        folders: Sequence[Path],
+        processors: Processors,
+        files: Iterable[Path],
+    ) -> None:
+        self._processor, self._rate = _own_processor(folders, processors)
+        self._main = self._processor.settings["main"] if self._processor else _PLAIN
+        first = _first_readable(files, self._rate)[: _LONGEST_S * self._rate]
+        features = self._features(first)
+        able = [spec for spec in model.inputs if _takes(spec, features[self._main])]
+        if not able:
             takes = ", ".join(f"{one.name!r} as {expected_text(one)}" for one in model.inputs) or "nothing"
             raise UsageError(
                 f"--inputs are audio, but the model takes {takes}, and no waveform: pass its features as tensors"
             )
-        self.spec, self.is_batched = spec, len(spec.dims) > 1
-        natural = _LONGEST_S * self._rate
-        natural = natural if self._is_whisper else min(len(read_audio(first, self._rate)), natural)
-        guesses = {axis_name(spec, len(spec.dims) - 1): natural // self._hop}
-        if self._is_whisper and isinstance(bands := spec.dims[-2], str):
-            guesses[bands if is_symbol(bands) else f"{spec.name}[1]"] = int(self._config.get("feature_size", 80))
+        main = next((spec for spec in able if spec.name == self._main), able[0])
+        # These are keyed by the feature's name. The others are such as a mask.
+        self._specs = {self._main: main}
+        self._specs |= {
+            x.name: x for x in model.inputs if x is not main and x.name in features and features[x.name].ndim
+        }
+        self.names = [spec.name for spec in self._specs.values()]
+        self.is_batched = len(main.dims or ()) > features[self._main].ndim
+        guesses = {
+            axis_name(spec, len(spec.dims) - 1 - back): size
+            for name, spec in self._specs.items()
+            if spec.dims
+            for back, size in enumerate(features[name].shape[::-1][: len(spec.dims)])
+        }
         self.shapes = resolve_shapes(model, replace(request, guesses={**guesses, **request.guesses}))
-        self._shape = self.shapes.by_input[spec.name][self.is_batched :]
-        self._samples = self._shape[-1] * self._hop
+        is_waveform = features[self._main].shape == first.shape
+        self._samples = self.shapes.by_input[main.name][-1] if is_waveform else _LONGEST_S * self._rate
         self.seconds = self._samples / self._rate
+
+    def _features(self, waveform: Array) -> Tensors:
+        return self._processor(waveform) if self._processor else {_PLAIN: waveform}
 
     @property
     def description(self) -> str:
         steps = f"mixed to one channel at {self._rate} Hz, cut or padded to {self.seconds:.3g} s"
-        steps += ", normalised" if self._config.get("do_normalize") else ""
-        return steps + (", and turned into a log-mel spectrogram" if self._is_whisper else "")
+        return steps + (f", and given to the model's own {self._processor.settings['name']}" if self._processor else "")
 
-    def tensor(self, path: Path) -> tuple[Array, bool]:
-        """Returns the input for a recording, and whether it was cut short."""
+    def tensors(self, path: Path) -> tuple[Tensors, bool]:
+        """Returns the inputs for a recording, and whether it was cut short."""
         whole = read_audio(path, self._rate)
-        values = whole[: self._samples]
-        if self._config.get("do_normalize"):
-            values = (values - values.mean()) / np.sqrt(values.var() + 1e-7)
-        values = np.pad(values, (0, self._samples - len(values)))
-        if self._is_whisper:
-            values = log_mel(values, self._shape[0], int(self._config.get("n_fft", 400)), self._hop, self._rate)
-        return values.reshape(self._shape).astype(self.spec.dtype), len(whole) > self._samples
+        features = self._features(whole[: self._samples])
+        shapes = {name: self.shapes.by_input[spec.name][self.is_batched :] for name, spec in self._specs.items()}
+        inputs = {
+            spec.name: _fitted(features[name], shapes[name]).astype(spec.dtype) for name, spec in self._specs.items()
+        }
+        return inputs, len(whole) > self._samples or features[self._main].size > np.prod(shapes[self._main]).item()

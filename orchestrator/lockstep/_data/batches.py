@@ -18,10 +18,11 @@ from lockstep._data.binding import bind_inputs
 from lockstep._data.generate import InputGenerator
 from lockstep._data.image_configs import own_preprocessing
 from lockstep._data.input_sets import GivenSet
+from lockstep._data.processors import Processors
 from lockstep._data.samples import Sample, Samples
-from lockstep._onnx.model import Model
-from lockstep._onnx.shapes import Shapes, resolve_shapes
-from lockstep_proto._tensors import Array
+from lockstep._onnx.model import Model, ModelInput
+from lockstep._onnx.shapes import Shapes, expected_text, resolve_shapes
+from lockstep_proto._tensors import TEXT, Array
 
 # This is MMDeploy's seed.
 _RESAMPLING_SEED = 1234
@@ -38,9 +39,16 @@ class Batch:
 
 class Batches:
     def __init__(
-        self, samples: Samples, spec: CaseSpec, model: Model, folders: Sequence[Path], notes: list[Diagnostic]
+        self,
+        samples: Samples,
+        spec: CaseSpec,
+        model: Model,
+        folders: Sequence[Path],
+        processors: Processors,
+        notes: list[Diagnostic],
     ) -> None:
         """Fits the first sample to the model. `folders` are where the model's own configs may lie."""
+        self._processors = processors
         self._samples, self._spec, self._model = samples, spec, model
         # Reading more of the data may add to these.
         self.notes = notes
@@ -65,19 +73,40 @@ class Batches:
         from lockstep._data.images import decode, image_input
 
         natural = (first[0].shape[0], first[0].shape[1]) if isinstance(first[0], np.ndarray) else None
-        request, own = self._spec.inputs.shape, self._spec.inputs.config_images
-        config = Preprocessing(**own) if own else own_preprocessing(folders, self.notes)
+        request = self._spec.inputs.shape
+        given = self._spec.inputs.images
+        if own := self._spec.inputs.config_images:
+            config, processor = Preprocessing(**own), None
+        else:
+            config, processor = own_preprocessing(folders, self._processors, self.notes)
+        processor = None if given.size else processor
+
+        def processed(image: Any) -> Array | None:
+            return processor(np.asarray(image))["pixel_values"] if processor else None
+
         readable = filter(None, (decode(source) for source, _, _ in self._samples.read()))
-        example = next(readable, None) if config.keeps_proportions else None
-        encoder = image_input(self._model, request, self._spec.inputs.images, config, natural, example)
+        example = next(readable, None) if processor or (config.keeps_proportions and not given.size) else None
+        planes = processed(example) if example else None
+        own_size = config.resized(example.height, example.width) if example else None
+        own_size = own_size if planes is None else (planes.shape[1], planes.shape[2])
+        encoder = image_input(self._model, request, given, config, natural, own_size)
         has_config = config != Preprocessing()
-        self.notes.append(Note.IMAGES.of(steps=encoder.steps.describe(encoder.channels), has_config=has_config))
+        if processor and planes is not None and planes.shape == (encoder.channels, *encoder.size):
+            values = replace(encoder.steps, resize=None, crop=None)
+            changed = "" if values.has_values_of(config) else values.describe(encoder.channels)
+            name = processor.settings["name"]
+            self.notes.append(Note.OWN_PROCESSOR.of(name=name, size=shape_text(encoder.size), steps=changed))
+        else:
+            processor = None
+            self.notes.append(Note.IMAGES.of(steps=encoder.steps.describe(encoder.channels), has_config=has_config))
 
         def convert(sample: Sample) -> Mapping[str, Array] | None:
             if (image := decode(sample[0])) is None:
                 return None
+            if (planes := processed(image)) is not None and planes.shape[1:] == encoder.size:
+                return {encoder.spec.name: encoder.of_processed(planes, config)}
             is_cropped = config.keeps_proportions and config.resized(image.height, image.width) != encoder.size
-            if is_cropped and not (self._spec.inputs.images.resize or self._spec.inputs.images.crop):
+            if (processor or is_cropped) and not given.size:
                 self._seen[f"cropped against the config, since all must be {shape_text(encoder.size)}"] += 1
             return {encoder.spec.name: encoder.tensor(image)}
 
@@ -88,25 +117,33 @@ class Batches:
             shapes = replace(shapes, guessed=resolve_shapes(self._model, request).guessed)
         return shapes, [encoder.spec.name]
 
-    def _fit_audio(self, first: Sample, folders: Sequence[Path]) -> tuple[Shapes, list[str]]:
-        from lockstep._data.audio import AudioInput
+    def _fit_audio(self, _first: Sample, folders: Sequence[Path]) -> tuple[Shapes, list[str]]:
+        from lockstep._data.audio import AudioInput, Unreadable
 
-        encoder = AudioInput(self._model, self._spec.inputs.shape, folders, first[0])
+        files = (path for path, _, _ in self._samples.read())
+        encoder = AudioInput(self._model, self._spec.inputs.shape, folders, self._processors, files)
         self.notes.append(Note.RECORDINGS.of(steps=encoder.description))
 
-        def convert(sample: Sample) -> Mapping[str, Array]:
-            tensor, is_cut = encoder.tensor(sample[0])
+        def convert(sample: Sample) -> Mapping[str, Array] | None:
+            try:
+                tensors, is_cut = encoder.tensors(sample[0])
+            except Unreadable:
+                return None
             self._seen[f"cut short at {encoder.seconds:.3g} s"] += is_cut
-            return {encoder.spec.name: tensor}
+            return tensors
 
-        self._convert, self._is_batched = convert, encoder.is_batched
-        return encoder.shapes, [encoder.spec.name]
+        self._convert = convert
+        self._is_batched = encoder.is_batched
+        return encoder.shapes, encoder.names
 
     def _fit_texts(self, _first: Sample, folders: Sequence[Path]) -> tuple[Shapes, list[str]]:
-        from lockstep._data.texts import TextInputs
+        from lockstep._data.texts import TextInputs, load_tokenizer
 
         shapes = resolve_shapes(self._model, self._spec.inputs.shape)
-        encoder = TextInputs(self._model, shapes, self._spec.inputs.tokenizer, folders)
+        if strings := next((one for one in self._model.inputs if one.dtype == TEXT), None):
+            return self._fit_strings(strings, shapes)
+        tokenizer = self._spec.inputs.tokenizer
+        encoder = TextInputs(self._model, shapes, lambda: load_tokenizer(tokenizer, folders, self._processors))
 
         def convert(sample: Sample) -> Mapping[str, Array]:
             tensors, is_cut = encoder.tensors(sample[0])
@@ -115,6 +152,18 @@ class Batches:
 
         self._convert = convert
         return shapes, encoder.names
+
+    def _fit_strings(self, spec: ModelInput, shapes: Shapes) -> tuple[Shapes, list[str]]:
+        """Gives each text as it is to a model that does its own tokenizing."""
+        if not spec.dims or any(size != 1 for size in spec.dims[1:]):
+            raise UsageError(
+                f"--inputs have one text a sample, but the model takes {spec.name!r} as {expected_text(spec)}"
+            )
+        size = self._spec.inputs.shape.batch_size or (spec.dims[0] if isinstance(spec.dims[0], int) else 1)
+        shape = (size, *shapes.by_input[spec.name][1:])
+        self._convert = lambda sample: {spec.name: np.full(shape[1:], sample[0], TEXT)}
+        self.chooses_sizes = False
+        return resolve_shapes(self._model, ShapeRequest({spec.name: shape}, self._spec.inputs.shape.dims)), [spec.name]
 
     def _fit_rows(self, first: Sample, _folders: Sequence[Path]) -> tuple[Shapes, list[str]]:
         def convert(sample: Sample) -> Mapping[str, Array]:

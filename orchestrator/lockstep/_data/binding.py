@@ -11,7 +11,7 @@ from lockstep._base.text import listed
 from lockstep._data.input_sets import GivenSet
 from lockstep._onnx.model import Model, ModelInput
 from lockstep._onnx.shapes import expected_text
-from lockstep_proto._tensors import Array
+from lockstep_proto._tensors import TEXT, Array
 
 
 def _takes(model: Model) -> str:
@@ -22,6 +22,9 @@ def converted(array: Array, spec: ModelInput, where: str, notes: list[Diagnostic
     """Converts an array to the model's dtype, if its values survive that or are only rounded. Either is noted."""
     if array.dtype.name == spec.dtype:
         return array
+    if TEXT in (array.dtype.name, spec.dtype):
+        held = "text" if array.dtype.name == TEXT else "numbers"
+        raise UsageError(f"{where}: {spec.name!r} holds {held}, but the model takes {expected_text(spec)}")
     with np.errstate(all="ignore"):
         cast = array.astype(spec.dtype)
         comes_back = np.array_equal(cast.astype(array.dtype), array, equal_nan=True)
@@ -67,6 +70,8 @@ def bind_outputs(arrays: Mapping[str, Array], model: Model, where: str, *, is_or
     for name in arrays:
         if name not in (*model.outputs, *model.all_outputs):
             raise UsageError(f"{where}: the model has no output {name!r}: {choices(name, model.outputs)}")
+        if arrays[name].dtype.name == TEXT:
+            raise UsageError(f"{where}: {name!r} holds text, and only numbers or booleans can be expected")
     if missing := [name for name in model.outputs if name not in arrays]:
         raise UsageError(f"{where} lacks the model's output {missing[0]!r}")
     return {name: arrays[name] for name in model.outputs}

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
@@ -18,7 +19,7 @@ from lockstep._onnx.graph import Graph, attribute
 from lockstep._onnx.model import Model, ModelInput
 from lockstep._onnx.shapes import Shapes
 from lockstep._onnx.value_flow import MOVES
-from lockstep_proto._tensors import Array, Tensors, spilled
+from lockstep_proto._tensors import TEXT, Array, Tensors, spilled
 
 # The first set is timed. The second has padded masks. The third has floats in [0, 1), like scaled pixels.
 # The fourth has floats of a wider range. Sets of other sizes have padded masks. The last has large floats.
@@ -103,8 +104,17 @@ def _mask(shape: Sequence[int], dtype: str, kind: int) -> Array:
     return mask
 
 
+def _known_words(graph: Graph) -> list[str]:
+    """Returns the strings that a model's encoders and vectorizers know, and one that they do not."""
+    lists = (one.strings for node in graph.proto.node for one in node.attribute)
+    return [*dict.fromkeys(word.decode(errors="replace") for words in lists for word in words), "unknown"]
+
+
 def _generate(graph: Graph, spec: ModelInput, shapes: Shapes, kind: int, random: np.random.Generator) -> Array:
     shape, dtype = shapes.by_input[spec.name], np.dtype(spec.dtype)
+    if spec.dtype == TEXT:
+        words = np.array(_known_words(graph), TEXT)
+        return np.asarray(words[random.integers(len(words), size=shape)], TEXT)
     indices = _index_range(graph, spec, shapes)
     if _is_mask(spec, shape, indices):
         return _mask(shape, spec.dtype, kind)
@@ -191,7 +201,7 @@ class InputGenerator:
 
     def _is_free(self, spec: ModelInput, shapes: Shapes) -> bool:
         """Says whether an input holds plain numbers, and is no mask, no index and not drawn by --rng."""
-        if spec.name in self._case.inputs.distributions or spec.dtype == "bool":
+        if spec.name in self._case.inputs.distributions or spec.dtype in ("bool", TEXT):
             return False
         indices = _index_range(self._model.graph, spec, shapes)
         return indices is None and not _is_mask(spec, shapes.by_input[spec.name], indices)
@@ -208,6 +218,12 @@ class InputGenerator:
         """Names the integer inputs for which the graph gives no clue, and that are filled with small numbers."""
         wide = (spec for spec in self._model.inputs if spec.dtype in ("int32", "int64"))
         return [spec.name for spec in wide if self._one_value(spec, shapes) is None and self._is_free(spec, shapes)]
+
+    def free_settings(self, shapes: Shapes) -> list[str]:
+        """Names the inputs that are one float beside larger ones, such as a threshold or the ends of a range."""
+        single = [spec for spec in self._model.inputs if math.prod(shapes.by_input[spec.name]) == 1]
+        floats = (spec for spec in single if spec.dtype[0] == "f" and len(single) < len(self._model.inputs))
+        return [spec.name for spec in floats if self._is_free(spec, shapes)]
 
     def _set(self, shapes: Shapes, kind: int, spread: _Spread | None = None, draw_number: int = 0) -> Tensors:
         arrays = {}

@@ -71,11 +71,26 @@ class ImageInput:
         margins = image.width - width, image.height - height
         left, top = (round(margin / 2) if steps.crops_as_mmcv else margin // 2 for margin in margins)
         pixels = np.asarray(image.crop((left, top, left + width, top + height))).reshape(height, width, self.channels)
+        return self._of_pixels(pixels)
+
+    def _of_pixels(self, pixels: Array) -> Array:
+        steps = self.steps
         pixels = pixels[..., ::-1] if steps.channel_order == "bgr" else pixels
         if np.dtype(self.spec.dtype).kind == "f":
             pixels = (pixels * ((steps.white or 1) / 255) - (steps.mean or 0)) / (steps.std or 1)
-        pixels = pixels if self.has_channels_last else pixels.transpose(2, 0, 1)
-        return pixels.reshape(self.shape[1:]).astype(self.spec.dtype)
+        return self._laid_out(pixels)
+
+    def _laid_out(self, values: Array) -> Array:
+        values = values if self.has_channels_last else values.transpose(2, 0, 1)
+        return values.reshape(self.shape[1:]).astype(self.spec.dtype)
+
+    def of_processed(self, planes: Array, own: Preprocessing) -> Array:
+        """Returns the tensor for what a processor with these steps has given. Flags may ask for other values."""
+        values = planes.transpose(1, 2, 0)
+        if self.steps.has_values_of(own):
+            return self._laid_out(values)
+        pixels = np.round((values * (own.std or 1) + (own.mean or 0)) * 255 / (own.white or 1)).clip(0, 255)
+        return self._of_pixels(pixels[..., ::-1] if own.channel_order == "bgr" else pixels)
 
 
 def _image_spec(model: Model) -> ModelInput:
@@ -94,11 +109,11 @@ def image_input(
     given: Preprocessing,
     config: Preprocessing,
     natural: tuple[int, int] | None,
-    example: Image.Image | None,
+    own_size: tuple[int, int] | None,
 ) -> ImageInput:
     """Works out how images are fitted to the model. `natural` is the size that all of them have, if they do.
 
-    Where the config crops nothing, `example` is the image whose proportions the input gets.
+    `own_size` is what the model's own steps make of the first image, where those decide.
     """
     spec = _image_spec(model)
     shape = list(resolve_shapes(model, request).by_input[spec.name])
@@ -109,8 +124,8 @@ def image_input(
     is_last = len(shape) == 4 and shape[3] in (1, 3) and shape[1] not in (1, 3)
     channels = shape[3 if is_last else 1] if len(shape) == 4 else 1
     axes = [1, 2] if is_last else [len(shape) - 2, len(shape) - 1]
-    uncropped = config.resized(example.height, example.width) if example and not (given.resize or given.crop) else None
-    wanted = uncropped or given.over(config).size or natural
+    wanted = own_size or given.over(config).size or natural
+    uncropped = own_size if config.keeps_proportions else None
     if len(shape) == 2:  # The image is flattened.
         side = math.isqrt(shape[1])
         size = wanted or (side, side)

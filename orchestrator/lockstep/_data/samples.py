@@ -24,7 +24,8 @@ from lockstep._data.labels import labels_by_file, labels_in_order
 # A sample holds its content (a path, encoded bytes, pixels, text or arrays by name), a title, and its label or None.
 Sample = tuple[Any, str, Any]
 Kind = Literal["images", "texts", "recordings", "rows"]
-_AUDIO_SUFFIXES = (".wav", ".flac")
+# The last few cannot be decoded, and are listed so that they get a message about audio.
+_AUDIO_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".aiff", ".m4a", ".aac", ".wma")
 # This says what samples are, by how they are stored. All other ways of storing hold images.
 _CONTENTS: dict[str, Kind] = {"recordings": "recordings", "texts": "texts", "lines": "texts", "sets": "rows"}
 
@@ -44,15 +45,28 @@ def _suffixes_by_kind(image_suffixes: Collection[str]) -> dict[str, Collection[s
     return {"images": image_suffixes, "recordings": _AUDIO_SUFFIXES, "sets": input_sets.SUFFIXES, "texts": [".txt"]}
 
 
-def kind_of(path: Path, image_suffixes: Collection[str]) -> str:
-    """Returns `sets` for files of whole input sets, and otherwise how the samples are stored."""
+def _folder_kind(folder: Path, image_suffixes: Collection[str], taken: Collection[str]) -> str:
+    """Picks among the kinds of file in a folder: one that the model takes, and of those the most common."""
+    files = find_files(folder, None, Counter())
+    suffixes = Counter(file.suffix.lower() for file in files)
+    kinds = {kind: own for kind, own in _suffixes_by_kind(image_suffixes).items() if suffixes.keys() & {*own}}
+    if not kinds:
+        raise UsageError(f"--inputs {folder} holds no images ({' '.join(image_suffixes)}), audio, tensors or text")
+
+    def rank(kind: str) -> tuple[bool, int]:
+        # JSON files beside other data are mostly its annotations.
+        return kind in taken, sum(suffixes[suffix] for suffix in kinds[kind] if suffix != ".json")
+
+    return max(kinds, key=rank)
+
+
+def kind_of(path: Path, image_suffixes: Collection[str], taken: Collection[str]) -> str:
+    """Returns `sets` for files of whole input sets, and otherwise how the samples are stored.
+
+    `taken` names the kinds of file that the model can take.
+    """
     if path.is_dir():
-        if input_sets.test_data_sets(path):
-            return "sets"
-        for kind, suffixes in _suffixes_by_kind(image_suffixes).items():
-            if find_files(path, suffixes, Counter()):
-                return kind
-        raise UsageError(f"--inputs {path} holds no images ({' '.join(image_suffixes)}), audio, tensors or text")
+        return "sets" if input_sets.test_data_sets(path) else _folder_kind(path, image_suffixes, taken)
     first_bytes(path, "--inputs")
     if path.suffix.lower() in _AUDIO_SUFFIXES:
         return "recordings"

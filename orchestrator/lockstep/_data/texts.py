@@ -1,41 +1,54 @@
 """Turns text into a model's inputs, through its own tokenizer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 from tokenizers import BertWordPieceTokenizer, Tokenizer
 
-from lockstep._base.errors import UsageError
+from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._base.text_files import read_config, read_text
+from lockstep._data.processors import TOKENIZER_FILES, Processors, files_in
 from lockstep._onnx.model import Model
 from lockstep._onnx.shapes import Shapes, expected_text
 from lockstep_proto._tensors import Array
 
+_VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json")
 
-def load_tokenizer(given: Path | None, folders: Sequence[Path]) -> tuple[Tokenizer, int]:
-    """Returns the tokenizer, and the id of the token that pads."""
+
+def _read_tokenizer(path: Path) -> Tokenizer:
+    text = read_text(path, "the tokenizer")
+    try:
+        if path.suffix != ".txt":
+            return Tokenizer.from_str(text)
+        vocabulary = {line.rstrip(): index for index, line in enumerate(text.removesuffix("\n").split("\n"))}
+        tokenizer = Tokenizer.from_str(BertWordPieceTokenizer(vocabulary).to_str())
+    except Exception as error:  # The library raises nothing narrower.
+        raise UsageError(f"{path} is no tokenizer, or is truncated: {error}") from error
+    tokenizer.enable_padding(pad_id=vocabulary.get("[PAD]", 0))
+    return tokenizer
+
+
+def load_tokenizer(given: Path | None, folders: Sequence[Path], processors: Processors) -> Tokenizer:
+    """Has transformers load the tokenizer if a config describes it. A file on its own says all that there is."""
     folders = [given if given.is_dir() else given.parent] if given else folders
-    candidates = (folder / name for name in ("tokenizer.json", "vocab.txt") for folder in folders)
-    known = [path for path in candidates if path.exists()]
-    if not (path := given if given and not given.is_dir() else next(iter(known), None)):
+    path = given if given and not given.is_dir() else next(iter(files_in(folders, _VOCABULARIES)), None)
+    if not path:
         raise UsageError(
             "text needs a tokenizer, but no tokenizer.json or vocab.txt lies beside the model: pass --tokenizer"
         )
-    text = read_text(path, "the tokenizer")
-    config = read_config(folders, "tokenizer_config.json")
+    own = read_config(folders, "tokenizer_config.json")
+    names_class = bool(own.get("tokenizer_class") or read_config(folders, "config.json").get("model_type"))
+    if path.name not in _VOCABULARIES or not (own or (names_class and path.name != "tokenizer.json")):
+        return _read_tokenizer(path)
+    # transformers would prefer tokenizer.json to the vocabulary that the user has named.
+    names = [name for name in ("config.json", *TOKENIZER_FILES) if name != "tokenizer.json" or name == path.name]
     try:
-        if path.suffix == ".txt":
-            vocabulary = {line.rstrip(): index for index, line in enumerate(text.removesuffix("\n").split("\n"))}
-            bert = BertWordPieceTokenizer(vocabulary, lowercase=config.get("do_lower_case", True))
-            tokenizer = Tokenizer.from_str(bert.to_str())
-        else:
-            tokenizer = Tokenizer.from_str(text)
-    except Exception as error:  # The library raises nothing narrower.
-        raise UsageError(f"{path} is no tokenizer, or is truncated: {error}") from error
-    token = config.get("pad_token") or ""
-    pad = tokenizer.token_to_id(token.get("content", "") if isinstance(token, dict) else token)
-    return tokenizer, (tokenizer.padding or {}).get("pad_id", 0) if pad is None else pad
+        return _read_tokenizer(processors.tokenizer(files_in(folders, names), names_class=names_class))
+    except BackendFailure as failure:
+        if failure.status != "unsupported":
+            raise
+        raise UsageError(f"the tokenizer in {path.parent} cannot be used: {failure.message}") from failure
 
 
 def _role(name: str) -> str:
@@ -44,7 +57,7 @@ def _role(name: str) -> str:
 
 
 class TextInputs:
-    def __init__(self, model: Model, shapes: Shapes, tokenizer: Path | None, folders: Sequence[Path]) -> None:
+    def __init__(self, model: Model, shapes: Shapes, load: Callable[[], Tokenizer]) -> None:
         self._specs = [spec for spec in model.inputs if len(shapes.by_input[spec.name]) == 2]
         # The text is an encoder's input, and its decoder gets generated tokens.
         self._specs = [spec for spec in self._specs if not spec.name.startswith("decoder_")] or self._specs
@@ -55,14 +68,19 @@ class TextInputs:
         self._specs = [spec for spec in self._specs if _role(spec.name) != "ids" or spec is tokens[0]]
         self.batch_size, self.length = shapes.by_input[tokens[0].name]
         self.names = [spec.name for spec in self._specs]
-        self._tokenizer, pad = load_tokenizer(tokenizer, folders)
-        self._tokenizer.enable_truncation(self.length)
-        self._tokenizer.enable_padding(pad_id=pad, length=self.length)
+        self._tokenizer = load()
+        # The tokenizer keeps its own sides and its token for padding.
+        side = (self._tokenizer.truncation or {}).get("direction", "right")
+        self._tokenizer.enable_truncation(self.length, direction=side)
+        self._tokenizer.enable_padding(
+            **{**(self._tokenizer.padding or {}), "length": self.length, "pad_to_multiple_of": None}
+        )
 
     def tensors(self, text: str) -> tuple[dict[str, Array], bool]:
         """Returns the inputs for a text, and whether it was cut short."""
         encoded = self._tokenizer.encode(text)
         values = {role: getattr(encoded, role) for role in ("ids", "attention_mask", "type_ids")}
-        values["positions"] = range(self.length)
+        # Positions count from the first token, also after padding on the left.
+        values["positions"] = (np.arange(self.length) - np.argmax(encoded.attention_mask)).clip(0)
         inputs = {spec.name: np.array(values[_role(spec.name)], spec.dtype) for spec in self._specs}
         return inputs, bool(encoded.overflowing)

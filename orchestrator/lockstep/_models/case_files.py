@@ -15,6 +15,7 @@ from lockstep._config.values import file_of, is_file_name, with_file_moved
 from lockstep._engines.discovery import engine_named, model_formats
 from lockstep._models.hub import FOR_DATA
 from lockstep._models.sources import format_of
+from lockstep._models.transforms import service_sources
 from lockstep._onnx.model import load_model
 from lockstep_common.manifest import EngineManifest
 from lockstep_proto._blobs import file_sha256
@@ -54,6 +55,13 @@ class CaseFiles:
 
     def __init__(self) -> None:
         self._known: dict[Path, dict[Path, str]] = {}
+        self._engines: dict[str, list[str]] = {}
+
+    def of_engine(self, engine: EngineManifest) -> list[str]:
+        """Returns the hashes of an engine's code and manifest."""
+        if engine.name not in self._engines:
+            self._engines[engine.name] = service_sources(engine)
+        return self._engines[engine.name]
 
     def of(self, spec: CaseSpec) -> dict[Path, str]:
         """Returns the hashes of a case's files by absolute path. What cannot be read is left for the run to report."""
@@ -85,7 +93,7 @@ def _with_what_it_needs(path: Path) -> Iterator[tuple[Path, str]]:
     yield path, file_sha256(path)
     if path.suffix == ".py":  # It may be a config too, and then has bases.
         yield from ((file.path, file.sha256) for file in with_bases(path, "mmpretrain"))
-    elif path.suffix.lower() == ".onnx" and format_of(str(path)) == "onnx":
-        yield from ((file.path, file.sha256) for file in load_model(path).files)
-    elif known := model_formats().get(format_of(str(path))):
+    elif (kind := format_of(str(path))) == "onnx":  # A model may have any suffix.
+        yield from ((file.path, file.sha256) for file in load_model(path).files[1:])
+    elif known := model_formats().get(kind):
         yield from ((file, file_sha256(file)) for file in known.companions_of(path))

@@ -12,17 +12,18 @@ from typing import Any
 
 from lockstep._base.artifacts import Artifact, ArtifactFile
 from lockstep._base.cache import cache_root, fingerprint
+from lockstep._base.diagnostics import Note
 from lockstep._base.errors import BackendFailure, UsageError, choices, is_disk_full
 from lockstep._base.progress import Progress
-from lockstep._data.image_configs import own_preprocessing
+from lockstep._base.text_files import read_config
+from lockstep._data.processors import PROCESSOR_FILES, TOKENIZER_FILES
 from lockstep._models.sources import Source
 from lockstep._models.transforms import exporter, transformed
 from lockstep._onnx.model import external_locations
 from lockstep._runtime.pool import ServicePool
 
 _ONNX = ("onnx/model.onnx", "model.onnx")
-_FOR_EXPORT = ("config.json", "preprocessor_config.json")
-FOR_DATA = (*_FOR_EXPORT, "processor_config.json", "tokenizer.json", "tokenizer_config.json", "vocab.txt")
+FOR_DATA = (*PROCESSOR_FILES, *TOKENIZER_FILES)
 # This stands in place of an ONNX file's name, where only the checkpoint will do.
 _WEIGHTS = "model.safetensors"
 
@@ -43,6 +44,14 @@ class _Snapshot:
         return all((self.folder / name).is_file() for name in self.names)
 
 
+def _parts(index: Path) -> list[str]:
+    """Names the files of a checkpoint that is saved in several."""
+    files = read_config([index.parent], index.name).get("weight_map")
+    if not isinstance(files, dict) or not files or not all(isinstance(name, str) for name in files.values()):
+        raise UsageError(f"{index} has no weight_map that names the checkpoint's files")
+    return sorted(set(files.values()))
+
+
 def _needed_files(names: Sequence[str], fetch: Callable[[str], Path], file: str | None) -> list[str]:
     """Returns a repository's ONNX file with its external data, or else its weights, or else nothing."""
     beside = [name for name in FOR_DATA if name in names]
@@ -52,7 +61,7 @@ def _needed_files(names: Sequence[str], fetch: Callable[[str], Path], file: str 
     if "config.json" in names and "model.safetensors" in names:
         return [*beside, "model.safetensors"]
     if "config.json" in names and (index := "model.safetensors.index.json") in names:
-        return [*beside, index, *sorted(set(json.loads(fetch(index).read_bytes())["weight_map"].values()))]
+        return [*beside, index, *_parts(fetch(index))]
     return []
 
 
@@ -158,7 +167,7 @@ def _snapshot(
 
 
 def _checkpoint(snapshot: _Snapshot) -> Artifact:
-    names = (name for name in snapshot.names if name in _FOR_EXPORT or name not in FOR_DATA)
+    names = (name for name in snapshot.names if name in PROCESSOR_FILES or name not in FOR_DATA)
     return Artifact("huggingface", [ArtifactFile.of(snapshot.folder / name) for name in names])
 
 
@@ -185,13 +194,14 @@ def fetch_from_hub(name: str, services: ServicePool, progress: Progress) -> Sour
     snapshot = _snapshot(repository, parts[4], parts[2], progress)
     folder, is_exported = snapshot.folder, not snapshot.names[0].endswith(".onnx")
     path = folder / snapshot.names[0]
+    notes = []
     if is_exported:
-        options = {}
-        with contextlib.suppress(UsageError):  # That is reported where images need the config.
-            options = {"image_size": json.dumps(size)} if (size := own_preprocessing([folder], []).size) else {}
         checkpoint, title = _checkpoint(snapshot), f"Exporting {repository} to ONNX"
-        path = transformed(exporter(), "export", checkpoint, options, services, progress, title) / "model.onnx"
-    return Source(path, folders=[folder], is_exported=is_exported, commit=folder.name, checkpoint=checkpoint)
+        path = transformed(exporter(), "export", checkpoint, {}, services, progress, title) / "model.onnx"
+        notes = [Note.FROM_SERVICE.of(message=text) for text in json.loads(path.with_name("notes.json").read_bytes())]
+    return Source(
+        path, folders=[folder], notes=notes, is_exported=is_exported, commit=folder.name, checkpoint=checkpoint
+    )
 
 
 def is_causal(config: Mapping[str, Any]) -> bool:

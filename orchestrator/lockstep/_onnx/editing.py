@@ -96,6 +96,21 @@ def rename(model: Any, names: Mapping[str, str]) -> None:
         values[old].name = new
 
 
+def override(model: Any, tensor: str, like: Array) -> None:
+    """Makes an inner tensor follow the new input NAME/given. What the graph computes for it becomes NAME/own."""
+    own = ir.convenience.create_value_mapping(model.graph)[tensor]
+    declare_like(given := ir.Value(name=f"{tensor}/given"), like, like.shape)
+    model.graph.inputs.append(given)
+    model.graph.insert_after(own.producer(), node := ir.node("Identity", [given]))
+    [new] = node.outputs
+    new.type = given.type
+    own.replace_all_uses_with(new, replace_graph_outputs=True)
+    own.name = f"{tensor}/own"
+    own.type = given.type
+    new.name = tensor
+    model.graph.outputs.append(own)
+
+
 def declare(value: Any, kind: onnx.TypeProto) -> None:
     value.type = ir.serde.deserialize_type_proto_for_type(kind)
     value.shape = ir.serde.deserialize_type_proto_for_shape(kind)

@@ -1,5 +1,6 @@
 """Reads and checks an ONNX file."""
 
+import graphlib
 import math
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -12,12 +13,12 @@ from google.protobuf.message import DecodeError
 from lockstep._base.artifacts import Artifact, ArtifactFile
 from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._base.files import first_bytes
-from lockstep._base.limits import GRAPH_DEPTH, MODEL_BYTES, ONNX_FILE_BYTES
+from lockstep._base.limits import GRAPH_DEPTH, INLINED_NODES, MODEL_BYTES, ONNX_FILE_BYTES, too_deep
 from lockstep._onnx import text_syntax
-from lockstep._onnx.graph import Graph, all_nodes, all_tensors, dtype_name, subgraphs
+from lockstep._onnx.graph import Graph, all_nodes, all_tensors, dtype_name, nested, subgraphs
 from lockstep._onnx.structure import DATA_FIELDS, TooDeep, skim
 from lockstep_proto._blobs import inside
-from lockstep_proto._tensors import DTYPES
+from lockstep_proto._tensors import DTYPES, TEXT
 
 # Shape inference and the input generator read constants up to this size.
 _SMALL_ELEMENTS = 1024
@@ -95,9 +96,9 @@ class Model:
 def _input_spec(value: onnx.ValueInfoProto, path: Path) -> ModelInput:
     tensor = value.type.tensor_type
     dtype = dtype_name(tensor.elem_type)
-    if dtype not in DTYPES:
-        kind = "text" if dtype == "object" else dtype
-        raise UsageError(f"{path}: input {value.name!r} is {kind}; inputs must be one of {', '.join(sorted(DTYPES))}")
+    if dtype not in (*DTYPES, TEXT):
+        kinds = ", ".join(sorted(DTYPES))
+        raise UsageError(f"{path}: input {value.name!r} is {dtype}; inputs must be strings, or one of {kinds}")
     declared = tensor.shape.dim
     dims = (dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param for dim in declared)
     return ModelInput(value.name, dtype, tuple(dims) if tensor.HasField("shape") else None)
@@ -113,19 +114,37 @@ def check_names(names: Iterable[str | bytes], path: Path) -> None:
         raise UsageError(f"{path}: the name {repr(odd)[1:]} is not UTF-8, which ONNX requires: rename it")
 
 
-def _parse(path: Path) -> onnx.ModelProto:
-    if (size := path.stat().st_size) > ONNX_FILE_BYTES:
-        raise UsageError(f"{path} is over the limit of 2 GiB for one ONNX file: save its weights as external data")
-    too_deep = UsageError(f"{path} nests its graphs deeper than the limit of {GRAPH_DEPTH}")
+def _check_functions(model: onnx.ModelProto, path: Path) -> None:
+    """Counts the nodes that inlining would give, without inlining."""
+
+    def calls(nodes: Collection[onnx.NodeProto]) -> list[tuple[str, str, str]]:
+        return [(node.domain, node.op_type, node.overload) for node in nested(nodes)]
+
+    bodies = {(one.domain, one.name, one.overload): calls(one.node) for one in model.functions}
+    sizes: dict[tuple[str, str, str], int] = {}
     try:
-        with path.open("rb") as file:
-            model = onnx.load_model_from_string(bytes(skim(file, size)))
+        for key in graphlib.TopologicalSorter(bodies).static_order():
+            sizes[key] = sum(sizes[call] for call in bodies[key]) if key in bodies else 1
+    except graphlib.CycleError as error:
+        raise UsageError(f"{path}: its function {error.args[1][0][1]!r} calls itself") from None
+    if bodies and sum(sizes.get(call, 0) for call in calls(model.graph.node)) > INLINED_NODES:
+        raise UsageError(f"{path}: its functions expand to more than the limit of {INLINED_NODES:,} nodes")
+
+
+def _parse(file: Path, path: Path) -> onnx.ModelProto:
+    """Reads a binary `file`. Errors name `path`, which is the one that the user gave."""
+    if (size := file.stat().st_size) > ONNX_FILE_BYTES:
+        raise UsageError(f"{path} is over the limit of 2 GiB for one ONNX file: save its weights as external data")
+    try:
+        with file.open("rb") as opened:
+            model = onnx.load_model_from_string(bytes(skim(opened, size)))
     except (DecodeError, ValueError) as error:
         if isinstance(error, TooDeep) or re.search("depth|deep", str(error), re.IGNORECASE):
-            raise too_deep from None
+            raise too_deep(path) from None
         raise UsageError(f"{path} is no ONNX model, or is truncated") from None
     if _depth(model.graph) > GRAPH_DEPTH:
-        raise too_deep
+        raise too_deep(path)
+    _check_functions(model, path)
     if not model.graph.output or not model.opset_import:
         raise UsageError(f"{path} is no ONNX model, or is truncated: it has no outputs or no opset")
     values = [*model.graph.input, *model.graph.output]
@@ -150,7 +169,7 @@ def _external_ends(model: onnx.ModelProto) -> dict[str, int]:
 def external_locations(path: Path) -> list[str]:
     """Returns the files that a model refers to, relative to its folder. `load_model` reports a faulty one."""
     try:
-        return [location for location in sorted(_external_ends(_parse(path))) if inside(path.parent, location)]
+        return [location for location in sorted(_external_ends(_parse(path, path))) if inside(path.parent, location)]
     except ValueError:
         return []
 
@@ -209,9 +228,8 @@ def load_whole(model: Model) -> onnx.ModelProto:
 def load_model(path: Path, data_folder: Path | None = None) -> Model:
     """Loads a model whose external data lies beside it, or in `data_folder` if it was cut from a model there."""
     first_bytes(path, "the model")
-    if path.suffix.lower() in text_syntax.SUFFIXES:
-        path = text_syntax.as_binary(path)
-    model = _parse(path)
+    file = text_syntax.as_binary(path) if path.suffix.lower() in text_syntax.SUFFIXES else path
+    model = _parse(file, path)
     try:
         external = _external_files(model, path, data_folder or path.parent)
     except (OSError, ValueError) as error:
@@ -220,7 +238,7 @@ def load_model(path: Path, data_folder: Path | None = None) -> Model:
     weights = {tensor.name for tensor in model.graph.initializer}
     weights |= {sparse.values.name for sparse in model.graph.sparse_initializer}
     return Model(
-        files=(ArtifactFile.of(path), *external),
+        files=(ArtifactFile.of(file), *external),
         inputs=tuple(_input_spec(value, path) for value in model.graph.input if value.name not in weights),
         outputs=tuple(dict.fromkeys(value.name for value in model.graph.output)),
         graph=Graph(model),

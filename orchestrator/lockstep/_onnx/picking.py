@@ -54,7 +54,9 @@ def pick_outputs(model: Model, given: Sequence[str], notes: list[Diagnostic]) ->
 
 def with_extra_outputs(model: Model, tensors: Sequence[str], folder: Path) -> Artifact:
     """Returns the model with more outputs. Protobuf merges what is appended, so no weights are parsed."""
-    kinds = {name: model.graph.element_type(name) or onnx.TensorProto.FLOAT for name in tensors}
+    kinds = {
+        name: model.graph.element_type(name) or onnx.TensorProto.FLOAT for name in tensors if name not in model.outputs
+    }
     values = [onnx.helper.make_tensor_value_info(name, kind, None) for name, kind in kinds.items()]
     main, path = model.files[0], folder / "exposed.onnx"
     shutil.copyfile(main.path, path)

@@ -10,8 +10,9 @@ from lockstep._base.errors import UsageError, choices
 from lockstep._base.limits import check_tensor
 from lockstep._base.text import shape_text
 from lockstep._config.specs import ShapeRequest
-from lockstep._onnx.graph import attribute
+from lockstep._onnx.graph import attribute, dtype_name
 from lockstep._onnx.model import Model, ModelInput
+from lockstep_proto._tensors import DTYPES, TEXT
 
 _SEQUENCE_LENGTH = 128
 _IMAGE_SIDE = 224
@@ -29,7 +30,8 @@ class Shapes:
 
 
 def expected_text(spec: ModelInput) -> str:
-    return f"{spec.dtype} {shape_text(tuple(dim if dim != '' else '?' for dim in spec.dims or ()))}"
+    kind = "string" if spec.dtype == TEXT else spec.dtype
+    return f"{kind} {shape_text(tuple(dim if dim != '' else '?' for dim in spec.dims or ()))}"
 
 
 def is_symbol(dim: int | str) -> bool:
@@ -107,6 +109,15 @@ def _check_batch_size(model: Model, by_input: Mapping[str, Sequence[int]], batch
         raise UsageError("--batch-size: no input of the model has a batch dimension; use --dim or --shape")
 
 
+def _check_outputs(model: Model, dims: Mapping[str, int]) -> None:
+    """Refuses an output whose declared size is over the limit, before an engine allocates it."""
+    for value in (value for value in model.graph.proto.output if value.name in model.outputs):
+        tensor = value.type.tensor_type
+        shape = [dim.dim_value or dims.get(dim.dim_param, 0) for dim in tensor.shape.dim]
+        if min(shape, default=0) > 0 and (dtype := dtype_name(tensor.elem_type)) in DTYPES:
+            check_tensor(f"output {value.name!r}", shape, np.dtype(dtype).itemsize)
+
+
 def resolve_shapes(model: Model, request: ShapeRequest, source: str = "--shape") -> Shapes:
     _check_names(model, request)
     dims, assumed, guessed = dict(request.dims), {}, {}
@@ -147,4 +158,5 @@ def resolve_shapes(model: Model, request: ShapeRequest, source: str = "--shape")
         by_input[spec.name] = tuple(shape)
     if request.batch_size:
         _check_batch_size(model, by_input, request.batch_size)
+    _check_outputs(model, dims)
     return Shapes(by_input, dims, assumed, guessed)

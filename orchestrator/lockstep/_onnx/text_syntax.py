@@ -1,19 +1,24 @@
 """Reads a model that is written in ONNX's text syntax."""
 
 import hashlib
+import itertools
 import re
 from pathlib import Path
 
 import onnx
 import onnx.parser
+from google.protobuf.message import DecodeError
 
 from lockstep._base.cache import cached_file
 from lockstep._base.errors import UsageError
+from lockstep._base.limits import GRAPH_DEPTH, too_deep
 from lockstep._base.text_files import read_text
 
 SUFFIXES = (".onnxtxt", ".onnxtext")
 # A text without a header gets this opset, which every engine reads.
 _OPSET = 20
+# Each graph lies within two brackets, and its values and types within a few more.
+_MOST_OPEN_BRACKETS = 2 * GRAPH_DEPTH + 16
 
 
 def stored(name: str, model: onnx.ModelProto) -> Path:
@@ -30,10 +35,21 @@ def _reason(error: Exception) -> str:
     return f", line {place[1]}, column {place[2]}: {cause}" if place else f": {cause}"
 
 
+def _most_open_brackets(text: str) -> int:
+    marks = re.findall(r'"(?:[^"\\]|\\.)*"|#.*|=>|([][(){}<>])', text)
+    return max(itertools.accumulate(1 if mark in "[({<" else -1 for mark in marks if mark), default=0)
+
+
 def as_binary(path: Path) -> Path:
     """Returns an ONNX file that holds the model of a text."""
+    text = read_text(path, "the model")
+    # ONNX's parser is recursive, and would overflow the stack.
+    if _most_open_brackets(text) > _MOST_OPEN_BRACKETS:
+        raise too_deep(path)
     try:
-        model = onnx.parser.parse_model(read_text(path, "the model"))
+        model = onnx.parser.parse_model(text)
+    except DecodeError:
+        raise too_deep(path) from None
     except (onnx.parser.ParseError, RuntimeError, ValueError, IndexError) as error:
         raise UsageError(f"{path} is not in ONNX's text syntax{_reason(error)}") from None
     if not model.graph.output:

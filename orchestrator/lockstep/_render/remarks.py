@@ -71,7 +71,7 @@ def _of_results(case: Case) -> Iterator[Remark]:
 
 def of_case(case: Case) -> list[Remark]:
     shown = [x for r in case.results for x in (r.vs_reference, r.mean_vs_reference, r.tail_vs_reference)]
-    elsewhere = (*VERDICTS, Note.PROBABLY_WRONG, Note.OUTVOTED, Note.OWN_FAULT)
+    elsewhere = (*VERDICTS, Note.PROBABLY_WRONG, Note.OUTVOTED, Note.OWN_FAULT, Note.THROUGH_IMPORTER)
     own = [_remark(x) for x in case.diagnostics if x.severity in ("warning", "note") and x.kind not in elsewhere]
     derived = [Remark("note", line) for line in (*ratios.legend(shown), *wording.remarks(case))]
     return sorted(dict.fromkeys([*own, *derived, *_of_results(case)]), key=lambda remark: remark.kind != "warning")

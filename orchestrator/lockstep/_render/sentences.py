@@ -16,6 +16,7 @@ _SCORE = "{backends}: its {metric} of {score}"
 _OWN_LIMIT = "to accept that, set a limit of your own"
 _STATUS = "it was {old}, and is {new}{message:: ?}"
 _INVALID = "{what} is invalid"
+_PROBABLY_WRONG = "{backends} {backends:is|are} probably wrong{importers:, or else ?}"
 _ONE_BUILD = "and {others} {others:does|do} not, so the builds do not run the same program"
 
 # A field is `backends`, `output` or a fact. `_Formatter` explains the forms with `|` and `?`.
@@ -125,7 +126,8 @@ TEMPLATES: dict[str, str] = {
     Caution.CHECKER_REJECTS: f"{_INVALID}, which may be why it failed on {{backends}} (ONNX's checker: {{reason}})",
     Caution.OTHER_PREPROCESSING: "Lockstep cannot run the config's {steps}, so its images differ from OpenMMLab's",
     Caution.UNKNOWN_PROCESSOR: (
-        "Lockstep does not know {name}, so it only resizes, crops and normalises as its config says"
+        "the processor of {name} does not run, so images are only resized, cropped and normalised as its config "
+        "says ({message})"
     ),
     Caution.NO_PROFILE: "it has no profile: {message}",
     Caution.NO_EXPORT_INPUTS: "the export has no inputs.npz, since {reason}: --export-inputs saves your own",
@@ -143,6 +145,7 @@ TEMPLATES: dict[str, str] = {
     ),
     Caution.SLOW_CALLS: "{backends}'s {figure} is {ratio:.2f} times the first's, which its median hides",
     Caution.OTHER_HARDWARE: "{backends} ran on another {what} than the first, so the ratio compares {what}s too",
+    Caution.OTHER_THREADS: "the threads differ: {backends} has {threads}, and the first backend {first}",
     Caution.WIDE_BRACKET: "the search could not narrow its rate to {share:.0%}: use a quieter machine",
     Caution.SPEED_NOT_COMPARED: "its speed is unclear, since {cause}: {remedy}",
     Caution.MINOR_CHANGE: "{version} is {speed}, which does not explain {last}, so it was counted as unchanged",
@@ -154,14 +157,16 @@ TEMPLATES: dict[str, str] = {
     Note.NOTHING_TO_COMPARE: "there is nothing to compare with",
     Note.EXCUSED: "no result from {backends}",
     Note.ONLY_EXPORTED: "no result from {backends}",
-    Note.PROBABLY_WRONG: "{backends} {backends:is|are} probably wrong: {evidence} is nearer to {others}",
+    Note.PROBABLY_WRONG: f"{_PROBABLY_WRONG}: {{evidence}} is nearer to {{others}}",
     Note.OWN_FAULT: "{backends} is wrong by Lockstep's own fault: {engine} itself agrees with {witness}",
+    Note.THROUGH_IMPORTER: "the fault may lie in {importers}, and not in an engine",
     Note.MATCHED_BY_ORDER: "the model of {backends} has other names, so they are matched by order: {pairs}",
-    Note.OUTVOTED: "{backends} {backends:is|are} probably wrong: {engines} engines agree on another result",
+    Note.OUTVOTED: f"{_PROBABLY_WRONG}: {{engines}} engines agree on another result",
     Note.ROUNDING: "rounding explains its difference (rel_rms {rel_rms:.2g}; the noise is {noise:.2g})",
     Note.OTHER_LENGTH: "{difference}, but rounding changes its length too, so its values were not compared",
     Note.OTHER_ORDER: "its rows come in another order",
     Note.TIES: "indices differ only where values tie",
+    Note.TIES_BEFORE: "it picks other indices where values tie, and is right for those that it picks",
     Note.FROM_SERVICE: "{message}",
     Note.RUNS_NATIVELY: "{engine} runs the model itself, and other engines run its ONNX export",
     Note.RUNS_EXPORT: "{engine} runs the ONNX export, since only its pinned release has transformers",
@@ -182,6 +187,7 @@ TEMPLATES: dict[str, str] = {
     Note.IMAGES: (
         "images are {steps} ({has_config:--resize, --crop, --mean and --std change that|by the model's config})"
     ),
+    Note.OWN_PROCESSOR: "images go through the model's own {name}, which gives {size}{steps:, and are then ?}",
     Note.RECORDINGS: "recordings are {steps}",
     Note.SAMPLES: "{summary}",
     Note.FOLDER_LABELS: "the labels are the subfolders' names",

@@ -19,12 +19,11 @@ from lockstep._schema.report import Case, Host, Result, Round, TensorSpec
 from lockstep._schema.verdicts import judge
 from lockstep._stats import intervals
 from lockstep._stats.gates import latency_gate, slowdown_gate
-from lockstep._stats.noise import noise_warnings, unlike_hardware
+from lockstep._stats.noise import cpus_taken, noise_warnings, unlike_hardware
 from lockstep._stats.ratios import Pairing, allowing_for_steal, differs_in_slow_calls
 from lockstep._workload.workload import Workload, shape_key
 
 # Linux counts CPU time in ticks of this length.
-_TICK_S = 0.01
 _Fields = dict[str, Any]
 
 
@@ -53,31 +52,34 @@ def _build(run: BackendRun) -> _Fields:
     if not (prepared := run.prepared):
         return {}
     found = {name: getattr(prepared, name) or None for name in ("converter", "schedules", "device")}
-    copied = ["experimental", "threads", "cpuset", "inputs_sha256", "compile_s", "compile_cached"]
+    copied = ["experimental", "cpuset", "inputs_sha256", "compile_s", "compile_cached"]
     copied += [] if prepared.cannot_run else ["transfer_ms", "first_run_ms"]
     op_types = (node.op_type for node in run.model.graph.makers.values())
     if run.opener.artifact.format == "onnx" and "DequantizeLinear" in op_types:
         copied.append("simulates_int8")
     found["options"] = dict(sorted(prepared.options.items()))
     found |= {"model_sha256": run.model.sha256, "format": run.opener.artifact.format}
+    found["threads"] = prepared.engine_threads or prepared.threads
     found["fallbacks"] = [*prepared.fallbacks]
     return found | {name: getattr(prepared, name) for name in copied}
 
 
 def _load(run: BackendRun) -> _Fields:
     """Returns how many CPUs other processes and the hypervisor took, if the turns were long enough to tell."""
-    # Each round's figures are off by up to a tick, and those errors add up as their square root.
-    if (wall_s := sum(one.wall_s for one in run.loads)) <= _TICK_S * 20 * len(run.loads) ** 0.5:
-        return {}
-    other_s, stolen_s = sum(one.other_cpu_s for one in run.loads), sum(one.stolen_cpu_s for one in run.loads)
-    return {"other_load": max(other_s, 0) / wall_s, "stolen_load": stolen_s / wall_s}
+    wall_s = sum(one.wall_s for one in run.loads)
+    cpus = len(run.prepared.cpuset) if run.prepared else 1
+    taken = {
+        "other_load": sum(one.other_cpu_s for one in run.loads),
+        "stolen_load": sum(one.stolen_cpu_s for one in run.loads),
+    }
+    return {name: cpus_taken(seconds, wall_s, len(run.loads), cpus) for name, seconds in taken.items()}
 
 
 def _rounds(run: BackendRun, case: CaseRun) -> list[Round]:
     # A rate has no fastest call, which the allowance needs.
     if not (run.prepared and scenario_of(case.spec).times_calls):
         return case.rounds_of(run)
-    return allowing_for_steal(case.rounds_of(run), _load(run).get("stolen_load", 0) / (len(run.prepared.cpuset) or 1))
+    return allowing_for_steal(case.rounds_of(run), (_load(run)["stolen_load"] or 0) / (len(run.prepared.cpuset) or 1))
 
 
 def _timing(run: BackendRun, first: BackendRun, case: CaseRun) -> _Fields:

@@ -12,6 +12,7 @@ from lockstep._runner.backend_run import BackendRun
 from lockstep._runner.evidence import who_is_wrong
 from lockstep._runner.noise_meter import NoiseMeter, plain_service
 from lockstep._runner.own_faults import own_faults
+from lockstep._runner.replaying import replay
 from lockstep._runner.rewrite_check import FaultyRewrite, check_rewrites
 from lockstep._runtime.pool import ServicePool
 from lockstep._workload.workload import Workload
@@ -28,7 +29,7 @@ def _probe(
     able = [one for one in backends.values() if one.is_running and label in (None, one.label)]
     # Where any will do, those that run the original come first.
     able.sort(key=lambda one: bool(one.opener.rewrite))
-    attempts = (backend.opener.probe(tensor, inputs) for backend in able)
+    attempts = (backend.opener.probe([tensor], inputs).get(tensor) for backend in able)
     return next((values for values in attempts if values is not None), None)
 
 
@@ -44,7 +45,10 @@ def cross_checked(workload: Workload, runs: Sequence[BackendRun], pool: ServiceP
         return label in checked and output in checked[label].answers.steady
 
     with NoiseMeter(lambda: services, pool, workload.spec.timing.threads) as meter:
-        extra = ExtraRuns(functools.cache(functools.partial(_probe, workload, checked)), meter.runs, is_steady)
+        probe = functools.cache(functools.partial(_probe, workload, checked))
+        extra = ExtraRuns(
+            probe, meter.runs, is_steady, functools.cache(functools.partial(replay, workload, checked, meter))
+        )
 
         def compared() -> CrossCheck:
             candidates = [

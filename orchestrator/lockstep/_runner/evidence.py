@@ -2,9 +2,10 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from lockstep._base.cache import scratch_folder
-from lockstep._base.diagnostics import Diagnostic
+from lockstep._base.diagnostics import Diagnostic, Note
 from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._base.tensor_files import read_npz, write_npz
 from lockstep._check.cross_check import Split
@@ -61,8 +62,17 @@ def who_is_wrong(
     workload: Workload, split: Split, backends: Sequence[BackendRun], meter: NoiseMeter
 ) -> list[Diagnostic]:
     """Returns the best evidence there is, and the majority's vote. Expected outputs need neither."""
-    if workload.expected:
-        return []
-    engines = {one.label: family_of(one.engine) for one in backends if one.client}
-    best = next(filter(None, _by_better_results(workload, split, backends, engines, meter)), None)
-    return [*filter(None, (best, majority(split.groups, engines)))]
+    notes = []
+    if not workload.expected:
+        engines = {one.label: family_of(one.engine) for one in backends if one.client}
+        best = next(filter(None, _by_better_results(workload, split, backends, engines, meter)), None)
+        notes = [*filter(None, (best, majority(split.groups, engines)))]
+    converters = {one.label: one.prepared.converter for one in backends if one.prepared and one.prepared.converter}
+
+    def importers(labels: Sequence[str]) -> list[str]:
+        return [f"{converters[label]} for {label}" for label in labels if label in converters]
+
+    # An engine that reads the model through an importer is never blamed alone.
+    if not notes and (named := importers(split.pair)):
+        return [Note.THROUGH_IMPORTER.of(*filter(converters.get, split.pair), importers=named)]
+    return [replace(note, facts={**note.facts, "importers": importers(note.backends)}) for note in notes]

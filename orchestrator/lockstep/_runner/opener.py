@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,7 +21,7 @@ from lockstep._runner.rewriting import Fallback
 from lockstep._runtime.client import Client
 from lockstep._runtime.session import Session
 from lockstep._workload.workload import Workload
-from lockstep_proto._tensors import Array, Tensors
+from lockstep_proto._tensors import Tensors
 
 
 class Opener:
@@ -96,12 +96,12 @@ class Opener:
         first = self.workload.input_sets[0]
         return self.fallback.open(self.model, first, functools.partial(self.open, first, progress=progress))
 
-    def probe(self, tensor: str, inputs: Tensors) -> Array | None:
-        """Runs the model again with an inner tensor as an output, or returns None if that fails."""
+    def probe(self, tensors: Sequence[str], inputs: Tensors) -> Tensors:
+        """Runs the model again with inner tensors as outputs, and returns those, or none if that fails."""
         if not self.model.files:
-            return None
+            return {}
         with contextlib.suppress(BackendFailure), scratch_folder() as folder:
-            model = with_extra_outputs(self.running_model(inputs), [tensor], folder)
-            with self.open(inputs, model, tunes=False, outputs=[tensor]) as session:
-                return session.infer().get(tensor)
-        return None
+            model = with_extra_outputs(self.running_model(inputs), tensors, folder)
+            with self.open(inputs, model, tunes=False, outputs=tensors) as session:
+                return session.infer()
+        return {}

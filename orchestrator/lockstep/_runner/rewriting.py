@@ -47,6 +47,11 @@ class Fallback:
             except BackendFailure as failure:
                 if failure.status == "unavailable":
                     raise
+                # Whether the engine can run the model is still open, so this is no refusal.
+                if failure.status in ("timeout", "crashed"):
+                    raise failure.during(
+                        f"it refuses the model ({last.message}), and Lockstep's rewrite failed"
+                    ) from None
                 if failure.status != "unsupported":
                     self._problems.append(Note.REWRITE_FAILED.of(status=failure.status, message=failure.message))
                     raise last from failure

@@ -16,7 +16,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from lockstep._schema.report import Bandwidth, Roofline
-from lockstep_common.host import one_cpu_per_core
+from lockstep_common.topology import one_cpu_per_core
 
 # The last is larger than the caches of nearly all CPUs.
 _SIZES = (64 << 10, 512 << 10, 2 << 20, 8 << 20, 32 << 20, 128 << 20, 512 << 20)

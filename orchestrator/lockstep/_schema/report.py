@@ -245,6 +245,10 @@ class Generation(_Record):
     tokens: list[int]
     text: str = ""
     parting: Parting | None = None
+    # This hashes the prompts. The hash of the inputs covers the reference's tokens too.
+    prompt_sha256: str | None = None
+    # At these steps, rounding could swap the two likeliest tokens of some row.
+    tied_steps: list[int] = []
     first_token_vs_reference: Ratio | None = None
     # This is the least time in which a step's bytes can be read ÷ its median time.
     bandwidth_share: float | None = None
@@ -415,7 +419,7 @@ class Case(Diagnosed, _Record):
         return [*self.diagnostics, *(one for result in self.results for one in result.diagnostics)]
 
     def _list_for(self, diagnostic: Diagnostic) -> str | None:
-        if diagnostic.kind in (Note.PROBABLY_WRONG, Note.OUTVOTED, Note.OWN_FAULT):
+        if diagnostic.kind in (Note.PROBABLY_WRONG, Note.OUTVOTED, Note.OWN_FAULT, Note.THROUGH_IMPORTER):
             return "evidence"
         return None if diagnostic.kind in VERDICTS else super()._list_for(diagnostic)
 

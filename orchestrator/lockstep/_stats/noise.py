@@ -8,12 +8,22 @@ from lockstep._base.diagnostics import Caution, Diagnostic, Note
 from lockstep._schema.report import Result
 from lockstep._stats.ratios import differs_in_slow_calls
 
+_TICK_S = 0.01
 # This is counted in CPUs.
 _NOTABLE_LOAD = 0.15
 # This is the spread between the quartiles of the rounds' medians.
 _NOTABLE_DRIFT = 0.15
 _FEWEST_ROUNDS_FOR_DRIFT = 8
 _ENOUGH_PROCESSES = 5
+
+
+def cpus_taken(seconds: float, wall_s: float, rounds: int, cpus: int) -> float | None:
+    """Turns the CPU time that something else took into CPUs, or into None if the turns were too short to tell."""
+    if wall_s <= _TICK_S * 20 * rounds**0.5:
+        return None
+    # Each CPU's counters are rounded to ticks at both ends of each round, and those errors add up as their square root.
+    error_s = _TICK_S * (rounds * cpus / 3) ** 0.5
+    return seconds / wall_s if seconds > 3 * error_s else 0.0
 
 
 def _drift(result: Result) -> float:
@@ -71,4 +81,8 @@ def unlike_hardware(results: Sequence[Result]) -> list[Diagnostic]:
         "device": [result.label for result, _ in timed if result.device != results[0].device],
         "host": [result.label for result, ratio in timed if ratio.across_hosts],
     }
-    return [Caution.OTHER_HARDWARE.of(*labels, what=what) for what, labels in apart.items() if labels]
+    found = [Caution.OTHER_HARDWARE.of(*labels, what=what) for what, labels in apart.items() if labels]
+    for result, _ in timed:
+        if result.threads != results[0].threads and not (result.device or results[0].device):
+            found.append(Caution.OTHER_THREADS.of(result.label, threads=result.threads, first=results[0].threads))
+    return found

@@ -11,16 +11,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from lockstep._base.cache import cached_file, fingerprint
-from lockstep._base.diagnostics import Note
+from lockstep._base.diagnostics import Note, of_kind
 from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._base.progress import Progress
-from lockstep._base.text import shape_text
+from lockstep._base.text import listed, shape_text
+from lockstep._config.specs import CaseSpec
 from lockstep._data.generate import InputGenerator
 from lockstep._engines.discovery import plain_engine
-from lockstep._models.sources import Source
 from lockstep._onnx.shapes import axis_name, is_symbol
 from lockstep._onnx.validity import why_invalid
-from lockstep._workload.loading import load_workload
 from lockstep._workload.trials import Trials
 from lockstep._workload.workload import Workload
 from lockstep_proto._blobs import file_sha256
@@ -135,7 +134,9 @@ def _find(workload: Workload, integers: Sequence[str], load: Callable[[Guess], W
     )
 
 
-def with_accepted_inputs(workload: Workload, source: Source, trials: Trials, progress: Progress) -> Workload:
+def with_accepted_inputs(
+    workload: Workload, reload: Callable[[CaseSpec], Workload], trials: Trials, progress: Progress
+) -> Workload:
     """Raises UsageError if it finds none. If the plain engine cannot load the model, the guesses stand."""
     spec, shapes = workload.spec, workload.shapes
     is_generated = not spec.inputs.sources and not spec.inputs.draws_one_uniform_set
@@ -145,7 +146,7 @@ def with_accepted_inputs(workload: Workload, source: Source, trials: Trials, pro
         return workload
 
     def load(guess: Guess) -> Workload:
-        return load_workload(spec.updated(guesses=guess.sizes, fills=guess.fills), source)
+        return reload(spec.updated(guesses=guess.sizes, fills=guess.fills))
 
     def guess_as_json() -> bytes:
         with progress.step("Trying the inputs"):
@@ -164,3 +165,21 @@ def with_accepted_inputs(workload: Workload, source: Source, trials: Trials, pro
                 notes.insert(0, Note.REFUSED_SIZES.of(first=refused, found=found))
             return load(guess).with_notes(*notes)
     return workload
+
+
+def check_settings(workload: Workload, trials: Trials) -> None:
+    """Asks for the inputs that set a model up, if random values for them make its outputs NaN."""
+    spec = workload.spec
+    if spec.inputs.draws_one_uniform_set:
+        return
+    names = InputGenerator(workload.model, spec).free_settings(workload.shapes)
+    if spec.inputs.sources:
+        generated = of_kind(workload.notes, Note.GENERATED_INPUTS)
+        names = [name for name in names if any(name in note.facts["names"] for note in generated)]
+    for inputs in workload.input_sets[: workload.given_sets] if names else ():
+        if outputs := trials.outputs_with_nan(workload.model, inputs):
+            flags = " ".join(f"--rng '{name}:uniform(LOW,HIGH)'" for name in names)
+            raise UsageError(
+                f"random values for {listed([*map(repr, names)])} make the output {outputs[0]!r} NaN: "
+                f"give their real ranges with {flags}, or real data with --inputs"
+            )

@@ -17,6 +17,7 @@ from lockstep._data.classes import Classes
 from lockstep._data.generate import InputGenerator
 from lockstep._data.input_sets import read_sets
 from lockstep._data.kinds import data_kind, holds_rows
+from lockstep._data.processors import Processors
 from lockstep._data.samples import Samples, open_samples
 from lockstep._engines.discovery import exporting_engine
 from lockstep._models.sources import Source
@@ -74,17 +75,22 @@ def samples_for(spec: CaseSpec, kind: str, model: Model, folders: Sequence[Path]
     return samples
 
 
-def _of_samples(spec: CaseSpec, kind: str, model: Model, source: Source, notes: list[Diagnostic]) -> Workload:
+def _of_samples(
+    spec: CaseSpec, kind: str, model: Model, source: Source, processors: Processors, notes: list[Diagnostic]
+) -> Workload:
     if spec.check.expected is not None:
         raise UsageError("--expected goes with whole input sets, and not with images, audio, text or labels")
-    batches = Batches(samples_for(spec, kind, model, source.folders, notes), spec, model, source.folders, notes)
+    samples = samples_for(spec, kind, model, source.folders, notes)
+    batches = Batches(samples, spec, model, source.folders, processors, notes)
     kept = list(itertools.islice(batches, _KEPT_BATCHES))
     titles = [batch.title for batch in kept]
     return Workload(spec, model, batches.shapes, tuple(batch.inputs for batch in kept), titles=titles, batches=batches)
 
 
-def _with_inputs(spec: CaseSpec, model: Model, source: Source, notes: list[Diagnostic]) -> Workload:
-    kind = data_kind(spec) if spec.inputs.sources else ""
+def _with_inputs(
+    spec: CaseSpec, model: Model, source: Source, processors: Processors, notes: list[Diagnostic]
+) -> Workload:
+    kind = data_kind(spec, model) if spec.inputs.sources else ""
     if spec.inputs.images != Preprocessing() and kind in ("", "sets", "lines", "texts", "recordings"):
         raise UsageError("--resize, --crop, --mean, --std, --white and --channel-order apply to images in --inputs")
     if not spec.inputs.sources:
@@ -94,13 +100,13 @@ def _with_inputs(spec: CaseSpec, model: Model, source: Source, notes: list[Diagn
             raise UsageError("--expected needs --inputs: the outputs that it holds belong to certain inputs")
         return _generated(spec, model, notes)
     if kind != "sets" or holds_rows(spec, [one.name for one in model.inputs]):
-        return _of_samples(spec, kind, model, source, notes)
+        return _of_samples(spec, kind, model, source, processors, notes)
     if spec.inputs.distributions:
         raise UsageError("--rng is for generated inputs: drop it, or --inputs")
     return _of_sets(spec, model, notes)
 
 
-def load_workload(spec: CaseSpec, source: Source) -> Workload:
+def load_workload(spec: CaseSpec, source: Source, processors: Processors) -> Workload:
     notes = list(source.notes)
     dims = spec.inputs.shape.dims
     spec = source.applied_to(spec).updated(dims={name: size for name, size in dims.items() if name not in source.sizes})
@@ -113,7 +119,7 @@ def load_workload(spec: CaseSpec, source: Source) -> Workload:
                 raise UsageError(f"{flag}: the model has no output {name!r}: {choices(name, model.outputs)}")
     for name in spec.inputs.distributions.keys() - (inputs := [one.name for one in model.inputs]):
         raise UsageError(f"--rng: the model has no input {name!r}: {choices(name, inputs)}")
-    workload = _with_inputs(spec, model, source, notes)
+    workload = _with_inputs(spec, model, source, processors, notes)
     if spec.check.expected is not None:
         given = read_sets(spec.check.expected, "--expected")
         if len(given) != len(workload.input_sets):

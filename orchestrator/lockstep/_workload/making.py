@@ -1,6 +1,7 @@
 """Makes a case's workload, with the help of services: they try its inputs, and fold its export."""
 
 import contextlib
+import functools
 import json
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,12 +15,13 @@ from lockstep._engines.backends import Backend
 from lockstep._engines.discovery import exporting_engine
 from lockstep._models.fetching import backends_for, fetch_model
 from lockstep._models.hub import Offline, is_causal
+from lockstep._models.processors import ServiceProcessors
 from lockstep._models.sources import Source
 from lockstep._onnx.model import Model, load_model
 from lockstep._onnx.normalising.cached import folded_file
 from lockstep._onnx.shapes import Shapes
 from lockstep._runtime.pool import ServicePool
-from lockstep._workload.accepted_inputs import with_accepted_inputs
+from lockstep._workload.accepted_inputs import check_settings, with_accepted_inputs
 from lockstep._workload.extra_sets import with_extra_sets
 from lockstep._workload.loading import load_workload
 from lockstep._workload.other_models import with_other_models
@@ -41,12 +43,14 @@ def with_fixed_shapes(model: Model, shapes: Shapes, services: ServicePool) -> Mo
 
 def unfolded_workload(spec: CaseSpec, source: Source, services: ServicePool) -> Workload:
     """Returns the workload with all of its input sets, and with the model as it was fetched."""
-    workload = load_workload(spec, source)
+    load = functools.partial(load_workload, source=source, processors=ServiceProcessors(services))
+    workload = load(spec)
     if is_causal(read_config(source.folders, "config.json")):
         workload = workload.with_notes(Note.PROMPT_ALONE.of())
     trials = Trials(backends_for(spec), services)
     if not source.is_exported and workload.model.files:
-        workload = with_accepted_inputs(workload, source, trials, services.progress)
+        workload = with_accepted_inputs(workload, load, trials, services.progress)
+    check_settings(workload, trials)
     return with_extra_sets(with_other_models(workload, services), trials.refusal)
 
 

@@ -1,9 +1,11 @@
 """Asks the plain engine whether a model accepts some inputs. It checks every shape and index as it runs."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import msgspec
+import numpy as np
 
 from lockstep._base.cache import cached_file, fingerprint
 from lockstep._base.errors import BackendFailure
@@ -34,6 +36,10 @@ def _contradictions(model: Model, inputs: Tensors, tried: Tried) -> dict[tuple[s
     }
 
 
+def _key(model: Model, inputs: Tensors) -> str:
+    return fingerprint([file.sha256 for file in model.files], set_sha256(inputs), plain_engine().version)
+
+
 class Trials:
     """Uses the service of one of `backends` where it can, and otherwise starts one when it is first needed."""
 
@@ -43,8 +49,8 @@ class Trials:
         self._backend = next(pinned, None) or parse_backend(f"trial={engine.name}")
         self._services = services
 
-    def run(self, model: Model, inputs: Tensors) -> Tried:
-        """Raises BackendFailure if the model does not get as far as running."""
+    @contextlib.contextmanager
+    def _session(self, model: Model, inputs: Tensors) -> Iterator[Session]:
         try:
             client = self._services.helper(self._backend)
         finally:
@@ -52,13 +58,32 @@ class Trials:
         plain = replace(self._backend, options=plain_engine().plain_options or {})
         try:
             with Session(client, plain, model.onnx, inputs, device="cpu", skip_cache=True) as session:
+                yield session
+        finally:
+            client.release(tensors=True)
+
+    def run(self, model: Model, inputs: Tensors) -> Tried:
+        """Raises BackendFailure if the model does not get as far as running."""
+        try:
+            with self._session(model, inputs) as session:
                 return Tried(shapes={one.name: [*one.shape] for one in session.run()})
         except BackendFailure as failure:
             if failure.status != "error":
                 raise
             return Tried(failure.message)
-        finally:
-            client.release(tensors=True)
+
+    def outputs_with_nan(self, model: Model, inputs: Tensors) -> list[str]:
+        """Names them, or none if the model does not run."""
+
+        def names() -> bytes:
+            with self._session(model, inputs) as session:
+                return msgspec.json.encode([name for name, array in session.infer().items() if np.isnan(array).any()])
+
+        with contextlib.suppress(BackendFailure):
+            if model.files:
+                path = cached_file(f"nan-{_key(model, inputs)}", "outputs.json", names)
+                return msgspec.json.decode(path.read_bytes(), type=list[str])
+        return []
 
     def refusal(self, model: Model, inputs: Tensors, accepted: Tensors) -> str | None:
         """Returns why the model refuses `inputs`: an empty string if it takes them, and None if that is unknown.
@@ -78,6 +103,6 @@ class Trials:
             return None
 
     def _cached_run(self, model: Model, inputs: Tensors) -> Tried:
-        key = fingerprint([file.sha256 for file in model.files], set_sha256(inputs), plain_engine().version)
+        key = _key(model, inputs)
         path = cached_file(f"tried-{key}", "tried.json", lambda: msgspec.json.encode(self.run(model, inputs)))
         return msgspec.json.decode(path.read_bytes(), type=Tried)

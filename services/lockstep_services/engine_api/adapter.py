@@ -129,6 +129,8 @@ class Build:
     simulates_int8: bool = True
     # These name the optimisations that were given up because they failed or gave wrong results.
     fallbacks: list[str] = field(default_factory=list)
+    # The engine itself says that it has this many threads. It is 0 if it cannot say.
+    threads: int = 0
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,12 @@ class Node:
 
     def scalar(self, index: int, default: Any = None) -> Any:
         value = self.static(index, default)
-        return value[0] if isinstance(value, list) else value
+        # A tensor of one element may have any rank.
+        while isinstance(value, list):
+            if len(value) != 1:
+                raise UnsupportedNode(f"input {index} must hold one value")
+            [value] = value
+        return value
 
     def attribute(self, name: str, default: Any = None) -> Any:
         self.unread.discard(f"attribute {name}")

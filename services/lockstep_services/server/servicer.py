@@ -20,7 +20,8 @@ from google.protobuf.json_format import ParseDict
 from google.protobuf.message import Message
 
 from lockstep_common.cache_entries import SEAL, is_whole, mark_used
-from lockstep_common.host import available_mb, cpu_features, cpu_name, cpus_for, cpuset, describe_host
+from lockstep_common.host import available_mb, cpu_features, cpu_name, describe_host
+from lockstep_common.topology import cpus_for, cpuset
 from lockstep_proto import PROTOCOL_VERSION, benchmark_pb2_grpc
 from lockstep_proto import benchmark_pb2 as pb
 from lockstep_proto._blobs import inside, read_chunks
@@ -226,7 +227,7 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
                 return
             inputs, records = _tensors(lease, request.inputs), request.records and str(lease.blob(request.records))
             # Shared workers are not timed, and would otherwise crowd onto the same CPUs.
-            cpus = cpuset() if request.shared_worker else cpus_for(threads)
+            cpus = cpuset() if request.shared_worker else sorted(cpus_for(threads))
             if request.instances:
                 whole = cpus_for(threads * request.instances)
                 cpus = sorted({whole[(request.instance * threads + one) % len(whole)] for one in range(threads)})

@@ -13,7 +13,7 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
-from lockstep_common.host import cpus_for
+from lockstep_common.topology import cpus_for
 from lockstep_services.server.settings import Settings
 from lockstep_services.server.spawning import spawn
 

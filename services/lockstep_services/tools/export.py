@@ -1,5 +1,6 @@
 """The `export` transform writes one forward pass of a Hugging Face model as ONNX, with symbolic batch and lengths."""
 
+import contextlib
 import inspect
 import json
 from pathlib import Path
@@ -10,27 +11,24 @@ import torch
 from lockstep_services.engine_api.adapter import TransformJob, refusing
 from lockstep_services.engines.pytorch.native import Model, named_outputs
 from lockstep_services.engines.pytorch.onnx_export import export_onnx
+from lockstep_services.engines.pytorch.processors import ImageProcessor
 
 _DEFAULT_SIDE = 224
 # These name the lengths, in which every model of that kind is free.
 _LENGTHS = {"input_values": "samples", "decoder_input_ids": "decoder_length"}
 
 
-def _image_size(folder: Path, config: Any) -> tuple[int, int]:
-    preprocessor = folder / "preprocessor_config.json"
-    settings = json.loads(preprocessor.read_text(encoding="utf-8")) if preprocessor.exists() else {}
-    crop = settings.get("crop_size") if settings.get("do_center_crop", True) else None
-    size = crop or settings.get("size") or getattr(config, "image_size", _DEFAULT_SIDE)
-    if isinstance(size, dict):
-        side = size.get("shortest_edge", _DEFAULT_SIDE)
-        return size.get("height") or side, size.get("width") or side
+def _image_size(folder: Path, config: Any) -> tuple[int, ...]:
+    with contextlib.suppress(OSError, ValueError):  # It has no processor, or none that transformers knows.
+        return ImageProcessor(folder).square_size()
+    size = getattr(config, "image_size", _DEFAULT_SIDE)
     return (size, size) if isinstance(size, int) else (size[0], size[1])
 
 
 def _main_inputs(model: Any, job: TransformJob) -> dict[str, Any]:
     name, config = model.main_input_name, model.config
     if name == "pixel_values":
-        size = json.loads(job.options.get("image_size", "null")) or _image_size(job.source.parent, config)
+        size = _image_size(job.source.parent, config)
         return {name: torch.zeros(2, getattr(config, "num_channels", 3), *size)}
     if name == "input_values":
         return {name: torch.zeros(2, 16000)}
@@ -66,4 +64,5 @@ def transform(job: TransformJob) -> tuple[str, list[Path]]:
     job.progress("exporting to ONNX")
     with refusing("PyTorch cannot export it"):
         export_onnx(model, tensors, dims, [*named_outputs(model(*tensors))], job.folder / "model.onnx")
+    (job.folder / "notes.json").write_text(json.dumps(model.inner.loading_notes), encoding="utf-8")
     return "onnx", sorted(job.folder.iterdir())

@@ -15,6 +15,7 @@ from pathlib import Path
 from types import ModuleType
 
 from lockstep_common.gpus import gpus
+from lockstep_common.topology import cpuset, isolated_cpus
 from lockstep_proto._blobs import file_sha256
 from lockstep_proto._tensors import DTYPES, Array, array_sha256, decode, encode, set_sha256
 from lockstep_services.engine_api.adapter import (
@@ -34,7 +35,7 @@ from lockstep_services.worker.export import export
 from lockstep_services.worker.generation import GenerationRunner
 from lockstep_services.worker.memory import peak_rss_mb, reset_peak
 from lockstep_services.worker.other_outputs import as_tensors
-from lockstep_services.worker.process_setup import move_to_cpus
+from lockstep_services.worker.process_setup import move_to_cpus, spread_threads
 from lockstep_services.worker.serving import OutputSample, serve
 from lockstep_services.worker.timing import time_with_copies
 
@@ -91,6 +92,7 @@ class _Worker:
         self._engine_name, self._engine_folder = engine_name, engine_folder
         self._package = install_finder(engine_name, engine_folder)
         self._send = send
+        self._cpus = cpuset()
         self._prepared: Runner | None = None
         self._environment: dict[str, str] = {}
         self._timed_inputs: dict[str, Array] = {}
@@ -138,7 +140,10 @@ class _Worker:
 
     def _prepare(self, command: messages.Prepare) -> messages.Prepared:
         self._prepared = None
-        move_to_cpus(command.cpus)
+        self._cpus = command.cpus or self._cpus
+        is_isolated = len(self._cpus) > 1 and not {*self._cpus}.isdisjoint(isolated_cpus())
+        # The threads of an earlier model may have been given one CPU each.
+        move_to_cpus(self._cpus if is_isolated else command.cpus)
         inputs = self._timed_inputs = _read_tensors(command.inputs)
         self._timed_sha256 = set_sha256(inputs)
         job = Job(
@@ -175,6 +180,7 @@ class _Worker:
             "device": build.remote_device or gpu,
             "experimental": build.experimental or bool(gpu),
             "cannot_run": build.cannot_run,
+            "engine_threads": build.threads,
             "any_shape": build.any_shape,
             "simulates_int8": build.simulates_int8,
             "compile_s": compile_s,
@@ -188,6 +194,8 @@ class _Worker:
             [prepared["first_run_ms"]] = time_calls(self._runner.run, 1, 1)
         # A runtime may have given its new threads the CPUs that it saw as it was imported.
         move_to_cpus(command.cpus)
+        if is_isolated and not build.cannot_run:
+            spread_threads(self._runner.run, self._cpus)
         return prepared
 
     def _load_timed_inputs(self) -> None:
@@ -215,7 +223,7 @@ class _Worker:
         inputs = self._load_other_inputs(command.inputs) if command.inputs else self._timed_inputs
         if not command.inputs and not self._timed_inputs_loaded:
             self._load_timed_inputs()
-        runner, count, before = self._runner, command.discard + command.samples, cpu_times()
+        runner, count, before = self._runner, command.discard + command.samples, cpu_times(self._cpus)
         if command.with_copies:
             samples, calls = time_with_copies(lambda: runner.load(inputs), runner.time, runner.outputs, count)
         else:
@@ -231,7 +239,7 @@ class _Worker:
 
     def _load_since(self, before: CpuTimes) -> messages.Round:
         """Returns a round without samples."""
-        after, result = cpu_times(), messages.Round(samples_ms=[], calls=[])
+        after, result = cpu_times(self._cpus), messages.Round(samples_ms=[], calls=[])
         if not self._runner.build.remote_device:
             result["peak_rss_mb"] = peak_rss_mb()
             result["wall_s"] = after.wall - before.wall
@@ -245,7 +253,7 @@ class _Worker:
         sets = self._served_sets = self._served_sets or [*map(_read_tensors, command.input_sets)]
         if not sets or any(_layout(inputs) != _layout(self._timed_inputs) for inputs in sets):
             raise ValueError(f"it needs input sets like {_layout(self._timed_inputs)}")
-        self._timed_inputs_loaded, self._loaded_sha256, before = False, "", cpu_times()
+        self._timed_inputs_loaded, self._loaded_sha256, before = False, "", cpu_times(self._cpus)
         result = serve(self._runner, sets, command, self._sample)
         result["load"] = self._load_since(before)
         result["sampled"] = [

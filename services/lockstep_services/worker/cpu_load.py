@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,16 +16,16 @@ class CpuTimes:
     stolen: float
 
 
-def cpu_times() -> CpuTimes:
+def cpu_times(cpus: Sequence[int]) -> CpuTimes:
     """Returns the times of this worker's CPUs.
 
     The kernel counts in ticks, so only a sum over many rounds means much.
     """
     try:
         rows = [line.split() for line in Path("/proc/stat").read_text().splitlines() if line.startswith("cpu")]
-        names = {f"cpu{number}" for number in os.sched_getaffinity(0)}
-    except (OSError, AttributeError):
+    except OSError:
         return CpuTimes(0, 0, 0)
+    names = {f"cpu{number}" for number in cpus}
     ours = [list(map(int, row[1:9])) for row in rows if row[0] in names]
     tick_s = 1 / os.sysconf("SC_CLK_TCK")
     # Busy time is sampled at each tick, and idle time is exact.

@@ -131,6 +131,7 @@ class Prepared(_FirstRun):
     device: str
     experimental: bool
     cannot_run: str
+    engine_threads: int
     any_shape: bool
     simulates_int8: bool
     compile_s: float

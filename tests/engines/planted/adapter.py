@@ -49,7 +49,7 @@ def _scale(graph, node, factor):
 
 class Planted(Runner):
     def __init__(self, job):
-        self.build = Build(dict(job.options))
+        self.build = Build(dict(job.options), converter=job.options.get("importer", ""))
         self.is_spoilt = "spoil" in traces
         model, fault = onnx.load(job.model), job.options.get("fault", "1.5")
         if any(node.op_type == job.options.get("refuses") for node in model.graph.node):

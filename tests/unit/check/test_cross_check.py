@@ -33,7 +33,7 @@ def workload_of(tmp_path):
         for name, operator in operators.items():
             g.output(getattr(g, operator)(x), name=name)
         path = g.save(tmp_path / "m.onnx")
-        return load_workload(CaseSpec.of(path), Source(path))
+        return load_workload(CaseSpec.of(path), Source(path), None)
 
     return load
 

@@ -60,3 +60,26 @@ def test_mistakes_are_named(tmp_path, text, message):
     (tmp_path / "s.toml").write_text(text)
     with pytest.raises(UsageError, match=message):
         load_suite(str(tmp_path / "s.toml"))
+
+
+HUNDRED = [*range(1, 101)]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            f"[[models]]\nmodel = 'ops:matmul'\ndims = {{m = {HUNDRED}, k = {HUNDRED}, n = {HUNDRED}}}",
+            "1,000,000 cases",
+        ),
+        ("include = ['0.toml']", "more than the limit of 1,000 files"),
+        ("seed = " + "[" * 9999 + "]" * 9999, "nested too deeply"),
+    ],
+    ids=["sweep", "includes", "nesting"],
+)
+def test_a_suite_that_would_explode_is_refused(tmp_path, text, message):
+    for number in range(31):
+        (tmp_path / f"{number}.toml").write_text(f"include = {[f'{number + 1}.toml'] * 2 * (number < 30)}")
+    (tmp_path / "s.toml").write_text(text)
+    with pytest.raises(UsageError, match=message):
+        load_suite(str(tmp_path / "s.toml"))

@@ -19,6 +19,9 @@ def tone(rate):
         ("a.wav", 8000, 1, "PCM_U8"),
         ("a.wav", 8000, 1, "ULAW"),
         ("a.flac", 96000, 6, "PCM_16"),
+        ("a.aiff", 22050, 2, "PCM_16"),
+        ("a.ogg", 44100, 1, "VORBIS"),
+        ("a.mp3", 44100, 2, "MPEG_LAYER_III"),
     ],
 )
 def test_a_recording_reads_the_same_however_it_was_saved(tmp_path, name, rate, channels, subtype):
@@ -29,7 +32,7 @@ def test_a_recording_reads_the_same_however_it_was_saved(tmp_path, name, rate, c
 @pytest.mark.parametrize("content", [b"", b"RIFF\0\0", b"no sound at all" * 9])
 def test_a_damaged_file_is_named(tmp_path, content):
     (tmp_path / "a.wav").write_bytes(content)
-    with pytest.raises(UsageError, match=r"a\.wav is no WAV or FLAC file"):
+    with pytest.raises(UsageError, match=r"a\.wav is damaged, or is no WAV"):
         read_audio(tmp_path / "a.wav", 16000)
 
 

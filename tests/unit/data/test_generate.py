@@ -19,7 +19,7 @@ FLOAT, INT32 = onnx.TensorProto.FLOAT, onnx.TensorProto.INT32
 def load(tmp_path):
     def call(graph, **settings):
         path = graph.save(tmp_path / "m.onnx")
-        return load_workload(CaseSpec.of(path, **settings), Source(path))
+        return load_workload(CaseSpec.of(path, **settings), Source(path), None)
 
     return call
 
@@ -161,4 +161,4 @@ def test_the_domain_of_an_operator_in_a_function_counts(tmp_path):
     model.graph.node[0].op_type, model.graph.node[0].domain = "F", "own"
     model.opset_import.add(domain="own", version=1)
     onnx.save(model, path := tmp_path / "m.onnx")
-    assert load_workload(CaseSpec.of(path), Source(path)).fitted_inputs == ["x"]
+    assert load_workload(CaseSpec.of(path), Source(path), None).fitted_inputs == ["x"]

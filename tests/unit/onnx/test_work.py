@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 
 from lockstep._onnx.model import load_model
@@ -47,3 +48,31 @@ def test_a_table_counts_only_the_rows_that_are_read(tmp_path):
 
 def test_work_that_depends_on_the_data_is_named(tmp_path):
     assert "NonZero" in work_of(tmp_path, lambda g, x: g.NonZero(x), 1, 3).uncounted
+
+
+@pytest.mark.parametrize(
+    ("equation", "flops"),
+    [("ab,bc,cd->ad", 2 * 2 * 64**3), ("ab,bc,cd->a", 2 * 2 * 64**2 + 64**2), ("ab,ab,ab->ab", 2 * 2 * 64**2)],
+)
+def test_three_operands_are_multiplied_two_at_a_time(tmp_path, equation, flops):
+    assert work_of(tmp_path, lambda g, x: g.Einsum(x, x, x, equation=equation), 64, 64).flops == flops
+
+
+def test_a_deformable_convolution_is_a_convolution_of_blended_values(tmp_path):
+    g = Graph(opset=19)
+    g.output(g.DeformConv(g.input("x", 1, 16, 8, 8), g.weights(32, 16, 3, 3), g.input("offsets", 1, 18, 6, 6)))
+    work = count_work(load_model(g.save(tmp_path / "m.onnx")), {"x": (1, 16, 8, 8), "offsets": (1, 18, 6, 6)})
+    assert work.flops == 36 * 16 * 9 * (2 * 32 + 8)
+
+
+def test_an_operator_without_a_rule_is_named_and_not_guessed(tmp_path):
+    work = work_of(tmp_path, lambda g, x: g.Det(x), 2, 8, 8)
+    assert (work.flops, work.uncounted) == (0, ["Det"])
+
+
+@pytest.mark.parametrize(("kind", "bits"), [("INT2", 2), ("UINT4", 4), ("FLOAT4E2M1", 4), ("FLOAT8E5M2", 8)])
+def test_narrow_weights_count_as_they_are_packed(tmp_path, kind, bits):
+    g = Graph(opset=25)
+    codes = np.zeros((8, 8), onnx.helper.tensor_dtype_to_np_dtype(getattr(onnx.TensorProto, kind)))
+    g.output(g.MatMul(g.input("x", 1, 8), g.DequantizeLinear(codes, 1.0)))
+    assert count_work(load_model(g.save(tmp_path / "m.onnx")), {"x": (1, 8)}).bytes == 4 * (8 + 8 + 1) + 64 * bits // 8

@@ -82,11 +82,11 @@ def test_two_backends_of_one_engine_do_not_outvote_the_reference():
     for result, engine in zip(case.results, "xyy", strict=True):
         result.engine = engine
     assert conclusion.sentence(case) == "No backend is named the fastest, since those that agree may share a fault."
-    add(case, Note.PROBABLY_WRONG.of("a", evidence="the truth", others=["b", "c"]))
+    add(case, Note.PROBABLY_WRONG.of("a", importers=[], evidence="the truth", others=["b", "c"]))
     assert conclusion.fastest(case).label == "b"
 
 
 def test_a_majority_that_is_shown_to_be_wrong_is_not_ranked():
     case = case_of({"a": 3, "b": 1, "c": 2}, differing="bc")
-    add(case, Note.PROBABLY_WRONG.of("b", "c", evidence="the truth", others=["a"]))
+    add(case, Note.PROBABLY_WRONG.of("b", "c", importers=[], evidence="the truth", others=["a"]))
     assert conclusion.fastest(case) is None

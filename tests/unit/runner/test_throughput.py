@@ -1,10 +1,13 @@
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from lockstep._config.specs import CaseSpec
+from lockstep._runner.scenarios.throughput.instances import Instances
 from lockstep._runner.scenarios.throughput.rate_search import RateSearch
-from lockstep._runner.scenarios.throughput.search import splits
+from lockstep._runner.scenarios.throughput.search import SetUpSearch, splits
 from lockstep._schema.report import Round
 from lockstep._stats.queueing import Server, arrivals_ms
 from lockstep._stats.ratios import Pairing
@@ -94,3 +97,25 @@ def test_a_rate_beyond_the_capacity_is_never_met_however_generous_the_limit():
 def test_a_limit_below_one_call_is_given_up():
     search = searched(10, 9, 20)
     assert (search.best, len(search.attempts)) == (None, 3)
+
+
+def test_a_search_on_64_cores_holds_only_the_best_set_up_and_one_more(monkeypatch):
+    running, held = set(), []
+
+    class Counted(Instances):
+        def open(self):
+            running.add(self)
+            held.append(sum(one.count for one in running))
+
+        def close(self):
+            running.discard(self)
+
+        def full_turn(self, calls=None):
+            return Round(process=0, calls_per_sample=1, samples_ms=[abs(self.count - 8) + 1], latencies_ms=[1])
+
+    monkeypatch.setattr("lockstep._runner.scenarios.throughput.search.Instances", Counted)
+    client = SimpleNamespace(describe=pb.DescribeResponse)
+    run = SimpleNamespace(label="a", prepared=pb.Prepared(threads=64), client=client, loads=[pb.Round()])
+    search = SetUpSearch(run, CaseSpec(), lambda *_: None)
+    assert search.try_batch(SimpleNamespace(size=1, input_sets={}))
+    assert (search.best.count, len(search.tried), max(held)) == (8, 7, 8 + 64)

@@ -12,7 +12,8 @@ from lockstep._config.specs import CaseSpec
 from lockstep._runner.scenarios.timed import renew_at_once
 from lockstep._runner.scenarios.turns import Turns
 from lockstep._schema.report import Round
-from simulation import renew_in_turn
+from simulation import Backend as SimulatedBackend
+from simulation import Machine, renew_in_turn
 
 NOISY = 0.5
 
@@ -32,6 +33,8 @@ class Bench:
 
 class Backend:
     """`noise` is the spread between turns. A renewal takes `costs_s`, which by default is what `renewal_s` foretold."""
+
+    has_long_calls = False
 
     def __init__(self, bench, label, call_ms=10.0, *, noise=0.001, renewal_s=0.1, costs_s=None, good_turns=np.inf):
         self.label, self.engine, self.rounds, self.renewal_s = label, "e", [], renewal_s
@@ -181,3 +184,13 @@ def test_workers_are_replaced_side_by_side():
     barrier, met = threading.Barrier(3, timeout=20), []
     renew_at_once([SimpleNamespace(renew=lambda: met.append(barrier.wait())) for _ in range(3)])
     assert sorted(met) == [0, 1, 2]
+
+
+def test_a_generation_warms_up_in_single_calls():
+    machine = Machine(0)
+    backend = SimulatedBackend(machine, "a", 0.1)
+    backend.has_long_calls = True
+    Turns(
+        [backend], {"a": backend.rounds}, CaseSpec().updated(iterations=1), lambda *_: None, lambda: machine.now_s
+    ).run()
+    assert machine.now_s < 10 * 0.1 / 1000

@@ -1,8 +1,9 @@
+import numpy as np
 import pytest
 
 from lockstep._render.sentences import sentence
 from lockstep._schema.report import Host
-from lockstep._stats.noise import noise_warnings
+from lockstep._stats.noise import cpus_taken, noise_warnings
 from lockstep._stats.ratios import Pairing, allowing_for_steal
 from support import result_of
 
@@ -51,3 +52,13 @@ def test_a_widened_interval_is_marked_for_as_long_as_it_is_mostly_assumed(fastes
         one.samples_ms[:] = [10, 10, 10]
     assert Pairing(rounds, reference).median().assumed
     assert Pairing(allowing_for_steal(rounds, 0.5), reference).median().assumed == assumed
+
+
+@pytest.mark.parametrize("cpus", [2, 64, 256])
+def test_the_rounding_of_many_cpus_counters_is_no_load(cpus):
+    random = np.random.default_rng(cpus)
+    rounds = 100
+    # Each CPU's idle time is rounded down to a tick of 10 ms at both ends of a round.
+    errors = (random.random((500, rounds * cpus)) - random.random((500, rounds * cpus))).sum(axis=1) / 100
+    assert max(cpus_taken(error, 2.5, rounds, cpus) for error in errors) == 0
+    assert min(cpus_taken(error + 2.5 * 2, 2.5, rounds, cpus) for error in errors) > 1

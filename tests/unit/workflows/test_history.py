@@ -6,6 +6,7 @@ import pytest
 from lockstep._base.errors import UsageError
 from lockstep._render.html import history_page
 from lockstep._schema.history import History
+from lockstep._schema.report import Throughput
 from lockstep._workflows.history.workflow import read_history
 from support import SAMPLES
 from unit.render.cases import case_of, report_of
@@ -78,3 +79,36 @@ def test_every_released_report_is_read(tmp_path, release):
 def test_the_stored_sample_opens():
     found = History.model_validate_json((SAMPLES / "history-1.json").read_bytes())
     assert [step.report for step in found.series[0].steps] == [12]
+
+
+def test_a_case_that_stops_running_and_runs_again_has_two_steps(tmp_path):
+    def change(day, case):
+        if 5 <= day < 8:
+            case.results = []
+            case.error = "m.onnx is truncated"
+
+    write(tmp_path, change)
+    for series in read_history(tmp_path).series:
+        steps = [(step.report, step.text) for step in series.steps]
+        assert steps == [(5, "it was ok, and is not run: m.onnx is truncated"), (8, "it was not run, and is ok")]
+
+
+def test_a_rate_that_falls_to_zero_is_a_step(tmp_path):
+    def change(day, case):
+        sizes = dict.fromkeys(("instances", "threads", "batch_size", "requests", "checked_calls", "peak_rss_mb"), 1)
+        case.results[1].throughput = Throughput(samples_per_s=50 * (day < 9), p50_ms=1, p99_ms=1, set_ups=[], **sizes)
+
+    write(tmp_path, change)
+    [step] = read_history(tmp_path).series[0].steps
+    assert (step.report, step.text) == (9, "it was ok, and is over its limit on latency at every rate")
+
+
+@pytest.mark.parametrize(
+    "damage", [('"outputs":[]', '"outputs":[{"name":1}]'), ('"outputs":[]', '"outputs":' + "[" * 9999)]
+)
+def test_a_report_with_damaged_outputs_is_left_out(tmp_path, damage):
+    write(tmp_path, days=3)
+    path = tmp_path / "run-1" / "report.json"
+    path.write_text(path.read_text().replace(*damage))
+    found = read_history(tmp_path)
+    assert (len(found.reports), len(found.notes)) == (2, 1)

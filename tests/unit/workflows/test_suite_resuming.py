@@ -1,12 +1,16 @@
+import shutil
+
 import pytest
 
 from lockstep._config.specs import CaseSpec
 from lockstep._engines.backends import parse_backends
+from lockstep._engines.discovery import engines_and_tools
 from lockstep._models.case_files import CaseFiles
 from lockstep._schema.report import Case, Report
 from lockstep._workflows.suite import resuming
 from lockstep._workflows.suite.resuming import case_key, finished_cases, is_reusable, latest_folder
-from support import result_of
+from lockstep_common.manifest import read_manifest
+from support import TESTS, Graph, result_of
 
 
 def test_a_cases_key_follows_its_files_through_links_and_its_addresses(tmp_path):
@@ -54,3 +58,30 @@ def test_a_case_is_kept_when_its_name_gains_its_files_but_not_from_another_relea
     keys = {spec.name: case_key(spec, CaseFiles(), [])}
     assert bool(latest_folder([spec], keys)) == is_kept
     assert [case.name for case, _ in finished_cases(folder, keys).values()] == ["net:build"] * is_kept
+
+
+@pytest.mark.parametrize("name", ["m.onnx", "m.pb", "model"])
+def test_a_cases_key_follows_external_data_under_any_name(tmp_path, name):
+    g = Graph()
+    g.output(g.MatMul(g.input("x", 1, 64), g.weights(64, 64)))
+    spec = CaseSpec.of(str(g.save(tmp_path / name, save_as_external_data=True, location="w.bin")))
+    before = case_key(spec, CaseFiles(), [])
+    (tmp_path / "w.bin").write_bytes(bytes(4 * 64 * 64))
+    assert case_key(spec, CaseFiles(), []) != before
+
+
+def test_a_cases_key_follows_the_code_of_a_plug_in(tmp_path, monkeypatch):
+    engine = read_manifest(shutil.copytree(TESTS / "engines" / "planted", tmp_path / "own"), "own")
+    monkeypatch.setitem(engines_and_tools(), "own", engine)
+    spec = CaseSpec.of("ops:matmul", backends=parse_backends(["own"]))
+    before = case_key(spec, CaseFiles(), [])
+    (engine.folder / "adapter.py").write_text("")
+    assert case_key(spec, CaseFiles(), []) != before
+
+
+def test_a_case_whose_saved_outputs_are_gone_runs_again(tmp_path):
+    stored = Case(name="a", key="k", results=[result_of("a", outputs_file="a.npz")])
+    (tmp_path / "report.json").write_text(Report(format=1, cases=[stored]).model_dump_json())
+    assert finished_cases(tmp_path, {"a": "k"}) == {}
+    (tmp_path / "a.npz").touch()
+    assert [*finished_cases(tmp_path, {"a": "k"})] == ["a"]

@@ -17,7 +17,7 @@ from unit.data.test_generate import graph_of
 def load(tmp_path):
     def call(graph, trial=lambda *_: None, **settings):
         path = graph.save(tmp_path / "m.onnx")
-        return with_extra_sets(load_workload(CaseSpec.of(path, **settings), Source(path)), trial)
+        return with_extra_sets(load_workload(CaseSpec.of(path, **settings), Source(path), None), trial)
 
     return call
 

@@ -11,7 +11,7 @@ from support import CASES, Graph
 
 
 def load(path, **settings):
-    return load_workload(CaseSpec.of(str(path), **settings), Source(path))
+    return load_workload(CaseSpec.of(str(path), **settings), Source(path), None)
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Adds nodes to a graph, for the rewrites. They are written for opset 13 and later."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -67,6 +68,9 @@ class Builder:
 
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
         return self("Concat", *parts, axis=axis) if len(parts) > 1 else parts[0]
+
+    def sum(self, parts: Sequence[Value]) -> Value:
+        return functools.reduce(functools.partial(self, "Add"), parts)
 
     def replace_with(self, results: Sequence[Value]) -> None:
         node, count = self.node, len(self.node.outputs)

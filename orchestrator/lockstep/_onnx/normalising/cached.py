@@ -18,7 +18,9 @@ from lockstep_proto._blobs import file_sha256
 from lockstep_proto._tensors import Tensors
 
 # Lockstep has a rewrite of its own for each of these. Others have one if ONNX defines them by a function.
-OWN_REWRITES = frozenset(["Einsum", "GRU", "LSTM", "MatMulInteger", "OneHot", "RNN", "Resize", "ScatterND"])
+OWN_REWRITES = frozenset(
+    ["DFT", "Einsum", "GRU", "LSTM", "MatMulInteger", "OneHot", "RNN", "Resize", "ScatterND", "STFT"]
+)
 _TIMEOUT_S = 900
 
 

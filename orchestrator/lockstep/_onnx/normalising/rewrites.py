@@ -1,33 +1,19 @@
 """Writes operators that engines often lack in terms of those that all of them have."""
 
-import functools
 import math
-import string
 from collections.abc import Callable
 
 import numpy as np
-import onnx
 import onnx_ir as ir
-from onnx.reference import ReferenceEvaluator
 
 from lockstep._onnx.normalising.builder import Builder, NotRewritable, Value, array_of, shape_of
+from lockstep._onnx.normalising.fourier import short_time_transform, transform
 from lockstep._onnx.normalising.recurrent import unroll
-from lockstep_proto._tensors import Array
+from lockstep._onnx.normalising.resizing import resize
+from lockstep._onnx.work import einsum_terms
 
 # A sum of this many products of two bytes is still exact in float32.
 _EXACT_PRODUCTS = 256
-_RESIZE_SETTINGS = (
-    "mode",
-    "nearest_mode",
-    "coordinate_transformation_mode",
-    "cubic_coeff_a",
-    "exclude_outside",
-    "antialias",
-)
-
-
-def _sum(add: Builder, parts: list[Value]) -> Value:
-    return functools.reduce(functools.partial(add, "Add"), parts)
 
 
 def _one_hot(add: Builder) -> list[Value]:
@@ -52,54 +38,8 @@ def _scatter_nd(add: Builder) -> list[Value]:
     return [add.reshape(add("Gather", both, add.constant(sources.ravel())), shape)]
 
 
-def _resize_matrix(add: Builder, size: int, wanted: Array) -> Array:
-    """Returns each output element's weight for each input element, by resizing the rows of an identity matrix."""
-    settings = {name: add.attribute(name) for name in _RESIZE_SETTINGS if name in add.node.attributes}
-    is_scale = wanted.dtype.kind == "f"
-    inputs = ["x", "", "given"] if is_scale else ["x", "", "", "given"]
-    node = onnx.helper.make_node("Resize", inputs, ["y"], **settings)
-    given = np.array([1 if is_scale else size, wanted], wanted.dtype)
-    [resized] = ReferenceEvaluator(node).run(None, {"x": np.eye(size), "given": given})
-    return np.asarray(resized).T
-
-
-def _resize(add: Builder) -> list[Value]:
-    x, shape, dtype = add.input(0), shape_of(add.input(0)), add.node.inputs[0].dtype.numpy()
-    wanted = array_of(add.input(3) or add.input(2))
-    wanted = wanted if wanted.size else array_of(add.input(2))
-    is_cropped = add.attribute("coordinate_transformation_mode") == "tf_crop_and_resize"
-    is_nearest = add.attribute("mode", "nearest") == "nearest"
-    keeps_ratio = add.attribute("keep_aspect_ratio_policy", "stretch") != "stretch"
-    if is_cropped or keeps_ratio or not (is_nearest or dtype.kind == "f"):
-        raise NotRewritable
-    for axis, amount in zip(add.attribute("axes", range(len(shape))), wanted, strict=True):
-        axis %= len(shape)
-        if amount != (1 if wanted.dtype.kind == "f" else shape[axis]):
-            matrix = _resize_matrix(add, shape[axis], amount)
-            taps = np.argsort(-np.abs(matrix), axis=1, kind="stable")[:, : np.count_nonzero(matrix, axis=1).max()]
-            weights = np.take_along_axis(matrix, taps, 1).T.reshape(taps.shape[1], -1, *[1] * (len(shape) - axis - 1))
-            parts = [add("Gather", x, add.constant(tap), axis=axis) for tap in taps.T]
-            if not is_nearest:
-                parts = [add("Mul", part, add.constant(w, dtype)) for part, w in zip(parts, weights, strict=True)]
-            x = _sum(add, parts)
-    return [x]
-
-
-def _einsum_terms(add: Builder) -> tuple[list[str], str]:
-    """Returns the letters of each operand and of the result, with no ellipsis."""
-    equation = add.attribute("equation").replace(" ", "")
-    left, arrow, result = equation.partition("->")
-    spare = "".join(letter for letter in string.ascii_letters if letter not in equation)
-    written = left.split(",")
-    # Each operand's ellipsis stands for this many axes.
-    hidden = [len(shape_of(x)) - len(term.replace("...", "")) for term, x in zip(written, add.node.inputs, strict=True)]
-    terms = [term.replace("...", spare[:count][::-1]) for term, count in zip(written, hidden, strict=True)]
-    result = result if arrow else "..." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
-    return terms, result.replace("...", spare[: max(hidden)][::-1])
-
-
 def _einsum(add: Builder) -> list[Value]:
-    terms, result = _einsum_terms(add)
+    terms, result = einsum_terms(add.attribute("equation"), [len(shape_of(x)) for x in add.node.inputs])
     operands = zip(terms, add.node.inputs, strict=True)
     pairs = {pair for term, x in operands for pair in zip(term, shape_of(x), strict=True)}
     sizes = dict(pairs)
@@ -139,7 +79,7 @@ def _integer_matmul(add: Builder) -> list[Value]:
             zero = add("Cast", zero, to=ir.DataType.FLOAT)
             x = add("Sub", x, add.reshape(zero, [-1, 1]) if is_per_row else zero)
         parts.append(add.split(x, sizes, axis))
-    return [_sum(add, [add("Cast", add("MatMul", a, b), to=ir.DataType.INT32) for a, b in zip(*parts, strict=True)])]
+    return [add.sum([add("Cast", add("MatMul", a, b), to=ir.DataType.INT32) for a, b in zip(*parts, strict=True)])]
 
 
 def fold_split(add: Builder) -> list[Value]:
@@ -155,7 +95,9 @@ REWRITES: dict[str, Callable[[Builder], list[Value]]] = {
     "RNN": unroll,
     "OneHot": _one_hot,
     "ScatterND": _scatter_nd,
-    "Resize": _resize,
+    "Resize": resize,
+    "STFT": short_time_transform,
+    "DFT": transform,
     "Einsum": _einsum,
     "MatMulInteger": _integer_matmul,
 }

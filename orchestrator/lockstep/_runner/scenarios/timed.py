@@ -10,6 +10,9 @@ from lockstep._schema.report import Round
 class Timed:
     """Offers what taking turns needs of a `BackendRun`. A subclass may say otherwise what one turn is."""
 
+    # If this is set, one call is a whole turn, however little of it is timed.
+    has_long_calls = False
+
     def __init__(self, run: BackendRun) -> None:
         self._run = run
         self.label = run.label

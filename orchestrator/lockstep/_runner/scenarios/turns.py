@@ -48,10 +48,10 @@ class _Turn:
     discard: int
 
 
-def _turn_for(call_ms: float) -> _Turn:
+def _turn_for(backend: Timed, call_ms: float) -> _Turn:
     calls = math.ceil(2 * _SHORTEST_SAMPLE_MS / call_ms) if call_ms < _SHORTEST_SAMPLE_MS else 1
     sample_ms = calls * call_ms
-    if call_ms > _LONG_CALL_MS:  # Settling is under 1% of such a call.
+    if backend.has_long_calls or call_ms > _LONG_CALL_MS:  # Settling is under 1% of such a call.
         return _Turn(1, 1, 0)
     # A turn has at least two samples, or half of the time would go to the discarded ones.
     samples = min(max(round(_TURN_MS / sample_ms), 2), _MOST_SAMPLES_A_TURN)
@@ -222,14 +222,14 @@ class Turns:
                 call_ms = self._warm_until_steady(backend, call_ms)
             elif self._spec.warmup:
                 call_ms = _median_ms(backend, self._spec.warmup, 1, call_ms)
-            self._turns.setdefault(backend.label, _turn_for(call_ms))
+            self._turns.setdefault(backend.label, _turn_for(backend, call_ms))
 
     def _warm_until_steady(self, backend: Timed, call_ms: float) -> float:
         """Warms up until two turns in a row are no faster than the best before them, and returns that best time."""
         give_up = self._clock() + self._spec.max_time_s / 10 / len(self._backends)
         best_ms, turns, needed, most = math.inf, 0, 1, self._warm_up_turns.get(backend.label, math.inf)
         while turns < min(needed + 2, most) and (not turns or self._clock() < give_up):
-            turn, turns = _turn_for(call_ms), turns + 1
+            turn, turns = _turn_for(backend, call_ms), turns + 1
             call_ms = _median_ms(backend, turn.samples, turn.calls_per_sample, call_ms)
             needed = turns if call_ms < (1 - PRECISION) * best_ms else needed
             best_ms = min(best_ms, call_ms)

@@ -25,9 +25,10 @@ _WHEEL_ARCHITECTURES = {"linux-64": "x86_64", "linux-aarch64": "aarch64"}
 _ALL_INDEXES = "unsafe-best-match"
 
 
-def wheel_platform(platform: str, *, is_gpu: bool = False) -> str | None:
-    """Returns uv's name for one of conda's platforms. The GPU wheels for arm64 need a later glibc than all others."""
-    glibc = "2_34" if is_gpu and platform == "linux-aarch64" else "2_28"
+def wheel_platform(platform: str) -> str | None:
+    """Returns uv's name for one of conda's platforms."""
+    # On arm64, OpenVINO and the GPU wheels need a later glibc than others. This is that of the base image.
+    glibc = "2_36" if platform == "linux-aarch64" else "2_28"
     return f"{_WHEEL_ARCHITECTURES[platform]}-manylinux_{glibc}" if platform in _WHEEL_ARCHITECTURES else None
 
 

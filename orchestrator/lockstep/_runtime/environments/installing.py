@@ -28,7 +28,7 @@ def install(recipe: Recipe, folder: Path, path_in_image: str | None = None) -> N
     library = next(path for path in (folder / "lib").glob("python3.*") if path.is_dir() and not path.is_symlink())
     # uv knows a wheel that it has unpacked by its path and time, which a rebuilt one may share.
     own = [f"--refresh-package={recipe.wheel.name}", str(recipe.wheel.path.absolute())] if recipe.wheel else []
-    wheels = wheel_platform(recipe.platform, is_gpu=recipe.is_gpu) if path_in_image else None
+    wheels = wheel_platform(recipe.platform) if path_in_image else None
     install_wheels([*recipe.pip, *own], library, wheels, purpose)
 
 

@@ -25,7 +25,6 @@ class Recipe:
     conda: tuple[str, ...]
     pip: tuple[str, ...]
     wheel: Wheel | None = None
-    is_gpu: bool = False
 
     @property
     def key(self) -> str:
@@ -92,4 +91,4 @@ def engine_recipe(backend: Backend, target: str, progress: Progress) -> Recipe:
         raise BackendFailure("unavailable", message, cause="platform")
     pins = _tested(engine, backend.version) if backend.is_tested else _resolved(engine, backend, target, progress)
     conda = [spec for spec, _, only_on in (pin.partition(";") for pin in pins.conda) if only_on.strip() in ("", target)]
-    return Recipe(f"{engine.package}-{backend.version}", target, tuple(conda), pins.pip, backend.wheel, backend.gpu)
+    return Recipe(f"{engine.package}-{backend.version}", target, tuple(conda), pins.pip, backend.wheel)

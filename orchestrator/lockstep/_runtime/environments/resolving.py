@@ -109,7 +109,7 @@ def resolve_release(engine: EngineManifest, release: Release, platform: str, gpu
         release = gpu_release(gpu.package, release.version, platform) if gpu.package else release
         older = (needs for fits, needs in gpu.older.items() if SpecifierSet(fits).contains(release.version, True))
         wanted += next(older, gpu.requires)
-    return _from_wheels(engine, release, wanted, wheel_platform(platform, is_gpu=bool(gpu)))
+    return _from_wheels(engine, release, wanted, wheel_platform(platform))
 
 
 def resolve_wheel(engine: EngineManifest, wheel: Path, platform: str) -> Pins:

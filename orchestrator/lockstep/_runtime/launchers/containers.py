@@ -23,7 +23,7 @@ from lockstep._runtime.launchers.forks import close_in_children
 from lockstep._runtime.launchers.listening import ListenSettings
 from lockstep._runtime.launchers.reachability import check_reachable
 from lockstep._runtime.launchers.visibility import can_mount
-from lockstep_common.host import cpuset
+from lockstep_common.topology import cpuset
 
 _PASSED_ON = ("CUDA_VISIBLE_DEVICES", "LOCKSTEP_CACHE_GB")
 
@@ -174,6 +174,8 @@ class DockerLauncher:
     def _create(self, backend: Backend, built: str, arguments: Sequence[str], listening: ListenSettings) -> Container:
         # Under taskset, containers get the CPUs that a local service would inherit.
         cpus = ",".join(map(str, cpuset())) if len(cpuset()) != os.cpu_count() else None
+        # Rootless Docker drops a cpuset with only a warning, so the service also moves itself there.
+        arguments = [*arguments, f"--cpus={cpus}"] if cpus else arguments
         passed_on = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
         folders = self._mounts.get(built, {})
         environments = [Mount(path, str(folder), type="bind", read_only=True) for path, folder in folders.items()]

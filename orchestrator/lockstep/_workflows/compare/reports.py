@@ -14,6 +14,7 @@ from lockstep._schema.renamed_engines import rename_engines
 from lockstep._schema.report import Case, Result
 from lockstep._schema.verdicts import judge
 from lockstep._stats.across_runs import Runs, movement
+from lockstep._workflows.compare.generated_text import text_change, went_on_differently
 from lockstep._workflows.compare.input_sets import fewer_sets_note, shared_sets
 from lockstep._workflows.compare.joining import joined
 from lockstep._workflows.compare.outputs import OutputChanges, StoredNoise, output_changes, saved_outputs
@@ -46,6 +47,7 @@ class _CaseComparer:
             if label in after and result.status == after[label].status == "ok"
         }
         known = [runs for runs in self._both.values() if not (runs.old.log or runs.new.log)]
+        known = [runs for runs in known if not went_on_differently(old, new, runs.old, runs.new)]
         is_first_shared = all(runs.old.inputs_sha256 == runs.new.inputs_sha256 for runs in known)
         self._input_sets = shared_sets(old, new, is_first_shared=is_first_shared)
         for was, now in ((runs.old.log, runs.new.log) for runs in self._both.values()):
@@ -117,6 +119,9 @@ class _CaseComparer:
         old, new = runs.old, runs.new
         if old.log or new.log:  # A board's log has no outputs.
             return None
+        if went_on_differently(self._old, self._new, old, new):
+            is_reference = self._old.reference == old.label and self._new.reference == new.label
+            return OutputChanges([text_change(old, new, is_reference=is_reference)], is_identical=False)
         saved = [saved_outputs(result, folder) for result, folder in zip((old, new), self._folders, strict=True)]
         noise = StoredNoise.of(old.model_sha256, self._old, self._new)
         has_first = 0 in self._input_sets  # The saved outputs are those of the first set.

@@ -15,7 +15,9 @@ from lockstep._base.errors import UsageError
 from lockstep._config.specs import CaseSpec
 from lockstep._data.batches import Batch, Batches
 from lockstep._data.kinds import data_kind
+from lockstep._models.processors import ServiceProcessors
 from lockstep._onnx.model import Model
+from lockstep._runtime.pool import ServicePool
 from lockstep._workload.loading import samples_for
 from lockstep_proto._tensors import Array, Tensors
 
@@ -45,13 +47,19 @@ def batched(rows: Iterable[Row], size: int) -> Iterator[Batch]:
 
 class Dataset:
     def __init__(
-        self, flag: str, spec: CaseSpec, model: Model, folders: Sequence[Path], notes: list[Diagnostic]
+        self,
+        flag: str,
+        spec: CaseSpec,
+        model: Model,
+        folders: Sequence[Path],
+        services: ServicePool,
+        notes: list[Diagnostic],
     ) -> None:
         """Opens the data that `spec` names as its inputs. `flag` is what the user calls it."""
         self.flag, self._spec = flag, spec
         with self._under_its_name():
-            self._samples = samples_for(spec, data_kind(spec), model, folders, notes)
-            self._batches = Batches(self._samples, spec, model, folders, notes)
+            self._samples = samples_for(spec, data_kind(spec, model), model, folders, notes)
+            self._batches = Batches(self._samples, spec, model, folders, ServiceProcessors(services), notes)
         self.has_labels, self.shapes = self._batches.has_labels, self._batches.shapes
         if any(shape[:1] != (self._batches.size,) for shape in self.shapes.by_input.values()):
             raise UsageError(_NO_BATCH)

@@ -53,7 +53,7 @@ def _load(
     # --labels are those of the test data, so the validation data must bring its own.
     specs = {"--test-data": spec, "--validation-data": spec.updated(labels=None)}
     test, calibration, train, validation = (
-        Dataset(flag, specs.get(flag, unlabelled).updated(sources=tuple(given)), model, source.folders, notes)
+        Dataset(flag, specs.get(flag, unlabelled).updated(sources=tuple(given)), model, source.folders, services, notes)
         if given
         else None
         for flag, given in paths.items()

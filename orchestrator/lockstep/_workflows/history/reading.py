@@ -1,5 +1,6 @@
 """Finds the reports in a folder, and reads them without their samples, which are most of each file."""
 
+import functools
 import os
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -18,6 +19,8 @@ from lockstep._schema.report import FORMAT, Case, Output
 
 _OUTPUTS = TypeAdapter(list[Output])
 _UNREAD = ("rounds", "profile", "outputs")
+# Most reports have the very outputs of the one before, which are then read only once.
+_OUTPUTS_KEPT = 512
 _decode = msgspec.json.Decoder().decode
 _Fields = dict[str, msgspec.Raw]
 
@@ -31,7 +34,7 @@ class StoredReport(msgspec.Struct):
 def _decoded(path: Path) -> StoredReport:
     try:
         return msgspec.json.decode(path.read_bytes(), type=StoredReport)
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, RecursionError):
         # The full reader takes what editors and shells save, and names any fault.
         return msgspec.json.decode(read_report(path).model_dump_json(), type=StoredReport)
 
@@ -65,8 +68,13 @@ def dated_reports(folder: Path, notes: list[Diagnostic]) -> list[tuple[datetime,
     return sorted(found)
 
 
+@functools.lru_cache(_OUTPUTS_KEPT)
+def _outputs_in(text: bytes) -> list[Output]:
+    return _OUTPUTS.validate_json(text)
+
+
 class StoredCase:
-    """Holds a case whose results lack their outputs until those are asked for."""
+    """Holds a case without its samples. Raises ValueError if it is damaged."""
 
     def __init__(self, fields: _Fields) -> None:
         results = msgspec.json.decode(fields.get("results", b"[]"), type=list[_Fields])
@@ -75,11 +83,8 @@ class StoredCase:
         self.case = Case.model_validate(table | {"results": lean})
         # This holds the outputs of each result, still as JSON.
         self.outputs_json = [bytes(one.get("outputs", b"[]")) for one in results]
-
-    def with_outputs(self) -> Case:
         for result, text in zip(self.case.results, self.outputs_json, strict=True):
-            result.outputs = result.outputs or _OUTPUTS.validate_json(text)
-        return self.case
+            result.outputs = _outputs_in(text)
 
 
 def stored_cases(path: Path) -> list[StoredCase]:

@@ -1,7 +1,7 @@
 """Builds each backend's series from the reports, and marks its steps."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,12 @@ from lockstep._schema.differences import changed_environment
 from lockstep._schema.history import Entry, History, Series, Step
 from lockstep._schema.report import Case, Result
 from lockstep._stats.steps import find_steps
+from lockstep._workflows.compare.generated_text import text_change, went_on_differently
 from lockstep._workflows.compare.input_sets import shared_sets
 from lockstep._workflows.compare.outputs import StoredNoise, output_changes
 from lockstep._workflows.history.reading import StoredCase, dated_reports, stored_cases
+
+_NOT_RUN = "not run"
 
 
 @dataclass(frozen=True)
@@ -57,13 +60,23 @@ def _output_change(old: _Sighting, new: _Sighting) -> str:
     if old.stored.outputs_json[old.index] == new.stored.outputs_json[new.index]:
         return ""
     was, now = old.result, new.result
-    if was.model_sha256 == now.model_sha256:
+    if was.model_sha256 != now.model_sha256:
+        return ""
+    cases = old.stored.case, new.stored.case
+    found = []
+    if went_on_differently(*cases, was, now):
+        found = [text_change(was, now, is_reference=not (old.index or new.index))]
+    else:
         with contextlib.suppress(UsageError):
-            cases = old.stored.with_outputs(), new.stored.with_outputs()
             shared = shared_sets(*cases, is_first_shared=was.inputs_sha256 == now.inputs_sha256)
-            found = output_changes(was, now, shared, {}, [], StoredNoise.of(was.model_sha256, *cases))
-            return next(map(sentence, of_kind(found.diagnostics, Finding.OUTPUT_CHANGED)), "")
-    return ""
+            found = output_changes(was, now, shared, {}, [], StoredNoise.of(was.model_sha256, *cases)).diagnostics
+    return next(map(sentence, of_kind(found, Finding.OUTPUT_CHANGED)), "")
+
+
+def _state(result: Result) -> str:
+    """Returns the status, or what is wrong with a result that ran."""
+    has_no_rate = result.status == "ok" and result.throughput and not result.throughput.samples_per_s
+    return "over its limit on latency at every rate" if has_no_rate else result.status
 
 
 @dataclass
@@ -71,20 +84,29 @@ class _Tracker:
     series: Series
     last: _Sighting | None = None
     last_ok: _Sighting | None = None
+    state: str = ""
     # These are keyed by the index of a value, and say what changed since the value before.
     changes: dict[int, dict[str, Any]] = field(default_factory=dict)
 
+    def stop(self, report: int, case: Case) -> None:
+        """Notes a report in which the case gave no result at all."""
+        if self.state != _NOT_RUN:
+            text = f"it was {self.state}, and is {_NOT_RUN}: {case.error or case.summary}"
+            self.series.steps.append(Step(kind="status", report=report, text=text))
+        self.state = _NOT_RUN
+
     def add(self, report: int, new: _Sighting) -> None:
         series, result, last = self.series, new.result, self.last
-        if last and last.result.status != result.status:
+        if last and self.state != _state(result):
             message = f": {result.message}" if result.message else ""
-            text = f"it was {last.result.status}, and is {result.status}{message}"
+            text = f"it was {self.state}, and is {_state(result)}{message}"
             # What a backend learns only by running is missing from the side that did not run.
             known: dict[str, Any] = {
                 name: {k: x for k, x in found.items() if all(x)} for name, found in _changes(last, new).items()
             }
             series.steps.append(Step(kind="status", report=report, text=text, **known))
         self.last = new
+        self.state = _state(result)
         if result.status != "ok":
             return
         if old := self.last_ok:
@@ -111,11 +133,20 @@ class _Tracker:
         return series
 
 
-def _sightings(path: Path) -> Iterator[tuple[tuple[str, str, str | None], _Sighting]]:
-    for stored in stored_cases(path):
-        labels = _labels(stored.case)
-        for index, label in enumerate(labels):
-            yield (series_title(stored.case), label, labels[0] if index else None), _Sighting(stored, index)
+def _sightings(stored: StoredCase) -> Iterator[tuple[tuple[str, str, str | None], _Sighting]]:
+    labels = _labels(stored.case)
+    for index, label in enumerate(labels):
+        yield (series_title(stored.case), label, labels[0] if index else None), _Sighting(stored, index)
+
+
+def _stopped(trackers: Iterable[_Tracker], case: Case) -> Iterator[_Tracker]:
+    """Yields the series of a case that has no results. Its title may lack what only those would tell."""
+    for tracker in trackers:
+        if tracker.last and (tracker.last.stored.case.name, tracker.last.stored.case.scenario) == (
+            case.name,
+            case.scenario,
+        ):
+            yield tracker
 
 
 def read_history(folder: Path) -> History:
@@ -123,14 +154,17 @@ def read_history(folder: Path) -> History:
     left_out = list[Diagnostic]()
     for created, path in dated_reports(folder, left_out):
         try:
-            sightings = list(_sightings(path))
+            cases = stored_cases(path)
         except UsageError as error:
             left_out.append(Caution.REPORT_LEFT_OUT.of(message=str(error)))
             continue
-        for key, sighting in sightings:
-            if key not in trackers:
-                trackers[key] = _Tracker(Series(case=key[0], label=key[1], reference=key[2]))
-            trackers[key].add(len(found.reports), sighting)
+        for stored in cases:
+            for key, sighting in _sightings(stored):
+                if key not in trackers:
+                    trackers[key] = _Tracker(Series(case=key[0], label=key[1], reference=key[2]))
+                trackers[key].add(len(found.reports), sighting)
+            for tracker in () if stored.case.results else _stopped(trackers.values(), stored.case):
+                tracker.stop(len(found.reports), stored.case)
         found.reports.append(Entry(path=path.relative_to(folder).as_posix(), created=created.isoformat()))
     add(found, *left_out)
     if not found.reports:

@@ -12,9 +12,9 @@ from lockstep._onnx import editing
 from lockstep._onnx.extraction import Extractor, Subgraph
 from lockstep._onnx.inference import Inferred
 from lockstep._onnx.model import Model
-from lockstep._onnx.work import VIEWS
+from lockstep._onnx.work import POINTWISE, VIEWS
 from lockstep._schema.report import Layer
-from lockstep._workflows.layers.grouping import POINTWISE, QUANTIZERS, layer_outputs
+from lockstep._workflows.layers.grouping import QUANTIZERS, layer_outputs
 from lockstep._workload.workload import Workload
 from lockstep_proto._tensors import Array, Tensors
 

@@ -1,20 +1,16 @@
 """Groups a graph's nodes into layers, each a main operator with the pointwise ones that engines fuse into it."""
 
-from collections.abc import Callable, Iterator, Sequence
+import heapq
+from collections.abc import Callable, Container, Iterator, Sequence
 
 import onnx
 
 from lockstep._onnx.inference import Inferred
-from lockstep._onnx.work import VIEWS
+from lockstep._onnx.work import POINTWISE, VIEWS
 
-POINTWISE = VIEWS | {
-    "Abs", "Add", "And", "BatchNormalization", "Cast", "CastLike", "Ceil", "Celu", "Clip", "Cos", "Div", "Elu", "Equal",
-    "Erf", "Exp", "Floor", "Gelu", "Greater", "GreaterOrEqual", "HardSigmoid", "HardSwish", "IsInf", "IsNaN",
-    "LeakyRelu", "Less", "LessOrEqual", "Log", "Max", "Mean", "Min", "Mish", "Mul", "Neg", "Not", "Or", "Pow", "PRelu",
-    "Reciprocal", "Relu", "Round", "Selu", "Sigmoid", "Sign", "Sin", "Softplus", "Softsign", "Sqrt", "Sub", "Sum",
-    "Swish", "Tanh", "ThresholdedRelu", "Where", "Xor",
-}  # fmt: skip
 QUANTIZERS = frozenset(["QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"])
+# No engine fuses more nodes than TVM, whose limit this is. It also keeps the grouping linear in the graph's size.
+_MOST_FUSED = 256
 
 
 def _is_light(node: onnx.NodeProto) -> bool:
@@ -60,35 +56,61 @@ class _Grouper:
         made, inside = self._topology.made_by(nodes), set(nodes)
         return [name for name in made if name in self._topology.outputs or not inside.issuperset(self._readers(name))]
 
-    def _is_ready(self, tensor: str, nodes: Sequence[int]) -> bool:
+    def _is_ready(self, tensor: str, inside: Container[int]) -> bool:
         maker = self._topology.maker.get(tensor)
-        if maker is None or maker in self._placed or maker in nodes:
-            return True
-        return self._goes_along(maker) and all(self._is_ready(name, ()) for name in self._varying(maker))
+        return maker is None or maker in self._placed or maker in inside or self._is_only_passed_on(maker)
+
+    def _is_only_passed_on(self, index: int) -> bool:
+        """Says whether nothing but nodes that go along lie between a node and the layers so far."""
+        topology = self._topology
+        pending = [index]
+        while pending:
+            if not self._goes_along(index := pending.pop()):
+                return False
+            makers = (topology.maker.get(name) for name in self._varying(index))
+            pending += [maker for maker in makers if maker is not None and maker not in self._placed]
+        return True
 
     def _grown(self, first: int) -> list[int]:
         """Returns a node with all that could be fused into it, in the order in which they run."""
-        topology, size, nodes = self._topology, self._inferred.size, [first]
+        topology = self._topology
+        size = self._inferred.size
         main = topology.nodes[first]
+        inside: dict[int, None] = {}
 
         def joins(index: int) -> bool:
             node = topology.nodes[index]
             # A kernel's epilogue sees each of its results once, so it cannot broadcast them.
             is_epilogue = node.op_type in POINTWISE and size(node.output[0]) in map(size, main.output)
             fits = _is_light(node) if _is_light(main) else is_epilogue
-            return fits and index not in nodes and all(self._is_ready(name, nodes) for name in self._varying(index))
+            return fits and all(self._is_ready(name, inside) for name in self._varying(index))
 
-        while joining := [i for name in topology.made_by(nodes) for i in self._readers(name) if joins(i)]:
-            nodes.append(min(joining, key=topology.place.__getitem__))
-        return nodes
+        # A node's makers come before it, so each is looked at once.
+        pending = [(topology.place[first], first)]
+        while pending and len(inside) < _MOST_FUSED:
+            _, index = heapq.heappop(pending)
+            if index not in inside and (index == first or joins(index)):
+                inside[index] = None
+                for reader in (reader for name in topology.made_by([index]) for reader in self._readers(name)):
+                    heapq.heappush(pending, (topology.place[reader], reader))
+        return [*inside]
 
     def _closed_part(self, nodes: Sequence[int]) -> Sequence[int]:
         """Returns the longest start of the nodes that has one result, since a fused kernel keeps no other."""
-        # A view at the end would only tell this layer apart from its repeats.
-        starts = (
-            nodes[:n] for n in range(len(nodes), 1, -1) if self._topology.nodes[nodes[n - 1]].op_type not in VIEWS
-        )
-        return next((start for start in starts if len(self._leaving(start)) == 1), nodes[:1])
+        topology = self._topology
+        # These are the results so far, each with its readers that are still outside.
+        results: dict[str, set[int]] = {}
+        longest = 1
+        for count, index in enumerate(nodes, 1):
+            results |= {name: set(self._readers(name)) for name in topology.made_by([index])}
+            for name in results.keys() & {*topology.reads[index], *topology.nodes[index].output}:
+                results[name].discard(index)
+                if not results[name] and name not in topology.outputs:
+                    del results[name]
+            # A view at the end would only tell this layer apart from its repeats.
+            if len(results) == 1 and topology.nodes[index].op_type not in VIEWS:
+                longest = count
+        return nodes[:longest]
 
 
 def layer_outputs(inferred: Inferred, can_cut: Callable[[str], bool]) -> list[list[str]]:

@@ -14,6 +14,7 @@ from lockstep._check.compare import rms
 from lockstep._config.specs import CaseSpec, RunSettings
 from lockstep._engines.backends import Backend
 from lockstep._engines.discovery import engines, family_of
+from lockstep._models.processors import ServiceProcessors
 from lockstep._models.sources import Source
 from lockstep._onnx.evaluator import evaluate
 from lockstep._output.exports import file_names
@@ -72,7 +73,8 @@ class Reproducer:
             needs_evidence=False,
             records_noise=False,
         )
-        workload, run = load_workload(spec, Source(folder / "model.onnx")), CaseRun(spec)
+        workload = load_workload(spec, Source(folder / "model.onnx"), ServiceProcessors(runner.services))
+        run = CaseRun(spec)
 
         def export(_: Update) -> None:
             inputs = workload.input_sets[0]

@@ -12,6 +12,7 @@ from lockstep._base.diagnostics import Undecided, of_kind
 from lockstep._base.errors import UsageError
 from lockstep._config.case_names import name_with_file
 from lockstep._config.specs import CaseSpec
+from lockstep._engines.backends import default_backends
 from lockstep._models.case_files import CaseFiles, with_paths_moved
 from lockstep._output.reports import RESULTS, stored_cases
 from lockstep._schema.files import read_report
@@ -29,10 +30,12 @@ def case_key(spec: CaseSpec, files: CaseFiles, settings: object) -> str:
         (one.label, one.engine.name if one.engine else one.text, one.version, one.options, one.image)
         for one in backends
     ]
+    # An engine's code may change while its version stays, as that of a plug-in does.
+    code = [files.of_engine(one.engine) for one in backends or default_backends(spec.timing.device) if one.engine]
     found = files.of(spec)
     root = os.path.commonpath([path.parent for path in found] or [Path("/")])
     hashes = [(path.relative_to(root), sha256) for path, sha256 in found.items()]
-    return fingerprint(__version__, repr(placeless.updated(backends=())), engines, hashes, settings)
+    return fingerprint(__version__, repr(placeless.updated(backends=())), engines, code, hashes, settings)
 
 
 def latest_folder(specs: Sequence[CaseSpec], keys: Mapping[str, str]) -> Path | None:
@@ -55,11 +58,15 @@ def is_reusable(case: Case) -> bool:
     return bool(case.results) and not (case.error or may_pass or is_open)
 
 
+def _has_its_outputs(case: Case, folder: Path) -> bool:
+    return all((folder / result.outputs_file).is_file() for result in case.results if result.outputs_file)
+
+
 def finished_cases(folder: Path, keys: Mapping[str, str]) -> dict[str, tuple[Case, Path]]:
     """Returns the reusable cases of earlier runs by name, each with the folder of its saved outputs."""
     names = {key: name for name, key in keys.items()}
     return {
         names[case.key]: (case.model_copy(update={"name": names[case.key]}), source)
         for case, source in stored_cases(folder)
-        if case.key and case.key in names and is_reusable(case)
+        if case.key and case.key in names and is_reusable(case) and _has_its_outputs(case, source)
     }

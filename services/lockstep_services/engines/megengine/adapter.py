@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import json
 import os
+import re
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
@@ -46,6 +47,13 @@ def _import(job: Job, folder: Path) -> None:
         import_model(load_with_shapes(job), job.inputs, folder)
 
 
+def _threads_of(device: str) -> int:
+    """Reads a name such as multithread2:0 or multithread:default:2. A graph keeps the device that it was traced on."""
+    if found := re.match(r"multithread(?::default:)?([0-9]+)", device):
+        return int(found[1])
+    return 0 if device.startswith("gpu") else 1
+
+
 class _GraphRunner(Runner):
     """Runs a static graph with the optimisations that were selected for it."""
 
@@ -78,6 +86,7 @@ class _GraphRunner(Runner):
                 raise OptimiserError(f"the graph runs without optimisations, but {refusal}") from refusal
             raise
         megengine._persistent_cache.flush()
+        self.build.threads = _threads_of(self._executable.variables[0].comp_node.physical_name)
         self.build.options |= {name: name in self._chosen for name in FAST_PATH}
         self.build.notes += notes
         if job.flag("focused-nvprof"):

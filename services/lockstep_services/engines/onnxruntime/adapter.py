@@ -58,6 +58,7 @@ class _SessionRunner(Runner):
                 cause = last_line(refusal.__cause__ or refusal)
                 raise OptimiserError(f"ONNX Runtime runs the model only with optimize=false: {cause}") from refusal
             raise
+        self.build.threads = self._session.get_session_options().intra_op_num_threads
         self._names = [output.name for output in self._session.get_outputs()]
         if job.format != "onnx":
             own = [one.name for one in self._session.get_inputs()]

@@ -1,5 +1,7 @@
 """Runs models with OpenVINO's CPU plugin."""
 
+import functools
+import inspect
 import json
 import shutil
 from collections.abc import Mapping
@@ -24,7 +26,7 @@ def _config(job: Job) -> dict[str, Any]:
     if job.flag("stock"):
         return threads
     precision = job.options.get("precision", "f32")
-    exact = {"DYNAMIC_QUANTIZATION_GROUP_SIZE": 0, "KV_CACHE_PRECISION": precision}
+    exact = {"DYNAMIC_QUANTIZATION_GROUP_SIZE": "0", "KV_CACHE_PRECISION": precision}
     return {**threads, **exact, "PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": precision}
 
 
@@ -60,6 +62,8 @@ class _RequestRunner(Runner):
         self._settings["properties"] = given
         if job.format != "onnx":
             self._settings["inputs"] = json.loads(job.settings["inputs"])
+        else:
+            self._settings["onnx_inputs"] = [*job.inputs]
         job.progress("compiling")
         with refusing("OpenVINO refuses the model"):
             try:
@@ -83,7 +87,12 @@ class _RequestRunner(Runner):
             self._settings["outputs"] = json.loads(job.settings["outputs"])
         self._inputs: dict[Any, Any] = {}
         # The subclass's own `infer` converts every output, which the other engines leave until after the timing.
-        self._infer = super(openvino.InferRequest, self._request).infer  # type: ignore[misc]
+        infer = super(openvino.InferRequest, self._request).infer  # type: ignore[misc]
+        # The flag that shares the outputs came with 2023.1, and the one that leaves strings as bytes with 2023.3.
+        taken = inspect.signature(self._request.infer).parameters
+        flags = {"share_outputs": True, "decode_strings": False}
+        self._infer = functools.partial(infer, {}, *(value for name, value in flags.items() if name in taken))
+        self.build.threads = int(self._compiled.get_property("INFERENCE_NUM_THREADS"))
 
     def load(self, inputs: Mapping[str, Array]) -> None:
         self._bind(inputs, is_shared=False)
@@ -95,11 +104,12 @@ class _RequestRunner(Runner):
     def _bind(self, inputs: Mapping[str, Array], *, is_shared: bool) -> None:
         for port in self._compiled.inputs:
             array = np.asarray(inputs[min(port.names & inputs.keys())], order="C")
+            array = array.astype(str) if array.dtype == object else array
             self._inputs[port] = tensor = openvino.Tensor(array, shared_memory=is_shared)
             self._request.set_tensor(port, tensor)
 
     def run(self) -> None:
-        self._infer({}, True, False)
+        self._infer()
 
     def outputs(self) -> dict[str, Array]:
         return dict(zip(self._settings["outputs"], self._request.results.to_tuple(), strict=True))

@@ -5,20 +5,24 @@ from typing import Any
 
 
 def run_openvino(model: Path, inputs: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
-    import os
+    import sys
 
-    os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
+    # Without this package, OpenVINO sends no usage event.
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
     import openvino
 
     core = openvino.Core()
     graph = core.read_model(model)
     names = [node.get_friendly_name().rpartition("/sink_port_")[0] for node in graph.get_results()]
-    arrays = [inputs[min(port.names & inputs.keys())] for port in graph.inputs]
+    # OpenVINO renames an input that feeds a node which it drops, such as Dropout.
+    lost = (name for name in inputs if all(name not in port.names for port in graph.inputs))
+    arrays = [inputs[min(port.names & inputs.keys(), default="") or next(lost)] for port in graph.inputs]
     config = {"INFERENCE_NUM_THREADS": settings["threads"]}
     if settings["options"].get("stock") != "true":
         graph.reshape({index: openvino.PartialShape([*array.shape]) for index, array in enumerate(arrays)})
         config |= {"INFERENCE_PRECISION_HINT": settings["options"].get("precision", "f32")}
-        config |= {"DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
+        if "DYNAMIC_QUANTIZATION_GROUP_SIZE" in core.get_property("CPU", "SUPPORTED_PROPERTIES"):
+            config |= {"DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}
     config |= {
         name.partition(".")[2]: value for name, value in settings["options"].items() if name.startswith("property.")
     }

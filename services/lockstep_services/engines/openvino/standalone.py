@@ -4,10 +4,18 @@ from pathlib import Path
 from typing import Any
 
 
-def compile_model(model: Path, settings: dict[str, Any]) -> Any:
-    import os
+def name_inputs(graph: Any, names: list[str]) -> None:
+    """Gives each input its name back. OpenVINO renames one that feeds a node which it drops, such as Dropout."""
+    lost = (name for name in names if all(name not in port.names for port in graph.inputs))
+    for port, name in zip([port for port in graph.inputs if port.names.isdisjoint(names)], lost, strict=False):
+        port.get_tensor().add_names({name})
 
-    os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
+
+def compile_model(model: Path, settings: dict[str, Any]) -> Any:
+    import sys
+
+    # Without this package, OpenVINO sends no usage event.
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
     import openvino
 
     core = openvino.Core()
@@ -15,6 +23,7 @@ def compile_model(model: Path, settings: dict[str, Any]) -> Any:
     # An IR's inputs go by the names of the model that it stood beside.
     for port, name in zip(graph.inputs, settings.get("inputs", ()), strict=False):
         port.get_tensor().set_names({name})
+    name_inputs(graph, settings.get("onnx_inputs", []))
     shapes = settings["shapes"]
     if open_inputs := [one for one in graph.inputs if shapes and one.get_partial_shape().is_dynamic]:
         graph.reshape({one: openvino.PartialShape(shapes[min(one.names & shapes.keys())]) for one in open_inputs})

@@ -50,7 +50,9 @@ class _ModuleRunner(Runner):
     _output_names: list[str]
 
     def __init__(self, job: Job) -> None:
-        self.build = Build({"stock": job.flag("stock"), "compile": job.flag("compile")})
+        self.build = Build(
+            {"stock": job.flag("stock"), "compile": job.flag("compile")}, threads=torch.get_num_threads()
+        )
         self._device, self._outputs = job.device, cast(Any, None)
         self._settings: dict[str, Any] = {
             "compile": job.flag("compile"),
@@ -157,7 +159,7 @@ class _ModuleRunner(Runner):
                     micros = event.cpu_time_total if is_operator else event.self_cpu_time_total
                 else:
                     micros = event.device_time_total if is_operator else 0
-                found.append(Operator(event.name, re.sub("^aten::|[:#].*", "", event.name).strip(), micros / 1000))
+                found.append(Operator(event.name, re.sub("^[a-z]+::_?|[:#].*", "", event.name).strip(), micros / 1000))
         return found
 
 
@@ -290,6 +292,10 @@ def _set_up(job: Job) -> None:
 def prepare(job: Job) -> Runner:
     job = _of_export(job) if job.format == "export" else job
     _set_up(job)
+    if "processor" in job.settings:
+        from lockstep_services.engines.pytorch.processors import ProcessorRunner
+
+        return ProcessorRunner(job)
     return _ImportedRunner(job) if job.format == "onnx" else _NativeRunner(job)
 
 

@@ -52,6 +52,7 @@ class NativeDecoder(Decoder):
         if job.flag("compile") or job.flag("aot"):
             raise Unsupported("PyTorch's compilers are not applied to generation, whose cache grows with each token")
         self.build, self._device, self._cache = Build({"stock": job.flag("stock"), "compile": False}), job.device, None
+        self.build.threads = torch.get_num_threads()
         with refusing("PyTorch cannot load the model"):
             self._model = LanguageModel(job.model.parent).to(job.device)
         if not job.flag("stock"):

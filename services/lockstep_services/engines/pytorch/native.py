@@ -8,12 +8,14 @@ import pickle
 import random
 import runpy
 import sys
+from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.modules.utils import consume_prefix_in_state_dict_if_present
 from torch.utils import _pytree
 
 # Training scripts keep the weights under these keys, beside the optimiser's state.
@@ -22,7 +24,7 @@ _CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model")
 _PREFIXES = ("module.", "_orig_mod.")
 
 
-def _read_weights(path: Path) -> dict[str, Any]:
+def _read_weights(path: Path) -> Mapping[str, Any]:
     if path.suffix.lower() == ".safetensors":
         from safetensors.torch import load_file
 
@@ -35,14 +37,23 @@ def _read_weights(path: Path) -> dict[str, Any]:
         raise ValueError(f"{path.name} is no PyTorch checkpoint, or is truncated") from None
     if not isinstance(state, Mapping):
         raise ValueError(f"{path.name} holds no state_dict")
-    return dict(next((state[key] for key in _CHECKPOINT_KEYS if isinstance(state.get(key), Mapping)), state))
+    weights: Mapping[str, Any] = next((state[x] for x in _CHECKPOINT_KEYS if isinstance(state.get(x), Mapping)), state)
+    return weights
 
 
 def _load_weights(module: Any, path: Path) -> None:
-    state, own = _read_weights(path), module.state_dict(keep_vars=True)
+    saved = _read_weights(path)
+    own = module.state_dict(keep_vars=True)
+    state: Any = OrderedDict(saved)
+    # This holds the version of each layer, which some layers read to convert or refuse their weights.
+    versions = getattr(saved, "_metadata", None)
+    state._metadata = OrderedDict(versions or {})
     for prefix in _PREFIXES:
         if not state.keys() & own.keys():
-            state = {name.removeprefix(prefix): tensor for name, tensor in state.items()}
+            consume_prefix_in_state_dict_if_present(state, prefix)
+    # A file without versions is taken to have today's, unless it lacks something that a later one may have added.
+    if not versions and {id(own[name]) for name in state.keys() & own.keys()} == {*map(id, own.values())}:
+        state._metadata = own._metadata
     missing, unexpected = module.load_state_dict(state, strict=False)
     # A file keeps tied weights only once.
     loaded = {id(own[name]) for name in state.keys() & own.keys()}
@@ -86,20 +97,29 @@ def load_checkpoint(folder: Path) -> Any:
     name = "TimmWrapperForImageClassification" if is_timm_classifier else next(iter(config.architectures or []), "")
 
     def load(architecture: Any) -> tuple[Any, list[str], list[str]]:
+        # Without a dtype, the weights would be rounded to the config's as they are loaded.
         model, loading = architecture.from_pretrained(
-            folder, config=config, use_safetensors=True, output_loading_info=True, **local
+            folder, config=config, dtype=torch.float32, use_safetensors=True, output_loading_info=True, **local
         )
         # Speech models use this vector only in training.
         missing = sorted(key for key in loading["missing_keys"] if not key.endswith("masked_spec_embed"))
         return model, missing, [*loading["unexpected_keys"]]
 
-    model, missing, _ = load(getattr(transformers, name, transformers.AutoModel))
+    model, missing, unused = load(getattr(transformers, name, transformers.AutoModel))
+    notes = []
     # An embedding model's config often still names the head that it was pretrained with.
     if missing and name.endswith(("ForMaskedLM", "ForPreTraining")):
         model, lacking, unused = load(transformers.AutoModel)
         missing = missing if lacking or unused else []
+        notes.append(
+            f"its config names {name}, but the checkpoint lacks that head, so it runs as {type(model).__name__}"
+        )
     if missing:
         raise ValueError(f"the checkpoint has no weights for {', '.join(missing[:3])}")
+    if parts := sorted({key.rpartition(".")[0] or key for key in unused}):
+        more = f" and {len(parts) - 3} more" if len(parts) > 3 else ""
+        notes.append(f"{type(model).__name__} does not use the checkpoint's {', '.join(parts[:3])}{more}")
+    model.loading_notes = notes
     return model.float().eval()
 
 

@@ -95,12 +95,17 @@ def _connect(address: RpcAddress) -> Any:
         raise Unavailable(f"cannot reach {address}: {last_line(error)}") from error
 
 
+def size_thread_pool(threads: int, function_named: Callable[[str], Any]) -> int:
+    """Returns the threads that the pool then has. Left alone, it has one for each CPU of the highest top frequency."""
+    function_named("runtime.config_threadpool")(_BIG_CORES, threads)
+    return int(function_named("runtime.NumThreads")())
+
+
 class DeviceSession:
     """Loads libraries and tensors onto a local device, or onto a remote one if it is given an address."""
 
     def __init__(self, address: RpcAddress | None, accelerator: str, threads: int) -> None:
         self.address = address
-        self.threads = threads
         self._rpc = address and _connect(address)
         self._uploads = 0
         kind = accelerator if accelerator in ("cuda", "metal") else "cpu"
@@ -109,9 +114,7 @@ class DeviceSession:
         with self.detect_disconnect():
             if kind != "cpu" and not self.device.exist:
                 raise Unavailable(f"{address or 'this machine'} has no {kind} device that TVM can use")
-            if self._rpc:
-                self._rpc.get_function("runtime.config_threadpool")(_BIG_CORES, threads)
-                self.threads = int(self._rpc.get_function("runtime.NumThreads")())
+            self.threads = size_thread_pool(threads, self._rpc.get_function if self._rpc else tvm.get_global_func)
 
     @contextlib.contextmanager
     def detect_disconnect(self) -> Iterator[None]:

@@ -49,6 +49,7 @@ class LibraryRunner(Runner):
             else refusing("this TVM cannot load the library")
         ):
             self._vm = open_vm(self._path, session)
+        self.build.threads = session.threads
         if address:
             self.build.remote_device = str(address)
             self.build.notes.append(f"timed on {address}, with {session.threads} threads there")

@@ -15,9 +15,13 @@ def load_cuda_runtime() -> None:
 
 def run(folder: Path, settings: dict[str, Any], inputs: Any) -> dict[str, Any]:
     load_cuda_runtime()
+    import os
+
     import numpy as np
     import tvm
 
+    # Left alone, TVM uses only the CPUs of the highest top frequency, whatever this variable says.
+    tvm.get_global_func("runtime.config_threadpool")(1, int(os.environ.get("TVM_NUM_THREADS", 0)))
     if settings.get("executor") == "graph":
         from tvm.contrib import graph_executor
 

@@ -3,13 +3,14 @@
 import importlib.util
 import json
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from lockstep_services.engine_api.adapter import TransformJob, Unsupported, refusing
+from lockstep_services.engine_api.adapter import TransformJob, Unsupported, last_line, refusing
 from lockstep_services.tools.mmengine.configs import read_config
 from lockstep_services.tools.mmpretrain.checkpoints import read_weights
 
@@ -40,7 +41,22 @@ def _without_training(part: Any) -> Any:
     return type(part)(map(_without_training, part)) if isinstance(part, list | tuple) else part
 
 
-def _built(config: Any) -> Any:
+def _import_custom_modules(config: Any, path: Path) -> None:
+    """Runs the modules that register the user's own layers. They lie beside the config, or above it."""
+    from mmengine.utils import import_modules_from_strings
+
+    if given := config.get("custom_imports"):
+        sys.path[:0] = [str(folder) for folder in path.parents if folder.is_relative_to(Path.cwd())]
+        try:
+            import_modules_from_strings(**given)
+        except Exception as error:
+            cause = last_line(error.__context__ or error)
+            raise Unsupported(
+                f"its custom_imports fail: {cause}. Put them beside the config, or in a folder above it"
+            ) from error
+
+
+def _built(config: Any, path: Path) -> Any:
     from mmengine.registry import init_default_scope
     from mmpretrain.registry import MODELS
 
@@ -52,6 +68,7 @@ def _built(config: Any) -> Any:
     if (scope := config.get("default_scope") or "mmpretrain") not in ("mmpretrain", "mmcls"):
         raise Unsupported(f"it is a model of {scope}, and Lockstep builds only mmpretrain's: export it with MMDeploy")
     init_default_scope("mmpretrain")
+    _import_custom_modules(config, path)
     torch.manual_seed(0)
     with refusing("mmpretrain cannot build it"):
         return MODELS.build(described).eval()
@@ -85,7 +102,7 @@ class _Classifier(torch.nn.Module):
 def transform(job: TransformJob) -> tuple[str, list[Path]]:
     torch.set_grad_enabled(False)
     job.progress("building the model")
-    model = _built(read_config(job))
+    model = _built(read_config(job), job.source)
     if weights := job.settings.get("weights"):
         _load(model, job.source.parent / weights)
     # A size of 1 would be taken for a constant.

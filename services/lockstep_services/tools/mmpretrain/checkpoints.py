@@ -3,11 +3,13 @@
 import pickle
 import types
 import zipfile
+from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch.nn.modules.utils import consume_prefix_in_state_dict_if_present
 
 from lockstep_services.engine_api.adapter import Unsupported
 
@@ -43,7 +45,7 @@ class _WeightsUnpickler(pickle.Unpickler):
         return super().find_class(module, name) if (module, name) in _ALLOWED else _Ignored
 
 
-def read_weights(path: Path) -> dict[str, Any]:
+def read_weights(path: Path) -> Any:
     restricted = types.ModuleType("restricted_pickle")
     vars(restricted).update(
         Unpickler=_WeightsUnpickler, load=lambda file, **more: _WeightsUnpickler(file, **more).load()
@@ -57,7 +59,10 @@ def read_weights(path: Path) -> dict[str, Any]:
     except Exception as error:
         raise Unsupported(f"{path.name} is no PyTorch checkpoint, or is truncated: {error}") from error
     state = saved.get("state_dict", saved) if isinstance(saved, Mapping) else {}
-    weights = {str(name).removeprefix("module."): x for name, x in state.items() if isinstance(x, torch.Tensor)}
+    weights: Any = OrderedDict((str(name), x) for name, x in state.items() if isinstance(x, torch.Tensor))
+    # Some layers convert their weights unless this says that those have today's version.
+    weights._metadata = OrderedDict(getattr(state, "_metadata", {}))
+    consume_prefix_in_state_dict_if_present(weights, "module.")
     if not weights:
         raise Unsupported(f"{path.name} holds no state_dict")
     return weights

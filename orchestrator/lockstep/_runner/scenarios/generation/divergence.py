@@ -19,3 +19,10 @@ def first_divergent_token(logits: Array, reference: Array, fed: Array) -> Partin
     gaps, rounding = np.abs([ours[1] - ours[0], theirs[1] - theirs[0]]), TOLERANCES["float32"] * np.abs(theirs).max()
     gap = float(gaps[1]) if np.isfinite(gaps[1]) else None
     return Parting(step=step, row=row, gap=gap, is_tie=bool(gaps.max() <= rounding))
+
+
+def tied_steps(logits: Array) -> list[int]:
+    """Returns the steps at which rounding could swap the two largest logits of a row."""
+    best = (np.partition(logits[:, step], -2)[:, -2:] for step in range(logits.shape[1]))
+    limit = TOLERANCES["float32"]
+    return [step for step, pairs in enumerate(best) if (np.ptp(pairs, axis=1) <= limit * np.abs(pairs).max(1)).any()]

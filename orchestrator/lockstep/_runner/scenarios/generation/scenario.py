@@ -13,16 +13,16 @@ from lockstep._models.sources import Source
 from lockstep._onnx.work import Work
 from lockstep._runner.backend_run import BackendRun
 from lockstep._runner.scenarios.base import Measurements, Scenario
-from lockstep._runner.scenarios.generation.divergence import first_divergent_token
+from lockstep._runner.scenarios.generation.divergence import first_divergent_token, tied_steps
 from lockstep._runner.scenarios.generation.workload import GenerationWorkload, fetch_language_model, generation_workload
 from lockstep._runner.scenarios.timed import Timed
 from lockstep._runner.scenarios.turns import Turns
 from lockstep._runtime.pool import ServicePool
-from lockstep._schema.report import Generation, Result, Roofline, Round
+from lockstep._schema.report import Generation, Result, Roofline
 from lockstep._stats.ratios import Pairing, first_tokens
 from lockstep._stats.roofline import roofline_share
 from lockstep._workload.making import with_checkpoint
-from lockstep_proto._tensors import Array, Tensors
+from lockstep_proto._tensors import Array, Tensors, array_sha256
 
 # These fields of a case apply, besides those of the timing and the scenario's own.
 _SHARED_OPTIONS = ("backends", "batch_size", "seed", "tokenizer", "tolerances", "strict")
@@ -39,12 +39,7 @@ def _logits(run: BackendRun) -> Array:
 class _Generations(Timed):
     """Takes one generation for a turn. Its hundreds of milliseconds need none before them."""
 
-    def __init__(self, run: BackendRun, *, has_fixed_count: bool) -> None:
-        super().__init__(run)
-        self._has_fixed_count = has_fixed_count
-
-    def time(self, samples: int, calls_per_sample: int, discard: int) -> Round | None:
-        return self._run.time(samples if self._has_fixed_count else 1, 1, 0)
+    has_long_calls = True
 
 
 class GenerationScenario(Scenario[GenerationWorkload]):
@@ -83,8 +78,7 @@ class GenerationScenario(Scenario[GenerationWorkload]):
 
     def run(self) -> Measurements:
         spec = self._workload.spec
-        timed = [_Generations(run, has_fixed_count=bool(spec.timing.iterations)) for run in self._runs]
-        Turns(timed, self.rounds, spec, self._update).run()
+        Turns([*map(_Generations, self._runs)], self.rounds, spec, self._update).run()
         for run in self._running:
             run.collect()
         figures = {run.label: self._figures(run, _logits(self._running[0])) for run in self._running}
@@ -105,6 +99,8 @@ class GenerationScenario(Scenario[GenerationWorkload]):
             tokens=tokens[0].tolist(),
             text=self._workload.decode(tokens[0].tolist()),
             parting=parting,
+            prompt_sha256=array_sha256(inputs["input_ids"]),
+            tied_steps=tied_steps(_logits(run)),
         )
         return {"generation": found}
 

@@ -50,26 +50,19 @@ class SetUpSearch:
         each_mb = max(one.peak_rss_mb for one in self.run.loads)
         return instances.count * each_mb <= _MOST_MEMORY_SHARE * (self.run.client.describe().available_mb or math.inf)
 
-    def _opened(self, batching: Batching) -> list[Instances]:
-        """Starts each set-up that can run. Only a failure at the case's own batch size is the backend's."""
-        assert self.run.prepared
-        found = list[Instances]()
-        for count, threads in splits(self.run.prepared.threads, self._spec.load.instances):
-            instances = Instances(self.run, batching, count, threads)
-            if (found or self.best) and not self._has_room_for(instances):
-                self.notes.append(Note.NO_MEMORY.of(self.run.label, set_up=str(instances)))
-                continue
-            self._update(f"{self.run.label}, preparing {instances}", None)
-            try:
-                instances.open()
-                instances.full_turn(1)
-                found.append(instances)
-            except BackendFailure as failure:
-                if not self.best or failure.status not in ("unsupported", "error"):
-                    raise failure.placed(str(instances)) from None
-                self.notes.append(Note.BATCH_REFUSED.of(self.run.label, size=batching.size, message=failure.message))
-                break
-        return found
+    def _has_opened(self, instances: Instances) -> bool:
+        """Starts a set-up. Only a failure at the case's own batch size is the backend's."""
+        self._update(f"{self.run.label}, preparing {instances}", None)
+        try:
+            instances.open()
+            instances.full_turn(1)
+        except BackendFailure as failure:
+            size = instances.batching.size
+            if all(one.batching.size == size for one in self.tried) or failure.status not in ("unsupported", "error"):
+                raise failure.placed(str(instances)) from None
+            self.notes.append(Note.BATCH_REFUSED.of(self.run.label, size=size, message=failure.message))
+            return False
+        return True
 
     def _described(self, instances: Instances, rounds: Sequence[Round]) -> SetUp:
         calls = [ms for one in rounds for ms in one.latencies_ms]
@@ -86,20 +79,35 @@ class SetUpSearch:
         )
 
     def try_batch(self, batching: Batching) -> bool:
-        """Has this batch's set-ups take turns with the best so far. Returns False if none of them can run."""
-        if not (opened := self._opened(batching)):
-            return False
-        rounds = {one: list[Round]() for one in [*filter(None, [self.best]), *opened]}
-        until = time.monotonic() + self._spec.timing.max_time_s / 5
+        """Has this batch's set-ups challenge the best so far. Returns False if none of them can run.
+
+        They come one at a time, since all of them at once would have twice as many workers as there are CPUs.
+        """
+        assert self.run.prepared
+        set_ups = splits(self.run.prepared.threads, self._spec.load.instances)
+        has_run = False
+        for count, threads in set_ups:
+            challenger = Instances(self.run, batching, count, threads)
+            if self.best and not self._has_room_for(challenger):
+                self.notes.append(Note.NO_MEMORY.of(self.run.label, set_up=str(challenger)))
+            elif self._has_opened(challenger):
+                has_run = True
+                self._compare(challenger, self._spec.timing.max_time_s / 5 / len(set_ups))
+            else:
+                break
+        return has_run
+
+    def _compare(self, challenger: Instances, seconds: float) -> None:
+        rounds = {one: list[Round]() for one in filter(None, [self.best, challenger])}
+        until = time.monotonic() + seconds
         for number in range(_MOST_ROUNDS):
             if number < _FEWEST_ROUNDS or time.monotonic() < until:
-                self._update(f"{self.run.label}, searching at batch {batching.size}", None)
+                self._update(f"{self.run.label}, searching at batch {challenger.batching.size}", None)
                 for instances in reversed(rounds) if number % 2 else rounds:
                     rounds[instances].append(instances.full_turn())
         found = {instances: self._described(instances, taken) for instances, taken in rounds.items()}
         self.tried |= found
         self._choose(found)
-        return True
 
     def _choose(self, found: dict[Instances, SetUp]) -> None:
         rates = {

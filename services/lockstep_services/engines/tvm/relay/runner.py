@@ -10,6 +10,7 @@ import tvm
 from tvm.contrib import graph_executor
 
 from lockstep_services.engine_api import Array, Build, Job, Operator, Runner, Unsupported, refusing
+from lockstep_services.engines.tvm.devices import size_thread_pool
 from lockstep_services.engines.tvm.library import given_library
 from lockstep_services.engines.tvm.relay.compiler import LIBRARY, Compiler
 
@@ -36,6 +37,7 @@ class _GraphRunner(Runner):
         with contextlib.nullcontext() if job.format == "onnx" else refusing("this TVM cannot load the library"):
             self._library = tvm.runtime.load_module(str(self._path))
             self._executor = graph_executor.GraphModule(self._library["default"](tvm.cpu()))
+        self.build.threads = size_thread_pool(job.threads, tvm.get_global_func)
         self._run = self._executor.module["run"]
 
     def load(self, inputs: Mapping[str, Array]) -> None:
