@@ -52,12 +52,14 @@ def test_a_fault_in_a_late_step_is_a_mismatch_and_its_text_parts_there(lockstep)
 def test_an_export_is_used_only_at_the_lengths_at_which_it_is_the_model(lockstep):
     model = tiny("gpt_neo")
     wanted = read_json(model / "tokens.json")
-    within = lockstep.run(model, "onnxruntime", command="generate", flags=[*PROMPT, "--new-tokens", 6])
-    assert generated(within)["onnxruntime"]["tokens"] == wanted[:6]
-    beyond = lockstep.run(model, "onnxruntime", "pytorch:stock", command="generate", flags=PROMPT)
+    within = lockstep.run(model, "onnxruntime", command="generate", flags=PROMPT)
+    assert generated(within)["onnxruntime"]["tokens"] == wanted
+    beyond = lockstep.run(
+        model, "onnxruntime", "pytorch:stock", command="generate", flags=[*PROMPT, "--new-tokens", 15]
+    )
     assert (beyond.code, beyond.statuses) == (3, ["unsupported", "ok"])
     assert "Lockstep's export differs from transformers" in beyond.text
-    assert generated(beyond)["pytorch:stock"]["tokens"] == wanted
+    assert generated(beyond)["pytorch:stock"]["tokens"][:12] == wanted
 
 
 @pytest.mark.parametrize("flag", ["--batch-size", "--prompt-tokens", "--new-tokens"])

@@ -20,7 +20,7 @@ MORE = {"intermediate_size": 48, "num_key_value_heads": 2, "max_position_embeddi
 folder, kind = Path(sys.argv[1]), sys.argv[2]
 torch.manual_seed(0)
 ids = {"bos_token_id": None, "eos_token_id": None, "pad_token_id": None}
-own = {"attention_types": [[["global", "local"], 1]], "window_size": 10} if kind == "gpt_neo" else {}
+own = {"attention_types": [[["global", "local"], 1]], "window_size": 16} if kind == "gpt_neo" else {}
 config = transformers.AutoConfig.for_model(kind, **SIZES, **MORE, **ids, **own)
 model = transformers.AutoModelForCausalLM.from_config(config)
 model.eval().save_pretrained(folder)

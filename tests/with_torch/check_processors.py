@@ -110,7 +110,7 @@ def test_an_images_tensor_is_the_librarys(tmp_path, kind, settings):
 def test_a_timm_models_tensor_is_timms(tmp_path, config, shape):
     config = {**config, "mean": [0.4, 0.5, 0.6], "std": [0.2, 0.25, 0.3]}
     (tmp_path / "config.json").write_text(json.dumps({"architecture": "resnet18", "pretrained_cfg": config}))
-    theirs = timm.data.create_transform(**config)(photo(tmp_path, *shape))[None].numpy()
+    theirs = timm.data.create_transform(**timm.data.resolve_data_config(config))(photo(tmp_path, *shape))[None].numpy()
     np.testing.assert_array_equal(ours(tmp_path, theirs.shape), theirs)
 
 
@@ -128,10 +128,10 @@ def test_the_config_inside_a_processors_wins(tmp_path):
         ("ConvNext", {"size": 64}, {"mean": "0.1,0.2,0.3"}, {"image_mean": [0.1, 0.2, 0.3]}),
         ("ConvNext", {"size": 64}, {"crop": 64}, {}),
         ("CLIP", {"size": 64, "crop_size": 48}, {"resize": 80}, {"size": 80}),
-        ("CLIP", {"size": 64, "crop_size": 48}, {"crop": 40}, {"crop_size": 40}),
-        ("MobileViT", {"size": 64, "crop_size": 48}, {"crop": 40}, {"crop_size": 40}),
+        ("CLIP", {"size": 64, "crop_size": 48}, {"crop": 36}, {"size": 48, "crop_size": 36}),
+        ("MobileViT", {"size": 64, "crop_size": 48}, {"crop": 36}, {"size": 48, "crop_size": 36}),
         ("MobileViT", {"size": 64, "crop_size": 48}, {"channel_order": "rgb"}, {"do_flip_channel_order": False}),
-        ("DeiT", {"size": 64, "crop_size": 48}, {"crop": 40}, {"crop_size": 40}),
+        ("DeiT", {"size": 64, "crop_size": 48}, {"crop": 36}, {"size": 48, "crop_size": 36}),
         ("EfficientNet", {"size": 64}, {"resize": "40x40"}, {"size": 40}),
     ],
     ids=str,

@@ -94,7 +94,9 @@ class Preprocessing(Spec):
             return replace(self, longest_side=None)
         if not (self.crop and self.resize):
             return replace(self, resize=size, crop=None, longest_side=None)
-        return replace(self, resize=(round(max(size) * self.resize[0] / self.crop[0]),), crop=size, longest_side=None)
+        sides = size if len(self.resize) == 2 else [max(size)]
+        resize = tuple(round(side * old / cut) for side, old, cut in zip(sides, self.resize, self.crop, strict=False))
+        return replace(self, resize=resize, crop=size, longest_side=None)
 
     def describe(self, channels: int) -> str:
         side = " on the shorter side" if len(self.resize or ()) == 1 else ""

@@ -139,9 +139,9 @@ class Batches:
     def _fit_texts(self, _first: Sample, folders: Sequence[Path]) -> tuple[Shapes, list[str]]:
         from lockstep._data.texts import TextInputs, load_tokenizer
 
-        shapes = resolve_shapes(self._model, self._spec.inputs.shape)
         if strings := next((one for one in self._model.inputs if one.dtype == TEXT), None):
-            return self._fit_strings(strings, shapes)
+            return self._fit_strings(strings)
+        shapes = resolve_shapes(self._model, self._spec.inputs.shape)
         tokenizer = self._spec.inputs.tokenizer
         encoder = TextInputs(self._model, shapes, lambda: load_tokenizer(tokenizer, folders, self._processors))
 
@@ -153,14 +153,14 @@ class Batches:
         self._convert = convert
         return shapes, encoder.names
 
-    def _fit_strings(self, spec: ModelInput, shapes: Shapes) -> tuple[Shapes, list[str]]:
+    def _fit_strings(self, spec: ModelInput) -> tuple[Shapes, list[str]]:
         """Gives each text as it is to a model that does its own tokenizing."""
         if not spec.dims or any(size != 1 for size in spec.dims[1:]):
             raise UsageError(
                 f"--inputs have one text a sample, but the model takes {spec.name!r} as {expected_text(spec)}"
             )
         size = self._spec.inputs.shape.batch_size or (spec.dims[0] if isinstance(spec.dims[0], int) else 1)
-        shape = (size, *shapes.by_input[spec.name][1:])
+        shape = (size, *[1] * (len(spec.dims) - 1))
         self._convert = lambda sample: {spec.name: np.full(shape[1:], sample[0], TEXT)}
         self.chooses_sizes = False
         return resolve_shapes(self._model, ShapeRequest({spec.name: shape}, self._spec.inputs.shape.dims)), [spec.name]

@@ -50,7 +50,8 @@ def is_batch(spec: ModelInput, axis: int) -> bool:
     names = [str(dim).lower() for dim in spec.dims]
     if any("batch" in name for name in names):
         return "batch" in names[axis]
-    return axis == 0 and len(names) > 1 and not re.search("seq|len|time|token", names[0])
+    # A list of strings is a batch of texts, and a list of numbers one sample.
+    return axis == 0 and (len(names) > 1 or spec.dtype == TEXT) and not re.search("seq|len|time|token", names[0])
 
 
 def size_from_weights(model: Model, spec: ModelInput, axis: int) -> int | None:

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 
 import onnx
@@ -20,7 +21,10 @@ def _objection(check: Callable[[], str | None]) -> str | None:
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         text = " ".join(str(error).split())
         # Such an error only says that the weights were left out.
-        return None if "external tensor" in text else text[:_LONGEST_REASON]
+        if "external tensor" in text:
+            return None
+        # Exporters give STFT a real signal of rank 2, and ONNX Runtime takes that.
+        return None if re.search(r"op_type:STFT.*rank 3", text[:_LONGEST_REASON]) else text[:_LONGEST_REASON]
     except (RuntimeError, ValueError):  # The checker itself has failed.
         return None
 

@@ -24,13 +24,13 @@ def _positions(coordinates: str, size: int, new_size: int, scale: np.float32) ->
     if coordinates == "asymmetric":
         return np.asarray(places / scale)
     if coordinates == "align_corners":
-        return places * (size - 1) / max(new_size - 1, 1)
+        return np.asarray(places * (size - 1) / max(new_size - 1, 1))
     if coordinates == "pytorch_half_pixel" and new_size == 1:
         return places
     if coordinates not in ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel"):
         raise NotRewritable
     shift = size / 2 * (1 - new_size / (scale * size)) if coordinates == "half_pixel_symmetric" else 0
-    return (places + 0.5) / scale - 0.5 + shift
+    return np.asarray((places + 0.5) / scale - 0.5 + shift)
 
 
 def _cubic(distances: Array, a: float) -> Array:

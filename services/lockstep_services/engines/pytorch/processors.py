@@ -18,7 +18,11 @@ _PROBE_SIDE = 1024
 
 class ImageProcessor:
     def __init__(self, folder: Path) -> None:
-        self._inner = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil", **LOCAL)
+        config = folder / "config.json"
+        if config.exists() and (timm := json.loads(config.read_bytes()).get("pretrained_cfg")):
+            self._inner = transformers.TimmWrapperImageProcessor(timm)
+        else:
+            self._inner = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil", **LOCAL)
         self._timm = getattr(self._inner, "data_config", {})
         mean = self._timm.get("mean") or getattr(self._inner, "image_mean", None)
         self._mode = "L" if isinstance(mean, list | tuple) and len(mean) == 1 else "RGB"

@@ -3,6 +3,7 @@
 from lockstep_services.engines.pytorch.operators import (
     control,
     elementwise,
+    fourier,
     indexing,
     layers,
     quantized,
@@ -15,6 +16,6 @@ from lockstep_services.engines.pytorch.operators import (
 )
 
 __all__ = [
-    "control", "elementwise", "indexing", "layers", "quantized", "recurrent", "reductions", "resize", "sampling",
-    "shapes", "windows",
+    "control", "elementwise", "fourier", "indexing", "layers", "quantized", "recurrent", "reductions", "resize",
+    "sampling", "shapes", "windows",
 ]  # fmt: skip

@@ -14,7 +14,7 @@ from typing import Any
 
 import tvm
 import tvm_ffi
-from tvm import relax
+from tvm import relax, s_tir
 from tvm.s_tir import meta_schedule as ms
 
 from lockstep_services.engine_api import Job
@@ -150,8 +150,9 @@ class Database:
         functions = {}
         for name, task in self._task_of.items():
             if task.best and task.best.is_trial:
-                function = task.read(task.best).as_measure_candidate().sch.mod["main"]
-                functions[name] = function.without_attr("global_symbol")
+                schedule = s_tir.Schedule(task.workload.mod)
+                task.read(task.best).trace.apply_to_schedule(schedule, remove_postproc=False)
+                functions[name] = schedule.mod["main"].without_attr("global_symbol")
         return functions
 
 
