@@ -19,7 +19,7 @@ from lockstep._stats.ratios import Pairing
 _RESNET = "hf:microsoft/resnet-50"
 _MINILM = "hf:Xenova/all-MiniLM-L6-v2"
 _TRIALS = {
-    "tvm": {_RESNET: 600, _MINILM: 300},
+    "tvm": {_RESNET: 600, _MINILM: 500},
     "tvm-lockstep": {"ops:matmul": 32, _RESNET: 120, _MINILM: 60},
 }
 _STORES = {"tvm": "database", "tvm-lockstep": "records"}

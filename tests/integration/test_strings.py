@@ -29,9 +29,7 @@ def test_strings_are_read_from_every_kind_of_file(lockstep, tmp_path, model, fil
     (tmp_path / "in.txt").write_text("\n".join(WORDS))
     np.savez(tmp_path / "in.npz", words=WORDS)
     np.save(tmp_path / "bytes.npy", [word.encode() for word in WORDS])
-    outcome = lockstep.run(
-        model, *BACKENDS, flags=["--inputs", file, "--batch-size", 3, "--save-outputs"]
-    )
+    outcome = lockstep.run(model, *BACKENDS, flags=["--inputs", file, "--batch-size", 3, "--save-outputs"])
     assert_all_agree(outcome)
     assert np.load(outcome.folder / outcome.results["plain"]["outputs_file"])["y"].tolist() == [2, 0, 3]
 

@@ -13,6 +13,7 @@ from lockstep_services.engines.tvm.budget import Budget
 from lockstep_services.engines.tvm.cuda import SOURCE_NOTE, without_fast_math
 from lockstep_services.engines.tvm.library import Builder, Library
 from lockstep_services.engines.tvm.relax_runner import LibraryRunner
+from lockstep_services.engines.tvm.virtual_machine import open_vm
 
 
 class RelaxBuilder(Builder):
@@ -28,10 +29,14 @@ class RelaxBuilder(Builder):
         with refusing("TVM cannot fuse the model's operators"):
             module = self._fused
         database = Database(self.job, module, self.target)
+        stored = len(self.job.records)
         if self.can_run:
             tune(self.job, database, self.target, self.address)
+        # A remote device gives no times for single kernels.
+        if len(self.job.records) > stored and database.best_functions() and not self.address:
+            self._confirm(database)
         functions = database.best_functions()
-        library, _ = self.cached(self.job.records, functools.partial(self._compile_scheduled, functions))
+        library = self._with_schedules(functions)
         covered = sum(bool(task.trials) for task in database.tasks)
         library.notes.append(
             f"the database covers {covered} of {len(database.tasks)} tasks, and its trials' schedules run "
@@ -39,6 +44,20 @@ class RelaxBuilder(Builder):
         )
         library.notes += database.notes
         return library
+
+    def _with_schedules(self, functions: Mapping[Any, Any]) -> Library:
+        return self.cached(self.job.records, functools.partial(self._compile_scheduled, functions))[0]
+
+    def _confirm(self, database: Any) -> None:
+        from lockstep_services.engines.tvm.meta_schedule.confirming import drop_losers
+
+        libraries = self._with_schedules(database.best_functions()), self.untuned()[0]
+        self.job.progress("timing the tuned kernels inside the model")
+        session = self.open_device()
+        vms = [open_vm(self.path(library), session) for library in libraries]
+        for vm in vms:
+            vm.load([self.job.inputs[name] for name in libraries[0].inputs])
+        drop_losers(database, vms)
 
     @functools.cached_property
     def _fused(self) -> Any:

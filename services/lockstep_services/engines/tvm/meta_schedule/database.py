@@ -145,6 +145,10 @@ class Database:
         task.records.append(Record(stored))
         return record
 
+    def task_names(self) -> dict[str, str]:
+        """Returns the name of each function's task, by the function's name."""
+        return {name.name_hint: task.name.name_hint for name, task in self._task_of.items()}
+
     def best_functions(self) -> dict[Any, Any]:
         """Returns each function whose best schedule is a trial's, by its global variable."""
         functions = {}
