@@ -10,6 +10,10 @@ from lockstep_common.host import cpu_features
 from support import Graph, assert_all_agree, engine_python, read_json
 
 
+def older(*versions):
+    return [pytest.param(f"openvino@{version}", marks=pytest.mark.full) for version in versions]
+
+
 def test_it_computes_in_float32_unless_it_is_asked_otherwise(lockstep, tmp_path, launcher):
     model = networks.transformer(17).save(tmp_path / "m.onnx")
     outcome = lockstep.run(model, "onnxruntime", "openvino", flags=["--tolerance", 1e-5], launcher=launcher)
@@ -45,20 +49,15 @@ def test_locate_names_the_node_that_it_refuses(lockstep, tmp_path):
     assert "Det" in outcome.text
 
 
-@pytest.mark.parametrize("backend", ["openvino", pytest.param("openvino@2025.4.1", marks=pytest.mark.full)])
+@pytest.mark.parametrize("backend", ["openvino", *older("2023.0.2", "2023.1.0", "2023.2.0", "2025.4.1")])
 def test_each_release_runs_without_the_telemetry_package(lockstep, dense, backend):
     assert_all_agree(lockstep.run(dense, "onnxruntime", backend))
     code = "import importlib.util as u; print(bool(u.find_spec('openvino')), bool(u.find_spec('openvino_telemetry')))"
     assert subprocess.check_output([engine_python(backend), "-c", code], text=True) == "True False\n"
 
 
-OLDER = [
-    pytest.param(f"openvino@{x}", marks=pytest.mark.full)
-    for x in ("2023.0.2", "2023.2.0", "2023.3.0", "2024.0.0", "2024.6.0")
-]
-
-
-@pytest.mark.parametrize("backend", ["openvino", *OLDER])
+# Before 2023.3, OpenVINO itself fails on such a model.
+@pytest.mark.parametrize("backend", ["openvino", *older("2023.3.0", "2024.0.0", "2024.6.0")])
 def test_each_release_runs_inputs_that_it_renames(lockstep, tmp_path, backend):
     g = Graph(opset=13)
     first, plain, second = (g.input(name, "n", 4) for name in ("z", "m", "a"))

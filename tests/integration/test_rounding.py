@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from support import Graph, serve
+from support import Graph, assert_all_agree, serve
 
 FLOAT, FLOAT16 = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16
 
@@ -152,3 +152,14 @@ def test_locate_names_a_float16_overflow(lockstep, tmp_path):
         "locate", saved(tmp_path / "m.onnx", norm), "-b", "onnxruntime", "-b", "pytorch", "--launcher", "local"
     )
     assert "'square' (Mul, #3) overflows float16" in outcome.text, outcome
+
+
+def test_a_long_softmax_that_is_summed_one_by_one_is_no_mismatch_but_a_wrong_scale_is(lockstep, tmp_path):
+    g = Graph()
+    # Beside the first class, each of the others is too small to change a sum in float32.
+    g.output(g.Softmax(g.Add(g.Mul(g.Tanh(g.input("x", 8, 6000)), 2.0), 19.5 * np.eye(1, 6000)), name="it"))
+    model = g.save(tmp_path / "m.onnx")
+    outcome = lockstep.run(model, "onnxruntime", "tvm")
+    assert_all_agree(outcome)
+    assert outcome.case["agreement"][0]["rel_rms"] > 2e-5
+    assert lockstep.run(model, "onnxruntime", "planted:node=it,fault=1.001").case["verdict"] == "mismatch"

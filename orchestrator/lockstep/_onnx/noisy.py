@@ -25,6 +25,10 @@ _ULP = 2.0**-23
 _SIZE = 2 * _ULP
 # Winograd's method with tiles of six rounds about five times as coarsely as the noise of a plain sum.
 _WINOGRAD_FACTOR = 8
+# A softmax that adds its terms one by one loses the small ones beside a large one, and all in the same direction. Over
+# more terms than this, that outweighs its other rounding, with this share of an ulp for each term.
+_SHORT_SOFTMAX = 512
+_LOST_SHARE = 1 / 16
 _HALF_SIZES: dict[int, float] = {TensorProto.FLOAT16: 2.0**-10, TensorProto.BFLOAT16: 2.0**-7}
 # An ulp of float64 is this share of one of float32.
 _DOUBLE_SHARE = 2.0**-29
@@ -127,6 +131,12 @@ class _Rewriter:
             return math.prod(first[2:])
         return math.prod(first) / math.prod(made) if (made := sizes(node.output[0])) else 1
 
+    def _softmax_terms(self, node: onnx.NodeProto) -> int:
+        sizes = [size if isinstance(size, int) else 1 for size in self._graph.dimensions(node.input[0])]
+        if self._graph.opset < 13:  # It then spans all the axes from its own on.
+            return math.prod(sizes[attribute(node, "axis", 1) :])
+        return math.prod(sizes[attribute(node, "axis", -1) :][:1])
+
     def _suits_winograd(self, node: onnx.NodeProto) -> bool:
         """Says whether the node is a dense convolution over a plane, with a window that slides one step at a time."""
         weights = self._graph.dimensions(node.input[1]) if node.op_type == "Conv" else []
@@ -135,6 +145,8 @@ class _Rewriter:
 
     def _size(self, node: onnx.NodeProto) -> float:
         """Returns the share of themselves by which the node's results may move."""
+        if node.op_type in ("Softmax", "LogSoftmax") and (terms := self._softmax_terms(node)) > _SHORT_SOFTMAX:
+            return terms * _LOST_SHARE * _ULP
         size = max(_SIZE, math.sqrt(self._terms(node)) / 4 * _ULP) if _is_sum(node) else _SIZE
         return _WINOGRAD_FACTOR * size if self._suits_winograd(node) else size
 

@@ -10,13 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import openvino
 
-from lockstep_services.engine_api import Array, Build, Job, Operator, Runner, Unsupported, refusing
-from lockstep_services.engines.openvino.standalone import compile_model
+from lockstep_services.engine_api import Array, Build, Job, Operator, Runner, Unavailable, Unsupported, refusing
+from lockstep_services.engines.openvino.standalone import compile_model, import_openvino
+
+openvino = import_openvino()
 
 # The first run is slow, and these further ones keep it from dominating the means.
 _PROFILE_WARM_UP = 10
+_FIRST_YEAR = 2023
 _TYPE_NAMES = {"f32": "float32", "bf16": "bfloat16", "f16": "float16"}
 
 
@@ -87,7 +89,7 @@ class _RequestRunner(Runner):
             self._settings["outputs"] = json.loads(job.settings["outputs"])
         self._inputs: dict[Any, Any] = {}
         # The subclass's own `infer` converts every output, which the other engines leave until after the timing.
-        infer = super(openvino.InferRequest, self._request).infer  # type: ignore[misc]
+        infer = super(openvino.InferRequest, self._request).infer
         # The flag that shares the outputs came with 2023.1, and the one that leaves strings as bytes with 2023.3.
         taken = inspect.signature(self._request.infer).parameters
         flags = {"share_outputs": True, "decode_strings": False}
@@ -130,4 +132,6 @@ class _RequestRunner(Runner):
 
 
 def prepare(job: Job) -> Runner:
+    if int(openvino.get_version()[:4]) < _FIRST_YEAR:
+        raise Unavailable(f"Lockstep's adapter needs OpenVINO {_FIRST_YEAR} or later")
     return _RequestRunner(job)

@@ -4,10 +4,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-import openvino
-
 from lockstep_services.engine_api.adapter import TransformJob, refusing
 from lockstep_services.engine_api.signature import Input, write_signature
+from lockstep_services.engines.openvino.standalone import import_openvino
 
 
 def _name(port: Any, default: str) -> str:
@@ -40,7 +39,7 @@ def _stored_as(node: Any) -> str:
 
 def transform(job: TransformJob) -> tuple[str, list[Path]]:
     with refusing(f"this OpenVINO cannot read it, with {job.source.stem}.bin beside it"):
-        graph = openvino.Core().read_model(job.source)
+        graph = import_openvino().Core().read_model(job.source)
         inputs = [_input(port, f"input_{index}") for index, port in enumerate(graph.inputs)]
     outputs = [_name(port, f"output_{index}") for index, port in enumerate(graph.outputs)]
     settings = {"inputs": json.dumps([one.name for one in inputs]), "outputs": json.dumps(outputs)}

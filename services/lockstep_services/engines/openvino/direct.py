@@ -11,6 +11,8 @@ def run_openvino(model: Path, inputs: dict[str, Any], settings: dict[str, Any]) 
     sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
     import openvino
 
+    if not hasattr(openvino, "Core"):  # The API moved to the top with 2023.1.
+        openvino = __import__("openvino.runtime").runtime
     core = openvino.Core()
     graph = core.read_model(model)
     names = [node.get_friendly_name().rpartition("/sink_port_")[0] for node in graph.get_results()]

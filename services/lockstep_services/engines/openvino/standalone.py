@@ -4,6 +4,18 @@ from pathlib import Path
 from typing import Any
 
 
+def import_openvino() -> Any:
+    import importlib
+    import sys
+
+    # Without this package, OpenVINO sends no usage event.
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+    import openvino
+
+    # The API moved to the top with 2023.1.
+    return openvino if hasattr(openvino, "Core") else importlib.import_module("openvino.runtime")
+
+
 def name_inputs(graph: Any, names: list[str]) -> None:
     """Gives each input its name back. OpenVINO renames one that feeds a node which it drops, such as Dropout."""
     lost = (name for name in names if all(name not in port.names for port in graph.inputs))
@@ -12,12 +24,7 @@ def name_inputs(graph: Any, names: list[str]) -> None:
 
 
 def compile_model(model: Path, settings: dict[str, Any]) -> Any:
-    import sys
-
-    # Without this package, OpenVINO sends no usage event.
-    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
-    import openvino
-
+    openvino = import_openvino()
     core = openvino.Core()
     graph = core.read_model(model)
     # An IR's inputs go by the names of the model that it stood beside.
