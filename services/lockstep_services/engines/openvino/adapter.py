@@ -72,8 +72,11 @@ class _RequestRunner(Runner):
                 self._compiled = compile_model(job.model, self._settings)
             except RuntimeError as error:
                 raise RuntimeError(_cause(error)) from error
-        used = self._compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
-        asked = (self._settings["config"] | self._settings["properties"]).get("INFERENCE_PRECISION_HINT", used)
+        config = self._settings["config"] | self._settings["properties"]
+        # A model that 2023.0 has compiled does not say which it uses.
+        says = "INFERENCE_PRECISION_HINT" in self._compiled.get_property("SUPPORTED_PROPERTIES")
+        used = self._compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name() if says else "f32"
+        asked = config.get("INFERENCE_PRECISION_HINT", used)
         if used != asked:
             raise Unsupported(f"OpenVINO cannot compute in {_TYPE_NAMES.get(asked, asked)} on this CPU")
         properties = {f"property.{name}": value for name, value in self._settings["properties"].items()}
@@ -89,7 +92,7 @@ class _RequestRunner(Runner):
             self._settings["outputs"] = json.loads(job.settings["outputs"])
         self._inputs: dict[Any, Any] = {}
         # The subclass's own `infer` converts every output, which the other engines leave until after the timing.
-        infer = super(openvino.InferRequest, self._request).infer
+        infer = super(openvino.InferRequest, self._request).infer  # type: ignore[misc]
         # The flag that shares the outputs came with 2023.1, and the one that leaves strings as bytes with 2023.3.
         taken = inspect.signature(self._request.infer).parameters
         flags = {"share_outputs": True, "decode_strings": False}

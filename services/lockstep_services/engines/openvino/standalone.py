@@ -1,5 +1,6 @@
 """Runs the exported model with OpenVINO alone."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,12 @@ def import_openvino() -> Any:
     return openvino if hasattr(openvino, "Core") else importlib.import_module("openvino.runtime")
 
 
+# In 2023.0, a compiled model does not keep its core alive.
+@functools.cache
+def _core() -> Any:
+    return import_openvino().Core()
+
+
 def name_inputs(graph: Any, names: list[str]) -> None:
     """Gives each input its name back. OpenVINO renames one that feeds a node which it drops, such as Dropout."""
     lost = (name for name in names if all(name not in port.names for port in graph.inputs))
@@ -25,7 +32,7 @@ def name_inputs(graph: Any, names: list[str]) -> None:
 
 def compile_model(model: Path, settings: dict[str, Any]) -> Any:
     openvino = import_openvino()
-    core = openvino.Core()
+    core = _core()
     graph = core.read_model(model)
     # An IR's inputs go by the names of the model that it stood beside.
     for port, name in zip(graph.inputs, settings.get("inputs", ()), strict=False):

@@ -32,9 +32,12 @@ def _of_graph_executor(job: TransformJob) -> tuple[str, list[Path]]:
     from tvm.contrib import graph_executor
 
     with refusing("this TVM cannot load it as a library for the graph executor on this machine"):
-        executor = graph_executor.GraphModule(tvm.runtime.load_module(str(job.source))["default"](tvm.cpu()))
+        library = tvm.runtime.load_module(str(job.source))
+        executor = graph_executor.GraphModule(library["default"](tvm.cpu()))
         shapes, dtypes = executor.get_input_info()
-    names = sorted(map(str, shapes), key=executor.get_input_index)
+        # The executor counts the weights among its inputs.
+        weights = set(map(str, library["get_graph_params"]().keys()))
+    names = sorted(set(map(str, shapes)) - weights, key=executor.get_input_index)
     inputs = [Input(name, str(dtypes[name]), [*map(int, shapes[name])]) for name in names]
     outputs = [f"output_{index}" for index in range(executor.get_num_outputs())]
     return write_signature(job, inputs, outputs, [], {"inputs": json.dumps(names), "outputs": json.dumps(outputs)})

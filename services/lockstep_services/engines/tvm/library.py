@@ -13,10 +13,12 @@ from lockstep_services.engine_api import Job, Unsupported, load_with_shapes
 from lockstep_services.engines.tvm.budget import Budget
 from lockstep_services.engines.tvm.cuda import compiles_kernels
 from lockstep_services.engines.tvm.devices import DeviceSession, RpcAddress
-from lockstep_services.engines.tvm.targets import Target
 
 if TYPE_CHECKING:
     import onnx
+
+    # A TVM with Relay reads its given libraries here too, and cannot import that module.
+    from lockstep_services.engines.tvm.targets import Target
 
 
 @dataclass
@@ -45,7 +47,7 @@ def _write(library: Library, folder: Path) -> None:
 class Builder(abc.ABC):
     """Builds one job's library. A subclass imports its compiler late, since a cached library does not need it."""
 
-    def __init__(self, job: Job, target: Target, address: RpcAddress | None) -> None:
+    def __init__(self, job: Job, target: "Target", address: RpcAddress | None) -> None:
         self.job = job
         self.target = target
         self.address = address
