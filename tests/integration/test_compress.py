@@ -39,7 +39,7 @@ def quantized(tmp_path_factory):
     np.save(folder / "calibration.npy", np.concatenate([images(20, 0), test[:3]]))
     flags = ["--quantize", "--calibration-data", "calibration.npy", "--test-data", "test.npz", "--export", "m.tar.gz"]
     flags += ["--batch-size", 8, "--min-accuracy", 50, "--max-drop", 5]
-    return Lockstep(folder).run(model, "tvm-lockstep", command="compress", flags=flags)
+    return Lockstep(folder).run(model, "ours=tvm-lockstep", command="compress", flags=flags)
 
 
 def test_each_stage_has_the_figures_that_its_file_gives(quantized):
@@ -82,7 +82,7 @@ def test_onnx_runtime_finds_an_integer_kernel_for_every_layer(lockstep, tmp_path
 def test_every_form_of_the_report_has_the_stages_and_the_layers(quantized):
     page, text = (quantized.folder / "report.html").read_text(), to_markdown(read_report(quantized.folder))
     for form in (page, text, quantized.stdout):
-        assert "compiled for tvm" in form
+        assert "compiled for ours" in form
         assert "conv 1" in form
     assert "<b>body" not in page + text
     assert page.count('<svg class="bar"') == 3 * 4
@@ -91,10 +91,10 @@ def test_every_form_of_the_report_has_the_stages_and_the_layers(quantized):
 def test_an_export_is_checked_against_its_golden_outputs(quantized, lockstep, tmp_path):
     archive = quantized.folder.parent / "m.tar.gz"
     with tarfile.open(archive) as packed:
-        assert {"model.onnx", "config.json", "report.html", "compiled/tvm/model.so"} <= {*packed.getnames()}
+        assert {"model.onnx", "config.json", "report.html", "compiled/ours/model.so"} <= {*packed.getnames()}
     assert_all_agree(outcome := lockstep.run(archive))
     assert outcome.case["reference"] == "expected"
-    assert [*outcome.results] == ["tvm"]
+    assert [result["engine"] for result in outcome.case["results"]] == ["tvm-lockstep"]
     shutil.copytree(quantized.folder / "export", tmp_path / "changed")
     np.savez(tmp_path / "changed" / "outputs.npz", scores=np.load(tmp_path / "changed" / "outputs.npz")["scores"] * 1.3)
     assert lockstep.run("changed", "onnxruntime").code == 1

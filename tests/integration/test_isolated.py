@@ -16,7 +16,7 @@ def test_what_native_code_prints_is_not_taken_for_the_result():
     ("function", "arguments", "timeout_s", "status", "message"),
     [
         ("json:loads", {"s": "["}, 60, "error", "JSONDecodeError: Expecting value"),
-        ("os:abort", {}, 60, "error", "its process died"),
+        ("os:abort", {}, 60, "crashed", "its process died"),
         ("signal:pause", {}, 0.2, "timeout", "more than 0.2 s"),
     ],
 )

@@ -214,7 +214,12 @@ def test_a_tie_is_called_a_tie(lockstep, tmp_path):
     g = Graph()
     x = g.input("x", 4, 32)
     model = saved(tmp_path, g, g.GatherElements(x, g.TopK(g.Floor(x), [8], outputs=2)[1], axis=1))
-    assert locate(lockstep, model, "onnxruntime", "megengine")[1]["cause"] == "ties"
+    assert lockstep.run(model, "onnxruntime", "megengine", command="locate", iterations=None).code == 0
+    # The picks of two different files are not replayed, so those do differ.
+    copy = onnx.load(model)
+    copy.doc_string = "a copy"
+    onnx.save(copy, tmp_path / "copy.onnx")
+    assert locate(lockstep, model, "onnxruntime", "megengine:model=copy.onnx")[1]["cause"] == "ties"
 
 
 def test_nodes_that_spoil_each_other_are_no_rounding(lockstep, tmp_path):

@@ -1,5 +1,6 @@
 """Runs a model's own processors in the service that has transformers."""
 
+import hashlib
 import json
 import weakref
 from collections.abc import Mapping, Sequence
@@ -8,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from lockstep._base.artifacts import Artifact, ArtifactFile
+from lockstep._base.cache import cached_file, fingerprint
+from lockstep._base.text_files import read_text
 from lockstep._models.transforms import exporter, transformed
 from lockstep._runtime.pool import ServicePool
 from lockstep._runtime.session import Session
@@ -17,8 +20,15 @@ from lockstep_proto._tensors import Array, Tensors
 _latest = weakref.WeakKeyDictionary[ServicePool, tuple[Artifact, Session]]()
 
 
+def _as_plain_text(path: Path) -> ArtifactFile:
+    """Returns the file in UTF-8 with no byte order mark, which transformers would take for part of the first token."""
+    data = read_text(path, "the config").encode()
+    entry = f"config-{fingerprint(path.name, hashlib.sha256(data).hexdigest())}"
+    return ArtifactFile.of(cached_file(entry, path.name, lambda: data))
+
+
 def _artifact(files: Sequence[Path], settings: Mapping[str, str]) -> Artifact:
-    return Artifact("huggingface", [*map(ArtifactFile.of, files)], settings)
+    return Artifact("huggingface", [*map(_as_plain_text, files)], settings)
 
 
 class _Processor:
