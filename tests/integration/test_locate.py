@@ -210,16 +210,14 @@ def test_float16_that_an_engine_keeps_wider_between_nodes_misleads_nothing(locks
     assert found["other_nodes"] == []
 
 
-def test_a_tie_is_called_a_tie(lockstep, tmp_path):
+def test_a_tie_is_called_a_tie(lockstep, tmp_path, monkeypatch):
     g = Graph()
     x = g.input("x", 4, 32)
     model = saved(tmp_path, g, g.GatherElements(x, g.TopK(g.Floor(x), [8], outputs=2)[1], axis=1))
     assert lockstep.run(model, "onnxruntime", "megengine", command="locate", iterations=None).code == 0
-    # The picks of two different files are not replayed, so those do differ.
-    copy = onnx.load(model)
-    copy.doc_string = "a copy"
-    onnx.save(copy, tmp_path / "copy.onnx")
-    assert locate(lockstep, model, "onnxruntime", "megengine:model=copy.onnx")[1]["cause"] == "ties"
+    # This stands for a model that ONNX Runtime cannot run, whose picks cannot be replayed.
+    monkeypatch.setattr("lockstep._runner.checking.replay", lambda *_: None)
+    assert locate(lockstep, model, "onnxruntime", "megengine")[1]["cause"] == "ties"
 
 
 def test_nodes_that_spoil_each_other_are_no_rounding(lockstep, tmp_path):
