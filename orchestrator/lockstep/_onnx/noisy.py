@@ -132,7 +132,9 @@ class _Rewriter:
         return math.prod(first) / math.prod(made) if (made := sizes(node.output[0])) else 1
 
     def _softmax_terms(self, node: onnx.NodeProto) -> int:
-        sizes = [size if isinstance(size, int) else 1 for size in self._graph.dimensions(node.input[0])]
+        # Behind a shape that the graph computes, only the declared output may still have known sizes.
+        dims = self._graph.dimensions(node.output[0]) or self._graph.dimensions(node.input[0])
+        sizes = [size if isinstance(size, int) else 1 for size in dims]
         if self._graph.opset < 13:  # It then spans all the axes from its own on.
             return math.prod(sizes[attribute(node, "axis", 1) :])
         return math.prod(sizes[attribute(node, "axis", -1) :][:1])
