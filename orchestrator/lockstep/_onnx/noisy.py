@@ -147,7 +147,7 @@ class _Rewriter:
 
     def _size(self, node: onnx.NodeProto) -> float:
         """Returns the share of themselves by which the node's results may move."""
-        if node.op_type in ("Softmax", "LogSoftmax") and (terms := self._softmax_terms(node)) > _SHORT_SOFTMAX:
+        if node.op_type == "Softmax" and (terms := self._softmax_terms(node)) > _SHORT_SOFTMAX:
             return terms * _LOST_SHARE * _ULP
         size = max(_SIZE, math.sqrt(self._terms(node)) / 4 * _ULP) if _is_sum(node) else _SIZE
         return _WINOGRAD_FACTOR * size if self._suits_winograd(node) else size

@@ -66,3 +66,8 @@ def test_a_convolution_that_suits_winograd_moves_further(tmp_path, kernel, attri
         return g.Conv(g.Reshape(x, [1, 4, 4, 4]), np.ones((4, *kernel)), **attributes)
 
     assert (change(tmp_path, build) > 1e-6) == suits_winograd
+
+
+@pytest.mark.parametrize(("op_type", "least", "most"), [("Softmax", 1e-5, 1e-4), ("LogSoftmax", 0, 1e-6)])
+def test_only_a_long_softmax_moves_by_what_its_sum_can_lose(tmp_path, op_type, least, most):
+    assert least < change(tmp_path, lambda g, x, _: getattr(g, op_type)(g.Tile(x, [1, 100]))) < most
