@@ -6,18 +6,29 @@ from collections.abc import Iterable
 from typing import Any
 
 LARGE_BYTES = 64 << 20
+_ALIGNMENT = 64
 
 
 class _FileMapping(mmap.mmap):
     """Marks a mapping that is shared with its file, so that dropping its pages loses nothing."""
 
 
-def spill(chunks: Iterable[bytes | memoryview]) -> memoryview:
-    """Writes the chunks to a temporary file, and returns a view of its memory mapping."""
+def spill_each(parts: Iterable[Iterable[bytes | memoryview]]) -> list[memoryview]:
+    """Writes each part's chunks to one temporary file, and returns a view of its memory mapping for each part."""
+    places = []
     with tempfile.TemporaryFile() as file:
-        file.writelines(chunks)
+        for chunks in parts:
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+            start = file.tell()
+            file.writelines(chunks)
+            places.append(slice(start, file.tell()))
         file.flush()
-        return memoryview(_FileMapping(file.fileno(), 0) if file.tell() else b"")
+        whole = memoryview(_FileMapping(file.fileno(), 0) if file.tell() else b"")
+    return [whole[place] for place in places]
+
+
+def spill(chunks: Iterable[bytes | memoryview]) -> memoryview:
+    return spill_each([chunks])[0]
 
 
 def forget(array: Any) -> None:

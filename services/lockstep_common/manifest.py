@@ -145,6 +145,8 @@ class EngineManifest(Pins, frozen=True, kw_only=True):
     gpu: GpuPackages | None = None
     cuda: CudaNeeds | None = None
     tuning: Tuning | None = None
+    # It keeps running sums of float16 values in float16, which the layer check allows for.
+    sums_in_half: bool = False
     # With these options it runs every node as written, which lets it measure a model's rounding for all engines.
     plain_options: dict[str, str] | None = None
     # A name that ends in `.*` stands for all that start so.

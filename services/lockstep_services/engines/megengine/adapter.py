@@ -74,7 +74,10 @@ class _GraphRunner(Runner):
         self._guards = Executable(self._file, slice(count, None)) if self._signature.guards else None
         selector = OptimisationSelector(job, self._file, self._outputs, self._loaded)
         is_as_exported = job.format == "export" and not job.options
-        choose = (lambda: (_saved(job)["optimisations"], [], [])) if is_as_exported else selector.choose
+
+        def choose() -> tuple[list[str], list[str], list[str]]:
+            return selector.as_exported(_saved(job)["optimisations"]) if is_as_exported else selector.choose()
+
         choice, _ = job.cached("fast-path", lambda folder: _save(choose(), folder / "choice.json"))
         self._chosen, notes, self.build.fallbacks = json.loads((choice / "choice.json").read_text())
         self._embeds = job.flag("embed-input") or "dump-cpp-model" in job.options

@@ -86,6 +86,14 @@ class OptimisationSelector:
                 notes += filter(None, [self._note_on(name, candidates[0])])
         return list(candidates[0]), notes, fallbacks
 
+    def as_exported(self, saved: list[str]) -> tuple[list[str], list[str], list[str]]:
+        """Returns what `choose` does, for the optimisations of an export, which may come from another CPU."""
+        if "nchw88" not in saved or not self._nchw88_is_fatal():
+            return saved, [], []
+        dropped = [name for name in saved if name in FAST_PATH and name not in _WITHOUT_NCHW88]
+        note = f"ran without {' and '.join(dropped)}: with them the graph {_FATAL}"
+        return [name for name in saved if name not in dropped], [note], dropped
+
     def is_at_fault(self, failed: Collection[str]) -> bool:
         """Says whether optimisations that have failed are made for this device, and the graph runs without any."""
         here = self._hardware

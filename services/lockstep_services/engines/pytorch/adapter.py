@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import torch
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_flatten, tree_map
 
 from lockstep_services.engine_api import (
     Array,
@@ -69,12 +69,36 @@ class _ModuleRunner(Runner):
 
     def _speed_up(self, job: Job, model: Any) -> None:
         """Applies what the job's options ask for."""
+        model = self._in_precision(job, model)
+        timed = json.loads(job.settings.get("timed_options", "{}"))
         if job.flag("compile"):
             self._compile(job)
         elif job.flag("aot"):
             self._compile_ahead(job)
+        elif "optimisations" in timed:
+            self._apply_steps(model, timed["optimisations"].split())
         elif not job.flag("stock"):
             self._settings["optimisations"] = optimise(job, model, self._inputs, self.build)
+
+    def _in_precision(self, job: Job, model: Any) -> Any:
+        """Returns the model as it is to run. The last run was one in the model's own types."""
+        if (precision := job.options.get("precision", "f32")) == "f32":
+            return model
+        if job.format == "aoti":
+            raise Unsupported("a package that is compiled already has its precision built in")
+        tensors = (one for one in tree_flatten(self._outputs)[0] if isinstance(one, torch.Tensor))
+        dtypes = [str(one.dtype).removeprefix("torch.") for one in tensors]
+        self._settings |= {"precision": precision, "dtypes": dtypes}
+        self.build.options["precision"] = precision
+        self._module = optimising.Autocast(model, self._inputs, precision, dtypes, job.device)
+        return self._module
+
+    def _apply_steps(self, model: Any, steps: list[str]) -> None:
+        optimising.apply(model, self._inputs, steps if isinstance(model, torch.nn.Module) else [])
+        if "inference-mode" in steps:
+            INFERENCE_MODE.enter_context(torch.inference_mode())
+        self._settings["optimisations"] = steps
+        self.build.options["optimisations"] = " ".join(steps)
 
     def _compile_ahead(self, job: Job) -> None:
         if not hasattr(importlib.import_module("torch._inductor"), "aoti_compile_and_package"):
@@ -202,10 +226,14 @@ class _ImportedRunner(_ModuleRunner):
             self.build.notes.append(f"onnx2pytorch {version} translated {', '.join(sorted(imported.converted))}")
         if job.flag("aot") and self._recorded is None:
             raise Unsupported("AOTInductor needs calls that do not depend on the data")
+        buffers = self._recorded.named_buffers(remove_duplicate=False) if self._recorded else ()
+        # An export holds the weights in the model's own types, and narrows them as it loads.
+        self._weight_dtypes = {name: one.dtype for name, one in buffers}
         self._speed_up(job, self._recorded or self._module)
         if self._is_channels_last:
             # The other engines pay for giving their outputs in the usual layout.
-            self._module = lambda *tensors: tree_map(torch.Tensor.contiguous, self._recorded.forward(*tensors))
+            forward = self._module
+            self._module = lambda *tensors: tree_map(torch.Tensor.contiguous, forward(*tensors))
 
     def _named_outputs(self) -> Iterator[tuple[str, Any]]:
         # An output may be a sequence of tensors.
@@ -218,8 +246,9 @@ class _ImportedRunner(_ModuleRunner):
         code = textwrap.indent(self._recorded.code.strip(), "    ")
         header = "import operator\nfrom math import inf, nan\n\nimport torch\nfrom torch import device\n\n\n"
         (folder / "model.py").write_text(f"{header}class Model(torch.nn.Module):\n{code}\n", encoding="utf-8")
-        weights = self._recorded.named_buffers(remove_duplicate=False)
-        torch.save({name: optimising.unpacked(one) for name, one in weights}, folder / "weights.pt")
+        weights = {name: optimising.unpacked(one) for name, one in self._recorded.named_buffers(remove_duplicate=False)}
+        narrowed = (name for name, one in weights.items() if one.dtype != self._weight_dtypes.get(name, one.dtype))
+        torch.save(weights | {name: weights[name].float() for name in narrowed}, folder / "weights.pt")
         return {}
 
 
@@ -240,23 +269,16 @@ class _NativeRunner(_ModuleRunner):
         self.load(job.inputs)
         self.run()
         if any(tensor._version for tensor in self._inputs):
-            self._module = lambda *tensors: model(*(tensor.clone() for tensor in tensors))
+            model.register_forward_pre_hook(lambda _, tensors: tuple(tensor.clone() for tensor in tensors))
             self.build.notes.append("the model writes into its inputs, so its time includes copying them")
             self.load(job.inputs)
         # A build that stands in for the model is timed as it ships.
         if "own_inputs" in job.settings and not compiles:
-            self._as_exported(model, json.loads(job.settings.get("steps", "[]")))
+            self._apply_steps(self._in_precision(job, model), json.loads(job.settings.get("steps", "[]")))
         else:
             self._speed_up(job, model)
             # At another shape, a `view` may not suit the new layout, or the model may take another path.
             self.build.any_shape &= {*self._settings.get("optimisations", ())} <= {"packed-linear", "inference-mode"}
-
-    def _as_exported(self, model: Any, steps: list[str]) -> None:
-        optimising.apply(model, self._inputs, steps)
-        if "inference-mode" in steps:
-            INFERENCE_MODE.enter_context(torch.inference_mode())
-        self._settings["optimisations"] = steps
-        self.build.options["optimisations"] = " ".join(steps)
 
     def _export_model(self, folder: Path) -> dict[str, object]:
         job = self._job
@@ -268,7 +290,7 @@ def _of_export(job: Job) -> Job:
     """Returns the job that runs an export's model as the export does, unless options say otherwise."""
     saved = json.loads(job.model.read_text(encoding="utf-8"))
     model = saved.get("native", {"file": "model.py", "format": "recording", "settings": {}})
-    options = {"tf32": str(saved["tf32"]).lower(), **job.options}
+    options = {"tf32": str(saved["tf32"]).lower(), "precision": saved.get("precision", "f32"), **job.options}
     settings = {**model["settings"], **job.settings}
     if not job.options.keys() & {"stock", "compile", "aot"}:
         options["compile"] = str(saved["compile"]).lower()

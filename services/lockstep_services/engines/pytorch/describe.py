@@ -14,6 +14,7 @@ from lockstep_services.engine_api.adapter import TransformJob, Unsupported, last
 from lockstep_services.engine_api.signature import Hints, Input, write_signature
 from lockstep_services.engines.pytorch.native import Model, named_outputs
 from lockstep_services.engines.pytorch.onnx_export import export_for_any_batch, export_onnx
+from lockstep_services.engines.pytorch.state import kept_state
 
 _IMAGE_SIZE = [224, 224]
 _SEQUENCE_LENGTH = 128
@@ -126,6 +127,18 @@ def _first_that_runs(model: Model, inputs: list[Input]) -> tuple[list[Input], li
     raise Unsupported(f"it fails on {shapes}; --shape or --inputs gives others: {causes[0]}")
 
 
+def _export(job: TransformJob, model: Model, inputs: list[Input], outputs: list[str]) -> str:
+    """Saves the model as ONNX, or says why it cannot."""
+    job.progress("exporting to ONNX")
+    export = export_for_any_batch if job.options.get("any_batch") and not model.program else export_onnx
+    try:
+        export(model, _tensors(inputs), {one.name: one.dims for one in inputs}, outputs, job.folder / "model.onnx")
+    except Exception as error:
+        (job.folder / "model.onnx").unlink(missing_ok=True)
+        return f"PyTorch cannot export it to ONNX: {last_line(error.__cause__ or error)}"
+    return ""
+
+
 def transform(job: TransformJob) -> tuple[str, list[Path]]:
     torch.set_grad_enabled(False)
     job.progress("loading the model")
@@ -151,14 +164,10 @@ def transform(job: TransformJob) -> tuple[str, list[Path]]:
         # Two releases of PyTorch need not draw the same random numbers.
         settings["weights"] = "lockstep-weights.pt"
         torch.save(model.inner.state_dict(), job.folder / settings["weights"])
-    if job.format == "aoti" or job.options.get("stands_in"):
-        return write_signature(job, inputs, outputs, notes, settings)
-    job.progress("exporting to ONNX")
-    export = export_for_any_batch if job.options.get("any_batch") and not model.program else export_onnx
-    try:
-        export(model, _tensors(inputs), {one.name: one.dims for one in inputs}, outputs, job.folder / "model.onnx")
-    except Exception as error:
-        (job.folder / "model.onnx").unlink(missing_ok=True)
-        cause = last_line(error.__cause__ or error)
-        return write_signature(job, inputs, outputs, notes, settings, f"PyTorch cannot export it to ONNX: {cause}")
-    return write_signature(job, inputs, outputs, notes, settings)
+    refusal = ""
+    if job.format != "aoti" and not job.options.get("stands_in"):
+        refusal = _export(job, model, inputs, outputs)
+    if state := kept_state(model, _tensors(inputs)):
+        settings["state"] = state
+        notes.append(f"the module keeps state between calls ({state}), which an ONNX export does not")
+    return write_signature(job, inputs, outputs, notes, settings, refusal)

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_flatten, tree_map
+from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
 
 _LINEAR = (torch.nn.functional.linear, torch.ops.aten.linear.default)
 _ADDMM = (torch.addmm, torch.ops.aten.addmm.default)
@@ -235,6 +235,30 @@ def _for_inference(script: Any) -> Any:
     torch.jit.save(script, copy)
     copy.seek(0)
     return torch.jit.optimize_for_inference(torch.jit.load(copy).eval())
+
+
+class Autocast(torch.nn.Module):
+    """Computes in a narrower float type where PyTorch deems that safe, and gives outputs of the model's own types."""
+
+    def __init__(self, model: Any, inputs: Sequence[Any], precision: str, dtypes: Sequence[str], device: str) -> None:
+        """`dtypes` names the type of each tensor that the model returns."""
+        super().__init__()
+        self.model = model
+        self._device, self._dtype = device, {"bf16": torch.bfloat16, "f16": torch.float16}[precision]
+        self._dtypes = [getattr(torch, name) for name in dtypes]
+        weights = [*_weights(model)] if isinstance(model, torch.nn.Module) else []
+        # Autocast would convert the weights again on every call.
+        if weights:
+            calls = _uses(model, [one.clone() for one in inputs]).calls
+            for table, key, weight in weights:
+                if weight.dtype == torch.float32 and calls.get(id(weight)) and all(calls[id(weight)]):
+                    table[key] = weight.detach().to(self._dtype)
+
+    def forward(self, *tensors: Any) -> Any:
+        with torch.autocast(self._device, self._dtype):
+            leaves, structure = tree_flatten(self.model(*tensors))
+        dtypes = iter(self._dtypes)
+        return tree_unflatten([x.to(next(dtypes)) if isinstance(x, torch.Tensor) else x for x in leaves], structure)
 
 
 # Each step is given the model as the earlier ones have left it, and returns no swaps if it does not apply.

@@ -82,6 +82,7 @@ def _select(model: Any, inputs: Sequence[Any]) -> Selection:
                 continue
             errors = [_error(*pair) for pair in zip(outputs(), wanted, strict=True)]
             limits = [_HALF_TOLERANCE if one.element_size() == 2 else _TOLERANCE for one in wanted]
+            limits = [_FAULT] * len(wanted) if isinstance(model, optimising.Autocast) else limits
             if any(error > limit for error, limit in zip(errors, limits, strict=True)):
                 chosen.notes.append(f"ran without {name}, which moved its result by a rel_rms of {max(errors):.2g}")
                 chosen.fallbacks += [name] if max(errors) > _FAULT else []

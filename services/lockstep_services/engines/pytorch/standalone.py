@@ -18,7 +18,10 @@ def run(folder: Path, settings: dict[str, Any], inputs: Any) -> dict[str, Any]:
         model = native["load_recording"](folder / "model.py")
     tensors = [torch.tensor(inputs[name], device=settings["device"]) for name in settings["inputs"]]
     steps = settings.get("optimisations", [])
-    runpy.run_path(str(folder / "optimising.py"))["apply"](model, tensors, steps)
+    optimising = runpy.run_path(str(folder / "optimising.py"))
+    if "precision" in settings:
+        model = optimising["Autocast"](model, tensors, settings["precision"], settings["dtypes"], settings["device"])
+    optimising["apply"](model, tensors, steps)
     if settings["compile"]:
         model = torch.compile(model, dynamic=False, options={"freezing": True})
     with torch.inference_mode() if "inference-mode" in steps else torch.no_grad():
