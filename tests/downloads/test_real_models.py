@@ -64,8 +64,6 @@ def documented(name):
 
 
 def cell(result):
-    if result["agrees"] is False:
-        return "differs"
     return "no" if result["status"] == "unsupported" else "rewritten" if result["rewrites"] else "yes"
 
 
@@ -78,12 +76,8 @@ def test_each_engine_does_what_the_table_says(lockstep, tmp_path, name):
     print(outcome)
     assert set(outcome.statuses) <= {"ok", "unsupported"}
     assert [*map(cell, outcome.case["results"])] == documented(name)
-    differing = {result["label"] for result in outcome.case["results"] if cell(result) == "differs"}
-    others = [pair for pair in outcome.case["agreement"] if differing.isdisjoint(pair["labels"])]
-    assert [text for pair in others for text in pair["differences"]] == []
-    assert outcome.case["verdict"] == (
-        "mismatch" if differing else "incomplete" if "no" in documented(name) else "agree"
-    )
+    assert [text for pair in outcome.case["agreement"] for text in pair["differences"]] == []
+    assert outcome.case["verdict"] == ("incomplete" if "no" in documented(name) else "agree")
     assert ("is random, so its values were not checked" in outcome.text) == (name == "Piper")
 
 

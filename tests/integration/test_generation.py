@@ -32,6 +32,8 @@ def test_every_engine_gives_the_tokens_of_transformers(lockstep, launcher):
     for found in generated(outcome).values():
         assert (found["tokens"], found["parting"]) == (wanted, None)
         assert min(found["first_token_ms"], found["tokens_per_s"], found["bandwidth_share"]) > 0
+    layers = outcome.results["tvm"]["layer_check"]
+    assert layers["checked"] == layers["layers"] > 20
     assert outcome.results["tvm"]["outputs"][0]["shape"] == [2, 12, 97]
     assert [len(one["samples_ms"]) for one in outcome.results["tvm"]["rounds"]] == [11, 11]
     for form in ("markdown", "csv", "html"):

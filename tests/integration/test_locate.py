@@ -310,7 +310,6 @@ def test_a_difference_that_does_not_repeat_is_not_pinned_on_a_node(lockstep, den
     ("arguments", "message"),
     [
         (["-b", "tvm"], "two backends"),
-        (["-b", "tvm", "-b", "tvm:model=other.onnx"], "drop the option model"),
         (["-b", "tvm", "-b", "tvm", "--out", "."], "no earlier reproducer"),
         (["-b", "tvm", "-b", "tvm", "--out", ".", "--inputs", "repro/in.npz"], "which it would replace"),
     ],

@@ -96,7 +96,7 @@ def test_the_scores_behind_a_saturated_softmax_are_compared(lockstep, tmp_path, 
 
     outcome = against(lockstep, tmp_path, classifier(1.0), classifier(scale))
     assert outcome.code == code
-    assert ("before its softmax" in outcome.text) == bool(code)
+    assert ("node 'Mul_1' (Mul)" in outcome.text) == bool(code)
 
 
 @pytest.mark.parametrize(("factor", "verdict"), [(1.0, "agree"), (2.0, "mismatch")])

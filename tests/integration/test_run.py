@@ -81,7 +81,7 @@ def test_indices_may_differ_where_an_inner_tensor_ties(lockstep, tmp_path, value
     g.output(g.TopK(g.Abs(g.input("x", 4)), [2], outputs=2)[1])
     np.savez(tmp_path / "in.npz", x=np.float32(values))
     outcome = lockstep.run(
-        g.save(tmp_path / "m.onnx"), "onnxruntime", "faulty:fault=reverse", flags=["--inputs", "in.npz"]
+        g.save(tmp_path / "m.onnx"), "onnxruntime", "faulty:fault=reverse", flags=["--inputs", "in.npz", "--quick"]
     )
     assert outcome.code == code, outcome
 

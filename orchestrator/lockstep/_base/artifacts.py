@@ -59,3 +59,5 @@ class Artifact:
     # The first is the one to open.
     files: Sequence[ArtifactFile]
     settings: Mapping[str, str] = field(default_factory=dict)
+    # The model takes these inputs in other types than the case's own model, as a float16 copy does.
+    input_dtypes: Mapping[str, str] = field(default_factory=dict)

@@ -32,6 +32,7 @@ class Finding(Kind):
     """A check was made, and failed."""
 
     MISMATCH = auto()
+    UNSTEADY = auto()
     REWRITE_ON_ONE_BUILD = auto()
     FALLBACK_ON_ONE_BUILD = auto()
     NOT_EXPORTED = auto()
@@ -44,7 +45,7 @@ class Finding(Kind):
     NO_SCORE = auto()
     LOW_ACCURACY = auto()
     ACCURACY_DROP = auto()
-    # These say that compressing has cost too much.
+    # These say that compressing, or a lower precision, has cost too much.
     DEFAULT_DROP = auto()
     DEFAULT_AGREEMENT = auto()
     DEFAULT_ERROR = auto()
@@ -78,6 +79,9 @@ class Undecided(Kind):
     INVALID_MODEL = auto()
     NO_EVIDENCE = auto()
     HIDDEN_SCORES = auto()
+    TOO_NOISY = auto()
+    FAR_FROM_EXPECTED = auto()
+    FEW_LABELS = auto()
     HIDDEN_DIFFERENCE = auto()
     SET_REFUSED = auto()
     SET_IN_DOUBT = auto()
@@ -113,6 +117,7 @@ class Caution(Kind):
     HIDDEN_BY_TOLERANCE = auto()
     SCORES_NOT_COMPARED = auto()
     OTHERS_DIFFER = auto()
+    SHARED_LAYER = auto()
     FIXED_SIZE = auto()
     SET_EXCUSED = auto()
     CHECKER_REJECTS = auto()
@@ -147,6 +152,10 @@ class Note(Kind):
     OUTVOTED = auto()
     OWN_FAULT = auto()
     THROUGH_IMPORTER = auto()
+    EXPORT_DIFFERS = auto()
+    LAYERS_CHECKED = auto()
+    LAYERS_NOT_CHECKED = auto()
+    QUICK = auto()
     MATCHED_BY_ORDER = auto()
     # These concern one output.
     ROUNDING = auto()
@@ -231,6 +240,8 @@ class Note(Kind):
     LOCATED_IN_REWRITE = auto()
     DIFFERS_FROM_EXPECTED = auto()
     CUT_BY_NAMES = auto()
+    NO_SUBMODULE = auto()
+    BOTH_FILES = auto()
 
 
 _SEVERITIES: dict[type[Kind], Severity] = {Finding: "finding", Undecided: "undecided", Caution: "warning", Note: "note"}

@@ -19,7 +19,7 @@ from lockstep_proto._tensors import Array
 # The last rounding of a value is no error.
 OWN_ULPS = 2
 # The typical error of a larger output comes from a sample.
-_MOST_IN_A_MEDIAN = 1 << 23
+_MOST_IN_A_MEDIAN = 1 << 19
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,15 @@ from lockstep._check.pairs import RANDOM, Answer, OutputVerdict, PairChecker
 from lockstep._check.rule import NEAR
 from lockstep._check.ties import ranking_behind
 from lockstep._onnx.precision import precision_of
+from lockstep._onnx.work import count_work
 from lockstep._schema.report import Fingerprint, Output
 from lockstep._workload.workload import Workload
 from lockstep_proto._spill import LARGE_BYTES
 from lockstep_proto._tensors import Array, array_sha256
+
+# Each noisy run of a model with more operations takes seconds. If its noise on the first input set is below this, right
+# engines stay within the tolerance, and the other sets go without.
+_COSTLY_FLOPS, _SMALL_NOISE = 2e10, 3e-4
 
 
 def _first_answers(answers: Sequence[Answer]) -> dict[int, Mapping[str, Array]]:
@@ -71,15 +76,30 @@ def describe_outputs(
     return described
 
 
+def _record_set(workload: Workload, index: int, outputs: Mapping[str, Array], checker: PairChecker) -> bool:
+    """Measures the noise on one input set, and says whether it is so small that the tolerance would do alone."""
+    model, is_small = workload.model_on(workload.input_sets[index]), True
+    for name, array in outputs.items():
+        precision = precision_of(model.graph, name)
+        if precision != "exact" and array.nbytes < LARGE_BYTES and name not in model.graph.random_tensors:
+            is_smooth = precision == "float32" and array.dtype.kind == "f"
+            enough = _SMALL_NOISE if _is_costly(workload) else NEAR
+            for noise, _ in checker.noise.measurements(model, name, index, checker.unpadded(name, index, array)):
+                if is_smooth and noise.rel_rms < enough:
+                    break
+                if noise.runs > RUN_COUNTS[0]:
+                    is_small = False
+                    break
+    return is_small
+
+
+def _is_costly(workload: Workload) -> bool:
+    work = count_work(workload.model, workload.shapes.by_input)
+    return work is not None and work.flops > _COSTLY_FLOPS
+
+
 def record_noise(workload: Workload, answers: Sequence[Answer], checker: PairChecker) -> None:
     """Measures the noise of every output, as well as a later `compare` may need it."""
     for index, outputs in _first_answers(answers).items():
-        model = workload.model_on(workload.input_sets[index])
-        for name, array in outputs.items() if index != workload.large_set else ():
-            precision = precision_of(model.graph, name)
-            if precision != "exact" and array.nbytes < LARGE_BYTES and name not in model.graph.random_tensors:
-                like = checker.unpadded(name, index, array)
-                is_smooth = precision == "float32" and array.dtype.kind == "f"
-                for noise, _ in checker.noise.measurements(model, name, index, like):
-                    if noise.runs > RUN_COUNTS[0] or (is_smooth and noise.rel_rms < NEAR):
-                        break
+        if index != workload.large_set and _record_set(workload, index, outputs, checker) and _is_costly(workload):
+            return

@@ -7,25 +7,33 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lockstep._base.diagnostics import Caution, Note, Undecided
+from lockstep._base.diagnostics import Note, Undecided
 from lockstep._check.compare import Comparison, compare, has_non_finite
 from lockstep._check.evidence import why_untelling
+from lockstep._check.loss import Lost, lost_in, pooled
 from lockstep._check.noise_source import NoiseSource, NoisyRuns, no_runs
 from lockstep._check.padding import without_padding
+from lockstep._check.precisions import coarsest, file_precision
 from lockstep._check.rounding import Scales
 from lockstep._check.rows import reordered_like
 from lockstep._check.rule import TOLERANCES, Arrays, Ruling, by_noise, by_tolerance, within_given
 from lockstep._check.saturation import squashing_behind
 from lockstep._check.ties import Ranking, Replay, only_ties_differ, ranking_behind, rankings_before
+from lockstep._engines.discovery import sums_in_half
 from lockstep._onnx.model import Model
-from lockstep._onnx.precision import precision_of, weights_precision_of
+from lockstep._onnx.noisy import Rounding
+from lockstep._onnx.precision import precision_of
 from lockstep._schema.report import Noise
 from lockstep._workload.workload import Workload
 from lockstep_proto._spill import LARGE_BYTES
-from lockstep_proto._tensors import Array
+from lockstep_proto._tensors import Array, Tensors
 
 # These are reasons why an output was not compared.
 RANDOM, _OF_VARYING_LENGTH = "random", "of a length that rounding changes"
+# Against the user's own outputs, an error above this is never a pass, however large the noise is.
+_FAR_FROM_EXPECTED = 0.25
+# Where the noise is unknown, a bug could hide in an error of this size.
+WEAK_ERROR = 2.0**-7
 
 
 @dataclass(frozen=True)
@@ -43,16 +51,20 @@ class OutputVerdict:
     tolerance: float
     tolerance_reason: str
     input_set: int = 0
-    # This says whether the ruling is on the scores behind a saturated output.
-    is_of_scores: bool = False
+    # This names the saturated operator that hides its scores, if the output comes from one.
+    saturated: str | None = None
     # This says why the lack of a difference is no evidence.
     untelling: str | None = None
     # This is the noise that explains a difference, if a bug could hide in it too.
     large_noise: float | None = None
     # These are the reference's answer and the backend's, of the several that each may have given.
     answers: Sequence[Answer] = ()
-    # These are the `input_set` and `is_of_scores` of every comparison that was made.
-    compared: Collection[tuple[int, bool]] = ()
+    # It was compared on these input sets.
+    compared: Collection[int] = ()
+    # Between two precisions, this is the loss over all usual input sets.
+    loss: Lost | None = None
+    # The difference is more than rounding, so only the loss was measured.
+    is_only_measured: bool = False
 
     @property
     def comparison(self) -> Comparison:
@@ -73,6 +85,8 @@ class ExtraRuns:
     repeats: Callable[[str, str, int], bool] = lambda *_: False
     # This replays the picks of the backend with that label on an input set, if they are ties within a tolerance.
     replay: Callable[[str, int, float], Replay | None] = lambda *_: None
+    # This runs a model on the plain engine.
+    plain: Callable[[Model, Tensors], Tensors | None] = lambda *_: None
 
 
 @dataclass(frozen=True)
@@ -85,7 +99,12 @@ class _Subject:
     tolerance: float
     # This is "given" for the user's tolerance, and else the precision that it is for.
     tolerance_reason: str
-    precisions: set[str]
+    # This is the coarsest arithmetic on either side, or "exact".
+    precision: str
+    # One side computes more coarsely than the other.
+    is_lossy: bool
+    # More than rounding lies between the two.
+    is_only_measured: bool
     input_set: int = 0
     is_under_load: bool = False
 
@@ -100,10 +119,23 @@ def _error(comparison: Comparison) -> float:
     return -1 if comparison.rel_rms is None else comparison.rel_rms
 
 
-def _weights_precision(model: Model, output: str) -> str:
-    """Takes the word of an engine that has looked into a file of its own format."""
-    described = model.native.settings.get("weights-precision") if model.native else None
-    return described if described in TOLERANCES else weights_precision_of(model.graph, output)
+def _kind(array: Array) -> str:
+    return (
+        "integer"
+        if array.dtype.name in ("int32", "int64")
+        else "float"
+        if array.dtype.kind == "f"
+        else array.dtype.name
+    )
+
+
+def _large_noise(subject: _Subject, ruling: Ruling, reference: Array) -> float | None:
+    """Returns the size of what passes as rounding, if a bug could hide in that."""
+    if ruling.noise:
+        return ruling.noise.rel_rms if ruling.proves_little else None
+    error = ruling.comparison.rel_rms or 0
+    is_unexplained = subject.tolerance_reason != "given" and reference.dtype.kind == "f" and error >= WEAK_ERROR
+    return error if is_unexplained and not ruling.comparison.difference else None
 
 
 class PairChecker:
@@ -126,13 +158,27 @@ class PairChecker:
         pairs = [(b, a) for a in answers[label] for b in answers[reference] if a.input_set == b.input_set]
         verdicts = {}
         for name in dict.fromkeys([*self._workload.model.outputs, *pairs[0][0].outputs, *pairs[0][1].outputs]):
-            tolerance, reason = self.tolerance(name, label, reference)
-            subject = _Subject(name, label, reference, tolerance, reason, self._precisions(name, (label, reference)))
-            found, figures = self._check_sets(subject, pairs)
-            if label != reference and not any(verdict.comparison.difference for verdict in found):
-                found += self._check_scores(subject, answers)
-            verdicts[name] = self._joined(name, found, figures, reference)
+            subject = self._subject(name, label, reference)
+            verdict = self._joined(subject, *self._check_sets(subject, pairs))
+            verdicts[name] = replace(verdict, saturated=self._saturated(subject, answers))
         return verdicts
+
+    def _subject(self, name: str, label: str, reference: str) -> _Subject:
+        models = [self._workload.model_for(one) for one in (label, reference)]
+        own = [self._own_precisions.get(one, "") for one in (label, reference)]
+        files = [file_precision(model, name) for model in models]
+        precision = self._precision(name, label, reference)
+        sides = {(coarsest(file[0], chosen), file[1]) for file, chosen in zip(files, own, strict=True)}
+        is_lossy = len(sides) > 1 and precision != "exact"
+        tolerance, reason = self.tolerance(name, label, reference)
+        has_noise = files[0] == files[1] and "quantized" not in own and self._workload.model.files and reason != "given"
+        return _Subject(name, label, reference, tolerance, reason, precision, is_lossy, is_lossy and not has_noise)
+
+    def _saturated(self, subject: _Subject, answers: Mapping[str, list[Answer]]) -> str | None:
+        for label in (subject.reference, subject.label):
+            if squashing := squashing_behind(self._workload.model_for(label), subject.name):
+                return squashing.operator if self.saturated_sets(subject.name, label, answers[label]) else None
+        return None
 
     def _check_sets(
         self, subject: _Subject, pairs: Sequence[tuple[Answer, Answer]]
@@ -146,7 +192,7 @@ class PairChecker:
             if mismatch:
                 if subject.input_set == workload.large_set or mismatch.rel_rms is None:
                     continue
-                figures.append(compare(self._array(subject, ours), self._array(subject, theirs), math.inf))
+                figures.append(compare(*self._arrays(subject, ours, theirs), math.inf))
                 # A fault is easier to follow on ordinary inputs.
                 if subject.input_set in workload.extra_sets or _error(figures[-1]) <= _error(mismatch):
                     continue
@@ -157,34 +203,37 @@ class PairChecker:
         return found, figures
 
     def _joined(
-        self, name: str, found: Sequence[OutputVerdict], figures: Sequence[Comparison], reference: str
+        self, subject: _Subject, found: Sequence[OutputVerdict], figures: Sequence[Comparison]
     ) -> OutputVerdict:
         worst = max(found, key=lambda verdict: verdict.ruling.severity)
         difference = worst.comparison.difference
         largest = max([*figures, worst.comparison], key=_error)
         compared = [verdict for verdict in found if not verdict.untelling]
         telling = [verdict for verdict in compared if verdict.input_set != self._workload.large_set]
-        if difference or any(verdict.is_of_scores for verdict in telling):
+        if difference:
             untelling = None
         elif telling:
-            outputs = {verdict.input_set: verdict.answers[0].outputs[name] for verdict in telling}
-            untelling = why_untelling(outputs, is_expected=reference == self._expected)
+            outputs = {verdict.input_set: verdict.answers[0].outputs[subject.name] for verdict in telling}
+            untelling = why_untelling(outputs, is_expected=subject.reference == self._expected)
         else:
             untelling = found[0].untelling
+        losses = {verdict.input_set: verdict.ruling.loss for verdict in found if verdict.ruling.loss}
         return replace(
             worst,
             ruling=replace(worst.ruling, comparison=replace(largest, difference=difference)),
             untelling=untelling,
             large_noise=max((x.large_noise for x in found if x.large_noise is not None), default=None),
-            compared={(verdict.input_set, verdict.is_of_scores) for verdict in compared},
+            compared={verdict.input_set for verdict in compared},
+            loss=pooled(losses.values()) if losses else None,
+            is_only_measured=subject.is_only_measured,
         )
 
     def tolerance(self, name: str, *labels: str) -> tuple[float, str]:
         given = self._workload.spec.check.tolerances
         if name in given or None in given:
             return given[name if name in given else None], "given"
-        precision = max(self._precisions(name, labels), key=TOLERANCES.__getitem__)
-        return TOLERANCES[precision], "float32" if precision == "exact" else precision
+        precision = coarsest(self._precision(name, *labels))
+        return TOLERANCES[precision], precision
 
     def saturated_sets(self, name: str, label: str, answers: Sequence[Answer]) -> list[int]:
         """Returns the sets on which an output hides its scores. Wide values alone saturate any classifier."""
@@ -207,30 +256,42 @@ class PairChecker:
         inputs = self._workload.input_sets[input_set]
         return without_padding(self._workload.model_on(inputs).graph, inputs, name, array)
 
-    def _array(self, subject: _Subject, answer: Answer) -> Array:
-        return self.unpadded(subject.name, subject.input_set, answer.outputs[subject.name])
+    def _arrays(self, subject: _Subject, ours: Answer, theirs: Answer) -> tuple[Array, Array]:
+        """Returns both outputs. A file that has other types than the reference's is brought to those."""
+        output, reference = (
+            self.unpadded(subject.name, subject.input_set, x.outputs[subject.name]) for x in (ours, theirs)
+        )
+        models = [self._workload.model_for(label) for label in (subject.label, subject.reference)]
+        has_own_types = subject.is_only_measured or models[0].input_dtypes != models[1].input_dtypes
+        if has_own_types and output.dtype != reference.dtype and _kind(output) == _kind(reference):
+            wider = np.promote_types(output.dtype, reference.dtype)
+            return output.astype(wider), reference.astype(wider)
+        if subject.precision == "bfloat16" and output.dtype == reference.dtype == np.float16:
+            # The largest float16, which masks are filled with, rounds up to infinity.
+            top = np.finfo(np.float16).max
+            return np.clip(output, -top, top), np.clip(reference, -top, top)
+        return output, reference
 
-    def _precisions(self, name: str, labels: Sequence[str]) -> set[str]:
+    def _precision(self, name: str, *labels: str) -> str:
         models = [self._workload.model_for(label) for label in labels]
-        found: set[str] = {precision_of(model.graph, name) for model in models}
+        if all(precision_of(model.graph, name) == "exact" for model in models):
+            return "exact"
+        arithmetic, weights = zip(*(file_precision(model, name) for model in models), strict=True)
         # Rounded weights are no excuse where both sides have them.
-        if len(stored := {_weights_precision(model, name) for model in models}) > 1:
-            found |= stored
-        return found | {*filter(None, map(self._own_precisions.get, labels))}
+        stored = weights if len({*weights}) > 1 else ()
+        return coarsest(*arithmetic, *stored, *(self._own_precisions.get(label, "") for label in labels))
 
-    def _noisy_model(self, subject: _Subject) -> Model | None:
-        """Returns the model whose noise applies. Between two precisions, the difference is more than rounding."""
-        if len(subject.precisions) > 1 or subject.precisions == {"exact"}:
-            return None
+    def _measurements(self, subject: _Subject, tensor: str, like: Array) -> Iterator[tuple[Noise, Scales]]:
+        own = [self._own_precisions.get(label, "") for label in (subject.label, subject.reference)]
+        if subject.precision == "exact" or subject.is_only_measured or "quantized" in own:
+            return
         workload, index = self._workload, subject.input_set
-        models = (workload.model_on(workload.input_sets[index]), workload.model_for(subject.reference, index))
-        return next(model for model in models if precision_of(model.graph, subject.name) in subject.precisions)
-
-    def _measurements(
-        self, subject: _Subject, tensor: str, like: Array, *view: Callable[[Array], Array]
-    ) -> Iterator[tuple[Noise, Scales]]:
-        if model := self._noisy_model(subject):
-            yield from self.noise.measurements(model, tensor, subject.input_set, like, *view)
+        main, theirs = workload.model_on(workload.input_sets[index]), workload.model_for(subject.reference, index)
+        model = main if file_precision(main, subject.name) == file_precision(theirs, subject.name) else theirs
+        engines = (self._engines.get(label, "") for label in (subject.label, subject.reference))
+        has_half_sums = subject.precision == "float16" and any(map(sums_in_half, engines))
+        rounding = Rounding(coarsest(*own) if any(own) else "", has_half_sums)
+        yield from self.noise.measurements(model, tensor, index, like, rounding)
 
     def _check_output(self, subject: _Subject, ours: Answer, theirs: Answer) -> OutputVerdict:
         name, workload = subject.name, self._workload
@@ -238,7 +299,7 @@ class PairChecker:
         limits = subject.tolerance, subject.tolerance_reason
         if name not in ours.outputs or name not in theirs.outputs:
             return verdict(Ruling(Comparison("only one of the two has it")), *limits)
-        output, reference = self._array(subject, ours), self._array(subject, theirs)
+        output, reference = self._arrays(subject, ours, theirs)
         is_like = output.dtype == reference.dtype and output.ndim == reference.ndim
         is_wide = subject.input_set in (workload.wide_set, workload.large_set)
         is_random = name in workload.model.graph.random_tensors and is_like
@@ -253,10 +314,15 @@ class PairChecker:
         elif subject.input_set == workload.large_set:
             # Right engines may be far apart on such values, where a model saturates, ties or leaves a type's range.
             ruling = Ruling(Comparison(None))
+        elif subject.is_only_measured and is_like:
+            # Wide values may lie outside the range that a model was quantized for.
+            ruling = Ruling(Comparison(None)) if is_wide else self._measured(subject, output, reference)
         else:
             ruling = self._ruling(subject, output, reference, theirs)
             if ruling.comparison.difference and self._follows_from_ties(subject, output, reference):
                 ruling = Ruling(Comparison(None, 0.0, 0.0), Note.TIES_BEFORE.of())
+            if subject.is_lossy and not is_wide and output.shape == reference.shape:
+                ruling = replace(ruling, loss=lost_in(output, reference))
         if is_random and ruling.comparison.difference:
             # With a seed, each engine may repeat numbers of its own.
             is_steady = self._extra.repeats(subject.label, name, subject.input_set)
@@ -266,8 +332,34 @@ class PairChecker:
             self._placed(ruling, subject),
             *limits,
             untelling=_OF_VARYING_LENGTH if ruling.remark and ruling.remark.kind == Note.OTHER_LENGTH else None,
-            large_noise=ruling.noise.rel_rms if ruling.noise and ruling.proves_little and not is_wide else None,
+            large_noise=None if is_wide else _large_noise(subject, ruling, reference),
         )
+
+    def _measured(self, subject: _Subject, output: Array, reference: Array) -> Ruling:
+        """Measures what a lower precision loses. Only a tolerance that the user has given is applied here."""
+        found = compare(output, reference, math.inf)
+        if output.shape != reference.shape:
+            is_counted = self._is_counted(subject.name)
+            return (
+                Ruling(Comparison(None), Note.OTHER_LENGTH.of(difference=found.difference))
+                if is_counted
+                else Ruling(found)
+            )
+        if subject.name in self._workload.spec.check.unordered:
+            output = reordered_like(output, reference)
+        loss = lost_in(output, reference)
+        difference = None
+        if loss.not_finite:
+            difference = _finite_on_one_side(subject, output, reference)
+        elif subject.tolerance_reason == "given" and (error := loss.rel_rms or 0) > subject.tolerance:
+            difference = f"rel_rms {error:.2g} is above {subject.tolerance:g}"
+        elif loss.labels and subject.name in self._workload.spec.check.tolerances:
+            share = 1 - loss.equal_labels / loss.labels
+            difference = f"{share:.0%} of its values differ" if share > subject.tolerance else None
+        return Ruling(replace(found, difference=difference, rel_rms=loss.rel_rms), loss=loss)
+
+    def _is_counted(self, name: str) -> bool:
+        return any(not isinstance(size, int) for size in self._workload.model.graph.dimensions(name))
 
     def _is_out_of_range(self, subject: _Subject) -> bool:
         """Says whether our values make the model itself overflow. Each engine goes on from there in its own way."""
@@ -320,8 +412,7 @@ class PairChecker:
     def _of_other_shape(self, subject: _Subject, output: Array, reference: Array) -> Ruling:
         """Lets the number of detections and the like differ, if rounding changes it as much."""
         found = compare(output, reference, 0)
-        is_counted = any(not isinstance(size, int) for size in self._workload.model.graph.dimensions(subject.name))
-        if is_counted and output.dtype == reference.dtype and output.ndim == reference.ndim:
+        if self._is_counted(subject.name) and output.dtype == reference.dtype and output.ndim == reference.ndim:
             like = max(reference, output, key=lambda x: bool(x.size))
             for noise, _ in self._measurements(subject, subject.name, like):
                 if 0 < abs(output.size - reference.size) <= noise.size_range:
@@ -333,12 +424,16 @@ class PairChecker:
         arrays = Arrays(output, reference)
         if subject.tolerance_reason == "given" and arrays.are_floats:
             return by_tolerance(arrays, subject.tolerance)
-        if subject.tolerance_reason == "given" and subject.precisions != {"exact"}:
+        if subject.tolerance_reason == "given" and subject.precision != "exact":
             is_named = subject.name in self._workload.spec.check.tolerances
             if ruling := within_given(arrays, subject.tolerance, reference.dtype, is_named=is_named):
                 return ruling
         measurements = self._measurements(subject, subject.name, reference)
-        return by_noise(arrays, subject.tolerance, measurements, is_quantized="quantized" in subject.precisions)
+        ruling = by_noise(arrays, subject.tolerance, measurements, is_quantized=subject.precision == "quantized")
+        is_far = arrays.are_floats and (ruling.comparison.rel_rms or 0) > _FAR_FROM_EXPECTED
+        if is_far and subject.reference == self._expected and not ruling.comparison.difference:
+            return replace(ruling, remark=Undecided.FAR_FROM_EXPECTED.of(rel_rms=ruling.comparison.rel_rms))
+        return ruling
 
     def _by_count(self, subject: _Subject, indices: Array, reference: Array) -> Ruling:
         """Judges indices by how many of them rounding changes."""
@@ -346,7 +441,7 @@ class PairChecker:
 
     def _are_ties(self, subject: _Subject, indices: Array, reference: Array, values: Array, ranking: Ranking) -> bool:
         # A tolerance that the user gave for the indices says nothing of the values behind them.
-        tolerance = max(TOLERANCES[precision] for precision in subject.precisions)
+        tolerance = TOLERANCES[subject.precision]
         if only_ties_differ(indices, reference, values, ranking.axis, tolerance):
             return True
         # The noise of the values is that of the most sensitive one, so the indices must also change seldom enough.
@@ -362,7 +457,7 @@ class PairChecker:
         labels = (subject.label, subject.reference)
         if not rankings or len({self._workload.model_for(label, index).sha256 for label in labels}) > 1:
             return False
-        tolerance = max(TOLERANCES[precision] for precision in subject.precisions)
+        tolerance = TOLERANCES[subject.precision]
         picks = []
         for label, array in zip(labels, (output, reference), strict=True):
             if not (replay := self._extra.replay(label, index, tolerance)) or name not in replay.outputs:
@@ -374,41 +469,3 @@ class PairChecker:
                 return False
             picks.append(replay.picks)
         return any(not np.array_equal(picks[0][indices], picks[1][indices]) for indices in rankings)
-
-    def _check_scores(self, subject: _Subject, answers: Mapping[str, list[Answer]]) -> Iterator[OutputVerdict]:
-        """Compares what goes into a saturated softmax or the like, up to the first mismatch."""
-        name = subject.name
-        labels = (subject.reference, subject.label)
-        owner = next((x for x in labels if squashing_behind(self._workload.model_for(x), name)), None)
-        if owner is None or name in self._workload.model.graph.random_tensors:
-            return
-        shared = set.intersection(*({answer.input_set for answer in answers[one]} for one in labels))
-        for index in (index for index in self.saturated_sets(name, owner, answers[owner]) if index in shared):
-            ruling = self._ruling_on_scores(replace(subject, input_set=index), owner)
-            untelling = "saturated" if ruling.remark else None
-            yield OutputVerdict(ruling, subject.tolerance, subject.tolerance_reason, index, True, untelling)
-            if ruling.comparison.difference or untelling:
-                return
-
-    def _ruling_on_scores(self, subject: _Subject, owner: str) -> Ruling:
-        name, index = subject.name, subject.input_set
-        squashing = squashing_behind(self._workload.model_for(owner, index), name)
-        operator = squashing.operator if squashing else "output"
-        theirs = self.scores(name, index, subject.reference)
-        ours = None if theirs is None else self.scores(name, index, subject.label)
-        if squashing is None or ours is None or theirs is None or ours.shape != theirs.shape:
-            # Expected outputs and a tolerance both say that the output itself is what counts.
-            is_waived = subject.tolerance_reason == "given" or subject.reference == self._expected
-            kind = Caution.SCORES_NOT_COMPARED if is_waived else Undecided.HIDDEN_SCORES
-            return Ruling(Comparison(None), kind.of(operator=operator))
-        # Two files may keep their scores in different types.
-        arrays = Arrays(ours.astype(theirs.dtype), theirs)
-        if subject.tolerance_reason == "given":
-            ruling = by_tolerance(arrays, subject.tolerance)
-        else:
-            measurements = self._measurements(subject, squashing.scores, theirs, squashing.comparable)
-            is_quantized = subject.tolerance_reason == "quantized"
-            ruling = by_noise(arrays, subject.tolerance, measurements, is_quantized=is_quantized)
-        if difference := self._placed(ruling, subject).comparison.difference:
-            return Ruling(replace(ruling.comparison, difference=f"before its {operator}, {difference}"))
-        return Ruling(Comparison(None), None if ruling.noise else ruling.remark)

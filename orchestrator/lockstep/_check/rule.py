@@ -3,7 +3,7 @@
 docs/reference/cross-check.md gives the rule. Whole arrays and stored fingerprints are both judged here.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -11,11 +11,12 @@ import numpy as np
 
 from lockstep._base.diagnostics import Caution, Diagnostic, Note, Undecided
 from lockstep._check.compare import Comparison, compare, hidden_difference
+from lockstep._check.loss import Lost
 from lockstep._check.rounding import Errors, Scales, could_hide_a_bug, errors_between, explains
 from lockstep._schema.report import Noise
 from lockstep_proto._tensors import Array
 
-TOLERANCES = {"exact": 1e-4, "float32": 1e-4, "TF32": 1e-2, "float16": 1e-2, "quantized": 5e-2}
+TOLERANCES = {"exact": 1e-4, "float32": 1e-4, "TF32": 1e-2, "float16": 1e-2, "bfloat16": 4e-2, "quantized": 5e-2}
 # An error below this is no more than engines' own approximations, so no noise is measured for it.
 NEAR = 1e-5
 # Within the tolerance, an error is far beyond the noise only at this many times what the noise explains.
@@ -25,11 +26,6 @@ _GROSS = 100
 
 # The noise from ever more runs, each with the scales that it was measured against. It is empty if it is unknown.
 Measurements = Iterable[tuple[Noise, Scales]]
-
-
-def own_precision(options: Mapping[str, str]) -> str:
-    """Names the arithmetic that a backend's options choose, if it is coarser than the model's."""
-    return "quantized" if options.get("quantize") else "TF32" if options.get("tf32") == "true" else ""
 
 
 class Outputs(Protocol):
@@ -72,6 +68,8 @@ class Ruling:
     # The noise that explains the difference could hide a bug too.
     proves_little: bool = False
     noise: Noise | None = None
+    # Between two precisions, this says how much is lost.
+    loss: Lost | None = None
 
     @property
     def severity(self) -> tuple[bool, int, float]:
@@ -157,4 +155,6 @@ def by_noise(outputs: Outputs, tolerance: float, measurements: Measurements, *, 
         return _explained(found, noise) if is_explained else Ruling(_with(found, beyond), noise=noise)
     size = f"rel_rms {found.rel_rms:.2g}, noise {noise.rel_rms:.2g}"
     difference = f"the difference is within the tolerance, but far beyond rounding ({size})"
-    return Ruling(found if is_explained else _with(found, difference), noise=noise)
+    if is_explained:
+        return Ruling(found, proves_little=could_hide_a_bug(noise), noise=noise)
+    return Ruling(_with(found, difference), noise=noise)

@@ -27,13 +27,23 @@ class Squashing:
     # Before opset 13, a row of a softmax spans all axes from that one on.
     spans_the_rest: bool = False
 
+    def _axes(self, scores: Array) -> tuple[int, ...]:
+        return tuple(range(self.axis % scores.ndim, scores.ndim)) if self.spans_the_rest else (self.axis,)
+
+    def aligned(self, scores: Array, like: Array) -> Array:
+        """Returns the scores with each row shifted towards those of `like`, if that gives the same output."""
+        if self.operator != "softmax" or not scores.size:
+            return scores
+        with np.errstate(invalid="ignore"):
+            shifted: Array = scores - np.median(np.nan_to_num(scores - like), self._axes(scores), keepdims=True)
+        return shifted
+
     def comparable(self, scores: Array) -> Array:
         """Returns the scores less each row's largest for a softmax, which gives the same for any shift."""
         if self.operator != "softmax" or not scores.size:
             return scores
-        axes = tuple(range(self.axis % scores.ndim, scores.ndim)) if self.spans_the_rest else self.axis
         with np.errstate(invalid="ignore"):
-            shifted: Array = scores - scores.max(axes, keepdims=True)
+            shifted: Array = scores - scores.max(self._axes(scores), keepdims=True)
         return shifted
 
     def is_saturated(self, output: Array) -> bool:

@@ -39,7 +39,7 @@ def source_of(model: Model, output: str, also_past: Collection[str] = ()) -> tup
     return node, output
 
 
-def _rankings(node: onnx.NodeProto) -> dict[str, Ranking]:
+def rankings_of(node: onnx.NodeProto) -> dict[str, Ranking]:
     """Returns the node's ranking if it has one, keyed by the name of its indices."""
     if node.op_type in ("ArgMax", "ArgMin"):
         return {node.output[0]: Ranking(node.input[0], attribute(node, "axis", 0))}
@@ -48,7 +48,7 @@ def _rankings(node: onnx.NodeProto) -> dict[str, Ranking]:
 
 def ranking_behind(model: Model, output: str) -> Ranking | None:
     node, output = source_of(model, output)
-    return _rankings(node).get(output) if node else None
+    return rankings_of(node).get(output) if node else None
 
 
 def rankings_before(model: Model, outputs: Collection[str]) -> dict[str, Ranking]:
@@ -60,7 +60,7 @@ def rankings_before(model: Model, outputs: Collection[str]) -> dict[str, Ranking
         if node := makers.get(pending.pop()):
             pending += (names := [name for name in names_read(node) if name not in seen])
             seen.update(names)
-    return {name: found for name, node in makers.items() if name in seen and (found := _rankings(node).get(name))}
+    return {name: found for name, node in makers.items() if name in seen and (found := rankings_of(node).get(name))}
 
 
 def only_ties_differ(

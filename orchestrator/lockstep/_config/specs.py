@@ -124,6 +124,7 @@ class CheckSpec(Spec):
     )
     unordered: tuple[str, ...] = option((), several(TEXT), "Accept its rows in any order.", "OUTPUT", adds=True)
     strict: bool = option(False, SWITCH, "Exit 1 on any warning.")
+    quick: bool = option(False, SWITCH, "Check the final outputs alone, and no layer.")
     labels: Path | None = option(None, PATH, "Class folders, a list, .npz, .npy or IDX.", "PATH")
     classes: Path | None = option(None, PATH, "Class names in the model's order, or numbered.", "FILE")
     metric: str | None = option(None, CODE, "In place of top-1.", "FILE.py:FUNCTION")

@@ -54,6 +54,10 @@ def family_of(name: str) -> str:
     return engines()[name].family if name in engines() else name
 
 
+def sums_in_half(name: str) -> bool:
+    return name in engines() and engines()[name].sums_in_half
+
+
 def model_formats() -> dict[str, ModelFormat]:
     """Returns every format besides ONNX, as the first engine that reads it describes it."""
     declared = [pair for engine in engines().values() for pair in engine.formats.items()]

@@ -161,23 +161,23 @@ class Graph:
         functions, random = set[str](), set[str]()
         for _ in self.skimmed.functions:  # Each pass finds the functions that call those found so far.
             bodies = ((f.name, nested(f.node)) for f in self.skimmed.functions)
-            found = {name for name, nodes in bodies if any(self._draws(n) or n.op_type in functions for n in nodes)}
+            found = {name for name, nodes in bodies if any(self.draws(n) or n.op_type in functions for n in nodes)}
             if found == functions:
                 break
             functions = found
         for node in self.skimmed.graph.node:
             inner = list(nested([node]))
             reads_values = node.op_type not in ("Shape", "Size")
-            draws = any(self._draws(n) or n.op_type in functions for n in inner)
+            draws = any(self.draws(n) or n.op_type in functions for n in inner)
             if draws or (reads_values and any(random.intersection(n.input) for n in inner)):
                 random.update(filter(None, node.output))
         return frozenset(random)
 
     @property
     def has_seeded_draws(self) -> bool:
-        return any(self._draws(node) and attribute(node, "seed", None) is not None for node in all_nodes(self.skimmed))
+        return any(self.draws(node) and attribute(node, "seed", None) is not None for node in all_nodes(self.skimmed))
 
-    def _draws(self, node: onnx.NodeProto) -> bool:
+    def draws(self, node: onnx.NodeProto) -> bool:
         if node.op_type == "Dropout" and len(node.input) > 2 and node.input[2]:
             ratio, training = map(self.constant, node.input[1:3])
             return (training is None or bool(training)) and (ratio is None or bool(ratio))

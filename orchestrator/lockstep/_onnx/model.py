@@ -51,6 +51,8 @@ class Model:
     settings: Mapping[str, str] = field(default_factory=dict, compare=False)
     # A worker gets these files too, such as forms with fixed sizes that it runs in place of the ONNX file.
     extra_files: tuple[ArtifactFile, ...] = ()
+    # It takes these inputs in other types than the case's own model.
+    input_dtypes: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     @property
     def sha256(self) -> str:
@@ -78,7 +80,7 @@ class Model:
 
     @property
     def onnx(self) -> Artifact:
-        return Artifact("onnx", (*self.files, *self.extra_files), self.settings)
+        return Artifact("onnx", (*self.files, *self.extra_files), self.settings, self.input_dtypes)
 
     @property
     def scores(self) -> str:

@@ -6,7 +6,8 @@ docs/internals/rounding.md says which results those are, and by how much they mo
 import itertools
 import math
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,12 +31,25 @@ _WINOGRAD_FACTOR = 8
 _SHORT_SOFTMAX = 512
 _LOST_SHARE = 1 / 16
 _HALF_SIZES: dict[int, float] = {TensorProto.FLOAT16: 2.0**-10, TensorProto.BFLOAT16: 2.0**-7}
+# A backend may compute a float32 model in one of these. Tensor cores cut TF32's last bits off, and do not round them.
+_OWN_SIZES = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "TF32": 2.0**-9}
+# A running sum in float16 loses whole terms once it has more than this many, which is no longer rounding.
+_MOST_HALF_TERMS = 1024
+# Near zero, float16 has steps of this size.
+_HALF_STEP = 2.0**-24
 # An ulp of float64 is this share of one of float32.
 _DOUBLE_SHARE = 2.0**-29
 # Integer kernels round the bias and the ratio of the scales, which a float simulation does not.
 _SIZE_BEFORE_QUANTIZING = 2.0**-15
 # Engines compute these as a difference from one, so their error does not shrink with their value.
 _SHIFT, _SHIFTED = 2 * _ULP, ("Celu", "Elu", "Gelu", "LogSoftmax", "Mish", "Selu", "Sigmoid", "Softplus")
+# Along a whole model, most steps round far less than they may. A single layer has no such slack, so there the operators
+# that engines approximate, and those with many steps inside, move this many times as far.
+_LAYER_FACTOR = 8
+_SHIFTED_IN_LAYERS = (*_SHIFTED, "Cos", "Erf", "GRU", "HardSigmoid", "HardSwish", "LSTM", "Log", "RNN", "Sin", "Tanh")
+_PLAIN_SUMS = ("BatchNormalization", "Conv", "ConvTranspose", "Gemm", "MatMul")
+# A dynamic quantizer that starts a layer gets the engine's very input, so only its own division can move a code.
+_SIZE_BEFORE_DYNAMIC = 16 * _ULP
 # From this opset on, ONNX Runtime has no kernel for RandomUniformLike.
 _OPSET_WITHOUT_RANDOM = 22
 
@@ -58,20 +72,41 @@ _COUNTING = ("ReduceSum", "CumSum", "Sum")
 _KEEPING = ("Flatten", "Identity", "Relu", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 
 
+@dataclass(frozen=True)
+class Rounding:
+    """Says how a backend computes, where that is coarser than its model says."""
+
+    # It computes float32 in this precision.
+    precision: str = ""
+    # It keeps a running sum of float16 values in float16.
+    sums_in_half: bool = False
+
+
+AS_WRITTEN = Rounding()
+
+
 class _Rewriter:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, rounding: Rounding, given: Collection[str] | None) -> None:
         self._graph, self._numbers = graph, itertools.count()
+        self._rounding = rounding
+        self._own_size = _OWN_SIZES.get(rounding.precision, 0)
+        self._is_of_layers = given is not None
+        self._given = {*(given or ())}
         self._guessed_types: dict[str, int] = {}
         floats = (one.name for one in graph.proto.input if graph.element_type(one.name) in FLOAT_TYPES)
         weights = {tensor.name for tensor in graph.proto.initializer}
         # These depend on the inputs' values.
         self._varying = {one.name for one in graph.proto.input} - weights
         # These are measurements, as opposed to constants, masks and counts.
-        self._data = {name for name in floats if "mask" not in name.lower()} - weights
+        self._data = {name for name in floats if "mask" not in name.lower() or name in self._given} - weights
         self._moved: set[str] = set()
 
     def _type(self, name: str) -> int:
         return self._graph.element_type(name) or self._guessed_types.get(name, TensorProto.UNDEFINED)
+
+    def _narrow_size(self, kind: int) -> float:
+        """Returns an ulp of the type in which such values are computed, or 0 for float32 and wider."""
+        return max(_HALF_SIZES.get(kind, 0), self._own_size if kind in (TensorProto.FLOAT, *HALF_TYPES) else 0)
 
     def _fresh_name(self) -> str:
         return f"lockstep_noise_{next(self._numbers)}"
@@ -99,7 +134,9 @@ class _Rewriter:
 
     def _moving(self, source: str, target: str, kind: int, size: float, shift: float = 0) -> Iterator[onnx.NodeProto]:
         """Yields the nodes that make `target` from `source`."""
-        steps: list[tuple[str, float, float]] = [("Mul", 1, _HALF_SIZES.get(kind, size))]
+        steps: list[tuple[str, float, float]] = [("Mul", 1, max(self._narrow_size(kind), size))]
+        is_half = kind == TensorProto.FLOAT16 or self._rounding.precision == "float16"
+        shift = max(shift, _HALF_STEP) if is_half and self._is_of_layers else shift
         steps += [("Add", 0, shift)] if shift else []
         if kind in HALF_TYPES:
             yield make_node("Cast", [source], [source := self._fresh_name()], to=TensorProto.FLOAT)
@@ -147,10 +184,21 @@ class _Rewriter:
 
     def _size(self, node: onnx.NodeProto) -> float:
         """Returns the share of themselves by which the node's results may move."""
-        if node.op_type == "Softmax" and (terms := self._softmax_terms(node)) > _SHORT_SOFTMAX:
-            return terms * _LOST_SHARE * _ULP
-        size = max(_SIZE, math.sqrt(self._terms(node)) / 4 * _ULP) if _is_sum(node) else _SIZE
+        terms = self._softmax_terms(node) if node.op_type == "Softmax" else self._terms(node) if _is_sum(node) else 1
+        if self._rounding.sums_in_half and self._type(node.output[0]) == TensorProto.FLOAT16:
+            return math.sqrt(min(terms, _MOST_HALF_TERMS)) / 2 * _HALF_SIZES[TensorProto.FLOAT16]
+        size = max(_SIZE, math.sqrt(terms) / 4 * _ULP) if _is_sum(node) else _SIZE
+        if node.op_type == "Softmax" and terms > _SHORT_SOFTMAX:
+            size = terms * _LOST_SHARE * _ULP
+        if self._is_of_layers and (node.op_type in _FUNCTIONS or (_is_sum(node) and node.op_type not in _PLAIN_SUMS)):
+            return _LAYER_FACTOR * size
         return _WINOGRAD_FACTOR * size if self._suits_winograd(node) else size
+
+    def _shift(self, node: onnx.NodeProto) -> float:
+        """Returns how far the node's results may move besides, however small they are."""
+        if not self._is_of_layers:
+            return _SHIFT if node.op_type in _SHIFTED else 0
+        return 2 * _SHIFT if node.op_type in _SHIFTED_IN_LAYERS else 0
 
     def _follow(self, node: onnx.NodeProto) -> None:
         """Notes what the node's outputs depend on."""
@@ -172,11 +220,14 @@ class _Rewriter:
     def _is_inexact(self, node: onnx.NodeProto) -> bool:
         """Says whether right engines may give different results for this node."""
         made = node.output[0]
+        # An engine may go on with a wider value than the one that it shows.
+        if not self._given.isdisjoint(node.input):
+            return True
         if node.op_type in _FUNCTIONS:  # Tables of positions are made from constants, but single numbers are sizes.
             return made in self._varying or bool(self._graph.dimensions(made))
         if _is_sum(node):
             return made in (self._data if node.op_type in _COUNTING else self._varying)
-        if made in self._data and node.op_type in (*_ARITHMETIC, "Cast") and self._type(made) in HALF_TYPES:
+        if made in self._data and node.op_type in (*_ARITHMETIC, "Cast") and self._narrow_size(self._type(made)):
             return True
         is_chained = node.op_type == "Div" or any(one.op_type in _ARITHMETIC for one in self._graph.readers[made])
         return made in self._data and node.op_type in _ARITHMETIC and is_chained
@@ -185,11 +236,20 @@ class _Rewriter:
         """Returns how far each of a node's inputs moves, by position. That shows terms which cancel."""
         if node.op_type in ("QLinearConv", "QLinearMatMul"):
             return {6: _SIZE_BEFORE_QUANTIZING}
+        if self._is_of_layers and node.op_type.startswith("DynamicQuantize"):
+            return {0: _SIZE_BEFORE_DYNAMIC}
         if quantizes(node):
             return {0: _SIZE_BEFORE_QUANTIZING}
-        if not _is_sum(node) or self._type(node.input[0]) in HALF_TYPES:
+        # Such a backend rounds the weights too, and their errors do not average out over positions.
+        if self._own_size and node.output[0] in self._data and node.op_type in (*_ARITHMETIC, *_PLAIN_SUMS):
+            return {i: size for i, name in enumerate(node.input) if name not in self._moved and name}
+        if self._own_size and node.input and node.input[0] in self._data and self._is_inexact(node):
+            return {} if node.input[0] in self._moved else {0: size}
+        is_rounded_already = node.input and self._type(node.input[0]) in HALF_TYPES and not self._rounding.sums_in_half
+        if not _is_sum(node) or is_rounded_already:
             return {}
-        return {i: size for i, name in enumerate(node.input[:2]) if name in self._data and name not in self._moved}
+        moved = () if self._is_of_layers else self._moved
+        return {i: size for i, name in enumerate(node.input[:2]) if name in self._data and name not in moved}
 
     def _rewritten(self, node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
         for inner in subgraphs(node):
@@ -209,8 +269,7 @@ class _Rewriter:
         for position, name in enumerate(node.output if is_inexact else ()):
             if name and (kind := self._type(name)) in FLOAT_TYPES:
                 node.output[position] = self._fresh_name()
-                shift = _SHIFT if node.op_type in _SHIFTED else 0
-                after += self._moving(node.output[position], name, kind, size, shift)
+                after += self._moving(node.output[position], name, kind, size, self._shift(node))
                 self._data.add(name)
                 self._moved.add(name)
         yield node
@@ -230,12 +289,23 @@ def _is_sum(node: onnx.NodeProto) -> bool:
     return bool(node.input) and (is_unknown or any(part in node.op_type for part in _SUMS))
 
 
-def noisy_model(model: Model, shapes: Mapping[str, Sequence[int]], inner: Sequence[str], folder: Path) -> Artifact:
+def add_noise(target: onnx.GraphProto, graph: Graph, rounding: Rounding, given: Collection[str] | None = None) -> None:
+    """Rewrites `target`, which `graph` describes. For a cut into layers, `given` names the inputs from an engine."""
+    _Rewriter(graph, rounding, given).rewrite(target)
+
+
+def noisy_model(
+    model: Model,
+    shapes: Mapping[str, Sequence[int]],
+    inner: Sequence[str],
+    folder: Path,
+    rounding: Rounding = AS_WRITTEN,
+) -> Artifact:
     """Saves the copy, with the `inner` tensors as further outputs. External weights are neither read nor copied."""
     main, graph = model.files[0], model.graph.inlined.fixed(shapes)
     whole = without_functions(onnx.load_model_from_string(main.path.read_bytes()))
-    _Rewriter(graph).rewrite(whole.graph)
+    add_noise(whole.graph, graph, rounding)
     outputs = {value.name for value in whole.graph.output}
     whole.graph.output.extend(graph.declaration(name) for name in dict.fromkeys(inner) if name not in outputs)
     (folder / "noisy.onnx").write_bytes(whole.SerializeToString())
-    return Artifact("onnx", [ArtifactFile.of(folder / "noisy.onnx", main.name), *model.files[1:]], model.settings)
+    return replace(model.onnx, files=[ArtifactFile.of(folder / "noisy.onnx", main.name), *model.files[1:]])

@@ -62,4 +62,4 @@ def with_extra_outputs(model: Model, tensors: Sequence[str], folder: Path) -> Ar
     shutil.copyfile(main.path, path)
     with path.open("ab") as file:
         file.write(onnx.ModelProto(graph=onnx.GraphProto(output=values)).SerializeToString())
-    return Artifact("onnx", [ArtifactFile.of(path, main.name), *model.files[1:]])
+    return replace(model.onnx, files=[ArtifactFile.of(path, main.name), *model.files[1:]], settings={})

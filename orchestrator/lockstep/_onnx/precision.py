@@ -1,7 +1,7 @@
 """Says how coarse the arithmetic is that leads to each of a graph's tensors."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Literal
 
 import onnx
@@ -23,8 +23,18 @@ def quantizes(node: onnx.NodeProto) -> bool:
     return any(part in node.op_type for part in _QUANTIZING)
 
 
+def reads_integers(node: onnx.NodeProto) -> bool:
+    return any(part in node.op_type for part in _READING_INTEGERS)
+
+
 def is_quantized(graph: Graph) -> bool:
     return any(quantizes(node) or "Integer" in node.op_type for node in nested(graph.inlined.proto.node))
+
+
+def half_type_of(graph: Graph, nodes: Collection[onnx.NodeProto]) -> str:
+    """Names the narrow float type that any of these nodes computes in, or returns an empty string."""
+    kinds = {graph.element_type(name) for node in nested(nodes) if node.op_type != "Constant" for name in node.output}
+    return "bfloat16" if TensorProto.BFLOAT16 in kinds else "float16" if TensorProto.FLOAT16 in kinds else ""
 
 
 def _own_precision(graph: Graph, node: onnx.NodeProto) -> Precision:
@@ -38,7 +48,7 @@ def _own_precision(graph: Graph, node: onnx.NodeProto) -> Precision:
 
 
 def _stored_precision(graph: Graph, node: onnx.NodeProto) -> Precision:
-    if any(part in node.op_type for part in _READING_INTEGERS):
+    if reads_integers(node):
         return "quantized"
     return "float16" if any(graph.element_type(name) in HALF_TYPES for name in node.input) else "exact"
 

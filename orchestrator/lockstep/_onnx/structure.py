@@ -1,5 +1,6 @@
 """Reads an ONNX file without its large weights, which are stepped over and so never take memory."""
 
+from collections.abc import Sequence
 from typing import IO, Any
 
 import onnx
@@ -11,6 +12,11 @@ DATA_FIELDS = ("raw_data", "float_data", "int32_data", "int64_data", "double_dat
 _LARGE_BYTES = 1 << 16
 _LISTS = [onnx.AttributeProto.DESCRIPTOR.fields_by_name[name].number for name in ("floats", "ints", "strings")]
 _FIXED_BYTES = {1: 8, 5: 4}
+# These are the tags of a model's graph, of a graph's initializer, and of a tensor's raw data.
+_TO_WEIGHTS = (7 << 3 | 2, 5 << 3 | 2, 9 << 3 | 2)
+# Engines map external data into memory, and read it in place.
+_PAGE_BYTES = 4096
+_CHUNK_BYTES = 1 << 22
 
 
 class TooDeep(ValueError):
@@ -58,3 +64,32 @@ def skim(file: IO[bytes], end: int, message: Any = onnx.ModelProto.DESCRIPTOR, d
             kept += _varint(tag) + _varint(len(inner))
             kept += inner
     return kept
+
+
+def _moved(file: IO[bytes], size: int, data: IO[bytes], location: str) -> bytes:
+    """Copies one tensor's bytes, and returns the fields that say where they are now."""
+    data.write(bytes(-data.tell() % _PAGE_BYTES))
+    place = onnx.TensorProto(data_location=onnx.TensorProto.EXTERNAL)
+    for key, value in {"location": location, "offset": data.tell(), "length": size}.items():
+        place.external_data.add(key=key, value=str(value))
+    data.writelines(file.read(min(_CHUNK_BYTES, size - done)) for done in range(0, size, _CHUNK_BYTES))
+    return place.SerializeToString()
+
+
+def detach(file: IO[bytes], end: int, data: IO[bytes], location: str, tags: Sequence[int] = _TO_WEIGHTS) -> bytes:
+    """Returns a model that `skim` accepts, with its large weights moved to `data`, whose name is `location`."""
+    kept, place = bytearray(), b""
+    while (start := file.tell()) < end:
+        kind = (tag := _read_varint(file)) % 8
+        value = _FIXED_BYTES.get(kind) or _read_varint(file)
+        stop = file.tell() + (value if kind else 0)
+        if tag != tags[0] or value <= _LARGE_BYTES:
+            file.seek(start)
+            kept += file.read(stop - start)
+        elif tags[1:]:
+            inner = detach(file, stop, data, location, tags[1:])
+            kept += _varint(tag) + _varint(len(inner)) + inner
+        else:
+            place = _moved(file, value, data, location)
+    # The place comes last, where it overrides the tensor's own word that its data is inside the file.
+    return bytes(kept + place)

@@ -28,6 +28,7 @@ _VARYING: dict[str, tuple[str, str]] = {
         "a backend's time varies between rounds: use a quiet machine with the performance governor",
         "{backends} by {share:.0%}",
     ),
+    Note.LAYERS_CHECKED: ("layers were checked on their own inputs", "{checked} of {layers}"),
     Note.UNCLEAR_SPEED: ("a backend's speed is unclear: raise --max-time or --iterations", "{backends}"),
     Note.SAVES_ARITHMETIC: (
         "some results beat the roofline by doing less than the plain float32 work that it counts",
@@ -71,7 +72,14 @@ def _of_results(case: Case) -> Iterator[Remark]:
 
 def of_case(case: Case) -> list[Remark]:
     shown = [x for r in case.results for x in (r.vs_reference, r.mean_vs_reference, r.tail_vs_reference)]
-    elsewhere = (*VERDICTS, Note.PROBABLY_WRONG, Note.OUTVOTED, Note.OWN_FAULT, Note.THROUGH_IMPORTER)
+    elsewhere = (
+        *VERDICTS,
+        Note.PROBABLY_WRONG,
+        Note.OUTVOTED,
+        Note.OWN_FAULT,
+        Note.THROUGH_IMPORTER,
+        Note.EXPORT_DIFFERS,
+    )
     own = [_remark(x) for x in case.diagnostics if x.severity in ("warning", "note") and x.kind not in elsewhere]
     derived = [Remark("note", line) for line in (*ratios.legend(shown), *wording.remarks(case))]
     return sorted(dict.fromkeys([*own, *derived, *_of_results(case)]), key=lambda remark: remark.kind != "warning")

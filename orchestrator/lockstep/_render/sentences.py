@@ -22,6 +22,10 @@ _ONE_BUILD = "and {others} {others:does|do} not, so the builds do not run the sa
 # A field is `backends`, `output` or a fact. `_Formatter` explains the forms with `|` and `?`.
 TEMPLATES: dict[str, str] = {
     Finding.MISMATCH: "{backends} {backends:differs|differ} from {others}{backends:| (they agree with each other)}",
+    Finding.UNSTEADY: (
+        "{backends} gives different results for the same inputs{state:, since the module keeps state between calls (?)}"
+        ": output {output!r}: {difference}"
+    ),
     Finding.REWRITE_ON_ONE_BUILD: f"{{backends}} refuses the model and needs Lockstep's rewrite, {_ONE_BUILD}",
     Finding.FALLBACK_ON_ONE_BUILD: f"{{backends}} has to run without {{names}}, {_ONE_BUILD}",
     Finding.NOT_EXPORTED: "{backends} could not be exported",
@@ -39,11 +43,11 @@ TEMPLATES: dict[str, str] = {
     ),
     Finding.DEFAULT_AGREEMENT: (
         "{backends}: it predicts the baseline's class for {share:.0%} of the samples, below the default limit of "
-        f"{{limit:.0%}}: {_OWN_LIMIT} with --max-error"
+        f"{{limit:.0%}}: {_OWN_LIMIT} with {{flag}}"
     ),
     Finding.DEFAULT_ERROR: (
         f"{{backends}}: its rel_rms of {{rel_rms:.2g}} is above the default limit of {{limit:g}}: {_OWN_LIMIT} with "
-        "--max-error"
+        "{flag}"
     ),
     Finding.LARGE_ERROR: "{backends}: its rel_rms of {rel_rms:.2g} is above --max-error {limit:g}",
     Finding.NOT_FINITE: "its output {output!r} has NaN or infinity where the baseline's has not",
@@ -70,6 +74,18 @@ TEMPLATES: dict[str, str] = {
     Undecided.HIDDEN_SCORES: (
         f"{_PAIR}: its {{operator}} is saturated, and the scores behind it could not be read: give other --inputs, "
         "or a --tolerance to go by the output alone"
+    ),
+    Undecided.TOO_NOISY: (
+        "a bug could hide in the rounding of output {output!r} ({noise:.2g}), and the layers of {backends} do not "
+        "rule it out, since {reason}: give a --tolerance or a --max-drop, or --quick to go by the outputs alone"
+    ),
+    Undecided.FAR_FROM_EXPECTED: (
+        f"{_PAIR}: its rel_rms is {{rel_rms:.2g}}, and rounding moves it too far to tell that from a fault: give a "
+        "--tolerance"
+    ),
+    Undecided.FEW_LABELS: (
+        "{backends} differ in precision, and in some of only {count} labels, which are too few to judge: give more "
+        "--inputs"
     ),
     Undecided.HIDDEN_DIFFERENCE: (
         f"{_PAIR}: it is within the tolerance, but {{difference}}; whether rounding explains that is unknown, so "
@@ -119,8 +135,12 @@ TEMPLATES: dict[str, str] = {
     ),
     Caution.NOISE_UNKNOWN: "rounding was not measured, so the tolerance alone decides: {reason}",
     Caution.HIDDEN_BY_TOLERANCE: f"{_PAIR}: it is within the tolerance that you gave, but {{difference}}",
-    Caution.SCORES_NOT_COMPARED: f"{_PAIR}: its {{operator}} is saturated, and one side has no scores to compare",
+    Caution.SCORES_NOT_COMPARED: f"{_PAIR}: its {{operator}} is saturated, and the scores behind it were not compared",
     Caution.OTHERS_DIFFER: "{backends} agree with the reference, but not with each other",
+    Caution.SHARED_LAYER: (
+        "at node {node!r}, {backends} {backends:is|are} off by {rel_rms:.2g} from {engine} with no optimisation, but "
+        "no other backend does better there"
+    ),
     Caution.FIXED_SIZE: "the model{backends: of ?} declares a symbolic size, but accepts only {sizes} ({reason})",
     Caution.SET_EXCUSED: "{title}, was not checked on {backends}, which refuses it: {message}",
     Caution.CHECKER_REJECTS: f"{_INVALID}, which may be why it failed on {{backends}} (ONNX's checker: {{reason}})",
@@ -160,6 +180,15 @@ TEMPLATES: dict[str, str] = {
     Note.PROBABLY_WRONG: f"{_PROBABLY_WRONG}: {{evidence}} is nearer to {{others}}",
     Note.OWN_FAULT: "{backends} is wrong by Lockstep's own fault: {engine} itself agrees with {witness}",
     Note.THROUGH_IMPORTER: "the fault may lie in {importers}, and not in an engine",
+    Note.EXPORT_DIFFERS: (
+        "the ONNX export differs from the module that it was made from, so the exporter is at fault, and not "
+        "{backends}, which {backends:runs|run} that export"
+    ),
+    Note.LAYERS_CHECKED: (
+        "{backends}: {checked} of {layers} layers{of_export:| of the ONNX export} were checked on their own inputs"
+    ),
+    Note.LAYERS_NOT_CHECKED: "{backends}: layers were left unchecked, since {reason}",
+    Note.QUICK: "with --quick, only the final outputs were checked, and no layer",
     Note.MATCHED_BY_ORDER: "the model of {backends} has other names, so they are matched by order: {pairs}",
     Note.OUTVOTED: f"{_PROBABLY_WRONG}: {{engines}} engines agree on another result",
     Note.ROUNDING: "rounding explains its difference (rel_rms {rel_rms:.2g}; the noise is {noise:.2g})",
@@ -256,6 +285,8 @@ TEMPLATES: dict[str, str] = {
     Note.NO_THIRD_OPINION: "ONNX's reference evaluator gives no third opinion: {message}",
     Note.LOCATED_IN_REWRITE: "{backends} refuses the model, so both backends run Lockstep's rewrite of it here",
     Note.DIFFERS_FROM_EXPECTED: "{backends} {backends:differs|differ} from --expected",
+    Note.NO_SUBMODULE: "the submodule at which it parts is unknown: {message}",
+    Note.BOTH_FILES: "{folder}/ holds that layer of each file, its inputs, and the command that compares the two",
     Note.CUT_BY_NAMES: "two models are cut only at the tensors that have the same name in both",
 }
 

@@ -68,11 +68,17 @@ def _markdown_case(case: Case, own: Sequence[remarks.Remark], sentence: str) -> 
         cells += [wording.shown_error(case, result), wording.check(case, result)]
         yield _markdown_row([*map(_escaped, cells)])
     yield ""
-    further = costs.table(case, costs.columns(case)), costs.mean_and_tail(case), wording.accuracy_table(case)
+    further = (
+        costs.table(case, costs.columns(case)),
+        costs.mean_and_tail(case),
+        wording.accuracy_table(case),
+        wording.loss_table(case),
+    )
     for rows in (*scenarios.tables(case).values(), *further):
         yield from _markdown_figures(rows)
     failures = {wording.failure(x): x.status == "unsupported" for x in case.results if x.status != "ok"}
     groups = {"Result": [case.summary], "Speed": [sentence], "Generated": scenarios.texts(case)}
+    groups["Loss"] = wording.lossiest_layers(case)
     groups["Problem"] = [line for line, is_refusal in failures.items() if not is_refusal] + wording.findings(case)
     groups["Undecided"] = wording.undecided(case)
     groups["Not run"] = [line for line, is_refusal in failures.items() if is_refusal]

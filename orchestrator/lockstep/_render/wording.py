@@ -80,6 +80,25 @@ def accuracy_table(case: Case) -> list[list[str]]:
     return [["backend", "samples", *(titles[key] for key in keys)], *rows] if keys else []
 
 
+def loss_table(case: Case) -> list[list[str]]:
+    """Returns a header and a row for each backend of another precision than the reference's."""
+    found = {result.label: result.loss for result in case.results if result.loss}
+    columns = {
+        "precision": [f"{one.precision} against {one.against}" for one in found.values()],
+        "loss, rel_rms": [error_figure(one.rel_rms) for one in found.values()],
+    }
+    return table("backend", [*found], columns) if found else []
+
+
+def lossiest_layers(case: Case) -> list[str]:
+    lines = []
+    for result in case.results:
+        if result.loss and result.loss.layers:
+            layers = [f"{one.node!r} ({one.op_type}, {error_figure(one.rel_rms)})" for one in result.loss.layers]
+            lines.append(f"{result.label} loses most in {listed(layers)}")
+    return lines
+
+
 def failure(result: Result) -> str:
     return f"{result.label}: {result.status}: {result.message}"
 
@@ -89,7 +108,7 @@ def findings(case: Case) -> list[str]:
     lines = []
     differing = [pair for pair in case.agreement if pair.differences] if case.verdict == "mismatch" else []
     for pair in [pair for pair in differing if pair.labels[0] == case.reference] or differing:
-        lines += [f"{pair.labels[1]} against {pair.labels[0]}, {difference}" for difference in pair.differences[:3]]
+        lines += [f"{pair.labels[1]} against {pair.labels[0]}, {difference}" for difference in pair.differences[:4]]
     return lines + case.evidence + case.findings
 
 
@@ -142,7 +161,12 @@ def remarks(case: Case) -> list[str]:
             lines.append(f"{result.label}: experimental: Lockstep has never run this path on real hardware")
         lines += [f"{result.label}: exported to {result.export}"] if result.export else []
         lines += [f"{result.label}: converted from ONNX by {result.converter}"] if result.converter else []
-    loosened = {(o.tolerance, o.tolerance_reason) for r in case.results for o in r.outputs if o.tolerance_reason}
+    loosened = {
+        (o.tolerance, o.tolerance_reason)
+        for r in case.results
+        for o in r.outputs
+        if o.tolerance_reason == "given" or (o.tolerance_reason and not r.loss)
+    }
     return lines + [f"tolerance {value:g} ({reason})" for value, reason in sorted(loosened) if reason != "float32"]
 
 

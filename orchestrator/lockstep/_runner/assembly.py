@@ -121,6 +121,7 @@ def _result(run: BackendRun, case: CaseRun) -> Result:
     notes = [*(fallback.notes if fallback else ()), *notes, *by_products.notes]
     if case.check:
         found |= {"agrees": case.check.agrees.get(run.label), "outputs": case.check.outputs.get(run.label, [])}
+        found |= {"layer_check": case.check.layers.get(run.label), "loss": case.check.losses.get(run.label)}
         notes += case.check.notes.get(run.label, [])
     result = Result(
         **(found | _identity(run) | _build(run) | _timing(run, case.backends[0], case)),

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from lockstep._base.errors import BackendFailure
-from lockstep._check.rule import own_precision
+from lockstep._check.precisions import own_precision
 from lockstep._engines.backends import Backend
 from lockstep._onnx.model import Model
 from lockstep._runner.answers import Answers

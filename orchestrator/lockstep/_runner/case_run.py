@@ -88,7 +88,7 @@ class CaseRun:
             for backend, folder in zip(self.backends, folders, strict=True):
                 self._finish(backend, folder, shipped, update, wants_profile=settings.profile)
             update("cross-checking", None)
-            self.check = cross_checked(self.evaluation.workload, self.backends, pool)
+            self.check = cross_checked(self.evaluation.workload, self.backends, pool, self.evaluation.accuracy)
         for client in filter(None, (backend.client for backend in self.backends)):
             client.release(blobs=True)
         self.placement = placed(self.measured, self.backends)

@@ -1,5 +1,6 @@
 """Cross-checks a case's backends, with the further runs that this needs."""
 
+import contextlib
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,11 +11,14 @@ from lockstep._check.rule import NEAR
 from lockstep._onnx.precision import is_rounded_coarsely
 from lockstep._runner.backend_run import BackendRun
 from lockstep._runner.evidence import who_is_wrong
+from lockstep._runner.layer_check.checker import LayerChecker
 from lockstep._runner.noise_meter import NoiseMeter, plain_service
 from lockstep._runner.own_faults import own_faults
 from lockstep._runner.replaying import replay
 from lockstep._runner.rewrite_check import FaultyRewrite, check_rewrites
+from lockstep._runner.scenarios import scenario_of
 from lockstep._runtime.pool import ServicePool
+from lockstep._schema.report import Accuracy
 from lockstep._workload.workload import Workload
 from lockstep_proto._tensors import Array
 
@@ -33,7 +37,14 @@ def _probe(
     return next((values for values in attempts if values is not None), None)
 
 
-def cross_checked(workload: Workload, runs: Sequence[BackendRun], pool: ServicePool) -> CrossCheck:
+def _candidate(run: BackendRun, accuracy: Accuracy | None) -> Candidate:
+    runs_natively = bool(run.prepared) and run.opener.artifact.format != "onnx"
+    return Candidate(run.label, [*run.answers], run.is_running, run.precision, run.engine, accuracy, runs_natively)
+
+
+def cross_checked(
+    workload: Workload, runs: Sequence[BackendRun], pool: ServicePool, accuracy: Mapping[str, Accuracy] | None = None
+) -> CrossCheck:
     """Compares the backends' outputs, and says who is wrong if they differ."""
     checked = {one.label: one for one in runs if one.label not in workload.only_timed}
     services = [(one.backend, one.client) for one in runs]
@@ -44,17 +55,18 @@ def cross_checked(workload: Workload, runs: Sequence[BackendRun], pool: ServiceP
     def is_steady(label: str, *output: object) -> bool:
         return label in checked and output in checked[label].answers.steady
 
-    with NoiseMeter(lambda: services, pool, workload.spec.timing.threads) as meter:
+    with contextlib.ExitStack() as stack:
+        meter = stack.enter_context(NoiseMeter(lambda: services, pool))
+        graphs = scenario_of(workload.spec).inner_graphs(workload, meter.plain_run)
+        layers = stack.enter_context(LayerChecker(workload, checked, meter, graphs))
         probe = functools.cache(functools.partial(_probe, workload, checked))
-        extra = ExtraRuns(
-            probe, meter.runs, is_steady, functools.cache(functools.partial(replay, workload, checked, meter))
-        )
+        replays = functools.cache(functools.partial(replay, workload, checked, meter))
+        extra = ExtraRuns(probe, meter.runs, is_steady, replays, meter.plain_run)
 
         def compared() -> CrossCheck:
-            candidates = [
-                Candidate(x.label, [*x.answers], x.is_running, x.precision, x.engine) for x in checked.values()
-            ]
-            return cross_check(workload, candidates, extra, records_noise=records)
+            candidates = [_candidate(run, (accuracy or {}).get(label)) for label, run in checked.items()]
+            check_layers = None if workload.spec.check.quick else layers.findings
+            return cross_check(workload, candidates, extra, check_layers, records_noise=records)
 
         found = compared()
         on_rewrites = {note.backends[0]: note for note in check_rewrites(workload, [*checked.values()], found, meter)}
@@ -62,7 +74,7 @@ def cross_checked(workload: Workload, runs: Sequence[BackendRun], pool: ServiceP
             found = compared()
         more = own_faults(workload, found, [*checked.values()], pool, extra)
         ours = {label for note in more for label in note.backends}
-        blamed = who_is_wrong(workload, found.split, runs, meter) if found.split else []
+        blamed = who_is_wrong(workload, found, runs, meter, pool)
         more += [
             replace(note, backends=rest) for note in blamed if (rest := [x for x in note.backends if x not in ours])
         ]

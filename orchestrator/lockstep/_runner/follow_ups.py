@@ -24,7 +24,7 @@ _WITHOUT_OPTIMISER = "unoptimised=onnxruntime:optimize=false"
 def _pair(case: Case, labels: Sequence[str]) -> Sequence[str]:
     """Picks two backends that differ, the one nearer the reference first, or else one that ran and one that broke."""
     results = {result.label: result for result in case.results if result.label in labels}
-    pairs = [pair.labels for pair in case.agreement if pair.agrees is False and results.keys() >= {*pair.labels}]
+    pairs = [pair.labels for pair in case.agreement if pair.differences and results.keys() >= {*pair.labels}]
     if pairs and case.verdict == "mismatch":
         ordered = (sorted(pair, key=lambda label: not results[label].agrees) for pair in pairs)
         return min(ordered, key=lambda pair: not results[pair[0]].agrees)
@@ -88,6 +88,14 @@ def locate_command(case: Case, spec: CaseSpec, backends: Sequence[Backend], sett
     same_model = {backend.label: backend for backend in backends if not backend.model}
     has_onnx = any(result.format == "onnx" for result in case.results if result.status == "ok")
     pair = [_given(same_model[label]) for label in _pair(case, [*same_model])] if has_onnx else []
+    faulty = {one.label for one in case.results if one.layer_check and one.layer_check.faults}
+    if not pair and faulty and all(result.format == "onnx" for result in case.results if result.status == "ok"):
+        # Two files can be told apart only where a layer has failed.
+        by_label = {backend.label: backend for backend in backends}
+        labels = _pair(case, [*by_label])
+        pair = (
+            [_given(by_label[label]) for label in labels] if faulty & {*labels} and case.verdict == "mismatch" else []
+        )
     if not pair and format_of(spec.model.source) == "onnx":
         pair = _against_no_optimiser(case, same_model)
     return command_for("locate", spec, pair, settings)

@@ -10,12 +10,14 @@ from typing import Any
 from lockstep._base.artifacts import Artifact
 from lockstep._base.cache import scratch_folder
 from lockstep._base.errors import BackendFailure
+from lockstep._config.specs import ShapeRequest
 from lockstep._engines.backends import Backend
 from lockstep._engines.tuning_store import stored_lines
 from lockstep._models.builds import EXPORT
 from lockstep._onnx.model import Model
 from lockstep._onnx.normalising.cached import Rewrite
 from lockstep._onnx.picking import with_extra_outputs
+from lockstep._onnx.shapes import resolve_shapes
 from lockstep._onnx.validity import why_invalid
 from lockstep._runner.rewriting import Fallback
 from lockstep._runtime.client import Client
@@ -71,7 +73,9 @@ class Opener:
         assert self._client
         inputs = self.workload.input_sets[0] if inputs is None else inputs
         fields = {"outputs": self.model.picked_outputs, "records": self._records, "threads": self._threads, **fields}
-        fields |= {"dims": self.workload.shapes_of(inputs).dims, "device": self.workload.spec.timing.device}
+        fields["device"] = self.workload.spec.timing.device
+        if "dims" not in fields:
+            fields["dims"] = self.workload.shapes_of(inputs).dims
         for one in self.model.inputs if self.artifact.format == EXPORT else ():
             # It has its sizes built in, and might give a wrong result for others where it should fail.
             if one.dims not in (None, inputs[one.name].shape):
@@ -95,6 +99,11 @@ class Opener:
         progress("normalising the model, which it refuses")
         first = self.workload.input_sets[0]
         return self.fallback.open(self.model, first, functools.partial(self.open, first, progress=progress))
+
+    def open_copy(self, copy: Artifact, model: Model, inputs: Tensors, outputs: Sequence[str]) -> Session:
+        """Opens a session of a copy of `model` that has further inputs and outputs. It is never timed."""
+        shapes = ShapeRequest({one.name: inputs[one.name].shape for one in model.inputs})
+        return self.open(inputs, copy, tunes=False, outputs=outputs, dims=resolve_shapes(model, shapes).dims)
 
     def probe(self, tensors: Sequence[str], inputs: Tensors) -> Tensors:
         """Runs the model again with inner tensors as outputs, and returns those, or none if that fails."""

@@ -62,19 +62,25 @@ def own_faults(
     """Blames a backend that differs from another engine, or from the expected outputs, where the one beneath agrees."""
     notes = []
     answers = {run.label: [*run.answers] for run in runs}
-    for run in runs if check.split else ():
+    for run in runs if check.groups else ():
         if not (engine := run.backend.engine and run.backend.engine.extends) or not run.model.files:
             continue
-        pairs = (pair.labels for pair in check.pairs if pair.agrees is False and run.label in pair.labels)
+        pairs = (pair.labels for pair in check.pairs if pair.differences and run.label in pair.labels)
         family = {one.label for one in runs if one.engine in (engine, run.engine)}
         if not (witness := next((label for pair in pairs for label in pair if label not in family), None)):
+            continue
+        faults = {label: {x.tensor for x in found.faults} for label, found in check.layers.items() if found.checked}
+        beneath_labels = [
+            one.label for one in runs if _build(one.backend) == _build(plain_backend(run.backend, engine))
+        ]
+        if any(faults.get(run.label, set()) - faults[label] for label in beneath_labels if label in faults):
+            notes.append(Note.OWN_FAULT.of(run.label, engine=engine, witness=witness))
             continue
         theirs = answers.get(witness) or [Answer(*one) for one in enumerate(workload.expected)]
         beneath = _answers_beneath(run, engine, runs, pool)
         if not {one.input_set for one in beneath} >= {one.input_set for one in run.answers}:
             continue
-        # The scores behind an output would come from the backend under suspicion, so the outputs alone are compared.
-        checker = PairChecker(workload, replace(extra, probe=lambda *_: None))
+        checker = PairChecker(workload, extra)
         ours, base = (
             any(
                 x.comparison.difference

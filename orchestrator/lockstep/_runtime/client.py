@@ -21,7 +21,7 @@ from lockstep._runtime.endpoints import Endpoint, open_channel, why_no_answer
 from lockstep_proto import PROTOCOL_VERSION, benchmark_pb2_grpc
 from lockstep_proto import benchmark_pb2 as pb
 from lockstep_proto._blobs import CHUNK_BYTES, inside, read_chunks
-from lockstep_proto._spill import LARGE_BYTES, spill
+from lockstep_proto._spill import LARGE_BYTES, spill_each
 from lockstep_proto._tensors import Array, array_sha256, decode, pieces
 
 # The service enforces the timeout. This covers a service that is itself stuck.
@@ -135,16 +135,16 @@ class Client:
         self._blobs.update(tensor.sha256 for tensor in tensors)
 
     def fetch(self, tensors: Iterable[pb.Tensor]) -> dict[str, Array]:
-        arrays = {}
+        """Downloads tensors. If they are large together, they are kept in one temporary file."""
+        sized = [(one, math.prod(one.shape) * np.dtype(one.dtype).itemsize) for one in tensors]
+        for tensor in (tensor for tensor, size in sized if size > TENSOR_BYTES):
+            limit = f"the limit of {TENSOR_BYTES >> 30} GiB a tensor"
+            raise BackendFailure("unsupported", f"its output {tensor.name!r} is over {limit}")
+        downloads = (self.download(tensor.sha256) for tensor, _ in sized)
         with self._failures():
-            for tensor in tensors:
-                if (size := math.prod(tensor.shape) * np.dtype(tensor.dtype).itemsize) > TENSOR_BYTES:
-                    limit = f"the limit of {TENSOR_BYTES >> 30} GiB a tensor"
-                    raise BackendFailure("unsupported", f"its output {tensor.name!r} is over {limit}")
-                chunks = self.download(tensor.sha256)
-                data = spill(chunks) if size >= LARGE_BYTES else bytearray().join(chunks)
-                arrays[tensor.name] = decode(data, tensor.dtype, list(tensor.shape))
-        return arrays
+            is_large = sum(size for _, size in sized) >= LARGE_BYTES
+            parts = spill_each(downloads) if is_large else [memoryview(bytearray().join(x)) for x in downloads]
+        return {x.name: decode(data, x.dtype, list(x.shape)) for (x, _), data in zip(sized, parts, strict=True)}
 
     def release(self, *, sessions: Sequence[str] = (), blobs: bool = False, tensors: bool = False) -> None:
         """Frees workers and blobs. A service that cannot do so fails its next call, where that is reported."""

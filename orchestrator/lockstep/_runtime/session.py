@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from lockstep._base.artifacts import Artifact, ArtifactFile
 from lockstep._base.errors import BackendFailure
 from lockstep._base.python_files import with_imports
@@ -13,7 +15,7 @@ from lockstep._engines.backends import Backend
 from lockstep._engines.tuning_store import store_line, stored_lines
 from lockstep._runtime.client import Client
 from lockstep_proto import benchmark_pb2 as pb
-from lockstep_proto._tensors import Tensors, hash_of_set, set_sha256
+from lockstep_proto._tensors import Array, Tensors, hash_of_set, set_sha256
 
 
 def _hash_of(tensors: Sequence[pb.Tensor]) -> str:
@@ -26,6 +28,15 @@ def _option_files(backend: Backend) -> Iterator[tuple[str, ArtifactFile]]:
         first, *imported = with_imports(path) if is_function else [ArtifactFile.of(path)]
         yield name, first
         yield from ((f"{name}/{file.name}", file) for file in imported)
+
+
+def _converted(name: str, array: Array, dtype: str) -> Array:
+    """Rounds floats, and refuses integers that the type cannot hold."""
+    with np.errstate(over="ignore"):
+        converted = array.astype(dtype, copy=False)
+    if array.dtype.kind != "f" and not np.array_equal(converted, array):
+        raise BackendFailure("unsupported", f"input {name!r} has values that its {dtype} cannot hold")
+    return converted
 
 
 class Session:
@@ -52,6 +63,7 @@ class Session:
         file of them, which is read if `records` is None.
         """
         self.client, self._outputs = client, outputs
+        self._dtypes = model.input_dtypes
         lines = stored_lines(backend.records) if records is None else records
 
         def on_progress(event: pb.Progress) -> None:
@@ -62,7 +74,7 @@ class Session:
                 store_line(backend.records, event.record, is_folder=backend.has_database)
 
         request = pb.PrepareRequest(model=client.send_artifact(model), options=valid_values(backend.options), **fields)
-        request.inputs.extend(client.send_tensors(inputs))
+        request.inputs.extend(client.send_tensors(self.as_taken(inputs)))
         for key, file in _option_files(backend):
             request.option_files[key].CopyFrom(client.send_artifact(Artifact("", [file])).files[0])
         if data := "\n".join(lines).encode():
@@ -79,6 +91,10 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def as_taken(self, inputs: Tensors) -> Tensors:
+        """Returns the inputs in the types that the model takes."""
+        return {x: _converted(x, array, self._dtypes[x]) if x in self._dtypes else array for x, array in inputs.items()}
+
     def _check_received(self, sha256: str) -> None:
         if sha256 != self._last_sha256:
             self.close()
@@ -92,7 +108,7 @@ class Session:
     def run(self, inputs: Tensors | None = None) -> Sequence[pb.Tensor]:
         """Runs the model on `inputs`, or takes its last run. The outputs stay on the service until they are fetched."""
         self.check_can_run()
-        tensors = self.client.send_tensors(inputs or {})
+        tensors = self.client.send_tensors(self.as_taken(inputs or {}))
         request = pb.InferRequest(session=self.prepared.session, inputs=tensors, last_run=inputs is None)
         self._last_sha256 = self._last_sha256 if inputs is None else _hash_of(tensors)
         inferred: pb.Inferred = self.client.work("Infer", request)
@@ -106,12 +122,20 @@ class Session:
         self.client.release(tensors=True)
         return outputs
 
+    def again(self, outputs: Collection[str], *, is_first: bool) -> Tensors:
+        """Runs on the first inputs without sending them, and returns these outputs. The first run has been made."""
+        if not is_first:
+            self.measure()
+        found = self.client.fetch(one for one in self.run() if one.name in outputs)
+        self.client.release(tensors=True)
+        return found
+
     def last_ran_first_inputs(self) -> bool:
         return self._last_sha256 == self._first_sha256
 
     def measure(self, inputs: Tensors | None = None, **counts: Any) -> pb.Round:
         """Times one round, on `inputs` or else on the first inputs. `counts` are fields of MeasureRequest."""
-        tensors = self.client.send_tensors(inputs or {})
+        tensors = self.client.send_tensors(self.as_taken(inputs or {}))
         self._last_sha256 = _hash_of(tensors) if inputs else self._first_sha256
         request = pb.MeasureRequest(session=self.prepared.session, inputs=tensors, **counts)
         measured: pb.Round = self.client.work("Measure", request)
@@ -137,6 +161,7 @@ def serve_together(
 ) -> list[pb.InstanceTimes]:
     """Puts sessions of one service under load for one turn. `fields` are those of the protocol's ServeRequest."""
     client = sessions[0].client
+    input_sets = [*map(sessions[0].as_taken, input_sets)]
     sent = [pb.InputSet(inputs=client.send_tensors(inputs)) for inputs in input_sets if sends_inputs]
     request = pb.ServeRequest(sessions=[one.prepared.session for one in sessions], input_sets=sent, **fields)
     found: list[pb.InstanceTimes] = [*client.work("Serve", request).instances]

@@ -254,6 +254,57 @@ class Generation(_Record):
     bandwidth_share: float | None = None
 
 
+class LayerFault(_Record):
+    """Describes a layer whose result is off by more than rounding, on the inputs that the engine itself gave it."""
+
+    # The layer ends in this tensor.
+    tensor: str
+    # This is the node at fault, or the main one of `nodes` if the fault was not narrowed down to one.
+    node: str
+    op_type: str
+    nodes: int
+    input_set: int
+    # The inputs of the model's norms were scaled by this.
+    gain: float = 1
+    rel_rms: float
+    # This is the error divided by the most that rounding explains.
+    excess: float
+    worst: str = ""
+
+
+class LayerLoss(_Record):
+    """Says how far one layer in a lower precision is from the same layer of the reference, on the same inputs."""
+
+    node: str
+    op_type: str
+    rel_rms: float
+
+
+class LayerCheck(_Record):
+    layers: int = 0
+    checked: int = 0
+    # The backend runs the model in its own format, so it was given the ONNX export for this check.
+    of_export: bool = False
+    # This says why some or all were not checked.
+    skipped: str | None = None
+    # These are of the layer that is the farthest off for its limit. The first is its error divided by that limit.
+    excess: float = 0
+    rel_rms: float = 0
+    faults: list[LayerFault] = []
+
+
+class Loss(_Record):
+    """Says how much a lower precision changes the results."""
+
+    # This names the precision of this backend, and the second that of the one which it was compared with.
+    precision: str
+    against: str
+    # This is the error of the output that is the farthest off, over the usual input sets.
+    rel_rms: float | None = None
+    # These lose the most.
+    layers: list[LayerLoss] = []
+
+
 class Result(Diagnosed, _Record):
     label: str
     backend: str
@@ -315,6 +366,8 @@ class Result(Diagnosed, _Record):
     throughput: Throughput | None = None
     generation: Generation | None = None
     agrees: bool | None = None
+    layer_check: LayerCheck | None = None
+    loss: Loss | None = None
     accuracy: Accuracy | None = None
     log: ImportedLog | None = None
     outputs: list[Output] = []
@@ -419,7 +472,13 @@ class Case(Diagnosed, _Record):
         return [*self.diagnostics, *(one for result in self.results for one in result.diagnostics)]
 
     def _list_for(self, diagnostic: Diagnostic) -> str | None:
-        if diagnostic.kind in (Note.PROBABLY_WRONG, Note.OUTVOTED, Note.OWN_FAULT, Note.THROUGH_IMPORTER):
+        if diagnostic.kind in (
+            Note.PROBABLY_WRONG,
+            Note.OUTVOTED,
+            Note.OWN_FAULT,
+            Note.THROUGH_IMPORTER,
+            Note.EXPORT_DIFFERS,
+        ):
             return "evidence"
         return None if diagnostic.kind in VERDICTS else super()._list_for(diagnostic)
 
@@ -449,7 +508,7 @@ class Case(Diagnosed, _Record):
         return f"{self.scenario} within {limit_ms:g} ms" if limit_ms else self.scenario
 
 
-Cause = Literal["operator", "fusion", "group", "rounding", "ties", "overflow", "failure"]
+Cause = Literal["operator", "fusion", "group", "rounding", "ties", "overflow", "failure", "export"]
 
 
 class Node(_Record):

@@ -12,6 +12,7 @@ CaseVerdict = Literal["agree", "mismatch", "incomplete", "unchecked", "skipped"]
 # The first of these kinds that a case has gives its verdict.
 VERDICTS: Mapping[str, CaseVerdict] = {
     Finding.MISMATCH: "mismatch",
+    Finding.UNSTEADY: "mismatch",
     Undecided.SKIPPED: "skipped",
     Undecided.CASE_ERROR: "incomplete",
     Undecided.UNFINISHED: "incomplete",
@@ -21,6 +22,9 @@ VERDICTS: Mapping[str, CaseVerdict] = {
     Undecided.SET_IN_DOUBT: "incomplete",
     Undecided.NO_EVIDENCE: "unchecked",
     Undecided.HIDDEN_SCORES: "unchecked",
+    Undecided.TOO_NOISY: "unchecked",
+    Undecided.FAR_FROM_EXPECTED: "unchecked",
+    Undecided.FEW_LABELS: "unchecked",
     Undecided.HIDDEN_DIFFERENCE: "unchecked",
     Note.EXCUSED: "incomplete",
     Note.ONLY_EXPORTED: "incomplete",

@@ -107,6 +107,7 @@ def with_extra_sets(workload: Workload, trial: Trial) -> Workload:
         return workload
     generator = InputGenerator(workload.model, spec)
     has_half = any(computes_in_half(one.graph) for one in (workload.model, *workload.other_models.values()))
+    has_half |= any(backend.options.get("precision") == "f16" for backend in spec.backends)
     if large := generator.large_set(workload.shapes, has_half=has_half):
         workload = replace(workload.with_set(large, "of large values"), large_set=len(workload.input_sets))
     for inputs in generator.further_sets(workload.shapes) if spec.inputs.thorough else ():

@@ -25,6 +25,11 @@ def _by_order(own: Sequence[str], wanted: Sequence[str]) -> dict[str, str]:
     return dict(zip(ours, theirs, strict=True)) if len(ours) == len(theirs) else {}
 
 
+def _kind(dtype: str) -> str:
+    """Names the types that can stand in for this one. Bytes are pixels or codes, whose range is their meaning."""
+    return "float" if dtype.startswith("float") else "int" if dtype in ("int32", "int64") else dtype
+
+
 class _Match:
     """Gives another model's inputs and outputs the names that they have in the case's model."""
 
@@ -32,9 +37,10 @@ class _Match:
         self.renamed = _by_order([one.name for one in inputs], [one.name for one in main.inputs])
         self.inputs = tuple(replace(one, name=self.renamed.get(one.name, one.name)) for one in inputs)
         dtypes = {one.name: one.dtype for one in main.inputs}
-        if {one.name: one.dtype for one in self.inputs} != dtypes:
+        if {one.name: _kind(one.dtype) for one in self.inputs} != {name: _kind(x) for name, x in dtypes.items()}:
             theirs = {one.name: one.dtype for one in inputs}
             raise UsageError(f"{path} takes the inputs {theirs}, but the main model takes {dtypes}")
+        self.input_dtypes = {one.name: one.dtype for one in self.inputs if one.dtype != dtypes[one.name]}
         renamed_outputs = _by_order(outputs, main.all_outputs or main.outputs)
         self.outputs = [renamed_outputs.get(name, name) for name in outputs]
         # With one input and one output, there is nothing to get wrong.
@@ -64,7 +70,7 @@ def _in_onnx(build: Build, workload: Workload) -> tuple[Model, _Match]:
     model = _renamed(model, match.renamed) if match.renamed else model
     model = pick_outputs(model, workload.spec.model.output_names, [])
     library = (model.files[0].neighbour(build.library),) if build.library else ()
-    return replace(model, settings=build.settings, extra_files=library), match
+    return replace(model, settings=build.settings, extra_files=library, input_dtypes=match.input_dtypes), match
 
 
 def _in_own_format(build: Build, backend: Backend, workload: Workload, services: ServicePool) -> tuple[Model, _Match]:
@@ -88,9 +94,9 @@ def _in_own_format(build: Build, backend: Backend, workload: Workload, services:
     settings = {**artifact.settings, **build.settings, **{key: json.dumps(value) for key, value in names.items()}}
     files = [*artifact.files, *([artifact.files[0].neighbour(build.library)] if build.library else [])]
     refusal = f"{build.path} is in a format that this engine does not read"
-    native = replace(artifact, files=files, settings=settings)
+    native = replace(artifact, files=files, settings=settings, input_dtypes=match.input_dtypes)
     model = Model((), match.inputs, main.outputs, main.graph, native, refusal, ArtifactFile.digest_of(artifact.files))
-    return replace(model, all_outputs=main.all_outputs), match
+    return replace(model, all_outputs=main.all_outputs, input_dtypes=match.input_dtypes), match
 
 
 def with_other_models(workload: Workload, services: ServicePool) -> Workload:

@@ -54,6 +54,8 @@ class Planted(Runner):
         model, fault = onnx.load(job.model), job.options.get("fault", "1.5")
         if any(node.op_type == job.options.get("refuses") for node in model.graph.node):
             raise Unsupported(f"it has no {job.options['refuses']}")
+        if len(model.graph.output) >= float(job.options.get("crashes-with", "inf")):
+            FAILURES["segfault"]()
         is_slow = onnxruntime.__version__ in job.options.get("slow-in", onnxruntime.__version__).split("+")
         delayed = _targets(model.graph, {"node": job.options.get("slow", "")}) if is_slow else []
         self.delay_s = len(delayed) * int(job.options.get("slow-us", 0)) / 1e6

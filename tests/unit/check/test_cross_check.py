@@ -8,13 +8,15 @@ import pytest
 
 from lockstep._check import cross_check as checking
 from lockstep._check.cross_check import Candidate
+from lockstep._check.layers.findings import LayerFindings, not_checked
+from lockstep._check.layers.rule import RIGHT, LayerError
 from lockstep._check.pairs import Answer, ExtraRuns
 from lockstep._config.specs import CaseSpec
 from lockstep._models.sources import Source
 from lockstep._render.sentences import add
 from lockstep._render.summaries import summary_of
 from lockstep._runner.result_checks import missing_results
-from lockstep._schema.report import Case, Result
+from lockstep._schema.report import Accuracy, Case, LayerCheck, LayerFault, Result
 from lockstep._schema.verdicts import judge
 from lockstep._workload.extra_sets import with_extra_sets
 from lockstep._workload.loading import load_workload
@@ -43,9 +45,9 @@ def workload(workload_of):
     return workload_of(y="Neg")
 
 
-def cross_check(workload, candidates, extra=None):
+def cross_check(workload, candidates, extra=None, check_layers=None):
     """Adds the verdict, the exit code and the words that a case would get."""
-    found = checking.cross_check(workload, candidates, extra)
+    found = checking.cross_check(workload, candidates, extra, check_layers)
     results = [Result(label=x.label, backend="", status="ok" if x.has_finished else "error") for x in candidates]
     case = Case(name="", agreement=found.pairs, results=results, diagnostics=[])
     add(case, *found.diagnostics, *missing_results(results, are_named=True))
@@ -230,12 +232,120 @@ def test_large_values_are_no_evidence_and_may_differ(with_large):
     assert cross_check(with_large, [gives(label, *[0 * Y] * 4, Y) for label in "ab"]).verdict == "unchecked"
 
 
+def layers_are(**findings):
+    return lambda label, *_: findings[label]
+
+
+RIGHT_LAYERS = LayerFindings(LayerCheck(layers=2, checked=2), {"t": RIGHT, "y": RIGHT}, has_scores=True)
+NO_LAYERS = not_checked("its copy crashes")
+
+
+def wrong_layer(rel_rms):
+    fault = LayerFault(tensor="t", node="conv", op_type="Conv", nodes=1, input_set=0, rel_rms=rel_rms, excess=9)
+    return LayerFindings(LayerCheck(layers=2, checked=2, faults=[fault]), {"t": LayerError(rel_rms, 9), "y": RIGHT})
+
+
 @pytest.mark.parametrize(
-    ("scores", "tolerances", "verdict"),
-    [(Y, {}, "agree"), (-Y, {}, "mismatch"), (None, {}, "unchecked"), (None, {None: 1e-3}, "agree")],
+    ("layers", "options", "verdict"),
+    [
+        (RIGHT_LAYERS, {}, "agree"),
+        (wrong_layer(0.1), {}, "mismatch"),
+        (NO_LAYERS, {}, "unchecked"),
+        (NO_LAYERS, {"tolerances": {None: 1e-3}}, "agree"),
+        (NO_LAYERS, {"quick": True}, "agree"),
+    ],
 )
-def test_the_scores_behind_a_saturated_softmax_decide(workload_of, scores, tolerances, verdict):
+def test_the_layers_behind_a_saturated_softmax_decide(workload_of, layers, options, verdict):
     workload, one_hot = workload_of(y="Softmax"), np.float32([0, 0, 0, 1])
-    workload = replace(workload, spec=workload.spec.updated(tolerances=tolerances))
-    extra = ExtraRuns(probe=lambda _name, _set, label: Y if label == "a" else scores)
-    assert cross_check(workload, [gives("a", one_hot), gives("b", one_hot)], extra).verdict == verdict
+    workload = replace(workload, spec=workload.spec.updated(**options))
+    candidates = [gives("a", one_hot), gives("b", one_hot)]
+    assert cross_check(workload, candidates, None, layers_are(a=RIGHT_LAYERS, b=layers)).verdict == verdict
+
+
+def test_right_layers_never_overrule_the_outputs(workload):
+    found = cross_check(workload, [gives("a", Y), gives("b", -Y)], None, layers_are(a=RIGHT_LAYERS, b=RIGHT_LAYERS))
+    assert found.verdict == "mismatch"
+
+
+def test_a_wrong_layer_is_named_although_the_outputs_are_equal(workload):
+    layers = layers_are(a=RIGHT_LAYERS, b=wrong_layer(0.1), c=RIGHT_LAYERS)
+    found = cross_check(workload, [gives(label, Y) for label in "abc"], None, layers)
+    assert (found.summary, found.exit_code) == ("b differs from a and c", 1)
+    assert found.pairs[0].differences[0].startswith("node 'conv' (Conv): given its own inputs, b is off by a rel_rms")
+
+
+@pytest.mark.parametrize(("other", "verdict"), [(0.12, "agree"), (0.5, "mismatch")])
+def test_two_that_are_off_alike_from_the_plain_engine_do_not_differ(workload, other, verdict):
+    layers = layers_are(a=wrong_layer(0.1), b=wrong_layer(other))
+    found = cross_check(workload, [gives("a", Y), gives("b", Y)], None, layers)
+    assert found.verdict == verdict
+    assert any("no other backend does better there" in text for text in found.warnings) == (verdict == "agree")
+
+
+@pytest.mark.parametrize(("plain", "verdict"), [(Y, "mismatch"), (-Y, "agree")])
+def test_the_plain_engine_judges_layers_only_if_it_gives_the_expected_outputs(workload, plain, verdict):
+    extra = ExtraRuns(plain=lambda *_: {"y": plain})
+    found = cross_check(replace(workload, expected=[{"y": Y}]), [gives("a", Y)], extra, layers_are(a=wrong_layer(0.1)))
+    assert found.verdict == verdict
+
+
+def noise_of_size(size):
+    random = np.random.default_rng(0)
+    runs = [{"y": Y * (1 + size * random.uniform(-1, 1, 4)).astype(np.float32)} for _ in range(16)]
+    return ExtraRuns(noisy=lambda _model, _inputs, count, _rounding: runs[:count])
+
+
+@pytest.mark.parametrize(
+    ("layers", "quick", "verdict", "warns"),
+    [(RIGHT_LAYERS, False, "agree", False), (NO_LAYERS, False, "unchecked", False), (NO_LAYERS, True, "agree", True)],
+)
+def test_noisy_outputs_prove_nothing_without_the_layers(workload, layers, quick, verdict, warns):
+    workload = replace(workload, spec=workload.spec.updated(quick=quick))
+    check_layers = None if quick else layers_are(a=RIGHT_LAYERS, b=layers)
+    found = cross_check(workload, [gives("a", Y), gives("b", Y * 1.01)], noise_of_size(0.1), check_layers)
+    assert (found.verdict, bool(found.warnings)) == (verdict, warns)
+    assert ("its copy crashes" in found.summary) == (verdict == "unchecked")
+
+
+def test_layers_that_fail_on_both_sides_do_not_vouch_for_noisy_outputs(workload):
+    layers = layers_are(a=wrong_layer(0.1), b=wrong_layer(0.12))
+    found = cross_check(workload, [gives("a", Y), gives("b", Y * 1.01)], noise_of_size(0.1), layers)
+    assert (found.verdict, found.exit_code) == ("unchecked", 3)
+    assert "node 'conv' fails its check" in found.summary
+
+
+def test_no_noise_lets_zeros_pass_for_the_expected_outputs(workload):
+    layers = layers_are(a=RIGHT_LAYERS, b=RIGHT_LAYERS)
+    found = cross_check(
+        replace(workload, expected=[{"y": Y}]), [gives("a", Y), gives("b", 0 * Y)], noise_of_size(30), layers
+    )
+    assert (found.verdict, found.exit_code, found.agrees) == ("unchecked", 3, {"a": True, "b": None})
+
+
+@pytest.mark.parametrize(("again", "verdict"), [(Y * np.float32(1 + 1e-6), "unchecked"), (Y * 1.1, "mismatch")])
+def test_one_backend_alone_must_repeat_its_own_results(workload, again, verdict):
+    found = cross_check(workload, [Candidate("a", [Answer(0, {"y": Y}), Answer(0, {"y": again})])])
+    assert found.verdict == verdict
+    assert ("a gives different results for the same inputs" in found.summary) == (verdict == "mismatch")
+
+
+@pytest.mark.parametrize(
+    ("factor", "top1", "options", "verdict"),
+    [
+        (1.2, None, {}, "agree"),
+        (1.4, None, {}, "mismatch"),
+        (1.4, 0.88, {}, "agree"),
+        (1.01, 0.8, {}, "mismatch"),
+        (1.01, 0.8, {"max_drop": "20"}, "agree"),
+        (1.4, None, {"tolerances": {None: 0.5}}, "agree"),
+        (1.2, None, {"tolerances": {None: 0.1}}, "mismatch"),
+    ],
+)
+def test_a_lower_precision_is_held_to_the_limit_on_loss(workload, factor, top1, options, verdict):
+    workload = replace(workload, spec=workload.spec.updated(quick=True, **options))
+    best, own = (Accuracy(samples=100, top1=x) if top1 else None for x in (0.9, top1))
+    found = cross_check(
+        workload, [gives("a", Y, accuracy=best), gives("b", Y * factor, precision="quantized", accuracy=own)]
+    )
+    assert found.verdict == verdict
+    assert found.losses["b"].rel_rms == pytest.approx(factor - 1, rel=1e-4)

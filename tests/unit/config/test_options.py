@@ -27,6 +27,7 @@ FORMS = {
     "rng": ("--rng x:normal(0,2)", '"x:normal(0,2)"', ["x:normal(0,2)"]),
     "seed": ("--seed 7", "7", 7),
     "thorough": ("--thorough", "true", True),
+    "quick": ("--quick", "true", True),
     "strict": ("--strict", "true", True),
     "tokenizer": ("--tokenizer file", '"file"', "file"),
     "encoding": ("--encoding cp1252", '"cp1252"', "cp1252"),

@@ -10,6 +10,7 @@ from lockstep._config.specs import Request
 
 _GENERATE_KEYS = (
     "backends", "prompt", "prompt_tokens", "new_tokens", "batch_size", "tokenizer", "seed", "tolerance", "strict",
+    "quick",
     "warmup", "iterations", "max_time", "threads", "device", "max_slowdown", "launcher", "timeout", "out",
     "save_outputs", "profile",
 )  # fmt: skip

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -90,4 +90,6 @@ class Rewrite:
         except BackendFailure as failure:
             raise failure.during("normalising it failed") from None
         changes = json.loads((folder / "changes.json").read_bytes())
-        return Normalised(load_model(folder / "model.onnx") if changes else self.original, changes)
+        if not changes:
+            return Normalised(self.original, changes)
+        return Normalised(replace(load_model(folder / "model.onnx"), input_dtypes=self.original.input_dtypes), changes)

@@ -12,14 +12,18 @@ from lockstep._base.progress import Update
 from lockstep._config.specs import CaseSpec, RunSettings
 from lockstep._models.fetching import fetch_model
 from lockstep._models.sources import Source
+from lockstep._onnx.model import Model
 from lockstep._onnx.work import Work
 from lockstep._runner.backend_run import BackendRun
+from lockstep._runner.layer_check.checker import InnerGraphs
 from lockstep._runtime.pool import ServicePool
 from lockstep._schema.report import Result, Roofline, Round
 from lockstep._workload.making import with_checkpoint, workload_for
 from lockstep._workload.workload import Workload
+from lockstep_proto._tensors import Tensors
 
 _Workload = TypeVar("_Workload", bound=Workload)
+PlainRun = Callable[[Model, Tensors], Tensors | None]
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,11 @@ class Scenario(abc.ABC, Generic[_Workload]):
     @abc.abstractmethod
     def run(self) -> Measurements:
         """Times the backends, which are prepared and have run once."""
+
+    @classmethod
+    def inner_graphs(cls, workload: _Workload, plain_run: PlainRun) -> InnerGraphs | None:
+        """Returns the graphs whose layers are checked, if a worker does not simply call the model."""
+        return None
 
     @classmethod
     def counted_shapes(cls, workload: _Workload) -> Mapping[str, Sequence[int]] | None:

@@ -178,4 +178,4 @@ def _judge(case: Case, subject: Subject) -> tuple[Literal["changed", "unchanged"
         return "changed", sentence(fallbacks[0])
     if pair.agrees is None:
         return "unclear", case.summary
-    return ("unchanged", "they agree") if pair.agrees else ("changed", pair.differences[0])
+    return ("unchanged", "they agree") if pair.agrees else ("changed", next(iter(pair.differences), case.summary))

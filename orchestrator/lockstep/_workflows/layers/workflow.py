@@ -66,6 +66,7 @@ class _LayerTimer:
         check = CheckSpec(
             tolerances=tolerances,
             strict=whole.spec.check.strict,
+            quick=True,
             compares_top1=False,
             needs_evidence=False,
             records_noise=False,

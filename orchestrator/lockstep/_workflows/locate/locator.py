@@ -15,6 +15,7 @@ from lockstep._runner.backend_run import BackendRun
 from lockstep._schema.report import ErrorPoint, Location, Node, NodeErrors, Result
 from lockstep._workflows.locate import tracing
 from lockstep._workflows.locate.differences import DifferenceSearch
+from lockstep._workflows.locate.failing_layers import FailingLayer, KnownFault
 from lockstep._workflows.locate.failures import FailureSearch
 from lockstep._workflows.locate.search import Culprit, Search
 from lockstep._workflows.locate.subgraph_runner import SubgraphRunner
@@ -103,6 +104,17 @@ class Locator:
             found.summary = f"{pair} differ, but {_DID_NOT_REPEAT}"
         return (search, culprit) if culprit else None
 
+    def known(self, layer: FailingLayer) -> tuple[Search, Culprit] | None:
+        """Records the layer that the cross-check has found at fault."""
+        runner = self._runner
+        if not (subgraph := layer.subgraph(runner.extractor)):
+            return None
+        culprit = Culprit(subgraph, True, "operator" if layer.failure.record().nodes == 1 else "group")
+        suspect = next(backend for backend in runner.backends if backend.label == layer.label)
+        parting = f"{listed(self._found.backends)} part at {self._named(culprit)}"
+        self._record(culprit, f"{parting}: given its own inputs, {layer.label} is off by more than rounding there")
+        return KnownFault(runner, layer.values, suspect), culprit
+
     def _node(self, index: int) -> Node:
         node = self._topology.nodes[index]
         return Node(index=index, name=node.name, op_type=node.op_type, outputs=[name for name in node.output if name])
@@ -135,6 +147,7 @@ class Locator:
     def _record(self, culprit: Culprit, summary: str) -> None:
         found = self._found
         found.nodes, found.cause, found.summary = [*map(self._node, culprit.subgraph.nodes)], culprit.cause, summary
+        found.diagnostics = [one for one in found.diagnostics if one.kind != Finding.LOCATED]
         add(found, Finding.LOCATED.of(*found.backends, summary=summary))
         if not culprit.is_smallest:
             add(found, Note.SEARCH_CUT_SHORT.of())

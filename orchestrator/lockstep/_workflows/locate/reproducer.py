@@ -39,15 +39,17 @@ FOLDER = "repro"
 def check_reproducer(out: Path, used: Sequence[object]) -> None:
     if any(isinstance(path, Path) and path.resolve().is_relative_to((out / FOLDER).resolve()) for path in used):
         raise UsageError(f"this run reads from {out / FOLDER}, which it would replace: choose another --out")
-    check_part(out, FOLDER, "reproducer", "repro.py")
+    check_part(out, FOLDER, "reproducer", "model.onnx")
 
 
 def _limits(case: Case, reference: Tensors) -> dict[str, float]:
     """Returns one bound for each output, since the cross-check's rules are too long for a short script."""
     limits = dict.fromkeys(reference, 0.0)
+    has_layer_fault = len(reference) == 1 and any(x.layer_check and x.layer_check.faults for x in case.results)
     for output in (output for result in case.results for output in result.outputs if output.name in reference):
         limit = (output.tolerance or output.own_tolerance or 0) * (rms(reference[output.name]) or 1)
-        is_hidden = output.difference and output.max_abs  # The difference may be within the tolerance of the whole.
+        # The difference may be within the tolerance of the whole, or show only in a layer.
+        is_hidden = output.max_abs and (output.difference or has_layer_fault)
         limits[output.name] = float(f"{min(limit, (output.max_abs or 0) / 2) if is_hidden else limit:.3g}")
     random = {output.name for result in case.results[:1] for output in result.outputs if output.random}
     return {name: limit for name, limit in limits.items() if name not in random}

@@ -1,13 +1,9 @@
 """Runs subgraphs of a model on the two backends, and compares what comes out."""
 
 import contextlib
-import mmap
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
-
-import numpy as np
 
 from lockstep._base.cache import scratch_folder
 from lockstep._base.errors import BackendFailure
@@ -15,7 +11,7 @@ from lockstep._base.progress import Update
 from lockstep._check.compare import Comparison
 from lockstep._check.noise_source import no_runs
 from lockstep._check.pairs import Answer, ExtraRuns, PairChecker
-from lockstep._check.rule import own_precision
+from lockstep._check.precisions import own_precision
 from lockstep._engines.backends import Backend
 from lockstep._onnx.extraction import Extractor, Subgraph
 from lockstep._onnx.model import load_model
@@ -26,22 +22,7 @@ from lockstep._runtime.pool import ServicePool
 from lockstep._runtime.session import Session
 from lockstep._schema.report import Case
 from lockstep._workload.workload import Workload
-from lockstep_proto._tensors import Array, Tensors
-
-_ALIGNMENT = 64
-
-
-def _on_disk(arrays: Iterable[tuple[str, Array]]) -> dict[str, Array]:
-    """Moves arrays to a file that goes with the last of them, since all of a model's tensors do not fit in memory."""
-    places = {}
-    with tempfile.TemporaryFile() as file:
-        for name, array in arrays:
-            places[name] = (array.shape, array.dtype, file.tell())
-            file.write(array.tobytes())
-            file.write(bytes(_ALIGNMENT - file.tell() % _ALIGNMENT))
-        file.flush()
-        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if places else b""
-    return {name: np.ndarray(shape, dtype, data, offset) for name, (shape, dtype, offset) in places.items()}
+from lockstep_proto._tensors import Tensors
 
 
 def differing(comparisons: Mapping[str, Comparison]) -> list[str]:
@@ -99,7 +80,7 @@ class SubgraphRunner:
             # The whole model has been tuned, and its records apply to the subgraphs.
             untuned = backend.without_tuning()
             with Session(client, untuned, onnx_file, model.inputs, skip_cache=True, **fields) as session:
-                return _on_disk((tensors[one.name], client.fetch([one])[one.name]) for one in session.run())
+                return {tensors[name]: array for name, array in client.fetch(session.run()).items()}
         finally:
             client.release(blobs=True)
 
@@ -130,7 +111,7 @@ class SubgraphRunner:
             label: [Answer(0, {subgraph.output_name(name): arrays[name] for name in names})]
             for label, arrays in (("found", outputs), ("expected", expected))
         }
-        with NoiseMeter(self._running, self.services, self._threads, is_cached=False) as meter:
+        with NoiseMeter(self._running, self.services, is_cached=False) as meter:
             extra = ExtraRuns(lambda name, *_: values.get(name), meter.runs if with_noise else no_runs)
             checker = PairChecker(model.workload, extra, {"found": self.precision})
             verdicts = checker.check(answers, "found", "expected")

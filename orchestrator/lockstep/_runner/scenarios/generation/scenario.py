@@ -12,8 +12,10 @@ from lockstep._config.specs import CaseSpec, RunSettings, TimingSpec
 from lockstep._models.sources import Source
 from lockstep._onnx.work import Work
 from lockstep._runner.backend_run import BackendRun
-from lockstep._runner.scenarios.base import Measurements, Scenario
+from lockstep._runner.layer_check.checker import InnerGraphs
+from lockstep._runner.scenarios.base import Measurements, PlainRun, Scenario
 from lockstep._runner.scenarios.generation.divergence import first_divergent_token, tied_steps
+from lockstep._runner.scenarios.generation.graphs import graphs_with_inputs
 from lockstep._runner.scenarios.generation.workload import GenerationWorkload, fetch_language_model, generation_workload
 from lockstep._runner.scenarios.timed import Timed
 from lockstep._runner.scenarios.turns import Turns
@@ -25,7 +27,7 @@ from lockstep._workload.making import with_checkpoint
 from lockstep_proto._tensors import Array, Tensors, array_sha256
 
 # These fields of a case apply, besides those of the timing and the scenario's own.
-_SHARED_OPTIONS = ("backends", "batch_size", "seed", "tokenizer", "tolerances", "strict")
+_SHARED_OPTIONS = ("backends", "batch_size", "seed", "tokenizer", "tolerances", "strict", "quick")
 
 
 def _with_own_tokens(inputs: Tensors) -> Tensors:
@@ -103,6 +105,10 @@ class GenerationScenario(Scenario[GenerationWorkload]):
             tied_steps=tied_steps(_logits(run)),
         )
         return {"generation": found}
+
+    @classmethod
+    def inner_graphs(cls, workload: GenerationWorkload, plain_run: PlainRun) -> InnerGraphs:
+        return lambda: graphs_with_inputs(workload, plain_run)
 
     @classmethod
     def counted_shapes(cls, workload: GenerationWorkload) -> Mapping[str, Sequence[int]]:

@@ -97,17 +97,17 @@ def _prompts(spec: CaseSpec, tokenizer: Any, config: Mapping[str, Any], new_toke
     return prompts
 
 
-def _graph_shapes(model: Model, batch: int, length: int, slots: int) -> dict[str, tuple[int, ...]]:
+def _shapes_for(model: Model, batch: int, length: int, slots: int) -> dict[str, tuple[int, ...]]:
     count, heads, width = json.loads(model.settings.get("cache", "[0, 0, 0]"))
     shapes = {"input_ids": (batch, length), "position_ids": (batch, length), "cache_mask": (batch, slots)}
     return {**shapes, **{f"cache_{index}": (batch, heads, slots, width) for index in range(count)}}
 
 
-def _graphs(model: Model, inputs: Tensors) -> dict[str, dict[str, tuple[int, ...]]]:
+def graph_shapes(model: Model, inputs: Tensors) -> dict[str, dict[str, tuple[int, ...]]]:
     batch, length = inputs["input_ids"].shape
     total = length + inputs["tokens"].shape[1]
     # The worker gives the prompt one masked slot, and the last step needs none for itself.
-    return {"prompt": _graph_shapes(model, batch, length, 1), "step": _graph_shapes(model, batch, 1, total - 2)}
+    return {"prompt": _shapes_for(model, batch, length, 1), "step": _shapes_for(model, batch, 1, total - 2)}
 
 
 def _exported(spec: CaseSpec, source: Source, inputs: Tensors, services: ServicePool) -> Model:
@@ -117,7 +117,7 @@ def _exported(spec: CaseSpec, source: Source, inputs: Tensors, services: Service
     folder = transformed(exporter(), "export_decoder", source.checkpoint, {}, services, services.progress, title)
     settings = {"generate": "true", "cache": (folder / "cache.json").read_text(encoding="utf-8")}
     model = replace(load_model(folder / "model.onnx"), inputs=_INPUTS, outputs=("logits",), settings=settings)
-    graphs = _graphs(model, inputs)
+    graphs = graph_shapes(model, inputs)
     forms = (ArtifactFile.of(folded_file(model, shapes), f"{name}.onnx") for name, shapes in graphs.items())
     model = replace(model, extra_files=tuple(forms))
     check_export(model, source, inputs, services)
@@ -151,6 +151,6 @@ def generation_workload(spec: CaseSpec, source: Source, services: ServicePool) -
         Shapes({name: array.shape for name, array in inputs.items()}, sizes, {}),
         [inputs],
         commit=source.commit,
-        step_shapes=_graphs(model, inputs)["step"],
+        step_shapes=graph_shapes(model, inputs)["step"],
         decode=lambda ids: tokenizer.decode(ids, skip_special_tokens=False),
     )

@@ -1,0 +1,1 @@
+"""Runs the layer check. docs/internals/layer-check.md explains it."""
