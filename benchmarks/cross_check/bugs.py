@@ -5,7 +5,7 @@ import functools
 import math
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -263,12 +263,27 @@ class Bug:
     kind: str
     description: str
     model: onnx.ModelProto
+    # These name the nodes of the sound model that were changed, and those next to them.
+    nodes: set[str]
 
 
-def planted(original: onnx.ModelProto, name: str, per_kind: int) -> Iterator[Bug]:
+def _changed_nodes(original: onnx.ModelProto, model: onnx.ModelProto) -> set[str]:
+    """Adds the neighbours that engines can fuse with them, where one node alone reads another's result."""
+    kept = {node.output[0]: node for node in model.graph.node}
+    changed = [node for node in original.graph.node if kept.get(node.output[0]) != node]
+    readers = defaultdict(list)
+    for node in original.graph.node:
+        for name in {*node.input}:
+            readers[name].append(node)
+    single = [(node, found[0]) for node in original.graph.node if len(found := readers[node.output[0]]) == 1]
+    fused = [node for pair in single if any(one in pair for one in changed) for node in pair]
+    return {node.name or node.output[0] for node in (*changed, *fused)}
+
+
+def planted(original: onnx.ModelProto, name: str, kinds: Collection[str], per_kind: int) -> Iterator[Bug]:
     """Yields up to `per_kind` different bugs of each kind that the model has a site for. `name` seeds the choice."""
     survey = Editor(original)
-    for kind, faults in KINDS.items():
+    for kind, faults in ((kind, KINDS[kind]) for kind in kinds):
         random = np.random.default_rng(zlib.crc32(f"{name} {kind}".encode()))
         nodes = list(enumerate(original.graph.node))
         sites = [
@@ -287,4 +302,4 @@ def planted(original: onnx.ModelProto, name: str, per_kind: int) -> Iterator[Bug
             description, edit = list(fault(graph, node))[choice]
             edit()
             graph.finish()
-            yield Bug(kind, f"{where}: {description}", model)
+            yield Bug(kind, f"{where}: {description}", model, _changed_nodes(original, model))

@@ -22,7 +22,9 @@ from lockstep._models.hub import FOR_DATA
 from lockstep._onnx.model import load_model, load_whole
 from lockstep._runtime.pool import ServicePool
 
-_MINILM, _RESNET = "Xenova/all-MiniLM-L6-v2", "microsoft/resnet-50"
+_MINILM = "Xenova/all-MiniLM-L6-v2"
+# The first is reported on. Any other seed takes the second, on which limits may be chosen.
+_RESNETS = ("microsoft/resnet-50", "timm/resnet18.a1_in1k")
 # These make three batches of four, all with some padding.
 _SENTENCES = """\
 The train to Lisbon leaves at a quarter past nine.
@@ -84,14 +86,14 @@ def _quantized(model: onnx.ModelProto, folder: Path, calibration: Path) -> onnx.
     return onnx.load(folder / "export" / "model.onnx")
 
 
-def _minilm(precision: str, folder: Path, pool: ServicePool) -> onnx.ModelProto:
+def _minilm(precision: str, seed: int, folder: Path, pool: ServicePool) -> onnx.ModelProto:
     model = _fetched(_MINILM, folder, pool)
     (folder / "sentences.txt").write_text(_SENTENCES, encoding="utf-8")
     return onnx.load(hf_hub_download(_MINILM, "onnx/model_quantized.onnx")) if precision == "int8" else model
 
 
-def _resnet(precision: str, folder: Path, pool: ServicePool) -> onnx.ModelProto:
-    model = _fetched(_RESNET, folder, pool)
+def _resnet(precision: str, seed: int, folder: Path, pool: ServicePool) -> onnx.ModelProto:
+    model = _fetched(_RESNETS[bool(seed)], folder, pool)
     if precision != "float32":  # The float32 model runs on generated inputs.
         _save_photographs(folder / "photographs", ["astronaut", "chelsea", "coffee"])
     if precision == "int8":
@@ -100,12 +102,12 @@ def _resnet(precision: str, folder: Path, pool: ServicePool) -> onnx.ModelProto:
     return model
 
 
-_Maker = Callable[[str, Path, ServicePool], onnx.ModelProto]
+_Maker = Callable[[str, int, Path, ServicePool], onnx.ModelProto]
 
 
-def _synthetic(build: Callable[[], onnx.ModelProto]) -> _Maker:
-    def make(precision: str, folder: Path, _: ServicePool) -> onnx.ModelProto:
-        model = build()
+def _synthetic(build: Callable[[int], onnx.ModelProto]) -> _Maker:
+    def make(precision: str, seed: int, folder: Path, _: ServicePool) -> onnx.ModelProto:
+        model = build(seed)
         if precision != "int8":
             return model
         [value] = model.graph.input
@@ -133,12 +135,12 @@ _FAMILIES: dict[str, tuple[_Maker, Sequence[str]]] = {
 MODELS = [f"{family}-{precision}" for family, (_, precisions) in _FAMILIES.items() for precision in precisions]
 
 
-def saved(name: str, root: Path, pool: ServicePool) -> Subject:
+def saved(name: str, seed: int, root: Path, pool: ServicePool) -> Subject:
     """Makes one of MODELS, unless an earlier run has left it under `root`."""
     (family, precision), folder = name.split("-"), root / name
     if not (path := folder / "model.onnx").exists():
         folder.mkdir(parents=True, exist_ok=True)
-        model = _FAMILIES[family][0](precision, folder, pool)
+        model = _FAMILIES[family][0](precision, seed, folder, pool)
         onnx.save(to_float16(model) if precision == "float16" else model, folder / "partial.onnx")
         (folder / "partial.onnx").rename(path)
     if (folder / "sentences.txt").exists():

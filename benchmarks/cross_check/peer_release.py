@@ -20,7 +20,7 @@ def _probe(tensor: str, input_set: int) -> Any:
     return np.load(path) if path else None
 
 
-def agrees(sides: list[dict[str, Any]]) -> bool:
+def differing(sides: list[dict[str, Any]]) -> list[str]:
     reference, other = (load_model(Path(side["model"])) for side in sides)
     answers = {
         label: [Answer(input_set, dict(np.load(path))) for input_set, path in side["answers"]]
@@ -29,9 +29,9 @@ def agrees(sides: list[dict[str, Any]]) -> bool:
     spec = SimpleNamespace(tolerances={}, unordered=())
     workload = Workload(spec, reference, None, [], [], other_models={"other": other})
     verdicts = PairChecker(workload, _probe).check(answers, "other", "reference")
-    return not any(verdict.comparison.difference for verdict in verdicts.values())
+    return [name for name, verdict in verdicts.items() if verdict.comparison.difference]
 
 
 if __name__ == "__main__":
     while line := sys.stdin.readline():
-        print(json.dumps(agrees(json.loads(line))), flush=True)
+        print(json.dumps(differing(json.loads(line))), flush=True)

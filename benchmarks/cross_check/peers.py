@@ -8,14 +8,13 @@ import subprocess
 import sys
 import tarfile
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lockstep._base.tensor_files import write_npz
-from lockstep._check.pairs import Probe
 from lockstep._runner.backend_run import BackendRun
 
 RELEASE = "127eb89"
@@ -44,9 +43,10 @@ class Peer:
             answers.append((answer.input_set, str(path)))
         return {"model": str(backend.model.files[0].path), "answers": answers}
 
-    def agrees(self, reference: BackendRun, other: BackendRun, probe: Probe) -> bool:
+    def differing(self, reference: BackendRun, other: BackendRun, probe: Callable[[str, int], Any]) -> list[str]:
+        """Names the outputs in which it finds a mismatch."""
         reply = self._ask([self._saved("reference", reference), self._saved("other", other)])
-        while not isinstance(reply, bool):
+        while not isinstance(reply, list):
             if (values := probe(reply["tensor"], reply["input_set"])) is not None:
                 np.save(self._folder / "probed.npy", values)
             reply = self._ask(None if values is None else str(self._folder / "probed.npy"))
@@ -63,8 +63,11 @@ def _unpack_release(folder: Path) -> str:
 
 
 @contextlib.contextmanager
-def started_peers(polygraphy: Path) -> Iterator[Mapping[str, Peer]]:
+def started_peers(polygraphy: str | None) -> Iterator[Mapping[str, Peer]]:
     """Yields the peers by name. `polygraphy` is that command, which has its environment's Python beside it."""
+    if not polygraphy:
+        yield {}
+        return
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
 
@@ -75,5 +78,5 @@ def started_peers(polygraphy: Path) -> Iterator[Mapping[str, Peer]]:
 
         yield {
             RELEASE: start(sys.executable, "peer_release.py", PYTHONPATH=_unpack_release(folder)),
-            "Polygraphy": start(polygraphy.resolve().with_name("python"), "peer_polygraphy.py"),
+            "Polygraphy": start(Path(polygraphy).resolve().with_name("python"), "peer_polygraphy.py"),
         }

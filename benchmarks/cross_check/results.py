@@ -28,6 +28,13 @@ class Result:
     differences: list[str] = field(default_factory=list)
     command: str = ""
     bug: str = ""
+    # Lockstep named this node. It is the planted one, or one that engines fuse with that.
+    node: str = ""
+    names_the_node: bool = False
+    # This share of the layers was checked. The worst one's error is given against its limit, and in ulps.
+    checked_share: float = 0
+    excess: float = 0
+    ulps: float = 0
 
     @property
     def title(self) -> str:

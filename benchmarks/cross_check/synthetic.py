@@ -6,9 +6,9 @@ from building import Builder
 from onnx import TensorProto
 
 
-def mobilenet() -> onnx.ModelProto:
+def mobilenet(seed: int) -> onnx.ModelProto:
     """Returns a classifier of inverted residual blocks, with ReLU6 and a softmax."""
-    net = Builder(1)
+    net = Builder(10 * seed + 1)
 
     def layer(x: str, before: int, after: int, size: int, stride: int = 1, group: int = 1) -> str:
         x = net.norm("BatchNormalization", net.conv(x, before, after, size, stride, group), after)
@@ -28,9 +28,9 @@ def _doubled(net: Builder, x: str, mode: str) -> str:
     return net.node("Resize", x, "", net.constant([1, 1, 2, 2]), mode=mode, **place)
 
 
-def unet() -> onnx.ModelProto:
+def unet(seed: int) -> onnx.ModelProto:
     """Returns a U-Net with instance norms, which gives a heat map."""
-    net = Builder(2)
+    net = Builder(10 * seed + 2)
 
     def layer(x: str, before: int, after: int) -> str:
         return net.node("LeakyRelu", net.norm("InstanceNormalization", net.conv(x, before, after), after), alpha=0.2)
@@ -46,9 +46,9 @@ def unet() -> onnx.ModelProto:
     return net.model(net.node("Sigmoid", net.conv(x, 8, 1, 1)))
 
 
-def rnn() -> onnx.ModelProto:
+def rnn(seed: int) -> onnx.ModelProto:
     """Returns a gated recurrent network that is unrolled over 16 steps."""
-    net, steps, width = Builder(3), 16, 32
+    net, steps, width = Builder(10 * seed + 3), 16, 32
     frames = net.input("frames", [2, steps, 12])
     gates, updates = (net.dense(frames, 12, width) for _ in range(2))
     gate_weights, update_weights = (net.normal([width, width], 1.5 * width**-0.5) for _ in range(2))
@@ -64,9 +64,9 @@ def rnn() -> onnx.ModelProto:
     return net.model(net.node("LogSoftmax", logits, axis=-1))
 
 
-def detector() -> onnx.ModelProto:
+def detector(seed: int) -> onnx.ModelProto:
     """Returns a detector that gives its ten best scores, with their indices and their boxes in pixels."""
-    net = Builder(4)
+    net = Builder(10 * seed + 4)
     x = net.node("Relu", net.norm("BatchNormalization", net.conv(net.input("image", [1, 3, 48, 48]), 3, 16, 3, 2), 16))
     x = net.node("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
     for _ in range(2):
@@ -80,9 +80,9 @@ def detector() -> onnx.ModelProto:
     return net.model(best, indices, net.node("Gather", boxes, indices, axis=0))
 
 
-def upscaler() -> onnx.ModelProto:
+def upscaler(seed: int) -> onnx.ModelProto:
     """Returns a network that turns a uint8 picture into one of twice the size."""
-    net = Builder(5)
+    net = Builder(10 * seed + 5)
 
     def layer(x: str, before: int, after: int) -> str:
         padded = net.node("Pad", x, net.integers([0, 0, 1, 1, 0, 0, 1, 1]), mode="reflect")
@@ -96,9 +96,9 @@ def upscaler() -> onnx.ModelProto:
     return net.model(net.pixels(net.node("Add", _doubled(net, scaled, "linear"), net.node("Mul", detail, 0.2))))
 
 
-def segmenter() -> onnx.ModelProto:
+def segmenter(seed: int) -> onnx.ModelProto:
     """Returns a network whose only output is each pixel's class."""
-    net = Builder(6)
+    net = Builder(10 * seed + 6)
     x = net.node("Relu", net.norm("BatchNormalization", net.conv(net.input("image", [1, 3, 48, 48]), 3, 16, 3, 2), 16))
     context = net.node("AveragePool", x, kernel_shape=[3, 3], strides=[1, 1], pads=[1] * 4, count_include_pad=0)
     dilated = net.node("Relu", net.conv(x, 16, 16, pads=[2] * 4, dilations=[2, 2]))
@@ -107,9 +107,9 @@ def segmenter() -> onnx.ModelProto:
     return net.model(net.node("ArgMax", logits, axis=1, keepdims=0))
 
 
-def decoder() -> onnx.ModelProto:
+def decoder(seed: int) -> onnx.ModelProto:
     """Returns a causal transformer. The logits of a fifth of its tokens are masked with -1e9."""
-    net, length, width, heads, tokens = Builder(7), 12, 32, 4, 100
+    net, length, width, heads, tokens = Builder(10 * seed + 7), 12, 32, 4, 100
     x = net.node("Gather", net.normal([tokens, width], 0.3), net.input("ids", [1, length], TensorProto.INT64))
     x = net.node("Add", x, net.normal([length, width], 0.1))
     causal = net.constant(np.triu(np.full([length, length], -1e9), 1))
