@@ -101,7 +101,7 @@ class DescribeRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class DescribeResponse(_message.Message):
-    __slots__ = ("protocol_version", "engine", "version", "options", "packages", "host", "formats", "service_id", "importing", "scenarios", "available_mb")
+    __slots__ = ("protocol_version", "engine", "version", "options", "packages", "host", "formats", "service_id", "importing", "scenarios", "available_mb", "fixed_shapes")
     class OptionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -127,6 +127,7 @@ class DescribeResponse(_message.Message):
     IMPORTING_FIELD_NUMBER: _ClassVar[int]
     SCENARIOS_FIELD_NUMBER: _ClassVar[int]
     AVAILABLE_MB_FIELD_NUMBER: _ClassVar[int]
+    FIXED_SHAPES_FIELD_NUMBER: _ClassVar[int]
     protocol_version: int
     engine: str
     version: str
@@ -138,7 +139,8 @@ class DescribeResponse(_message.Message):
     importing: bool
     scenarios: _containers.RepeatedScalarFieldContainer[str]
     available_mb: float
-    def __init__(self, protocol_version: _Optional[int] = ..., engine: _Optional[str] = ..., version: _Optional[str] = ..., options: _Optional[_Mapping[str, str]] = ..., packages: _Optional[_Mapping[str, str]] = ..., host: _Optional[_Union[Host, _Mapping]] = ..., formats: _Optional[_Iterable[str]] = ..., service_id: _Optional[str] = ..., importing: _Optional[bool] = ..., scenarios: _Optional[_Iterable[str]] = ..., available_mb: _Optional[float] = ...) -> None: ...
+    fixed_shapes: bool
+    def __init__(self, protocol_version: _Optional[int] = ..., engine: _Optional[str] = ..., version: _Optional[str] = ..., options: _Optional[_Mapping[str, str]] = ..., packages: _Optional[_Mapping[str, str]] = ..., host: _Optional[_Union[Host, _Mapping]] = ..., formats: _Optional[_Iterable[str]] = ..., service_id: _Optional[str] = ..., importing: _Optional[bool] = ..., scenarios: _Optional[_Iterable[str]] = ..., available_mb: _Optional[float] = ..., fixed_shapes: _Optional[bool] = ...) -> None: ...
 
 class LeaseRequest(_message.Message):
     __slots__ = ("lease",)
@@ -215,8 +217,59 @@ class TransformResponse(_message.Message):
     failure: Failure
     def __init__(self, progress: _Optional[_Union[Progress, _Mapping]] = ..., result: _Optional[_Union[Artifact, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
 
+class InputSet(_message.Message):
+    __slots__ = ("inputs",)
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    inputs: _containers.RepeatedCompositeFieldContainer[Tensor]
+    def __init__(self, inputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ...) -> None: ...
+
+class Bucket(_message.Message):
+    __slots__ = ("model", "inputs", "dims")
+    class DimsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    DIMS_FIELD_NUMBER: _ClassVar[int]
+    model: Artifact
+    inputs: _containers.RepeatedCompositeFieldContainer[Tensor]
+    dims: _containers.ScalarMap[str, int]
+    def __init__(self, model: _Optional[_Union[Artifact, _Mapping]] = ..., inputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., dims: _Optional[_Mapping[str, int]] = ...) -> None: ...
+
+class Padding(_message.Message):
+    __slots__ = ("inputs", "outputs")
+    class Input(_message.Message):
+        __slots__ = ("name", "axes", "fill")
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        AXES_FIELD_NUMBER: _ClassVar[int]
+        FILL_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        axes: _containers.RepeatedScalarFieldContainer[int]
+        fill: float
+        def __init__(self, name: _Optional[str] = ..., axes: _Optional[_Iterable[int]] = ..., fill: _Optional[float] = ...) -> None: ...
+    class Output(_message.Message):
+        __slots__ = ("name", "axis", "input", "input_axis")
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        AXIS_FIELD_NUMBER: _ClassVar[int]
+        INPUT_FIELD_NUMBER: _ClassVar[int]
+        INPUT_AXIS_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        axis: int
+        input: str
+        input_axis: int
+        def __init__(self, name: _Optional[str] = ..., axis: _Optional[int] = ..., input: _Optional[str] = ..., input_axis: _Optional[int] = ...) -> None: ...
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    inputs: _containers.RepeatedCompositeFieldContainer[Padding.Input]
+    outputs: _containers.RepeatedCompositeFieldContainer[Padding.Output]
+    def __init__(self, inputs: _Optional[_Iterable[_Union[Padding.Input, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[Padding.Output, _Mapping]]] = ...) -> None: ...
+
 class PrepareRequest(_message.Message):
-    __slots__ = ("lease", "model", "inputs", "dims", "options", "threads", "device", "timeout_s", "records", "skip_cache", "shared_worker", "option_files", "instances", "instance")
+    __slots__ = ("lease", "model", "inputs", "dims", "options", "threads", "device", "timeout_s", "records", "skip_cache", "shared_worker", "option_files", "instances", "instance", "requests", "buckets", "padding")
     class DimsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -252,6 +305,9 @@ class PrepareRequest(_message.Message):
     OPTION_FILES_FIELD_NUMBER: _ClassVar[int]
     INSTANCES_FIELD_NUMBER: _ClassVar[int]
     INSTANCE_FIELD_NUMBER: _ClassVar[int]
+    REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    BUCKETS_FIELD_NUMBER: _ClassVar[int]
+    PADDING_FIELD_NUMBER: _ClassVar[int]
     lease: str
     model: Artifact
     inputs: _containers.RepeatedCompositeFieldContainer[Tensor]
@@ -266,10 +322,13 @@ class PrepareRequest(_message.Message):
     option_files: _containers.MessageMap[str, File]
     instances: int
     instance: int
-    def __init__(self, lease: _Optional[str] = ..., model: _Optional[_Union[Artifact, _Mapping]] = ..., inputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., dims: _Optional[_Mapping[str, int]] = ..., options: _Optional[_Mapping[str, str]] = ..., threads: _Optional[int] = ..., device: _Optional[str] = ..., timeout_s: _Optional[float] = ..., records: _Optional[str] = ..., skip_cache: _Optional[bool] = ..., shared_worker: _Optional[str] = ..., option_files: _Optional[_Mapping[str, File]] = ..., instances: _Optional[int] = ..., instance: _Optional[int] = ...) -> None: ...
+    requests: _containers.RepeatedCompositeFieldContainer[InputSet]
+    buckets: _containers.RepeatedCompositeFieldContainer[Bucket]
+    padding: Padding
+    def __init__(self, lease: _Optional[str] = ..., model: _Optional[_Union[Artifact, _Mapping]] = ..., inputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., dims: _Optional[_Mapping[str, int]] = ..., options: _Optional[_Mapping[str, str]] = ..., threads: _Optional[int] = ..., device: _Optional[str] = ..., timeout_s: _Optional[float] = ..., records: _Optional[str] = ..., skip_cache: _Optional[bool] = ..., shared_worker: _Optional[str] = ..., option_files: _Optional[_Mapping[str, File]] = ..., instances: _Optional[int] = ..., instance: _Optional[int] = ..., requests: _Optional[_Iterable[_Union[InputSet, _Mapping]]] = ..., buckets: _Optional[_Iterable[_Union[Bucket, _Mapping]]] = ..., padding: _Optional[_Union[Padding, _Mapping]] = ...) -> None: ...
 
 class Prepared(_message.Message):
-    __slots__ = ("session", "options", "notes", "converter", "compile_s", "compile_cached", "transfer_ms", "first_run_ms", "threads", "cpuset", "inputs_sha256", "newly_cached", "schedules", "device", "experimental", "cannot_run", "any_shape", "simulates_int8", "fallbacks", "engine_threads")
+    __slots__ = ("session", "options", "notes", "converter", "compile_s", "compile_cached", "transfer_ms", "first_run_ms", "threads", "cpuset", "inputs_sha256", "newly_cached", "schedules", "device", "experimental", "cannot_run", "any_shape", "simulates_int8", "fallbacks", "engine_threads", "free_sizes", "loads_slowly")
     class OptionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -297,6 +356,8 @@ class Prepared(_message.Message):
     SIMULATES_INT8_FIELD_NUMBER: _ClassVar[int]
     FALLBACKS_FIELD_NUMBER: _ClassVar[int]
     ENGINE_THREADS_FIELD_NUMBER: _ClassVar[int]
+    FREE_SIZES_FIELD_NUMBER: _ClassVar[int]
+    LOADS_SLOWLY_FIELD_NUMBER: _ClassVar[int]
     session: str
     options: _containers.ScalarMap[str, str]
     notes: _containers.RepeatedScalarFieldContainer[str]
@@ -317,7 +378,9 @@ class Prepared(_message.Message):
     simulates_int8: bool
     fallbacks: _containers.RepeatedScalarFieldContainer[str]
     engine_threads: int
-    def __init__(self, session: _Optional[str] = ..., options: _Optional[_Mapping[str, str]] = ..., notes: _Optional[_Iterable[str]] = ..., converter: _Optional[str] = ..., compile_s: _Optional[float] = ..., compile_cached: _Optional[bool] = ..., transfer_ms: _Optional[float] = ..., first_run_ms: _Optional[float] = ..., threads: _Optional[int] = ..., cpuset: _Optional[_Iterable[int]] = ..., inputs_sha256: _Optional[str] = ..., newly_cached: _Optional[bool] = ..., schedules: _Optional[str] = ..., device: _Optional[str] = ..., experimental: _Optional[bool] = ..., cannot_run: _Optional[str] = ..., any_shape: _Optional[bool] = ..., simulates_int8: _Optional[bool] = ..., fallbacks: _Optional[_Iterable[str]] = ..., engine_threads: _Optional[int] = ...) -> None: ...
+    free_sizes: bool
+    loads_slowly: bool
+    def __init__(self, session: _Optional[str] = ..., options: _Optional[_Mapping[str, str]] = ..., notes: _Optional[_Iterable[str]] = ..., converter: _Optional[str] = ..., compile_s: _Optional[float] = ..., compile_cached: _Optional[bool] = ..., transfer_ms: _Optional[float] = ..., first_run_ms: _Optional[float] = ..., threads: _Optional[int] = ..., cpuset: _Optional[_Iterable[int]] = ..., inputs_sha256: _Optional[str] = ..., newly_cached: _Optional[bool] = ..., schedules: _Optional[str] = ..., device: _Optional[str] = ..., experimental: _Optional[bool] = ..., cannot_run: _Optional[str] = ..., any_shape: _Optional[bool] = ..., simulates_int8: _Optional[bool] = ..., fallbacks: _Optional[_Iterable[str]] = ..., engine_threads: _Optional[int] = ..., free_sizes: _Optional[bool] = ..., loads_slowly: _Optional[bool] = ...) -> None: ...
 
 class PrepareResponse(_message.Message):
     __slots__ = ("progress", "result", "failure")
@@ -360,7 +423,7 @@ class InferResponse(_message.Message):
     def __init__(self, result: _Optional[_Union[Inferred, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
 
 class MeasureRequest(_message.Message):
-    __slots__ = ("lease", "session", "rounds", "samples", "calls_per_sample", "discard", "timeout_s", "inputs", "with_copies")
+    __slots__ = ("lease", "session", "rounds", "samples", "calls_per_sample", "discard", "timeout_s", "inputs", "with_copies", "order", "collect_garbage")
     LEASE_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
     ROUNDS_FIELD_NUMBER: _ClassVar[int]
@@ -370,6 +433,8 @@ class MeasureRequest(_message.Message):
     TIMEOUT_S_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     WITH_COPIES_FIELD_NUMBER: _ClassVar[int]
+    ORDER_FIELD_NUMBER: _ClassVar[int]
+    COLLECT_GARBAGE_FIELD_NUMBER: _ClassVar[int]
     lease: str
     session: str
     rounds: int
@@ -379,7 +444,9 @@ class MeasureRequest(_message.Message):
     timeout_s: float
     inputs: _containers.RepeatedCompositeFieldContainer[Tensor]
     with_copies: bool
-    def __init__(self, lease: _Optional[str] = ..., session: _Optional[str] = ..., rounds: _Optional[int] = ..., samples: _Optional[int] = ..., calls_per_sample: _Optional[int] = ..., discard: _Optional[int] = ..., timeout_s: _Optional[float] = ..., inputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., with_copies: _Optional[bool] = ...) -> None: ...
+    order: _containers.RepeatedScalarFieldContainer[int]
+    collect_garbage: bool
+    def __init__(self, lease: _Optional[str] = ..., session: _Optional[str] = ..., rounds: _Optional[int] = ..., samples: _Optional[int] = ..., calls_per_sample: _Optional[int] = ..., discard: _Optional[int] = ..., timeout_s: _Optional[float] = ..., inputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., with_copies: _Optional[bool] = ..., order: _Optional[_Iterable[int]] = ..., collect_garbage: _Optional[bool] = ...) -> None: ...
 
 class Call(_message.Message):
     __slots__ = ("duration_ms", "output_rms")
@@ -390,7 +457,7 @@ class Call(_message.Message):
     def __init__(self, duration_ms: _Optional[float] = ..., output_rms: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class Round(_message.Message):
-    __slots__ = ("samples_ms", "peak_rss_mb", "wall_s", "other_cpu_s", "stolen_cpu_s", "calls", "first_tokens_ms")
+    __slots__ = ("samples_ms", "peak_rss_mb", "wall_s", "other_cpu_s", "stolen_cpu_s", "calls", "first_tokens_ms", "growth_mb")
     SAMPLES_MS_FIELD_NUMBER: _ClassVar[int]
     PEAK_RSS_MB_FIELD_NUMBER: _ClassVar[int]
     WALL_S_FIELD_NUMBER: _ClassVar[int]
@@ -398,6 +465,7 @@ class Round(_message.Message):
     STOLEN_CPU_S_FIELD_NUMBER: _ClassVar[int]
     CALLS_FIELD_NUMBER: _ClassVar[int]
     FIRST_TOKENS_MS_FIELD_NUMBER: _ClassVar[int]
+    GROWTH_MB_FIELD_NUMBER: _ClassVar[int]
     samples_ms: _containers.RepeatedScalarFieldContainer[float]
     peak_rss_mb: float
     wall_s: float
@@ -405,7 +473,8 @@ class Round(_message.Message):
     stolen_cpu_s: float
     calls: _containers.RepeatedCompositeFieldContainer[Call]
     first_tokens_ms: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, samples_ms: _Optional[_Iterable[float]] = ..., peak_rss_mb: _Optional[float] = ..., wall_s: _Optional[float] = ..., other_cpu_s: _Optional[float] = ..., stolen_cpu_s: _Optional[float] = ..., calls: _Optional[_Iterable[_Union[Call, _Mapping]]] = ..., first_tokens_ms: _Optional[_Iterable[float]] = ...) -> None: ...
+    growth_mb: float
+    def __init__(self, samples_ms: _Optional[_Iterable[float]] = ..., peak_rss_mb: _Optional[float] = ..., wall_s: _Optional[float] = ..., other_cpu_s: _Optional[float] = ..., stolen_cpu_s: _Optional[float] = ..., calls: _Optional[_Iterable[_Union[Call, _Mapping]]] = ..., first_tokens_ms: _Optional[_Iterable[float]] = ..., growth_mb: _Optional[float] = ...) -> None: ...
 
 class MeasureResponse(_message.Message):
     __slots__ = ("result", "failure")
@@ -415,14 +484,8 @@ class MeasureResponse(_message.Message):
     failure: Failure
     def __init__(self, result: _Optional[_Union[Round, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
 
-class InputSet(_message.Message):
-    __slots__ = ("inputs",)
-    INPUTS_FIELD_NUMBER: _ClassVar[int]
-    inputs: _containers.RepeatedCompositeFieldContainer[Tensor]
-    def __init__(self, inputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ...) -> None: ...
-
 class ServeRequest(_message.Message):
-    __slots__ = ("lease", "sessions", "input_sets", "calls", "discard", "arrivals_ms", "batch_size", "busy_ms", "timeout_s")
+    __slots__ = ("lease", "sessions", "input_sets", "calls", "discard", "arrivals_ms", "batch_size", "busy_ms", "timeout_s", "start", "unsampled")
     LEASE_FIELD_NUMBER: _ClassVar[int]
     SESSIONS_FIELD_NUMBER: _ClassVar[int]
     INPUT_SETS_FIELD_NUMBER: _ClassVar[int]
@@ -432,6 +495,8 @@ class ServeRequest(_message.Message):
     BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
     BUSY_MS_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_S_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    UNSAMPLED_FIELD_NUMBER: _ClassVar[int]
     lease: str
     sessions: _containers.RepeatedScalarFieldContainer[str]
     input_sets: _containers.RepeatedCompositeFieldContainer[InputSet]
@@ -441,7 +506,9 @@ class ServeRequest(_message.Message):
     batch_size: int
     busy_ms: _containers.RepeatedScalarFieldContainer[float]
     timeout_s: float
-    def __init__(self, lease: _Optional[str] = ..., sessions: _Optional[_Iterable[str]] = ..., input_sets: _Optional[_Iterable[_Union[InputSet, _Mapping]]] = ..., calls: _Optional[int] = ..., discard: _Optional[int] = ..., arrivals_ms: _Optional[_Iterable[float]] = ..., batch_size: _Optional[int] = ..., busy_ms: _Optional[_Iterable[float]] = ..., timeout_s: _Optional[float] = ...) -> None: ...
+    start: int
+    unsampled: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, lease: _Optional[str] = ..., sessions: _Optional[_Iterable[str]] = ..., input_sets: _Optional[_Iterable[_Union[InputSet, _Mapping]]] = ..., calls: _Optional[int] = ..., discard: _Optional[int] = ..., arrivals_ms: _Optional[_Iterable[float]] = ..., batch_size: _Optional[int] = ..., busy_ms: _Optional[_Iterable[float]] = ..., timeout_s: _Optional[float] = ..., start: _Optional[int] = ..., unsampled: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class SampledOutputs(_message.Message):
     __slots__ = ("input_set", "outputs", "inputs_sha256")

@@ -9,6 +9,8 @@ from lockstep_common.cgroups import cpu_quota, memory_left
 from lockstep_common.system_files import read
 from lockstep_common.topology import cpuset, one_cpu_per_core
 
+_INSTRUCTION_SETS = ("ssse3", "sse4_", "avx", "fma", "f16c", "bmi", "amx_", "asimd", "sve", "i8mm", "bf16")
+
 
 def _cpuinfo(*keys: str) -> str:
     for line in read("/proc/cpuinfo").splitlines():
@@ -24,6 +26,11 @@ def cpu_name() -> str:
 
 def cpu_features() -> frozenset[str]:
     return frozenset(_cpuinfo("flags", "Features").split())
+
+
+def instruction_sets() -> list[str]:
+    """Returns those of this CPU's features that a compiler may use in numerical code."""
+    return sorted(name for name in cpu_features() if name.startswith(_INSTRUCTION_SETS))
 
 
 def available_mb() -> float:

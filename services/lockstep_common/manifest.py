@@ -145,6 +145,8 @@ class EngineManifest(Pins, frozen=True, kw_only=True):
     gpu: GpuPackages | None = None
     cuda: CudaNeeds | None = None
     tuning: Tuning | None = None
+    # It compiles for one shape, so it is never asked to keep a size symbolic.
+    fixed_shapes: bool = False
     # It keeps running sums of float16 values in float16, which the layer check allows for.
     sums_in_half: bool = False
     # With these options it runs every node as written, which lets it measure a model's rounding for all engines.

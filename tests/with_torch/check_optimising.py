@@ -67,7 +67,7 @@ def test_only_what_is_faster_and_right_is_kept(net, monkeypatch):
     monkeypatch.setattr(optimising, "STEPS", {"wrong": with_bias(9), "faster": with_bias(0), "no faster": with_bias(0)})
     image = torch.randn(2, 4, 9, 9)
     wanted = net(image)
-    chosen = selection._select(net, [image])
+    chosen = selection._select(net, [[image]])
     assert (chosen.steps, chosen.fallbacks) == (["faster"], ["wrong"])
     assert torch.equal(net(image), wanted)
 

@@ -37,8 +37,11 @@ class Finding(Kind):
     FALLBACK_ON_ONE_BUILD = auto()
     NOT_EXPORTED = auto()
     NOT_WRITTEN = auto()
+    LEAK = auto()
     # These are the gates.
     SLOWDOWN = auto()
+    SLOWER_THAN_BASELINE = auto()
+    COST_RISE = auto()
     CALL_OVER_LIMIT = auto()
     QUEUE_OVER_LIMIT = auto()
     LOW_SPEED_UP = auto()
@@ -61,6 +64,7 @@ class Finding(Kind):
     STATUS_WORSE = auto()
     RUNS_BUT_DIFFERS = auto()
     SLOWER = auto()
+    NOW_LEAKS = auto()
     LIMIT_NO_LONGER_MET = auto()
     # These are what `bisect`, `locate` and `conformance` look for.
     FIRST_CHANGED = auto()
@@ -87,6 +91,10 @@ class Undecided(Kind):
     SET_IN_DOUBT = auto()
     NO_SECOND_SIZE = auto()
     OPEN_SLOWDOWN = auto()
+    OPEN_COST_RISE = auto()
+    COST_UNKNOWN = auto()
+    OTHER_BASELINE = auto()
+    UNGATED = auto()
     OPEN_SPEED_UP = auto()
     LOSS_UNKNOWN = auto()
     # These come from `compare`.
@@ -191,6 +199,8 @@ class Note(Kind):
     OTHER_SIZES = auto()
     NO_OTHER_SIZES = auto()
     OTHER_SHAPES = auto()
+    ONE_SIZE = auto()
+    LENGTH_LIMITS = auto()
     SET_NOT_ACCEPTED = auto()
     DIFFERING_BATCHES = auto()
     # These concern one backend, or its timing.
@@ -201,6 +211,9 @@ class Note(Kind):
     WROTE = auto()
     SAVES_ARITHMETIC = auto()
     UNCLEAR_SPEED = auto()
+    OLD_LEAK = auto()
+    OTHER_PACKAGES = auto()
+    WITHOUT_BASELINE = auto()
     NO_MEMORY = auto()
     BATCH_REFUSED = auto()
     ONE_INPUT_SET = auto()
@@ -242,6 +255,7 @@ class Note(Kind):
     CUT_BY_NAMES = auto()
     NO_SUBMODULE = auto()
     BOTH_FILES = auto()
+    LAYERS_AT_ONE_SIZE = auto()
 
 
 _SEVERITIES: dict[type[Kind], Severity] = {Finding: "finding", Undecided: "undecided", Caution: "warning", Note: "note"}

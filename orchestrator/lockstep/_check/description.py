@@ -18,8 +18,8 @@ from lockstep._workload.workload import Workload
 from lockstep_proto._spill import LARGE_BYTES
 from lockstep_proto._tensors import Array, array_sha256
 
-# Each noisy run of a model with more operations takes seconds. If its noise on the first input set is below this, right
-# engines stay within the tolerance, and the other sets go without.
+# Each noisy run of a model with more operations takes seconds, and a mix has many sets. If the noise on the first set
+# is below this, right engines stay within the tolerance, and the other sets go without.
 _COSTLY_FLOPS, _SMALL_NOISE = 2e10, 3e-4
 
 
@@ -95,7 +95,7 @@ def _record_set(workload: Workload, index: int, outputs: Mapping[str, Array], ch
 
 def _is_costly(workload: Workload) -> bool:
     work = count_work(workload.model, workload.shapes.by_input)
-    return work is not None and work.flops > _COSTLY_FLOPS
+    return bool(workload.mix) or (work is not None and work.flops > _COSTLY_FLOPS)
 
 
 def record_noise(workload: Workload, answers: Sequence[Answer], checker: PairChecker) -> None:

@@ -43,6 +43,8 @@ class Answer:
     input_set: int
     outputs: Mapping[str, Array]
     is_under_load: bool = False
+    # The backend's export gave these, in a fresh process.
+    is_exported: bool = False
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,7 @@ class _Subject:
     is_only_measured: bool
     input_set: int = 0
     is_under_load: bool = False
+    is_exported: bool = False
 
 
 def _finite_on_one_side(subject: _Subject, output: Array, reference: Array) -> str:
@@ -189,6 +192,7 @@ class PairChecker:
         for theirs, ours in pairs:
             is_under_load = ours.is_under_load or theirs.is_under_load
             subject = replace(subject, input_set=ours.input_set, is_under_load=is_under_load)
+            subject = replace(subject, is_exported=ours.is_exported or theirs.is_exported)
             if mismatch:
                 if subject.input_set == workload.large_set or mismatch.rel_rms is None:
                     continue
@@ -381,6 +385,7 @@ class PairChecker:
         title = "".join(workload.titles[subject.input_set :][:1]) or f"input set {subject.input_set + 1}"
         place = f" ({title})" if len(workload.input_sets) > 1 else ""
         place += ", computed under load" if subject.is_under_load else ""
+        place += ", computed by the export's run.py" if subject.is_exported else ""
         return replace(ruling, comparison=replace(ruling.comparison, difference=difference + place))
 
     def _ruling(self, subject: _Subject, output: Array, reference: Array, theirs: Answer) -> Ruling:

@@ -23,13 +23,14 @@ from lockstep._config.values import (
     SWITCH,
     TEXT,
     TOLERANCES,
+    SizeRange,
     amount,
     as_list,
     by_name,
     matching,
     one_of,
     parse_shape,
-    parse_whole,
+    parse_size,
     several,
     whole,
 )  # fmt: skip
@@ -70,17 +71,28 @@ class ShapeRequest(Spec):
     shapes: Mapping[str, Sequence[int]] = option(
         {}, by_name(parse_shape, "input_ids=1x128"), "An input's shape.", "NAME=1x128", flags=("--shape",), adds=True
     )
-    dims: Mapping[str, int] = option(
+    dims: Mapping[str, int | SizeRange] = option(
         {},
-        by_name(parse_whole, "length=128"),
-        "A symbolic size, or one of ops:NAME.",
-        "NAME=N",
+        by_name(parse_size, "length=128"),
+        "A symbolic size, a range of sizes to time, or a size of ops:NAME.",
+        "NAME=N|A..B",
         flags=("--dim",),
         adds=True,
     )
     batch_size: int | None = option(None, whole(1), "The symbolic batch dimension's size.", "N")
     # Lockstep found these by trial, in place of default sizes that the model does not accept.
     guesses: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def ranges(self) -> dict[str, SizeRange]:
+        return {name: size for name, size in self.dims.items() if isinstance(size, SizeRange)}
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """Returns `dims`, for a use that takes no range."""
+        for name, sizes in self.ranges.items():
+            raise UsageError(f"--dim {name}={sizes}: give one size, since this model, data or command takes no range")
+        return {name: size for name, size in self.dims.items() if isinstance(size, int)}
 
 
 @dataclass(frozen=True)
@@ -108,6 +120,10 @@ class InputSpec(Spec):
     has_extra_sets: bool = True
     # Lockstep found by trial that the model accepts these integer inputs if they hold this one value.
     fills: Mapping[str, int] = field(default_factory=dict)
+    # Texts, recordings and images are not brought to one size, where the model leaves theirs open.
+    keeps_sizes: bool = False
+    # A text or a recording is then padded or cut only to lie within these.
+    length_limits: SizeRange | None = None
 
     def __post_init__(self) -> None:
         check_encoding(self.encoding or "utf-8")
@@ -177,11 +193,31 @@ class TimingSpec(Spec):
     max_slowdown: float | None = option(
         None, amount(zero_allowed=True), "Exit 1 if a backend is slower than the first by more.", "PERCENT"
     )
+    max_memory_rise: float | None = option(
+        None, amount(zero_allowed=True), "Exit 1 if a backend's peak memory is higher by more.", "PERCENT"
+    )
+    max_load_rise: float | None = option(
+        None, amount(zero_allowed=True), "Exit 1 if its cold compile and first call take longer by more.", "PERCENT"
+    )
+    # This cost, "memory" or "load", is measured until it is clear whether the backends differ in it.
+    compared_cost: str = ""
+    # This gives, by label, the backend from an earlier report that a backend is gated against in place of the first.
+    baselines: Mapping[str, str] = field(default_factory=dict)
     # The whole run gates this many ratios, and allows for that.
     comparisons: int = 1
     scenario: str = option(LATENCY, one_of(*SCENARIO_NAMES), f"What to measure. Default: {LATENCY}.", command="suite")
     # Each call is also timed with the copying of its inputs and outputs.
     with_copies: bool = False
+
+    @property
+    def gates(self) -> dict[str, float]:
+        """Returns the limits that are set, by their flags."""
+        limits = {"slowdown": self.max_slowdown, "memory-rise": self.max_memory_rise, "load-rise": self.max_load_rise}
+        return {f"--max-{name}": percent for name, percent in limits.items() if percent is not None}
+
+    def gated_pairs(self, labels: Sequence[str]) -> list[tuple[str, str]]:
+        """Returns each label that the gates apply to, with the label that it is compared with."""
+        return [*self.baselines.items()] or [(label, labels[0]) for label in labels[1:]]
 
 
 @dataclass(frozen=True)
@@ -228,6 +264,9 @@ class RunSettings(Spec):
         900.0, amount(zero_allowed=False), "For any one step of a backend. Default: 900.", "SECONDS", key="timeout"
     )
     out: Path | None = option(None, PATH, "Default: a new folder in lockstep-results/.", "DIR")
+    against: Path | None = option(
+        None, PATH, "Set this report's backends up again, and gate today's against them.", "REPORT", command="run"
+    )
     save_outputs: bool = option(False, SWITCH, "Save each backend's outputs as an .npz file.")
     profile: bool = option(False, SWITCH, "Also give the time per operator.")
     export: Path | None = option(None, PATH, "Save what each backend timed, with a script that runs it.", "DIR")

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from configparser import RawConfigParser
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -47,6 +48,26 @@ def parse_whole(value: Any, least: int = 1, most: float = math.inf) -> int:
     if not least <= int(value) <= most:
         raise ValueError(f"must be {f'at least {least}' if int(value) < least else f'at most {most}'}, not {value}")
     return int(value)
+
+
+@dataclass(frozen=True)
+class SizeRange:
+    """Holds the least and the greatest size of a dimension."""
+
+    low: int
+    high: int
+
+    def __str__(self) -> str:
+        return f"{self.low}..{self.high}"
+
+
+def parse_size(given: Any) -> int | SizeRange:
+    if not isinstance(given, str) or ".." not in given:
+        return parse_whole(given)
+    low, high = (parse_whole(end.strip()) for end in given.split("..", 1))
+    if low > high:
+        raise ValueError(f"{given}: write the smaller size first")
+    return SizeRange(low, high) if low < high else low
 
 
 def parse_amount(given: Any, *, zero_allowed: bool) -> float:

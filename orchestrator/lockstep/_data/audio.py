@@ -1,5 +1,6 @@
 """Turns a recording into a model's input: a waveform, or what the model's own feature extractor makes of it."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,13 +12,14 @@ from scipy import signal
 from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._base.text_files import read_config
 from lockstep._config.specs import ShapeRequest
+from lockstep._config.values import SizeRange
 from lockstep._data.processors import PROCESSOR_FILES, Processor, Processors, files_in
 from lockstep._onnx.model import Model, ModelInput
-from lockstep._onnx.shapes import axis_name, expected_text, resolve_shapes
+from lockstep._onnx.shapes import axis_name, expected_text, is_open, resolve_shapes
 from lockstep_proto._tensors import Array, Tensors
 
 _USUAL_RATE = 16000
-# A model that takes any length gets that of the first recording, up to this.
+# Where all recordings must have one length, that is the length of the first, up to this.
 _LONGEST_S = 30
 _PLAIN = "input_values"
 
@@ -118,21 +120,51 @@ class AudioInput:
             for back, size in enumerate(features[name].shape[::-1][: len(spec.dims)])
         }
         self.shapes = resolve_shapes(model, replace(request, guesses={**guesses, **request.guesses}))
-        is_waveform = features[self._main].shape == first.shape
-        self._samples = self.shapes.by_input[main.name][-1] if is_waveform else _LONGEST_S * self._rate
+        self.is_waveform = features[self._main].shape == first.shape
+        self._samples = self.shapes.by_input[main.name][-1] if self.is_waveform else _LONGEST_S * self._rate
         self.seconds = self._samples / self._rate
+        rank = len(main.dims or ())
+        self.takes_any_length = any(
+            is_open(main, axis, request) for axis in range(rank - features[self._main].ndim, rank)
+        )
+        # These are set once each recording keeps its own length.
+        self._limits: tuple[int, int | None] | None = None
+
+    def keep_lengths(self, limits: SizeRange | None) -> None:
+        self._limits = (limits.low, limits.high) if limits else (1, None)
+        self.seconds = limits.high / self._rate if limits else math.inf
 
     def _features(self, waveform: Array) -> Tensors:
         return self._processor(waveform) if self._processor else {_PLAIN: waveform}
 
     @property
     def description(self) -> str:
-        steps = f"mixed to one channel at {self._rate} Hz, cut or padded to {self.seconds:.3g} s"
+        steps = f"mixed to one channel at {self._rate} Hz"
+        steps += "" if self._limits else f", cut or padded to {self.seconds:.3g} s"
         return steps + (f", and given to the model's own {self._processor.settings['name']}" if self._processor else "")
+
+    @property
+    def settings(self) -> dict[str, object]:
+        return {
+            "sampling_rate": self._rate,
+            "channels": 1,
+            "processor": self._processor and self._processor.settings["name"],
+        }
+
+    def _of_own_length(self, whole: Array, shortest: int, longest: int | None) -> tuple[Tensors, bool]:
+        features, inputs = self._features(whole[:longest]), {}
+        for name, spec in self._specs.items():
+            values = features[name]
+            ones = self.shapes.by_input[spec.name][self.is_batched : -values.ndim]
+            shape = (*ones, *values.shape[:-1], max(values.shape[-1], shortest))
+            inputs[spec.name] = _fitted(values, shape).astype(spec.dtype)
+        return inputs, len(whole) > (longest or math.inf)
 
     def tensors(self, path: Path) -> tuple[Tensors, bool]:
         """Returns the inputs for a recording, and whether it was cut short."""
         whole = read_audio(path, self._rate)
+        if self._limits:
+            return self._of_own_length(whole, *self._limits)
         features = self._features(whole[: self._samples])
         shapes = {name: self.shapes.by_input[spec.name][self.is_batched :] for name, spec in self._specs.items()}
         inputs = {

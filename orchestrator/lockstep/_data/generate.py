@@ -196,6 +196,10 @@ class InputGenerator:
         """Returns values for some of the inputs, where the user's data gives the others."""
         return {x.name: spilled(self._values(x, shapes, _TIMED, [index], None)) for index, x in enumerate(inputs)}
 
+    def request(self, shapes: Shapes, number: int) -> Tensors:
+        """Returns one of the sets of a mix, which are drawn like the first set."""
+        return self._set(shapes, _TIMED, draw_number=_FURTHER_DRAWS + 1 + number)
+
     def resized_set(self, shapes: Shapes) -> Tensors:
         return self._set(shapes, _RESIZED)
 

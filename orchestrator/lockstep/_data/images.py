@@ -15,7 +15,7 @@ from lockstep._config.preprocessing import Preprocessing
 from lockstep._config.specs import ShapeRequest
 from lockstep._data.opencv_resize import resized_as_opencv
 from lockstep._onnx.model import Model, ModelInput
-from lockstep._onnx.shapes import expected_text, resolve_shapes
+from lockstep._onnx.shapes import expected_text, is_open, resolve_shapes
 from lockstep_proto._tensors import Array
 
 # Pillow reads more, and some of those by running other programs.
@@ -54,6 +54,8 @@ class ImageInput:
     steps: Preprocessing
     # This is False where the model takes one image, with no axis for a batch.
     is_batched: bool
+    # Neither the model nor the user has fixed the height and the width.
+    takes_any_size: bool
 
     def tensor(self, image: Image.Image) -> Array:
         steps, (height, width) = self.steps, self.size
@@ -156,4 +158,5 @@ def image_input(
             fault = f"the model takes {spec.name!r} as {spec.dtype}"
             raise UsageError(f"{fault}, so --mean, --std and --white cannot apply")
         steps = replace(steps, mean=None, std=None, white=255)
-    return ImageInput(spec, tuple(shape), channels, size, is_last, steps, is_batched)
+    is_free = len(shape) > 2 and all(is_open(spec, axis - (not is_batched), request) for axis in axes)
+    return ImageInput(spec, tuple(shape), channels, size, is_last, steps, is_batched, is_free)

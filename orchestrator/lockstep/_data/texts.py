@@ -2,18 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tokenizers import BertWordPieceTokenizer, Tokenizer
 
 from lockstep._base.errors import BackendFailure, UsageError
 from lockstep._base.text_files import read_config, read_text
+from lockstep._config.specs import ShapeRequest
 from lockstep._data.processors import TOKENIZER_FILES, Processors, files_in
 from lockstep._onnx.model import Model
-from lockstep._onnx.shapes import Shapes, expected_text
+from lockstep._onnx.shapes import Shapes, expected_text, is_open
 from lockstep_proto._tensors import Array
 
 _VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json")
+# A tokenizer without a limit gives a huge number for one.
+_NO_LIMIT = 1_000_000
 
 
 def _read_tokenizer(path: Path) -> Tokenizer:
@@ -51,6 +55,14 @@ def load_tokenizer(given: Path | None, folders: Sequence[Path], processors: Proc
         raise UsageError(f"the tokenizer in {path.parent} cannot be used: {failure.message}") from failure
 
 
+def most_tokens(folders: Sequence[Path]) -> int:
+    """Returns the length that the model's configs allow."""
+    config = read_config(folders, "config.json")
+    limits = [config.get(key) for key in ("max_position_embeddings", "n_positions")]
+    limits.append(read_config(folders, "tokenizer_config.json").get("model_max_length"))
+    return min([_NO_LIMIT, *(limit for limit in limits if isinstance(limit, int) and limit > 0)])
+
+
 def _role(name: str) -> str:
     marks = {"mask": "attention_mask", "type": "type_ids", "segment": "type_ids", "position": "positions"}
     return next((role for mark, role in marks.items() if mark in name.lower()), "ids")
@@ -70,17 +82,30 @@ class TextInputs:
         self.names = [spec.name for spec in self._specs]
         self._tokenizer = load()
         # The tokenizer keeps its own sides and its token for padding.
+        self._padding: dict[str, Any] = {**(self._tokenizer.padding or {}), "pad_to_multiple_of": None}
+        self.fills = {tokens[0].name: self._padding.get("pad_id", 0)}
+        self.pads_at_start = self._padding.get("direction") == "left"
+        self.limit_to(self.length, self.length)
+
+    def takes_any_length(self, request: ShapeRequest) -> bool:
+        return all(is_open(spec, 1, request) for spec in self._specs)
+
+    def limit_to(self, shortest: int, longest: int) -> None:
+        self.length = longest
         side = (self._tokenizer.truncation or {}).get("direction", "right")
-        self._tokenizer.enable_truncation(self.length, direction=side)
-        self._tokenizer.enable_padding(
-            **{**(self._tokenizer.padding or {}), "length": self.length, "pad_to_multiple_of": None}
-        )
+        self._tokenizer.enable_truncation(longest, direction=side)
+        self._tokenizer.enable_padding(**{**self._padding, "length": shortest})
+
+    @property
+    def tokenizer_json(self) -> str:
+        """Returns the tokenizer, with the padding and the truncation that were used."""
+        return str(self._tokenizer.to_str())
 
     def tensors(self, text: str) -> tuple[dict[str, Array], bool]:
         """Returns the inputs for a text, and whether it was cut short."""
         encoded = self._tokenizer.encode(text)
         values = {role: getattr(encoded, role) for role in ("ids", "attention_mask", "type_ids")}
         # Positions count from the first token, also after padding on the left.
-        values["positions"] = (np.arange(self.length) - np.argmax(encoded.attention_mask)).clip(0)
+        values["positions"] = (np.arange(len(encoded.ids)) - np.argmax(encoded.attention_mask)).clip(0)
         inputs = {spec.name: np.array(values[_role(spec.name)], spec.dtype) for spec in self._specs}
         return inputs, bool(encoded.overflowing)

@@ -1,8 +1,6 @@
 """Parses backends: `[LABEL=]ENGINE[@VERSION][:OPTION[=VALUE],...]` or `[LABEL=]grpc[s]://HOST:PORT`."""
 
-import hashlib
 import re
-import zipfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,6 +10,7 @@ from lockstep._base.errors import UsageError, choices
 from lockstep._base.files import first_bytes, given_path
 from lockstep._base.python_files import with_imports
 from lockstep._engines.discovery import engine_named, engines
+from lockstep._engines.wheels import Wheel, engine_in, read_wheel
 from lockstep_common.manifest import EngineManifest, EngineOption
 
 _LABEL = re.compile(r"([^=:]+)=")
@@ -23,7 +22,7 @@ _MOST_TASKS = 1000
 # Every engine has these. They concern the orchestrator, and never reach the service.
 COMMON_OPTIONS = {
     "model": "Another form of the model: an ONNX file, a file in the engine's own format, or an export.",
-    "wheel": "Your own build of the engine, as a wheel file.",
+    "wheel": "Your own build of the engine, or of a package that adds it to Lockstep, as a wheel file.",
     "image": "Your own build of the engine, as a Docker image whose python3 imports it.",
 }
 
@@ -39,11 +38,13 @@ def _most_trials(engine: EngineManifest, options: Mapping[str, str]) -> int:
 
 
 @dataclass(frozen=True)
-class Wheel:
-    path: Path
-    name: str
-    version: str
-    sha256: str
+class Recorded:
+    """Holds what an earlier report says of a backend that is set up again."""
+
+    packages: Mapping[str, str]
+    image_id: str | None
+    model_sha256: str | None
+    model_commit: str | None
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,10 @@ class Backend:
     # These are keyed by option: the files that it is sent, and the places for what it writes.
     files: Mapping[str, Path] = field(default_factory=dict)
     writes: Mapping[str, Path] = field(default_factory=dict)
+    # `engine` comes from this wheel, which holds an adapter and no build of the engine itself.
+    adapter_wheel: Wheel | None = None
+    # This is set if it stands for a backend of an earlier report.
+    recorded: Recorded | None = None
 
     @property
     def needs_host(self) -> bool:
@@ -94,23 +99,6 @@ class Backend:
         if not self.engine or self.wheel or (self.gpu and self.engine.gpu):
             return False
         return self.version in (self.engine.version, *self.engine.releases)
-
-
-def _read_wheel(path: Path, engine: EngineManifest) -> Wheel:
-    from packaging.utils import InvalidWheelFilename, parse_wheel_filename
-
-    try:
-        name, version, _, _ = parse_wheel_filename(path.name)
-        with path.open("rb") as file:
-            sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-            packages = {member.partition("/")[0] for member in zipfile.ZipFile(file).namelist()}
-    except OSError as error:
-        raise UsageError(f"{path}: {error.strerror}") from error
-    except (InvalidWheelFilename, zipfile.BadZipFile) as error:
-        raise UsageError(f"{path} is no wheel, or has been renamed: {error}") from error
-    if not packages & {engine.family, engine.package}:
-        raise UsageError(f"{path} holds {name}, not {engine.name}")
-    return Wheel(path, name, str(version), sha256)
 
 
 def _split_options(text: str, engine: EngineManifest) -> dict[str, str | None]:
@@ -194,7 +182,13 @@ def _parse(given: str, folder: Path) -> Backend:
     parts = _ENGINE.fullmatch(text)
     if not parts:
         raise UsageError("a backend is [LABEL=]ENGINE[@VERSION][:OPTION[=VALUE],...]")
-    engine = engine_named(parts[1])
+    paths = (x[2] or x[3] for x in _OPTION.finditer(parts[3] or "") if x[1] == "wheel" and (x[2] or x[3]))
+    wheel = next((read_wheel(given_path(path, folder)) for path in paths), None)
+    added = wheel and engine_in(wheel, parts[1])
+    engine = added or engine_named(parts[1])
+    if wheel and not added and {engine.family, engine.package}.isdisjoint(wheel.packages):
+        raise UsageError(f"{wheel.path} holds {wheel.name}, not {engine.name}")
+    adapter_wheel, wheel = (wheel, None) if added else (None, wheel)
     options = {
         name: _option_value(engine, name, value) for name, value in _split_options(parts[3] or "", engine).items()
     }
@@ -202,12 +196,10 @@ def _parse(given: str, folder: Path) -> Backend:
         raise UsageError("a version, a wheel and an image each say which build to run: give one")
     _check_together(engine, options)
     files = {name: given_path(options.pop(name), folder) for name in ("model", "wheel") if name in options}
-    wheel = _read_wheel(files["wheel"], engine) if "wheel" in files else None
     image = options.pop("image", None)
     version = wheel.version if wheel else "" if image else parts[2] or engine.version
-    backend = _with_tuning_store(
-        Backend(label, text, engine, version, options, files.get("model"), wheel, image), folder
-    )
+    backend = Backend(label, text, engine, version, options, files.get("model"), wheel, image)
+    backend = _with_tuning_store(replace(backend, adapter_wheel=adapter_wheel), folder)
     return with_paths(backend, {name: given_path(value, folder) for name, value in backend.options.items()})
 
 

@@ -10,14 +10,14 @@ from pathlib import Path
 from lockstep._base.errors import UsageError, choices
 from lockstep_common.manifest import EngineManifest, ModelFormat, read_manifest
 
-_ENTRY_POINTS = "lockstep.engines"
+ENTRY_POINTS = "lockstep.engines"
 
 
 def package_folder(name: str) -> Path:
     """Returns the folder of an installed package, and runs none of its code."""
     first, *rest = name.split(".")
     if not (spec := importlib.util.find_spec(first)) or not spec.submodule_search_locations:
-        raise UsageError(f"there is no package {first}, which an entry point of {_ENTRY_POINTS} names")
+        raise UsageError(f"there is no package {first}, which an entry point of {ENTRY_POINTS} names")
     return Path(next(iter(spec.submodule_search_locations)), *rest)
 
 
@@ -25,7 +25,7 @@ def _folders() -> Iterator[tuple[Path, str]]:
     """Yields each engine's folder and name. A later one replaces an earlier one of the same name."""
     own = package_folder("lockstep_services")
     yield from ((path.parent, path.parent.name.replace("_", "-")) for path in sorted(own.glob("*/*/engine.toml")))
-    yield from ((package_folder(point.module), point.name) for point in metadata.entry_points(group=_ENTRY_POINTS))
+    yield from ((package_folder(point.module), point.name) for point in metadata.entry_points(group=ENTRY_POINTS))
     for folder in filter(None, os.environ.get("LOCKSTEP_ENGINE_PATH", "").split(os.pathsep)):
         yield from ((path.parent, path.parent.name) for path in sorted(Path(folder).glob("*/engine.toml")))
 

@@ -1,8 +1,8 @@
 """Opens what the option `model` names: a file in any format that the backend's engine reads, or an export."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -87,10 +87,27 @@ def export_signature(build: Build) -> tuple[tuple[ModelInput, ...], tuple[str, .
     if timed is None:
         arrays = read_npz(build.path / "inputs.npz", "the export's inputs")
         timed = {name: (array.dtype.name, array.shape) for name, array in arrays.items()}
-    is_fixed = build.saved.get("native", {}).get("format") in (None, "aoti", "recording")
-    inputs = [
-        ModelInput(name, timed[name][0], tuple(timed[name][1]) if is_fixed else None)
-        for name in build.saved.get("inputs", timed)
-    ]
+    is_native = build.saved.get("native", {}).get("format") not in (None, "aoti", "recording")
+    free: Any = "all" if is_native else build.saved.get("free_axes", {})
+
+    def dims(name: str) -> tuple[int | str, ...]:
+        return tuple("" if axis in free.get(name, ()) else size for axis, size in enumerate(timed[name][1]))
+
+    names = build.saved.get("inputs", timed)
+    inputs = [ModelInput(name, timed[name][0], None if free == "all" else dims(name)) for name in names]
     # MegEngine's export has each output's dtype and shape after its name.
     return tuple(inputs), tuple(one if isinstance(one, str) else one[0] for one in build.saved["outputs"])
+
+
+def smaller_buckets(export: Artifact) -> Iterator[tuple[dict[str, tuple[int, ...]], Artifact]]:
+    """Yields the shapes and the files of each bucket that lies in a folder of an export, the smallest first."""
+    names = dict(zip(*(json.loads(export.settings[key]) for key in ("own_inputs", "inputs")), strict=True))
+    for folder in json.loads(export.settings[EXPORT]).get("builds", ["."])[:-1]:
+        own = (file for file in export.files if file.name.startswith(f"{folder}/"))
+        files = [replace(file, name=file.name.removeprefix(f"{folder}/")) for file in own]
+        files.sort(key=lambda file: file.name != _SETTINGS)
+        if not files or files[0].name != _SETTINGS:
+            raise UsageError(f"{export.files[0].path.parent} lacks {folder}/{_SETTINGS}")
+        text = read_text(files[0].path, "the export's settings")
+        shapes = {names[name]: tuple(shape) for name, (_, shape) in json.loads(text)["timed_inputs"].items()}
+        yield shapes, replace(export, files=files, settings={**export.settings, EXPORT: text})

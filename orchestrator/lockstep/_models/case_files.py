@@ -12,6 +12,7 @@ from lockstep._base.files import find_files
 from lockstep._base.python_files import with_bases
 from lockstep._config.specs import CaseSpec
 from lockstep._config.values import file_of, is_file_name, with_file_moved
+from lockstep._engines.backends import Backend
 from lockstep._engines.discovery import engine_named, model_formats
 from lockstep._models.hub import FOR_DATA
 from lockstep._models.sources import format_of
@@ -31,6 +32,10 @@ def whole_path(path: Path) -> Path:
 def _moved(value: Any, move: Callable[[Path], Path]) -> Any:
     if isinstance(value, Path):
         return move(value)
+    if isinstance(value, Backend) and value.adapter_wheel:  # Its engine lies in the wheel, and on no machine.
+        return dataclasses.replace(
+            _moved(dataclasses.replace(value, engine=None, adapter_wheel=None), move), engine=value.engine
+        )
     if isinstance(value, EngineManifest):
         return engine_named(value.name)
     if isinstance(value, tuple):
@@ -55,13 +60,13 @@ class CaseFiles:
 
     def __init__(self) -> None:
         self._known: dict[Path, dict[Path, str]] = {}
-        self._engines: dict[str, list[str]] = {}
+        self._engines: dict[Path, list[str]] = {}
 
     def of_engine(self, engine: EngineManifest) -> list[str]:
         """Returns the hashes of an engine's code and manifest."""
-        if engine.name not in self._engines:
-            self._engines[engine.name] = service_sources(engine)
-        return self._engines[engine.name]
+        if engine.folder not in self._engines:
+            self._engines[engine.folder] = service_sources(engine)
+        return self._engines[engine.folder]
 
     def of(self, spec: CaseSpec) -> dict[Path, str]:
         """Returns the hashes of a case's files by absolute path. What cannot be read is left for the run to report."""

@@ -32,7 +32,7 @@ def fetch_model(spec: CaseSpec, services: ServicePool, progress: Progress) -> So
     if spec.model.weights and not FUNCTION_IN_FILE.fullmatch(spec.model.source):
         raise UsageError("--weights go with a model that is given as file.py:factory or mm:CONFIG.py")
     if scheme == "ops":
-        return generated(rest, spec.inputs.shape.dims)
+        return generated(rest, spec.inputs.shape.sizes)
     if scheme == "hf":
         return fetch_from_hub(rest, services, progress)
     path = file_of(spec.model.source)

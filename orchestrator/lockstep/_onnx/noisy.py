@@ -153,6 +153,13 @@ class _Rewriter:
         else:
             yield make_node("Identity", [source], [target])
 
+    def _cancelling(self, operand: str, source: str, target: str) -> Iterator[onnx.NodeProto]:
+        """Moves a result by the rounding of its operand, as when Softplus is computed as x + log(1 + exp(-x))."""
+        drawn, error = self._fresh_name(), self._fresh_name()
+        yield from self._drawing(operand, drawn, 0, _SIZE, is_double=False)
+        yield make_node("Mul", [operand, drawn], [error])
+        yield make_node("Add", [source, error], [target])
+
     def _terms(self, node: onnx.NodeProto) -> float:
         """Returns how many terms each of a node's sums has, or 1 where that is unknown."""
 
@@ -269,7 +276,10 @@ class _Rewriter:
         for position, name in enumerate(node.output if is_inexact else ()):
             if name and (kind := self._type(name)) in FLOAT_TYPES:
                 node.output[position] = self._fresh_name()
-                after += self._moving(node.output[position], name, kind, size, self._shift(node))
+                source = node.output[position]
+                if node.op_type == "Softplus" and kind == TensorProto.FLOAT:
+                    after += self._cancelling(node.input[0], source, source := self._fresh_name())
+                after += self._moving(source, name, kind, size, self._shift(node))
                 self._data.add(name)
                 self._moved.add(name)
         yield node

@@ -75,7 +75,7 @@ def _third_sizes(dimension: Dimension) -> list[int]:
     return [5, 8] if size <= 2 else [size + 1 | 1, size // 2 | 1, size + _LARGEST_STRIDE, max(size // 2, 2)]
 
 
-def _resized(model: Model, shapes: Shapes, sizes: Mapping[str, int]) -> Shapes:
+def resized_shapes(model: Model, shapes: Shapes, sizes: Mapping[str, int]) -> Shapes:
     def sizes_of(spec: ModelInput) -> Iterator[int]:
         for index, old in enumerate(shapes.by_input[spec.name]):
             dim = spec.dims[index] if spec.dims else old
@@ -117,7 +117,7 @@ class _Search:
                 continue
             self._tried.append(sizes)
             try:
-                resized = _resized(self._model, self._shapes, sizes)
+                resized = resized_shapes(self._model, self._shapes, sizes)
                 reason = self._refusal(resized)
             except UsageError as error:
                 reason = str(error)

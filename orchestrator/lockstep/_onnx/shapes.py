@@ -119,9 +119,15 @@ def _check_outputs(model: Model, dims: Mapping[str, int]) -> None:
             check_tensor(f"output {value.name!r}", shape, np.dtype(dtype).itemsize)
 
 
+def is_open(spec: ModelInput, axis: int, request: ShapeRequest) -> bool:
+    """Says whether neither the model nor the user has fixed the size of an axis."""
+    dim = spec.dims[axis] if spec.dims else 0
+    return isinstance(dim, str) and not dim.isdecimal() and dim not in request.dims and spec.name not in request.shapes
+
+
 def resolve_shapes(model: Model, request: ShapeRequest, source: str = "--shape") -> Shapes:
     _check_names(model, request)
-    dims, assumed, guessed = dict(request.dims), {}, {}
+    dims, assumed, guessed = request.sizes, {}, {}
     for spec in model.inputs:
         if spec.name in request.shapes:
             _bind(spec, request.shapes[spec.name], dims, source)

@@ -25,10 +25,16 @@ def check_export(folder: Path) -> None:
 
 
 def save_export(
-    folder: Path, download: Callable[[Path], None], packages: Mapping[str, str], inputs: Tensors | None
+    folder: Path,
+    download: Callable[[Path], None],
+    check: Callable[[Path], None],
+    packages: Mapping[str, str],
+    inputs: Tensors | None,
 ) -> None:
+    """Replaces an earlier export only once `check` has passed on the new one."""
     with publishing(folder, is_whole_folder=True) as staging:
         download(staging.files)
+        check(staging.files)
         if inputs is not None:
             write_npz(staging.files / "inputs.npz", inputs)
         staging.write("versions.txt", "".join(f"{name}=={version}\n" for name, version in sorted(packages.items())))

@@ -13,6 +13,7 @@ def show_bisection(found: Bisection, console: Console) -> None:
     for step in found.steps:
         title = f"{step.new} against {step.old}{', stock' if step.stock else ''}"
         speed = f", {ratios.speed(step.speed)}" if step.speed else ""
+        speed += f", {ratios.amount(step.cost)} as much" if step.cost else ""
         console.print(plain(f"{title}: {step.verdict}{speed}", "red" if step.verdict == "changed" else ""))
     lines = [f"Stepped over {version}: {reason}" for version, reason in found.skipped.items()]
     if found.first_changed:
@@ -27,7 +28,7 @@ def show_bisection(found: Bisection, console: Console) -> None:
         lines.append(f"{family_of(found.engine)}:stock {stock[found.stock_changes]}")
     console.print(plain(f"\n{found.summary}", "bold"))
     lines += [f"warning: {one.text}" for one in found.diagnostics if one.severity == "warning"]
-    for line in lines + [f"note: {note}" for note in ratios.legend(step.speed for step in found.steps)]:
+    for line in lines + [f"note: {note}" for note in ratios.legend(step.ratio for step in found.steps)]:
         console.print(plain(line))
     if found.layers_command:
         command = wording.shell_line(found.layers_command)

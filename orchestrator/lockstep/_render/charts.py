@@ -113,8 +113,8 @@ def _sweeps(report: Report, swept: str, step_of: Callable[[Case], int | None]) -
         lines = defaultdict(list)
         for step, case in sorted(cases.items()):
             for result in case.results:
-                if result.latency_ms:
-                    items = rate_of(result) or 1000 * (case.batch_size or 1) / result.latency_ms.median
+                if result.time_ms:
+                    items = rate_of(result) or 1000 * (case.batch_size or 1) / result.time_ms
                     lines[result.label].append((step, items))
         title = " ".join(word for word in cases[min(cases)].name.split() if not word.startswith(f"{swept}="))
         yield Scaling(title, swept, sorted(cases), lines)

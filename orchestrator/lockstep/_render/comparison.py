@@ -9,7 +9,7 @@ from rich.table import Column, Table
 
 from lockstep._base.errors import FINDING, OK
 from lockstep._base.text import plain
-from lockstep._render import ratios, remarks
+from lockstep._render import ratios, remarks, terminal_tables, wording
 from lockstep._render.terminal import indented
 from lockstep._schema.comparison import Comparison, Entry
 from lockstep._schema.differences import changes_text
@@ -31,6 +31,14 @@ def _table(entries: Sequence[Entry]) -> Table:
         outputs = plain(entry.outputs or "", "bold red" if entry.outputs == "changed" else "")
         table.add_row(plain(entry.label or ""), " → ".join(statuses), _speed(entry), outputs)
     return table
+
+
+def _costs(entries: Sequence[Entry]) -> list[list[str]]:
+    columns = {
+        "peak memory": [ratios.amount(entry.memory) for entry in entries],
+        "load time": [ratios.amount(entry.load) for entry in entries],
+    }
+    return wording.table("against the old", [entry.label or "" for entry in entries], columns)
 
 
 def _headline(comparison: Comparison) -> str:
@@ -67,6 +75,8 @@ def show_comparison(comparison: Comparison, console: Console) -> None:
         console.print(plain(name, "bold"))
         if entries[0].label:
             console.print(_table(entries))
+        if any(entry.memory or entry.load for entry in entries):
+            console.print(terminal_tables.figures(_costs(entries), console.width))
         for entry in entries:
             who = f"{entry.label}: " if entry.label else ""
             own = [remark for remark in _remarks(entry) if remark not in shared]
@@ -75,6 +85,6 @@ def show_comparison(comparison: Comparison, console: Console) -> None:
         console.print()
     for (line, style), names in shared.items():
         console.print(plain(f"{line} ({remarks.where(names, [name for name, _ in groups])})", style))
-    for note in ratios.legend(entry.speed for entry in comparison.entries):
+    for note in ratios.legend(x for entry in comparison.entries for x in (entry.speed, entry.memory, entry.load)):
         console.print(plain(f"note: {note}", "dim"))
     console.print(plain(_headline(comparison), _STYLES[comparison.verdict]))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from lockstep._base.diagnostics import Note, of_kind
 from lockstep._base.text import listed
 from lockstep._engines.discovery import family_of
-from lockstep._render import costs, layers, ratios
+from lockstep._render import costs, layers, mixes, ratios
 from lockstep._render.scenarios import with_unit, words
 from lockstep._render.wording import figure
 from lockstep._schema.report import Case, Ratio, Report, Result
@@ -21,12 +21,12 @@ def _timed(case: Case) -> list[Result]:
     return [result for result in case.results if result.status == "ok" and result.latency_ms]
 
 
-def _median(result: Result) -> float:
-    assert result.latency_ms
-    return result.latency_ms.median
+def _time_ms(result: Result) -> float:
+    assert result.time_ms
+    return result.time_ms
 
 
-def _agreeing(case: Case) -> list[Result]:
+def agreeing(case: Case) -> list[Result]:
     """Returns those that give the expected outputs, or else the group of the most engines. Ties go to the first."""
     timed = _timed(case)
     if case.reference and all(result.label != case.reference for result in case.results):
@@ -54,16 +54,16 @@ def _to_first(case: Case, result: Result) -> Ratio | None:
 
 def _ranked(case: Case) -> list[Result]:
     """Returns the backends that agree, the fastest first. Ratios decide, since they come from paired rounds."""
-    group = _agreeing(case)
+    group = [result for result in agreeing(case) if not result.is_baseline or len(case.results) == 2]
     found = {result.label: ratio.ratio for result in group if (ratio := _to_first(case, result))}
-    return sorted(group, key=(lambda result: found[result.label]) if len(found) == len(group) else _median)
+    return sorted(group, key=(lambda result: found[result.label]) if len(found) == len(group) else _time_ms)
 
 
 def _lead(case: Case, best: Result, other: Result) -> Ratio:
     """Returns best's time ÷ other's. It has an interval only if one of the two is the first backend."""
     ours, theirs = _to_first(case, best), _to_first(case, other)
     if not (ours and theirs):
-        return Ratio(ratio=_median(best) / _median(other), low=None, high=None, verdict="unclear")
+        return Ratio(ratio=_time_ms(best) / _time_ms(other), low=None, high=None, verdict="unclear")
     if ours is _ITSELF or theirs is _ITSELF:
         return ours if theirs is _ITSELF else ratios.inverted(theirs)
     is_clear = ours.high and theirs.low and ours.high * _LEAST_LEAD < theirs.low
@@ -106,7 +106,9 @@ def _with(parts: list[str]) -> str:
 
 def _alone(case: Case, result: Result) -> str:
     speed = (
-        f"reaches {with_unit(case, result)}" if words(case).rate_unit else f"takes {figure(_median(result))} ms a call"
+        f"reaches {with_unit(case, result)}"
+        if words(case).rate_unit
+        else f"takes {figure(_time_ms(result))} ms a {words(case).call}"
     )
     return f"{speed}{_with(_cost(result))}"
 
@@ -129,6 +131,13 @@ def _without_a_rival(case: Case, group: Sequence[Result]) -> str:
     reason = "those that agree may share a fault" if any(pair.agrees for pair in case.agreement) else "no two agree"
     reason = "none gives the expected outputs" if has_expected else reason
     return f"No backend is named the fastest, since {reason}."
+
+
+def winner_by_size(case: Case) -> list[str]:
+    """Says where the winner changes in a mix, among the backends that agree."""
+    group = _ranked(case)
+    found = mixes.change_of_winner(case, [result.label for result in group]) if case.mix else ""
+    return [found] if found and not _comparability_caveats(group) else []
 
 
 def fastest(case: Case) -> Result | None:

@@ -65,6 +65,8 @@ def columns(case: Case) -> dict[str, list[str]]:
     }
     if words(case).rate_unit:  # Such a scenario gives its own spreads.
         cells = {title: cells[title] for title in (MEMORY, COMPILE)}
+    elif case.mix:  # The spread of its times is that of the sizes, and another table has the percentiles.
+        cells = {title: cells[title] for title in ("first run ms", MEMORY, COMPILE)}
     found = {title: [*map(cell, case.results)] for title, cell in cells.items()}
     return {title: column for title, column in found.items() if any(column)}
 
@@ -82,3 +84,17 @@ def mean_and_tail(case: Case) -> list[list[str]]:
         "p95 against the first": [ratios.with_caveats(case, x, x.tail_vs_reference) for x in case.results],
     }
     return table(case, {title: column for title, column in found.items() if any(column)})
+
+
+def against_table(case: Case) -> list[list[str]]:
+    """Returns the table of what is gated besides the speed against the first, where a run has measured that."""
+    has_baselines = any(result.baseline for result in case.results)
+    if not (has_baselines or case.compares_costs):
+        return []
+    found = {
+        "speed": [ratios.speed(result.vs_baseline) for result in case.results],
+        "peak memory": [ratios.amount(result.memory_ratio) for result in case.results],
+        "load time": [ratios.amount(result.load_ratio) for result in case.results],
+    }
+    rows = table(case, {title: column for title, column in found.items() if any(column)})
+    return [[f"against the {'old' if has_baselines else 'first'}", *rows[0][1:]], *rows[1:]] if rows else []

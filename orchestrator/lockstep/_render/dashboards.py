@@ -21,7 +21,7 @@ def to_bencher(report: Report) -> str:
     """Returns version 0 of the Bencher Metric Format, whose latency is in nanoseconds."""
     found: dict[str, dict[str, dict[str, float]]] = {}
     for name, _, result, latency in _timed(report):
-        times = {"value": latency.median, "lower_value": latency.min, "upper_value": latency.max}
+        times = {"value": result.time_ms or 0, "lower_value": latency.min, "upper_value": latency.max}
         found[name] = {"latency": {key: _NS_IN_A_MS * ms for key, ms in times.items()}}
         if (rate := scenarios.rate_of(result)) is not None:
             found[name]["throughput"] = {"value": rate}
@@ -40,7 +40,7 @@ def to_github_action_benchmark(report: Report) -> str:
         ran = " ".join(filter(None, [result.engine, result.version])) or result.label
         extra = one_line(f"Lockstep: {ran}, outputs: {wording.check(case, result)}")
         found.append(
-            {"extra": extra, "name": name, "unit": "ms", "value": latency.median, "range": f"± {latency.std:.3g}"}
+            {"extra": extra, "name": name, "unit": "ms", "value": result.time_ms, "range": f"± {latency.std:.3g}"}
         )
         if result.generation:
             first_ms = result.generation.first_token_ms

@@ -38,6 +38,8 @@ def overall(report: Report) -> str:
     found = [one for case in report.cases for one in case.diagnostics]
     if of_kind(found, Finding.REWRITE_ON_ONE_BUILD, Finding.FALLBACK_ON_ONE_BUILD):
         return "Two builds do not run the same program"
+    if of_kind(found, Finding.LEAK):
+        return "Memory grows with every call"
     if any(one.severity == "finding" for one in found):
         return "A gate failed"
     if exit_code(report) == FINDING:

@@ -12,11 +12,12 @@ from lockstep._schema.differences import changes_text
 from lockstep._schema.history import History, Series, Step
 
 _DATES_SHOWN = 5
+_UNITS = {"memory": "peak MB", "load": "seconds to compile with no cache and make the first call"}
 
 
 def steps_in_order(history: History) -> list[tuple[Series, Step]]:
     """Returns every step with its series, the latest first."""
-    return sorted(((one, step) for one in history.series for step in one.steps), key=lambda pair: -pair[1].report)
+    return sorted(((one, step) for one in history.all_series for step in one.steps), key=lambda pair: -pair[1].report)
 
 
 def headline(history: History) -> str:
@@ -63,10 +64,14 @@ class Timeline:
         return " ".join(f"{self.x(report)},{self.y(value)}" for report, value in points)
 
     def levels(self, series: Series) -> Iterator[tuple[int, int, float]]:
-        """Yields the first report, the last report and the median of each stretch between steps in speed."""
-        starts = [series.reports.index(step.report) for step in series.steps if step.kind == "speed"]
+        """Yields the first report, the last report and the median of each stretch between lasting steps."""
+        starts = [series.reports.index(step.report) for step in series.steps if step.factor]
         for start, end in itertools.pairwise([0, *starts, len(series.values)] if series.values else []):
             yield series.reports[start], series.reports[end - 1], float(np.median(series.values[start:end]))
+
+    def shows(self, series: Series) -> bool:
+        """Says whether the steps of a series are marked in this chart."""
+        return (series.case, series.figure) == (self.case, self.series[0].figure)
 
     def dated(self) -> list[int]:
         return sorted({*np.linspace(0, len(self.history.reports) - 1, _DATES_SHOWN).round().astype(int).tolist()})
@@ -74,9 +79,10 @@ class Timeline:
 
 def timelines(history: History) -> list[Timeline]:
     groups = defaultdict(list)
-    for one in (one for one in history.series if one.values):
-        groups[one.case, f"time ÷ {one.reference}'s" if one.reference else "median ms"].append(one)
+    for one in (one for one in history.all_series if one.values):
+        groups[one.case, _UNITS.get(one.figure) or (f"time ÷ {one.reference}'s" if one.reference else "ms")].append(one)
+    cases = [*dict.fromkeys(case for case, _ in groups)]
     return [
         Timeline(history, case, unit, series, LogAxis.around([value for one in series for value in one.values], 1.06))
-        for (case, unit), series in groups.items()
+        for (case, unit), series in sorted(groups.items(), key=lambda item: cases.index(item[0][0]))
     ]

@@ -88,5 +88,5 @@ def to_html(report: Report) -> str:
 
 
 def history_page(found: History) -> str:
-    templates = _templates(dict.fromkeys(one.label for one in found.series))
+    templates = _templates(dict.fromkeys(one.label for one in found.all_series))
     return templates.get_template("history.html.jinja").render(history=found, words=history)

@@ -33,7 +33,7 @@ def whole_case(report: Report) -> Case | None:
 
 def time_of(case: Case, index: int) -> str:
     result = case.results[index]
-    return wording.figure(result.latency_ms.median) if result.latency_ms else result.status
+    return wording.figure(result.time_ms) if result.latency_ms else result.status
 
 
 def is_clear(row: Layer) -> bool:

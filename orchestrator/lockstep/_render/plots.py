@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from lockstep._render import costs, wording
+from lockstep._render import costs, mixes, scenarios, wording
 from lockstep._render.charts import LogAxis
 from lockstep._schema.report import Case, Report, Roofline
 
@@ -71,16 +71,16 @@ def _curve(swept: str, cases: dict[int, Case]) -> Plot:
     points = defaultdict(list)
     for size, case in sorted(cases.items()):
         for result in case.results:
-            if latency := result.latency_ms:
+            if time_ms := result.time_ms:
                 rate = f", {wording.figure(result.gflops)} GFLOP/s" if result.gflops else ""
-                title = f"{result.label} at {swept}={size}: {wording.figure(latency.median)} ms{rate}"
-                points[result.label].append(Point(size, latency.median, title))
+                title = f"{result.label} at {swept}={size}: {wording.figure(time_ms)} ms{rate}"
+                points[result.label].append(Point(size, time_ms, title))
     names = [case.name.split() for case in cases.values()]
     shared = " ".join(word for word in names[0] if all(word in name for name in names))
     x, y = LogAxis.around([*cases]), LogAxis.around([point.y for some in points.values() for point in some])
     ticks = sorted(cases) if x.has_room_for(sorted(cases)) else x.ticks()
     title = f"{shared or cases[min(cases)].model}, by {swept}"
-    return Plot(title, swept, "median ms", points, x, y, ticks, is_curve=True)
+    return Plot(title, swept, scenarios.time_title(cases[min(cases)]), points, x, y, ticks, is_curve=True)
 
 
 def size_curves(report: Report) -> Iterator[Plot]:
@@ -94,6 +94,19 @@ def size_curves(report: Report) -> Iterator[Plot]:
             others = frozenset(sizes.items() - {(swept, size)})
             groups[swept, (case.model, case.measure, others, threads, case.batch_size)].setdefault(size, case)
     return (_curve(swept, cases) for (swept, _), cases in groups.items() if len(cases) > 1)
+
+
+def mix_curve(case: Case) -> Plot | None:
+    """Returns each backend's time against the size of a request."""
+    points = defaultdict(list)
+    for group in mixes.groups(case, mixes.PLOTTED_GROUPS):
+        for label, time_ms in group.times_ms.items():
+            title = f"{label} at {group.title}: {wording.figure(time_ms)} ms"
+            points[label].append(Point(max(group.size, 1), time_ms, title))
+    if not (case.mix and (shown := [point for some in points.values() for point in some])):
+        return None
+    x, y = LogAxis.around([point.x for point in shown]), LogAxis.around([point.y for point in shown])
+    return Plot("Time by size", mixes.dimension(case.mix), "mean ms", points, x, y, x.ticks(), is_curve=True)
 
 
 def frontier(case: Case) -> Plot | None:

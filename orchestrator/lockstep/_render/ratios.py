@@ -46,6 +46,14 @@ def speed(found: Ratio | None) -> str:
     return f"{centre}× {found.verdict}" + (f" ({mark}{'–'.join(interval)})" if interval else "")
 
 
+def amount(found: Ratio | None) -> str:
+    """Words a ratio of memory or of load time, as in "1.20× (1.18–1.22)"."""
+    if not found:
+        return ""
+    centre, *ends = _factors([found.ratio, *filter(None, [found.low, found.high])])
+    return f"{centre}×" + (f" ({'~' if found.assumed else ''}{'–'.join(ends)})" if ends else "")
+
+
 def briefly(found: Ratio | None) -> str:
     """Words a ratio without its interval."""
     if not found:

@@ -72,6 +72,7 @@ def _of_results(case: Case) -> Iterator[Remark]:
 
 def of_case(case: Case) -> list[Remark]:
     shown = [x for r in case.results for x in (r.vs_reference, r.mean_vs_reference, r.tail_vs_reference)]
+    shown += [x for r in case.results if r.baseline or case.compares_costs for x in (r.memory_ratio, r.load_ratio)]
     elsewhere = (
         *VERDICTS,
         Note.PROBABLY_WRONG,

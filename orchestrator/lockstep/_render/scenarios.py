@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from lockstep._base.text import shape_text
 from lockstep._config.scenarios import GENERATE, LATENCY, THROUGHPUT
-from lockstep._render import ratios
+from lockstep._render import mixes, ratios
 from lockstep._render.wording import figure, percent, table
 from lockstep._schema.report import Case, Generation, Result, Throughput
 
@@ -28,12 +28,12 @@ _WORDS = {
 
 
 def words(case: Case) -> Words:
-    return _WORDS.get(case.scenario, Words())
+    return _WORDS.get(case.scenario, Words(call="request" if case.mix else "call"))
 
 
 def series_title(case: Case) -> str:
     """Names a series of such cases over time."""
-    return f"{case.name} ({case.measure})" if case.scenario != LATENCY else case.name
+    return f"{case.name} ({case.measure})" if case.measure != LATENCY else case.name
 
 
 def threads_of(case: Case) -> int | None:
@@ -45,10 +45,12 @@ def setting(case: Case) -> str:
     if case.scenario == GENERATE and len(case.inputs) == 2:
         (batch, length), (_, new) = (spec.shape for spec in case.inputs)
         parts = [f"batch {batch}", f"{length} prompt tokens", f"{new} new"]
-    if case.scenario == THROUGHPUT:
-        parts.insert(0, case.measure)
     if len(case.inputs) > 3:
         parts.append("...")
+    if case.mix:
+        parts = [mixes.setting(case.mix), *([f"batch {case.batch_size}"] if case.batch_size else [])]
+    if case.scenario == THROUGHPUT:
+        parts.insert(0, case.measure)
     if threads := threads_of(case):
         parts.append(f"{threads} thread{'s' if threads > 1 else ''}")
     return ", ".join(parts)
@@ -60,16 +62,20 @@ def rate_of(result: Result) -> float | None:
     return result.generation.tokens_per_s if result.generation else None
 
 
+def time_title(case: Case) -> str:
+    return "mean ms" if case.mix and case.scenario == LATENCY else "median ms"
+
+
 def main_title(case: Case) -> str:
     """Names the figure that stands first."""
-    return words(case).rate_unit or "median ms"
+    return words(case).rate_unit or time_title(case)
 
 
 def main_figure(result: Result) -> str:
     if result.throughput and result.throughput.upper_per_s:
         return f"{figure(result.throughput.samples_per_s)}–{figure(result.throughput.upper_per_s)}"
     rate = rate_of(result)
-    return figure(rate if rate is not None else result.latency_ms.median if result.latency_ms else None)
+    return figure(rate if rate is not None else result.time_ms)
 
 
 def with_unit(case: Case, result: Result) -> str:
@@ -115,9 +121,10 @@ def tables(case: Case) -> dict[str, _Rows]:
         return {
             "The best set-ups, measured afresh": _best_set_ups(served),
             "The search, with a full queue": _search(served),
+            **mixes.tables(case),
         }
     generated = {result.label: result.generation for result in case.results if result.generation}
-    return _generation_tables(generated) if generated else {}
+    return _generation_tables(generated) if generated else mixes.tables(case)
 
 
 def _parting(found: Generation) -> str:

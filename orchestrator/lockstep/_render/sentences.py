@@ -11,6 +11,8 @@ from lockstep._schema.diagnosed import Diagnosed
 
 _PAIR = "{backends:?, }output {output!r}"
 _SLOWDOWN = "{backends} takes {ratio:.3f} times as long as {reference}{figure}"
+_COST = "the {cost} of {backends} is {ratio:.3f} times that of {reference}"
+_GROWS = "the memory of {backends} grows steadily, by {mb:.3g} MB with each call"
 _NO_SET_UP = "{backends} meets --max-latency {limit_ms:g} in no set-up"
 _SCORE = "{backends}: its {metric} of {score}"
 _OWN_LIMIT = "to accept that, set a limit of your own"
@@ -31,6 +33,10 @@ TEMPLATES: dict[str, str] = {
     Finding.NOT_EXPORTED: "{backends} could not be exported",
     Finding.NOT_WRITTEN: "{backends} could not write {path}",
     Finding.SLOWDOWN: f"{_SLOWDOWN}, beyond --max-slowdown {{percent:g}}",
+    Finding.LEAK: _GROWS,
+    Finding.SLOWER_THAN_BASELINE: "{backends} takes {ratio:.3f} times as long as {reference}, its baseline",
+    Finding.COST_RISE: f"{_COST}, beyond {{flag}} {{percent:g}}",
+    Finding.NOW_LEAKS: "its memory now grows steadily, by {mb:.3g} MB with each call",
     Finding.CALL_OVER_LIMIT: f"{_NO_SET_UP}: a call takes {{call_ms:.3g}} ms in its quickest one",
     Finding.QUEUE_OVER_LIMIT: f"{_NO_SET_UP}: {{late}} of {{requests}} requests were late even at the lowest rate",
     Finding.LOW_SPEED_UP: "the speed-up is {ratio:.3f}, below --min-speedup {least:g}",
@@ -61,7 +67,7 @@ TEMPLATES: dict[str, str] = {
     Finding.RUNS_BUT_DIFFERS: f"{_STATUS}, but differs from {{reference}}",
     Finding.SLOWER: "it takes {ratio:.2f} times as long{figure}",
     Finding.LIMIT_NO_LONGER_MET: "it no longer meets the limit on latency",
-    Finding.FIRST_CHANGED: "{engine} {version} is the first release {what}: {reason}",
+    Finding.FIRST_CHANGED: "{engine} {version} is the first {unit} {what}: {reason}",
     Finding.OUTPUTS_CHANGED_TOO: "the outputs of {old} and {new} differ: search --on outputs",
     Finding.LOCATED: "{summary}",
     Finding.FAILED_TESTS: "{backends} fails {count} tests",
@@ -101,6 +107,13 @@ TEMPLATES: dict[str, str] = {
         f"{_SLOWDOWN}, which may be beyond --max-slowdown {{percent:g}}: to decide it, raise --max-time or "
         "--iterations, or use a quieter machine"
     ),
+    Undecided.OPEN_COST_RISE: (
+        f"{_COST}, which may be beyond {{flag}} {{percent:g}}: to decide it, run both side by side with a higher "
+        "--max-time"
+    ),
+    Undecided.COST_UNKNOWN: "{flag} is undecided, since the {cost} of {backends} or of {reference} was not measured",
+    Undecided.OTHER_BASELINE: "{backends} is no baseline, since its {what} has changed since the report: {remedy}",
+    Undecided.UNGATED: "{backends} {backends:has|have} no baseline in the report, so the gates are undecided",
     Undecided.OPEN_SPEED_UP: (
         "the speed-up is {ratio:.3f}, which may be below --min-speedup {least:g}: to decide it, raise --max-time or "
         "--iterations"
@@ -117,11 +130,11 @@ TEMPLATES: dict[str, str] = {
     Undecided.FAILS_IN_BOTH: _STATUS,
     Undecided.NOTHING_RAN: "it ran in neither report",
     Undecided.OPEN_SPEED_GATE: "--max-slowdown {percent:g} is undecided, since {cause}: {remedy}",
-    Undecided.NO_PAIR_RAN: "no two of the releases gave a result to compare",
+    Undecided.NO_PAIR_RAN: "no two of the {unit}s gave a result to compare",
     Undecided.NEITHER_END_RUNS: "neither end runs the model: {reason}",
     Undecided.UNSTEADY_BASELINE: "{version} was {old} at first and then {new}, so it is no baseline",
     Undecided.ENDS_UNCLEAR: "comparing the {on} of {old} and {new} is unclear: {reason}{remedy:; to decide it, ?}",
-    Undecided.RELEASES_SKIPPED: "{count} of {total} releases did not run",
+    Undecided.RELEASES_SKIPPED: "{count} of {total} {unit}s did not run",
     Undecided.RELEASE_UNCLEAR: "{version} was unclear, and was counted as {counted}{remedy:: ?}",
     Undecided.MAY_BE_EARLIER: "the change may have come earlier, in {versions}, which gave no result",
     Caution.RANDOM_OUTPUT: "output {output!r} is random, so its values were not checked",
@@ -170,7 +183,7 @@ TEMPLATES: dict[str, str] = {
     Caution.SPEED_NOT_COMPARED: "its speed is unclear, since {cause}: {remedy}",
     Caution.MINOR_CHANGE: "{version} is {speed}, which does not explain {last}, so it was counted as unchanged",
     Caution.LATER_CHANGE: (
-        "{last} is {speed}, so a later release may have changed the speed again: search --from {version}"
+        "{last} is {speed}, so a later {unit} may have changed the {on} again: search --from {version}"
     ),
     Caution.ODD_UNIT: "{key} lies far from the first run's {first_run_ms:g} ms: check its unit",
     Caution.REPORT_LEFT_OUT: "left out: {message}",
@@ -227,6 +240,12 @@ TEMPLATES: dict[str, str] = {
         "{count} of {total} input sets differ in shape from the first, which is the one timed"
         "{compiles:; compiled again for each: ?}{backends:; one build for all: ?}"
     ),
+    Note.ONE_SIZE: "all inputs were brought to one size, since the model refuses their own: {message}",
+    Note.LENGTH_LIMITS: "the model refuses some lengths, so the inputs were padded or cut to lie within {sizes}",
+    Note.OLD_LEAK: _GROWS,
+    Note.OTHER_PACKAGES: "{backends} could not be given the report's very packages: {changes}",
+    Note.WITHOUT_BASELINE: "{backends} {backends:has|have} no baseline in the report",
+    Note.LAYERS_AT_ONE_SIZE: "the model is timed on the mix, and its layers at about the mean size: {sizes}",
     Note.SET_NOT_ACCEPTED: "{title}, was not checked, since the model does not accept such values: {message}",
     Note.DIFFERING_BATCHES: "{backends} differs on {count} of {total} batches by more than the tolerance",
     Note.REWRITTEN: "it refused the model ({refusal}), so Lockstep {changes}",

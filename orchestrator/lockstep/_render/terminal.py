@@ -29,9 +29,14 @@ class Terminal:
             table, left_out = terminal_tables.of_case(case, self._console.width)
             self._console.print(table)
             self._figures(costs.table(case, left_out) if is_alone else [])
-        for rows in (*scenarios.tables(case).values(), wording.accuracy_table(case), wording.loss_table(case)):
+        for rows in (
+            *scenarios.tables(case).values(),
+            costs.against_table(case),
+            wording.accuracy_table(case),
+            wording.loss_table(case),
+        ):
             self._figures(rows)
-        for line in (*scenarios.texts(case), *wording.lossiest_layers(case)):
+        for line in (*scenarios.texts(case), *conclusion.winner_by_size(case), *wording.lossiest_layers(case)):
             self._line(line, "")
         for result in case.results:
             if result.profile:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from lockstep._base.text import one_line
 from lockstep._render import conclusion, costs, layers, overview, ratios, remarks, scenarios, stages, wording
 from lockstep._render.headlines import headline, overall
-from lockstep._schema.report import Case, Report, Result
+from lockstep._schema.report import Case, Ratio, Report, Result
 
 
 def _escaped(text: str) -> str:
@@ -71,13 +71,18 @@ def _markdown_case(case: Case, own: Sequence[remarks.Remark], sentence: str) -> 
     further = (
         costs.table(case, costs.columns(case)),
         costs.mean_and_tail(case),
+        costs.against_table(case),
         wording.accuracy_table(case),
         wording.loss_table(case),
     )
     for rows in (*scenarios.tables(case).values(), *further):
         yield from _markdown_figures(rows)
     failures = {wording.failure(x): x.status == "unsupported" for x in case.results if x.status != "ok"}
-    groups = {"Result": [case.summary], "Speed": [sentence], "Generated": scenarios.texts(case)}
+    groups = {
+        "Result": [case.summary],
+        "Speed": [sentence, *conclusion.winner_by_size(case)],
+        "Generated": scenarios.texts(case),
+    }
     groups["Loss"] = wording.lossiest_layers(case)
     groups["Problem"] = [line for line, is_refusal in failures.items() if not is_refusal] + wording.findings(case)
     groups["Undecided"] = wording.undecided(case)
@@ -133,6 +138,10 @@ _OF_GENERATION = ("first_token_ms", "tokens_per_s", "bandwidth_share", "text")
 _OF_COST = ("gflops", "compile_s", "compile_cached", "first_run_ms", "peak_rss_mb", "message")
 
 
+def _gated_ratios(result: Result) -> dict[str, Ratio | None]:
+    return {"baseline": result.vs_baseline, "memory": result.memory_ratio, "load": result.load_ratio}
+
+
 def _csv_row(case: Case, result: Result) -> Mapping[str, object]:
     """Returns a cell for every column, in the order of the columns."""
     row: dict[str, object] = {"case": case.name, "verdict": case.verdict}
@@ -147,6 +156,9 @@ def _csv_row(case: Case, result: Result) -> Mapping[str, object]:
     row |= {title: getattr(result.throughput, name, None) for title, name in _OF_THROUGHPUT.items()}
     row |= {name: getattr(result.generation, name, None) for name in _OF_GENERATION}
     row["upper_per_s"] = result.throughput and result.throughput.upper_per_s
+    row["buckets"] = result.mix and " ".join(map(str, result.mix.buckets))
+    row |= {"leak_mb_per_call": result.leak_mb_per_call, "baseline": result.baseline}
+    row |= {f"{name}_ratio": getattr(found, "ratio", None) for name, found in _gated_ratios(result).items()}
     return row
 
 

@@ -6,6 +6,7 @@ from lockstep._base.errors import BackendFailure
 from lockstep._check.pairs import Answer
 from lockstep._runtime.client import Client
 from lockstep_proto import benchmark_pb2 as pb
+from lockstep_proto._tensors import Tensors, set_sha256
 
 
 class Answers(list[Answer]):
@@ -28,6 +29,14 @@ class Answers(list[Answer]):
         if (identity := (input_set, str(outputs))) not in self._seen:
             self._seen.add(identity)
             self.append(Answer(input_set, client.fetch(outputs), is_under_load))
+
+    def add_exported(self, input_set: int, outputs: Tensors) -> None:
+        """Adds what the backend's export gave, unless it has the same. Only outputs of numbers come back from there."""
+        own = [answer.outputs for answer in self if answer.input_set == input_set]
+        if own:
+            whole = {x: outputs[x] if x in outputs and outputs[x].dtype != object else y for x, y in own[0].items()}
+            if set_sha256(whole) not in map(set_sha256, own):
+                self.append(Answer(input_set, whole, is_exported=True))
 
     def excuse(self, *input_sets: int) -> None:
         """Notes that these sets are not asked of it."""

@@ -11,25 +11,26 @@ from lockstep._config.specs import CaseSpec
 from lockstep._render.sentences import add
 from lockstep._render.summaries import summary_of
 from lockstep._runner.backend_run import BackendRun
+from lockstep._runner.baselines import unlike_baselines
 from lockstep._runner.case_run import CaseRun
 from lockstep._runner.invalid_models import invalid_models
-from lockstep._runner.result_checks import missing_results, one_sided_fallbacks
+from lockstep._runner.result_checks import leaks, missing_results, one_sided_fallbacks
 from lockstep._runner.scenarios import scenario_of
-from lockstep._schema.report import Case, Host, Result, Round, TensorSpec
+from lockstep._schema.report import Case, Host, MixSpec, Result, Round, TensorSpec
 from lockstep._schema.verdicts import judge
 from lockstep._stats import intervals
-from lockstep._stats.gates import latency_gate, slowdown_gate
+from lockstep._stats.costs import LOAD, MEMORY
+from lockstep._stats.gates import cost_gates, gated, latency_gate, slowdown_gate
 from lockstep._stats.noise import cpus_taken, noise_warnings, unlike_hardware
 from lockstep._stats.ratios import Pairing, allowing_for_steal, differs_in_slow_calls
 from lockstep._workload.workload import Workload, shape_key
 
-# Linux counts CPU time in ticks of this length.
 _Fields = dict[str, Any]
 
 
 def _identity(run: BackendRun) -> _Fields:
     """Returns the fields that say what ran, and where."""
-    backend, wheel = run.backend, run.backend.wheel
+    backend, wheel = run.backend, run.backend.wheel or run.backend.adapter_wheel
     found: _Fields = {"label": run.label, "backend": backend.text, "launcher": run.launcher, "options": backend.options}
     found |= {"engine": backend.engine and backend.engine.name, "version": backend.version or None}
     found["build"] = (
@@ -85,6 +86,8 @@ def _rounds(run: BackendRun, case: CaseRun) -> list[Round]:
 def _timing(run: BackendRun, first: BackendRun, case: CaseRun) -> _Fields:
     found: _Fields = {"rounds": _rounds(run, case)}
     found["peak_rss_mb"] = max((one.peak_rss_mb for one in run.loads), default=0) or None
+    found |= {"worker_peaks_mb": run.peaks_mb, "cold_loads_s": case.cold_loads_s.get(run.label, [])}
+    found["leak_mb_per_call"] = case.leaks.get(run.label)
     if not (case.measured and run.is_finished and run.is_running):
         return found
     found |= case.measured.figures.get(run.label, {})
@@ -130,6 +133,8 @@ def _result(run: BackendRun, case: CaseRun) -> Result:
         accuracy=case.evaluation.accuracy.get(run.label) if case.evaluation else None,
         profile=by_products.operators,
         export=str(by_products.export_folder) if by_products.export_folder else None,
+        baseline=case.spec.timing.baselines.get(run.label),
+        is_baseline=bool(run.backend.recorded),
         outputs_file=by_products.outputs_file,
         diagnostics=[],
     )
@@ -141,6 +146,11 @@ def _result(run: BackendRun, case: CaseRun) -> Result:
 
 def _results(case: CaseRun) -> list[Result]:
     results = [_result(run, case) for run in case.backends]
+    for result, other in gated(results):
+        result.memory_ratio = MEMORY.paired(result.peaks_mb, other.peaks_mb)
+        result.load_ratio = LOAD.paired(result.loads_s, other.loads_s)
+        if result.baseline and result.latency_ms and other.latency_ms:
+            result.vs_baseline = Pairing(result.rounds, other.rounds, result.engine == other.engine).median()
     complete, placement = scenario_of(case.spec).completed, case.placement
     pairs = zip(case.backends, results, strict=True)
     return [complete(result, results[0], placement.work_of(run), placement.roofline_of(run)) for run, result in pairs]
@@ -148,7 +158,7 @@ def _results(case: CaseRun) -> list[Result]:
 
 def _shape_notes(workload: Workload, runs: Sequence[BackendRun]) -> list[Diagnostic]:
     given = workload.input_sets[: workload.given_sets]
-    if not (count := sum(shape_key(inputs) != shape_key(given[0]) for inputs in given)):
+    if workload.mix or not (count := sum(shape_key(inputs) != shape_key(given[0]) for inputs in given)):
         return []
     costs = {run.label: [x.compile_s for x in run.recompiles if x.input_set < len(given)] for run in runs}
     compiles = [f"{label} ({sum(seconds):.2g} s)" for label, seconds in costs.items() if seconds]
@@ -158,7 +168,7 @@ def _shape_notes(workload: Workload, runs: Sequence[BackendRun]) -> list[Diagnos
 
 def _needs_every_backend(spec: CaseSpec, results: Sequence[Result]) -> bool:
     # A gate is measured from the first backend, so the absence of that one is not excused.
-    lacks_first = spec.timing.max_slowdown is not None and results[0].status != "ok"
+    lacks_first = bool(spec.timing.gates) and results[0].status != "ok"
     return bool(spec.backends) or len(results) == 1 or lacks_first or (spec.check.has_gates and not results[0].accuracy)
 
 
@@ -170,8 +180,11 @@ def _diagnostics(run: CaseRun, workload: Workload, results: Sequence[Result]) ->
     yield from _shape_notes(workload, [one for one in run.backends if one.is_running])
     yield from slowdown_gate(results, timing.max_slowdown, timing.comparisons)
     yield from latency_gate(results)
+    yield from leaks(results)
     if not run.check:
         return
+    yield from cost_gates(results, timing)
+    yield from unlike_baselines(run.backends, results, workload)
     yield from invalid_models(run.backends)
     yield from run.check.diagnostics
     yield from missing_results(results, are_named=_needs_every_backend(run.spec, results))
@@ -186,7 +199,8 @@ def _diagnostics(run: CaseRun, workload: Workload, results: Sequence[Result]) ->
 
 def _measured(run: CaseRun, workload: Workload, results: list[Result]) -> _Fields:
     work = run.placement.work.get(None)
-    check = run.check
+    check, mix = run.check, workload.mix
+    dims = {name: size for name, size in workload.shapes.dims.items() if not mix or name not in mix.dimensions}
     return {
         "backends_named": _needs_every_backend(run.spec, results),
         "agreement": check.pairs if check else [],
@@ -195,13 +209,14 @@ def _measured(run: CaseRun, workload: Workload, results: list[Result]) -> _Field
         "model_commit": workload.commit,
         "reference": reference_label(workload, [result.label for result in results]),
         "inputs": [TensorSpec(name=n, shape=[*x.shape], dtype=x.dtype.name) for n, x in workload.input_sets[0].items()],
+        "mix": mix and MixSpec(dimensions=[*mix.dimensions], sizes=mix.sizes, total=mix.total, sha256=mix.sha256),
         "input_sets": len(workload.input_sets),
         "input_set_sha256": [*workload.input_set_sha256],
         "large_set": workload.large_set,
         "fitted_inputs": [*workload.fitted_inputs],
         "batch_size": workload.spec.inputs.shape.batch_size,
         "metric": run.evaluation.metric if run.evaluation else None,
-        "dims": {**workload.sizes, **workload.shapes.dims},
+        "dims": {**workload.sizes, **dims},
         "flops": work.flops if work else None,
         "bytes": work.bytes if work else None,
         "roofline": run.placement.roofline,
@@ -217,6 +232,7 @@ def assemble(run: CaseRun, ending: Diagnostic | None = None) -> Case:
     spec, workload = run.spec, run.workload
     found: _Fields = {"name": spec.name, "model": spec.model.source, "seed": spec.inputs.seed}
     found |= {"backends_named": bool(spec.backends), "strict": spec.check.strict}
+    found["compares_costs"] = any(cost.is_wanted(spec.timing) for cost in (MEMORY, LOAD))
     found["scenario"] = scenario_of(spec).name
     diagnostics = [ending] if ending else [] if run.check else [Undecided.UNFINISHED.of()]
     if workload and run.backends:

@@ -15,7 +15,8 @@ from lockstep._runner.opener import Opener
 from lockstep._runtime.client import Client
 from lockstep._runtime.session import Session
 from lockstep._schema.report import Call, Recompile, Round
-from lockstep._workload.workload import Workload
+from lockstep._workload.trials import Trials
+from lockstep._workload.workload import Workload, shape_key
 from lockstep_common.host import describe_host
 from lockstep_proto import benchmark_pb2 as pb
 from lockstep_proto._tensors import Tensors
@@ -31,18 +32,27 @@ _REPEATS = 8
 class BackendRun:
     """Drives the session that is timed. After a failure, its methods do nothing."""
 
-    def __init__(self, backend: Backend, launcher: str, client: Client | BackendFailure, workload: Workload) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        launcher: str,
+        client: Client | BackendFailure,
+        workload: Workload,
+        trials: Trials | None = None,
+    ) -> None:
         self.backend, self.label, self.launcher = backend, backend.label, launcher
         self.client = client if isinstance(client, Client) else None
         self.failure = client if isinstance(client, BackendFailure) else None
-        self.opener = Opener(backend, self.client, workload)
+        self.opener = Opener(backend, self.client, workload, trials)
         self.answers = Answers()
         self.session: Session | None = None
         # This is the answer of its first worker.
         self.prepared: pb.Prepared | None = None
         self.recompiles: list[Recompile] = []
         # These give the memory and the other load during each turn, with those of the warm-up.
-        self.loads: list[pb.Round] = []
+        self.loads_by_worker: list[list[pb.Round]] = [[]]
+        # For each size of a mix, this is the time of a new worker's first call on it, keyed by one of its requests.
+        self.first_calls_ms: dict[int, float] = {}
         # A new worker process is expected to cost this long.
         self.renewal_s = 0.0
         self.is_finished = False
@@ -67,6 +77,27 @@ class BackendRun:
     @property
     def first_run_ms(self) -> float:
         return self.prepared.first_run_ms if self.prepared else 0.0
+
+    @property
+    def can_cycle(self) -> bool:
+        """Says whether its timed calls can go through several input sets."""
+        return self.opener.takes_requests and bool(self.prepared and not self.prepared.loads_slowly)
+
+    @property
+    def served_requests(self) -> list[int]:
+        """Returns the requests that the timed session takes. A rewrite may have one branch built in."""
+        requests = enumerate(self._workload.requests)
+        return [index for index, inputs in requests if self.session and self.opener.serves(self.session, inputs)]
+
+    @property
+    def loads(self) -> list[pb.Round]:
+        return [one for worker in self.loads_by_worker for one in worker]
+
+    @property
+    def peaks_mb(self) -> list[float]:
+        """Returns the peak memory of each worker that has been timed."""
+        peaks = (max((one.peak_rss_mb for one in worker), default=0) for worker in self.loads_by_worker)
+        return [*filter(None, peaks)]
 
     @property
     def precision(self) -> str:
@@ -108,7 +139,24 @@ class BackendRun:
             # What compiling leaves in a process can slow its runs by 40%, which a cached run would not show.
             calls = self._workload.spec.timing.iterations or math.inf
             if prepared.newly_cached and calls >= _FEWEST_CALLS_THAT_COUNT:
-                self.renew()
+                self._replace_worker()
+            self.first_calls_ms = self._call_each_size()
+            self.renewal_s += sum(self.first_calls_ms.values()) / 1000
+
+    def _call_each_size(self) -> dict[int, float]:
+        """Warms a new worker up for every size of a mix, and returns how long each of those calls took."""
+        if not (mix := self._workload.mix):
+            return {}
+        by_shape = {shape_key(mix.requests[index]): index for index in mix.order(self._workload.spec.inputs.seed)}
+        order = [index for shape, index in by_shape.items() if shape != shape_key(self._workload.input_sets[0])]
+        found = self.time(len(order), 1, 0, order=order) if order else None
+        return dict(zip(order, found.samples_ms, strict=True)) if found else {}
+
+    def _replace_worker(self) -> None:
+        self.collect_timed()
+        self._close()
+        self._reopen()
+        self.collect()
 
     def renew(self) -> None:
         """Replaces the worker process. The outputs of both the old and the new are checked, since both are timed.
@@ -116,10 +164,17 @@ class BackendRun:
         Different backends may be renewed from different threads at once.
         """
         with self.client.lock if self.client else contextlib.nullcontext():
+            self._replace_worker()
+            self._call_each_size()
+
+    def collect_timed(self) -> None:
+        """Keeps the outputs of the call that was timed last, if it read an input set, and else those of the first."""
+        request = self.session.last_request if self.is_running and self.session else None
+        if request is None or (input_set := self._workload.request_sets[request]) is None:
             self.collect()
-            self._close()
-            self._reopen()
-            self.collect()
+        elif self.session:
+            with self.keeping_failure():
+                self.keep(input_set, self.session.run())
 
     def start_over(self, workload: Workload) -> None:
         """Goes on with other inputs. If it is prepared already, it forgets its outputs and opens a new worker."""
@@ -132,7 +187,7 @@ class BackendRun:
             self.collect()
 
     def collect(self, input_set: int = 0) -> None:
-        """Keeps the outputs for one input set. For the first, it takes those of the run that was just timed."""
+        """Keeps the outputs for one input set. For the first, it takes those of the last run if that read it."""
         if not (self.is_running and (session := self.session)):
             return
         inputs = self._workload.input_sets[input_set]
@@ -171,24 +226,36 @@ class BackendRun:
         """Returns the outputs for streamed data, which are not kept, or None after a failure."""
         with self.keeping_failure():
             if self.is_running and self.session:
-                if not self.opener.rewrite or self.opener.serves(self.session, inputs):
+                if self.opener.serves(self.session, inputs):
                     return self.session.infer(inputs)
                 with self.opener.open(inputs) as other:
                     return other.infer()
         return None
 
-    def time(self, samples: int, calls_per_sample: int, discard: int, inputs: Tensors | None = None) -> Round | None:
-        """Times one turn, and returns None after a failure."""
+    def time(
+        self,
+        samples: int,
+        calls_per_sample: int,
+        discard: int,
+        inputs: Tensors | None = None,
+        order: Sequence[int] = (),
+    ) -> Round | None:
+        """Times one turn, and returns None after a failure. `order` names a request for each sample and discard."""
         with self.keeping_failure():
             if self.is_running and self.session:
                 counts = {"samples": samples, "calls_per_sample": calls_per_sample, "discard": discard}
-                found = self.session.measure(inputs, with_copies=self._workload.spec.timing.with_copies, **counts)
+                found = self.session.measure(
+                    inputs, order, with_copies=self._workload.spec.timing.with_copies, **counts
+                )
                 self.note_load(found)
                 return _round_of(found, calls_per_sample)
         return None
 
     def note_load(self, *turns: pb.Round) -> None:
-        self.loads += turns
+        self.loads_by_worker[-1] += turns
+
+    def note_new_worker(self) -> None:
+        self.loads_by_worker.append([])
 
     def finish(self) -> None:
         self.is_finished = True
@@ -197,7 +264,8 @@ class BackendRun:
     def _reopen(self) -> None:
         if self.is_running and not self.session:
             with self.keeping_failure():
-                self.session = self.opener.open()
+                self.session = self.opener.open_timed()
+                self.note_new_worker()
 
     def _close(self) -> None:
         if session := self.session:

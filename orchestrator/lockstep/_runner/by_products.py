@@ -11,7 +11,11 @@ from lockstep._base.diagnostics import Caution, Diagnostic, Finding, Kind, Note
 from lockstep._base.errors import BackendFailure
 from lockstep._output.exports import save_export, save_written
 from lockstep._runner.backend_run import BackendRun
+from lockstep._runner.exporting import Exporter
 from lockstep._schema.report import OperatorTime, Round
+from lockstep._stats.intervals import round_ms
+from lockstep._workload.trials import Trials
+from lockstep._workload.workload import Workload
 from lockstep_proto._tensors import Tensors
 
 _PROFILE_MS = 1000
@@ -35,13 +39,22 @@ class ByProducts:
         except BackendFailure as failure:
             self.notes.append(kind.of(message=failure.message, **facts))
 
-    def export(self, folder: Path, inputs: Tensors | None) -> list[Diagnostic]:
-        """Saves what was timed, with `inputs` to try it on. Returns the finding if that failed."""
+    def export(
+        self, folder: Path, inputs: Tensors | None, workload: Workload | None = None, trials: Trials | None = None
+    ) -> list[Diagnostic]:
+        """Saves what was timed, with `inputs` to try it on. Returns the finding if that failed.
+
+        With `trials`, the export also takes the other sizes of `workload`, where it can.
+        """
         session = self.run.session
         if not (session and (self.run.is_running or session.prepared.cannot_run)):
             return []
         with self._noting_failure(Note.EXPORT_FAILED, what="export"):
-            save_export(folder, session.export, session.client.description.packages, inputs)
+            exporter = Exporter(self.run, workload or self.run.opener.workload, trials)
+            packages = session.client.description.packages
+            save_export(folder, exporter.save, exporter.try_script, packages, inputs and session.as_taken(inputs))
+            for input_set, outputs in exporter.outputs.items():
+                self.run.answers.add_exported(input_set, outputs)
             self.export_folder = folder
             return []
         return [Finding.NOT_EXPORTED.of(self.run.label)]
@@ -62,7 +75,7 @@ class ByProducts:
     def profile(self, rounds: Sequence[Round]) -> None:
         if not (self.run.is_running and self.run.session):
             return
-        call_ms = rounds[-1].samples_ms[-1] if rounds else self.run.first_run_ms
+        call_ms = round_ms(rounds[-1]) if rounds else self.run.first_run_ms
         runs = min(max(round(_PROFILE_MS / call_ms), 1), _MOST_PROFILED_RUNS)
         with self._noting_failure(Caution.NO_PROFILE):
             found = sorted(self.run.session.profile(runs), key=lambda operator: -operator.ms)

@@ -1,7 +1,7 @@
 """Runs one case on its backends: it prepares them, collects their outputs, times them and checks them."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,8 +18,10 @@ from lockstep._output.folders import writing
 from lockstep._runner.backend_run import BackendRun
 from lockstep._runner.by_products import ByProducts
 from lockstep._runner.checking import cross_checked
+from lockstep._runner.cost_trials import CostTrials
 from lockstep._runner.evaluation import Evaluation, evaluate
 from lockstep._runner.extra_sets import settle_extra_sets
+from lockstep._runner.leaks import leak_mb_per_call
 from lockstep._runner.placement import Placement, placed
 from lockstep._runner.scenarios import scenario_of
 from lockstep._runner.scenarios.base import Measurements
@@ -44,6 +46,8 @@ class CaseRun:
     evaluation: Evaluation | None = None
     # These are keyed by label.
     by_products: dict[str, ByProducts] = field(default_factory=dict)
+    cold_loads_s: Mapping[str, list[float]] = field(default_factory=dict)
+    leaks: Mapping[str, float | None] = field(default_factory=dict)
     check: CrossCheck | None = None
     placement: Placement = field(default_factory=Placement)
 
@@ -76,17 +80,22 @@ class CaseRun:
         for export in filter(None, folders):
             check_export(export)
         pairs = zip(backends, pool.connect(backends, expected_threads(workload.spec)), strict=True)
-        self.backends = [BackendRun(one, pool.launcher_name(one), client, workload) for one, client in pairs]
-        self.by_products = {one.label: ByProducts(one) for one in self.backends}
         trials = Trials(backends, pool)
+        self.backends = [BackendRun(one, pool.launcher_name(one), client, workload, trials) for one, client in pairs]
+        self.by_products = {one.label: ByProducts(one) for one in self.backends}
         on_start()
         with progress.step(f"Running {self.spec.name}") as update:
             self.measured = self._prepare_and_time(workload, trials, update)
+            self.cold_loads_s = CostTrials(self.backends, workload.spec, update).run()
+            self.leaks = {one.label: leak_mb_per_call(one, self.rounds_of(one)) for one in self.backends}
             self.evaluation = evaluate(self.measured.workload, self.backends, metric, update)
             after_timing(update)
             shipped = self._shipped_inputs(workload, settings, trials) if settings.export else None
             for backend, folder in zip(self.backends, folders, strict=True):
-                self._finish(backend, folder, shipped, update, wants_profile=settings.profile)
+                if folder:
+                    update(f"{backend.label}, exporting", None)
+                    self.diagnostics += self.by_products[backend.label].export(folder, shipped, workload, trials)
+                self._finish(backend, update, wants_profile=settings.profile)
             update("cross-checking", None)
             self.check = cross_checked(self.evaluation.workload, self.backends, pool, self.evaluation.accuracy)
         for client in filter(None, (backend.client for backend in self.backends)):
@@ -129,7 +138,7 @@ class CaseRun:
         self.measured = Measurements(workload, scenario.rounds)
         measured = scenario.run()
         for backend in self.backends:
-            backend.collect()  # An engine that goes wrong after many runs was timed going wrong.
+            backend.collect_timed()  # An engine that goes wrong after many runs was timed going wrong.
         return measured
 
     def _shipped_inputs(self, workload: Workload, settings: RunSettings, trials: Trials) -> Tensors | None:
@@ -141,13 +150,8 @@ class CaseRun:
             self.diagnostics.append(Caution.NO_EXPORT_INPUTS.of(reason=str(error)))
             return None
 
-    def _finish(
-        self, backend: BackendRun, export: Path | None, inputs: Tensors | None, update: Update, *, wants_profile: bool
-    ) -> None:
+    def _finish(self, backend: BackendRun, update: Update, *, wants_profile: bool) -> None:
         by_products = self.by_products[backend.label]
-        if export:
-            update(f"{backend.label}, exporting", None)
-            self.diagnostics += by_products.export(export, inputs)
         self.diagnostics += by_products.write_files()
         if wants_profile:
             update(f"{backend.label}, profiling", None)

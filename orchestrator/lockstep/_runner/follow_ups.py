@@ -13,10 +13,12 @@ from lockstep._engines.backends import Backend
 from lockstep._models.sources import format_of
 from lockstep._runner.scenarios import scenario_of
 from lockstep._schema.report import Case
+from lockstep._stats.gates import gated
 
 # `locate` and `layers` compare two backends with each other, score neither, and choose their own timing.
 _NOT_PASSED_ON = (
     "backends", "expected", "metric", "min_accuracy", "max_drop", "warmup", "iterations", "max_time_s", "max_slowdown",
+    "max_memory_rise", "max_load_rise",
 )  # fmt: skip
 _WITHOUT_OPTIMISER = "unoptimised=onnxruntime:optimize=false"
 
@@ -104,16 +106,19 @@ def locate_command(case: Case, spec: CaseSpec, backends: Sequence[Backend], sett
 def layers_command(case: Case, spec: CaseSpec, backends: Sequence[Backend], settings: RunSettings) -> list[str]:
     """Follows up on a backend that fails --max-slowdown, or that is slower than the first on the same engine."""
     slowdowns = {}
-    for backend, result in zip(backends, case.results, strict=False):
-        # A build in an engine's own format cannot be cut up.
-        if backend.model and result.format != "onnx":
-            return []
-        if speed := result.vs_reference:
-            has_failed = any(result.label in one.backends for one in of_kind(case.diagnostics, Finding.SLOWDOWN))
-            if has_failed or (speed.verdict == "slower" and result.engine == case.results[0].engine):
-                slowdowns[_given(backend)] = (has_failed, speed.ratio)
-    can_cut = case.flops is not None  # Only a model with an ONNX form is counted.
-    pair = [_given(backends[0]), max(slowdowns, key=slowdowns.__getitem__)] if slowdowns and can_cut else []
+    by_label = {backend.label: backend for backend in backends}
+    # A build in an engine's own format cannot be cut up.
+    if any(by_label[result.label].model and result.format != "onnx" for result in case.results):
+        return []
+    failed = of_kind(case.diagnostics, Finding.SLOWDOWN, Finding.SLOWER_THAN_BASELINE)
+    for result, first in gated(case.results) if case.results else ():
+        if speed := result.vs_baseline or result.vs_reference:
+            has_failed = any(result.label in one.backends for one in failed)
+            if has_failed or (speed.verdict == "slower" and result.engine == first.engine):
+                slowdowns[_given(by_label[first.label]), _given(by_label[result.label])] = (has_failed, speed.ratio)
+    # Only a model with an ONNX form is counted, unless it has a mix.
+    can_cut = case.flops is not None or (case.mix and any(result.format == "onnx" for result in case.results))
+    pair = max(slowdowns, key=slowdowns.__getitem__) if slowdowns and can_cut else ()
     return command_for("layers", spec, pair, settings)
 
 

@@ -13,6 +13,7 @@ from lockstep._engines.discovery import engine_named
 from lockstep._runner.backend_run import BackendRun
 from lockstep._runner.opener import Opener
 from lockstep._runtime.pool import ServicePool
+from lockstep._workload.trials import Trials
 from lockstep._workload.workload import Workload
 
 _OF_THE_DEVICE = ("target", "mcpu", "tracker", "proxy", "server", "key", "device-timeout")
@@ -46,7 +47,7 @@ def _answers_beneath(run: BackendRun, engine: str, runs: Sequence[BackendRun], p
             return [*other.answers]
     answers = []
     with contextlib.suppress(BackendFailure), contextlib.ExitStack() as sessions:
-        opener = Opener(backend, pool.helper(backend), run.opener.workload)
+        opener = Opener(backend, pool.helper(backend), run.opener.workload, Trials([one.backend for one in runs], pool))
         sessions.callback(pool.dismiss, backend)
         first = sessions.enter_context(opener.open_first(run.prepared.threads if run.prepared else 0, lambda _: None))
         for index in dict.fromkeys(answer.input_set for answer in run.answers):

@@ -39,3 +39,10 @@ def one_sided_fallbacks(results: Sequence[Result]) -> Iterator[Diagnostic]:
             yield Finding.REWRITE_ON_ONE_BUILD.of(ours.label, others=[theirs.label])
         if names := fallbacks_beyond(ours, theirs):
             yield Finding.FALLBACK_ON_ONE_BUILD.of(ours.label, others=[theirs.label], names=names)
+
+
+def leaks(results: Sequence[Result]) -> Iterator[Diagnostic]:
+    """Finds each backend whose memory grows. That is no fault of today's if only its baseline's does."""
+    for result in (result for result in results if result.leak_mb_per_call):
+        kind = Note.OLD_LEAK if result.is_baseline else Finding.LEAK
+        yield kind.of(result.label, mb=result.leak_mb_per_call)

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from lockstep._base.artifacts import Artifact
 from lockstep._base.diagnostics import Diagnostic, Note
 from lockstep._base.errors import BackendFailure
 from lockstep._onnx.graph import nested
@@ -30,7 +29,7 @@ class Fallback:
             return self._problems
         return [Note.REWRITTEN.of(refusal=self.refusal.message, changes=self.changes)]
 
-    def open(self, model: Model, inputs: Tensors, open_session: Callable[[Artifact], Session]) -> Session:
+    def open(self, model: Model, inputs: Tensors, open_session: Callable[[Rewrite], Session]) -> Session:
         """Returns a session of the first form that is accepted, or raises the refusal of the last.
 
         Each form changes as little as may help, since an engine's own kernel is quicker than a rewrite.
@@ -41,7 +40,7 @@ class Fallback:
                 form = rewrite.made_for(inputs)
                 if form.changes not in tried:
                     tried.append(form.changes)
-                    session = open_session(form.model.onnx)
+                    session = open_session(rewrite)
                     self.rewrite, self.changes = rewrite, form.changes
                     return session
             except BackendFailure as failure:

@@ -17,6 +17,7 @@ from lockstep._base.progress import Progress
 from lockstep._config.specs import CaseSpec, RunSettings
 from lockstep._engines.backends import Backend
 from lockstep._engines.gpu_support import why_no_gpu
+from lockstep._engines.wheels import keep_copy
 from lockstep._runtime.environments.parallel import in_background
 from lockstep._runtime.launchers.choice import Launcher, choose_launcher
 from lockstep._runtime.launchers.listening import ListenSettings, token_setting
@@ -54,7 +55,7 @@ def _key(backend: Backend) -> tuple[str, str]:
 
 
 def _build_key(backend: Backend) -> object:
-    return backend.text, backend.wheel, backend.gpu
+    return backend.text, backend.wheel, backend.adapter_wheel, backend.gpu, str(backend.recorded)
 
 
 def expected_threads(spec: CaseSpec) -> int:
@@ -123,6 +124,8 @@ class ServicePool:
         """Builds while a block runs, which must time nothing. The block is given a function that cancels it."""
 
         def build(launcher: Launcher, backend: Backend) -> None:
+            if wheel := backend.wheel or backend.adapter_wheel:
+                keep_copy(wheel)
             try:
                 self._built[_build_key(backend)] = launcher.build(backend)
             except BackendFailure as failure:

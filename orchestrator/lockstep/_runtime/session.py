@@ -1,7 +1,8 @@
 """One prepared model on one service."""
 
 import hashlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -39,6 +40,15 @@ def _converted(name: str, array: Array, dtype: str) -> Array:
     return converted
 
 
+@dataclass(frozen=True)
+class Bucket:
+    """Holds a model that is compiled for the shapes of these inputs."""
+
+    model: Artifact
+    inputs: Tensors
+    dims: Mapping[str, int]
+
+
 class Session:
     """A worker that has compiled a model and run it once. Every method raises BackendFailure if it fails.
 
@@ -55,6 +65,8 @@ class Session:
         outputs: Collection[str] = (),
         records: list[str] | None = None,
         progress: Callable[[str], None] = lambda _: None,
+        requests: Sequence[Tensors] = (),
+        buckets: Sequence[Bucket] = (),
         **fields: Any,
     ) -> None:
         """Prepares the model. `fields` are those of the protocol's PrepareRequest, such as `threads`.
@@ -75,12 +87,19 @@ class Session:
 
         request = pb.PrepareRequest(model=client.send_artifact(model), options=valid_values(backend.options), **fields)
         request.inputs.extend(client.send_tensors(self.as_taken(inputs)))
+        for tensors in requests:
+            request.requests.add(inputs=client.send_tensors(self.as_taken(tensors)))
+        for one in buckets:
+            sent = client.send_tensors(self.as_taken(one.inputs))
+            request.buckets.add(model=client.send_artifact(one.model), inputs=sent, dims=one.dims)
         for key, file in _option_files(backend):
             request.option_files[key].CopyFrom(client.send_artifact(Artifact("", [file])).files[0])
         if data := "\n".join(lines).encode():
             request.records = hashlib.sha256(data).hexdigest()
             client.send_bytes(request.records, data)
-        self.prepared: pb.Prepared = client.work("Prepare", request, on_progress, steps=1 + backend.trials)
+        steps = (1 + backend.trials) * max(len(buckets), 1)
+        self.prepared: pb.Prepared = client.work("Prepare", request, on_progress, steps=steps)
+        self._request_hashes = [_hash_of(one.inputs) for one in request.requests]
         # These are the hashes of the inputs that it was prepared with, and of those of its last run.
         self._first_sha256 = self._last_sha256 = _hash_of(request.inputs)
         self._check_received(self.prepared.inputs_sha256)
@@ -133,11 +152,21 @@ class Session:
     def last_ran_first_inputs(self) -> bool:
         return self._last_sha256 == self._first_sha256
 
-    def measure(self, inputs: Tensors | None = None, **counts: Any) -> pb.Round:
-        """Times one round, on `inputs` or else on the first inputs. `counts` are fields of MeasureRequest."""
+    @property
+    def last_request(self) -> int | None:
+        """Returns the request that the last run read, if it read one."""
+        return self._request_hashes.index(self._last_sha256) if self._last_sha256 in self._request_hashes else None
+
+    def measure(self, inputs: Tensors | None = None, order: Sequence[int] = (), **counts: Any) -> pb.Round:
+        """Times one round: on the requests in `order`, on `inputs`, or else on the first inputs.
+
+        `counts` are fields of MeasureRequest.
+        """
         tensors = self.client.send_tensors(self.as_taken(inputs or {}))
         self._last_sha256 = _hash_of(tensors) if inputs else self._first_sha256
-        request = pb.MeasureRequest(session=self.prepared.session, inputs=tensors, **counts)
+        if order:
+            self._last_sha256 = self._request_hashes[order[-1]]
+        request = pb.MeasureRequest(session=self.prepared.session, inputs=tensors, order=order, **counts)
         measured: pb.Round = self.client.work("Measure", request)
         if inputs:
             self.client.release(tensors=True)

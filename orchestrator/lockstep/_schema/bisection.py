@@ -10,11 +10,11 @@ from lockstep._schema.diagnosed import Diagnosed
 from lockstep._schema.differences import Changes
 from lockstep._schema.report import Ratio
 
-Subject = Literal["outputs", "speed"]
+Subject = Literal["outputs", "speed", "memory", "load"]
 
 
 class Step(BaseModel):
-    """Records one comparison of two releases."""
+    """Records one comparison of two releases or commits."""
 
     old: str
     new: str
@@ -23,6 +23,12 @@ class Step(BaseModel):
     verdict: Literal["changed", "unchanged", "unclear", "skipped"]
     reason: str
     speed: Ratio | None = None
+    # This is the new memory or load time ÷ the old.
+    cost: Ratio | None = None
+
+    @property
+    def ratio(self) -> Ratio | None:
+        return self.speed or self.cost
 
 
 class Bisection(Diagnosed):
@@ -31,7 +37,10 @@ class Bisection(Diagnosed):
     format: int = 1
     engine: str
     on: Subject
+    # In a search through a repository, these are abbreviated commits.
     releases: list[str]
+    # This gives the first line of each commit's message.
+    commits: dict[str, str] = {}
     first_changed: str | None = None
     last_unchanged: str | None = None
     # These are the releases that were stepped over, each with the reason.
@@ -48,6 +57,10 @@ class Bisection(Diagnosed):
     warnings: list[str] = []
     exit_code: int | None = None
     steps: list[Step] = []
+
+    @property
+    def unit(self) -> str:
+        return "commit" if self.commits else "release"
 
     def _list_for(self, diagnostic: Diagnostic) -> str | None:
         is_about_the_blame = diagnostic.kind in (Undecided.RELEASE_UNCLEAR, Undecided.MAY_BE_EARLIER)

@@ -27,6 +27,9 @@ class Entry(Diagnosed):
     new_status: str | None = None
     outputs: Literal["identical", "agree", "changed", "mended", "unclear"] | None = None
     speed: Ratio | None = None
+    # These are the new peak memory and load time ÷ the old.
+    memory: Ratio | None = None
+    load: Ratio | None = None
     # This is the label of the backend that the machine's drift was taken from. The control names itself.
     control: str | None = None
     environment: Changes = {}

@@ -19,12 +19,12 @@ class Entry(BaseModel):
 
 
 class Step(BaseModel):
-    """Records a lasting change in speed, or a change of the outputs or the status."""
+    """Records a lasting change in speed, memory or load time, or a change of the outputs or the status."""
 
-    kind: Literal["speed", "outputs", "status"]
+    kind: Literal["speed", "memory", "load", "outputs", "status"]
     # This is the index of the first report that shows it.
     report: int
-    # For speed, this is the level after the step ÷ the level before it.
+    # For a lasting change, this is the level after the step ÷ the level before it.
     factor: float | None = None
     text: str
     # These differ from the report before, for the backend and for the first backend of its case.
@@ -37,7 +37,9 @@ class Series(BaseModel):
 
     case: str
     label: str
-    # The values are ratios to this backend. Without one, they are median milliseconds.
+    # Memory is in MB, and load time in seconds.
+    figure: Literal["speed", "memory", "load"] = "speed"
+    # Speeds are ratios to this backend. Without one, they are milliseconds.
     reference: str | None = None
     # These are indices of reports, and there is a value for each.
     reports: list[int] = []
@@ -52,4 +54,10 @@ class History(Diagnosed):
     # The oldest comes first.
     reports: list[Entry] = []
     series: list[Series] = []
+    # These follow the peak memory and the load time.
+    cost_series: list[Series] = []
     notes: list[str] = []
+
+    @property
+    def all_series(self) -> list[Series]:
+        return [*self.series, *self.cost_series]

@@ -129,6 +129,30 @@ class Round(_Record):
     # A rate that was searched for, or a time that the hypervisor distorted, is known only to within this half-width.
     # It is on a logarithmic scale.
     uncertainty: float = Field(default=0, exclude_if=lambda width: not width)
+    # For a mix, the samples are this many whole passes, each in the order of the case's requests.
+    passes: int = Field(default=0, exclude_if=lambda count: not count)
+
+
+class MixSpec(_Record):
+    """Describes timed requests that differ in size."""
+
+    # These vary.
+    dimensions: list[str]
+    # There is one for each request. It is the product of the sizes that vary.
+    sizes: list[int]
+    # The requests are a sample if the data has more than these.
+    total: int
+    sha256: str
+
+
+class ServedMix(_Record):
+    # These are the sizes that it compiled for. It has none if it keeps the sizes symbolic.
+    buckets: list[int] = []
+    is_padded: bool = False
+    # This is the mean time of each request.
+    request_ms: list[float] = []
+    # On average, a worker's first call on a size takes this much longer than the later ones.
+    first_call_extra_ms: float | None = None
 
 
 class Recompile(_Record):
@@ -348,6 +372,12 @@ class Result(Diagnosed, _Record):
     transfer_ms: float | None = None
     first_run_ms: float | None = None
     peak_rss_mb: float | None = None
+    # This is the peak of each worker that was timed.
+    worker_peaks_mb: list[float] = []
+    # Each is the time to compile with no cache and to make the first call.
+    cold_loads_s: list[float] = []
+    # This is set if its memory grows steadily with the calls.
+    leak_mb_per_call: float | None = None
     # These count the CPUs that other processes and the hypervisor took while it was timed.
     other_load: float | None = None
     stolen_load: float | None = None
@@ -363,6 +393,15 @@ class Result(Diagnosed, _Record):
     # These compare the means and the 95th percentiles, where there are enough samples.
     mean_vs_reference: Ratio | None = None
     tail_vs_reference: Ratio | None = None
+    # With --against, this labels the backend of the earlier report that it is gated against.
+    baseline: str | None = None
+    # It is such a backend itself.
+    is_baseline: bool = False
+    vs_baseline: Ratio | None = None
+    # These compare it with its baseline, or else with the first backend. `slower` means more.
+    memory_ratio: Ratio | None = None
+    load_ratio: Ratio | None = None
+    mix: ServedMix | None = None
     throughput: Throughput | None = None
     generation: Generation | None = None
     agrees: bool | None = None
@@ -377,6 +416,24 @@ class Result(Diagnosed, _Record):
     image_id: str | None = None
     packages: dict[str, str] = {}
     rounds: list[Round] = []
+
+    @property
+    def time_ms(self) -> float | None:
+        """Returns the figure that its speed is judged by: the mean time of a mix's requests, or else the median."""
+        if not self.latency_ms:
+            return None
+        return self.latency_ms.mean if self.mix and self.mix.request_ms else self.latency_ms.median
+
+    @property
+    def peaks_mb(self) -> list[float]:
+        return self.worker_peaks_mb or [*filter(None, [self.peak_rss_mb])]
+
+    @property
+    def loads_s(self) -> list[float]:
+        """Returns the cold loads that were timed, or else the first worker's load if no cache shortened it."""
+        if self.cold_loads_s or self.compile_cached or self.compile_s is None or self.first_run_ms is None:
+            return self.cold_loads_s
+        return [self.compile_s + ((self.transfer_ms or 0) + self.first_run_ms) / 1000]
 
     def _list_for(self, diagnostic: Diagnostic) -> str | None:
         return super()._list_for(diagnostic) if diagnostic.output is None else None
@@ -435,6 +492,8 @@ class Case(Diagnosed, _Record):
     invalid_model: str | None = None
     # These are its findings other than a mismatch, such as failed gates.
     findings: list[str] = []
+    # It measured memory or load time closely, for a gate or a search.
+    compares_costs: bool = False
     # Its warnings fail it.
     strict: bool = False
     # This is the command that narrows down a mismatch or a crash, word by word.
@@ -446,6 +505,7 @@ class Case(Diagnosed, _Record):
     key: str | None = None
     seed: int | None = None
     inputs: list[TensorSpec] = []
+    mix: MixSpec | None = None
     input_sets: int = 0
     input_set_sha256: list[str] = []
     # This is the index of the set on which the outputs only have to stay finite.
@@ -501,11 +561,16 @@ class Case(Diagnosed, _Record):
             kind = Undecided.SKIPPED if self.verdict == "skipped" else Undecided.CASE_ERROR
             yield kind.of(message=self.summary, exit_code=NO_RESULT)
 
+    def drop_baselines(self) -> None:
+        """Removes the backends that --against has added, which stand for another report."""
+        self.results = [result for result in self.results if not result.is_baseline]
+
     @property
     def measure(self) -> str:
         """Words what its times are. Two cases can be compared in speed only if this is the same."""
         limit_ms = next((one.throughput.max_latency_ms for one in self.results if one.throughput), None)
-        return f"{self.scenario} within {limit_ms:g} ms" if limit_ms else self.scenario
+        scenario = f"{self.scenario} on a mix" if self.mix else self.scenario
+        return f"{scenario} within {limit_ms:g} ms" if limit_ms else scenario
 
 
 Cause = Literal["operator", "fusion", "group", "rounding", "ties", "overflow", "failure", "export"]

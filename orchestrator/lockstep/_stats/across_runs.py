@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lockstep._schema.report import Ratio, Result, Round
-from lockstep._stats.intervals import Estimate, estimate, latency, log_median
+from lockstep._stats.intervals import Estimate, estimate, latency, log_time
 from lockstep._stats.ratios import TAIL_PERCENTILE, Pairing, first_tokens, speed_verdict, uncertainty_of
 
 # Drifts are half-widths of 95% intervals, on a logarithmic scale. This one is between two runs on one machine.
-_DRIFT = math.log(1.25)
+DRIFT = math.log(1.25)
 # A control leaves this share of its own movement, since the machine's state affects two engines differently.
 _DRIFT_LEFT_SHARE = 0.5
 _SAME = 0.1
@@ -33,10 +33,10 @@ def of_first_tokens(runs: Runs) -> Runs:
 
 
 def _level(result: Result, comparisons: int = 1) -> Estimate:
-    assert result.latency_ms
-    medians = [log_median(one) for one in result.rounds]
+    assert result.time_ms
+    medians = [log_time(one) for one in result.rounds]
     found = estimate([medians], across_processes=False, comparisons=comparisons) if medians else None
-    return Estimate(math.log(result.latency_ms.median), found.half_width if found else _DRIFT)
+    return Estimate(math.log(result.time_ms), found.half_width if found else DRIFT)
 
 
 def movement(runs: Runs) -> float:
@@ -63,7 +63,7 @@ def speed_change(runs: Runs, control: Runs | None, comparisons: int = 1) -> Rati
     left_open = uncertainty_of(*(result.rounds for one in involved for result in (one.old, one.new)))
     if not control:
         measured = [_level(result, comparisons).half_width for result in (runs.old, runs.new)]
-        return _ratio(movement(runs), [*measured, left_open], [_DRIFT])
+        return _ratio(movement(runs), [*measured, left_open], [DRIFT])
     sides = ((runs.old, control.old), (runs.new, control.new))
     pairings = [
         Pairing(a.rounds, b.rounds, a.engine == b.engine, comparisons) for a, b in sides if a.rounds and b.rounds
@@ -71,7 +71,7 @@ def speed_change(runs: Runs, control: Runs | None, comparisons: int = 1) -> Rati
     # The control's movement shows how far the host's state changed, so each run adds only the least allowance.
     found = [(one, pairing.allowance(0)) for pairing in pairings if (one := pairing.measured)]
     if len(found) < 2:
-        return _ratio(movement(runs) - movement(control), (), (_DRIFT, _DRIFT))
+        return _ratio(movement(runs) - movement(control), (), (DRIFT, DRIFT))
     (old, old_allowance), (new, new_allowance) = found
     drift_left = _DRIFT_LEFT_SHARE * abs(movement(control))
     return _ratio(

@@ -1,12 +1,15 @@
-"""Applies the gates on speed."""
+"""Applies the gates on speed, memory and load time."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Literal
 
 from lockstep._base.diagnostics import Diagnostic, Finding, Undecided
+from lockstep._config.specs import TimingSpec
 from lockstep._schema.report import Ratio, Result
+from lockstep._stats.costs import COSTS, Cost
 from lockstep._stats.ratios import LEAST_CHANGE, TAIL_PERCENTILE, Pairing, first_tokens
 
 Standing = Literal["within", "undecided", "beyond"]
@@ -37,20 +40,47 @@ def standings(pairing: Pairing, percent: float, *, is_last_look: bool = True) ->
             yield words, found, standing_of_slow_calls(found, percent)
 
 
+def gated(results: Sequence[Result]) -> list[tuple[Result, Result]]:
+    """Pairs each result that the gates apply to with its baseline, or else with the first. Both have finished."""
+    by_label = {result.label: result for result in results}
+    pairs = [(one, by_label[one.baseline]) for one in results if one.baseline] or [(x, results[0]) for x in results[1:]]
+    return [(result, other) for result, other in pairs if result.status == other.status == "ok"]
+
+
 def slowdown_gate(results: Sequence[Result], percent: float | None, comparisons: int = 1) -> Iterator[Diagnostic]:
-    """Says which backends are beyond the limit, and which may be."""
-    first = results[0]
-    for result in results[1:]:
-        if percent is not None and result.vs_reference:
-            pairing = Pairing(result.rounds, first.rounds, result.engine == first.engine, comparisons)
-            each = [*standings(pairing, percent)]
-            if result.generation:
-                start = replace(pairing, rounds=first_tokens(result.rounds), reference=first_tokens(first.rounds))
-                each.append((" to the first token", start.median(), standing(start.median(), percent)))
-            words, found, worst = max(each, key=lambda one: (one[2] == "beyond", one[2] != "within"))
-            if worst != "within":
-                kind = Finding.SLOWDOWN if worst == "beyond" else Undecided.OPEN_SLOWDOWN
-                yield kind.of(result.label, reference=first.label, ratio=found.ratio, figure=words, percent=percent)
+    """Says which backends are beyond the limit, and which may be. Against a baseline, any clear slowdown is beyond."""
+    for result, first in gated(results):
+        if not (result.vs_baseline if result.baseline else result.vs_reference):
+            continue
+        pairing = Pairing(result.rounds, first.rounds, result.engine == first.engine, comparisons)
+        if percent is None:
+            if result.baseline and (found := pairing.median()).verdict == "slower":
+                yield Finding.SLOWER_THAN_BASELINE.of(result.label, reference=first.label, ratio=found.ratio)
+            continue
+        each = [*standings(pairing, percent)]
+        if result.generation:
+            start = replace(pairing, rounds=first_tokens(result.rounds), reference=first_tokens(first.rounds))
+            each.append((" to the first token", start.median(), standing(start.median(), percent)))
+        words, found, worst = max(each, key=lambda one: (one[2] == "beyond", one[2] != "within"))
+        if worst != "within":
+            kind = Finding.SLOWDOWN if worst == "beyond" else Undecided.OPEN_SLOWDOWN
+            yield kind.of(result.label, reference=first.label, ratio=found.ratio, figure=words, percent=percent)
+
+
+def cost_gate(cost: Cost, found: Ratio | None, percent: float, label: str, reference: str) -> Iterator[Diagnostic]:
+    facts = {"reference": reference, "cost": cost.title, "flag": cost.flag, "percent": percent}
+    if not found:
+        yield Undecided.COST_UNKNOWN.of(label, output=None, **facts)
+    elif (state := standing(found, percent)) != "within":
+        kind = Finding.COST_RISE if state == "beyond" else Undecided.OPEN_COST_RISE
+        yield kind.of(label, output=None, ratio=found.ratio, **facts)
+
+
+def cost_gates(results: Sequence[Result], timing: TimingSpec) -> Iterator[Diagnostic]:
+    for (result, other), cost in itertools.product(gated(results), COSTS.values()):
+        if (percent := cost.limit(timing)) is not None:
+            found = cost.paired(cost.values(result), cost.values(other), timing.comparisons)
+            yield from cost_gate(cost, found, percent, result.label, other.label)
 
 
 def latency_gate(results: Sequence[Result]) -> Iterator[Diagnostic]:

@@ -42,8 +42,13 @@ def latency(rounds: Sequence[Round]) -> Latency:
     )
 
 
-def log_median(one: Round) -> float:
-    return math.log(statistics.median(one.samples_ms))
+def round_ms(one: Round) -> float:
+    """Returns a round's median. Passes through a mix go by their mean, since each request counts for its time."""
+    return statistics.fmean(one.samples_ms) if one.passes else statistics.median(one.samples_ms)
+
+
+def log_time(one: Round) -> float:
+    return math.log(round_ms(one))
 
 
 def t_quantile(freedom: float, comparisons: int = 1) -> float:
@@ -89,5 +94,5 @@ def log_ratios(rounds: Sequence[Round], reference: Sequence[Round]) -> list[list
     """Returns the logarithm of each round's ratio, grouped by the pair of processes that ran."""
     groups = defaultdict(list)
     for ours, theirs in zip(rounds, reference, strict=False):
-        groups[ours.process].append(log_median(ours) - log_median(theirs))
+        groups[ours.process].append(log_time(ours) - log_time(theirs))
     return list(groups.values())

@@ -6,6 +6,7 @@ import numpy as np
 
 from lockstep._base.diagnostics import Caution, Diagnostic, Note
 from lockstep._schema.report import Result
+from lockstep._stats.intervals import round_ms
 from lockstep._stats.ratios import differs_in_slow_calls
 
 _TICK_S = 0.01
@@ -29,7 +30,7 @@ def cpus_taken(seconds: float, wall_s: float, rounds: int, cpus: int) -> float |
 def _drift(result: Result) -> float:
     if len(result.rounds) < _FEWEST_ROUNDS_FOR_DRIFT:
         return 0.0
-    low, middle, high = np.percentile([np.median(one.samples_ms) for one in result.rounds], [25, 50, 75])
+    low, middle, high = np.percentile([*map(round_ms, result.rounds)], [25, 50, 75])
     return float((high - low) / middle)
 
 

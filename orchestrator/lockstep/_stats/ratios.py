@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from lockstep._schema.report import Ratio, Round
-from lockstep._stats.intervals import Estimate, estimate, log_ratios, t_quantile
+from lockstep._stats.intervals import Estimate, estimate, log_ratios, round_ms, t_quantile
 from lockstep_proto._tensors import Array
 
 # A difference counts only if its whole interval is beyond this.
@@ -58,7 +58,7 @@ def allowing_for_steal(rounds: Sequence[Round], stolen_share: float) -> list[Rou
     """
     if stolen_share < _DISTORTING_STEAL or not rounds:
         return [*rounds]
-    samples = np.concatenate([one.samples_ms for one in rounds])
+    samples = np.concatenate([[round_ms(one)] if one.passes else one.samples_ms for one in rounds])
     width = math.log(np.median(samples) / samples.min())
     return [one.model_copy(update={"uncertainty": width}) for one in rounds]
 
@@ -92,6 +92,7 @@ class Pairing:
         return t_quantile(math.inf, self.comparisons) * spread_between_runs(centre, is_one_engine=self.is_one_engine)
 
     def median(self) -> Ratio:
+        """Returns the main ratio. For a mix it is that of the means."""
         each = [value for group in self._log_ratios for value in group]
         if not (found := self.measured):
             return Ratio(ratio=math.exp(each[0]), low=None, high=None, verdict="unclear")
@@ -107,6 +108,8 @@ class Pairing:
         return _ratio(centre, low, high, assumed=is_assumed)
 
     def mean(self) -> Ratio | None:
+        if any(one.passes for one in self.rounds):
+            return None  # The main ratio is that of the means.
         return self._by_blocks(lambda samples: float(samples.mean()), _SAMPLES_FOR_A_MEAN)
 
     def tail(self) -> Ratio | None:

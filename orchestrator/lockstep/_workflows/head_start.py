@@ -23,7 +23,7 @@ def head_start(model: str, request: Request) -> Iterator[ServicePool]:
         with contextlib.suppress(UsageError, OSError):
             if is_file := model.endswith(".onnx") and Path(model).is_file():
                 hash_ahead(Path(model))
-            if is_file or model.startswith("ops:"):
+            if (is_file or model.startswith("ops:")) and not request.settings.against:
                 spec = request.applied_to(CaseSpec.of(model))
                 backends = on_device(spec.backends or default_backends(spec.timing.device), spec.timing.device)
                 if pool.are_built(backends):

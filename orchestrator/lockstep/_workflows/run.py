@@ -20,6 +20,7 @@ from lockstep._runtime.pool import ServicePool
 from lockstep._schema.files import new_report
 from lockstep._schema.outcome import exit_code
 from lockstep._schema.report import Case, Report
+from lockstep._workflows.against import with_baselines
 
 
 @dataclass(frozen=True)
@@ -40,15 +41,23 @@ class Plan:
     def __post_init__(self) -> None:
         for spec in self.specs:
             scenario_of(spec).check(spec, self.settings)
-        for spec in (spec for spec in self.specs if spec.timing.max_slowdown is not None):
-            if len(spec.backends) == 1:
-                raise UsageError("--max-slowdown compares with the first backend: name at least two with -b")
-            if spec.timing.iterations == 1:
+        for spec in self.specs:
+            for flag in spec.timing.gates if len(spec.backends) == 1 else ():
+                raise UsageError(
+                    f"{flag} compares with the first backend: name at least two with -b, or give --against"
+                )
+            if spec.timing.max_slowdown is not None and spec.timing.iterations == 1:
                 raise UsageError("--max-slowdown needs more than one timed call: raise --iterations, or drop it")
 
 
 def case_for(model: str, request: Request) -> CaseSpec:
-    return opened(request.applied_to(CaseSpec.of(model)))
+    [spec] = with_baselines([opened(request.applied_to(CaseSpec.of(model)))], request.settings.against)
+    return spec
+
+
+def _gated_ratios(spec: CaseSpec) -> int:
+    labels = [backend.label for backend in spec.backends or default_backends(spec.timing.device)]
+    return len(spec.timing.gated_pairs(labels)) if spec.timing.gates or spec.timing.baselines else 0
 
 
 def outputs_folder(folder: RunFolder | None, settings: RunSettings) -> Path | None:
@@ -59,11 +68,7 @@ def run_plan(plan: Plan, folder: RunFolder | None, progress: Progress, on_case: 
     """Returns the report, which is that of `folder` if there is one. `on_case` gets each case once it is finished."""
     report, settings, jobs = folder.report if folder else new_report(), plan.settings, []
     export, is_suite = settings.export and make_folder(settings.export, "--export"), len(plan.specs) > 1
-    gated = sum(
-        len(spec.backends or default_backends(spec.timing.device)) - 1
-        for spec in plan.specs
-        if spec.timing.max_slowdown is not None
-    )
+    gated = sum(map(_gated_ratios, plan.specs))
     for number, (spec, name) in enumerate(zip(plan.specs, file_names([x.name for x in plan.specs]), strict=True), 1):
         if folder and spec.name in plan.finished:
             folder.take_outputs(*plan.finished[spec.name])

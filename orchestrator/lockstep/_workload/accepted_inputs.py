@@ -142,7 +142,9 @@ def with_accepted_inputs(
     is_generated = not spec.inputs.sources and not spec.inputs.draws_one_uniform_set
     integers = InputGenerator(workload.model, spec).unexplained_integers(shapes) if is_generated else []
     has_empty_axis = any(0 in (one.dims or ()) for one in workload.model.inputs)
-    if not (shapes.guessed or integers or (is_generated and has_empty_axis)):
+    # Data that keeps its own sizes has been tried in another way.
+    keeps_sizes = workload.batches and workload.batches.encoder.keeps_sizes
+    if keeps_sizes or not (shapes.guessed or integers or (is_generated and has_empty_axis)):
         return workload
 
     def load(guess: Guess) -> Workload:

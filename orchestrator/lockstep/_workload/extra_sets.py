@@ -35,7 +35,7 @@ def _open_names(workload: Workload) -> set[str]:
         return set()
     assumed = resolve_shapes(workload.model, spec.inputs.shape).assumed
     dimensions = symbolic_dimensions(workload.model, workload.shapes)
-    return {one.name for one in dimensions if one.name in assumed and (one.is_batch or batches.chooses_sizes)}
+    return {one.name for one in dimensions if one.name in assumed and (one.is_batch or batches.encoder.chooses_sizes)}
 
 
 def _resized_array(arrays: Sequence[Array], batch_axis: int | None, shape: Sequence[int]) -> Array:
@@ -65,6 +65,9 @@ def _with_other_sizes(workload: Workload, trial: Trial) -> Workload:
     spec, model = workload.spec, workload.model
     open_names = _open_names(workload)
     names = {one.name for one in symbolic_dimensions(model, workload.shapes)} if spec.inputs.thorough else open_names
+    # A mix has its own sizes checked, and they may reach the model's limit.
+    if workload.mix and not (names := names - workload.mix.dimensions.keys()):
+        return workload
     if workload.expected or not names:
         reason = "--expected belongs to the given inputs" if names else "the model has no symbolic dimension"
         return workload.with_notes(Note.NO_OTHER_SIZES.of(reason=reason)) if spec.inputs.thorough else workload

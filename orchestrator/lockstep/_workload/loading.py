@@ -129,4 +129,4 @@ def load_workload(spec: CaseSpec, source: Source, processors: Processors) -> Wor
     shapes = workload.shapes
     if shapes.assumed:
         notes.append(Note.ASSUMED_SIZES.of(sizes=dict(shapes.assumed)))
-    return replace(workload, notes=tuple(notes), sizes=source.sizes, commit=source.commit)
+    return replace(workload, notes=tuple(notes), sizes=source.sizes, commit=source.commit, folders=source.folders)

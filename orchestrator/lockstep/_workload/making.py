@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -26,46 +26,59 @@ from lockstep._workload.extra_sets import with_extra_sets
 from lockstep._workload.loading import load_workload
 from lockstep._workload.other_models import with_other_models
 from lockstep._workload.trials import Trials
+from lockstep._workload.varying_sizes import with_varying_sizes
 from lockstep._workload.workload import Workload, shape_key
 
 _Workload = TypeVar("_Workload", bound=Workload)
 
 
-def with_fixed_shapes(model: Model, shapes: Shapes, services: ServicePool) -> Model:
+def folded(model: Model, shapes: Mapping[str, Sequence[int]]) -> Model:
     """Folds away the shape arithmetic of our export for one shape, since it trips importers."""
     if model.graph.nodes_of("Shape"):
         with contextlib.suppress(BackendFailure):  # The export as it is will do for most engines.
-            with services.progress.step("Fixing the export's shapes"):
-                folded = load_model(folded_file(model, shapes.by_input), model.data_folder)
-            return replace(model, files=folded.files, graph=folded.graph, identity=model.sha256)
+            found = load_model(folded_file(model, shapes), model.data_folder)
+            return replace(model, files=found.files, graph=found.graph, identity=model.sha256)
     return model
+
+
+def with_fixed_shapes(model: Model, shapes: Shapes, services: ServicePool) -> Model:
+    if not model.graph.nodes_of("Shape"):
+        return model
+    with services.progress.step("Fixing the export's shapes"):
+        return folded(model, shapes.by_input)
 
 
 def unfolded_workload(spec: CaseSpec, source: Source, services: ServicePool) -> Workload:
     """Returns the workload with all of its input sets, and with the model as it was fetched."""
-    load = functools.partial(load_workload, source=source, processors=ServiceProcessors(services))
-    workload = load(spec)
+    reload = functools.partial(load_workload, source=source, processors=ServiceProcessors(services))
+    trials = Trials(backends_for(spec), services)
+
+    def load(wanted: CaseSpec) -> Workload:
+        workload = reload(wanted)
+        is_guessed = not source.is_exported and workload.model.files
+        return with_accepted_inputs(workload, reload, trials, services.progress) if is_guessed else workload
+
+    workload = with_varying_sizes(spec, load, trials)
     if is_causal(read_config(source.folders, "config.json")):
         workload = workload.with_notes(Note.PROMPT_ALONE.of())
-    trials = Trials(backends_for(spec), services)
-    if not source.is_exported and workload.model.files:
-        workload = with_accepted_inputs(workload, load, trials, services.progress)
+    # Folding renames inner tensors, and drops some.
+    if source.is_exported and not workload.model.has_inner_outputs:
+        workload = replace(workload, unfolded=workload.model)
     check_settings(workload, trials)
     return with_extra_sets(with_other_models(workload, services), trials.refusal)
 
 
 def workload_for(spec: CaseSpec, source: Source, services: ServicePool) -> Workload:
-    """Returns the workload, in which an export of ours is folded for the shapes of the inputs."""
+    """Returns the workload, in which an export of ours is folded for the shapes of the inputs if those have one."""
     workload = unfolded_workload(spec, source, services)
     model, shapes = workload.model, workload.shapes
     has_one_shape = all(workload.shapes_of(inputs) is shapes for inputs in workload.input_sets[: workload.given_sets])
-    # Folding renames inner tensors, and drops some.
-    if not source.is_exported or model.has_inner_outputs or not has_one_shape:
+    if not workload.unfolded or workload.mix or not has_one_shape:
         return workload
     # Each other size gets a form of its own, so that the graph which is timed stays as it is.
     resized = [workload.input_sets[index] for index in workload.resized_sets]
-    folded = {shape_key(x): with_fixed_shapes(model, workload.shapes_of(x), services) for x in resized}
-    return replace(workload, model=with_fixed_shapes(model, shapes, services), folded_models=folded)
+    forms = {shape_key(x): with_fixed_shapes(model, workload.shapes_of(x), services) for x in resized}
+    return replace(workload, model=with_fixed_shapes(model, shapes, services), folded_models=forms)
 
 
 def onnx_workload(spec: CaseSpec, command: str, services: ServicePool) -> tuple[Workload, list[Diagnostic]]:

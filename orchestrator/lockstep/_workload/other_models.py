@@ -106,7 +106,9 @@ def with_other_models(workload: Workload, services: ServicePool) -> Workload:
         build = open_build(backend)
         is_onnx = build.format == "onnx"
         model, match = _in_onnx(build, workload) if is_onnx else _in_own_format(build, backend, workload, services)
-        resolve_shapes(model, ShapeRequest(workload.shapes.by_input), str(backend.model))
+        # A mix is padded to the shapes of a file that has fixed ones.
+        if not workload.mix:
+            resolve_shapes(model, ShapeRequest(workload.shapes.by_input), str(backend.model))
         others[backend.label] = model
         notes += match.notes(backend.label)
     return replace(workload, other_models=others).with_notes(*notes)

@@ -50,7 +50,7 @@ class Trials:
         self._services = services
 
     @contextlib.contextmanager
-    def _session(self, model: Model, inputs: Tensors) -> Iterator[Session]:
+    def session(self, model: Model, inputs: Tensors) -> Iterator[Session]:
         try:
             client = self._services.helper(self._backend)
         finally:
@@ -65,7 +65,7 @@ class Trials:
     def run(self, model: Model, inputs: Tensors) -> Tried:
         """Raises BackendFailure if the model does not get as far as running."""
         try:
-            with self._session(model, inputs) as session:
+            with self.session(model, inputs) as session:
                 return Tried(shapes={one.name: [*one.shape] for one in session.run()})
         except BackendFailure as failure:
             if failure.status != "error":
@@ -76,7 +76,7 @@ class Trials:
         """Names them, or none if the model does not run."""
 
         def names() -> bytes:
-            with self._session(model, inputs) as session:
+            with self.session(model, inputs) as session:
                 return msgspec.json.encode([name for name, array in session.infer().items() if np.isnan(array).any()])
 
         with contextlib.suppress(BackendFailure):
@@ -84,6 +84,12 @@ class Trials:
                 path = cached_file(f"nan-{_key(model, inputs)}", "outputs.json", names)
                 return msgspec.json.decode(path.read_bytes(), type=list[str])
         return []
+
+    def error(self, model: Model, inputs: Tensors) -> str:
+        """Returns the error that the model raises on these inputs. It is empty if that is none, or is unknown."""
+        with contextlib.suppress(BackendFailure):
+            return self._cached_run(model, inputs).error if model.files else ""
+        return ""
 
     def refusal(self, model: Model, inputs: Tensors, accepted: Tensors) -> str | None:
         """Returns why the model refuses `inputs`: an empty string if it takes them, and None if that is unknown.

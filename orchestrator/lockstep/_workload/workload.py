@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Self
 
 from lockstep._base.diagnostics import Diagnostic
@@ -10,6 +11,7 @@ from lockstep._config.specs import CaseSpec, ShapeRequest
 from lockstep._data.batches import Batches
 from lockstep._onnx.model import Model
 from lockstep._onnx.shapes import Shapes, resolve_shapes
+from lockstep._workload.mix import MOST_BYTES, MOST_REQUESTS, Mix
 from lockstep_proto._tensors import Tensors, set_sha256
 
 
@@ -25,7 +27,7 @@ class Workload:
     model: Model
     # These are the shapes of the first input set.
     shapes: Shapes
-    # The first is timed, and all are checked.
+    # All are checked. `requests` says what is timed.
     input_sets: Sequence[Tensors]
     notes: Sequence[Diagnostic] = ()
     # There is one for each input set, or none at all.
@@ -53,6 +55,12 @@ class Workload:
     fitted_inputs: Sequence[str] = ()
     # A scenario has added the sets from this index on.
     first_added_set: int | None = None
+    # This is set if the timed calls differ in size.
+    mix: Mix | None = None
+    # This is Lockstep's own export with its sizes still symbolic, if the model is or may be folded.
+    unfolded: Model | None = None
+    # The model's configs and its tokenizer may lie in these folders.
+    folders: Sequence[Path] = ()
 
     @functools.cached_property
     def input_set_sha256(self) -> Sequence[str]:
@@ -66,6 +74,23 @@ class Workload:
     def extra_sets(self) -> list[int]:
         """Returns the indices of the sets that the model itself may not accept."""
         return sorted(index for index in (self.wide_set, self.large_set, *self.resized_sets) if index is not None)
+
+    @functools.cached_property
+    def request_sets(self) -> Sequence[int | None]:
+        """Returns the input set that each request is. A request from streamed data may be none."""
+        if self.mix:
+            indices = {sha256: index for index, sha256 in enumerate(self.input_set_sha256)}
+            return [*map(indices.get, self.mix.hashes)]
+        first = self.input_sets[0]
+        alike = [index for index in range(self.given_sets) if shape_key(self.input_sets[index]) == shape_key(first)]
+        most = min(MOST_BYTES // (sum(array.nbytes for array in first.values()) or 1), MOST_REQUESTS)
+        # The tools that copy their inputs in for each call time one set.
+        return alike[: max(most, 2)] if len(alike) > 1 and not self.spec.timing.with_copies else []
+
+    @property
+    def requests(self) -> Sequence[Tensors]:
+        """Returns the inputs that the timed calls go through, or none if they all read the first set."""
+        return self.mix.requests if self.mix else [self.input_sets[index or 0] for index in self.request_sets]
 
     def model_for(self, label: str, input_set: int = 0) -> Model:
         return self.other_models.get(label) or self.model_on(self.input_sets[input_set])
@@ -87,7 +112,7 @@ class Workload:
     def only(self, inputs: Tensors) -> Self:
         """Returns the workload with these inputs as its one set."""
         plain = replace(self, wide_set=None, large_set=None, resized_sets={}, first_added_set=None, titles=())
-        return replace(plain, model=self.model_on(inputs), folded_models={}, input_sets=(inputs,))
+        return replace(plain, model=self.model_on(inputs), folded_models={}, input_sets=(inputs,), mix=None)
 
     def shapes_of(self, inputs: Tensors) -> Shapes:
         given = {name: array.shape for name, array in inputs.items()}

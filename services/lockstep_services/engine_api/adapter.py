@@ -9,11 +9,12 @@ import os
 import shutil
 import tempfile
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from lockstep_common.cache_entries import seal
+from lockstep_common.padding import free_axes, shapes_of
 from lockstep_proto._tensors import Array
 from lockstep_services.engine_api.timing import time_calls
 
@@ -57,6 +58,13 @@ class Job:
     settings: Mapping[str, str] = field(default_factory=dict)
     # This maps each option of the type `file` to its file.
     files: Mapping[str, Path] = field(default_factory=dict)
+    # If the timed calls differ in size, these are their inputs, the smallest first.
+    requests: Sequence[Mapping[str, Array]] = ()
+
+    @property
+    def free_axes(self) -> dict[str, list[int]]:
+        """Returns the axes in which the requests differ, by input. `dims` has no value for those."""
+        return free_axes([*map(shapes_of, self.requests)])
 
     def add_record(self, line: str) -> None:
         """Adds a tuning record, and sends it to the client at once."""
@@ -131,6 +139,10 @@ class Build:
     fallbacks: list[str] = field(default_factory=list)
     # The engine itself says that it has this many threads. It is 0 if it cannot say.
     threads: int = 0
+    # This is true if the model takes other sizes in the job's `free_axes`.
+    free_sizes: bool = False
+    # This is true if loading other values takes so long that all timed calls should read the same.
+    loads_slowly: bool = False
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from lockstep_services.worker import messages
 def _check(request: pb.ServeRequest) -> None:
     if not request.sessions or len({*request.sessions}) < len(request.sessions):
         raise ValueError("name each session once, and at least one")
-    if min(request.calls, request.discard, request.batch_size) < 0:
+    if min(request.calls, request.discard, request.batch_size, request.start) < 0:
         raise ValueError("counts must not be negative")
     is_finite = all(map(math.isfinite, [*request.arrivals_ms, *request.busy_ms]))
     if not is_finite or any(one > later for one, later in itertools.pairwise(request.arrivals_ms)):
@@ -50,6 +50,8 @@ def serve_turn(
             arrivals_ms=[*request.arrivals_ms],
             batch_size=request.batch_size or 1,
             busy_ms=request.busy_ms[number] if number < len(request.busy_ms) else 0,
+            start=request.start,
+            unsampled=[*request.unsampled],
             blobs=str(lease.blobs),
         )
         *_, event = workers[number].call(command, request.timeout_s)

@@ -4,19 +4,18 @@ import contextlib
 import hashlib
 import itertools
 import json
-import os
 import re
 import secrets
 import shutil
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
 import grpc
-from google.protobuf.json_format import ParseDict
+from google.protobuf.json_format import MessageToDict, ParseDict
 from google.protobuf.message import Message
 
 from lockstep_common.cache_entries import SEAL, is_whole, mark_used
@@ -24,7 +23,8 @@ from lockstep_common.host import available_mb, cpu_features, cpu_name, describe_
 from lockstep_common.topology import cpus_for, cpuset
 from lockstep_proto import PROTOCOL_VERSION, benchmark_pb2_grpc
 from lockstep_proto import benchmark_pb2 as pb
-from lockstep_proto._blobs import inside, read_chunks
+from lockstep_proto._blobs import read_chunks
+from lockstep_services.server.files import tensor_files, write_artifact, write_option_files
 from lockstep_services.server.instances import serve_turn
 from lockstep_services.server.lease import LEASE_SECONDS, HeldLease, LeaseManager, NotFound
 from lockstep_services.server.settings import Settings
@@ -51,41 +51,6 @@ def _errors_as_statuses(context: _Context) -> Iterator[None]:
         context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error)[:1000])
     except OSError as error:
         context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error)[:1000])
-
-
-def _tensors(lease: HeldLease, tensors: Iterable[pb.Tensor]) -> list[messages.TensorFile]:
-    return [
-        {"name": t.name, "dtype": t.dtype, "shape": list(t.shape), "path": str(lease.blob(t.sha256))} for t in tensors
-    ]
-
-
-def _write_artifact(lease: HeldLease, artifact: pb.Artifact, folder: Path) -> str:
-    """Gives an artifact's blobs their file names, and returns the path of the first."""
-    if not artifact.files:
-        raise ValueError("the artifact has no files")
-    hashes: dict[Path, str] = {}
-    for file in artifact.files:
-        if hashes.setdefault(inside(folder, file.path), file.sha256) != file.sha256:
-            raise ValueError(f"the artifact lists {file.path!r} twice, with different contents")
-    if both := hashes.keys() & {parent for path in hashes for parent in path.parents}:
-        raise ValueError(f"the artifact lists {min(both).name!r} both as a file and as a folder")
-    for index, (path, sha256) in enumerate(hashes.items()):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        # Neither kind of link will do for external data: ONNX refuses both as unsafe.
-        if index == 0 or (artifact.format != "onnx" and not path.name.endswith(".onnx.data")):
-            os.link(lease.blob(sha256), path)
-        else:
-            with path.open("xb") as copy:
-                copy.writelines(read_chunks(lease.blob(sha256)))
-    return str(inside(folder, artifact.files[0].path))
-
-
-def _write_option_files(lease: HeldLease, files: Mapping[str, pb.File], folder: Path) -> dict[str, str]:
-    """Returns the path of each option's file. A file under the key OPTION/ANYTHING goes into that option's folder."""
-    return {
-        key: _write_artifact(lease, pb.Artifact(files=[file]), inside(folder, key.partition("/")[0]))
-        for key, file in files.items()
-    }
 
 
 def _uploaded_chunks(first: pb.UploadRequest, rest: Iterator[pb.UploadRequest]) -> Iterator[bytes]:
@@ -161,7 +126,8 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
             host=pb.Host(**describe_host()),
             formats=list(self._engine.formats),
             service_id=self._id,
-            scenarios=["throughput", "generate"],
+            scenarios=["throughput", "generate", "requests"],
+            fixed_shapes=self._engine.fixed_shapes,
             available_mb=available_mb(),
             importing=not self._templates.are_idle(_IMPORT_WAIT_S),
         )
@@ -189,7 +155,7 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
     def Transform(self, request: pb.TransformRequest, context: _Context) -> Iterator[pb.TransformResponse]:
         with _errors_as_statuses(context):
             lease = self._renew_lease(request)
-            if request.name not in self._engine.transforms:
+            if request.name not in (*self._engine.transforms, "try_export"):
                 raise ValueError(f"{self._engine.name} has no transform {request.name!r}")
             session, source = self._spawn(lease, request.source, cpuset())
             command = messages.Transform(
@@ -211,8 +177,8 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
         with _errors_as_statuses(context):
             lease = self._renew_lease(request)
             formats = ["onnx", *self._engine.formats]
-            if request.model.format not in formats:
-                raise ValueError(f"the model's format must be {' or '.join(formats)}, not {request.model.format!r}")
+            for kind in {request.model.format, *(one.model.format for one in request.buckets)} - {*formats}:
+                raise ValueError(f"the model's format must be {' or '.join(formats)}, not {kind!r}")
             if request.threads < 0:
                 raise ValueError("threads must not be negative")
             if not 0 <= request.instance < max(request.instances, 1):
@@ -225,7 +191,7 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
                 message = f"{self._engine.name} does not run on {kind}, only on {' and '.join(self._engine.devices)}"
                 yield pb.PrepareResponse(failure=pb.Failure(kind=pb.Failure.KIND_UNAVAILABLE, message=message))
                 return
-            inputs, records = _tensors(lease, request.inputs), request.records and str(lease.blob(request.records))
+            inputs, records = tensor_files(lease, request.inputs), request.records and str(lease.blob(request.records))
             # Shared workers are not timed, and would otherwise crowd onto the same CPUs.
             cpus = cpuset() if request.shared_worker else sorted(cpus_for(threads))
             if request.instances:
@@ -234,7 +200,7 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
             setup = (options, threads, device) if request.shared_worker else None
             if setup and (worker := lease.shared_worker(request.shared_worker, setup)):
                 session = request.shared_worker
-                model = _write_artifact(lease, request.model, Path(tempfile.mkdtemp(dir=worker.folder)))
+                model = write_artifact(lease, request.model, Path(tempfile.mkdtemp(dir=worker.folder)))
             else:
                 # CUDA does not survive a fork, and a shared worker is started only once.
                 forks = device == "cpu" and not request.shared_worker
@@ -242,10 +208,10 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
                 session, model = self._spawn(lease, request.model, cpus, request.shared_worker, template)
                 lease.worker(session).shared_setup = setup
             scratch = Path(tempfile.mkdtemp(dir=lease.worker(session).folder))
-            cache = scratch / "cache" if request.skip_cache else self._cache_folder(request, options, threads)
-            if not all(is_whole(seal.parent) for seal in cache.glob(f"**/{SEAL}")):
-                shutil.rmtree(cache, ignore_errors=True)
-            mark_used(cache)
+            buckets = [
+                self._bucket(lease, request, one, model, scratch / str(number), options, threads)
+                for number, one in enumerate(request.buckets)
+            ]
             command = messages.Prepare(
                 model=model,
                 format=request.model.format,
@@ -253,14 +219,20 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
                 inputs=inputs,
                 dims=dict(request.dims),
                 options=options,
-                option_files=_write_option_files(lease, request.option_files, scratch / "options"),
+                option_files=write_option_files(lease, request.option_files, scratch / "options"),
                 threads=threads,
                 device=device,
                 records=records,
-                cache=str(cache),
+                cache=str(self._cache(request, request, scratch, options, threads)),
                 cpus=cpus if request.instances else [],
+                requests=[tensor_files(lease, one.inputs) for one in request.requests],
+                buckets=buckets,
+                padding=MessageToDict(
+                    request.padding, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
+                ),
             )
-            for event in _call_worker(lease, session, command, request.timeout_s, context):
+            timeout_s = request.timeout_s * max(len(buckets), 1)
+            for event in _call_worker(lease, session, command, timeout_s, context):
                 response = _to_protobuf(event, pb.PrepareResponse())
                 if "result" in event:
                     response.result.MergeFrom(pb.Prepared(session=session, threads=threads, cpuset=cpus))
@@ -272,7 +244,7 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
     def Infer(self, request: pb.InferRequest, context: _Context) -> pb.InferResponse:
         with _errors_as_statuses(context):
             lease = self._renew_lease(request)
-            inputs, blobs = _tensors(lease, request.inputs), str(lease.blobs)
+            inputs, blobs = tensor_files(lease, request.inputs), str(lease.blobs)
             command = messages.FetchOutputs(blobs) if request.last_run else messages.Infer(inputs, blobs)
             *_, event = _call_worker(lease, request.session, command, request.timeout_s, context)
             return _to_protobuf(event, pb.InferResponse())
@@ -282,14 +254,18 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
         with _errors_as_statuses(context):
             if min(request.rounds, request.samples, request.calls_per_sample, request.discard) < 0:
                 raise ValueError("counts must not be negative")
+            if request.order and len(request.order) != request.discard + (request.samples or 1):
+                raise ValueError("order needs an index for each sample, including the discarded ones")
             for _ in range(request.rounds or 1):
                 lease = self._renew_lease(request)
                 command = messages.Measure(
-                    inputs=_tensors(lease, request.inputs),
+                    inputs=tensor_files(lease, request.inputs),
                     samples=request.samples or 1,
                     calls_per_sample=request.calls_per_sample or 1,
                     discard=request.discard,
                     with_copies=request.with_copies,
+                    order=[*request.order],
+                    collect_garbage=request.collect_garbage,
                 )
                 *_, event = _call_worker(lease, request.session, command, request.timeout_s, context)
                 yield _to_protobuf(event, pb.MeasureResponse())
@@ -300,7 +276,7 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
     def Serve(self, request: pb.ServeRequest, context: _Context) -> pb.ServeResponse:
         with _errors_as_statuses(context):
             lease = self._renew_lease(request)
-            input_sets = [_tensors(lease, one.inputs) for one in request.input_sets]
+            input_sets = [tensor_files(lease, one.inputs) for one in request.input_sets]
             return serve_turn(lease, request, input_sets, context)
 
     @_worker_call
@@ -346,7 +322,7 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
     ) -> tuple[str, str]:
         """Starts a worker for an artifact, and returns its session and the path of the artifact's first file."""
         folder = Path(tempfile.mkdtemp(dir=lease.folder))
-        path = _write_artifact(lease, artifact, folder / "artifact")
+        path = write_artifact(lease, artifact, folder / "artifact")
         return lease.add_session(WorkerProcess(self._settings, folder, cpus, template), name), path
 
     def _options(self, requested: Mapping[str, str]) -> dict[str, str]:
@@ -359,19 +335,55 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
                 raise ValueError(f"the option {name} is true or false, not {value!r}")
         return options
 
-    def _cache_folder(self, request: pb.PrepareRequest, options: Mapping[str, str], threads: int) -> Path:
+    def _bucket(
+        self,
+        lease: HeldLease,
+        request: pb.PrepareRequest,
+        bucket: pb.Bucket,
+        main_model: str,
+        folder: Path,
+        options: Mapping[str, str],
+        threads: int,
+    ) -> messages.Bucket:
+        return {
+            "model": main_model
+            if bucket.model == request.model
+            else write_artifact(lease, bucket.model, folder / "model"),
+            "format": bucket.model.format,
+            "settings": dict(bucket.model.settings),
+            "inputs": tensor_files(lease, bucket.inputs),
+            "dims": dict(bucket.dims),
+            "cache": str(self._cache(request, bucket, folder, options, threads)),
+        }
+
+    def _cache(
+        self,
+        request: pb.PrepareRequest,
+        build: pb.PrepareRequest | pb.Bucket,
+        scratch: Path,
+        options: Mapping[str, str],
+        threads: int,
+    ) -> Path:
         """Returns a folder named by everything that compiled code depends on, including the adapter's source."""
+        if request.skip_cache:
+            return scratch / "cache"
+        input_sets = [build.inputs, *(one.inputs for one in request.requests if not request.buckets)]
+        layouts = (sorted([one.name, one.dtype, [*one.shape]] for one in inputs) for inputs in input_sets)
         key = [
-            [[file.path, file.sha256] for file in request.model.files[1:]],
-            [file.sha256 for file in request.model.files[:1]],
-            sorted([tensor.name, tensor.dtype, list(tensor.shape)] for tensor in request.inputs),
-            [request.model.format, sorted(request.model.settings.items())],
+            [[file.path, file.sha256] for file in build.model.files[1:]],
+            [file.sha256 for file in build.model.files[:1]],
+            [*dict.fromkeys(map(str, layouts))],
+            [build.model.format, sorted(build.model.settings.items())],
             sorted((name, file.sha256) for name, file in request.option_files.items()),
-            sorted(request.dims.items()),
+            sorted(build.dims.items()),
             sorted(options.items()),
             [threads, request.device, cpu_name(), sorted(cpu_features())],
             sorted(self._packages.result().items()),
             self._engine.name,
             source_hashes(self._engine.source_folders.values()),
         ]
-        return self._settings.cache / "compiled" / hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]
+        cache = self._settings.cache / "compiled" / hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]
+        if not all(is_whole(seal.parent) for seal in cache.glob(f"**/{SEAL}")):
+            shutil.rmtree(cache, ignore_errors=True)
+        mark_used(cache)
+        return cache

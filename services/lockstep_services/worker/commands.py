@@ -11,10 +11,12 @@ import time
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
 from lockstep_common.gpus import gpus
+from lockstep_common.padding import differs_only_in, shapes_of
 from lockstep_common.topology import cpuset, isolated_cpus
 from lockstep_proto._blobs import file_sha256
 from lockstep_proto._tensors import DTYPES, Array, array_sha256, decode, encode, set_sha256
@@ -29,13 +31,15 @@ from lockstep_services.engine_api.adapter import (
 )
 from lockstep_services.engine_api.timing import time_calls
 from lockstep_services.worker import messages
+from lockstep_services.worker.buckets import BucketRunner
 from lockstep_services.worker.cpu_load import CpuTimes, cpu_times
 from lockstep_services.worker.engine_finder import engine_variables, install_finder
 from lockstep_services.worker.export import export
 from lockstep_services.worker.generation import GenerationRunner
-from lockstep_services.worker.memory import peak_rss_mb, reset_peak
+from lockstep_services.worker.memory import peak_rss_mb, reset_peak, resident_mb
 from lockstep_services.worker.other_outputs import as_tensors
 from lockstep_services.worker.process_setup import move_to_cpus, spread_threads
+from lockstep_services.worker.requests import Requests
 from lockstep_services.worker.serving import OutputSample, serve
 from lockstep_services.worker.timing import time_with_copies
 
@@ -57,6 +61,19 @@ def _write_tensor(name: str, array: Array, blobs: Path) -> messages.TensorBlob:
 
 def _layout(arrays: Mapping[str, Array]) -> dict[str, tuple[str, tuple[int, ...]]]:
     return {name: (array.dtype.name, array.shape) for name, array in arrays.items()}
+
+
+def _job_of(bucket: messages.Bucket, whole: Job) -> Job:
+    return replace(
+        whole,
+        model=Path(bucket["model"]),
+        format=bucket["format"],
+        settings=bucket["settings"],
+        inputs=_read_tensors(bucket["inputs"]),
+        dims=bucket["dims"],
+        cache=Path(bucket["cache"]),
+        requests=(),
+    )
 
 
 # It is cached because a second call would see only the one GPU that is left.
@@ -98,6 +115,10 @@ class _Worker:
         self._timed_inputs: dict[str, Array] = {}
         self._timed_inputs_loaded = False
         self._timed_sha256 = self._loaded_sha256 = ""
+        self._requests = Requests([])
+        self._free_axes: dict[str, list[int]] = {}
+        # This is the request that was timed last, if no other inputs have been loaded since.
+        self._loaded_request: int | None = None
         self._served_sets: list[dict[str, Array]] = []
         self._sample = OutputSample()
 
@@ -146,6 +167,7 @@ class _Worker:
         move_to_cpus(self._cpus if is_isolated else command.cpus)
         inputs = self._timed_inputs = _read_tensors(command.inputs)
         self._timed_sha256 = set_sha256(inputs)
+        self._requests = Requests([*map(_read_tensors, command.requests)])
         job = Job(
             model=Path(command.model),
             inputs=inputs,
@@ -160,7 +182,10 @@ class _Worker:
             format=command.format,
             settings=command.settings,
             files={name: Path(path) for name, path in command.option_files.items()},
+            requests=self._requests.by_size(),
         )
+        jobs = [_job_of(bucket, job) for bucket in command.buckets]
+        self._free_axes = job.free_axes
         gpu = _select_gpu(command.device, tf32=job.flag("tf32"))
         variables = engine_variables(self._package, job)
         os.environ.update(variables)
@@ -168,7 +193,10 @@ class _Worker:
         self._environment = {name: value for name, value in variables.items() if "/" not in value}
         adapter = self._import("adapter")
         started = time.perf_counter()
-        self._prepared = GenerationRunner(adapter, job) if "generate" in job.settings else adapter.prepare(job)
+        if jobs:
+            self._prepared = BucketRunner(adapter.prepare, jobs, command.padding)
+        else:
+            self._prepared = GenerationRunner(adapter, job) if "generate" in job.settings else adapter.prepare(job)
         compile_s, build = time.perf_counter() - started, self._runner.build
         options = {**build.options, **({"tf32": job.flag("tf32")} if gpu else {})}
         prepared: messages.Prepared = {
@@ -182,10 +210,12 @@ class _Worker:
             "cannot_run": build.cannot_run,
             "engine_threads": build.threads,
             "any_shape": build.any_shape,
+            "free_sizes": build.free_sizes or build.any_shape,
+            "loads_slowly": build.loads_slowly or bool(build.remote_device),
             "simulates_int8": build.simulates_int8,
             "compile_s": compile_s,
             "compile_cached": build.cached,
-            "newly_cached": not build.cached and job.cache.exists(),
+            "newly_cached": not build.cached and any(one.cache.exists() for one in jobs or [job]),
             "inputs_sha256": self._timed_sha256,
         }
         if not build.cannot_run:
@@ -201,12 +231,28 @@ class _Worker:
     def _load_timed_inputs(self) -> None:
         self._runner.load(self._timed_inputs)
         self._loaded_sha256, self._timed_inputs_loaded = self._timed_sha256, True
+        self._loaded_request = None
+
+    def _check_layout(self, inputs: Mapping[str, Array]) -> None:
+        build, first = self._runner.build, self._timed_inputs
+        has_types = all(name in inputs and inputs[name].dtype == array.dtype for name, array in first.items())
+        # Buckets may have been made for sizes that no request has, and refuse the others themselves.
+        is_free = (
+            has_types
+            and build.free_sizes
+            and (
+                isinstance(self._runner, BucketRunner)
+                or differs_only_in(self._free_axes, shapes_of(inputs), shapes_of(first))
+            )
+        )
+        if not (build.any_shape or is_free or _layout(inputs) == _layout(first)):
+            raise ValueError(f"prepared for {_layout(first)}, but given {_layout(inputs)}")
 
     def _load_other_inputs(self, tensors: list[messages.TensorFile]) -> dict[str, Array]:
         inputs = _read_tensors(tensors)
-        if _layout(inputs) != _layout(self._timed_inputs) and not self._runner.build.any_shape:
-            raise ValueError(f"prepared for {_layout(self._timed_inputs)}, but given {_layout(inputs)}")
+        self._check_layout(inputs)
         self._loaded_sha256, self._timed_inputs_loaded = set_sha256(inputs), False
+        self._loaded_request = None
         self._runner.load(inputs)
         return inputs
 
@@ -217,18 +263,31 @@ class _Worker:
 
     def _outputs(self, blobs: Path) -> messages.Inferred:
         outputs = [_write_tensor(name, array, blobs) for name, array in as_tensors(self._runner.outputs()).items()]
-        return {"outputs": outputs, "inputs_sha256": self._loaded_sha256}
+        # Hashing a request after each round would lengthen the turns.
+        last = None if self._loaded_request is None else self._requests.input_sets[self._loaded_request]
+        return {"outputs": outputs, "inputs_sha256": set_sha256(last) if last else self._loaded_sha256}
 
-    def _measure(self, command: messages.Measure) -> messages.Round:
+    def _time(self, command: messages.Measure) -> tuple[list[float], list[messages.TimedCall]]:
+        runner, count = self._runner, command.discard + command.samples
+        if command.order:
+            for index in {*command.order}:
+                self._check_layout(self._requests.input_sets[index])
+            self._loaded_request, self._timed_inputs_loaded = command.order[-1], False
+            return self._requests.time(runner, command.order, command.calls_per_sample), []
         inputs = self._load_other_inputs(command.inputs) if command.inputs else self._timed_inputs
         if not command.inputs and not self._timed_inputs_loaded:
             self._load_timed_inputs()
-        runner, count, before = self._runner, command.discard + command.samples, cpu_times(self._cpus)
         if command.with_copies:
-            samples, calls = time_with_copies(lambda: runner.load(inputs), runner.time, runner.outputs, count)
-        else:
-            samples, calls = runner.time(count, command.calls_per_sample), []
+            return time_with_copies(lambda: runner.load(inputs), runner.time, runner.outputs, count)
+        return runner.time(count, command.calls_per_sample), []
+
+    def _measure(self, command: messages.Measure) -> messages.Round:
+        runner, count = self._runner, command.discard + command.samples
+        before_mb = resident_mb(collects_garbage=command.collect_garbage)
+        before = cpu_times(self._cpus)
+        samples, calls = self._time(command)
         result = self._load_since(before)
+        result["growth_mb"] = resident_mb(collects_garbage=command.collect_garbage) - before_mb
         if isinstance(runner, GenerationRunner):
             kept = command.samples * len(samples) // count
             result["samples_ms"], result["first_tokens_ms"] = samples[-kept:], runner.first_tokens_ms[command.discard :]
@@ -241,7 +300,7 @@ class _Worker:
         """Returns a round without samples."""
         after, result = cpu_times(self._cpus), messages.Round(samples_ms=[], calls=[])
         if not self._runner.build.remote_device:
-            result["peak_rss_mb"] = peak_rss_mb()
+            result["peak_rss_mb"] = peak_rss_mb() - self._requests.kept_mb
             result["wall_s"] = after.wall - before.wall
             result["other_cpu_s"] = after.others - before.others
             result["stolen_cpu_s"] = after.stolen - before.stolen
@@ -251,11 +310,16 @@ class _Worker:
         if self._runner.build.remote_device:
             raise Unsupported("a remote device cannot be put under load, since every call would cross the network")
         sets = self._served_sets = self._served_sets or [*map(_read_tensors, command.input_sets)]
-        if not sets or any(_layout(inputs) != _layout(self._timed_inputs) for inputs in sets):
+        if not sets:
             raise ValueError(f"it needs input sets like {_layout(self._timed_inputs)}")
-        self._timed_inputs_loaded, self._loaded_sha256, before = False, "", cpu_times(self._cpus)
+        for inputs in sets:
+            self._check_layout(inputs)
+        self._timed_inputs_loaded, self._loaded_sha256, self._loaded_request = False, "", None
+        before_mb = resident_mb()
+        before = cpu_times(self._cpus)
         result = serve(self._runner, sets, command, self._sample)
         result["load"] = self._load_since(before)
+        result["load"]["growth_mb"] = resident_mb() - before_mb
         result["sampled"] = [
             {
                 "input_set": index,
@@ -284,8 +348,10 @@ class _Worker:
         if command.option:
             self._runner.write(command.option, folder)
         else:
-            export(self._runner, self._package, self._timed_inputs, self._environment, folder)
-        paths = sorted((path for path in folder.rglob("*") if path.is_file()), key=lambda path: path.name != "run.py")
+            export(self._runner, self._package, self._timed_inputs, self._free_axes, self._environment, folder)
+        paths = sorted(
+            (path for path in folder.rglob("*") if path.is_file()), key=lambda path: path != folder / "run.py"
+        )
         return {"format": "export", "files": _store_files(folder, paths, command.blobs)}
 
     def _transform(self, command: messages.Transform) -> messages.Artifact:

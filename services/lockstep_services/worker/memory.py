@@ -1,4 +1,4 @@
-"""Measures a worker's peak memory."""
+"""Measures a worker's memory."""
 
 import contextlib
 import ctypes
@@ -45,3 +45,13 @@ def peak_rss_mb() -> float:
             if line.startswith("VmHWM:"):
                 return int(line.split()[1]) / 2**10
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
+def resident_mb(*, collects_garbage: bool = False) -> float:
+    """Returns the resident memory that no file holds, or 0 if that is unknown."""
+    if collects_garbage:
+        gc.collect()
+    with contextlib.suppress(OSError):
+        _, resident, shared, *_ = map(int, Path("/proc/self/statm").read_bytes().split())
+        return (resident - shared) * mmap.PAGESIZE / 2**20
+    return 0

@@ -8,7 +8,7 @@ Both sides import this module, so it uses the standard library alone.
 
 import json
 from dataclasses import asdict, dataclass
-from typing import Literal, TypedDict, get_args
+from typing import Any, Literal, TypedDict, get_args
 
 
 class TensorFile(TypedDict):
@@ -18,6 +18,17 @@ class TensorFile(TypedDict):
     dtype: str
     shape: list[int]
     path: str
+
+
+class Bucket(TypedDict):
+    """Holds the fields of `Prepare` that differ from one bucket to the next."""
+
+    model: str
+    format: str
+    settings: dict[str, str]
+    inputs: list[TensorFile]
+    dims: dict[str, int]
+    cache: str
 
 
 @dataclass(frozen=True)
@@ -38,6 +49,9 @@ class Prepare:
     cache: str
     # An instance moves to these CPUs. Any other worker has none here, and stays on those that it started on.
     cpus: list[int]
+    requests: list[list[TensorFile]]
+    buckets: list[Bucket]
+    padding: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -65,6 +79,8 @@ class Measure:
     calls_per_sample: int
     discard: int
     with_copies: bool
+    order: list[int]
+    collect_garbage: bool
 
 
 @dataclass(frozen=True)
@@ -81,6 +97,8 @@ class Serve:
     arrivals_ms: list[float]
     batch_size: int
     busy_ms: float
+    start: int
+    unsampled: list[int]
     blobs: str
 
 
@@ -133,6 +151,8 @@ class Prepared(_FirstRun):
     cannot_run: str
     engine_threads: int
     any_shape: bool
+    free_sizes: bool
+    loads_slowly: bool
     simulates_int8: bool
     compile_s: float
     compile_cached: bool
@@ -166,6 +186,7 @@ class TimedCall(TypedDict):
 
 class _MachineLoad(TypedDict, total=False):
     peak_rss_mb: float
+    growth_mb: float
     wall_s: float
     other_cpu_s: float
     stolen_cpu_s: float

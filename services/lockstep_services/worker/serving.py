@@ -69,7 +69,7 @@ def serve(
     times: messages.InstanceTimes = {"calls_ms": [], "requests": [], "latencies_ms": [], "checked": 0, "end_ms": 0}
     turns, sampling_ms = itertools.cycle(range(len(input_sets))), 0.0
     # Each instance starts on other inputs than its neighbours.
-    order = itertools.islice(turns, command.instance, None)
+    order = itertools.islice(turns, (command.start + command.instance) % len(input_sets), None)
     with RequestQueue(Path(command.queue), command.arrivals_ms) as queue:
         gc.disable()
         queue.callback(gc.enable)
@@ -86,7 +86,7 @@ def serve(
             for request in requests:
                 times["requests"].append(request)
                 times["latencies_ms"].append(end_ms - command.arrivals_ms[request])
-            if sampling_ms <= _SAMPLING_SHARE * end_ms:
+            if sampling_ms <= _SAMPLING_SHARE * end_ms and index not in command.unsampled:
                 sample.add(index, as_tensors(outputs))
                 times["checked"] += 1
                 sampling_ms += queue.now_ms() - end_ms

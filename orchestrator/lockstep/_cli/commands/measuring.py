@@ -11,8 +11,8 @@ from lockstep._config.specs import Request
 _GENERATE_KEYS = (
     "backends", "prompt", "prompt_tokens", "new_tokens", "batch_size", "tokenizer", "seed", "tolerance", "strict",
     "quick",
-    "warmup", "iterations", "max_time", "threads", "device", "max_slowdown", "launcher", "timeout", "out",
-    "save_outputs", "profile",
+    "warmup", "iterations", "max_time", "threads", "device", "max_slowdown", "max_memory_rise", "max_load_rise",
+    "launcher", "timeout", "out", "save_outputs", "profile",
 )  # fmt: skip
 
 

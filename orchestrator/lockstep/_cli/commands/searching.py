@@ -11,19 +11,24 @@ from lockstep._config.specs import Request
 @with_options()
 def bisect(
     model: ModelArgument,
-    first: Annotated[str, Option("--from", metavar="V1", help="The release to compare with.")],
-    last: Annotated[str, Option("--to", metavar="V2", help="A later release.")],
+    first: Annotated[str, Option("--from", metavar="V1", help="The release or revision to compare with.")],
+    last: Annotated[str, Option("--to", metavar="V2", help="A later one.")],
     request: Request,
-    on: Annotated[Literal["outputs", "speed"], Option(help="The kind of change to look for.")] = "outputs",
+    on: Annotated[
+        Literal["outputs", "speed", "memory", "load"], Option(help="The kind of change to look for.")
+    ] = "outputs",
     pre: Annotated[bool, Option("--pre", help="Try pre-releases too.")] = False,
+    repo: Annotated[str | None, Option(metavar="PATH|URL", help="Search this git repository's commits.")] = None,
+    build: Annotated[str | None, Option(metavar="COMMAND", help="Builds a wheel in a copy of --repo.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Keep the steps that are finished in --out.")] = False,
     json: JsonFlag = False,
 ) -> int:
-    """Find the first release of the -b engine in which outputs, or speed, changed."""
+    """Find the first release or commit of the -b engine in which outputs, speed, memory or load time changed."""
     from lockstep._cli.printing import Printer
     from lockstep._render.bisection import show_bisection
-    from lockstep._workflows.bisect.workflow import bisect_releases
+    from lockstep._workflows.bisect import workflow
 
-    found, folder = bisect_releases(model, first, last, on, pre, request)
+    found, folder = workflow.bisect(model, workflow.Search(first, last, on, pre, repo, build, resume), request)
     printer = Printer(as_json=json)
     show_bisection(found, printer.console)
     printer.path("Report", folder.path / "bisect.json")

@@ -38,6 +38,12 @@ def compare(
     max_slowdown: Annotated[
         float | None, Option(metavar="PERCENT", help="What is acceptable. Default: no clear slowdown is.")
     ] = None,
+    max_memory_rise: Annotated[
+        float | None, Option(metavar="PERCENT", help="Exit 1 if a peak memory is higher by more.")
+    ] = None,
+    max_load_rise: Annotated[
+        float | None, Option(metavar="PERCENT", help="Exit 1 if a cold compile and first call take longer by more.")
+    ] = None,
     tolerance: Annotated[
         list[str] | None, Option(metavar="[OUTPUT=]X", help="The largest rel_rms that agrees. Default: the runs' own.")
     ] = None,
@@ -48,9 +54,12 @@ def compare(
     from lockstep._render.comparison import show_comparison
     from lockstep._workflows.compare.reports import Gates, compare_reports
 
-    spec = Request({"max_slowdown": max_slowdown, "tolerance": tolerance}).applied_to(CaseSpec())
+    limits = {"max_slowdown": max_slowdown, "max_memory_rise": max_memory_rise, "max_load_rise": max_load_rise}
+    spec = Request({**limits, "tolerance": tolerance}).applied_to(CaseSpec())
     printer = Printer(as_json=json)
-    comparison = compare_reports(old, new, Gates(spec.check.tolerances, spec.timing.max_slowdown, strict))
+    comparison = compare_reports(
+        old, new, Gates(spec.check.tolerances, spec.timing.max_slowdown, strict, timing=spec.timing)
+    )
     show_comparison(comparison, printer.console)
     printer.json(comparison)
     return comparison.exit_code
@@ -76,7 +85,7 @@ def history(
     out: Annotated[Path | None, Option(metavar="FILE|DIR", help="Default: history.html in FOLDER.")] = None,
     json: JsonFlag = False,
 ) -> int:
-    """Draw each backend's speed over many reports, and mark where speed or outputs changed."""
+    """Draw each backend's speed, memory and load time over many reports, and mark where they or the outputs changed."""
     from lockstep._cli.history import show_history
 
     return show_history(folder, out, as_json=json)

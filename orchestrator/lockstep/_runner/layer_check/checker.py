@@ -148,7 +148,7 @@ class LayerChecker(contextlib.ExitStack):
                 layered = self._layered(graph, inputs)
                 yield Subject(run, layered, judge(layered), {0: inputs})
             return
-        sets = {index: workload.input_sets[index] for index in indices}
+        sets = {index: run.opener.as_run(workload.input_sets[index]) for index in indices}
         inputs = sets[indices[0]]
         model = workload.model_for(run.label, indices[0])
         labels = [*([""] if workload.expected else []), *self._runs]

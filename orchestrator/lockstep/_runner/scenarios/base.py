@@ -91,7 +91,7 @@ class Scenario(abc.ABC, Generic[_Workload]):
     @classmethod
     def counted_shapes(cls, workload: _Workload) -> Mapping[str, Sequence[int]] | None:
         """Returns the shapes at which a timed call's work is counted, or None if no one shape was timed."""
-        return workload.shapes.by_input
+        return None if workload.mix else workload.shapes.by_input
 
     @classmethod
     def completed(cls, result: Result, first: Result, work: Work | None, roofline: Roofline | None) -> Result:

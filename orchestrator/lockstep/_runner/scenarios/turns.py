@@ -12,7 +12,7 @@ from lockstep._config.specs import CaseSpec
 from lockstep._runner.scenarios.timed import Timed, renew_at_once
 from lockstep._schema.report import Round
 from lockstep._stats.gates import standings
-from lockstep._stats.intervals import estimate, log_median
+from lockstep._stats.intervals import estimate, log_time
 from lockstep._stats.ratios import Pairing
 
 PRECISION = 0.02
@@ -26,7 +26,7 @@ _SHORTEST_SAMPLE_MS = 0.05
 # One call this long is warm-up enough.
 _LONG_CALL_MS = 500.0
 _FEWEST_ROUNDS = 3
-_ROUNDS_A_WORKER, _FEWEST_ROUNDS_A_WORKER = 8, 2
+_ROUNDS_A_WORKER = 8
 _SHORTEST_WORKER_S = 0.5
 # The time is shared out so that this many workers of each backend fit, and no run stops early with fewer.
 _WORKERS = 5
@@ -65,6 +65,8 @@ def _median_ms(backend: Timed, samples: int, calls_per_sample: int, otherwise: f
 
 class Turns:
     """Adds each round that counts to `rounds`, which is keyed by label. Tests replace `clock` and `renew`."""
+
+    fewest_rounds_a_worker = 2
 
     def __init__(
         self,
@@ -108,12 +110,17 @@ class Turns:
             self._round(iterations)
             return
         rounds = min(iterations, _MOST_FIXED_ROUNDS)
-        processes = min(max(iterations // _ITERATIONS_A_PROCESS, 1), _WORKERS)
-        for index in range(rounds):
-            if index * processes // rounds > self._process:
+        counts = [(index + 1) * iterations // rounds - index * iterations // rounds for index in range(rounds)]
+        self._run_rounds(counts, iterations)
+
+    def _run_rounds(self, counts: Sequence[int], iterations: int) -> None:
+        """Times a round of each of these lengths, and gives each set of workers its share of them."""
+        processes = min(max(iterations // _ITERATIONS_A_PROCESS, 1), _WORKERS) if len(self._running) > 1 else 1
+        for index, count in enumerate(counts):
+            if index * processes // len(counts) > self._process:
                 self._replace_workers()
-            self._update("timing", index / rounds)
-            self._round((index + 1) * iterations // rounds - index * iterations // rounds)
+            self._update("timing", index / len(counts))
+            self._round(count)
 
     def _run_alone(self) -> None:
         """Times one backend, which has no ratio that new processes could make more certain."""
@@ -123,7 +130,7 @@ class Turns:
         while self._running and (self._left_s() > 0 or len(rounds) < _FEWEST_ROUNDS):
             self._timed_round()
             if len(rounds) >= _ROUNDS_A_WORKER and self._clock() - began >= shortest_s:
-                found = estimate([list(map(log_median, rounds))], across_processes=False)
+                found = estimate([list(map(log_time, rounds))], across_processes=False)
                 if found and found.half_width <= math.log1p(PRECISION):
                     return
 
@@ -133,7 +140,7 @@ class Turns:
             round_s = self._time_present_workers(renewal_s)
             if len(self._running) < 2 or self._is_settled():
                 return
-            needed_s = renewal_s + _FEWEST_ROUNDS_A_WORKER * round_s
+            needed_s = renewal_s + self.fewest_rounds_a_worker * round_s
             if self._left_s(self._allowed_multiple()) < needed_s:
                 break
             began = self._clock()
@@ -153,7 +160,7 @@ class Turns:
             spent_s, rounds = self._clock() - began, rounds + 1
             is_full = rounds >= _ROUNDS_A_WORKER and spent_s >= wanted_s
             is_due = spent_s >= max(share_s, least_s) or self._left_s(multiple) <= 0
-            if rounds >= _FEWEST_ROUNDS_A_WORKER and (is_full or is_due):
+            if rounds >= self.fewest_rounds_a_worker and (is_full or is_due):
                 break
         return (self._clock() - began) / max(rounds, 1)
 
@@ -166,14 +173,15 @@ class Turns:
         return _OVERRUN if self._process + 1 < _FEWEST_WORKERS else 1
 
     def _pairings(self, comparisons: int = 1) -> list[Pairing]:
-        rounds = self._rounds
-        first, *others = self._running or self._backends[:1]
+        rounds, engines = self._rounds, {one.label: one.engine for one in self._running}
         return [
-            Pairing(rounds[one.label], rounds[first.label], one.engine == first.engine, comparisons) for one in others
+            Pairing(rounds[label], rounds[other], engines[label] == engines[other], comparisons)
+            for label, other in self._spec.gated_pairs([*engines])
+            if label in engines and other in engines
         ]
 
     def _has_open_gate(self) -> bool:
-        if (percent := self._spec.max_slowdown) is None or not self._backends[0].is_running:
+        if (percent := self._spec.max_slowdown) is None or not (self._spec.baselines or self._backends[0].is_running):
             return False
         each = (
             {one for *_, one in standings(x, percent, is_last_look=False)}

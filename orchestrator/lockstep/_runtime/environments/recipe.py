@@ -1,7 +1,9 @@
 """Decides which packages make an environment. One recipe serves both launchers."""
 
 import platform
+import re
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,8 +12,9 @@ import msgspec
 from lockstep._base.cache import build_once, cache_root, fingerprint
 from lockstep._base.errors import BackendFailure
 from lockstep._base.progress import Progress
-from lockstep._engines.backends import Backend, Wheel
+from lockstep._engines.backends import Backend
 from lockstep._engines.discovery import package_folder
+from lockstep._engines.wheels import Wheel
 from lockstep_common.manifest import EngineManifest, Pins
 
 
@@ -83,6 +86,14 @@ def _resolved(engine: EngineManifest, backend: Backend, target: str, progress: P
     return msgspec.json.decode((folder / "pins.json").read_bytes(), type=Pins)
 
 
+def _as_recorded(pin: str, packages: Mapping[str, str]) -> str:
+    """Gives a pin the version that a report has for its package."""
+    if not (found := re.fullmatch(r"([\w.-]+)==([^;\s]+)(.*)", pin)):
+        return pin
+    version = packages.get(re.sub(r"[-_.]+", "-", found[1]).lower(), "")
+    return f"{found[1]}=={version}{found[3]}" if re.fullmatch(r"[\w.+!]+", version) else pin
+
+
 def engine_recipe(backend: Backend, target: str, progress: Progress) -> Recipe:
     engine = backend.engine
     assert engine
@@ -91,4 +102,5 @@ def engine_recipe(backend: Backend, target: str, progress: Progress) -> Recipe:
         raise BackendFailure("unavailable", message, cause="platform")
     pins = _tested(engine, backend.version) if backend.is_tested else _resolved(engine, backend, target, progress)
     conda = [spec for spec, _, only_on in (pin.partition(";") for pin in pins.conda) if only_on.strip() in ("", target)]
-    return Recipe(f"{engine.package}-{backend.version}", target, tuple(conda), pins.pip, backend.wheel)
+    pip = tuple(_as_recorded(pin, backend.recorded.packages if backend.recorded else {}) for pin in pins.pip)
+    return Recipe(f"{engine.package}-{backend.version}", target, tuple(conda), pip, backend.wheel)

@@ -1,1 +1,1 @@
-"""Finds the release in which outputs or speed changed."""
+"""Finds the release or commit in which outputs, speed, memory or load time changed."""

@@ -1,4 +1,4 @@
-"""Searches for the first release whose outputs, or speed, differ from those of an earlier one."""
+"""Searches for the first release or commit that differs from an earlier one in outputs, speed, memory or load time."""
 
 import math
 from collections.abc import Callable, Collection, Sequence
@@ -12,11 +12,20 @@ from lockstep._schema.differences import changed_packages
 from lockstep._schema.report import Case, Ratio, Result
 from lockstep._schema.verdicts import judge
 
-# Runs two releases side by side: the old one, the new one, and whether as `stock`.
+# Runs two releases side by side: the old one, the new one, and whether as `stock`. It may raise NotBuilt.
 RunPair = Callable[[str, str, bool], Case]
-# A change of speed that is less than this share of the whole is not the one that the user is looking for.
+# A change that is less than this share of the whole is not the one that the user is looking for.
 _MINOR_SHARE = 0.25
+_TITLES = {"outputs": "outputs", "speed": "speed", "memory": "peak memory", "load": "load time"}
 _MORE_TIME = "raise --max-time, or use a quieter machine"
+
+
+class NotBuilt(Exception):
+    """Says that a commit gave no wheel."""
+
+    def __init__(self, version: str, reason: str) -> None:
+        super().__init__(reason)
+        self.version = version
 
 
 class Bisector:
@@ -43,7 +52,7 @@ class Bisector:
         found = self._found
         whole = self._widest_step()
         if whole is None or whole.verdict == "skipped":
-            add(found, Undecided.NO_PAIR_RAN.of())
+            add(found, Undecided.NO_PAIR_RAN.of(unit=found.unit))
             return
         if all(self._results[end].status != "ok" for end in (whole.old, whole.new)):
             add(found, Undecided.NEITHER_END_RUNS.of(reason=whole.reason))
@@ -65,8 +74,9 @@ class Bisector:
             else:
                 unchanged = step.new
         self._conclude(unchanged, change)
-        if change.speed and whole.speed and _share(change.speed, whole.speed) < 1 - _MINOR_SHARE:
-            add(found, Caution.LATER_CHANGE.of(last=whole.new, speed=ratios.speed(whole.speed), version=change.new))
+        if change.ratio and whole.ratio and _share(change.ratio, whole.ratio) < 1 - _MINOR_SHARE:
+            words = {"speed": _worded(whole.ratio, found.on), "unit": found.unit, "on": _TITLES[found.on]}
+            add(found, Caution.LATER_CHANGE.of(last=whole.new, version=change.new, output=None, **words))
         if try_stock:
             stock = self._step(unchanged, change.new, stock=True)
             found.stock_changes = {"changed": True, "unchanged": False}.get(stock.verdict)
@@ -84,18 +94,18 @@ class Bisector:
         return None
 
     def _has_changed(self, step: Step, whole: Step) -> bool:
-        if not (step.speed and whole.speed):
+        if not (step.ratio and whole.ratio):
             if step.verdict == "unclear":
                 add(self._found, Undecided.RELEASE_UNCLEAR.of(version=step.new, counted="unchanged", remedy=""))
             return step.verdict == "changed"
-        share = _share(step.speed, whole.speed)
+        share = _share(step.ratio, whole.ratio)
         if step.verdict == "changed":
             if share < _MINOR_SHARE:
-                speed = ratios.speed(step.speed)
+                speed = _worded(step.ratio, self._found.on)
                 add(self._found, Caution.MINOR_CHANGE.of(version=step.new, speed=speed, last=whole.new))
             return share >= _MINOR_SHARE
         # `same` reaches to 5%, which the whole change may not.
-        if step.verdict == "unchanged" and not (step.speed.low or 0) <= whole.speed.ratio <= (step.speed.high or 0):
+        if step.verdict == "unchanged" and not (step.ratio.low or 0) <= whole.ratio.ratio <= (step.ratio.high or 0):
             return False
         counted = "changed" if share > 0.5 else "unchanged"
         add(self._found, Undecided.RELEASE_UNCLEAR.of(version=step.new, counted=counted, remedy=_MORE_TIME))
@@ -106,14 +116,22 @@ class Bisector:
         assert case
         old, new = whole.old, whole.new
         if whole.verdict == "unclear":
-            remedy = _MORE_TIME if found.on == "speed" else ""
-            add(found, Undecided.ENDS_UNCLEAR.of(on=found.on, old=old, new=new, reason=whole.reason, remedy=remedy))
+            remedy = _MORE_TIME if found.on != "outputs" else ""
+            add(
+                found,
+                Undecided.ENDS_UNCLEAR.of(on=_TITLES[found.on], old=old, new=new, reason=whole.reason, remedy=remedy),
+            )
         else:
-            self._clean_summary = [f"comparing the {found.on} of {old} and {new} found no change: {whole.reason}"]
+            self._clean_summary = [
+                f"comparing the {_TITLES[found.on]} of {old} and {new} found no change: {whole.reason}"
+            ]
             # Whatever limits the comparison of the two ends limits this result too.
             add(found, *(one for one in case.diagnostics if one.severity in ("undecided", "warning")))
         if found.skipped:
-            add(found, Undecided.RELEASES_SKIPPED.of(count=len(found.skipped), total=len(found.releases)))
+            add(
+                found,
+                Undecided.RELEASES_SKIPPED.of(count=len(found.skipped), total=len(found.releases), unit=found.unit),
+            )
         if of_kind(case.diagnostics, Finding.MISMATCH):
             add(found, Finding.OUTPUTS_CHANGED_TOO.of(old=old, new=new))
         add(found, *(x for x in case.diagnostics if x.severity == "finding" and x.kind != Finding.MISMATCH))
@@ -123,49 +141,70 @@ class Bisector:
         found.last_unchanged, found.first_changed = unchanged, change.new
         earlier = found.releases[: found.releases.index(change.new)]
         has_passed_over = any(step.verdict == "changed" and step.new in earlier for step in found.steps)
-        what = "with a large part of the change in speed" if has_passed_over else f"whose {found.on} changed"
-        add(found, Finding.FIRST_CHANGED.of(engine=found.engine, version=change.new, what=what, reason=change.reason))
+        title = _TITLES[found.on]
+        what = f"with a large part of the change in {title}" if has_passed_over else f"whose {title} changed"
+        version = f"{change.new} ({found.commits[change.new]})" if found.commits else change.new
+        facts = {"engine": found.engine, "unit": found.unit, "what": what, "reason": change.reason}
+        add(found, Finding.FIRST_CHANGED.of(version=version, output=None, **facts))
         if hidden := self._between(unchanged, change.new, with_skipped=True):
             add(found, Undecided.MAY_BE_EARLIER.of(versions=[*hidden]))
         found.changed_packages = changed_packages(self._results[unchanged], self._results[change.new])
         found.changed_packages.pop(self._package, None)
 
     def _step(self, old: str, new: str, *, stock: bool = False) -> Step:
-        case = self._last_case = self._run_pair(old, new, stock)
+        try:
+            case = self._last_case = self._run_pair(old, new, stock)
+        except NotBuilt as failure:
+            self._found.skipped[failure.version] = str(failure)
+            self._found.steps.append(Step(old=old, new=new, stock=stock, verdict="skipped", reason=str(failure)))
+            return self._found.steps[-1]
         verdict, reason = _judge(case, self._found.on)
         if stock and all(result.status != "ok" for result in case.results):
             verdict = "skipped"
-        speed = case.results[1].vs_reference if self._found.on == "speed" and case.results else None
-        self._found.steps.append(Step(old=old, new=new, stock=stock, verdict=verdict, reason=reason, speed=speed))
+        ratio = _ratio_of(case.results[1], self._found.on) if case.results else None
+        speed, cost = (ratio, None) if self._found.on == "speed" else (None, ratio)
+        self._found.steps.append(
+            Step(old=old, new=new, stock=stock, verdict=verdict, reason=reason, speed=speed, cost=cost)
+        )
         if not stock:
             for version, result in zip((old, new), case.results, strict=False):
                 self._results[version] = result
-                if result.status not in _JUDGED[self._found.on]:
+                if result.status not in _judged(self._found.on):
                     self._found.skipped[version] = f"{result.status}: {result.message}"
         return self._found.steps[-1]
 
 
 def _share(part: Ratio, whole: Ratio) -> float:
-    """Returns how much of a change of speed `part` makes up. It is negative if it goes the other way."""
+    """Returns how much of a change `part` makes up. It is negative if it goes the other way."""
     return math.log(part.ratio) / math.log(whole.ratio)
 
 
-# Refusing a model, or crashing on it, is something that a release does. Not installing is not.
-_JUDGED = {"outputs": ("ok", "unsupported", "error", "crashed"), "speed": ("ok",)}
+def _judged(subject: Subject) -> tuple[str, ...]:
+    """Refusing a model, or crashing on it, is something that a release does. Not installing is not."""
+    return ("ok", "unsupported", "error", "crashed") if subject == "outputs" else ("ok",)
+
+
+def _ratio_of(result: Result, subject: Subject) -> Ratio | None:
+    return {"speed": result.vs_reference, "memory": result.memory_ratio, "load": result.load_ratio}.get(subject)
+
+
+def _worded(found: Ratio, subject: Subject) -> str:
+    return ratios.speed(found) if subject == "speed" else f"{ratios.amount(found)} the {_TITLES[subject]}"
 
 
 def _judge(case: Case, subject: Subject) -> tuple[Literal["changed", "unchanged", "unclear", "skipped"], str]:
     if not case.results:
         return "skipped", case.summary
     old, new = case.results
-    if failed := next((result for result in (old, new) if result.status not in _JUDGED[subject]), None):
+    if failed := next((result for result in (old, new) if result.status not in _judged(subject)), None):
         return "skipped", f"{failed.label} is {failed.status}: {failed.message}"
-    if subject == "speed":
-        assert new.vs_reference
-        reason = f"{ratios.speed(new.vs_reference)} against {old.label}"
-        if new.vs_reference.verdict in ("faster", "slower"):
+    if subject != "outputs":
+        if not (found := _ratio_of(new, subject)):
+            return "unclear", f"the {_TITLES[subject]} was not measured"
+        reason = f"{_worded(found, subject)} against {old.label}"
+        if found.verdict in ("faster", "slower"):
             return "changed", reason
-        return "unchanged" if new.vs_reference.verdict == "same" else "unclear", reason
+        return "unchanged" if found.verdict == "same" else "unclear", reason
     if old.status != new.status:
         return "changed", f"it was {old.status}, and is {new.status} ({new.message or old.message})"
     if old.status != "ok":

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lockstep._base.diagnostics import Diagnostic, Finding, Kind, Note, Undecided
 from lockstep._base.errors import FINDING, OK, UsageError, choices
+from lockstep._config.specs import TimingSpec
 from lockstep._render.sentences import add
 from lockstep._schema.comparison import Comparison, Entry
 from lockstep._schema.differences import changed_environment, fallbacks_beyond
@@ -14,6 +15,8 @@ from lockstep._schema.renamed_engines import rename_engines
 from lockstep._schema.report import Case, Result
 from lockstep._schema.verdicts import judge
 from lockstep._stats.across_runs import Runs, movement
+from lockstep._stats.costs import LOAD, MEMORY
+from lockstep._stats.gates import cost_gate
 from lockstep._workflows.compare.generated_text import text_change, went_on_differently
 from lockstep._workflows.compare.input_sets import fewer_sets_note, shared_sets
 from lockstep._workflows.compare.joining import joined
@@ -34,6 +37,8 @@ class Gates:
     strict: bool = False
     # This many speeds are compared in all.
     comparisons: int = 1
+    # This has the limits on memory and on load time.
+    timing: TimingSpec = field(default_factory=TimingSpec)
 
 
 class _CaseComparer:
@@ -82,7 +87,23 @@ class _CaseComparer:
             if found := changes[label]:
                 self._record_outputs(entries[label], runs, found, is_anchored=is_anchored)
             self._speed.judge(entries[label], runs)
+            self._judge_costs(entries[label], runs)
         return list(entries.values())
+
+    def _judge_costs(self, entry: Entry, runs: Runs) -> None:
+        """Memory and load time are shown, and fail only a gate that is set."""
+        is_alike = self._old.measure == self._new.measure and self._old.mix == self._new.mix
+        is_one_machine = self._is_one_cpu and runs.old.threads == runs.new.threads
+        compared = [cost for cost in (MEMORY, LOAD) if is_alike and (is_one_machine or cost is MEMORY)]
+        entry.memory, entry.load = (
+            x.across_runs(runs.old, runs.new) if x in compared else None for x in (MEMORY, LOAD)
+        )
+        for cost in (MEMORY, LOAD):
+            if (percent := cost.limit(self._gates.timing)) is not None:
+                found = cost.across_runs(runs.old, runs.new, self._gates.comparisons) if cost in compared else None
+                add(entry, *cost_gate(cost, found, percent, "the new run", "the old one"))
+        if runs.new.leak_mb_per_call and not runs.old.leak_mb_per_call:
+            add(entry, Finding.NOW_LEAKS.of(mb=runs.new.leak_mb_per_call))
 
     def _entry(self, label: str) -> Entry:
         old, new = self._before.get(label), self._after.get(label)
@@ -174,8 +195,10 @@ def _of_case(name: str, diagnostic: Diagnostic) -> Entry:
 
 def compare_reports(old_path: Path, new_path: Path, gates: Gates) -> Comparison:
     old, new = read_report(old_path), read_report(new_path)
-    rename_engines(old.cases)
-    rename_engines(new.cases)
+    for report in (old, new):
+        rename_engines(report.cases)
+        for case in report.cases:
+            case.drop_baselines()
     names = {output.name for case in old.cases + new.cases for result in case.results for output in result.outputs}
     if unknown := [name for name in gates.tolerances if name and name not in names]:
         advice = choices(unknown[0], sorted(names))

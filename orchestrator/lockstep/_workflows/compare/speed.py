@@ -11,7 +11,7 @@ from lockstep._stats.across_runs import Runs, incomparable, of_first_tokens, slo
 from lockstep._stats.gates import Standing, standing
 from lockstep._stats.noise import disturbances
 
-_SIDE_BY_SIDE = "run old and new side by side"
+_SIDE_BY_SIDE = "run old and new side by side, as --against does"
 # Load can make a baseline take several times as long, and a slowdown of that size can then hide behind it.
 _MOST_DISTURBANCE = 4
 
@@ -38,6 +38,8 @@ class SpeedJudge:
     def judge(self, entry: Entry, runs: Runs) -> None:
         if self.old.measure != self.new.measure:
             add(entry, self._unclear(f"it was {self.old.measure}, and is {self.new.measure}", "measure both alike"))
+        elif self.old.mix != self.new.mix:
+            add(entry, self._unclear("the two mixes differ", "give both the same --inputs, --dim and --seed"))
         elif runs.old.latency_ms and runs.new.throughput and not runs.new.latency_ms:
             add(entry, Finding.LIMIT_NO_LONGER_MET.of())
         elif not (runs.old.latency_ms and runs.new.latency_ms):

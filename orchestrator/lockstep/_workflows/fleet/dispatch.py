@@ -44,6 +44,8 @@ def _check_portable(spec: CaseSpec) -> None:
     for backend in spec.backends:
         if not backend.engine:
             raise UsageError(f"--scheduler keeps a case on one machine, so it takes no address such as {backend.text}")
+        if backend.adapter_wheel:
+            raise UsageError(f"backend {backend.text!r}: install that wheel on the workers, or drop --scheduler")
         if backend.writes or backend.trials:
             raise UsageError(f"backend {backend.text!r} writes files, which would stay on a worker: drop --scheduler")
 

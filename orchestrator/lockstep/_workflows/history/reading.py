@@ -78,6 +78,8 @@ class StoredCase:
 
     def __init__(self, fields: _Fields) -> None:
         results = msgspec.json.decode(fields.get("results", b"[]"), type=list[_Fields])
+        # The backends that --against has added stand for an earlier report.
+        results = [one for one in results if not _decode(one.get("is_baseline", b"false"))]
         table = {key: _decode(raw) for key, raw in fields.items() if key != "results"}
         lean = [{key: _decode(raw) for key, raw in one.items() if key not in _UNREAD} for one in results]
         self.case = Case.model_validate(table | {"results": lean})

@@ -15,6 +15,7 @@ from lockstep._render.sentences import add, sentence
 from lockstep._schema.differences import changed_environment
 from lockstep._schema.history import Entry, History, Series, Step
 from lockstep._schema.report import Case, Result
+from lockstep._stats.costs import LOAD, MEMORY
 from lockstep._stats.steps import find_steps
 from lockstep._workflows.compare.generated_text import text_change, went_on_differently
 from lockstep._workflows.compare.input_sets import shared_sets
@@ -22,6 +23,13 @@ from lockstep._workflows.compare.outputs import StoredNoise, output_changes
 from lockstep._workflows.history.reading import StoredCase, dated_reports, stored_cases
 
 _NOT_RUN = "not run"
+# Memory is so steady that every new package would make a step, and load time drifts with the machine.
+_LEAST_STEPS = {"speed": 1, "memory": 1.05, "load": 1.1}
+_STEP_WORDS = {
+    "speed": ("faster", "slower"),
+    "memory": ("less memory", "more memory"),
+    "load": ("quicker to load", "slower to load"),
+}
 
 
 @dataclass(frozen=True)
@@ -85,8 +93,13 @@ class _Tracker:
     last: _Sighting | None = None
     last_ok: _Sighting | None = None
     state: str = ""
-    # These are keyed by the index of a value, and say what changed since the value before.
+    # These are keyed by the index of a report, and say what changed since the result before.
     changes: dict[int, dict[str, Any]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.costs = {
+            cost: Series(case=self.series.case, label=self.series.label, figure=cost.name) for cost in (MEMORY, LOAD)
+        }
 
     def stop(self, report: int, case: Case) -> None:
         """Notes a report in which the case gave no result at all."""
@@ -111,24 +124,29 @@ class _Tracker:
             return
         if old := self.last_ok:
             if any((changes := _changes(old, new)).values()):
-                self.changes[len(series.values)] = changes
+                self.changes[report] = changes
             text = _output_change(old, new)
             if not text and new.index and (old.result.agrees, result.agrees) in ((True, False), (False, True)):
                 text = f"it {'now agrees' if result.agrees else 'no longer agrees'} with {new.stored.case.reference}"
             series.steps += [Step(kind="outputs", report=report, text=text, **changes)] if text else []
         self.last_ok = new
-        speed, latency = result.vs_reference, result.latency_ms
+        speed = result.vs_reference
         # The first of several backends has no line of its own, since the others are measured against it.
-        if value := speed.ratio if speed else latency.median if latency and len(new.stored.case.results) == 1 else 0:
-            series.reports.append(report)
-            series.values.append(value)
+        time = speed.ratio if speed else result.time_ms if len(new.stored.case.results) == 1 else None
+        for one, value in ((series, time), *((x, cost.typical(result)) for cost, x in self.costs.items())):
+            if value:
+                one.reports.append(report)
+                one.values.append(value)
 
-    def finished(self) -> Series:
-        series = self.series
+    def finished(self, series: Series) -> Series:
         for index, factor in find_steps(series.values):
-            text = f"{ratios.factor(max(factor, 1 / factor))} {'slower' if factor > 1 else 'faster'}"
-            changes = self.changes.get(index, {})
-            series.steps.append(Step(kind="speed", report=series.reports[index], factor=factor, text=text, **changes))
+            if (size := max(factor, 1 / factor)) >= _LEAST_STEPS[series.figure]:
+                text = f"{ratios.factor(size)} {_STEP_WORDS[series.figure][factor > 1]}"
+                # A cached run has no load time, so the change may lie in any report since the value before.
+                since = (self.changes.get(x) for x in range(series.reports[index], series.reports[index - 1], -1))
+                changes = next(filter(None, since), {})
+                step = Step(kind=series.figure, report=series.reports[index], factor=factor, text=text, **changes)
+                series.steps.append(step)
         series.steps.sort(key=lambda step: step.report)
         return series
 
@@ -169,5 +187,6 @@ def read_history(folder: Path) -> History:
     add(found, *left_out)
     if not found.reports:
         raise UsageError("; ".join([f"{folder} holds no report that can be read", *found.notes[:1]]))
-    found.series = [series for one in trackers.values() if (series := one.finished()).values or series.steps]
+    found.series = [x for one in trackers.values() if (x := one.finished(one.series)).values or x.steps]
+    found.cost_series = [one.finished(x) for one in trackers.values() for x in one.costs.values() if x.values]
     return found

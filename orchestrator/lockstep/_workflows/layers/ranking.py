@@ -13,12 +13,10 @@ _SECOND_LOOK, _CONFIRMATION = 3, 6
 def _difference_ms(case: Case | None, count: int = 1) -> list[float | None]:
     """Returns the second backend's time less the first's, and the ends of its interval. The paired ratio decides."""
     if not (
-        case and case.results and (first := case.results[0].latency_ms) and (found := case.results[1].vs_reference)
+        case and case.results and (first_ms := case.results[0].time_ms) and (found := case.results[1].vs_reference)
     ):
         return [None] * 3
-    return [
-        None if ratio is None else count * first.median * (ratio - 1) for ratio in (found.ratio, found.low, found.high)
-    ]
+    return [None if ratio is None else count * first_ms * (ratio - 1) for ratio in (found.ratio, found.low, found.high)]
 
 
 def rank(found: Layers, whole: Case | None, cases: Mapping[str, Case]) -> list[Layer]:

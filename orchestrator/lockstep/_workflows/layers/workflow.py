@@ -1,12 +1,13 @@
 """Times a model on two backends, and then each of its distinct layers alone."""
 
 import contextlib
+import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from lockstep._base.cache import scratch_folder
-from lockstep._base.diagnostics import Note
+from lockstep._base.diagnostics import Diagnostic, Note
 from lockstep._base.errors import UsageError, choices
 from lockstep._base.progress import Progress
 from lockstep._base.tensor_files import write_npz
@@ -28,7 +29,7 @@ from lockstep._workflows.layers.cutting import DistinctLayer, ModelCutter, disti
 from lockstep._workflows.layers.intermediates import intermediates
 from lockstep._workflows.layers.ranking import rank, settle_first_place
 from lockstep._workflows.run import case_for
-from lockstep._workload.making import onnx_workload
+from lockstep._workload.making import folded, onnx_workload
 from lockstep._workload.workload import Workload
 from lockstep_proto._tensors import Tensors
 
@@ -51,8 +52,8 @@ class _LayerTimer:
             run.run(workload, spec.backends, self._pool, self._pool.progress, settings)
         return cases[-1]
 
-    def run_whole(self, given: CaseSpec) -> Case:
-        case = self._run(self._workload, self._settings)
+    def run_whole(self, workload: Workload, given: CaseSpec) -> Case:
+        case = self._run(workload, self._settings)
         case.locate_command = locate_command(case, given, given.backends, self._settings)
         return case
 
@@ -72,6 +73,7 @@ class _LayerTimer:
             records_noise=False,
         )
         timing = replace(whole.spec.timing, max_time_s=max_time_s, max_slowdown=None)
+        timing = replace(timing, max_memory_rise=None, max_load_rise=None)
         # The whole model has been tuned, and its records apply to the layers.
         backends = tuple(backend.without_tuning() for backend in whole.spec.backends)
         spec = CaseSpec(layer.row.case, backends, whole.spec.model, check=check, timing=timing)
@@ -100,6 +102,18 @@ class _LayerTimer:
         self._folder.staging.write(f"{part}/versions.txt", wording.versions(case.results))
 
 
+def _at_one_size(workload: Workload, notes: list[Diagnostic]) -> Workload:
+    """Returns the workload whose layers are timed. Of a mix, that has the request nearest to the mean size."""
+    if not (mix := workload.mix):
+        return workload
+    inputs = mix.nearest(statistics.fmean(mix.sizes))
+    sizes = {name: inputs[source].shape[axis] for name, (source, axis) in mix.dimensions.items()}
+    notes.append(Note.LAYERS_AT_ONE_SIZE.of(sizes=sizes))
+    shapes = workload.shapes_of(inputs)
+    model = folded(workload.model, shapes.by_input) if workload.unfolded else workload.model
+    return replace(workload.only(inputs), model=model, shapes=shapes, expected=())
+
+
 def _folder_name(layer: DistinctLayer) -> str:
     return f"layer-{layer.row.number}"
 
@@ -116,7 +130,8 @@ def _time_layers(found: Layers, spec: CaseSpec, saved: Sequence[str], request: R
     settings, report = request.settings, folder.report
     with contextlib.closing(ServicePool(settings, Progress())) as pool:
         pool.are_built(spec.backends)
-        workload, notes = onnx_workload(spec, "layers", pool)
+        given, notes = onnx_workload(spec, "layers", pool)
+        workload = _at_one_size(given, notes)
         add(found, *notes, *([Note.HOLDS_USER_DATA.of()] if saved and spec.inputs.sources else []))
         timer = _LayerTimer(workload, pool, settings, folder)
         chosen = _chosen(timer.layers, saved) if saved else timer.layers
@@ -128,7 +143,7 @@ def _time_layers(found: Layers, spec: CaseSpec, saved: Sequence[str], request: R
         for part in folder.parts:
             check_part(folder.path, part, "reproducer", "command.txt")
         found.rows = [layer.row for layer in chosen]
-        whole = None if saved else timer.run_whole(spec)
+        whole = None if saved else timer.run_whole(given, spec)
         if whole and any(result.status == "unavailable" for result in whole.results):
             return
         values = intermediates(workload, [*dict.fromkeys(name for layer in chosen for name in layer.inputs)], pool)

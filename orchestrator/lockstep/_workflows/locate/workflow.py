@@ -170,8 +170,8 @@ def locate_fault(model: str, request: Request) -> tuple[Location, RunFolder]:
     spec, settings = case_for(model, request), request.settings
     if len(spec.backends) != 2:
         raise UsageError("locate takes two backends, the reference first: -b onnxruntime -b tvm")
-    if spec.timing.max_slowdown is not None:
-        raise UsageError("locate has no --max-slowdown: lockstep layers shows where the time goes")
+    for flag in spec.timing.gates:
+        raise UsageError(f"locate has no {flag}: lockstep layers shows where the time goes")
     spec = spec.updated(warmup=spec.timing.warmup or 0, iterations=spec.timing.iterations or 1, records_noise=False)
     spec = spec.updated(backends=tuple(on_device(spec.backends, spec.timing.device)))
     found = Location(backends=[backend.label for backend in spec.backends])

@@ -10,6 +10,7 @@ from lockstep._config.specs import CaseSpec, Request
 from lockstep._config.suite_files import load_suite
 from lockstep._models.case_files import CaseFiles
 from lockstep._models.exports import opened
+from lockstep._workflows.against import with_baselines
 from lockstep._workflows.run import Plan
 from lockstep._workflows.suite.resuming import case_key, finished_cases, latest_folder
 
@@ -26,6 +27,7 @@ def plan_suite(name: str, request: Request, progress: Progress, scheduler: str |
     settings = request.settings
     keys = {}
     specs = [_opened_if_whole(request.applied_to(spec)) for spec in load_suite(name)]
+    specs = with_baselines(specs, settings.against)
     for number, spec in enumerate(specs, 1):
         # Saved outputs are named by their case's place.
         exports = settings.export, settings.export_inputs

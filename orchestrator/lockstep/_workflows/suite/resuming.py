@@ -27,7 +27,7 @@ def case_key(spec: CaseSpec, files: CaseFiles, settings: object) -> str:
     spec = spec.updated(backends=backends, name=name_with_file(spec.name, spec.model.source))
     placeless = with_paths_moved(spec, lambda path: Path(path.name))
     engines = [
-        (one.label, one.engine.name if one.engine else one.text, one.version, one.options, one.image)
+        (one.label, one.engine.name if one.engine else one.text, one.version, one.options, one.image, one.recorded)
         for one in backends
     ]
     # An engine's code may change while its version stays, as that of a plug-in does.
@@ -54,7 +54,7 @@ def is_reusable(case: Case) -> bool:
     """Says whether a case can be kept. A refusal will repeat, but any other failure may have been the machine's."""
     missing = {label for one in of_kind(case.diagnostics, Undecided.NO_RESULT) for label in one.backends}
     may_pass = any(result.label in missing and result.status != "unsupported" for result in case.results)
-    is_open = bool(of_kind(case.diagnostics, Undecided.OPEN_SLOWDOWN))
+    is_open = bool(of_kind(case.diagnostics, Undecided.OPEN_SLOWDOWN, Undecided.OPEN_COST_RISE))
     return bool(case.results) and not (case.error or may_pass or is_open)
 
 
@@ -62,11 +62,17 @@ def _has_its_outputs(case: Case, folder: Path) -> bool:
     return all((folder / result.outputs_file).is_file() for result in case.results if result.outputs_file)
 
 
+def kept_cases(folder: Path) -> dict[str, tuple[Case, Path]]:
+    """Returns the reusable cases of earlier runs by key, each with the folder of its saved outputs."""
+    whole = ((case, source) for case, source in stored_cases(folder) if _has_its_outputs(case, source))
+    return {case.key: (case, source) for case, source in whole if case.key and is_reusable(case)}
+
+
 def finished_cases(folder: Path, keys: Mapping[str, str]) -> dict[str, tuple[Case, Path]]:
-    """Returns the reusable cases of earlier runs by name, each with the folder of its saved outputs."""
-    names = {key: name for name, key in keys.items()}
+    """Returns the reusable cases that have these keys, by their names."""
+    kept = kept_cases(folder)
     return {
-        names[case.key]: (case.model_copy(update={"name": names[case.key]}), source)
-        for case, source in stored_cases(folder)
-        if case.key and case.key in names and is_reusable(case) and _has_its_outputs(case, source)
+        name: (kept[key][0].model_copy(update={"name": name}), kept[key][1])
+        for name, key in keys.items()
+        if key in kept
     }

@@ -81,6 +81,7 @@ class _GraphRunner(Runner):
         choice, _ = job.cached("fast-path", lambda folder: _save(choose(), folder / "choice.json"))
         self._chosen, notes, self.build.fallbacks = json.loads((choice / "choice.json").read_text())
         self._embeds = job.flag("embed-input") or "dump-cpp-model" in job.options
+        self.build.loads_slowly = self._embeds
         try:
             with refusing(f"MegEngine cannot apply {', '.join(self._chosen) or 'its plain graph'}"):
                 self._executable = self._compiled_and_run()

@@ -43,6 +43,7 @@ class _SessionRunner(Runner):
         optimize = job.flag("optimize", True) and job.options.get("graph-optimization-level") != "disable"
         self.build = Build({**job.options, "stock": stock, "optimize": optimize}, any_shape=stock or not job.dims)
         self.build.options.pop("tf32", None)
+        self.build.free_sizes = True
         # It is the CPU provider's optimiser that joins such nodes into integer kernels.
         self.build.simulates_int8 = not optimize or job.device != "cpu"
         self._model, self._library = job.model, job.files.get("custom-op-lib")

@@ -1,5 +1,6 @@
 """Runs the exported model with ONNX Runtime alone."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -69,10 +70,14 @@ def open_session(model: Path, settings: dict[str, Any], library: Path | None, *,
     return session
 
 
-def run(folder: Path, settings: dict[str, Any], inputs: Any) -> dict[str, Any]:
+def load(folder: Path, settings: dict[str, Any]) -> Callable[[Any], dict[str, Any]]:
     session = open_session(folder / settings["model"], settings, settings["library"] and folder / settings["library"])
     names = [output.name for output in session.get_outputs()]
     # A build of the user's own may have other names than the model that it stood beside.
     own = settings.get("own_names", {})
-    results = session.run(names, {own.get(name, name): array for name, array in inputs.items()})
-    return dict(zip(settings.get("outputs", names), results, strict=True))
+
+    def call(inputs: Any) -> dict[str, Any]:
+        results = session.run(names, {own.get(name, name): array for name, array in inputs.items()})
+        return dict(zip(settings.get("outputs", names), results, strict=True))
+
+    return call

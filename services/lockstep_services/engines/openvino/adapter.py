@@ -32,6 +32,15 @@ def _config(job: Job) -> dict[str, Any]:
     return {**threads, **exact, "PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": precision}
 
 
+def _shapes(job: Job) -> dict[str, list[int]]:
+    """Returns each input's shape, with -1 for a size that stays symbolic."""
+    free = job.free_axes
+    return {
+        name: [-1 if axis in free.get(name, ()) else size for axis, size in enumerate(array.shape)]
+        for name, array in job.inputs.items()
+    }
+
+
 def _as_exported(job: Job) -> Job:
     """Returns the job with the options that its model was exported with, where it has none of its own."""
     if "export" not in job.settings:
@@ -58,7 +67,7 @@ class _RequestRunner(Runner):
         job = _as_exported(job)
         self._model = job.model
         stock = job.flag("stock")
-        shapes = {} if stock else {name: [*array.shape] for name, array in job.inputs.items()}
+        shapes = {} if stock else _shapes(job)
         self._settings: dict[str, Any] = {"shapes": shapes, "config": _config(job)}
         given = {name.removeprefix("property."): x for name, x in job.options.items() if name.startswith("property.")}
         self._settings["properties"] = given
@@ -81,6 +90,7 @@ class _RequestRunner(Runner):
             raise Unsupported(f"OpenVINO cannot compute in {_TYPE_NAMES.get(asked, asked)} on this CPU")
         properties = {f"property.{name}": value for name, value in self._settings["properties"].items()}
         self.build = Build({"stock": stock, "precision": used, **properties}, any_shape=stock, simulates_int8=False)
+        self.build.free_sizes = True
         self.build.options |= {
             key: job.settings[key] for key in ("weights-precision", "quantize") if key in job.settings
         }

@@ -1,6 +1,7 @@
 """Runs the exported model with OpenVINO alone."""
 
 import functools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +48,12 @@ def compile_model(model: Path, settings: dict[str, Any]) -> Any:
     return core.compile_model(graph, "CPU", config | settings.get("properties", {}))
 
 
-def run(folder: Path, settings: dict[str, Any], inputs: Any) -> dict[str, Any]:
+def load(folder: Path, settings: dict[str, Any]) -> Callable[[Any], dict[str, Any]]:
     compiled = compile_model(folder / settings["model"], settings)
-    results = compiled({one: inputs[min(one.names & inputs.keys())] for one in compiled.inputs})
-    return dict(zip(settings["outputs"], results.to_tuple(), strict=True))
+
+    def call(inputs: Any) -> dict[str, Any]:
+        arrays = {name: array.astype(str) if array.dtype == object else array for name, array in inputs.items()}
+        results = compiled({one: arrays[min(one.names & arrays.keys())] for one in compiled.inputs})
+        return dict(zip(settings["outputs"], results.to_tuple(), strict=True))
+
+    return call

@@ -4,9 +4,9 @@ import abc
 import contextlib
 import importlib
 import json
+import platform
 import re
 import shutil
-import textwrap
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from importlib import metadata
@@ -16,6 +16,7 @@ from typing import Any, cast
 import torch
 from torch.utils._pytree import tree_flatten, tree_map
 
+from lockstep_common.host import instruction_sets
 from lockstep_services.engine_api import (
     Array,
     Build,
@@ -56,6 +57,7 @@ class _ModuleRunner(Runner):
         self._device, self._outputs = job.device, cast(Any, None)
         self._settings: dict[str, Any] = {
             "compile": job.flag("compile"),
+            "dynamic": bool(job.requests),
             "device": job.device,
             "tf32": job.flag("tf32"),
         }
@@ -78,7 +80,16 @@ class _ModuleRunner(Runner):
         elif "optimisations" in timed:
             self._apply_steps(model, timed["optimisations"].split())
         elif not job.flag("stock"):
-            self._settings["optimisations"] = optimise(job, model, self._inputs, self.build)
+            self._settings["optimisations"] = optimise(job, model, self._examples(job), self.build)
+
+    def _examples(self, job: Job) -> list[list[Any]]:
+        """Returns the tensors of a request of the middle size, and then of the smallest and the largest."""
+        if not job.requests:
+            return [self._inputs]
+        return [self._tensors(job.requests[index]) for index in (len(job.requests) // 2, 0, -1)]
+
+    def _tensors(self, inputs: Mapping[str, Array]) -> list[Any]:
+        return [torch.tensor(inputs[name], device=self._device) for name in self._input_names]
 
     def _in_precision(self, job: Job, model: Any) -> Any:
         """Returns the model as it is to run. The last run was one in the model's own types."""
@@ -130,6 +141,7 @@ class _ModuleRunner(Runner):
         if self._package:
             shutil.copy(self._package, folder)
             saved: dict[str, object] = {"native": {"file": _PACKAGE, "format": "aoti", "settings": {}}}
+            saved["cpu"] = {"architecture": platform.machine(), "features": instruction_sets()}
         else:
             saved = self._export_model(folder)
         for module in (native, optimising):
@@ -146,12 +158,12 @@ class _ModuleRunner(Runner):
         inductor.freezing = True
         # A pool of compilers would live on beside the timed calls.
         inductor.compile_threads = 1
-        self._module = torch.compile(self._module, dynamic=False)
+        self._module = torch.compile(self._module, dynamic=bool(job.requests))
         self.run()
         _, self.build.cached = job.cached("compiled-once", lambda _: None)
 
     def load(self, inputs: Mapping[str, Array]) -> None:
-        self._inputs = [torch.tensor(inputs[name], device=self._device) for name in self._input_names]
+        self._inputs = self._tensors(inputs)
         if self._device == "cuda":
             torch.cuda.synchronize()
 
@@ -194,8 +206,12 @@ class _ImportedRunner(_ModuleRunner):
         from lockstep_services.engines.pytorch.dtypes import has_dtype
         from lockstep_services.engines.pytorch.importer import ImportedModel, NodeError
         from lockstep_services.engines.pytorch.recording import NotRecordable, record
+        from lockstep_services.engines.pytorch.symbolic import TRANSLATIONS
 
+        if job.requests and job.flag("compile"):
+            raise Unsupported("torch.compile cannot follow the sizes that an ONNX graph computes")
         super().__init__(job)
+        self.build.free_sizes = bool(job.requests)
         self.build.converter = "Lockstep's ONNX importer"
         model = load_with_shapes(job)
         self._input_names = [value.name for value in model.graph.input]
@@ -208,14 +224,15 @@ class _ImportedRunner(_ModuleRunner):
         self.load(job.inputs)
         try:
             with _making_tensors_on(job.device):
-                imported = ImportedModel(model)
+                imported = ImportedModel(model, translations=TRANSLATIONS if job.requests else None)
             self._module = imported if job.device == "cpu" else _making_tensors_on(job.device)(imported)
             # The first run settles how each node is translated.
             self.run()
             if not job.flag("stock"):
                 with _making_tensors_on(job.device):
-                    self._recorded = record(imported, self._inputs)
-                self._module = self._recorded.forward
+                    recorded = record(imported, self._inputs)
+                    self._check_sizes(job, model, imported, recorded)
+                self._recorded, self._module = recorded, recorded.forward
         except NotRecordable as reason:
             self.build.notes.append(f"its time includes the importer's interpreter, because {reason}")
             self.build.fallbacks.append("recording")
@@ -235,17 +252,23 @@ class _ImportedRunner(_ModuleRunner):
             forward = self._module
             self._module = lambda *tensors: tree_map(torch.Tensor.contiguous, forward(*tensors))
 
+    def _check_sizes(self, job: Job, model: Any, imported: Any, recorded: Any) -> None:
+        from lockstep_services.engines.pytorch.symbolic import check_any_size
+
+        if job.requests:
+            job.cached("any-size", lambda _: check_any_size(model, imported, recorded, self._examples(job)))
+
     def _named_outputs(self) -> Iterator[tuple[str, Any]]:
         # An output may be a sequence of tensors.
         is_alone = len(self._output_names) == 1 and not self._package
         return zip(self._output_names, [self._outputs] if is_alone else self._outputs, strict=True)
 
     def _export_model(self, folder: Path) -> dict[str, object]:
+        from lockstep_services.engines.pytorch.recording import source_of
+
         if self._recorded is None:
             raise Unsupported("it runs in the importer's interpreter, which an export would need too")
-        code = textwrap.indent(self._recorded.code.strip(), "    ")
-        header = "import operator\nfrom math import inf, nan\n\nimport torch\nfrom torch import device\n\n\n"
-        (folder / "model.py").write_text(f"{header}class Model(torch.nn.Module):\n{code}\n", encoding="utf-8")
+        (folder / "model.py").write_text(source_of(self._recorded), encoding="utf-8")
         weights = {name: optimising.unpacked(one) for name, one in self._recorded.named_buffers(remove_duplicate=False)}
         narrowed = (name for name, one in weights.items() if one.dtype != self._weight_dtypes.get(name, one.dtype))
         torch.save(weights | {name: weights[name].float() for name in narrowed}, folder / "weights.pt")
@@ -265,7 +288,9 @@ class _NativeRunner(_ModuleRunner):
             raise Unsupported("PyTorch's compilers take neither TorchScript nor a package that is compiled already")
         with refusing("PyTorch cannot load the model"):
             self._module = model = native.Model(job.model, job.format, job.settings, job.device)
-        self.build.any_shape = not compiles and job.format not in ("aoti", "recording")
+        self.build.any_shape = self._is_eager = not compiles and job.format not in ("aoti", "recording")
+        is_symbolic = json.loads(job.settings.get("export", "{}")).get("free_axes")
+        self.build.free_sizes = bool(job.requests and (is_symbolic or job.format not in ("aoti", "recording")))
         self.load(job.inputs)
         self.run()
         if any(tensor._version for tensor in self._inputs):
@@ -283,7 +308,8 @@ class _NativeRunner(_ModuleRunner):
     def _export_model(self, folder: Path) -> dict[str, object]:
         job = self._job
         shutil.copytree(job.model.parent, folder / "model", ignore=shutil.ignore_patterns("__pycache__"))
-        return {"native": {"file": f"model/{job.model.name}", "format": job.format, "settings": dict(job.settings)}}
+        saved = {"file": f"model/{job.model.name}", "format": job.format, "settings": dict(job.settings)}
+        return {"native": saved, **({"free_axes": "all"} if self._is_eager else {})}
 
 
 def _of_export(job: Job) -> Job:
@@ -314,6 +340,8 @@ def _set_up(job: Job) -> None:
 def prepare(job: Job) -> Runner:
     job = _of_export(job) if job.format == "export" else job
     _set_up(job)
+    if job.requests and job.flag("aot"):
+        raise Unsupported("a package is compiled for one shape")
     if "processor" in job.settings:
         from lockstep_services.engines.pytorch.processors import ProcessorRunner
 

@@ -58,7 +58,7 @@ class NativeDecoder(Decoder):
         if not job.flag("stock"):
             prompt = torch.tensor(job.inputs["input_ids"], device=job.device)
             steps = min(job.inputs["tokens"].shape[1] - 1, _TRIAL_STEPS)
-            optimise(job, _ShortGeneration(self._model, steps), [prompt], self.build)
+            optimise(job, _ShortGeneration(self._model, steps), [[prompt]], self.build)
 
     def _next(self, ids: Array, cache: Any) -> Array:
         logits, self._cache = self._model(torch.from_numpy(ids).to(self._device), cache)

@@ -12,6 +12,7 @@ import torch
 
 from lockstep_proto._tensors import Array
 from lockstep_services.engine_api.adapter import UnsupportedNode, last_line
+from lockstep_services.engine_api.nodes import Translation
 from lockstep_services.engine_api.onnx_models import describe_node, names_read, opset_of
 from lockstep_services.engines.pytorch import operators  # noqa: F401  (This fills OPERATORS.)
 from lockstep_services.engines.pytorch.converter import converted, may_convert
@@ -56,7 +57,7 @@ class _Step:
         node, proto = self.node, self.node.proto
         is_known = _is_standard(proto) and proto.op_type in OPERATORS
         if is_known:
-            translate = OPERATORS[proto.op_type].translate
+            translate = self._graph.model.translations[proto.op_type].translate
             try:
                 results = node.results(translate(node))
             except (UnsupportedNode, RuntimeError) as error:
@@ -151,10 +152,17 @@ def _weight(array: Array, is_computed_on: bool) -> Tensor:
 class ImportedModel:
     """Walks an ONNX graph on each call. It returns one tensor, or a list if the model has several outputs.
 
-    `overrides` maps a node's first output to a function that is called in its place.
+    `overrides` maps a node's first output to a function that is called in its place. `translations` replace the usual
+    ones of their operator types.
     """
 
-    def __init__(self, model: onnx.ModelProto, overrides: Mapping[str, Callable[..., Tensor]] | None = None) -> None:
+    def __init__(
+        self,
+        model: onnx.ModelProto,
+        overrides: Mapping[str, Callable[..., Tensor]] | None = None,
+        translations: Mapping[str, Translation] | None = None,
+    ) -> None:
+        self.translations = {**OPERATORS, **(translations or {})}
         if model.functions:
             with _naming(lambda: "its functions"):
                 model = onnx.inliner.inline_local_functions(model, convert_version=True)

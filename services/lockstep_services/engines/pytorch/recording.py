@@ -4,14 +4,19 @@ The importer walks the ONNX graph in Python on every call, and recomputes shapes
 Timing that would time the importer. What is left here is what a model written in PyTorch would do.
 """
 
+import contextlib
 import operator
+import textwrap
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_map
+
+from lockstep_services.engines.pytorch import any_size
 
 # The answers to these queries do not depend on a tensor's values.
 _METADATA = frozenset(
@@ -112,15 +117,16 @@ class _Recorder(TorchFunctionMode):
         kwargs = kwargs or {}
         name = _name(function)
         varies = any(id(leaf) in self.variables for leaf in tree_flatten((args, kwargs))[0])
-        if self.reason or name in _METADATA or not varies:
+        reads_sizes = getattr(function, "__module__", "") == any_size.__name__
+        if self.reason or not varies or (name in _METADATA and not reads_sizes):
             return function(*args, **kwargs)
-        if name in ("reshape", "view", "expand"):
+        if not reads_sizes and name in ("reshape", "view", "expand"):
             args = (args[0], *tree_map(self._plain_size, args[1:]))
         elif name == "__getitem__" and isinstance(args[1], list) and not isinstance(args[1][-1], int):
             # A list means the same, but gives a warning on every call.
             args = (args[0], tuple(args[1]))
         call_args, call_kwargs = tree_map(self.argument, (args, kwargs))
-        with _DataDependenceDetector(self):
+        with contextlib.nullcontext() if reads_sizes else _DataDependenceDetector(self):
             result = function(*args, **kwargs)
         if function.__name__ == "__get__":
             node = self.graph.call_function(getattr, (call_args[0], name))
@@ -161,3 +167,14 @@ def record(module: Any, inputs: Sequence[Any]) -> Any:
         raise NotRecordable(recorder.reason or "it draws random numbers")
     recorder.graph.output(tree_map(recorder.argument, outputs))
     return torch.fx.GraphModule(recorder.root_module, recorder.graph)
+
+
+def source_of(recorded: Any) -> str:
+    """Returns a Python file that defines a recording's calls as the class `Model`."""
+    names = recorded.graph.python_code("self").globals
+    used = {name: one for name, one in names.items() if getattr(one, "__module__", "") == any_size.__name__}
+    functions = Path(any_size.__file__).read_text(encoding="utf-8") if used else ""
+    imports = "import operator\nfrom math import inf, nan\n\nimport torch\nfrom torch import device\n"
+    aliases = "".join(f"{name} = {function.__name__}\n" for name, function in used.items())
+    code = textwrap.indent(recorded.code.strip(), "    ")
+    return f"{functions}{imports}{aliases}\n\nclass Model(torch.nn.Module):\n{code}\n"

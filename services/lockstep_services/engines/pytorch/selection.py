@@ -64,13 +64,16 @@ def _time_ratio(call: Callable[[], object], swaps: Sequence[optimising.Swap]) ->
     return with_them / without
 
 
-def _select(model: Any, inputs: Sequence[Any]) -> Selection:
-    def call() -> Any:
+def _select(model: Any, examples: Sequence[Sequence[Any]]) -> Selection:
+    """A step is timed on the first example, and must be right on all."""
+    inputs = examples[0]
+
+    def call(tensors: Sequence[Any] = inputs) -> Any:
         # A model may write into its inputs.
-        return model(*(one.clone() for one in inputs))
+        return model(*(one.clone() for one in tensors))
 
     def outputs() -> list[Any]:
-        return [one.clone() for one in named_tensors(call()).values()]
+        return [one.clone() for tensors in examples for one in named_tensors(call(tensors)).values()]
 
     chosen = Selection()
     wanted = outputs()
@@ -98,32 +101,29 @@ def _select(model: Any, inputs: Sequence[Any]) -> Selection:
     return chosen
 
 
-def _apply_best(job: Job, model: Any, inputs: Sequence[Any]) -> Selection:
+def _apply_best(job: Job, model: Any, examples: Sequence[Sequence[Any]], build: Build) -> Selection:
     """The choice is cached, so that every worker runs the same."""
-    is_applied = False
 
     def choose(folder: Path) -> None:
-        nonlocal is_applied
         job.progress("trying PyTorch's optimisations")
-        (folder / "selection.json").write_text(json.dumps(asdict(_select(model, inputs))))
-        is_applied = True
+        (folder / "selection.json").write_text(json.dumps(asdict(_select(model, examples))))
 
-    folder, _ = job.cached("optimisations", choose)
+    folder, build.cached = job.cached("optimisations", choose)
     chosen = Selection(**json.loads((folder / "selection.json").read_text()))
-    if not is_applied:
-        optimising.apply(model, inputs, chosen.steps)
+    if build.cached:
+        optimising.apply(model, examples[0], chosen.steps)
     return chosen
 
 
-def optimise(job: Job, model: Any, inputs: Sequence[Any], build: Build) -> list[str]:
-    """Optimises a model in place, and returns the steps, which `build` is told too.
+def optimise(job: Job, model: Any, examples: Sequence[Sequence[Any]], build: Build) -> list[str]:
+    """Optimises a model in place, and returns the steps, which `build` is told too. Each example is one call's tensors.
 
     A model that is no module has no weights to reach, and gets only inference mode.
     """
-    chosen = _apply_best(job, model, inputs) if isinstance(model, torch.nn.Module) else Selection()
+    chosen = _apply_best(job, model, examples, build) if isinstance(model, torch.nn.Module) else Selection()
     try:
         INFERENCE_MODE.enter_context(torch.inference_mode())
-        model(*(one.clone() for one in inputs))
+        model(*(one.clone() for one in examples[0]))
         chosen.steps.append("inference-mode")
     except RuntimeError:  # The model takes gradients inside.
         INFERENCE_MODE.close()

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from lockstep_services.engine_api import Array, Build, Job, Operator, Runner, refusing
 from lockstep_services.engines.tvm.devices import address_for
+from lockstep_services.engines.tvm.instruction_sets import check_needs, needs_of, recorded_needs
 from lockstep_services.engines.tvm.library import Builder, given_library
 from lockstep_services.engines.tvm.targets import target_for
 from lockstep_services.engines.tvm.virtual_machine import open_vm
@@ -26,7 +27,11 @@ class LibraryRunner(Runner):
         if job.format == "onnx":
             self._library, cached = builder.build()
             self._path = builder.path(self._library)
+            self._needs = needs_of(target.cpu.target, is_for_host=target.name == "host")
         else:
+            if target.name == "host" and not address:
+                check_needs(job)
+            self._needs = recorded_needs(job)
             self._path, self._library = given_library(job)
             cached = False
         options: dict[str, bool | int | str] = {**job.options, "stock": job.flag("stock"), "target": target.name}
@@ -81,4 +86,5 @@ class LibraryRunner(Runner):
             "inputs": self._library.inputs,
             "outputs": self._library.outputs,
             "device": device,
+            "cpu": self._needs,
         }

@@ -1,5 +1,5 @@
 """An export needs only TVM's runtime."""
 
-from lockstep_services.engines.tvm.standalone import run
+from lockstep_services.engines.tvm.standalone import load
 
-__all__ = ["run"]
+__all__ = ["load"]

@@ -1,6 +1,6 @@
 """Makes the input sets for each batch size that the search tries."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,8 +17,12 @@ _MOST_BYTES = 256 << 20
 @dataclass(frozen=True)
 class Batching:
     size: int
-    # These are the input sets, all of one shape, by their index in the workload.
-    input_sets: Mapping[int, Tensors]
+    # The calls go through these.
+    requests: Sequence[Tensors]
+    # This gives the index of each among the workload's input sets. A request from streamed data may have none.
+    input_sets: Sequence[int | None]
+    # They differ in size.
+    is_mix: bool = False
 
 
 def _batch_axes(workload: Workload) -> dict[str, tuple[int, int | str]]:
@@ -28,7 +32,7 @@ def _batch_axes(workload: Workload) -> dict[str, tuple[int, int | str]]:
 
 
 def own_batching(workload: Workload) -> Batching:
-    """Returns the batch that the case was asked for, with the input sets that have its shape."""
+    """Returns the batch that the case was asked for, with its mix or else with the input sets that have its shape."""
     alike = [
         index
         for index, inputs in enumerate(workload.input_sets)
@@ -36,7 +40,10 @@ def own_batching(workload: Workload) -> Batching:
     ]
     axes = sorted(_batch_axes(workload).items(), key=lambda item: isinstance(item[1][1], int))
     size = next((workload.shapes.by_input[name][axis] for name, (axis, _) in axes), 1)
-    return Batching(max(size, 1), {index: workload.input_sets[index] for index in alike[:_MOST_SETS]})
+    if mix := workload.mix:
+        order = mix.order(workload.spec.inputs.seed)
+        return Batching(max(size, 1), [mix.requests[x] for x in order], [workload.request_sets[x] for x in order], True)
+    return Batching(max(size, 1), [workload.input_sets[index] for index in alike[:_MOST_SETS]], alike[:_MOST_SETS])
 
 
 def why_one_batch(workload: Workload, own: Batching) -> str:
@@ -45,6 +52,8 @@ def why_one_batch(workload: Workload, own: Batching) -> str:
     asked = workload.spec.inputs.shape
     if not free:
         return "the model has no symbolic batch"
+    if workload.mix and not asked.batch_size:
+        return "the requests differ in size; --batch-size pads each batch of texts or recordings to its longest"
     if asked.batch_size or own.size > 1 or asked.shapes.keys() & free.keys() or asked.dims.keys() & free.values():
         return "the batch size was given"
     return "the expected outputs are for one batch size" if workload.expected else ""
@@ -53,7 +62,7 @@ def why_one_batch(workload: Workload, own: Batching) -> str:
 def larger_batchings(workload: Workload, own: Batching) -> Iterator[tuple[Batching, Workload]]:
     """Yields each size, and the workload with the sets of all sizes so far. Their rows are those of the own sets."""
     axes = {name: axis for name, (axis, dim) in _batch_axes(workload).items() if isinstance(dim, str)}
-    rows = [*own.input_sets.values()]
+    rows = own.requests
     workload = replace(workload, first_added_set=len(workload.input_sets))
     for size in _SIZES:
         if size * sum(array.nbytes for array in rows[0].values()) > _MOST_BYTES:
@@ -63,4 +72,4 @@ def larger_batchings(workload: Workload, own: Batching) -> Iterator[tuple[Batchi
             taken = [rows[(start + row) % len(rows)] for row in range(size)]
             stacked = {name: np.concatenate([one[name] for one in taken], axis) for name, axis in axes.items()}
             workload = workload.with_set({**inputs, **stacked}, f"a batch of {size}")
-        yield Batching(size, dict(enumerate(workload.input_sets[first:], first))), workload
+        yield Batching(size, workload.input_sets[first:], range(first, len(workload.input_sets))), workload

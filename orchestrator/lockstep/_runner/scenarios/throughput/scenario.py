@@ -13,6 +13,7 @@ from lockstep._config.scenarios import THROUGHPUT
 from lockstep._config.specs import CaseSpec, RunSettings
 from lockstep._models.sources import Source
 from lockstep._runner.scenarios.base import Measurements, Scenario
+from lockstep._runner.scenarios.passes import served_mix
 from lockstep._runner.scenarios.throughput.batches import larger_batchings, own_batching, why_one_batch
 from lockstep._runner.scenarios.throughput.instances import Instances
 from lockstep._runner.scenarios.throughput.rate_search import BRACKET, RateSearch
@@ -55,6 +56,8 @@ class ThroughputScenario(Scenario[Workload]):
     @classmethod
     def check(cls, spec: CaseSpec, settings: RunSettings) -> None:
         super().check(spec, settings)
+        if spec.timing.max_memory_rise is not None:
+            raise UsageError("each backend has its own best set-up here, so use --max-memory-rise with `run`")
         if spec.load.max_latency_ms and spec.timing.iterations:
             raise UsageError("--max-latency takes as many requests as its p99 needs: drop --iterations")
 
@@ -88,7 +91,11 @@ class ThroughputScenario(Scenario[Workload]):
             for search in searches:
                 for instances in search.tried:
                     instances.close()
-        figures = {label: {"throughput": one, "peak_rss_mb": one.peak_rss_mb} for label, one in found.items()}
+        figures: dict[str, dict[str, Any]] = {}
+        for search in (search for search in winners if search.run.label in found):
+            one, mix = found[search.run.label], workload.mix
+            figures[search.run.label] = {"throughput": one, "peak_rss_mb": one.peak_rss_mb, "worker_peaks_mb": []}
+            figures[search.run.label] |= {"mix": served_mix(search.run, mix)} if mix else {}
         return Measurements(workload, self.rounds, figures, [note for search in searches for note in search.notes])
 
     def _search(self, searches: Sequence[SetUpSearch]) -> Workload:
@@ -101,7 +108,7 @@ class ThroughputScenario(Scenario[Workload]):
         for search in searches:
             with search.run.keeping_failure():
                 search.try_batch(own)
-        if len(own.input_sets) < 2:
+        if len(own.requests) < 2:
             workload = workload.with_notes(Note.ONE_INPUT_SET.of())
         if reason := why_one_batch(workload, own):
             return workload.with_notes(Note.ONE_BATCH_SIZE.of(size=own.size, reason=reason))
@@ -119,7 +126,7 @@ class ThroughputScenario(Scenario[Workload]):
                     if (able or search is searches[0]) and search.try_batch(batching):
                         able.append(search)
             for run in (run for run in self._runs if all(run is not one.run for one in able)):
-                run.answers.excuse(*batching.input_sets)
+                run.answers.excuse(*(index for index in batching.input_sets if index is not None))
             searches = able
         return workload
 

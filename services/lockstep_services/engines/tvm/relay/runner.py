@@ -11,6 +11,7 @@ from tvm.contrib import graph_executor
 
 from lockstep_services.engine_api import Array, Build, Job, Operator, Runner, Unsupported, refusing
 from lockstep_services.engines.tvm.devices import size_thread_pool
+from lockstep_services.engines.tvm.instruction_sets import check_needs, needs_of, recorded_needs
 from lockstep_services.engines.tvm.library import given_library
 from lockstep_services.engines.tvm.relay.compiler import LIBRARY, Compiler
 
@@ -25,7 +26,10 @@ class _GraphRunner(Runner):
             folder, cached = compiler.build()
             self._path = folder / LIBRARY
             self._saved = json.loads((folder / "library.json").read_text(encoding="utf-8"))
+            self._needs = needs_of(tvm.target.Target({"kind": "llvm", "mcpu": compiler.mcpu}), is_for_host=True)
         else:
+            check_needs(job)
+            self._needs = recorded_needs(job)
             self._path, library = given_library(job)
             cached = False
             self._saved = {"outputs": library.outputs, "notes": library.notes}
@@ -71,7 +75,7 @@ class _GraphRunner(Runner):
     def export(self, folder: Path) -> dict[str, object]:
         shutil.copyfile(self._path, folder / LIBRARY)
         names = {"outputs": self._saved["outputs"], "own_names": self._saved.get("own_names", {})}
-        return {"library": LIBRARY, "executor": "graph", **names}
+        return {"library": LIBRARY, "executor": "graph", "cpu": self._needs, **names}
 
 
 def prepare(job: Job) -> Runner:

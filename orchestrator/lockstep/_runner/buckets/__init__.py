@@ -1,0 +1,1 @@
+"""Plans how an engine that compiles for one shape serves a mix."""
