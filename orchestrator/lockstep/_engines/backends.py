@@ -43,6 +43,7 @@ class Recorded:
 
     packages: Mapping[str, str]
     image_id: str | None
+    code_sha256: str | None
     model_sha256: str | None
     model_commit: str | None
 

@@ -1,6 +1,7 @@
 """Finds the engines that exist, and reads each one's manifest without importing it."""
 
 import functools
+import hashlib
 import importlib.util
 import os
 from collections.abc import Iterator
@@ -52,6 +53,13 @@ def engine_named(name: str) -> EngineManifest:
 def family_of(name: str) -> str:
     """Returns the engine whose code this one runs. A service elsewhere may have an engine that is not known here."""
     return engines()[name].family if name in engines() else name
+
+
+def own_code_sha256(engine: EngineManifest) -> str | None:
+    """Hashes the engine's folder, unless that only adapts a package whose version says what ran."""
+    if engine.family == engine.name and engine.folder.is_relative_to(package_folder("lockstep_services")):
+        return None
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(engine.folder.rglob("*.py")))).hexdigest()
 
 
 def sums_in_half(name: str) -> bool:

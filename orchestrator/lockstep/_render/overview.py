@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from lockstep._render import conclusion, ratios, scenarios, wording
 from lockstep._schema.report import Case, Report, Result
 
-PLAIN_CAPTION = "Times are medians, or means for a mix, and speeds are against each case's first backend."
+PLAIN_CAPTION = "Times are medians (means for a mix). Speeds are against each case's first."
 CAPTION = f"{PLAIN_CAPTION} Bold marks the clearly fastest of the backends that agree."
 
 

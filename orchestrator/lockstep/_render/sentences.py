@@ -111,7 +111,9 @@ TEMPLATES: dict[str, str] = {
         f"{_COST}, which may be beyond {{flag}} {{percent:g}}: to decide it, run both side by side with a higher "
         "--max-time"
     ),
-    Undecided.COST_UNKNOWN: "{flag} is undecided, since the {cost} of {backends} or of {reference} was not measured",
+    Undecided.COST_UNKNOWN: (
+        "{flag} is undecided, since the {cost} of {backends} and of {reference} were not both measured alike"
+    ),
     Undecided.OTHER_BASELINE: "{backends} is no baseline, since its {what} has changed since the report: {remedy}",
     Undecided.UNGATED: "{backends} {backends:has|have} no baseline in the report, so the gates are undecided",
     Undecided.OPEN_SPEED_UP: (

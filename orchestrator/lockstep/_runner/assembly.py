@@ -8,6 +8,7 @@ from typing import Any
 from lockstep._base.diagnostics import Caution, Diagnostic, Note, Undecided, of_kind
 from lockstep._check.cross_check import reference_label
 from lockstep._config.specs import CaseSpec
+from lockstep._engines.discovery import own_code_sha256
 from lockstep._render.sentences import add
 from lockstep._render.summaries import summary_of
 from lockstep._runner.backend_run import BackendRun
@@ -36,6 +37,7 @@ def _identity(run: BackendRun) -> _Fields:
     found["build"] = (
         f"wheel {wheel.path.name}, sha256 {wheel.sha256}" if wheel else backend.image and f"image {backend.image}"
     )
+    found["code_sha256"] = backend.engine and own_code_sha256(backend.engine)
     if run.client:
         described = run.client.description
         # conda-forge adds its build number, as in 2.1.2.post4. Only `packages` keeps that.

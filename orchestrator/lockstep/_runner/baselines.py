@@ -21,6 +21,9 @@ def unlike_baselines(runs: Sequence[BackendRun], results: Sequence[Result], work
         if run.backend.image and recorded.image_id != result.image_id:
             remedy = "name the old image on a backend of your own, and gate against that"
             yield Undecided.OTHER_BASELINE.of(run.label, what="image", remedy=remedy)
+        if recorded.code_sha256 != result.code_sha256:
+            remedy = "name a wheel or a running service of the old code as a backend, and gate against that"
+            yield Undecided.OTHER_BASELINE.of(run.label, what="code", remedy=remedy)
         names = sorted(recorded.packages.keys() | result.packages.keys())
         versions = {name: (recorded.packages.get(name), result.packages.get(name)) for name in names}
         if changes := {name: (was, now) for name, (was, now) in versions.items() if was != now}:

@@ -1,6 +1,5 @@
 """Finds out whether a backend's memory grows with every call."""
 
-import math
 import statistics
 from collections.abc import Sequence
 
@@ -30,15 +29,18 @@ def _call_ms(run: BackendRun, rounds: Sequence[Round]) -> float:
     return statistics.fmean(ms for one in rounds for ms in one.samples_ms)
 
 
-def _stretch(run: BackendRun, calls: int) -> Stretch:
-    assert run.session
+def _order(run: BackendRun, calls: int) -> list[int]:
+    """Every turn makes the same calls, so that turns can be compared. They are spread evenly over the requests."""
     cycle = run.served_requests if run.can_cycle else []
-    # Only whole passes through a mix can be compared with each other.
-    calls = math.ceil(calls / len(cycle)) * len(cycle) if cycle else calls
-    order = [cycle[place % len(cycle)] for place in range(calls)] if cycle else []
-    # All but one sample are discarded, so that no list of them is sent.
-    found = run.session.measure(order=order, samples=1, discard=calls - 1, collect_garbage=True)
-    return Stretch(calls, found.growth_mb)
+    return [cycle[place * max(len(cycle) // calls, 1) % len(cycle)] for place in range(calls)] if cycle else []
+
+
+def _stretch(run: BackendRun, calls: int, turns: int) -> Stretch:
+    """All turns are equally long. The allocator keeps what a turn needs for a while, so longer ones would grow."""
+    assert run.session
+    order = _order(run, calls)
+    found = [run.session.measure(order=order, samples=1, discard=calls - 1, collect_garbage=True) for _ in range(turns)]
+    return Stretch(calls * turns, sum(one.growth_mb for one in found))
 
 
 def leak_mb_per_call(run: BackendRun, rounds: Sequence[Round]) -> float | None:
@@ -53,7 +55,7 @@ def leak_mb_per_call(run: BackendRun, rounds: Sequence[Round]) -> float | None:
     stretches: list[Stretch] = []
     try:
         while len(stretches) < STRETCHES and is_steady(stretches):
-            stretches.append(_stretch(run, calls << len(stretches)))
+            stretches.append(_stretch(run, calls, 2 ** len(stretches)))
     except BackendFailure as failure:
         run.fail(failure.placed("in further calls, since its memory grows"))
         return None

@@ -337,6 +337,8 @@ class Result(Diagnosed, _Record):
     options: dict[str, str] = {}
     # This names a user's own wheel or image.
     build: str | None = None
+    # This hashes the code of an engine that its version does not name: Lockstep's own compiler, or a plug-in.
+    code_sha256: str | None = None
     launcher: str | None = None
     host: Host | None = None
     status: Status

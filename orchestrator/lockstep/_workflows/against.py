@@ -55,7 +55,7 @@ def _set_up_again(result: Result, case: Case, successor: Backend, taken: Sequenc
     while label in taken:
         label += "'"
     options = {name: value for name, value in old.without_tuning().options.items() if name not in old.writes}
-    recorded = Recorded(result.packages, result.image_id, result.model_sha256, case.model_commit)
+    recorded = Recorded(result.packages, result.image_id, result.code_sha256, result.model_sha256, case.model_commit)
     return replace(old, label=label, options=options, writes={}, recorded=recorded)
 
 

@@ -1,6 +1,5 @@
 """Holds the input sets that the timed calls go through."""
 
-import gc
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -38,11 +37,7 @@ class Requests:
     def time(self, runner: Runner, order: Sequence[int], calls_per_sample: int) -> list[float]:
         """Times one sample on each of these sets. Loading them lies outside the timed span."""
         samples: list[float] = []
-        gc.disable()
-        try:
-            for index in order:
-                runner.load(self._fresh(index))
-                samples += runner.time(1, calls_per_sample)
-        finally:
-            gc.enable()
+        for index in order:
+            runner.load(self._fresh(index))
+            samples += runner.time(1, calls_per_sample)
         return samples

@@ -1,5 +1,6 @@
 """Runs ONNX Runtime, and fails or corrupts its outputs as the options ask."""
 
+import collections
 import ctypes
 import os
 import time
@@ -56,6 +57,11 @@ class Faulty(Runner):
         self.above = int(job.options.get("above", 0))
         self.build.fallbacks += filter(None, [job.options.get("gives-up")])
         self.sleep_s = int(job.options.get("sleep-ms", 0)) / 1000
+        time.sleep(int(job.options.get("load-ms", 0)) / 1000)
+        self.ballast = np.ones(int(job.options.get("ballast-mb", 0)) << 20, np.uint8)
+        self.kept_bytes = int(job.options.get("keeps-kb", 0)) << 10
+        self.kept = collections.deque(maxlen=int(job.options.get("keeps-last", 1 << 30)))
+        self.remembers, self.last_inputs = job.flag("remembers"), None
         if self.fault == "race":
             # The instances of one set-up have one cache folder, and so share this buffer.
             job.cache.mkdir(parents=True, exist_ok=True)
@@ -69,6 +75,12 @@ class Faulty(Runner):
         self.inputs = dict(inputs)
 
     def run(self):
+        if self.kept_bytes:
+            self.kept.append(np.ones(self.kept_bytes, np.uint8))
+        if self.remembers:
+            before, self.last_inputs = self.last_inputs, [array.tobytes() for array in self.inputs.values()]
+            if before == self.last_inputs:
+                return
         self.good_runs -= 1
         has_batch = not self.batch or any(array.shape[:1] == (self.batch,) for array in self.inputs.values())
         is_large = not self.above or any(np.abs(array).max() > self.above for array in self.inputs.values())

@@ -56,6 +56,8 @@ FORMS = {
     "prompt_tokens": ("--prompt-tokens 7", "7", 7),
     "new_tokens": ("--new-tokens 7", "7", 7),
     "device": ("--device cuda:1", '"cuda:1"', "cuda:1"),
+    "max_memory_rise": ("--max-memory-rise 10", "10", 10),
+    "max_load_rise": ("--max-load-rise 20", "20", 20),
     "max_slowdown": ("--max-slowdown 0", "0", 0),
 }
 

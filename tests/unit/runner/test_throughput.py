@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from lockstep._config.specs import CaseSpec
+from lockstep._runner.scenarios.throughput.batches import Batching
 from lockstep._runner.scenarios.throughput.instances import Instances
 from lockstep._runner.scenarios.throughput.rate_search import RateSearch
 from lockstep._runner.scenarios.throughput.search import SetUpSearch, splits
@@ -117,5 +118,5 @@ def test_a_search_on_64_cores_holds_only_the_best_set_up_and_one_more(monkeypatc
     client = SimpleNamespace(describe=pb.DescribeResponse)
     run = SimpleNamespace(label="a", prepared=pb.Prepared(threads=64), client=client, loads=[pb.Round()])
     search = SetUpSearch(run, CaseSpec(), lambda *_: None)
-    assert search.try_batch(SimpleNamespace(size=1, input_sets={}))
+    assert search.try_batch(Batching(1, [], []))
     assert (search.best.count, len(search.tried), max(held)) == (8, 7, 8 + 64)

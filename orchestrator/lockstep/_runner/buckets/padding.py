@@ -1,5 +1,6 @@
 """Finds out whether padding changes a model's results, by running it with and without on the plain engine."""
 
+import contextlib
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -23,6 +24,8 @@ from lockstep_proto._tensors import Tensors, set_sha256
 
 # Zeros can leave a maximum as it is by luck. So floats are also padded with this many times their largest value.
 _JUNK = 8
+# The first of these sizes that the model accepts is tried too, since padding outweighs a short input most.
+_SHORT_SIZES = (2, 8, 32, 128, 512, 2048)
 
 
 def _cuts(own: Tensors, wide: Tensors, shapes: Shapes, bucket: Shapes) -> list[dict[str, Any]]:
@@ -61,23 +64,36 @@ def _are_alike(model: Model, inputs: Tensors, own: Tensors, cut: Tensors) -> boo
     return True
 
 
+def _shortest(session: Session, inputs: Tensors, padding: Padding) -> list[Tensors]:
+    """Returns the start of these inputs, or nothing if the model accepts no shorter one."""
+    for size in _SHORT_SIZES:
+        short = dict(inputs)
+        for name, axis in ((one["name"], axis) for one in padding["inputs"] for axis in one["axes"]):
+            short[name] = short[name].take(range(min(size, short[name].shape[axis])), axis)
+        with contextlib.suppress(BackendFailure):
+            session.infer(short)
+            return [short]
+    return []
+
+
 def _tried(
     session: Session, model: Model, input_sets: Sequence[Tensors], buckets: Sequence[Shapes], padding: Padding
 ) -> Padding | None:
-    cuts: dict[object, Mapping[str, Any]] = {}
-    has_padded = False
-    for inputs in input_sets:
+    def bucket_for(inputs: Tensors) -> Shapes | None:
         shapes = shapes_of(inputs)
-        if not (bucket := next((one for one in buckets if one != shapes and fits(shapes, one, padding)), None)):
-            continue
-        own = session.infer(inputs)
-        for filling in filter(None, [padding, None if has_padded else _with_junk(padding, inputs)]):
+        return next((one for one in buckets if one != shapes and fits(shapes, one, padding)), None)
+
+    if not (smaller := [*filter(bucket_for, input_sets)]):
+        return None
+    cuts: dict[object, Mapping[str, Any]] = {}
+    for inputs in (*smaller, *_shortest(session, smaller[0], padding)):
+        own, shapes, bucket = session.infer(inputs), shapes_of(inputs), bucket_for(inputs) or {}
+        for filling in filter(None, [padding, _with_junk(padding, inputs) if inputs is smaller[0] else None]):
             wide = session.infer(padded(inputs, bucket, filling))
             cuts = {(one["name"], one["axis"]): one for one in _cuts(own, wide, shapes, bucket)} | cuts
             if not _are_alike(model, inputs, own, unpadded(wide, shapes, {"outputs": [*cuts.values()]})):
                 return None
-        has_padded = True
-    return {**padding, "outputs": [*cuts.values()]} if has_padded else None
+    return {**padding, "outputs": [*cuts.values()]}
 
 
 def safe_padding(

@@ -20,6 +20,8 @@ _TURN_REQUESTS, _TURN_MS = 6, 25.0
 _MOST_CALLS = 400
 # A worker that was paused needs this long to fill its caches and wake its threads.
 _SETTLE_MS = 5.0
+# Fewer passes give no interval, or one too wide to decide a gate.
+_FEWEST_GATED_PASSES = 5
 
 
 class Passes(Turns):
@@ -54,7 +56,8 @@ class Passes(Turns):
         return found.samples_ms if found else []
 
     def _run_exactly(self, iterations: int) -> None:
-        self._run_rounds([1] * math.ceil(iterations / len(self._order)), iterations)
+        fewest = _FEWEST_GATED_PASSES if self._spec.gates or self._spec.baselines else 1
+        self._run_rounds([1] * max(math.ceil(iterations / len(self._order)), fewest), iterations)
 
     def _round(self, exact_samples: int | None = None) -> None:
         """Times as many passes as fill a turn, or else `exact_samples` passes."""

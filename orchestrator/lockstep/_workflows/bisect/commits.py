@@ -19,13 +19,20 @@ from lockstep._workflows.bisect.search import NotBuilt
 _LOG = "build.log"
 
 
+# A hook that starts Lockstep sets these, which would point git, and so the build, at the user's own checkout.
+_OF_A_CHECKOUT = (
+    "GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE GIT_COMMON_DIR GIT_OBJECT_DIRECTORY GIT_ALTERNATE_OBJECT_DIRECTORIES "
+    "GIT_IMPLICIT_WORK_TREE GIT_PREFIX GIT_GRAFT_FILE GIT_SHALLOW_FILE GIT_CONFIG"
+)
+
+
+def _environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in _OF_A_CHECKOUT.split()}
+
+
 def _git(folder: Path, *arguments: str) -> str:
-    # A hook that starts Lockstep sets such variables, which would point git at the user's own checkout.
-    own = {
-        name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
-    }
     try:
-        done = subprocess.run(["git", *arguments], cwd=folder, env=own, capture_output=True, check=False)
+        done = subprocess.run(["git", *arguments], cwd=folder, env=_environment(), capture_output=True, check=False)
     except FileNotFoundError:
         raise UsageError("--repo needs git, which is not installed") from None
     if done.returncode:
@@ -38,6 +45,7 @@ def _run_build(command: str, copy: Path, log: Path) -> int:
         process = subprocess.Popen(
             ["/bin/sh", "-c", command],
             cwd=copy,
+            env=_environment(),
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
@@ -88,31 +96,31 @@ class Commits:
             _git(Path(), "clone", "--quiet", "--no-checkout", *sharing, "--", self._repository, str(self._copy))
         if is_local:  # A submodule's address may be relative to that of the repository.
             with contextlib.suppress(UsageError):
-                _git(
-                    self._copy,
-                    "remote",
-                    "set-url",
-                    "origin",
-                    _git(Path(self._repository), "remote", "get-url", "origin"),
-                )
+                origin = _git(Path(self._repository), "remote", "get-url", "origin")
+                _git(self._copy, "remote", "set-url", "origin", origin)
         start, end = self._commit(first), self._commit(last)
         if start == end or _git(self._copy, "rev-list", "--max-count=1", f"{end}..{start}"):
             raise UsageError(f"--from {first} must be an earlier commit in the history of --to {last}")
         listing = ["log", "--no-show-signature", "--abbrev=10", "--format=%H %h %s"]
         lines = [_git(self._copy, *listing, "--max-count=1", start)]
-        lines += _git(self._copy, *listing, "--first-parent", "--ancestry-path", "--reverse", f"{start}..{end}").split(
-            "\n"
-        )
+        lines += _git(self._copy, *listing, "--first-parent", "--reverse", f"{start}..{end}").split("\n")
+        # The start may lie on a merged branch. The commits before that merge do not hold it.
+        holding = {start, *_git(self._copy, "rev-list", "--ancestry-path", f"{start}..{end}").split()}
         for commit, name, subject in ([*line.split(" ", 2), ""][:3] for line in lines if line):
-            self._hashes[name], self.subjects[name] = commit, subject
+            if commit in holding:
+                self._hashes[name], self.subjects[name] = commit, subject
 
     def _build(self, name: str, folder: Path) -> None:
         """Leaves the wheel in `folder`, or else only the log."""
         _git(self._copy, "checkout", "--quiet", "--force", "--detach", self._hashes[name])
         # What an earlier build has left could end up in this commit's wheel.
         _git(self._copy, "clean", "--quiet", "-ffdx")
-        _git(self._copy, "submodule", "update", "--quiet", "--init", "--recursive", "--force")
-        _git(self._copy, "submodule", "foreach", "--quiet", "--recursive", "git clean --quiet -ffdx")
+        try:
+            _git(self._copy, "submodule", "update", "--quiet", "--init", "--recursive", "--force")
+            _git(self._copy, "submodule", "foreach", "--quiet", "--recursive", "git clean --quiet -ffdx")
+        except UsageError as error:
+            (folder / _LOG).write_text(str(error), encoding="utf-8")
+            return
         before = {*self._copy.rglob("*.whl")}
         with self._progress.step(f"Building {name}"):
             code = _run_build(self._command, self._copy, folder / _LOG)

@@ -93,8 +93,8 @@ class _CaseComparer:
     def _judge_costs(self, entry: Entry, runs: Runs) -> None:
         """Memory and load time are shown, and fail only a gate that is set."""
         is_alike = self._old.measure == self._new.measure and self._old.mix == self._new.mix
-        is_one_machine = self._is_one_cpu and runs.old.threads == runs.new.threads
-        compared = [cost for cost in (MEMORY, LOAD) if is_alike and (is_one_machine or cost is MEMORY)]
+        is_alike &= _set_up(runs.old) == _set_up(runs.new)
+        compared = [cost for cost in (MEMORY, LOAD) if is_alike and (self._is_one_cpu or cost is MEMORY)]
         entry.memory, entry.load = (
             x.across_runs(runs.old, runs.new) if x in compared else None for x in (MEMORY, LOAD)
         )
@@ -172,6 +172,12 @@ class _CaseComparer:
             entry.outputs = "unclear"
         else:
             entry.outputs = "identical" if found.is_identical else "agree"
+
+
+def _set_up(result: Result) -> tuple[int | None, ...]:
+    """Returns what memory and load time depend on, besides the engine."""
+    served = result.throughput
+    return (served.instances, served.threads, served.batch_size) if served else (result.threads,)
 
 
 def _cannot_run(result: Result) -> bool:

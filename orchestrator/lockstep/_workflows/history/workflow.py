@@ -133,7 +133,9 @@ class _Tracker:
         speed = result.vs_reference
         # The first of several backends has no line of its own, since the others are measured against it.
         time = speed.ratio if speed else result.time_ms if len(new.stored.case.results) == 1 else None
-        for one, value in ((series, time), *((x, cost.typical(result)) for cost, x in self.costs.items())):
+        # Under load, these follow the best set-up, which may be another every night.
+        costs = [] if result.throughput else [(x, cost.typical(result)) for cost, x in self.costs.items()]
+        for one, value in ((series, time), *costs):
             if value:
                 one.reports.append(report)
                 one.values.append(value)
