@@ -49,7 +49,7 @@ def run(
     expected: _Path | _Tensors | None = None,
     labels: _Path | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
-    dims: Mapping[str, int] | None = None,
+    dims: Mapping[str, int | str] | None = None,
     batch_size: int | None = None,
     seed: int = 0,
     tolerance: float | Mapping[str, float] | None = None,

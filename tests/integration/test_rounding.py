@@ -163,3 +163,9 @@ def test_a_long_softmax_that_is_summed_one_by_one_is_no_mismatch_but_a_wrong_sca
     assert_all_agree(outcome)
     assert outcome.case["agreement"][0]["rel_rms"] > 2e-5
     assert lockstep.run(model, "onnxruntime", "planted:node=it,fault=1.001").case["verdict"] == "mismatch"
+
+
+def test_a_softplus_that_cancels_far_below_zero_is_no_mismatch(lockstep, tmp_path):
+    model = saved(tmp_path / "m.onnx", lambda g, x: g.Softplus(g.Sub(g.Tanh(x), 15.0)))
+    outcome = lockstep.run(model, "onnxruntime", "openvino")
+    assert outcome.case["verdict"] != "mismatch", outcome

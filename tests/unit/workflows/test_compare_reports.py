@@ -3,6 +3,7 @@ import pytest
 
 from lockstep._base.errors import UsageError
 from lockstep._check.fingerprint import take_fingerprint
+from lockstep._config.specs import TimingSpec
 from lockstep._schema.report import Case, Host, Output, Report
 from lockstep._workflows.compare.reports import Gates, compare_reports
 from support import result_of
@@ -155,3 +156,9 @@ def test_the_scores_behind_a_saturated_output_are_compared(compare, scores, code
     old = fingerprint(0, 0, 0, 1, saturated=True, scores=fingerprint(-9, -8, -7, 0))
     new = fingerprint(0, 0, 0, 1, saturated=True, scores=fingerprint(*scores) if scores else None)
     assert compare(with_sets(old), with_sets(new)).exit_code == code
+
+
+@pytest.mark.parametrize(("threads", "code"), [(2, 1), (4, 3)])
+def test_memory_is_gated_only_between_like_set_ups(compare, threads, code):
+    old, new = result_of("e", 10, peak_rss_mb=100, threads=2), result_of("e", 10, peak_rss_mb=200, threads=threads)
+    assert compare([old], [new], timing=TimingSpec(max_memory_rise=10)).exit_code == code

@@ -112,3 +112,13 @@ def test_a_report_with_damaged_outputs_is_left_out(tmp_path, damage):
     path.write_text(path.read_text().replace(*damage))
     found = read_history(tmp_path)
     assert (len(found.reports), len(found.notes)) == (2, 1)
+
+
+def test_a_lasting_rise_in_memory_is_a_step(tmp_path):
+    def change(day, case):
+        case.results[1].peak_rss_mb = (200 if day < 12 else 260) + day % 3
+
+    write(tmp_path, change)
+    found = read_history(tmp_path)
+    steps = [(series.label, step.kind, step.report) for series in found.cost_series for step in series.steps]
+    assert steps == [("tvm", "memory", 12)]
