@@ -19,8 +19,8 @@ from lockstep._base.cache import build_once, cache_root, fingerprint
 from lockstep._base.progress import Progress
 from lockstep._engines.backends import parse_backend
 from lockstep._runtime.launchers.local import LocalLauncher
+from lockstep._schema.compression import Stage
 from lockstep._schema.files import read_report
-from lockstep._schema.report import Stage
 from lockstep_proto._blobs import file_sha256
 
 _MODELS = Path(__file__).with_name("fashion_models.py")

@@ -18,7 +18,7 @@ from harness import LOCKSTEP, save_chain
 from targets import Figure, parse_with_figures, print_figures
 
 from lockstep._schema.files import read_report
-from lockstep._schema.report import Ratio
+from lockstep._schema.measurements import Ratio
 from lockstep._workflows.compare.reports import Gates, compare_reports
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))

@@ -6,7 +6,8 @@ import numpy as np
 
 from lockstep._config.specs import CaseSpec
 from lockstep._runner.scenarios.turns import Turns
-from lockstep._schema.report import Result, Round
+from lockstep._schema.measurements import Round
+from lockstep._schema.report import Result
 from lockstep._stats.gates import slowdown_gate
 from lockstep._stats.ratios import Pairing
 

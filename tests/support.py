@@ -24,7 +24,8 @@ from lockstep._cli.process import report_error
 from lockstep._engines.backends import parse_backend
 from lockstep._runtime.environments.indexes import uv_pip
 from lockstep._runtime.launchers.local import LocalLauncher
-from lockstep._schema.report import Result, Round
+from lockstep._schema.measurements import Round
+from lockstep._schema.report import Result
 from lockstep._stats.intervals import latency
 from lockstep_common.host import cpu_features
 

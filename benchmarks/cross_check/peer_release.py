@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from lockstep._workload.model import load_model
 
-from lockstep._check.pairs import Answer, PairChecker
+from lockstep._check.answers import Answer
+from lockstep._check.pairs import PairChecker
 from lockstep._workload.workload import Workload
 
 

@@ -28,9 +28,10 @@ from lockstep._onnx.model import load_model
 from lockstep._render import wording
 from lockstep._render.terminal import Terminal
 from lockstep._runtime.pool import ServicePool
+from lockstep._schema.compression import Compression
 from lockstep._schema.files import new_report
 from lockstep._schema.outcome import exit_code
-from lockstep._schema.report import Compression, Report
+from lockstep._schema.report import Report
 from lockstep._workflows.compress import saving
 from lockstep._workflows.compress.compiling import Compiler
 from lockstep._workflows.compress.data import RowFile

@@ -16,7 +16,7 @@ from lockstep._schema.comparison import Comparison
 from lockstep._schema.conformance import Conformance
 from lockstep._schema.files import read_report, report_json
 from lockstep._schema.history import History
-from lockstep._schema.report import Location
+from lockstep._schema.location import Location
 from lockstep._schema.tuning_records import read_records
 from lockstep._workflows.compare.reports import Gates, compare_reports
 from lockstep._workflows.history.workflow import read_history

@@ -14,7 +14,7 @@ from lockstep._base.text import shape_text
 from lockstep._check.blocks import blocks
 from lockstep._check.metric import Metric
 from lockstep._config.specs import CheckSpec
-from lockstep._schema.report import Accuracy
+from lockstep._schema.outputs import Accuracy
 from lockstep_proto._tensors import Array
 
 # Rounding must not decide a gate that is met exactly.

@@ -5,15 +5,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from lockstep._base.diagnostics import Caution, Diagnostic, Note
+from lockstep._check.answers import Answer, ExtraRuns, OutputVerdict
 from lockstep._check.description import describe_outputs, record_noise
 from lockstep._check.doubts import doubts_of_outputs, doubts_of_pair, remarks_on_layers, with_judged_scores
 from lockstep._check.groups import agreeing_groups, mismatches
-from lockstep._check.pairs import Answer, ExtraRuns, OutputVerdict, PairChecker
+from lockstep._check.pairs import PairChecker
 from lockstep._check.precision_loss import beyond_default, loss_of
 from lockstep._check.sides import CheckLayers, Sides, Verdicts
 from lockstep._check.steadiness import unsteady
 from lockstep._engines.discovery import family_of
-from lockstep._schema.report import Accuracy, LayerCheck, Loss, Noise, Output, Pair
+from lockstep._schema.outputs import Accuracy, LayerCheck, Loss, Noise, Output, Pair
 from lockstep._workload.workload import Workload
 from lockstep_proto._tensors import Array
 

@@ -4,16 +4,18 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from lockstep._check.answers import Answer, OutputVerdict
 from lockstep._check.compare import has_non_finite, rms
 from lockstep._check.evidence import why_untelling
 from lockstep._check.fingerprint import take_fingerprint
 from lockstep._check.noise_source import RUN_COUNTS
-from lockstep._check.pairs import RANDOM, Answer, OutputVerdict, PairChecker
+from lockstep._check.one_output import RANDOM
+from lockstep._check.pairs import PairChecker
 from lockstep._check.rule import NEAR
 from lockstep._check.ties import ranking_behind
 from lockstep._onnx.precision import precision_of
 from lockstep._onnx.work import count_work
-from lockstep._schema.report import Fingerprint, Output
+from lockstep._schema.outputs import Fingerprint, Output
 from lockstep._workload.workload import Workload
 from lockstep_proto._spill import LARGE_BYTES
 from lockstep_proto._tensors import Array, array_sha256

@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from lockstep._base.diagnostics import Caution, Diagnostic, Note, Undecided
+from lockstep._check.answers import Answer, OutputVerdict
 from lockstep._check.blocks import blocks
-from lockstep._check.pairs import RANDOM, Answer, OutputVerdict
+from lockstep._check.one_output import RANDOM
 from lockstep._check.sides import Sides, Verdicts
 from lockstep._engines.discovery import plain_engine
 from lockstep._workload.workload import Workload

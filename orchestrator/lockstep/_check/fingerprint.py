@@ -24,7 +24,7 @@ from lockstep._check.compare import (
 from lockstep._check.rounding import Errors, Scales, errors_between
 from lockstep._check.rule import Arrays, Outputs
 from lockstep._check.scales import ChannelScales, gaps
-from lockstep._schema.report import Fingerprint
+from lockstep._schema.outputs import Fingerprint
 from lockstep_proto._tensors import Array, array_sha256, decode, encode
 
 _KEPT_WHOLE = 1024

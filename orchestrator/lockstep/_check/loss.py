@@ -11,7 +11,7 @@ from lockstep._check.accuracy import SLACK, score_of, score_text
 from lockstep._check.blocks import blocks
 from lockstep._check.compare import norm
 from lockstep._check.scales import HUGE, gaps
-from lockstep._schema.report import Accuracy
+from lockstep._schema.outputs import Accuracy
 from lockstep_proto._tensors import Array
 
 # This is in points of top-1, or a share of the baseline's value of a user's metric.

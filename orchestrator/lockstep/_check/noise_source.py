@@ -7,7 +7,7 @@ from lockstep._check.padding import without_padding
 from lockstep._check.rounding import Scales, noise_of
 from lockstep._onnx.model import Model
 from lockstep._onnx.noisy import AS_WRITTEN, Rounding
-from lockstep._schema.report import Noise
+from lockstep._schema.outputs import Noise
 from lockstep_proto._tensors import Array, Tensors
 
 # Each later count is tried only if the one before it leaves a difference unexplained.

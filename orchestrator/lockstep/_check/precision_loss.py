@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 from lockstep._base.diagnostics import Diagnostic, Undecided
 from lockstep._check.accuracy import score_of
+from lockstep._check.answers import OutputVerdict
 from lockstep._check.loss import Lost, change_beyond_default, drop_beyond_default, pooled
-from lockstep._check.pairs import OutputVerdict
 from lockstep._check.precisions import ORDER
 from lockstep._check.sides import Sides
 from lockstep._config.specs import CheckSpec
-from lockstep._schema.report import Accuracy, Loss
+from lockstep._schema.outputs import Accuracy, Loss
 
 
 def _largest_error(losses: list[Lost]) -> float | None:

@@ -14,7 +14,7 @@ import numpy as np
 from lockstep._check.blocks import Where, blocks
 from lockstep._check.compare import less_last_bits, norm
 from lockstep._check.scales import HUGE, ChannelScales, gaps
-from lockstep._schema.report import Noise
+from lockstep._schema.outputs import Noise
 from lockstep_proto._tensors import Array
 
 # Errors are counted by their exponent, relative to their scale, within this range.

@@ -13,7 +13,7 @@ from lockstep._base.diagnostics import Caution, Diagnostic, Note, Undecided
 from lockstep._check.compare import Comparison, compare, hidden_difference
 from lockstep._check.loss import Lost
 from lockstep._check.rounding import Errors, Scales, could_hide_a_bug, errors_between, explains
-from lockstep._schema.report import Noise
+from lockstep._schema.outputs import Noise
 from lockstep_proto._tensors import Array
 
 TOLERANCES = {"exact": 1e-4, "float32": 1e-4, "TF32": 1e-2, "float16": 1e-2, "bfloat16": 4e-2, "quantized": 5e-2}

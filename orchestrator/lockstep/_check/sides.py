@@ -4,11 +4,12 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+from lockstep._check.answers import Answer, ExtraRuns, OutputVerdict
 from lockstep._check.layers.findings import LayerFindings, own_faults
-from lockstep._check.pairs import Answer, ExtraRuns, OutputVerdict, PairChecker
+from lockstep._check.pairs import PairChecker
 from lockstep._check.precisions import ORDER, are_alike, coarseness, coarsest
 from lockstep._engines.discovery import plain_engine
-from lockstep._schema.report import LayerCheck, LayerFault
+from lockstep._schema.outputs import LayerCheck, LayerFault
 from lockstep._workload.workload import Workload
 
 # These are keyed by the pair of labels, and then by output.

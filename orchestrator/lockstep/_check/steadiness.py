@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from lockstep._base.diagnostics import Diagnostic, Finding
-from lockstep._check.pairs import Answer, PairChecker
+from lockstep._check.answers import Answer
+from lockstep._check.pairs import PairChecker
 from lockstep._workload.workload import Workload
 
 

@@ -9,7 +9,8 @@ from lockstep._engines.discovery import family_of
 from lockstep._render import costs, layers, mixes, ratios
 from lockstep._render.scenarios import with_unit, words
 from lockstep._render.wording import figure
-from lockstep._schema.report import Case, Ratio, Report, Result
+from lockstep._schema.measurements import Ratio
+from lockstep._schema.report import Case, Report, Result
 
 # This stands for the first backend's ratio to itself.
 _ITSELF = Ratio(ratio=1, low=1, high=1, verdict="same")

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from lockstep._base.text import one_line
 from lockstep._render import ratios, scenarios, wording
-from lockstep._schema.report import Case, Latency, Report, Result
+from lockstep._schema.measurements import Latency
+from lockstep._schema.report import Case, Report, Result
 
 _NS_IN_A_MS = 1e6
 

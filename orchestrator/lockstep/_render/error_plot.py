@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from lockstep._render import wording
 from lockstep._render.charts import LogAxis
-from lockstep._schema.report import ErrorPoint, Location
+from lockstep._schema.location import ErrorPoint, Location
 
 # Below the logarithmic scale lies a row for errors of exactly 0.
 _SCALE_HEIGHT = 90

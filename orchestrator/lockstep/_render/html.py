@@ -28,7 +28,8 @@ from lockstep._render import (
 from lockstep._render.error_plot import ErrorPlot
 from lockstep._schema import outcome
 from lockstep._schema.history import History
-from lockstep._schema.report import Case, Pair, Report
+from lockstep._schema.outputs import Pair
+from lockstep._schema.report import Case, Report
 
 _COLOURS = ("#2f6fdf", "#e07b1a", "#1a9e77", "#a04fc4", "#c9475f", "#1a9fb8", "#8a7a1c", "#6b7685")
 

@@ -3,7 +3,8 @@
 import itertools
 
 from lockstep._render import ratios, wording
-from lockstep._schema.report import Case, Layer, Layers, Report
+from lockstep._schema.layers import Layer, Layers
+from lockstep._schema.report import Case, Report
 
 _MOST_OPERATORS = 4
 _LEADERS = 3

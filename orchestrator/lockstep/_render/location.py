@@ -5,7 +5,8 @@ from rich.console import Console
 from lockstep._base.text import plain
 from lockstep._render import wording
 from lockstep._render.terminal import indented
-from lockstep._schema.report import Case, Location
+from lockstep._schema.location import Location
+from lockstep._schema.report import Case
 
 
 def show_location(found: Location, whole: Case, console: Console) -> None:

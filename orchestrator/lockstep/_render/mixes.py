@@ -8,7 +8,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from lockstep._render.wording import figure, table
-from lockstep._schema.report import Case, MixSpec, Result
+from lockstep._schema.measurements import MixSpec
+from lockstep._schema.report import Case, Result
 
 _TABLED_GROUPS, _JUDGED_GROUPS, PLOTTED_GROUPS = 4, 8, 24
 # A smaller lead in a few requests may be chance.

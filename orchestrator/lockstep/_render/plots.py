@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from lockstep._render import costs, mixes, scenarios, wording
 from lockstep._render.charts import LogAxis
-from lockstep._schema.report import Case, Report, Roofline
+from lockstep._schema.measurements import Roofline
+from lockstep._schema.report import Case, Report
 
 
 @dataclass(frozen=True)

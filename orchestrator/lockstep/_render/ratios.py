@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from lockstep._schema.report import Case, Ratio, Result
+from lockstep._schema.measurements import Ratio
+from lockstep._schema.report import Case, Result
 
 ASSUMED = (
     "~ this interval rests mostly on an assumed spread between processes and between runs, which this run could not "

@@ -7,7 +7,8 @@ from lockstep._base.text import shape_text
 from lockstep._config.scenarios import GENERATE, LATENCY, THROUGHPUT
 from lockstep._render import mixes, ratios
 from lockstep._render.wording import figure, percent, table
-from lockstep._schema.report import Case, Generation, Result, Throughput
+from lockstep._schema.measurements import Generation, Throughput
+from lockstep._schema.report import Case, Result
 
 _Rows = list[list[str]]
 

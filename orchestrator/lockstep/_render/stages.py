@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lockstep._render import ratios, wording
-from lockstep._schema.report import Case, Compression, Stage
+from lockstep._schema.compression import Compression, Stage
+from lockstep._schema.report import Case
 
 Table = list[list[str]]
 

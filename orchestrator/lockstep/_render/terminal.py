@@ -8,7 +8,8 @@ from rich.padding import Padding
 from lockstep._base.text import plain
 from lockstep._render import conclusion, costs, overview, remarks, scenarios, stages, terminal_tables, wording
 from lockstep._render.headlines import headline
-from lockstep._schema.report import Case, Compression, Report
+from lockstep._schema.compression import Compression
+from lockstep._schema.report import Case, Report
 
 _LAYERS_SHOWN = 5
 

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from lockstep._base.text import one_line
 from lockstep._render import conclusion, costs, layers, overview, ratios, remarks, scenarios, stages, wording
 from lockstep._render.headlines import headline, overall
-from lockstep._schema.report import Case, Ratio, Report, Result
+from lockstep._schema.measurements import Ratio
+from lockstep._schema.report import Case, Report, Result
 
 
 def _escaped(text: str) -> str:

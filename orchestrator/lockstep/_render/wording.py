@@ -10,8 +10,9 @@ from lockstep._base.errors import FINDING, OK
 from lockstep._base.text import listed, one_line
 from lockstep._render.sentences import sentence
 from lockstep._render.summaries import MISSING, in_summary
+from lockstep._schema.location import Location, Node, NodeErrors
 from lockstep._schema.outcome import case_code
-from lockstep._schema.report import Case, Location, Node, NodeErrors, Report, Result
+from lockstep._schema.report import Case, Report, Result
 from lockstep._schema.verdicts import VERDICTS
 
 TO_FIND_LAYERS = "To find the slower layers:"

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from lockstep._base.errors import BackendFailure
-from lockstep._check.pairs import Answer
+from lockstep._check.answers import Answer
 from lockstep._runtime.client import Client
 from lockstep_proto import benchmark_pb2 as pb
 from lockstep_proto._tensors import Tensors, set_sha256

@@ -17,7 +17,9 @@ from lockstep._runner.case_run import CaseRun
 from lockstep._runner.invalid_models import invalid_models
 from lockstep._runner.result_checks import leaks, missing_results, one_sided_fallbacks
 from lockstep._runner.scenarios import scenario_of
-from lockstep._schema.report import Case, Host, MixSpec, Result, Round, TensorSpec
+from lockstep._schema.measurements import MixSpec, Round
+from lockstep._schema.outputs import TensorSpec
+from lockstep._schema.report import Case, Host, Result
 from lockstep._schema.verdicts import judge
 from lockstep._stats import intervals
 from lockstep._stats.costs import LOAD, MEMORY

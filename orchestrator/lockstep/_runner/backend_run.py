@@ -14,7 +14,7 @@ from lockstep._runner.answers import Answers
 from lockstep._runner.opener import Opener
 from lockstep._runtime.client import Client
 from lockstep._runtime.session import Session
-from lockstep._schema.report import Call, Recompile, Round
+from lockstep._schema.measurements import Call, Recompile, Round
 from lockstep._workload.trials import Trials
 from lockstep._workload.workload import Workload, shape_key
 from lockstep_common.host import describe_host

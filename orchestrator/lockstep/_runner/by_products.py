@@ -12,7 +12,7 @@ from lockstep._base.errors import BackendFailure
 from lockstep._output.exports import save_export, save_written
 from lockstep._runner.backend_run import BackendRun
 from lockstep._runner.exporting import Exporter
-from lockstep._schema.report import OperatorTime, Round
+from lockstep._schema.measurements import OperatorTime, Round
 from lockstep._stats.intervals import round_ms
 from lockstep._workload.trials import Trials
 from lockstep._workload.workload import Workload

@@ -26,7 +26,7 @@ from lockstep._runner.placement import Placement, placed
 from lockstep._runner.scenarios import scenario_of
 from lockstep._runner.scenarios.base import Measurements
 from lockstep._runtime.pool import ServicePool, expected_threads
-from lockstep._schema.report import Round
+from lockstep._schema.measurements import Round
 from lockstep._workload.shipped_inputs import generated_like_the_first
 from lockstep._workload.trials import Trials
 from lockstep._workload.workload import Workload

@@ -5,8 +5,8 @@ import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from lockstep._check.answers import ExtraRuns
 from lockstep._check.cross_check import Candidate, CrossCheck, cross_check
-from lockstep._check.pairs import ExtraRuns
 from lockstep._check.rule import NEAR
 from lockstep._onnx.precision import is_rounded_coarsely
 from lockstep._runner.backend_run import BackendRun
@@ -18,7 +18,7 @@ from lockstep._runner.replaying import replay
 from lockstep._runner.rewrite_check import FaultyRewrite, check_rewrites
 from lockstep._runner.scenarios import scenario_of
 from lockstep._runtime.pool import ServicePool
-from lockstep._schema.report import Accuracy
+from lockstep._schema.outputs import Accuracy
 from lockstep._workload.workload import Workload
 from lockstep_proto._tensors import Array
 

@@ -11,14 +11,15 @@ import numpy as np
 from lockstep._base.diagnostics import Diagnostic, Note
 from lockstep._base.progress import Update
 from lockstep._check.accuracy import AccuracyCounter, missed_gates
+from lockstep._check.answers import Answer
 from lockstep._check.classifiers import has_top1
 from lockstep._check.compare import Comparison
 from lockstep._check.metric import Metric
-from lockstep._check.pairs import Answer, PairChecker
+from lockstep._check.pairs import PairChecker
 from lockstep._data.batches import Batch
 from lockstep._runner.backend_run import BackendRun
 from lockstep._runner.scenarios import scenario_of
-from lockstep._schema.report import Accuracy
+from lockstep._schema.outputs import Accuracy
 from lockstep._workload.workload import Workload
 from lockstep_proto._tensors import Array, Tensors
 

@@ -4,7 +4,8 @@ import contextlib
 from dataclasses import replace
 
 from lockstep._base.errors import BackendFailure
-from lockstep._check.pairs import Answer, ExtraRuns, PairChecker
+from lockstep._check.answers import Answer, ExtraRuns
+from lockstep._check.pairs import PairChecker
 from lockstep._engines.discovery import engine_named, exporting_engine
 from lockstep._models.transforms import exporter
 from lockstep._runner.noise_meter import NoiseMeter

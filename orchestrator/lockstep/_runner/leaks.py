@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from lockstep._base.errors import BackendFailure
 from lockstep._runner.backend_run import BackendRun
-from lockstep._schema.report import Round
+from lockstep._schema.measurements import Round
 from lockstep._stats.growth import LEAST_GROWTH_MB, STRETCHES, Stretch, is_steady
 
 _FEWEST_CALLS = 3

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from lockstep._base.diagnostics import Diagnostic, Note
 from lockstep._base.errors import BackendFailure
+from lockstep._check.answers import Answer, ExtraRuns
 from lockstep._check.cross_check import CrossCheck
-from lockstep._check.pairs import Answer, ExtraRuns, PairChecker
+from lockstep._check.pairs import PairChecker
 from lockstep._engines.backends import Backend
 from lockstep._engines.discovery import engine_named
 from lockstep._runner.backend_run import BackendRun

@@ -8,7 +8,7 @@ from lockstep._runner.backend_run import BackendRun
 from lockstep._runner.scenarios import scenario_of
 from lockstep._runner.scenarios.base import Measurements
 from lockstep._runtime.roofline import machine_roofline
-from lockstep._schema.report import Roofline, Round
+from lockstep._schema.measurements import Roofline, Round
 from lockstep._stats.intervals import latency
 from lockstep._stats.roofline import roofline_share
 

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from lockstep._base.diagnostics import Diagnostic, Note
 from lockstep._base.errors import BackendFailure
+from lockstep._check.answers import Answer, ExtraRuns
 from lockstep._check.cross_check import CrossCheck
-from lockstep._check.pairs import Answer, ExtraRuns, PairChecker
+from lockstep._check.pairs import PairChecker
 from lockstep._engines.discovery import plain_engine
 from lockstep._runner.backend_run import BackendRun
 from lockstep._runner.noise_meter import NoiseMeter

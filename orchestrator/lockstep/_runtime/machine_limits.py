@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 import llvmlite.binding as llvm
 import numpy as np
 
-from lockstep._schema.report import Bandwidth, Roofline
+from lockstep._schema.measurements import Bandwidth, Roofline
 from lockstep_common.topology import one_cpu_per_core
 
 # The last is larger than the caches of nearly all CPUs.

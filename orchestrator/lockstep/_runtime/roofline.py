@@ -6,7 +6,7 @@ from pathlib import Path
 from lockstep._base.cache import cache_root, fingerprint, locked
 from lockstep._base.errors import BackendFailure
 from lockstep._base.isolated import call_isolated
-from lockstep._schema.report import Roofline
+from lockstep._schema.measurements import Roofline
 from lockstep_common.host import cpu_name
 from lockstep_common.topology import cpus_for
 from lockstep_proto._blobs import file_sha256

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from lockstep._base.diagnostics import Severity
 from lockstep._schema.diagnosed import Diagnosed
 from lockstep._schema.differences import Changes
-from lockstep._schema.report import Ratio
+from lockstep._schema.measurements import Ratio
 
 
 class Entry(Diagnosed):

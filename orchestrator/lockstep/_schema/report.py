@@ -4,29 +4,45 @@ Fields may be added; none may change its meaning. docs/reference/report.md descr
 """
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, ClassVar, Final, Literal
+from typing import Any, ClassVar, Final, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
 from pydantic.json_schema import GenerateJsonSchema
 
 from lockstep._base.diagnostics import Diagnostic, Finding, Note, Severity, Undecided
 from lockstep._base.errors import NO_RESULT, FailureCause, Status
+from lockstep._schema.compression import Compression
 from lockstep._schema.diagnosed import STORED, Diagnosed, stored
+from lockstep._schema.layers import Layers
+from lockstep._schema.location import Location
+from lockstep._schema.measurements import (
+    Generation,
+    ImportedLog,
+    Latency,
+    MixSpec,
+    OperatorTime,
+    Ratio,
+    Recompile,
+    Roofline,
+    Round,
+    ServedMix,
+    Throughput,
+)
+from lockstep._schema.outputs import (
+    Accuracy,
+    LayerCheck,
+    Loss,
+    Noise,
+    Output,
+    Pair,
+    TensorSpec,
+)
+from lockstep._schema.record import Record
 from lockstep._schema.verdicts import VERDICTS, CaseVerdict
 
 FORMAT: Final = 1
 
-_Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
-
-class _Record(BaseModel):
-    # A later release's fields are kept. NaN is written as null.
-    model_config = ConfigDict(
-        extra="allow", defer_build=True, ser_json_inf_nan="null", allow_inf_nan=False, protected_namespaces=()
-    )
-
-
-class Host(_Record):
+class Host(Record):
     cpu: str = ""
     architecture: str = ""
     kernel: str = ""
@@ -36,300 +52,7 @@ class Host(_Record):
     machine_id: str = ""
 
 
-class TensorSpec(_Record):
-    name: str
-    shape: list[int]
-    dtype: str
-
-
-class Fingerprint(_Record):
-    shape: list[int]
-    sha256: str
-    # This says whether the rest describes the sorted values, as for --unordered.
-    sorted: bool = False
-    sample: str = ""
-    # These are set only for large outputs.
-    scales: str = ""
-    rms: float = 0
-    sketch: list[float] = []
-    special_sha256: str = ""
-    # This describes the output with zeros for a sequence's padding, if it has any.
-    unpadded: "Fingerprint | None" = Field(default=None, exclude_if=lambda found: found is None)
-    # On the set of large values, this is all that is compared.
-    finite: bool | None = Field(default=None, exclude_if=lambda found: found is None)
-    # A saturated output hides its scores, so those are described too, as float32, if they could be read.
-    saturated: bool = Field(default=False, exclude_if=lambda found: not found)
-    scores: "Fingerprint | None" = Field(default=None, exclude_if=lambda found: found is None)
-
-
-class Noise(_Record):
-    """Says how far rounding alone moves one output on one input set."""
-
-    output: str
-    input_set: int
-    runs: int
-    # This is the typical distance between two noisy runs.
-    rel_rms: float
-    # Rounding explains an error up to this absolute RMS without any mask values, and up to the second with them.
-    limit: float
-    whole_limit: float
-    # These are the largest and the smallest absolute change of a value.
-    largest: float
-    smallest: float
-    # These are the shares of the values that change at all, and that turn into or out of NaN or an infinity.
-    changed: float
-    special: float
-    # This gives, for each exponent e, the share of the values that change by 2 ** e times their scale or more.
-    shares: dict[int, float]
-    # The number of values differs between the runs by up to this.
-    size_range: int = 0
-
-
-class Output(TensorSpec):
-    rms: float | None = None
-    rel_rms: float | None = None
-    max_abs: float | None = None
-    cosine: float | None = None
-    tolerance: float | None = None
-    tolerance_reason: str | None = None
-    difference: str | None = None
-    note: str | None = None
-    # This is the rel_rms that rounding alone causes, where it was measured.
-    noise: float | None = None
-    sha256: str | None = None
-    random: bool = False
-    # This says why agreeing on it is no evidence, as in "all NaN".
-    untelling: str | None = None
-    # This says whether it holds indices from ArgMax, ArgMin or TopK.
-    ranking: bool = False
-    # This tolerance applies between two runs of this backend.
-    own_tolerance: float | None = None
-    # This says whether that is the user's, and so has the last word.
-    tolerance_given: bool = False
-    # This says whether it comes from float arithmetic, in which case even integers may differ.
-    inexact: bool = False
-    # There is one for each input set.
-    fingerprints: list[Fingerprint] = []
-
-
-class Call(_Record):
-    # This includes copying the inputs in and the outputs out.
-    duration_ms: float
-    output_rms: list[float | None]
-
-
-class Round(_Record):
-    process: int
-    calls_per_sample: int
-    samples_ms: Annotated[list[_Positive], Field(min_length=1)]
-    # There is one for each sample, and they come from load-and-run.
-    calls: list[Call] = Field(default=[], exclude_if=lambda calls: not calls)
-    # Under load, these are the times of the calls or requests. For generation, they are those to the first token.
-    latencies_ms: list[float] = Field(default=[], exclude_if=lambda times: not times)
-    # A rate that was searched for, or a time that the hypervisor distorted, is known only to within this half-width.
-    # It is on a logarithmic scale.
-    uncertainty: float = Field(default=0, exclude_if=lambda width: not width)
-    # For a mix, the samples are this many whole passes, each in the order of the case's requests.
-    passes: int = Field(default=0, exclude_if=lambda count: not count)
-
-
-class MixSpec(_Record):
-    """Describes timed requests that differ in size."""
-
-    # These vary.
-    dimensions: list[str]
-    # There is one for each request. It is the product of the sizes that vary.
-    sizes: list[int]
-    # The requests are a sample if the data has more than these.
-    total: int
-    sha256: str
-
-
-class ServedMix(_Record):
-    # These are the sizes that it compiled for. It has none if it keeps the sizes symbolic.
-    buckets: list[int] = []
-    is_padded: bool = False
-    # This is the mean time of each request.
-    request_ms: list[float] = []
-    # On average, a worker's first call on a size takes this much longer than the later ones.
-    first_call_extra_ms: float | None = None
-
-
-class Recompile(_Record):
-    """Records a compile for an input set of another shape than the first."""
-
-    input_set: int
-    compile_s: float
-    cached: bool
-
-
-class Accuracy(_Record):
-    """Holds a backend's accuracy, as shares from 0 to 1."""
-
-    samples: int
-    top1: float | None = None
-    top5: float | None = None
-    # This is what the user's function gave, in its own unit.
-    metric: float | None = None
-    # This is how often its top-1 equals the first backend's.
-    agreement: float | None = None
-
-
-class ImportedLog(_Record):
-    latency_key: str
-    blocks: list[str]
-    # This is the summary as the log has it.
-    summary_text: str
-    summary: Any = None
-
-
-class Latency(_Record):
-    median: _Positive
-    mean: float
-    std: float
-    min: float
-    max: float
-    p90: float | None = None
-    p99: float | None = None
-
-
-class Ratio(_Record):
-    ratio: _Positive
-    low: _Positive | None
-    high: _Positive | None
-    verdict: Literal["faster", "slower", "same", "unclear"]
-    # This says whether the two ran on different machines.
-    across_hosts: bool = False
-    # This says whether the interval rests mostly on an assumed spread, and not on one that this run measured.
-    assumed: bool = False
-
-
-class OperatorTime(_Record):
-    """Holds the time that an operator takes in one run of the model."""
-
-    name: str
-    kind: str
-    calls: float
-    ms: float
-
-
-class _Served(_Record):
-    instances: int
-    # These are the threads of each instance.
-    threads: int
-    batch_size: int
-    samples_per_s: float
-    p50_ms: float
-    p99_ms: float
-    # This is the sum over the instances.
-    peak_rss_mb: float
-
-
-class SetUp(_Served):
-    """Holds what the search measured for one way of dividing the CPUs, with a queue that is always full."""
-
-    # No other set-up has both a higher rate and a lower median latency.
-    on_frontier: bool = False
-    # Under a limit, this is the rate that a simulation with its calls' times expects to meet it.
-    predicted_per_s: float | None = None
-
-
-class Throughput(_Served):
-    """Holds the best set-up, as it was measured afresh. Its rate is 0 if no rate meets the limit."""
-
-    max_latency_ms: float | None = None
-    # Under a limit, the highest rate that meets it lies between samples_per_s and this.
-    upper_per_s: float | None = None
-    # The latencies come from this many requests, or from this many calls if there is no limit.
-    requests: int
-    late_requests: int = 0
-    # The outputs of this many calls were looked at.
-    checked_calls: int = 0
-    set_ups: list[SetUp] = []
-
-
-class Parting(_Record):
-    """Says where a backend first prefers another token than the reference."""
-
-    # These count from 0.
-    step: int
-    row: int
-    # This is the distance between the two tokens' logits, on the reference.
-    gap: float | None
-    is_tie: bool
-
-
-class Generation(_Record):
-    first_token_ms: float
-    # This counts the tokens after the first, in all rows of the batch.
-    tokens_per_s: float
-    # These are percentiles of the time of one step.
-    token_ms: dict[str, float]
-    # These are the backend's own new tokens for the first row, and their text.
-    tokens: list[int]
-    text: str = ""
-    parting: Parting | None = None
-    # This hashes the prompts. The hash of the inputs covers the reference's tokens too.
-    prompt_sha256: str | None = None
-    # At these steps, rounding could swap the two likeliest tokens of some row.
-    tied_steps: list[int] = []
-    first_token_vs_reference: Ratio | None = None
-    # This is the least time in which a step's bytes can be read ÷ its median time.
-    bandwidth_share: float | None = None
-
-
-class LayerFault(_Record):
-    """Describes a layer whose result is off by more than rounding, on the inputs that the engine itself gave it."""
-
-    # The layer ends in this tensor.
-    tensor: str
-    # This is the node at fault, or the main one of `nodes` if the fault was not narrowed down to one.
-    node: str
-    op_type: str
-    nodes: int
-    input_set: int
-    # The inputs of the model's norms were scaled by this.
-    gain: float = 1
-    rel_rms: float
-    # This is the error divided by the most that rounding explains.
-    excess: float
-    worst: str = ""
-
-
-class LayerLoss(_Record):
-    """Says how far one layer in a lower precision is from the same layer of the reference, on the same inputs."""
-
-    node: str
-    op_type: str
-    rel_rms: float
-
-
-class LayerCheck(_Record):
-    layers: int = 0
-    checked: int = 0
-    # The backend runs the model in its own format, so it was given the ONNX export for this check.
-    of_export: bool = False
-    # This says why some or all were not checked.
-    skipped: str | None = None
-    # These are of the layer that is the farthest off for its limit. The first is its error divided by that limit.
-    excess: float = 0
-    rel_rms: float = 0
-    faults: list[LayerFault] = []
-
-
-class Loss(_Record):
-    """Says how much a lower precision changes the results."""
-
-    # This names the precision of this backend, and the second that of the one which it was compared with.
-    precision: str
-    against: str
-    # This is the error of the output that is the farthest off, over the usual input sets.
-    rel_rms: float | None = None
-    # These lose the most.
-    layers: list[LayerLoss] = []
-
-
-class Result(Diagnosed, _Record):
+class Result(Diagnosed, Record):
     label: str
     backend: str
     engine: str | None = None
@@ -447,32 +170,7 @@ class Result(Diagnosed, _Record):
                 yield Diagnostic(STORED, "note", [self.label], output.name, text=output.note)
 
 
-class Pair(_Record):
-    # The first is the one that errors are relative to.
-    labels: tuple[str, str]
-    agrees: bool | None
-    rel_rms: float | None = None
-    differences: list[str] = []
-
-
-class Bandwidth(_Record):
-    """Says how fast data of one size is read again and again."""
-
-    bytes: int
-    gb_s: _Positive
-
-
-class Roofline(_Record):
-    """Holds the limits of the CPUs that ran a case."""
-
-    threads: int
-    # This is the peak for float32.
-    gflops: _Positive
-    # These go by rising size, and the last is that of the memory itself.
-    bandwidths: Annotated[list[Bandwidth], Field(min_length=1)]
-
-
-class Case(Diagnosed, _Record):
+class Case(Diagnosed, Record):
     sentence_lists: ClassVar[Mapping[Severity, str]] = {"finding": "findings", "warning": "warnings", "note": "notes"}
 
     name: str
@@ -575,139 +273,7 @@ class Case(Diagnosed, _Record):
         return f"{scenario} within {limit_ms:g} ms" if limit_ms else scenario
 
 
-Cause = Literal["operator", "fusion", "group", "rounding", "ties", "overflow", "failure", "export"]
-
-
-class Node(_Record):
-    # This is its position in the model's list of nodes, from 0.
-    index: int
-    name: str
-    op_type: str
-    outputs: list[str]
-
-
-class ErrorPoint(_Record):
-    # This is None where there is no such figure, as for another shape.
-    rel_rms: float | None = None
-    differs: bool = False
-
-
-class NodeErrors(_Record):
-    index: int
-    name: str
-    op_type: str
-    # `carried` includes the error of all nodes before it, `own` is measured on the reference's inputs, and `fused` has
-    # fusion left on up to there.
-    carried: ErrorPoint | None = None
-    own: ErrorPoint | None = None
-    fused: ErrorPoint | None = None
-
-
-class Location(Diagnosed, _Record):
-    """Holds the content of `locate.json`, which has a format of its own."""
-
-    format: int = 1
-    backends: list[str]
-    nodes: list[Node] = []
-    # This is None where nothing was found.
-    cause: Cause | None = None
-    summary: str = "the run ended before the search had"
-    # This is what the reduced model gave.
-    evidence: list[str] = []
-    # This says whether the reduced model, run again from its files, shows it too.
-    confirmed: bool | None = None
-    # This says, for each label, whether ONNX's reference evaluator agrees with that backend on the reduced model.
-    third_opinion: dict[str, bool] = {}
-    # These are further nodes that differ on their own.
-    other_nodes: list[Node] = []
-    notes: list[str] = []
-    compiles: int = 0
-    tolerance: float | None = None
-    errors: list[NodeErrors] = []
-
-
-class Stage(_Record):
-    name: str
-    # This is the label of the backend that it was compiled for.
-    backend: str | None = None
-    accuracy: Accuracy | None = None
-    # This is measured against the baseline, over all samples, for the output that is the farthest off.
-    rel_rms: float | None = None
-    # These are the outputs that have NaN or infinity where the baseline's have numbers.
-    not_finite: list[str] = []
-    # This is counted for one sample.
-    macs: int | None = None
-    # This is the size of the ONNX file.
-    size_bytes: int | None = None
-    # This is the baseline's time ÷ its own. The verdict is on the baseline.
-    speed_up: Ratio | None = None
-
-
-class LayerSensitivity(_Record):
-    name: str
-    kind: Literal["conv", "dense", "attention"]
-    # This counts among the layers of its kind.
-    index: int
-    # This is the error of the model's outputs when this layer alone is quantized.
-    rel_rms: float | None = None
-    # The larger the model is, the fewer calibration samples are used.
-    samples: int = 0
-    quantized: bool
-
-
-class ChannelGroup(_Record):
-    name: str
-    before: int
-    after: int
-
-
-class Compression(Diagnosed, _Record):
-    config: dict[str, Any] = {}
-    # This is the name of the user's function that stands in for top-1.
-    metric: str | None = None
-    stages: list[Stage] = []
-    sensitivity: list[LayerSensitivity] = []
-    channels: list[ChannelGroup] = []
-    notes: list[str] = []
-    export: str | None = None
-
-
-class Layer(_Record):
-    """Describes one distinct layer of a model, and what it adds to the difference between two backends."""
-
-    # This counts the distinct layers in the model's order, from 1.
-    number: int
-    # This is the name of the case that timed it.
-    case: str
-    op_types: list[str]
-    # This gives the shapes of its first input and of its largest weight, in words.
-    shapes: str
-    # These name the main node of each place where it occurs. The first place was timed.
-    nodes: list[str]
-    count: int
-    # This is the second backend's time less the first's, over all of its places. The other two end its interval.
-    difference_ms: float | None = None
-    low_ms: float | None = None
-    high_ms: float | None = None
-    # This is its part of all layers' differences, which are added up without their signs.
-    share: float | None = None
-
-
-class Layers(Diagnosed, _Record):
-    """Holds what `layers` has found."""
-
-    backends: list[str]
-    # The largest share comes first.
-    rows: list[Layer] = []
-    # These are the second backend's time less the first's, for the whole model and for all layers together.
-    whole_ms: float | None = None
-    layers_ms: float | None = None
-    # This is layers_ms ÷ whole_ms. It is None unless one backend is clearly faster on the whole model.
-    explained: float | None = None
-    notes: list[str] = []
-
-
-class Report(_Record):
+class Report(Record):
     format: Literal[1]
     lockstep_version: str = ""
     created: str = ""

@@ -5,7 +5,8 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lockstep._schema.report import Ratio, Result, Round
+from lockstep._schema.measurements import Ratio, Round
+from lockstep._schema.report import Result
 from lockstep._stats.intervals import Estimate, estimate, latency, log_time
 from lockstep._stats.ratios import TAIL_PERCENTILE, Pairing, first_tokens, speed_verdict, uncertainty_of
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from lockstep._config.specs import TimingSpec
-from lockstep._schema.report import Ratio, Result
+from lockstep._schema.measurements import Ratio
+from lockstep._schema.report import Result
 from lockstep._stats.across_runs import DRIFT
 from lockstep._stats.intervals import estimate
 from lockstep._stats.ratios import speed_verdict

@@ -8,7 +8,8 @@ from typing import Literal
 
 from lockstep._base.diagnostics import Diagnostic, Finding, Undecided
 from lockstep._config.specs import TimingSpec
-from lockstep._schema.report import Ratio, Result
+from lockstep._schema.measurements import Ratio
+from lockstep._schema.report import Result
 from lockstep._stats.costs import COSTS, Cost
 from lockstep._stats.ratios import LEAST_CHANGE, TAIL_PERCENTILE, Pairing, first_tokens
 

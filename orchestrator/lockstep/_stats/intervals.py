@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lockstep._schema.report import Latency, Round
+from lockstep._schema.measurements import Latency, Round
 
 # Two processes of one engine differ for as long as they live: in where their memory lies, for one. A few
 # processes cannot measure that spread well, so it is taken to be this until more of them show otherwise.

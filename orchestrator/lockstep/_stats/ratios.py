@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from lockstep._schema.report import Ratio, Round
+from lockstep._schema.measurements import Ratio, Round
 from lockstep._stats.intervals import Estimate, estimate, log_ratios, round_ms, t_quantile
 from lockstep_proto._tensors import Array
 

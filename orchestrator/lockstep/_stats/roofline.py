@@ -1,6 +1,6 @@
 """Says how near a measured time comes to the least that the machine's limits allow."""
 
-from lockstep._schema.report import Roofline
+from lockstep._schema.measurements import Roofline
 
 
 def bandwidth_for(roofline: Roofline, size: int) -> float:

@@ -7,16 +7,17 @@ import numpy as np
 import pytest
 
 from lockstep._check import cross_check as checking
+from lockstep._check.answers import Answer, ExtraRuns
 from lockstep._check.cross_check import Candidate
 from lockstep._check.layers.findings import LayerFindings, not_checked
 from lockstep._check.layers.rule import RIGHT, LayerError
-from lockstep._check.pairs import Answer, ExtraRuns
 from lockstep._config.specs import CaseSpec
 from lockstep._models.sources import Source
 from lockstep._render.sentences import add
 from lockstep._render.summaries import summary_of
 from lockstep._runner.result_checks import missing_results
-from lockstep._schema.report import Accuracy, Case, LayerCheck, LayerFault, Result
+from lockstep._schema.outputs import Accuracy, LayerCheck, LayerFault
+from lockstep._schema.report import Case, Result
 from lockstep._schema.verdicts import judge
 from lockstep._workload.extra_sets import with_extra_sets
 from lockstep._workload.loading import load_workload

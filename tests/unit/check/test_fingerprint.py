@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from lockstep._check.fingerprint import outputs_in, take_fingerprint
-from lockstep._schema.report import Fingerprint
+from lockstep._schema.outputs import Fingerprint
 
 
 def difference(new, old, unordered=False):

@@ -5,7 +5,9 @@ import itertools
 from rich.console import Console
 
 from lockstep._render.terminal import Terminal
-from lockstep._schema.report import Case, Pair, Ratio, Report
+from lockstep._schema.measurements import Ratio
+from lockstep._schema.outputs import Pair
+from lockstep._schema.report import Case, Report
 from lockstep._stats.ratios import speed_verdict
 from support import result_of
 

@@ -2,7 +2,8 @@ import pytest
 
 from lockstep._render.charts import LogAxis, scalings
 from lockstep._render.html import to_html
-from lockstep._schema.report import Case, Report, TensorSpec
+from lockstep._schema.outputs import TensorSpec
+from lockstep._schema.report import Case, Report
 from support import result_of
 
 

@@ -8,7 +8,8 @@ from lockstep._render.html import to_html
 from lockstep._render.sentences import add, sentence
 from lockstep._render.text_forms import to_markdown
 from lockstep._schema.comparison import Comparison, Entry
-from lockstep._schema.report import Case, Pair, Report
+from lockstep._schema.outputs import Pair
+from lockstep._schema.report import Case, Report
 from support import result_of
 from unit.render.cases import in_one_line
 

@@ -1,5 +1,5 @@
 from lockstep._render.mixes import change_of_winner, setting
-from lockstep._schema.report import MixSpec, ServedMix
+from lockstep._schema.measurements import MixSpec, ServedMix
 from unit.render.cases import case_of
 
 SIZES = [8, 16, 32, 64, 128, 256]

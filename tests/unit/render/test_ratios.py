@@ -3,7 +3,8 @@ import pytest
 from lockstep._render import ratios, stages
 from lockstep._render.html import to_html
 from lockstep._render.text_forms import to_markdown
-from lockstep._schema.report import Compression, Ratio, Stage
+from lockstep._schema.compression import Compression, Stage
+from lockstep._schema.measurements import Ratio
 from unit.render.cases import case_of, in_one_line, ratio_of, report_of
 
 FORMS = [in_one_line, to_markdown, to_html]

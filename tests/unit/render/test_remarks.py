@@ -5,7 +5,7 @@ from lockstep._render import remarks
 from lockstep._render.html import to_html
 from lockstep._render.sentences import add
 from lockstep._render.text_forms import to_markdown
-from lockstep._schema.report import Output
+from lockstep._schema.outputs import Output
 from lockstep._stats.noise import noise_warnings
 from support import result_of
 from unit.render.cases import case_of, in_one_line, report_of

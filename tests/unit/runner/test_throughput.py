@@ -9,7 +9,7 @@ from lockstep._runner.scenarios.throughput.batches import Batching
 from lockstep._runner.scenarios.throughput.instances import Instances
 from lockstep._runner.scenarios.throughput.rate_search import RateSearch
 from lockstep._runner.scenarios.throughput.search import SetUpSearch, splits
-from lockstep._schema.report import Round
+from lockstep._schema.measurements import Round
 from lockstep._stats.queueing import Server, arrivals_ms
 from lockstep._stats.ratios import Pairing
 from lockstep_proto import benchmark_pb2 as pb

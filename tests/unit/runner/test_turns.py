@@ -11,7 +11,7 @@ import pytest
 from lockstep._config.specs import CaseSpec
 from lockstep._runner.scenarios.timed import renew_at_once
 from lockstep._runner.scenarios.turns import Turns
-from lockstep._schema.report import Round
+from lockstep._schema.measurements import Round
 from simulation import Backend as SimulatedBackend
 from simulation import Machine, renew_in_turn
 

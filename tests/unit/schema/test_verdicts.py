@@ -10,7 +10,8 @@ from lockstep._render.junit import to_junit
 from lockstep._runner.result_checks import missing_results, one_sided_fallbacks
 from lockstep._schema.files import read_report
 from lockstep._schema.outcome import exit_code
-from lockstep._schema.report import Case, Pair, Report
+from lockstep._schema.outputs import Pair
+from lockstep._schema.report import Case, Report
 from lockstep._schema.verdicts import judge, most_serious
 from support import TESTS, result_of
 

@@ -3,7 +3,7 @@
 import pytest
 
 from lockstep._render.sentences import sentence
-from lockstep._schema.report import Ratio
+from lockstep._schema.measurements import Ratio
 from lockstep._schema.verdicts import judge
 from lockstep._stats.gates import speed_up_gate, standing
 from simulation import simulate

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from lockstep._schema.report import Round
+from lockstep._schema.measurements import Round
 from lockstep._stats.intervals import latency
 from lockstep._stats.ratios import Pairing, speed_verdict
 

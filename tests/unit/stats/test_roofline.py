@@ -1,6 +1,6 @@
 import pytest
 
-from lockstep._schema.report import Bandwidth, Roofline
+from lockstep._schema.measurements import Bandwidth, Roofline
 from lockstep._stats.roofline import roofline_share
 
 LIMITS = Roofline(threads=2, gflops=100, bandwidths=[Bandwidth(bytes=10**6, gb_s=50), Bandwidth(bytes=10**8, gb_s=10)])

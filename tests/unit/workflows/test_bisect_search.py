@@ -1,7 +1,9 @@
 import pytest
 
 from lockstep._schema.bisection import Bisection
-from lockstep._schema.report import Case, Pair, Ratio, Result
+from lockstep._schema.measurements import Ratio
+from lockstep._schema.outputs import Pair
+from lockstep._schema.report import Case, Result
 from lockstep._workflows.bisect.search import Bisector
 
 STATUSES = {"-": "unavailable", "!": "unsupported"}

@@ -1,6 +1,6 @@
 import pytest
 
-from lockstep._schema.report import Generation
+from lockstep._schema.measurements import Generation
 from lockstep._workflows.compare.generated_text import text_change
 from support import result_of
 

@@ -4,7 +4,8 @@ import pytest
 from lockstep._base.errors import UsageError
 from lockstep._check.fingerprint import take_fingerprint
 from lockstep._config.specs import TimingSpec
-from lockstep._schema.report import Case, Host, Output, Report
+from lockstep._schema.outputs import Output
+from lockstep._schema.report import Case, Host, Report
 from lockstep._workflows.compare.reports import Gates, compare_reports
 from support import result_of
 

@@ -2,7 +2,8 @@ import pytest
 
 from lockstep._config.specs import CheckSpec
 from lockstep._render.sentences import sentence
-from lockstep._schema.report import Accuracy, Compression, Stage
+from lockstep._schema.compression import Compression, Stage
+from lockstep._schema.outputs import Accuracy
 from lockstep._schema.verdicts import judge
 from lockstep._workflows.compress.loss import loss_of
 

@@ -6,7 +6,7 @@ import pytest
 from lockstep._base.errors import UsageError
 from lockstep._render.html import history_page
 from lockstep._schema.history import History
-from lockstep._schema.report import Throughput
+from lockstep._schema.measurements import Throughput
 from lockstep._workflows.history.workflow import read_history
 from support import SAMPLES
 from unit.render.cases import case_of, report_of

@@ -1,6 +1,6 @@
 import pytest
 
-from lockstep._schema.report import Layer, Layers
+from lockstep._schema.layers import Layer, Layers
 from lockstep._workflows.layers.ranking import contenders, rank, settle_first_place
 from unit.render.cases import case_of
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from lockstep._check.layers.rule import LayerError
-from lockstep._schema.report import LayerCheck, LayerFault, LayerLoss
+from lockstep._schema.outputs import LayerCheck, LayerFault, LayerLoss
 
 # Two backends that both fail a layer differ there only if one is this many times as far off as the other.
 _CLEAR_RATIO = 2

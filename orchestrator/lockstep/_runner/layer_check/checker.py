@@ -22,7 +22,7 @@ from lockstep._runner.layer_check.showing import Shown, showing
 from lockstep._runner.layer_check.subject import Failure, Subject
 from lockstep._runner.layer_check.trial import Judged, Trial, scores_of
 from lockstep._runner.noise_meter import NoiseMeter
-from lockstep._schema.report import LayerCheck, LayerLoss
+from lockstep._schema.outputs import LayerCheck, LayerLoss
 from lockstep._workload.workload import Workload, shape_key
 from lockstep_proto._tensors import Tensors
 

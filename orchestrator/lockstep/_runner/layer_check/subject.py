@@ -12,7 +12,7 @@ from lockstep._runner.backend_run import BackendRun
 from lockstep._runner.layer_check.judge import LayerJudge
 from lockstep._runner.layer_check.showing import showing
 from lockstep._runner.layer_check.trial import Judged
-from lockstep._schema.report import LayerFault
+from lockstep._schema.outputs import LayerFault
 from lockstep_proto._tensors import Tensors
 
 _SMALL_GAIN = 2.0**-6

@@ -17,7 +17,8 @@ from lockstep._onnx.work import Work
 from lockstep._runner.backend_run import BackendRun
 from lockstep._runner.layer_check.checker import InnerGraphs
 from lockstep._runtime.pool import ServicePool
-from lockstep._schema.report import Result, Roofline, Round
+from lockstep._schema.measurements import Roofline, Round
+from lockstep._schema.report import Result
 from lockstep._workload.making import with_checkpoint, workload_for
 from lockstep._workload.workload import Workload
 from lockstep_proto._tensors import Tensors

@@ -8,7 +8,7 @@ from lockstep._runner.scenarios.base import Measurements, Scenario
 from lockstep._runner.scenarios.passes import Passes, served_mix
 from lockstep._runner.scenarios.timed import Timed
 from lockstep._runner.scenarios.turns import Turns
-from lockstep._schema.report import Round
+from lockstep._schema.measurements import Round
 from lockstep._workload.workload import Workload
 
 

@@ -11,7 +11,7 @@ from lockstep._config.specs import CaseSpec
 from lockstep._runner.backend_run import BackendRun
 from lockstep._runner.scenarios.timed import Timed
 from lockstep._runner.scenarios.turns import Turns
-from lockstep._schema.report import Round, ServedMix
+from lockstep._schema.measurements import Round, ServedMix
 from lockstep._workload.mix import Mix
 
 # A turn holds at least this many requests, and this much of the fastest backend's time.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from lockstep._runner.backend_run import BackendRun
-from lockstep._schema.report import Round
+from lockstep._schema.measurements import Round
 
 
 class Timed:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from lockstep._base.progress import Update
 from lockstep._config.specs import CaseSpec
 from lockstep._runner.scenarios.timed import Timed, renew_at_once
-from lockstep._schema.report import Round
+from lockstep._schema.measurements import Round
 from lockstep._stats.gates import standings
 from lockstep._stats.intervals import estimate, log_time
 from lockstep._stats.ratios import Pairing

@@ -9,7 +9,8 @@ from lockstep._render import ratios
 from lockstep._render.sentences import add, sentence
 from lockstep._schema.bisection import Bisection, Step, Subject
 from lockstep._schema.differences import changed_packages
-from lockstep._schema.report import Case, Ratio, Result
+from lockstep._schema.measurements import Ratio
+from lockstep._schema.report import Case, Result
 from lockstep._schema.verdicts import judge
 
 # Runs two releases side by side: the old one, the new one, and whether as `stock`. It may raise NotBuilt.

@@ -15,7 +15,8 @@ from lockstep._check.fingerprint import outputs_in, scales_in, share_that_differ
 from lockstep._check.rounding import Scales
 from lockstep._check.rows import reordered_like
 from lockstep._check.rule import TOLERANCES, Arrays, Measurements, Outputs, Ruling, by_noise, by_tolerance, within_given
-from lockstep._schema.report import Case, Fingerprint, Noise, Output, Result
+from lockstep._schema.outputs import Fingerprint, Noise, Output
+from lockstep._schema.report import Case, Result
 from lockstep_proto._tensors import Array, array_sha256
 
 # Reports do not hold the values behind indices, so a few that differ may be ties or may be a fault.

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from lockstep._base.diagnostics import Caution, Diagnostic, Finding, Undecided
 from lockstep._render.sentences import add
 from lockstep._schema.comparison import Entry
-from lockstep._schema.report import Case, Ratio, Result
+from lockstep._schema.measurements import Ratio
+from lockstep._schema.report import Case, Result
 from lockstep._stats.across_runs import Runs, incomparable, of_first_tokens, slow_calls_change, speed_change
 from lockstep._stats.gates import Standing, standing
 from lockstep._stats.noise import disturbances

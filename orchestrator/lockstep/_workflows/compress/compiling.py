@@ -14,7 +14,8 @@ from lockstep._output.exports import file_names
 from lockstep._runner.assembly import reported_in
 from lockstep._runner.case_run import CaseRun
 from lockstep._runtime.pool import ServicePool
-from lockstep._schema.report import Report, Stage
+from lockstep._schema.compression import Stage
+from lockstep._schema.report import Report
 from lockstep._stats.gates import speed_up_gate
 from lockstep._stats.ratios import Pairing
 from lockstep._workflows.compress.loss import BASELINE, COMPRESSED, loss_of

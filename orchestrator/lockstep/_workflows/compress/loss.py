@@ -8,7 +8,7 @@ from lockstep._base.diagnostics import Diagnostic, Finding, Undecided
 from lockstep._check.accuracy import missed_gates, score_of
 from lockstep._check.loss import change_beyond_default, drop_beyond_default
 from lockstep._config.specs import CheckSpec
-from lockstep._schema.report import Compression, Stage
+from lockstep._schema.compression import Compression, Stage
 
 BASELINE, COMPRESSED = "baseline", "compressed"
 # TorchWrapper adds this stage if the user has trained the model further.

@@ -28,7 +28,8 @@ from lockstep._render import stages
 from lockstep._render.sentences import add
 from lockstep._runtime.client import Client
 from lockstep._runtime.pool import ServicePool
-from lockstep._schema.report import Accuracy, ChannelGroup, Compression, LayerSensitivity, Stage
+from lockstep._schema.compression import ChannelGroup, Compression, LayerSensitivity, Stage
+from lockstep._schema.outputs import Accuracy
 from lockstep._workflows.compress.data import Dataset, Row, RowFile, batched, rows_of, spool
 from lockstep._workflows.compress.float_layers import fewest_that_suffice
 from lockstep._workflows.compress.held_out import HeldOut

@@ -19,7 +19,7 @@ from lockstep._onnx.model import Model
 from lockstep._onnx.shapes import resolve_shapes
 from lockstep._runtime.client import Client
 from lockstep._runtime.session import Session
-from lockstep._schema.report import Stage
+from lockstep._schema.compression import Stage
 from lockstep._workflows.compress.data import Row, batched, mask_name
 from lockstep_proto._tensors import Tensors
 

@@ -22,8 +22,9 @@ from lockstep._output.folders import check_part, writing
 from lockstep._output.reports import RunFolder, reporting
 from lockstep._render.sentences import add
 from lockstep._runtime.pool import ServicePool
+from lockstep._schema.compression import Compression
 from lockstep._schema.outcome import exit_code
-from lockstep._schema.report import Compression, Report
+from lockstep._schema.report import Report
 from lockstep._workflows.compress import saving
 from lockstep._workflows.compress.compiling import Compiler
 from lockstep._workflows.compress.data import Dataset

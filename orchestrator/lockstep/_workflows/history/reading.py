@@ -14,8 +14,9 @@ from lockstep._base.diagnostics import Caution, Diagnostic
 from lockstep._base.errors import UsageError
 from lockstep._output.reports import UNFINISHED
 from lockstep._schema.files import NotAReport, read_report
+from lockstep._schema.outputs import Output
 from lockstep._schema.renamed_engines import rename_engines
-from lockstep._schema.report import FORMAT, Case, Output
+from lockstep._schema.report import FORMAT, Case
 
 _OUTPUTS = TypeAdapter(list[Output])
 _UNREAD = ("rounds", "profile", "outputs")

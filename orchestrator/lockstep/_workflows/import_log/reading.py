@@ -11,7 +11,8 @@ from lockstep._base.diagnostics import Caution, Note
 from lockstep._base.errors import UsageError, choices
 from lockstep._base.text_files import TextReader
 from lockstep._render.sentences import add
-from lockstep._schema.report import ImportedLog, Latency, Result
+from lockstep._schema.measurements import ImportedLog, Latency
+from lockstep._schema.report import Result
 from lockstep._workflows.import_log.summaries import find_summary
 
 _UNITS = {

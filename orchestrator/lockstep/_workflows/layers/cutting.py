@@ -13,7 +13,7 @@ from lockstep._onnx.extraction import Extractor, Subgraph
 from lockstep._onnx.inference import Inferred
 from lockstep._onnx.model import Model
 from lockstep._onnx.work import POINTWISE, VIEWS
-from lockstep._schema.report import Layer
+from lockstep._schema.layers import Layer
 from lockstep._workflows.layers.grouping import QUANTIZERS, layer_outputs
 from lockstep._workload.workload import Workload
 from lockstep_proto._tensors import Array, Tensors

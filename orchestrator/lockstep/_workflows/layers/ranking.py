@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 
-from lockstep._schema.report import Case, Layer, Layers
+from lockstep._schema.layers import Layer, Layers
+from lockstep._schema.report import Case
 
 _MOST_CONTENDERS, _MOST_CONFIRMATIONS = 4, 3
 # These multiply a layer's usual time.

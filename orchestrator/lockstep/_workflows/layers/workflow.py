@@ -23,8 +23,9 @@ from lockstep._runner.assembly import reported_in
 from lockstep._runner.case_run import CaseRun
 from lockstep._runner.follow_ups import locate_command, rerun_command
 from lockstep._runtime.pool import ServicePool
+from lockstep._schema.layers import Layers
 from lockstep._schema.outcome import exit_code
-from lockstep._schema.report import Case, Layers
+from lockstep._schema.report import Case
 from lockstep._workflows.layers.cutting import DistinctLayer, ModelCutter, distinct_layers
 from lockstep._workflows.layers.intermediates import intermediates
 from lockstep._workflows.layers.ranking import rank, settle_first_place

@@ -8,7 +8,7 @@ from lockstep._check.compare import has_non_finite
 from lockstep._check.rule import NEAR
 from lockstep._engines.backends import Backend
 from lockstep._onnx.extraction import Subgraph
-from lockstep._schema.report import Cause
+from lockstep._schema.location import Cause
 from lockstep._workflows.locate import tracing
 from lockstep._workflows.locate.subgraph_runner import SubgraphRunner, differing
 from lockstep_proto._tensors import Tensors

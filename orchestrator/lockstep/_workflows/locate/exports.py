@@ -16,7 +16,7 @@ from lockstep._render.sentences import add
 from lockstep._runner.export_check import export_differs
 from lockstep._runner.noise_meter import NoiseMeter
 from lockstep._runtime.pool import ServicePool
-from lockstep._schema.report import Location
+from lockstep._schema.location import Location
 from lockstep._workload.workload import Workload
 from lockstep_proto._tensors import Tensors
 

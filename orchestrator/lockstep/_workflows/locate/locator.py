@@ -5,14 +5,16 @@ from dataclasses import replace
 
 from lockstep._base.diagnostics import Finding, Note
 from lockstep._base.text import listed
+from lockstep._check.answers import Answer
 from lockstep._check.compare import Comparison
 from lockstep._check.cross_check import Split
-from lockstep._check.pairs import Answer, PairChecker
+from lockstep._check.pairs import PairChecker
 from lockstep._engines.backends import Backend
 from lockstep._render.sentences import add
 from lockstep._render.wording import node_title
 from lockstep._runner.backend_run import BackendRun
-from lockstep._schema.report import ErrorPoint, Location, Node, NodeErrors, Result
+from lockstep._schema.location import ErrorPoint, Location, Node, NodeErrors
+from lockstep._schema.report import Result
 from lockstep._workflows.locate import tracing
 from lockstep._workflows.locate.differences import DifferenceSearch
 from lockstep._workflows.locate.failing_layers import FailingLayer, KnownFault

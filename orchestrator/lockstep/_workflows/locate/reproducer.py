@@ -24,7 +24,8 @@ from lockstep._render.sentences import add
 from lockstep._runner.assembly import reported_in
 from lockstep._runner.case_run import CaseRun
 from lockstep._runner.own_faults import plain_backend
-from lockstep._schema.report import Case, Location, Report
+from lockstep._schema.location import Location
+from lockstep._schema.report import Case, Report
 from lockstep._workflows.locate.script import direct_source, side_for, write_script
 from lockstep._workflows.locate.search import Culprit, Search
 from lockstep._workflows.locate.subgraph_runner import SubgraphModel, differing

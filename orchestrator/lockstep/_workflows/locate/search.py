@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from lockstep._engines.backends import Backend
 from lockstep._onnx.extraction import Subgraph
-from lockstep._schema.report import Cause
+from lockstep._schema.location import Cause
 from lockstep._workflows.locate.narrowing import nearest_group, pruned, shortest_run
 from lockstep._workflows.locate.subgraph_runner import SubgraphRunner
 from lockstep_proto._tensors import Tensors

@@ -8,9 +8,10 @@ from typing import Any
 from lockstep._base.cache import scratch_folder
 from lockstep._base.errors import BackendFailure
 from lockstep._base.progress import Update
+from lockstep._check.answers import Answer, ExtraRuns
 from lockstep._check.compare import Comparison
 from lockstep._check.noise_source import no_runs
-from lockstep._check.pairs import Answer, ExtraRuns, PairChecker
+from lockstep._check.pairs import PairChecker
 from lockstep._check.precisions import own_precision
 from lockstep._engines.backends import Backend
 from lockstep._onnx.extraction import Extractor, Subgraph

@@ -23,8 +23,9 @@ from lockstep._runner.rewrite_check import FaultyRewrite
 from lockstep._runner.scenarios import scenario_of
 from lockstep._runtime.pool import ServicePool
 from lockstep._schema.files import report_json
+from lockstep._schema.location import Location, Node
 from lockstep._schema.outcome import exit_code
-from lockstep._schema.report import Case, Location, Node
+from lockstep._schema.report import Case
 from lockstep._schema.verdicts import judge, most_serious
 from lockstep._workflows.locate.exports import locate_in_export
 from lockstep._workflows.locate.failing_layers import failing_layer, save_both_files

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lockstep._check.rule import TOLERANCES
-from lockstep._schema.report import Parting
+from lockstep._schema.measurements import Parting
 from lockstep_proto._tensors import Array
 
 

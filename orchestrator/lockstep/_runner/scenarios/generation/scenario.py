@@ -20,7 +20,8 @@ from lockstep._runner.scenarios.generation.workload import GenerationWorkload, f
 from lockstep._runner.scenarios.timed import Timed
 from lockstep._runner.scenarios.turns import Turns
 from lockstep._runtime.pool import ServicePool
-from lockstep._schema.report import Generation, Result, Roofline
+from lockstep._schema.measurements import Generation, Roofline
+from lockstep._schema.report import Result
 from lockstep._stats.ratios import Pairing, first_tokens
 from lockstep._stats.roofline import roofline_share
 from lockstep._workload.making import with_checkpoint

@@ -9,7 +9,7 @@ from lockstep._base.errors import BackendFailure
 from lockstep._runner.backend_run import BackendRun
 from lockstep._runner.scenarios.throughput.batches import Batching
 from lockstep._runtime.session import Session, serve_together
-from lockstep._schema.report import Round
+from lockstep._schema.measurements import Round
 from lockstep._stats.queueing import Server
 from lockstep_proto import benchmark_pb2 as pb
 

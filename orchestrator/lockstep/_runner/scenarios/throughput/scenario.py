@@ -21,7 +21,7 @@ from lockstep._runner.scenarios.throughput.search import SetUpSearch, mark_front
 from lockstep._runner.scenarios.timed import Timed
 from lockstep._runner.scenarios.turns import Turns
 from lockstep._runtime.pool import ServicePool
-from lockstep._schema.report import Round, Throughput
+from lockstep._schema.measurements import Round, Throughput
 from lockstep._workload.making import unfolded_workload, with_checkpoint
 from lockstep._workload.workload import Workload
 

@@ -14,7 +14,7 @@ from lockstep._config.specs import CaseSpec
 from lockstep._runner.backend_run import BackendRun
 from lockstep._runner.scenarios.throughput.batches import Batching
 from lockstep._runner.scenarios.throughput.instances import Instances
-from lockstep._schema.report import Round, SetUp
+from lockstep._schema.measurements import Round, SetUp
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 12
 # A set-up with more instances or a larger batch must gain this much, so that chance does not decide between equals.
