@@ -1,10 +1,11 @@
 """Times requests of skewed lengths, and replays them on the exports: `.venv/bin/python benchmarks/traffic.py`.
 
-Run it on a machine that is idle. The replay uses nothing of Lockstep but the engine's environment. It exits 1 if a
-figure misses its target.
+Run it on a machine that is idle. The replay uses nothing of Lockstep but the engine's environment. A machine's speed
+drifts, so each backend's short runs and its replays take turns. It exits 1 if a figure misses its target.
 """
 
 import argparse
+import functools
 import re
 import statistics
 import subprocess
@@ -30,7 +31,7 @@ _MODELS = {
 _BACKENDS = ("onnxruntime", "openvino", "pytorch", "tvm-lockstep")
 _WORDS = "the harbour was quiet and the boats lay still while nobody answered the door of that old house"
 _SECONDS, _RATE = (0.5, 0.5, 0.5, 0.5, 1, 1, 1.5, 4), 16000
-_REPLAYS, _REPLAY_S, _MOST_ERROR = 3, 2, 0.1
+_TURNS, _PASSES, _REPLAY_S, _MOST_ERROR = 3, 3, 2, 0.1
 
 
 def _write_texts(path: Path) -> None:
@@ -63,7 +64,7 @@ def _requests(data: Path, export: Path) -> Iterator[dict[str, np.ndarray]]:
 def _replay_ms(backend: str, folder: Path) -> float:
     python = LocalLauncher(Progress()).build(parse_backend(backend))
     command = [python, "-I", folder / "deploy" / backend / "run.py", folder / "requests", "--time", str(_REPLAY_S)]
-    found = re.search(r"mean (\S+) ms", subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout)
+    found = re.search(r"mean (\S+) ms", subprocess.run(command, check=True, capture_output=True, text=True).stdout)
     assert found
     return float(found[1])
 
@@ -73,14 +74,17 @@ def _measure(name: str) -> Iterator[Figure]:
         folder = Path(scratch)
         data = folder / ("texts.txt" if name == "distilbert" else "recordings")
         (_write_texts if name == "distilbert" else _write_recordings)(data)
-        [case] = lockstep.run(_MODELS[name], _BACKENDS, inputs=data, export=folder / "deploy", launcher="local").cases
+        run = functools.partial(lockstep.run, _MODELS[name], inputs=data, quick=True, launcher="local")
+        [case] = run(_BACKENDS, export=folder / "deploy").cases
         yield f"{case.summary}, on sizes {min(case.mix.sizes)} to {max(case.mix.sizes)}", case.verdict == "agree"
         (folder / "requests").mkdir()
         for number, inputs in enumerate(_requests(data, folder / "deploy" / _BACKENDS[0])):
             np.savez(folder / f"requests/{number}.npz", **inputs)
-        turns = [{backend: _replay_ms(backend, folder) for backend in _BACKENDS} for _ in range(_REPLAYS)]
-    reported = {result.label: result.time_ms for result in case.results}
-    replayed = {backend: statistics.median(turn[backend] for turn in turns) for backend in _BACKENDS}
+        pairs = {backend: [] for backend in _BACKENDS}
+        for backend in _BACKENDS * _TURNS:
+            [result] = run([backend], iterations=_PASSES * len(case.mix.sizes)).cases[0].results
+            pairs[backend].append((result.time_ms, _replay_ms(backend, folder)))
+    reported, replayed = ({x: statistics.median(pair[side] for pair in pairs[x]) for x in pairs} for side in (0, 1))
     for backend in _BACKENDS:
         error = reported[backend] / replayed[backend] - 1
         text = f"{backend} reports {reported[backend]:.1f} ms, and replays in {replayed[backend]:.1f} ({error:+.1%})"

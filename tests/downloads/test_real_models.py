@@ -72,9 +72,10 @@ def test_each_engine_does_what_the_table_says(lockstep, tmp_path, name):
     model, given = MODELS[name]
     save_inputs(tmp_path)
     model = from_wheel(*model) if isinstance(model, tuple) else model
-    outcome = lockstep.run(model, *ENGINES, "openvino", flags=["--inputs", given] if given else [], iterations=1)
+    outcome = lockstep.run(model, *ENGINES, "openvino", flags=["--inputs", given] if given else [], iterations=4)
     print(outcome)
     assert set(outcome.statuses) <= {"ok", "unsupported"}
+    assert [one["label"] for one in outcome.case["results"] if one["leak_mb_per_call"]] == []
     assert [*map(cell, outcome.case["results"])] == documented(name)
     assert [text for pair in outcome.case["agreement"] for text in pair["differences"]] == []
     assert outcome.case["verdict"] == ("incomplete" if "no" in documented(name) else "agree")

@@ -5,9 +5,17 @@ import os
 import signal
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from lockstep._base.errors import BackendFailure
+from lockstep._base.progress import Progress
+from lockstep._config.specs import RunSettings
+from lockstep._engines.backends import parse_backend
+from lockstep._onnx.model import load_model
 from lockstep._output.folders import RECORD
+from lockstep._runtime.pool import ServicePool
+from lockstep._runtime.session import Session
 from support import Graph, assert_all_agree, containers_of, is_working, processes_using, wait_for, workers_using
 
 
@@ -140,3 +148,16 @@ def test_a_proxy_in_the_environment_is_not_used_to_reach_services(lockstep, dens
     names = ["http_proxy", "https_proxy", "all_proxy", "grpc_proxy"]
     env = dict.fromkeys([*names, *map(str.upper, names)], closed_address) | {"no_proxy": "", "NO_PROXY": ""}
     assert_all_agree(lockstep.run(dense, "onnxruntime", "onnxruntime", launcher=launcher, env=env))
+
+
+def test_a_service_that_was_replaced_fails_the_session_that_still_has_it(dense):
+    backend, model = parse_backend("onnxruntime"), load_model(dense)
+    with contextlib.closing(ServicePool(RunSettings(launcher="local"), Progress())) as pool:
+        inputs = {
+            one.name: np.zeros([x if isinstance(x, int) else 1 for x in one.dims], one.dtype) for one in model.inputs
+        }
+        session = Session(pool.client_for(backend), backend, model.onnx, inputs, device="cpu")
+        session.client.broken = True
+        assert pool.helper(backend) is not session.client
+        with pytest.raises(BackendFailure, match="lost its lease"):
+            session.infer()

@@ -69,8 +69,8 @@ def test_sets_of_other_shapes_and_who_compiles_for_each(lockstep, torch_files):
         f"{torch_files}/net.py:build", "pytorch:stock", "onnxruntime:stock", "megengine", flags=flags
     )
     assert_all_agree(outcome)
-    assert [[one["input_set"] for one in r["recompiles"]] for r in outcome.case["results"]] == [[], [], [1]]
-    assert "compiled again for each: megengine" in outcome.text
+    assert outcome.case["mix"]["sizes"] == [2 * 8 * 8, 3 * 12 * 10]
+    assert [result["mix"]["buckets"] for result in outcome.case["results"]] == [[], [], outcome.case["mix"]["sizes"]]
 
 
 @pytest.mark.parametrize("files", [["x.npy", "y.npy"], ["both.npz"]])

@@ -77,7 +77,9 @@ class Engine:
         template = self.templates.ready(threads, timeout_s) if forks else None
         worker = WorkerProcess(self._settings, Path(tempfile.mkdtemp(dir=self.folder)), cpus_for(threads), template)
         self._cleanup.callback(worker.end)
-        command = messages.Prepare("", "onnx", {}, [], {}, {"code": code}, {}, threads, "cpu", "", "cache", [])
+        command = messages.Prepare(
+            "", "onnx", {}, [], {}, {"code": code}, {}, threads, "cpu", "", "cache", [], [], [], {}
+        )
         *_, event = worker.call(command, timeout_s)
         return worker, event.get("failure") or json.loads(event["result"]["notes"][0])
 

@@ -219,6 +219,8 @@ class Client:
             yield
         except (grpc.RpcError, ValueError) as error:
             if not isinstance(error, grpc.RpcError) and not self._silent_s:
+                if self.broken and self._closed.is_set():  # The pool has replaced it while a session still had it.
+                    raise BackendFailure("crashed", "its service had lost its lease or failed a call") from error
                 raise
             self.broken = True
             if not isinstance(error, grpc.RpcError) or self._silent_s:
