@@ -23,12 +23,14 @@ from targets import Figure, parse_with_figures, print_figures
 
 _WIDTH = 1024
 # With these many layers, the second model takes about 20% more memory, and the third 20% longer to load.
-_LAYERS = {"old": 20, "memory": 27, "load": 24}
+_LAYERS = {"old": 10, "memory": 15, "load": 12}
 _LIMITS = ["--max-memory-rise", "10", "--max-load-rise", "10"]
 
 
 def _chain(layers: int, rows: int = 1) -> str:
-    weights = [numpy_helper.from_array(np.eye(_WIDTH, dtype=np.float32), f"w{index}") for index in range(layers)]
+    # ONNX Runtime keeps equal weights only once, so each differs by too little to move a result.
+    arrays = (np.float32(np.eye(_WIDTH) + np.eye(_WIDTH, k=index + 1) * 1e-20) for index in range(layers))
+    weights = [numpy_helper.from_array(array, f"w{index}") for index, array in enumerate(arrays)]
     nodes = [helper.make_node("MatMul", [f"x{index}", f"w{index}"], [f"x{index + 1}"]) for index in range(layers)]
     nodes.append(helper.make_node("Tanh", [f"x{layers}"], ["y"]))
     x, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [rows, _WIDTH]) for name in ("x0", "y"))
