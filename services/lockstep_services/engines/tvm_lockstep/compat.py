@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tvm import relax, s_tir, tirx
+from tvm import ir, relax, s_tir, tirx
 
 from lockstep_proto._tensors import Array
 
@@ -28,6 +28,13 @@ def known_shape(expr: Any) -> tuple[int, ...] | None:
         return None
     sizes = tuple(getattr(size, "value", 0) for size in shape.values)
     return sizes if all(isinstance(size, int) and size > 0 for size in sizes) and math.prod(sizes) < 1 << 30 else None
+
+
+def known_sizes(expr: Any) -> list[int | None]:
+    """Returns each size of a tensor that is known. The list is empty if the shape is not."""
+    shape = getattr(_type_of(expr), "shape", None)
+    sizes = (getattr(size, "value", None) for size in shape.values) if isinstance(shape, relax.ShapeExpr) else ()
+    return [size if isinstance(size, int) else None for size in sizes]
 
 
 def tensor_type(shape: Sequence[int], dtype: str) -> Any:
@@ -53,6 +60,10 @@ def constant_value(expr: Any) -> Array | None:
 
 def operator_name(call: Any) -> str:
     return str(getattr(getattr(call, "op", None), "name", "")).removeprefix("relax.")
+
+
+def text(value: str) -> Any:
+    return (getattr(tirx, "StringImm", None) or ir.StringImm)(value)
 
 
 def variable_like(value: Any) -> Any:

@@ -23,6 +23,7 @@ from lockstep_services.engines.tvm_lockstep.frontend.reader import Quantization,
 from lockstep_services.engines.tvm_lockstep.frontend.rules import RULES
 from lockstep_services.engines.tvm_lockstep.graph.builder import Graph
 from lockstep_services.engines.tvm_lockstep.graph.nodes import Node
+from lockstep_services.engines.tvm_lockstep.index_checks import with_checked_indices
 from lockstep_services.engines.tvm_lockstep.kernels.code import FINISHED
 from lockstep_services.engines.tvm_lockstep.planner import plan
 from lockstep_services.engines.tvm_lockstep.tasks import ChooseTile, Task
@@ -150,7 +151,7 @@ def compile_kernels(module: Any, library: Path, target: Target, tiles: Mapping[s
         reader = _read(module, cpu, lambda task: tiles.get(task.name) or task.tiles(cpu)[0], avoided)
         try:
             assembly = reader and Assembly(module, plan(reader.output, cpu), cpu)
-            fused = _fused(assembly.module if assembly else module, cpu)
+            fused = _fused(with_checked_indices(assembly.module if assembly else module, cpu), cpu)
             executable = _executable(fused, assembly.nodes if assembly else {}, target, outcome)
         except KernelFailure as failure:
             if not reader or not (more := set(map(reader.binding_number, failure.nodes)) - avoided):

@@ -17,6 +17,8 @@ from lockstep_services.engines.tvm_lockstep.tiling import Tile, tile_costs
 _FEW_CHANNELS = 4
 # The kernel for channels-first images unrolls a window's rows.
 _TALLEST_WINDOW = 13
+# Filters whose weights are all multiples of 1 ÷ this are taken to be designed, and not learnt.
+_FINEST_STEPS = 256
 
 
 @dataclass(frozen=True)
@@ -60,9 +62,8 @@ class Layers:
             # Sums of so few integers are exact in float32.
             sliding = Sliding("sum", window, self.choose(task), int(zero.attribute.item()) if zero else 0)
             return self._sliding(x, sliding, graph.constant(weights.attribute.astype(np.float32)) if zero else weights)
-        # Winograd's method transforms the weights beforehand, and would spread their infinities.
-        is_known = weights.op == "constant" and np.isfinite(weights.attribute).all()
-        tile = self._tile(task, zero) if is_known else self._direct_tile(task, self.cpu)
+        may_transform = weights.op == "constant" and _may_be_transformed(weights.attribute)
+        tile = self._tile(task, zero) if zero or may_transform else self._direct_tile(task, self.cpu)
         image = self.channels_last(x)
         image = graph.stored(image) if zero or channels > _FEW_CHANNELS else image
         if tile.algorithm:
@@ -152,6 +153,12 @@ class Layers:
         batch, rows, columns, _ = task.sizes
         costs = tile_costs(cpu, rows * batch if len(task.right) == 2 else rows, columns // task.groups)
         return min(costs, key=costs.__getitem__)
+
+
+def _may_be_transformed(weights: Array) -> bool:
+    """Winograd's method would spread an infinite weight, and round the exact sums of a filter that counts."""
+    steps = weights.astype(np.float32, copy=False) * _FINEST_STEPS
+    return bool(np.isfinite(steps).all() and (steps != np.round(steps)).any())
 
 
 def _pairs(first: "Shape | range", second: "Shape | range") -> Shape:

@@ -15,7 +15,7 @@ from lockstep_proto._tensors import Array
 from lockstep_services.engines.tvm.cpu import Cpu
 from lockstep_services.engines.tvm_lockstep.graph.nodes import Window
 from lockstep_services.engines.tvm_lockstep.graph.views import Index, View
-from lockstep_services.engines.tvm_lockstep.kernels.code import Code, Memory, Variable, Vector, between, least, start_of
+from lockstep_services.engines.tvm_lockstep.kernels.code import Code, Expr, Variable, Vector, between, least, start_of
 from lockstep_services.engines.tvm_lockstep.kernels.pointwise import Epilogue
 from lockstep_services.engines.tvm_lockstep.kernels.tiles import Panels, Place, Prefetch, TileProduct
 from lockstep_services.engines.tvm_lockstep.tasks import PATCH_SIZES, patch_blocks
@@ -26,6 +26,10 @@ from lockstep_services.engines.tvm_lockstep.tiling import Tile
 _POINTS = {2: (1.0,), 4: (0.625, 1.5)}
 # This keeps the positions' matrices from sharing the same sets of the cache.
 _GAP = 16
+# A usual result is this share of the summed magnitudes that its patch is transformed back from.
+_USUAL_SHARES = {2: 2**-3, 4: 2**-5.5}
+# Their rounding drowns a pixel whose results are below the first share of the usual, or a result below the second.
+_SMALL_PIXEL, _SMALL_RESULT = 2**-5, 2**-14
 
 
 def _weighted(factors: Sequence[float], values: Sequence[Vector]) -> Vector:
@@ -67,6 +71,23 @@ def _backward(values: Sequence[Vector]) -> list[Vector]:
 def _both_ways(transform: Callable[[Sequence[Vector]], list[Vector]], rows: Sequence[Sequence[Vector]]) -> list[Vector]:
     columns = [transform(column) for column in zip(*map(transform, rows), strict=True)]
     return [value for row in zip(*columns, strict=True) for value in row]
+
+
+def _magnitude(value: Vector) -> Vector:
+    return value.intrinsic("fabs")
+
+
+def _in_pairs(combine: Callable[[Vector, Vector], Vector], values: Sequence[Vector]) -> Vector:
+    """Combines values in a tree, since a chain would make each step wait for the one before."""
+    half = len(values) // 2
+    return combine(_in_pairs(combine, values[:half]), _in_pairs(combine, values[half:])) if half else values[0]
+
+
+def _is_drowned(magnitudes: Vector, usual: Vector) -> Expr:
+    """Returns a condition that also holds where the patch has a NaN or an infinity."""
+    together = usual.times_plus(-_SMALL_PIXEL, magnitudes).folded(Vector.__add__)
+    alone = usual.times_plus(-_SMALL_RESULT, magnitudes).folded(Vector.at_most)
+    return together.at_most(alone).at_most(0).differs(0)
 
 
 def _transformed(weights: Array, size: int) -> Array:
@@ -175,26 +196,30 @@ class Winograd:
             results = code.scratch(len(values) * lanes)
             for number, value in enumerate(values):
                 results.store(number * lanes, value)
-            # Every sum reaches one of the corners.
-            corners = (values[0] + values[size - 1] + (values[-size] + values[-1])).folded(Vector.__add__)
-            for _ in code.when((corners - corners).differs(0)):
-                self._directly(code, origin, first + column, lanes, results)
+            usual = _in_pairs(Vector.__add__, [*map(_magnitude, loaded)]) * _USUAL_SHARES[size]
+            for _ in code.when(_is_drowned(_in_pairs(Vector.at_most, [*map(_magnitude, values)]), usual)):
+                for y in code.loop(extents[0]):
+                    for x in code.loop(extents[1]):
+                        at = code.let((y * size + x) * lanes)
+                        for _ in code.when(_is_drowned(_magnitude(results.load(at, lanes)), usual)):
+                            results.store(at, self._directly(code, [image, top + y, left + x], first + column, lanes))
             for y in code.loop(extents[0]):
                 for x in code.loop(extents[1]):
                     place = [((0,), image), ((1,), top + y), ((2,), left + x), ((3,), first + column)]
                     self.epilogue.store(code, place, results.load((y * size + x) * lanes, lanes))
 
-    def _directly(self, code: Code, origin: list[Index], column: Index, lanes: int, results: Memory) -> None:
-        """Computes a patch in the usual way, since the transforms spread a NaN or an infinity over all of it."""
-        window, size = self.window, self._size
-        for number in code.loop(size * size):
-            total = Variable(code.constant(0, lanes))
-            for tap in code.loop(9):
-                y = code.let(origin[1] + number // size + tap // 3 - window.padding[0])
-                x = code.let(origin[2] + number % size + tap % 3 - window.padding[1])
-                for _ in code.when(tirx.all(between(y, 0, window.source[0] - 1), between(x, 0, window.source[1] - 1))):
-                    for channel in code.loop(self.image.shape[-1]):
-                        value = code.load(self.image, [((0,), origin[0]), ((1,), y), ((2,), x), ((3,), channel)])
+    def _directly(self, code: Code, pixel: list[Index], column: Index, lanes: int) -> Vector:
+        """Computes one pixel in the usual way, which reads only its own window."""
+        window, channels = self.window, self.image.shape[-1]
+        totals = [Variable(code.constant(0, lanes)) for _ in range(math.gcd(channels, 4))]
+        for tap in code.loop(9):
+            y = code.let(pixel[1] + tap // 3 - window.padding[0])
+            x = code.let(pixel[2] + tap % 3 - window.padding[1])
+            for _ in code.when(tirx.all(between(y, 0, window.source[0] - 1), between(x, 0, window.source[1] - 1))):
+                for step in code.loop(channels // len(totals)):
+                    for number, total in enumerate(totals):
+                        channel = step * len(totals) + number
+                        value = code.load(self.image, [((0,), pixel[0]), ((1,), y), ((2,), x), ((3,), channel)])
                         weight = code.load(self.weights, [((0, 1), tap), ((2,), channel), ((3,), column)], lanes)
                         total.value = weight.times_plus(value, total.value)
-            results.store(number * lanes, total.value)
+        return _in_pairs(Vector.__add__, [total.value for total in totals])
