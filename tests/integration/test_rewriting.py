@@ -36,7 +36,7 @@ def test_only_the_engines_that_refuse_get_a_rewrite_and_stock_never_does(lockste
     outcome = lockstep.run(recurrent, *ENGINES, "megengine:stock")
     assert outcome.statuses == ["ok"] * 5 + ["unsupported"]
     assert [pair["differences"] for pair in outcome.case["agreement"]] == [[]] * 10
-    assert [label for label, one in outcome.results.items() if one["rewrites"]] == ["tvm", "tvm-lockstep", "megengine"]
+    assert [label for label, one in outcome.results.items() if one["rewrites"]] == ["tvm", "megengine"]
     assert "GRU" in outcome.results["megengine"]["refusal"]
     assert "wrote 1 GRU with simpler operators" in outcome.text
 

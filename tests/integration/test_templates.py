@@ -110,7 +110,9 @@ def test_freed_buffers_are_used_again_without_page_faults(engine, forks):
 
 def test_a_fork_reports_the_peak_memory_of_a_new_process(engine):
     workers = [engine.prepare(forks=forks)[0] for forks in (True, False)]
-    forked, new = (next(worker.call(messages.Measure([], 1, 1, 0, False), 60))["result"] for worker in workers)
+    forked, new = (
+        next(worker.call(messages.Measure([], 1, 1, 0, False, [], False), 60))["result"] for worker in workers
+    )
     assert forked["peak_rss_mb"] == pytest.approx(new["peak_rss_mb"], rel=0.1)
 
 

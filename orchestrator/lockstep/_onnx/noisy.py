@@ -42,11 +42,12 @@ _DOUBLE_SHARE = 2.0**-29
 # Integer kernels round the bias and the ratio of the scales, which a float simulation does not.
 _SIZE_BEFORE_QUANTIZING = 2.0**-15
 # Engines compute these as a difference from one, so their error does not shrink with their value.
-_SHIFT, _SHIFTED = 2 * _ULP, ("Celu", "Elu", "Gelu", "LogSoftmax", "Mish", "Selu", "Sigmoid", "Softplus")
+_SHIFT = 2 * _ULP
+_SHIFTED = ("Celu", "Elu", "GRU", "Gelu", "LSTM", "LogSoftmax", "Mish", "Selu", "Sigmoid", "Softplus")
 # Along a whole model, most steps round far less than they may. A single layer has no such slack, so there the operators
 # that engines approximate, and those with many steps inside, move this many times as far.
 _LAYER_FACTOR = 8
-_SHIFTED_IN_LAYERS = (*_SHIFTED, "Cos", "Erf", "GRU", "HardSigmoid", "HardSwish", "LSTM", "Log", "RNN", "Sin", "Tanh")
+_SHIFTED_IN_LAYERS = (*_SHIFTED, "Cos", "Erf", "HardSigmoid", "HardSwish", "Log", "RNN", "Sin", "Tanh")
 _PLAIN_SUMS = ("BatchNormalization", "Conv", "ConvTranspose", "Gemm", "MatMul")
 # A dynamic quantizer that starts a layer gets the engine's very input, so only its own division can move a code.
 _SIZE_BEFORE_DYNAMIC = 16 * _ULP

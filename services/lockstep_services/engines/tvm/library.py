@@ -96,12 +96,15 @@ class Builder(abc.ABC):
     @functools.cached_property
     def module(self) -> Any:
         """Returns the model as TVM's importer gives it."""
-        from lockstep_services.engines.tvm.importing import import_model
-
         self.job.progress("importing")
-        module = import_model(self._model)
+        module = self._import(self._model)
         self.job.progress("compiling")
         return module
+
+    def _import(self, model: "onnx.ModelProto") -> Any:
+        from lockstep_services.engines.tvm.importing import import_model
+
+        return import_model(model)
 
     @functools.cached_property
     def _model(self) -> "onnx.ModelProto":

@@ -4,11 +4,15 @@ import functools
 import statistics
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from lockstep_services.engine_api.adapter import last_line
 from lockstep_services.engines.tvm.library import Builder, Library
 from lockstep_services.engines.tvm.virtual_machine import open_vm
 from lockstep_services.engines.tvm_lockstep.tiling import Tile
+
+if TYPE_CHECKING:
+    import onnx
 
 _COMPARISON_ROUNDS = 9
 _COMPARISON_TURN_MS = 30.0
@@ -42,6 +46,14 @@ class KernelBuilder(Builder):
         chosen.schedules = "lockstep" if chosen.folder == untuned.folder else "lockstep, tuned"
         chosen.notes.append(note)
         return chosen
+
+    def _import(self, model: "onnx.ModelProto") -> Any:
+        from lockstep_services.engines.tvm.importing import import_model
+        from lockstep_services.engines.tvm_lockstep.frontend.recurrent import has_recurrent_layers, import_recurrent
+
+        if not has_recurrent_layers(model):
+            return import_model(model)
+        return import_model(model, functools.partial(import_recurrent, cpu=self.target.cpu))
 
     def _with_tiles(self, tiles: Mapping[str, Tile]) -> tuple[Library, bool]:
         return self.cached(sorted(tiles.items()), functools.partial(self._compile, tiles))
