@@ -62,3 +62,11 @@ def test_a_form_without_a_kernel_is_unrolled(lockstep, tmp_path):
     outcome = lockstep.run(g.save(tmp_path / "m.onnx"), "onnxruntime", "tvm-lockstep")
     assert_all_agree(outcome)
     assert "wrote 1 GRU with simpler operators" in outcome.text
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("version", ["0.25.0.post1", "0.26.0"])
+def test_on_each_release_beside_a_checked_index(lockstep, tmp_path, version):
+    layer(g := Graph(), "LSTM", 5, 2, 20, has_lengths=True, direction="bidirectional")
+    g.output(g.Gather(g.weights(9, 4), g.input("ids", 3, dtype="int64")))
+    assert_looped(lockstep.run(g.save(tmp_path / "m.onnx"), "onnxruntime", f"tvm-lockstep@{version}"))
