@@ -136,6 +136,8 @@ class EngineManifest(Pins, frozen=True, kw_only=True):
     # A template imports these modules once, and forks the workers for the CPU. A leading dot means the engine's folder.
     # Their import must start no thread, and may read only those variables that follow from the number of threads.
     preload: tuple[str, ...] = ()
+    # An engine whose compiler is no part of a deployment lists its modules here. It then compiles in another worker.
+    compiler_preload: tuple[str, ...] = ()
     # This is false for a tool, which has only transforms.
     runs_models: bool = True
     # Each tested release adds its own pins to the ones above.

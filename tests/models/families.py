@@ -8,7 +8,7 @@ from torch import nn
 def _with_statistics(model, example):
     """Lets the batch norms see data, since activations otherwise fade away in a deep network."""
     for module in model.modules():
-        if isinstance(module, nn.BatchNorm2d):
+        if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
             module.momentum = None
     with torch.no_grad():
         model.train()(torch.randn(2, *example.shape[1:]))
@@ -41,6 +41,31 @@ def shufflenet():
 
 def regnet():
     return _with_statistics(torchvision.models.regnet_y_800mf(), _image())
+
+
+def densenet():
+    return _with_statistics(torchvision.models.densenet121(), _image())
+
+
+def inception():
+    model = torchvision.models.inception_v3(aux_logits=False, init_weights=False)
+    return _with_statistics(model, _image(299))
+
+
+def vit():
+    model = torchvision.models.VisionTransformer(224, 16, num_layers=12, num_heads=6, hidden_dim=384, mlp_dim=1536)
+    # Its head starts at zero, which would hide any fault before it.
+    model.heads.head.reset_parameters()
+    return model, _image()
+
+
+def quartznet():
+    """A speech model of wide depthwise convolutions over time."""
+    layers = [nn.Conv1d(64, 256, 33, 2, 16), nn.ReLU()]
+    for taps in (33, 39, 51, 63, 75) * 3:
+        depthwise = nn.Conv1d(256, 256, taps, padding=taps // 2, groups=256, bias=False)
+        layers += [depthwise, nn.Conv1d(256, 256, 1, bias=False), nn.BatchNorm1d(256), nn.ReLU()]
+    return _with_statistics(nn.Sequential(*layers, nn.Conv1d(256, 29, 1)), torch.zeros(1, 64, 800))
 
 
 def resnet18_float16():

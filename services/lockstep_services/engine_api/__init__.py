@@ -8,7 +8,27 @@ Only the names in `__all__` are public. This package needs NumPy, so the server 
 """
 
 from lockstep_proto._tensors import Array
-from lockstep_services.engine_api.adapter import Build, Job, Operator, Runner, Unavailable, Unsupported, refusing
+from lockstep_services.engine_api.adapter import (
+    Build,
+    Job,
+    NeedsCompiler,
+    Operator,
+    Runner,
+    Unavailable,
+    Unsupported,
+    refusing,
+)
 from lockstep_services.engine_api.model_loading import load_with_shapes
 
-__all__ = ["Array", "Build", "Job", "Operator", "Runner", "Unavailable", "Unsupported", "load_with_shapes", "refusing"]
+__all__ = [
+    "Array",
+    "Build",
+    "Job",
+    "NeedsCompiler",
+    "Operator",
+    "Runner",
+    "Unavailable",
+    "Unsupported",
+    "load_with_shapes",
+    "refusing",
+]

@@ -35,6 +35,10 @@ class Unavailable(Exception):
     """Signals that the engine or the device is missing."""
 
 
+class NeedsCompiler(Exception):
+    """Asks for another worker to fill the job's cache. This one is then given the job again."""
+
+
 @dataclass(frozen=True)
 class Job:
     """Describes the model that an adapter is to prepare, with its inputs and options."""
@@ -60,6 +64,8 @@ class Job:
     files: Mapping[str, Path] = field(default_factory=dict)
     # If the timed calls differ in size, these are their inputs, the smallest first.
     requests: Sequence[Mapping[str, Array]] = ()
+    # If this is false, an adapter that lacks a build raises `NeedsCompiler`, so that the timed worker stays small.
+    may_compile: bool = True
 
     @property
     def free_axes(self) -> dict[str, list[int]]:

@@ -1,6 +1,7 @@
 """Implements the Benchmark service's methods. They check requests and move files, and workers do the rest."""
 
 import contextlib
+import functools
 import hashlib
 import itertools
 import json
@@ -27,6 +28,7 @@ from lockstep_proto._blobs import read_chunks
 from lockstep_services.server.files import tensor_files, write_artifact, write_option_files
 from lockstep_services.server.instances import serve_turn
 from lockstep_services.server.lease import LEASE_SECONDS, HeldLease, LeaseManager, NotFound
+from lockstep_services.server.preparing import prepare
 from lockstep_services.server.settings import Settings
 from lockstep_services.server.sources import source_hashes
 from lockstep_services.server.spawning import list_packages
@@ -230,9 +232,13 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
                 padding=MessageToDict(
                     request.padding, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
                 ),
+                may_compile=bool(setup) or not self._engine.compiler_preload,
             )
-            timeout_s = request.timeout_s * max(len(buckets), 1)
-            for event in _call_worker(lease, session, command, timeout_s, context):
+            call = functools.partial(
+                _call_worker, lease, timeout_s=request.timeout_s * max(len(buckets), 1), context=context
+            )
+            start_compiler = functools.partial(self._start_compiler, lease, threads, cpus, request.timeout_s)
+            for event in prepare(lease, session, command, call, start_compiler):
                 response = _to_protobuf(event, pb.PrepareResponse())
                 if "result" in event:
                     response.result.MergeFrom(pb.Prepared(session=session, threads=threads, cpuset=cpus))
@@ -313,9 +319,16 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
             raise ValueError(f"timeout_s must be 0 or more, not {request.timeout_s}")
         return self._leases.renew(request.lease)
 
-    def _template(self, lease: HeldLease, threads: int, timeout_s: float) -> Template | None:
+    def _template(self, lease: HeldLease, threads: int, timeout_s: float, *, compiles: bool = False) -> Template | None:
         with lease.worker_lock:
-            return self._templates.ready(threads, time_limit(timeout_s))
+            return self._templates.ready(threads, time_limit(timeout_s), compiles=compiles)
+
+    def _start_compiler(self, lease: HeldLease, threads: int, cpus: list[int], timeout_s: float) -> str:
+        template, folder = (
+            self._template(lease, threads, timeout_s, compiles=True),
+            Path(tempfile.mkdtemp(dir=lease.folder)),
+        )
+        return lease.add_session(WorkerProcess(self._settings, folder, cpus, template))
 
     def _spawn(
         self, lease: HeldLease, artifact: pb.Artifact, cpus: list[int], name: str = "", template: Template | None = None

@@ -21,13 +21,13 @@ from lockstep_services.server.spawning import spawn
 class Template:
     """Controls one template. Its workers end when it does."""
 
-    def __init__(self, settings: Settings, threads: int, cpus: Sequence[int]) -> None:
+    def __init__(self, settings: Settings, threads: int, cpus: Sequence[int], modules: Sequence[str]) -> None:
         self._folder = Path(tempfile.mkdtemp(dir=settings.scratch))
         self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._lock = threading.Lock()
         self._is_starting = True
         with theirs:
-            more = [str(threads), *settings.engine.preload]
+            more = [str(threads), *modules]
             self._process = spawn(settings, "template", self._folder, cpus, theirs, subprocess.DEVNULL, *more)
 
     def wait_for_imports(self, timeout_s: float | None) -> bool:
@@ -78,26 +78,27 @@ class Templates:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._lock = threading.Lock()
-        self._templates: dict[tuple[int, ...], Template] = {}
+        self._templates: dict[tuple[object, ...], Template] = {}
         self._preloaded: Template | None = None
 
     def preload(self, threads: int) -> None:
         """Starts the one template that outlasts a lease."""
         self._preloaded = self.start(threads)
 
-    def start(self, threads: int) -> Template | None:
+    def start(self, threads: int, *, compiles: bool = False) -> Template | None:
         """Returns the template without waiting for its imports, or None if this engine has none."""
-        if not self._settings.engine.preload or sys.platform != "linux":
+        engine = self._settings.engine
+        if not (modules := engine.compiler_preload if compiles else engine.preload) or sys.platform != "linux":
             return None
         cpus = cpus_for(threads)
         with self._lock:
-            if (key := (threads, *cpus)) not in self._templates:
-                self._templates[key] = Template(self._settings, threads, cpus)
+            if (key := (modules, threads, *cpus)) not in self._templates:
+                self._templates[key] = Template(self._settings, threads, cpus, modules)
             return self._templates[key]
 
-    def ready(self, threads: int, timeout_s: float | None) -> Template | None:
+    def ready(self, threads: int, timeout_s: float | None, *, compiles: bool = False) -> Template | None:
         """Returns the template once its imports are over. One that takes too long is ended, and forks nothing."""
-        if (template := self.start(threads)) and not template.wait_for_imports(timeout_s):
+        if (template := self.start(threads, compiles=compiles)) and not template.wait_for_imports(timeout_s):
             template.end()
         return template
 

@@ -22,6 +22,7 @@ from lockstep_proto._blobs import file_sha256
 from lockstep_proto._tensors import DTYPES, Array, array_sha256, decode, encode, set_sha256
 from lockstep_services.engine_api.adapter import (
     Job,
+    NeedsCompiler,
     OptimiserError,
     Runner,
     TransformJob,
@@ -183,6 +184,7 @@ class _Worker:
             settings=command.settings,
             files={name: Path(path) for name, path in command.option_files.items()},
             requests=self._requests.by_size(),
+            may_compile=command.may_compile,
         )
         jobs = [_job_of(bucket, job) for bucket in command.buckets]
         self._free_axes = job.free_axes
@@ -392,5 +394,7 @@ def work(engine_name: str, engine_folder: Path, descriptor: int) -> None:
         command = messages.decode_command(line)
         try:
             send({"result": worker.execute(command)})
+        except NeedsCompiler:
+            send({"needs_compiler": True})
         except Exception as error:
             send({"failure": _failure(error)})

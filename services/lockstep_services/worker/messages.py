@@ -52,6 +52,8 @@ class Prepare:
     requests: list[list[TensorFile]]
     buckets: list[Bucket]
     padding: dict[str, Any]
+    # If this is false, the answer may be the event `needs_compiler`.
+    may_compile: bool = True
 
 
 @dataclass(frozen=True)
@@ -279,6 +281,7 @@ class Event(TypedDict, total=False):
     progress: Progress
     result: Result
     failure: Failure
+    needs_compiler: bool
 
 
 def encode_command(command: Command) -> bytes:

@@ -117,7 +117,7 @@ def test_a_kernel_that_fails_costs_only_itself(tmp_path, fault):
     paths = {"PYTHONPATH": f"{ROOT / 'services'}:{ROOT / 'proto'}"}
     done = subprocess.run(command, cwd=tmp_path, env=paths, capture_output=True, text=True, check=False)
     assert done.stdout == "max_pool\n", done.stderr
-    assert b"conv_compute" in gzip.decompress((tmp_path / "m.tar").read_bytes())
+    assert b"lockstep_kernel_conv" in gzip.decompress((tmp_path / "m.tar").read_bytes())
 
 
 def test_a_clip_between_convolutions_is_fused(lockstep, tmp_path):

@@ -23,15 +23,16 @@ class Cpu:
     lanes: int
     registers: int
     threads: int
-    # This is `vnni`, `pairs` for the older instructions that multiply bytes, or empty if it has neither.
+    # This is `vnni`, `pairs` if it multiplies pairs of 16-bit integers at least, or else empty.
     byte_products: str = ""
+    has_bfloat_products: bool = False
 
     @classmethod
     def from_features(cls, features: Collection[str], target: Any, threads: int) -> "Cpu":
         """Takes the features by the names that Linux gives them."""
         if "avx512f" in features:
             products = "vnni" if "avx512_vnni" in features else "pairs" if "avx512bw" in features else ""
-            return cls(target, 16, 32, threads, products)
+            return cls(target, 16, 32, threads, products, "avx512_bf16" in features)
         if "avx" in features:
             return cls(target, 8, 16, threads, "vnni" if "avx_vnni" in features else "pairs" * ("avx2" in features))
         return cls(target, 4, 32 if "asimd" in features else 16, threads)

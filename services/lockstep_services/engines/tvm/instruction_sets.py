@@ -4,8 +4,6 @@ import json
 import platform
 from typing import Any
 
-import tvm
-
 from lockstep_common.host import cpu_features, instruction_sets
 from lockstep_services.engine_api import Job, Unsupported
 
@@ -18,7 +16,8 @@ _X86 = (
 
 def needs_of(target: Any, *, is_for_host: bool) -> dict[str, Any]:
     """Returns the architecture and the features of an LLVM target, as an export records them."""
-    codegen = tvm.target.codegen
+    from tvm.target import codegen
+
     machine = platform.machine() if is_for_host else str(target.attrs["mtriple"]).partition("-")[0]
     if machine != "x86_64":
         return {"architecture": machine, "features": instruction_sets() if is_for_host else []}

@@ -1,24 +1,12 @@
-"""Keeps compiled libraries in the cache. What is compiled into them is left to a subclass."""
+"""Describes a compiled library, for the cache and for the report. This needs no TVM."""
 
-import abc
-import functools
-import hashlib
 import json
-from collections.abc import Callable
+import shutil
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-from lockstep_services.engine_api import Job, Unsupported, load_with_shapes
+from lockstep_services.engine_api import Build, Job, Unsupported
 from lockstep_services.engines.tvm.budget import Budget
-from lockstep_services.engines.tvm.cuda import compiles_kernels
-from lockstep_services.engines.tvm.devices import DeviceSession, RpcAddress
-
-if TYPE_CHECKING:
-    import onnx
-
-    # A TVM with Relay reads its given libraries here too, and cannot import that module.
-    from lockstep_services.engines.tvm.targets import Target
 
 
 @dataclass
@@ -34,95 +22,46 @@ class Library:
     notes: list[str] = field(default_factory=list)
     has_integer_kernels: bool = False
     fallbacks: list[str] = field(default_factory=list)
+    # This is true if the sizes in which the job's requests differ have stayed symbolic.
+    free_sizes: bool = False
+    # This is `bf16` if its products round their operands to that.
+    precision: str = ""
 
+    @classmethod
+    def read(cls, folder: Path) -> "Library":
+        return cls(**json.loads((folder / "library.json").read_text()))
 
-def _read(folder: Path) -> Library:
-    return Library(**json.loads((folder / "library.json").read_text()))
+    def write(self, folder: Path) -> None:
+        (folder / "library.json").write_text(json.dumps(asdict(self)))
 
+    def build(self, job: Job, target: str, mcpu: str, *, cached: bool) -> Build:
+        options: dict[str, bool | int | str] = {**job.options, "stock": job.flag("stock"), "target": target}
+        options |= {name: value for name, value in (("mcpu", mcpu), ("precision", self.precision)) if value}
+        return Build(
+            options,
+            cached,
+            notes=self.notes,
+            schedules=self.schedules,
+            fallbacks=self.fallbacks,
+            simulates_int8=not self.has_integer_kernels,
+            free_sizes=self.free_sizes,
+        )
 
-def _write(library: Library, folder: Path) -> None:
-    (folder / "library.json").write_text(json.dumps(asdict(library)))
-
-
-class Builder(abc.ABC):
-    """Builds one job's library. A subclass imports its compiler late, since a cached library does not need it."""
-
-    def __init__(self, job: Job, target: "Target", address: RpcAddress | None) -> None:
-        self.job = job
-        self.target = target
-        self.address = address
-        self.can_run = target.name == "host" or address is not None
-        self.keeps_source = target.accelerator == "cuda" and not compiles_kernels()
-
-    @abc.abstractmethod
-    def untuned(self) -> tuple[Library, bool]:
-        """Returns the library, and whether it was in the cache."""
-
-    @abc.abstractmethod
-    def tuned(self) -> Library:
-        """Runs the trials that the job still lacks, and applies its records."""
-
-    def build(self) -> tuple[Library, bool]:
-        """Returns the library, and whether it was in the cache."""
-        job = self.job
-        if not (job.records or Budget.of(job).total(1)):
-            return self.untuned()
-        if (plan := job.cache / self._name("plan", job.records)).exists():
-            return _read(plan), True
-        library = self.tuned()
-        # The name is computed again, so that it covers the records that tuning has added.
-        job.cached(self._name("plan", job.records), functools.partial(_write, library))
-        return library, False
-
-    def path(self, library: Library) -> Path:
-        return self.job.cache / library.folder / self.target.library
-
-    def open_device(self) -> DeviceSession:
-        return DeviceSession(self.address, self.target.accelerator, self.job.threads)
-
-    def cached(self, key: object, compile_to: Callable[[Path, Library], None]) -> tuple[Library, bool]:
-        """`compile_to` writes the library's file, and fills in how it went. `key` tells a job's libraries apart."""
-        name = self._name("library", key)
-
-        def build(folder: Path) -> None:
-            graph = self._model.graph
-            library = Library(name, [value.name for value in graph.input], [value.name for value in graph.output])
-            compile_to(folder / self.target.library, library)
-            _write(library, folder)
-
-        folder, was_cached = self.job.cached(name, build)
-        return _read(folder), was_cached
-
-    @functools.cached_property
-    def module(self) -> Any:
-        """Returns the model as TVM's importer gives it."""
-        self.job.progress("importing")
-        module = self._import(self._model)
-        self.job.progress("compiling")
-        return module
-
-    def _import(self, model: "onnx.ModelProto") -> Any:
-        from lockstep_services.engines.tvm.importing import import_model
-
-        return import_model(model)
-
-    @functools.cached_property
-    def _model(self) -> "onnx.ModelProto":
-        return load_with_shapes(self.job)
-
-    def _name(self, kind: str, key: object) -> str:
-        # The options already name the cache's folder. Variables and tools decide the rest.
-        variant = self.target.name, self.target.library, self.keeps_source
-        return f"{kind}-{hashlib.sha256(repr((variant, key)).encode()).hexdigest()[:16]}"
+    def export(self, path: Path, folder: Path) -> dict[str, object]:
+        shutil.copyfile(path, folder / path.name)
+        settings: dict[str, object] = {"library": path.name, "inputs": self.inputs, "outputs": self.outputs}
+        return settings | ({"precision": self.precision} if self.precision else {})
 
 
 def given_library(job: Job) -> tuple[Path, Library]:
     """Returns the library that is the job's model, or that lies in the export which is."""
     if job.records or Budget.of(job).total(1) or "pipeline" in job.options:
         raise Unsupported("a compiled library cannot be tuned, and takes no pipeline")
-    path = job.model
-    if job.format == "export":
-        path = path.with_name(json.loads(path.read_text(encoding="utf-8"))["library"])
+    saved = json.loads(job.model.read_text(encoding="utf-8")) if job.format == "export" else {}
+    path = job.model.with_name(saved.get("library", job.model.name))
     library = Library("", json.loads(job.settings["inputs"]), json.loads(job.settings["outputs"]))
+    library.free_sizes, library.precision = bool(saved.get("free_axes")), saved.get("precision", "")
+    if job.options.get("precision", library.precision).replace("f32", "") != library.precision:
+        raise Unsupported("a compiled library keeps the precision that it was compiled with")
     library.notes.append("it runs the library as it was compiled, whatever options that had")
     return path, library

@@ -10,8 +10,9 @@ from typing import Any
 from lockstep_services.engine_api import Job, Runner, Unsupported, refusing
 from lockstep_services.engine_api.adapter import last_line
 from lockstep_services.engines.tvm.budget import Budget
+from lockstep_services.engines.tvm.building import Builder
 from lockstep_services.engines.tvm.cuda import SOURCE_NOTE, without_fast_math
-from lockstep_services.engines.tvm.library import Builder, Library
+from lockstep_services.engines.tvm.library import Library
 from lockstep_services.engines.tvm.relax_runner import LibraryRunner
 from lockstep_services.engines.tvm.virtual_machine import open_vm
 

@@ -2,14 +2,14 @@
 
 import contextlib
 import gc
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from lockstep_services.engine_api import Array, Build, Job, Operator, Runner, refusing
+from lockstep_services.engine_api import Array, Job, Operator, Runner, refusing
+from lockstep_services.engines.tvm.building import Builder
 from lockstep_services.engines.tvm.devices import address_for
 from lockstep_services.engines.tvm.instruction_sets import check_needs, needs_of, recorded_needs
-from lockstep_services.engines.tvm.library import Builder, given_library
+from lockstep_services.engines.tvm.library import given_library
 from lockstep_services.engines.tvm.targets import target_for
 from lockstep_services.engines.tvm.virtual_machine import open_vm
 
@@ -34,11 +34,7 @@ class LibraryRunner(Runner):
             self._needs = recorded_needs(job)
             self._path, self._library = given_library(job)
             cached = False
-        options: dict[str, bool | int | str] = {**job.options, "stock": job.flag("stock"), "target": target.name}
-        options["mcpu"] = str(target.cpu.target.attrs["mcpu"])
-        self.build = Build(options, cached, notes=self._library.notes, schedules=self._library.schedules)
-        self.build.fallbacks = self._library.fallbacks
-        self.build.simulates_int8 = not self._library.has_integer_kernels
+        self.build = self._library.build(job, target.name, str(target.cpu.target.attrs["mcpu"]), cached=cached)
         self.build.experimental = target.is_experimental
         if target.unlinked_because:
             self.build.notes.append(f"the library is a bundle of object files, since {target.unlinked_because}")
@@ -79,12 +75,5 @@ class LibraryRunner(Runner):
         return self._vm.profile(runs)
 
     def export(self, folder: Path) -> dict[str, object]:
-        shutil.copyfile(self._path, folder / self._path.name)
         device = self._target.accelerator if self._target.accelerator in ("cuda", "metal") else "cpu"
-        return {
-            "library": self._path.name,
-            "inputs": self._library.inputs,
-            "outputs": self._library.outputs,
-            "device": device,
-            "cpu": self._needs,
-        }
+        return {**self._library.export(self._path, folder), "device": device, "cpu": self._needs}

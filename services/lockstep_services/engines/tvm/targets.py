@@ -32,7 +32,9 @@ _DESTINATIONS = {"iOS": "ios", "iOS Simulator": "ios-simulator", "macOS": "macos
 _RUN_ON_HARDWARE = ("host", "linux-x86_64")
 _X86_VECTORS = ("avx", "avx2", "avx512f")
 # This maps Linux's name of each feature that the kernels ask about to LLVM's.
-_X86_FEATURES = {name: name.replace("_", "") for name in (*_X86_VECTORS, "avx512bw", "avx512_vnni", "avx_vnni")}
+_X86_FEATURES = {
+    name: name.replace("_", "") for name in (*_X86_VECTORS, "avx512bw", "avx512_vnni", "avx_vnni", "avx512_bf16")
+}
 
 
 @dataclass(frozen=True)

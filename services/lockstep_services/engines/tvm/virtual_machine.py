@@ -1,7 +1,5 @@
 """Runs a compiled model in the Relax virtual machine."""
 
-import re
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +11,7 @@ from lockstep_proto._tensors import Array
 from lockstep_services.engine_api.adapter import Operator
 from lockstep_services.engine_api.timing import time_calls
 from lockstep_services.engines.tvm.devices import DeviceSession
+from lockstep_services.engines.tvm.stopwatch import Stopwatch
 
 
 def _to_numpy(value: Any) -> Any:
@@ -56,24 +55,17 @@ class LocalVm:
 
     def profile(self, runs: int) -> list[Operator]:
         """Times each kernel in a second virtual machine, since an instrument cannot be removed again."""
-        found: list[Operator] = []
-        began = 0.0
+        vm, stopwatch = tvm.runtime.vm.VirtualMachine(self._module, list(self._session.devices)), Stopwatch()
 
-        def instrument(_function: Any, name: str, is_before: bool, *_: Any) -> int:
-            nonlocal began
+        def instrument(*arguments: Any) -> int:
             self._session.device.sync()
-            if not is_before and not name.startswith("vm.builtin."):
-                kind = re.sub(r"(?<=[a-z])(?<!^int)[0-9]+(?=_|$)|^fused_|_$", "", name)
-                found.append(Operator(name, kind, 1000 * (time.perf_counter() - began)))
-            began = time.perf_counter()
-            return 0
+            return stopwatch.instrument(*arguments)
 
-        vm = tvm.runtime.vm.VirtualMachine(self._module, list(self._session.devices))
         vm["main"](*self._inputs)
         vm.set_instrument(instrument)
         for _ in range(runs):
             vm["main"](*self._inputs)
-        return found
+        return stopwatch.operators
 
 
 class RemoteVm(LocalVm):

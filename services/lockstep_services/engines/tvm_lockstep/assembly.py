@@ -1,56 +1,38 @@
-"""Writes a plan's calls as a Relax function, with one TVM function for each distinct kernel."""
+"""Writes a plan as a Relax function, which calls stretches of Lockstep's kernels and the operators left to TVM."""
 
-import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tvm
 from tvm import relax
 
-from lockstep_services.engines.tvm.cpu import Cpu
-from lockstep_services.engines.tvm_lockstep.compat import tensor_type
+from lockstep_services.engines.tvm_lockstep.compat import shape_expression, tensor_type
 from lockstep_services.engines.tvm_lockstep.frontend.reader import Original
-from lockstep_services.engines.tvm_lockstep.graph.nodes import Node
 from lockstep_services.engines.tvm_lockstep.graph.views import Storage, View
-from lockstep_services.engines.tvm_lockstep.kernels.code import Code
+from lockstep_services.engines.tvm_lockstep.linking.program import Program
+from lockstep_services.engines.tvm_lockstep.linking.stretches import Stretch, in_stretches
 from lockstep_services.engines.tvm_lockstep.planner import Handover, Launch
+from lockstep_services.engines.tvm_lockstep.standalone import STRETCH
 
 Expr = Any
 
 
-class KernelFailure(Exception):
-    def __init__(self, name: str, nodes: list[Node], cause: Exception) -> None:
-        super().__init__(str(cause))
-        self.name, self.nodes = name, nodes
-
-
-def _storages(value: object) -> Iterator[Storage]:
-    if isinstance(value, View):
-        yield value.storage
-    elif isinstance(value, tuple):
-        yield from (storage for item in value for storage in _storages(item))
-    elif dataclasses.is_dataclass(value):
-        yield from _storages(tuple(getattr(value, field.name) for field in dataclasses.fields(value)))
-
-
 class Assembly:
-    def __init__(self, module: Any, calls: Sequence[Launch | Handover], cpu: Cpu) -> None:
-        main, self._cpu = module["main"], cpu
+    def __init__(self, module: Any, calls: Sequence[Launch | Handover], program: Program) -> None:
+        main, self._program = module["main"], program
         self._builder = relax.BlockBuilder(
             tvm.IRModule({k: v for k, v in module.functions_items() if k.name_hint != "main"})
         )
         self._tensors: dict[Storage, Expr] = {}
         self._bound = set(main.params)
-        self._functions: dict[object, Expr] = {}
-        # This gives the nodes that each kernel computes, by the name of its function.
-        self.nodes: dict[str, list[Node]] = {}
         with self._builder.function("main", list(main.params)):
             with self._builder.dataflow():
-                for call in calls:
-                    self._tensors[call.written] = (
-                        self._launch(call) if isinstance(call, Launch) else self._hand_over(call)
-                    )
+                for call in in_stretches(calls):
+                    if isinstance(call, Stretch):
+                        self._run(call)
+                    else:
+                        self._tensors[call.written] = self._hand_over(call)
             self._builder.emit_func_output(main.body.body)
         self.module = self._builder.get()
 
@@ -59,25 +41,27 @@ class Assembly:
             self._tensors[storage] = relax.const(np.asarray(storage.values, order="C"), storage.dtype)
         return self._tensors[storage]
 
-    def _launch(self, call: Launch) -> Expr:
-        used = list(_storages(call.kernel))
-        read = [storage for storage in dict.fromkeys(used) if storage is not call.written]
-        storages = [*read, call.written]
-        if (key := (call.name, repr(call.kernel), tuple(map(storages.index, used)))) not in self._functions:
-            try:
-                call.kernel.write(code := Code(storages, self._cpu))
-                self._functions[key] = self._builder.add_func(code.function(), call.name)
-            except Exception as error:
-                raise KernelFailure(call.name, call.nodes, error) from error
-        function, kind = self._functions[key], tensor_type(call.written.shape, call.written.dtype)
-        self.nodes.setdefault(function.name_hint, []).extend(call.nodes)
-        if call.written in self._tensors:  # Another kernel has written another part of it.
-            return self._builder.emit(relax.call_tir_inplace(function, [*map(self._tensor, storages)], len(read), kind))
-        return self._builder.emit(relax.call_tir(function, [*map(self._tensor, read)], kind))
+    def _run(self, stretch: Stretch) -> None:
+        function = self._builder.add_func(self._program.add(stretch), STRETCH)
+        inputs = self._program.sized_inputs
+        operands = [*inputs, *map(self._tensor, stretch.given)]
+        # An earlier stretch has written another part of each of these.
+        resumed = {one: len(inputs) + n for n, one in enumerate(stretch.given) if one in stretch.written}
+        results = [*resumed, *stretch.made]
+        kinds = [tensor_type(one.shape, one.dtype) for one in results]
+        if resumed:
+            call = relax.call_tir_inplace(function, operands, [resumed.get(one, -1) for one in results], kinds)
+        else:
+            call = relax.call_tir(function, operands, kinds)
+        made = self._builder.emit(call)
+        for number, storage in enumerate(results):
+            self._tensors[storage] = self._builder.emit(relax.TupleGetItem(made, number)) if results[1:] else made
 
     def _operand(self, view: View) -> Expr:
         tensor = self._tensor(view.storage)
-        return tensor if view.shape == view.storage.shape else self._builder.emit(relax.op.reshape(tensor, view.shape))
+        if view.shape == view.storage.shape:
+            return tensor
+        return self._builder.emit(relax.op.reshape(tensor, shape_expression(view.shape)))
 
     def _hand_over(self, call: Handover) -> Expr:
         what = call.node.attribute

@@ -4,15 +4,21 @@ import functools
 import statistics
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from lockstep_services.engine_api.adapter import last_line
-from lockstep_services.engines.tvm.library import Builder, Library
+import onnx
+
+from lockstep_common.padding import shapes_of
+from lockstep_services.engine_api.adapter import Unsupported, last_line
+from lockstep_services.engines.tvm.building import Builder
+from lockstep_services.engines.tvm.importing import import_model
+from lockstep_services.engines.tvm.library import Library
+from lockstep_services.engines.tvm.stock import compile_stock
 from lockstep_services.engines.tvm.virtual_machine import open_vm
+from lockstep_services.engines.tvm_lockstep.compiler import compile_kernels, tasks_of
+from lockstep_services.engines.tvm_lockstep.frontend.importing import import_onnx
+from lockstep_services.engines.tvm_lockstep.frontend.input_sizes import dimension_names, input_sizes
 from lockstep_services.engines.tvm_lockstep.tiling import Tile
-
-if TYPE_CHECKING:
-    import onnx
 
 _COMPARISON_ROUNDS = 9
 _COMPARISON_TURN_MS = 30.0
@@ -23,7 +29,6 @@ class KernelBuilder(Builder):
         return self._with_tiles({})
 
     def tuned(self) -> Library:
-        from lockstep_services.engines.tvm_lockstep.compiler import tasks_of
         from lockstep_services.engines.tvm_lockstep.tuning.session import Tuning
 
         untuned, _ = self.untuned()
@@ -47,31 +52,41 @@ class KernelBuilder(Builder):
         chosen.notes.append(note)
         return chosen
 
-    def _import(self, model: "onnx.ModelProto") -> Any:
-        from lockstep_services.engines.tvm.importing import import_model
-        from lockstep_services.engines.tvm_lockstep.frontend.recurrent import has_recurrent_layers, import_recurrent
+    def _import(self, model: onnx.ModelProto) -> Any:
+        # The model's inputs have been given fixed sizes, which took away the names of their dimensions.
+        names = self._keeps_sizes and dimension_names(onnx.load(self.job.model, "protobuf", load_external_data=False))
+        requests = [*{repr(shapes): shapes for shapes in map(shapes_of, self.job.requests)}.values()]
+        return import_model(
+            model, lambda one: import_onnx(one, self.target.cpu, input_sizes(requests, names) if names else None)
+        )
 
-        if not has_recurrent_layers(model):
-            return import_model(model)
-        return import_model(model, functools.partial(import_recurrent, cpu=self.target.cpu))
+    @property
+    def _keeps_sizes(self) -> bool:
+        return any(self.job.free_axes.values()) and not self.address
 
     def _with_tiles(self, tiles: Mapping[str, Tile]) -> tuple[Library, bool]:
         return self.cached(sorted(tiles.items()), functools.partial(self._compile, tiles))
 
     def _compile(self, tiles: Mapping[str, Tile], path: Path, library: Library) -> None:
-        from lockstep_services.engines.tvm.stock import compile_stock
-        from lockstep_services.engines.tvm_lockstep.compiler import compile_kernels
-
-        module = self.module
+        in_bfloat = self.job.options.get("precision") == "bf16"
+        if in_bfloat and not self.target.cpu.has_bfloat_products:
+            raise Unsupported("it computes in bfloat16 only on a CPU with AVX-512 BF16")
+        module, library.free_sizes, library.precision = self.module, self._keeps_sizes, "bf16" * in_bfloat
         try:
-            outcome = compile_kernels(module, path, self.target, tiles)
+            outcome = compile_kernels(module, path, self.target, tiles, in_bfloat=in_bfloat)
         except Exception as error:
+            if library.free_sizes:
+                raise Unsupported(f"it cannot keep the sizes symbolic: {last_line(error)[:200]}") from error
             library.notes.append(
                 f"ran without Lockstep's kernels, which failed on this model: {last_line(error)[:200]}"
             )
             library.fallbacks.append("fusion and schedules")
             compile_stock(module, path, self.target)
             return
+        if library.free_sizes and outcome.failures:
+            raise Unsupported(
+                f"it cannot keep the sizes symbolic in {outcome.failures[0][0]}: {outcome.failures[0][1]}"
+            )
         made = outcome.quantization
         library.notes += [f"{name} runs without a schedule: {cause[:200]}" for name, cause in outcome.failures]
         library.fallbacks += ["some of its schedules"] if outcome.failures else []

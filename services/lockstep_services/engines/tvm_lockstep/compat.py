@@ -8,6 +8,11 @@ from typing import Any
 from tvm import ir, relax, s_tir, tirx
 
 from lockstep_proto._tensors import Array
+from lockstep_services.engines.tvm_lockstep.graph.sizes import Extent, usual, usual_shape
+from lockstep_services.engines.tvm_lockstep.graph.views import Shape
+from lockstep_services.engines.tvm_lockstep.symbols import extent_of, in_relax
+
+MOST_ELEMENTS = 1 << 30
 
 
 def _type_of(expr: Any) -> Any:
@@ -21,24 +26,31 @@ def dtype_of(expr: Any) -> str:
     return found[0] if found and hasattr(kind, "shape") else ""
 
 
-def known_shape(expr: Any) -> tuple[int, ...] | None:
+def known_shape(expr: Any) -> Shape | None:
     """Returns the shape of a tensor, if that is known, and neither empty nor too large for an index of 32 bits."""
-    shape = getattr(_type_of(expr), "shape", None)
-    if not isinstance(shape, relax.ShapeExpr):
+    sizes = known_sizes(expr)
+    if not isinstance(getattr(_type_of(expr), "shape", None), relax.ShapeExpr) or None in sizes:
         return None
-    sizes = tuple(getattr(size, "value", 0) for size in shape.values)
-    return sizes if all(isinstance(size, int) and size > 0 for size in sizes) and math.prod(sizes) < 1 << 30 else None
+    return tuple(sizes) if min(usual_shape(sizes), default=1) > 0 and usual(math.prod(sizes)) < MOST_ELEMENTS else None
 
 
-def known_sizes(expr: Any) -> list[int | None]:
+def known_sizes(expr: Any) -> list[Extent | None]:
     """Returns each size of a tensor that is known. The list is empty if the shape is not."""
     shape = getattr(_type_of(expr), "shape", None)
-    sizes = (getattr(size, "value", None) for size in shape.values) if isinstance(shape, relax.ShapeExpr) else ()
-    return [size if isinstance(size, int) else None for size in sizes]
+    return [*map(extent_of, shape.values)] if isinstance(shape, relax.ShapeExpr) else []
 
 
-def tensor_type(shape: Sequence[int], dtype: str) -> Any:
-    return (getattr(relax, "TensorStructInfo", None) or relax.TensorType)(shape, dtype)
+def tensor_type(shape: Sequence[Extent], dtype: str) -> Any:
+    return (getattr(relax, "TensorStructInfo", None) or relax.TensorType)([*map(in_relax, shape)], dtype)
+
+
+def shape_expression(shape: Sequence[Extent]) -> Any:
+    return relax.ShapeExpr([*map(in_relax, shape)])
+
+
+def primitive(extent: Extent) -> Any:
+    """Returns a size as an operand of Relax."""
+    return (getattr(relax, "prim_value", None) or relax.PrimValue)(in_relax(extent))
 
 
 def integers(values: Iterable[Any]) -> list[int]:
@@ -70,13 +82,17 @@ def variable_like(value: Any) -> Any:
     return tirx.Var("value", getattr(value, "ty", None) or value.dtype)
 
 
-def flat_alias(parameter: Any, size: int, dtype: str) -> tuple[Any, Any]:
-    """Returns a buffer of one axis on a parameter's memory, and the statement that declares it."""
+def data_of(buffer: Any) -> Any:
+    return tirx.buffer_data(buffer) if hasattr(tirx, "buffer_data") else buffer.data
+
+
+def flat_buffer(pointer: Any, dtype: str) -> tuple[Any, Any]:
+    """Returns a buffer of one axis at an address that need not be aligned, and the statement that declares it."""
     if hasattr(tirx, "buffer_data"):
-        alias = tirx.decl_buffer((size,), dtype, "flat")
-        return alias, tirx.DeclBuffer(alias, data=tirx.buffer_data(parameter))
-    alias = tirx.decl_buffer((size,), dtype, "flat", parameter.data)
-    return alias, tirx.DeclBuffer(alias)
+        buffer = tirx.decl_buffer((MOST_ELEMENTS,), dtype, "flat", data_alignment=1)
+        return buffer, tirx.DeclBuffer(buffer, data=pointer)
+    buffer = tirx.decl_buffer((MOST_ELEMENTS,), dtype, "flat", pointer, data_alignment=1)
+    return buffer, tirx.DeclBuffer(buffer)
 
 
 def empty_block() -> Any:

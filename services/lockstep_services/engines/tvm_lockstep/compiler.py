@@ -1,6 +1,7 @@
 """Compiles what TVM's importer gives into a library of Lockstep's own kernels."""
 
 import contextlib
+import tempfile
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -15,21 +16,24 @@ from lockstep_services.engines.tvm.cpu import Cpu
 from lockstep_services.engines.tvm.schedules.loops import plain_schedule, schedulable
 from lockstep_services.engines.tvm.stock import with_a_kernel
 from lockstep_services.engines.tvm.targets import Target
-from lockstep_services.engines.tvm_lockstep.assembly import Assembly, KernelFailure
-from lockstep_services.engines.tvm_lockstep.compat import empty_block
+from lockstep_services.engines.tvm_lockstep.assembly import Assembly
+from lockstep_services.engines.tvm_lockstep.compat import empty_block, operator_name, tensor_type
 from lockstep_services.engines.tvm_lockstep.frontend import layer_rules  # noqa: F401 - Importing it registers the rules.
+from lockstep_services.engines.tvm_lockstep.frontend.assumptions import CHECK, Undecided
 from lockstep_services.engines.tvm_lockstep.frontend.layers import Layers
 from lockstep_services.engines.tvm_lockstep.frontend.reader import Quantization, Reader
 from lockstep_services.engines.tvm_lockstep.frontend.rules import RULES
 from lockstep_services.engines.tvm_lockstep.graph.builder import Graph
-from lockstep_services.engines.tvm_lockstep.graph.nodes import Node
 from lockstep_services.engines.tvm_lockstep.index_checks import with_checked_indices
-from lockstep_services.engines.tvm_lockstep.kernels.code import FINISHED
+from lockstep_services.engines.tvm_lockstep.linking.objects import KernelFailure
+from lockstep_services.engines.tvm_lockstep.linking.program import Program
+from lockstep_services.engines.tvm_lockstep.packed import FINISHED, sized_inputs
 from lockstep_services.engines.tvm_lockstep.planner import plan
 from lockstep_services.engines.tvm_lockstep.tasks import ChooseTile, Task
 from lockstep_services.engines.tvm_lockstep.tiling import Tile
 
 _PIPELINE = "lockstep"
+_SLOW_IN_TVM = ("matmul", "einsum", "nn.conv", "nn.attention", "nn.max_pool", "nn.avg_pool", "nn.softmax")
 
 
 @dataclass
@@ -57,12 +61,14 @@ def _pipeline() -> tuple[Any, ...]:
 tirx.register_tir_pipeline(_PIPELINE, _pipeline)
 
 
-def _read(module: Any, cpu: Cpu, choose: ChooseTile, avoided: Collection[int] = ()) -> Reader | None:
+def _read(
+    module: Any, cpu: Cpu, choose: ChooseTile, avoided: Collection[int] = (), *, in_bfloat: bool = False
+) -> Reader | None:
     """Returns None for a function with branches."""
     blocks = module["main"].body.blocks
     if len(blocks) != 1 or not isinstance(blocks[0], relax.DataflowBlock):
         return None
-    return Reader(module, Layers(Graph(), cpu, choose), RULES, avoided)
+    return Reader(module, Layers(Graph(), cpu, choose, in_bfloat), RULES, avoided)
 
 
 def _simplified(module: Any) -> Any:
@@ -122,9 +128,7 @@ def _failure(function: Any, target: Target) -> Exception | None:
     return None
 
 
-def _executable(module: Any, nodes: Mapping[str, list[Node]], target: Target, outcome: Outcome) -> Any:
-    """Raises KernelFailure if one of Lockstep's kernels does not compile."""
-
+def _executable(module: Any, target: Target, outcome: Outcome) -> Any:
     def compiled(functions: Mapping[Any, Any]) -> Any:
         changed = with_a_kernel(module)
         for name, function in functions.items():
@@ -134,9 +138,6 @@ def _executable(module: Any, nodes: Mapping[str, list[Node]], target: Target, ou
     functions = {name: plain_schedule(one, target.cpu).mod["main"] for name, one in schedulable(module).items()}
     with contextlib.suppress(Exception):
         return compiled(functions)
-    for name, function in module.functions_items():
-        if name.name_hint in nodes and (error := _failure(function, target)):
-            raise KernelFailure(name.name_hint, nodes[name.name_hint], error)
     for name in list(functions):
         if error := _failure(functions[name], target):
             outcome.failures.append((name.name_hint, last_line(error)))
@@ -144,21 +145,60 @@ def _executable(module: Any, nodes: Mapping[str, list[Node]], target: Target, ou
     return compiled(functions)
 
 
-def compile_kernels(module: Any, library: Path, target: Target, tiles: Mapping[str, Tile]) -> Outcome:
+def _with_checked_sizes(module: Any) -> Any:
+    """Calls the check before all else. Nothing reads its result, so no later pass may remove what is unused."""
+    main = module["main"]
+    others = {name: one for name, one in module.functions_items() if name.name_hint not in ("main", CHECK)}
+    builder = relax.BlockBuilder(tvm.IRModule(others))
+    check = builder.add_func(module[CHECK], CHECK)
+    with builder.function("main", list(main.params)):
+        builder.emit(relax.call_tir(check, sized_inputs(main.params), tensor_type((), "int32")))
+        with builder.dataflow():
+            for binding in (binding for block in main.body.blocks for binding in block.bindings):
+                builder.emit_normalized(binding)
+        builder.emit_func_output(main.body.body)
+    return builder.get()
+
+
+def _require_kernels(module: Any) -> None:
+    """TVM's own loops over symbolic sizes have no schedule, so padding to fixed ones would be faster."""
+    for call in (binding.value for block in module["main"].body.blocks for binding in block.bindings):
+        if (name := operator_name(call)).startswith(_SLOW_IN_TVM):
+            raise Undecided(f"{name} has no kernel for these sizes")
+
+
+def _link(module: Any, reader: Reader | None, library: Path, target: Target, outcome: Outcome) -> None:
+    """Raises KernelFailure if one of Lockstep's kernels does not compile."""
+    cpu = target.cpu
+    program = Program(sized_inputs(module["main"].params), cpu)
+    module = Assembly(module, plan(reader.output, cpu), program).module if reader else module
+    if program.sized_inputs:
+        _require_kernels(module)
+    with tempfile.TemporaryDirectory() as folder:
+        with program.writing_objects(Path(folder)):
+            fused = _fused(with_checked_indices(module, cpu), cpu)
+            executable = _executable(_with_checked_sizes(fused) if program.sized_inputs else fused, target, outcome)
+        executable.export_library(str(library), fcompile=target.link, addons=sorted(map(str, Path(folder).glob("*.o"))))
+
+
+def compile_kernels(
+    module: Any, library: Path, target: Target, tiles: Mapping[str, Tile], *, in_bfloat: bool = False
+) -> Outcome:
     """`tiles` overrides the rules' choice, by task name. The operators of a kernel that fails are left to TVM."""
-    module, cpu, outcome, avoided = _simplified(module), target.cpu, Outcome(), set[int]()
+    module, cpu, failures, avoided = _simplified(module), target.cpu, list[tuple[str, str]](), set[int]()
     while True:
-        reader = _read(module, cpu, lambda task: tiles.get(task.name) or task.tiles(cpu)[0], avoided)
+        reader = _read(
+            module, cpu, lambda task: tiles.get(task.name) or task.tiles(cpu)[0], avoided, in_bfloat=in_bfloat
+        )
+        if not reader and sized_inputs(module["main"].params):
+            raise Undecided("it has a branch")
+        outcome = Outcome(reader.quantization if reader else Quantization(), [*failures])
         try:
-            assembly = reader and Assembly(module, plan(reader.output, cpu), cpu)
-            fused = _fused(with_checked_indices(assembly.module if assembly else module, cpu), cpu)
-            executable = _executable(fused, assembly.nodes if assembly else {}, target, outcome)
+            _link(module, reader, library, target, outcome)
         except KernelFailure as failure:
             if not reader or not (more := set(map(reader.binding_number, failure.nodes)) - avoided):
                 raise
             avoided |= more
-            outcome.failures.append((failure.name, last_line(failure)))
+            failures += failure.causes
             continue
-        executable.export_library(str(library), fcompile=target.link)
-        outcome.quantization = reader.quantization if reader else outcome.quantization
         return outcome

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from tvm import relax, tirx
+from tvm import relax
 
 from lockstep_services.engines.tvm.cpu import Cpu
 from lockstep_services.engines.tvm_lockstep.compat import (
@@ -12,51 +12,53 @@ from lockstep_services.engines.tvm_lockstep.compat import (
     known_sizes,
     operator_name,
     tensor_type,
-    text,
 )
+from lockstep_services.engines.tvm_lockstep.frontend.size_tensors import tensor_of
+from lockstep_services.engines.tvm_lockstep.graph.sizes import Extent, is_fixed
 from lockstep_services.engines.tvm_lockstep.graph.views import Storage
-from lockstep_services.engines.tvm_lockstep.kernels.code import Code, Expr
+from lockstep_services.engines.tvm_lockstep.kernels.indices import Expr
+from lockstep_services.engines.tvm_lockstep.packed import PackedFunction, sized_inputs
 
 _OPERATORS = ("take", "gather_elements", "gather_nd", "scatter_elements", "scatter_nd")
 
 
-def _extents(call: Expr) -> list[int | None]:
+def _extents(call: Expr) -> list[Extent | None]:
     """Returns the size of each axis that is indexed, in the order of an index's coordinates."""
     name, sizes = operator_name(call), known_sizes(call.args[0])
     if not name.endswith("_nd"):
         return [sizes[int(call.attrs.axis)] if sizes and call.attrs.axis is not None else None]
     first, depth = int(getattr(call.attrs, "batch_dims", 0)), (known_sizes(call.args[1]) or [None])[-1]
-    return sizes[first : first + depth] if sizes and depth else [None]
+    return sizes[first : first + depth] if sizes and is_fixed(depth) and depth else [None]
 
 
 def _raising(cpu: Cpu) -> Any:
     """Returns a kernel that raises unless its operand is zero, and passes that on."""
-    code = Code(storages := [Storage((), "int32"), Storage((), "int32")], cpu)
-    fault, message = code[storages[0]].load(0), "an index of a Gather or a Scatter lies outside its tensor"
-    # The condition comes first, whatever TVM's signature says.
-    code.add(tirx.AssertStmt(fault < 1, text("IndexError"), [text(message)]))
-    code[storages[1]].store(0, code.constant(0, 1, "int32"))
-    return code.function()
+    function = PackedFunction([], storages := [Storage((), "int32"), Storage((), "int32")], cpu)
+    fault, result = (function.code[one] for one in storages)
+    function.require(fault.load(0) < 1, "IndexError", "an index of a Gather or a Scatter lies outside its tensor")
+    result.store(0, function.code.constant(0, 1, "int32"))
+    return function.finished()
 
 
 @relax.expr_functor.mutator
 class _Checking(relax.PyExprMutator):
     def __init__(self, module: Any, cpu: Cpu) -> None:
         super().__init__(module)
-        self._cpu = cpu
+        self._cpu, self._inputs = cpu, sized_inputs(module["main"].params)
 
     def visit_call_(self, call: Expr) -> Expr:
         call, name = self.visit_expr_post_order(call), operator_name(call)
         if name not in _OPERATORS or str(getattr(call.attrs, "mode", "fast")) != "fast" or None in _extents(call):
             return call
         data, indices, *rest = call.args
-        ends = np.squeeze(np.array(_extents(call), dtype_of(indices)))
+        ends = np.squeeze(np.array(_extents(call), object))
         # The importer has already turned a Gather's negative indices into positive ones.
-        starts = np.asarray(-ends) if name.startswith("scatter") else np.zeros_like(ends)
-        if (values := constant_value(indices)) is not None and ((starts <= values) & (values < ends)).all():
+        starts = np.asarray(ends * (-1 if name.startswith("scatter") else 0), object)
+        values = constant_value(indices) if is_fixed(*ends.flat) else None
+        if values is not None and np.all((starts <= values) & (values < ends)):
             return call
         op, emit = relax.op, self.builder_.emit
-        low, high = (relax.const(bound, dtype_of(indices)) for bound in (starts, ends))
+        low, high = (tensor_of(self.builder_, self._inputs, bound, dtype_of(indices)) for bound in (starts, ends))
         outside = op.logical_or(op.less(indices, low), op.greater_equal(indices, high))
         fault = emit(op.sum(op.astype(outside, "int32")))
         kernel = self.builder_.add_func(_raising(self._cpu), "check_indices")

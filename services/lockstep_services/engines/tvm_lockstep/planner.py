@@ -1,16 +1,21 @@
 """Turns a graph into the calls that compute it, in order: Lockstep's kernels, and the operators left to TVM."""
 
+import dataclasses
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from lockstep_services.engines.tvm.cpu import Cpu
 from lockstep_services.engines.tvm_lockstep.graph.formulas import Formula, Step, formula_of
 from lockstep_services.engines.tvm_lockstep.graph.fusion import Region, fuse
 from lockstep_services.engines.tvm_lockstep.graph.nodes import JOINS, MOVES, Node, moved, users_of
 from lockstep_services.engines.tvm_lockstep.graph.placement import Placement, borders, fresh, parts
+from lockstep_services.engines.tvm_lockstep.graph.sizes import Size, usual
 from lockstep_services.engines.tvm_lockstep.graph.views import Storage, View
 from lockstep_services.engines.tvm_lockstep.kernels.attention import Attention
 from lockstep_services.engines.tvm_lockstep.kernels.code import Kernel
-from lockstep_services.engines.tvm_lockstep.kernels.copies import Fill, Transpose
+from lockstep_services.engines.tvm_lockstep.kernels.copies import Fill, Lookup, Transpose
 from lockstep_services.engines.tvm_lockstep.kernels.pointwise import Epilogue
 from lockstep_services.engines.tvm_lockstep.kernels.products import Product
 from lockstep_services.engines.tvm_lockstep.kernels.rows import Rows
@@ -21,6 +26,19 @@ from lockstep_services.engines.tvm_lockstep.kernels.winograd import Winograd
 # A smaller operand is read across its layout, since a copy would cost more.
 _SMALLEST_TRANSPOSED = 1024
 _MOST_NAMED_OPERATORS = 5
+_PREFIXES = {"float32": "", "uint8": "int8_", "int16": "int8_", "uint16": "bfloat_"}
+
+
+def with_views(value: Any, change: Callable[[View], View]) -> Any:
+    """Returns a kernel, or a part of one, in which each view is changed."""
+    if isinstance(value, View):
+        return change(value)
+    if isinstance(value, tuple):
+        return tuple(with_views(item, change) for item in value)
+    if isinstance(value, Size) or not dataclasses.is_dataclass(value):
+        return value
+    kind: Any = type(value)
+    return kind(*(with_views(getattr(value, field.name), change) for field in dataclasses.fields(value)))
 
 
 @dataclass(frozen=True)
@@ -29,6 +47,20 @@ class Launch:
     kernel: Kernel
     written: Storage
     nodes: list[Node]
+
+    @functools.cached_property
+    def operands(self) -> list[View]:
+        """Returns all of the kernel's views, with those that it writes."""
+        found: list[View] = []
+        with_views(self.kernel, lambda view: found.append(view) or view)  # type: ignore[func-returns-value]
+        return found
+
+    @property
+    def read(self) -> list[Storage]:
+        """Includes the storage that it writes, if it reads one part of a concatenation and writes another."""
+        storages = [view.storage for view in self.operands]
+        storages.remove(self.written)
+        return [] if isinstance(self.kernel, Fill) else storages
 
 
 @dataclass(frozen=True)
@@ -85,7 +117,7 @@ class _Planner:
 
     def _along_rows(self, node: Node) -> View:
         view = self._view(node)
-        is_across = node.size >= _SMALLEST_TRANSPOSED and Transpose.of(view, fresh(node))
+        is_across = usual(node.size) >= _SMALLEST_TRANSPOSED and Transpose.of(view, fresh(node))
         return self._row_major(node) if is_across and view.step(range(len(view.shape))) else view
 
     def _reshaped_copy(self, node: Node) -> View:
@@ -128,7 +160,9 @@ class _Planner:
         what, operands = anchor.attribute, [*map(self._view, anchor.inputs)]
         if anchor.op == "winograd":
             return "conv_winograd", Winograd.of(what[0], what[1], operands[0], operands[1], epilogue, self._cpu)
-        prefix = "int8_" if anchor.inputs[0].dtype == "uint8" else ""
+        if anchor.op == "lookup":
+            return "lookup", Lookup(operands[0], operands[1], epilogue)
+        prefix = _PREFIXES[anchor.inputs[0].dtype]
         if anchor.op == "product":
             return prefix + what.kind, Product.of(what, operands, epilogue, self._cpu)
         kind = "depthwise" if operands[1:] else f"{what.kind}_pool"

@@ -33,7 +33,7 @@ def tile_costs(cpu: Cpu, rows: int, columns: int) -> dict[Tile, float]:
     for vectors in range(1, min(math.ceil(columns / lanes), _MAX_VECTORS) + 1):
         for height in range(1, min(rows, _MAX_ROWS, (cpu.registers - vectors - 1) // vectors) + 1):
             # Loads overlap the arithmetic only in part, and the weights' come from the second cache.
-            step = max(height * vectors, _ACCUMULATORS_TO_HIDE_LATENCY) + 0.25 * height + 0.75 * vectors
-            count = math.ceil(rows / height) * math.ceil(columns / (vectors * lanes))
-            costs[Tile(height, vectors * lanes)] = count * step
+            tiles = math.ceil(rows / height)
+            step = max(rows / tiles * vectors, _ACCUMULATORS_TO_HIDE_LATENCY) + 0.25 * rows / tiles + 0.75 * vectors
+            costs[Tile(height, vectors * lanes)] = tiles * math.ceil(columns / (vectors * lanes)) * step
     return costs

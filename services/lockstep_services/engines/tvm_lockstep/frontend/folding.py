@@ -10,6 +10,8 @@ from lockstep_proto._tensors import Array
 from lockstep_services.engines.tvm_lockstep.compat import constant_value, dtype_of, integers, known_shape, operator_name
 from lockstep_services.engines.tvm_lockstep.frontend.reader import Expr, Reader
 from lockstep_services.engines.tvm_lockstep.graph.nodes import Node
+from lockstep_services.engines.tvm_lockstep.graph.sizes import Extent, is_fixed
+from lockstep_services.engines.tvm_lockstep.symbols import extent_of
 
 # These give the same in NumPy as in TVM.
 _EXACT: dict[str, Callable[..., Array]] = {
@@ -64,10 +66,18 @@ def _by_tvm(reader: Reader, call: Expr) -> Array | None:
     return constant_value(relax.analysis.get_var2val(main).get(found, found) if isinstance(found, relax.Var) else found)
 
 
+def slice_bounds(reader: Reader, call: Expr) -> list[tuple[Extent, ...]]:
+    """Returns the axis, the start, the end and any step, for each axis of a strided slice. An unknown one is None."""
+    lists = (map(extent_of, getattr(reader.definition(one), "fields", [None])) for one in list(call.args)[1:])
+    return [*zip(*lists, strict=False)]
+
+
 def folded(reader: Reader, value: Expr) -> Node | None:
     if not isinstance(value, relax.Call):
         return None if (values := reader.values(value)) is None else reader.graph.constant(values)
     name, operands = operator_name(value), [reader.values(operand) for operand in value.args]
+    if name == "strided_slice" and not all(is_fixed(*bounds) for bounds in slice_bounds(reader, value)):
+        return None
     known = [one for one in operands if one is not None]
     if name in (*_RESHAPES, "permute_dims") and operands[0] is not None:
         return _rearranged(reader, value)

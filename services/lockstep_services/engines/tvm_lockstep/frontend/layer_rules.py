@@ -7,10 +7,12 @@ import numpy as np
 from tvm import relax
 
 from lockstep_services.engines.tvm_lockstep.compat import integers, operator_name
+from lockstep_services.engines.tvm_lockstep.frontend.narrow import FUNCTION
 from lockstep_services.engines.tvm_lockstep.frontend.quantized import in_integers
 from lockstep_services.engines.tvm_lockstep.frontend.reader import Expr, Reader
-from lockstep_services.engines.tvm_lockstep.frontend.rules import FIRST, rule, shape_of
+from lockstep_services.engines.tvm_lockstep.frontend.rules import FIRST, RULES, rule, shape_of
 from lockstep_services.engines.tvm_lockstep.graph.nodes import Node, Window
+from lockstep_services.engines.tvm_lockstep.graph.sizes import is_fixed
 from lockstep_services.engines.tvm_lockstep.graph.views import Shape
 
 _HALF_PIXEL = ("half_pixel", "pytorch_half_pixel")
@@ -35,6 +37,17 @@ def _matmul(reader: Reader, call: Expr) -> Node:
     return graph.reshape(reader.layers.matmul(left, right), shape_of(call))
 
 
+def _lowered(reader: Reader, call: Expr) -> Node | None:
+    if not call.args[0].name_hint.startswith(FUNCTION):
+        return _LOWERED_BOUND(reader, call)
+    x, *weights = map(reader.node, list(call.args[1].fields)[:4])
+    return reader.layers.narrow_matmul(x, weights)
+
+
+_LOWERED_BOUND = RULES["call_tir"]
+RULES["call_tir"] = _lowered
+
+
 @rule("nn.conv1d", "nn.conv2d", "nn.conv3d")
 def _convolution(reader: Reader, call: Expr) -> Node | None:
     x, weights = map(reader.tensor, call.args)
@@ -51,7 +64,9 @@ def _convolution(reader: Reader, call: Expr) -> Node | None:
 def _transposed_convolution(reader: Reader, call: Expr) -> Node | None:
     x, weights = map(reader.tensor, call.args)
     window = _window(call, weights.shape[2:])
-    if not window or weights.op != "constant" or int(call.attrs.groups) != 1 or max(window.dilation) > 1:
+    if not window or not is_fixed(*window.source):
+        return None
+    if weights.op != "constant" or int(call.attrs.groups) != 1 or max(window.dilation) > 1:
         return None
     # The image must reach past the padding that is cut off.
     is_covered = all(
@@ -83,6 +98,10 @@ def _average_pool(reader: Reader, call: Expr) -> Node | None:
         geometry = window.kernel, window.stride, window.padding, window.dilation
         settings = {"ceil_mode": True, "count_include_pad": bool(attributes.count_include_pad), "layout": "NHWC"}
         return _channels_last_by_tvm(reader, call, lambda x: relax.op.nn.avg_pool2d(x, *geometry, **settings))
+    if not is_fixed(*window.source):
+        is_whole = not attributes.ceil_mode and (attributes.count_include_pad or not any(window.padding))
+        total = reader.layers.pooling("sum", reader.tensor(call.args[0]), window)
+        return reader.graph.apply("divide", total, math.prod(window.kernel)) if is_whole else None
     counts = np.ones((), np.float32)
     for axis, size in enumerate(window.source):
         starts = np.arange(window.result[axis]) * window.stride[axis] - window.padding[axis]
@@ -103,7 +122,7 @@ def _resize(reader: Reader, call: Expr) -> Node | None:
         attributes.coordinate_transformation_mode,
         attributes.rounding_method,
     )
-    if attributes.layout != "NCHW":
+    if attributes.layout != "NCHW" or not is_fixed(*pixels, *source):
         return None
     repeats = (mode, rounding) == ("asymmetric", "floor") or (mode in _HALF_PIXEL and str(rounding).startswith("round"))
     if repeats and attributes.method == "nearest_neighbor" and not np.mod(pixels, source).any():

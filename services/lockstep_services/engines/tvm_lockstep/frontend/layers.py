@@ -1,15 +1,16 @@
 """Writes products, convolutions and poolings with the graph's own operators. Images come and go channels-first."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from lockstep_proto._tensors import Array
 from lockstep_services.engines.tvm.cpu import Cpu
 from lockstep_services.engines.tvm_lockstep.graph.builder import Graph
-from lockstep_services.engines.tvm_lockstep.graph.nodes import Contraction, Node, Sliding, Window
-from lockstep_services.engines.tvm_lockstep.graph.views import Shape
+from lockstep_services.engines.tvm_lockstep.graph.nodes import FEW_ROWS, Contraction, Node, Sliding, Window
+from lockstep_services.engines.tvm_lockstep.graph.sizes import broadcast_shapes, is_fixed, usual, usual_shape
+from lockstep_services.engines.tvm_lockstep.graph.views import Shape, Span
 from lockstep_services.engines.tvm_lockstep.tasks import ChooseTile, Task, sliding_tiles
 from lockstep_services.engines.tvm_lockstep.tiling import Tile, tile_costs
 
@@ -19,6 +20,8 @@ _FEW_CHANNELS = 4
 _TALLEST_WINDOW = 13
 # Filters whose weights are all multiples of 1 ÷ this are taken to be designed, and not learnt.
 _FINEST_STEPS = 256
+# With few rows, a tile has this many sums. Widening the weights takes the other registers.
+_NARROW_SUMS = 4
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,13 @@ class Layers:
     graph: Graph
     cpu: Cpu
     choose: ChooseTile
+    # With this, a product with constant weights rounds both operands to bfloat16.
+    in_bfloat: bool = False
+    _rounded: dict[Node, Node] = field(default_factory=dict)
+
+    @property
+    def code_type(self) -> str:
+        return "int16" if self.cpu.byte_products == "pairs" else "uint8"
 
     def channels_last(self, x: Node) -> Node:
         return self.graph.permute(x, (0, *range(2, len(x.shape)), 1))
@@ -36,13 +46,25 @@ class Layers:
         return self.graph.permute(x, (0, len(x.shape) - 1, *range(1, len(x.shape) - 1)))
 
     def matmul(self, left: Node, right: Node, zero: Node | None = None) -> Node:
-        shape = (*np.broadcast_shapes(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1])
-        task = Task("matmul", left.shape, right.shape, shape)
+        shape = (*broadcast_shapes(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1])
+        task = Task("matmul", usual_shape(left.shape), usual_shape(right.shape), usual_shape(shape))
         batch_axes = len(shape) - 2
         if math.prod(right.shape[:-2]) == 1 and right.op == "constant":
             right, batch_axes = self.graph.reshape(right, right.shape[-2:]), 0
-        what = Contraction("matmul", batch_axes if len(right.shape) > 2 else 0, 1, self._tile(task, zero))
-        return self.graph.new("product", [self.graph.stored(left), right, *filter(None, [zero])], shape, what)
+        left = self.graph.stored(self._narrowed(left, right, left.shape[-1]))
+        what = Contraction("matmul", batch_axes if len(right.shape) > 2 else 0, 1, self._tile(task, left))
+        return self.graph.new("product", [left, right, *filter(None, [zero])], shape, what)
+
+    def narrow_matmul(self, left: Node, weights: list[Node]) -> Node:
+        """`weights` are the codes, the scales and the zero points."""
+        rows, columns = math.prod(left.shape[:-1]), weights[0].shape[1]
+        if is_fixed(rows) and rows <= FEW_ROWS:
+            tile = Tile(rows, _NARROW_SUMS // rows * self.cpu.lanes)
+        else:
+            costs = tile_costs(self.cpu, usual(rows), columns)
+            tile = min(costs, key=costs.__getitem__)
+        what = Contraction("narrow_matmul", 0, 1, tile)
+        return self.graph.new("product", [self.graph.stored(left), *weights], (*left.shape[:-1], columns), what)
 
     def convolution(self, x: Node, weights: Node, window: Window, zero: Node | None = None) -> Node:
         graph, (batch, channels), (filters, depth) = self.graph, x.shape[:2], weights.shape[:2]
@@ -50,10 +72,10 @@ class Layers:
         is_depthwise = groups == channels == filters > 1 and len(window.kernel) <= 2
         task = Task(
             "depthwise" if is_depthwise else "conv",
-            (batch, math.prod(window.source), channels),
+            usual_shape((batch, math.prod(window.source), channels)),
             (math.prod(window.kernel) * depth, filters),
-            (batch, math.prod(window.result), filters),
-            window,
+            usual_shape((batch, math.prod(window.result), filters)),
+            window.usual,
         )
         weights = graph.permute(weights, (*range(2, len(weights.shape)), 1, 0))
         if is_depthwise and not zero and self._stays_channels_first(x, window):
@@ -62,19 +84,28 @@ class Layers:
             # Sums of so few integers are exact in float32.
             sliding = Sliding("sum", window, self.choose(task), int(zero.attribute.item()) if zero else 0)
             return self._sliding(x, sliding, graph.constant(weights.attribute.astype(np.float32)) if zero else weights)
-        may_transform = weights.op == "constant" and _may_be_transformed(weights.attribute)
-        tile = self._tile(task, zero) if zero or may_transform else self._direct_tile(task, self.cpu)
-        image = self.channels_last(x)
-        image = graph.stored(image) if zero or channels > _FEW_CHANNELS else image
-        if tile.algorithm:
+        may_transform = not zero and weights.op == "constant" and _may_be_transformed(weights.attribute)
+        tile, image = self.choose(task) if may_transform else None, self.channels_last(x)
+        if not (tile and tile.algorithm):
+            image = self._narrowed(image, weights, depth)
+        image = graph.stored(image) if image.dtype != "float32" or channels > _FEW_CHANNELS else image
+        if tile and tile.algorithm:
             return self.channels_first(graph.new("winograd", [image, weights], shape, (window, tile)))
         left = self._windows(image, window, float(zero.attribute.item()) if zero else 0)
-        what = Contraction("conv", int(groups > 1), len(window.kernel) + 1, tile)
+        what = Contraction("conv", int(groups > 1), len(window.kernel) + 1, tile or self._direct_tile(task, image))
         if groups == 1:
             return self.channels_first(graph.new("product", [left, weights, *filter(None, [zero])], shape, what))
         operands = [self._groups_first(left, groups), self._groups_first(weights, groups), *filter(None, [zero])]
         result = graph.new("product", operands, (groups, *shape[:-1], filters // groups), what)
         return self.channels_first(graph.reshape(graph.permute(result, (*range(1, len(shape)), 0, len(shape))), shape))
+
+    def _narrowed(self, x: Node, weights: Node, depth: int) -> Node:
+        """Rounds a left operand to bfloat16. With an odd depth, a word would take in a value that may be NaN."""
+        if not self.in_bfloat or x.dtype != "float32" or weights.op != "constant" or depth % 2:
+            return x
+        if x not in self._rounded:
+            self._rounded[x] = self.graph.apply("to_bfloat", x, dtype="uint16")
+        return self._rounded[x]
 
     def transposed_convolution(self, x: Node, weights: Array, window: Window) -> Node:
         """Runs one small convolution for each place within a stride, and interleaves their results."""
@@ -87,7 +118,7 @@ class Layers:
         after = [first + count - size for first, count, size in zip(firsts, counts, window.source, strict=True)]
         image = graph.stored(self.channels_last(x))
         for axis, size in enumerate(window.source):
-            image = graph.slice(image, axis + 1, range(max(-before[axis], 0), size + min(after[axis], 0)))
+            image = graph.slice(image, axis + 1, Span(cut := max(-before[axis], 0), size + min(after[axis], 0) - cut))
         padding = tuple(max(one, 0) for one in (*before, *after))
         small = Window(image.shape[1:-1], counts, taps, (1,) * rank, (1,) * rank, padding)
 
@@ -95,7 +126,7 @@ class Layers:
         split = np.pad(weights, [(0, 0), (0, 0), *spare]).reshape(*weights.shape[:2], *_pairs(taps, window.stride))
         tap_axes = tuple(range(2, 2 + 2 * rank, 2))
         right = np.flip(split, tap_axes).transpose(*(axis + 1 for axis in tap_axes), *tap_axes, 0, 1)
-        costs = tile_costs(self.cpu, x.shape[0] * math.prod(counts), filters)
+        costs = tile_costs(self.cpu, usual(x.shape[0]) * math.prod(counts), filters)
         what = Contraction("conv_transpose", rank, rank + 1, min(costs, key=costs.__getitem__))
         operands = self._windows(image, small, 0), graph.constant(right)
         result = graph.new("product", operands, (*window.stride, x.shape[0], *counts, filters), what)
@@ -103,18 +134,19 @@ class Layers:
         result = graph.permute(result, (rank, *_pairs(range(rank + 1, 2 * rank + 1), range(rank)), 2 * rank + 1))
         result = graph.reshape(result, (x.shape[0], *np.multiply(counts, window.stride).tolist(), filters))
         for axis, (one, stride) in enumerate(zip(wanted, window.stride, strict=True)):
-            result = graph.slice(result, axis + 1, range(one.start % stride, one.start % stride + len(one)))
+            result = graph.slice(result, axis + 1, Span(one.start % stride, len(one)))
         return self.channels_first(result)
 
     def pooling(self, kind: str, x: Node, window: Window) -> Node:
         if self._stays_channels_first(x, window):
             return self._sliding_in_planes(kind, x, window, None)
-        costs = sliding_tiles(window, x.shape[1], self.cpu)
+        costs = sliding_tiles(window.usual, x.shape[1], self.cpu)
         return self._sliding(x, Sliding(kind, window, min(costs, key=costs.__getitem__)), None)
 
     def _stays_channels_first(self, x: Node, window: Window) -> bool:
         """Tells whether an image comes row-major and is wide enough, so that a transpose would not pay."""
-        is_wide = len(window.kernel) == 2 and window.result[1] >= self.cpu.lanes and window.stride[1] <= 2
+        is_plane = len(window.kernel) == 2 and is_fixed(*window.source)
+        is_wide = is_plane and window.result[1] >= self.cpu.lanes and window.stride[1] <= 2
         return x.op == "opaque" and x.dtype == "float32" and is_wide and window.kernel[0] <= _TALLEST_WINDOW
 
     def _sliding_in_planes(self, kind: str, x: Node, window: Window, weights: Node | None) -> Node:
@@ -129,9 +161,20 @@ class Layers:
             padding = (0, window.padding[0], 0, window.padding[1])
             what = replace(what, window=Window(*((1, *one) for one in lists), padding))  # type: ignore[call-arg]
         image = graph.reshape(graph.stored(self.channels_last(x)), (batch, *what.window.source, channels))
+        if not is_fixed(what.window.source[1]):
+            image, what = self._padded_in_width(image, what)
         operands = [image, graph.reshape(weights, (*what.window.kernel, channels))] if weights else [image]
         result = graph.new("sliding", operands, (batch, *what.window.result, channels), what)
         return self.channels_first(graph.reshape(result, (batch, *window.result, channels)))
+
+    def _padded_in_width(self, image: Node, what: Sliding) -> tuple[Node, Sliding]:
+        """The kernel leaves out the taps in the padding only where it knows the width."""
+        window, (top, left, bottom, right) = what.window, what.window.padding
+        # A pooling that rounds its size up reaches a little further.
+        right += window.stride[1] - 1 if what.kind == "max" else 0
+        filler = -math.inf if what.kind == "max" else float(what.zero)
+        image = self.graph.pad(image, [(0, 0), (0, 0), (left, right), (0, 0)], filler)
+        return image, replace(what, window=replace(window, source=image.shape[1:3], padding=(top, 0, bottom, 0)))
 
     def _windows(self, image: Node, window: Window, filler: float) -> Node:
         rank = len(window.kernel)
@@ -142,15 +185,13 @@ class Layers:
         split, last = self.graph.reshape(x, (*x.shape[:-1], groups, x.shape[-1] // groups)), len(x.shape)
         return self.graph.permute(split, (last - 1, *range(last - 1), last))
 
-    def _tile(self, task: Task, zero: Node | None) -> Tile:
-        if not zero:
-            return self.choose(task)
-        # Without VNNI, each step needs registers for its parts.
-        spare = 0 if self.cpu.byte_products == "vnni" else 3
-        return self._direct_tile(task, replace(self.cpu, registers=self.cpu.registers - spare))
+    def _tile(self, task: Task, left: Node) -> Tile:
+        return self._direct_tile(task, left) if left.dtype in ("uint8", "int16") else self.choose(task)
 
-    def _direct_tile(self, task: Task, cpu: Cpu) -> Tile:
+    def _direct_tile(self, task: Task, left: Node) -> Tile:
         batch, rows, columns, _ = task.sizes
+        # Without VNNI, each step needs a register for its products.
+        cpu = replace(self.cpu, registers=self.cpu.registers - (left.dtype == "int16"))
         costs = tile_costs(cpu, rows * batch if len(task.right) == 2 else rows, columns // task.groups)
         return min(costs, key=costs.__getitem__)
 

@@ -1,6 +1,6 @@
 """Holds the rules for quantized tensors, and finds the products that can run on integers.
 
-Between kernels a quantized tensor is always unsigned, since that is what the CPU's instructions take.
+Between kernels a quantized tensor's codes run from 0 to 255, since that is what the CPU's instructions take.
 """
 
 from collections.abc import Callable
@@ -35,7 +35,7 @@ def _quantize(reader: Reader, call: Expr) -> None:
     graph = reader.graph
     if dtype_of(call.args[0]) == "float32" and (parameters := _parameters(reader, call, dtype_of(call))):
         steps = graph.apply("nearbyint", graph.apply("divide", reader.tensor(call.args[0]), parameters[0]))
-        node = graph.apply("to_code", graph.apply("add", steps, parameters[1]), dtype="uint8")
+        node = graph.apply("to_code", graph.apply("add", steps, parameters[1]), dtype=reader.layers.code_type)
         reader.quantization.codes[call] = Codes(node, *parameters)
 
 

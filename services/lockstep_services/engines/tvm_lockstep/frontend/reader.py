@@ -13,6 +13,7 @@ from lockstep_proto._tensors import Array
 from lockstep_services.engines.tvm_lockstep.compat import constant_value, dtype_of, known_shape, operator_name
 from lockstep_services.engines.tvm_lockstep.frontend.layers import Layers
 from lockstep_services.engines.tvm_lockstep.graph.nodes import Node
+from lockstep_services.engines.tvm_lockstep.graph.sizes import is_fixed
 from lockstep_services.engines.tvm_lockstep.graph.views import Shape
 
 Expr = Any
@@ -66,7 +67,7 @@ class Reader:
             self._read(binding, uses_rules=number not in avoided)
         # A match defines the names of sizes, which later types use.
         kept = [one.var for one in bindings if isinstance(one, relax.MatchCast)]
-        variables = [*relax.analysis.free_vars(function.body.body), *kept]
+        variables = [*self._variables(function.body.body), *kept]
         self.output = self.graph.new("opaque", [*map(self.node, variables)], (), Original(None, variables), "")
 
     def binding_number(self, node: Node) -> int:
@@ -103,6 +104,10 @@ class Reader:
     def by_tvm(self, operator: Callable[[Expr], Expr], x: Node, shape: Shape | None = None, dtype: str = "") -> Node:
         return self.graph.new("opaque", [x], x.shape if shape is None else shape, operator, dtype or "float32")
 
+    def _variables(self, expr: Expr) -> list[Expr]:
+        """Leaves out the sizes, which newer releases list among the variables."""
+        return [one for one in relax.analysis.free_vars(expr) if one in self._nodes]
+
     def _opaque(self, var: Expr, inputs: list[Node], original: Original) -> Node:
         return self.graph.new("opaque", inputs, known_shape(var) or (), original, dtype_of(var))
 
@@ -113,11 +118,12 @@ class Reader:
             self._nodes[var] = self._nodes[value]
             self._floats |= {var: self._floats[value]} if value in self._floats else {}
             return
-        variables = list(relax.analysis.free_vars(value))
+        variables = self._variables(value)
         self._nodes[var] = self._opaque(var, [*map(self.node, variables)], Original(binding, variables))
         if not is_plain:
             return
-        is_constant = _NUMPY_TYPES.fullmatch(dtype_of(var)) and all(self.values(one) is not None for one in variables)
+        is_array = _NUMPY_TYPES.fullmatch(dtype_of(var)) and is_fixed(*self._nodes[var].shape)
+        is_constant = is_array and all(self.values(one) is not None for one in variables)
         rule = self._rules.get("tuple_item" if isinstance(value, relax.TupleGetItem) else operator_name(value))
         if is_constant and (node := self._rules["constants"](self, value)):
             self._nodes[var] = node

@@ -4,16 +4,23 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import onnx
 from tvm import relax
-from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter
 
 from lockstep_proto._tensors import Array
 from lockstep_services.engines.tvm.cpu import Cpu
-from lockstep_services.engines.tvm_lockstep.compat import constant_value, dtype_of, known_shape, tensor_type
+from lockstep_services.engines.tvm_lockstep.compat import (
+    constant_value,
+    dtype_of,
+    known_shape,
+    primitive,
+    shape_expression,
+    tensor_type,
+)
+from lockstep_services.engines.tvm_lockstep.graph.sizes import Extent
 from lockstep_services.engines.tvm_lockstep.graph.views import Storage
-from lockstep_services.engines.tvm_lockstep.kernels.code import Code, Expr
+from lockstep_services.engines.tvm_lockstep.kernels.indices import Expr
 from lockstep_services.engines.tvm_lockstep.kernels.recurrent import ACTIVATIONS, GATES, Blocking, Recurrence, State
+from lockstep_services.engines.tvm_lockstep.packed import PackedFunction
 
 _USUAL = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
 
@@ -24,7 +31,7 @@ def _constant(expr: Expr) -> Array:
     return values
 
 
-class _Layer:
+class RecurrentLayer:
     """Raises ValueError for a form that the kernel lacks. Lockstep then unrolls the layer."""
 
     def __init__(self, kind: str, inputs: Sequence[Expr], attributes: Mapping[str, Any], cpu: Cpu) -> None:
@@ -60,24 +67,26 @@ class _Layer:
 
     def _given(self, bias: Array) -> Expr:
         shape = self._steps * self._batch, self._weights.shape[-1]
-        rows = relax.op.reshape(relax.op.permute_dims(self._x, self._order), shape)
+        rows = relax.op.reshape(relax.op.permute_dims(self._x, self._order), shape_expression(shape))
         weights = np.ascontiguousarray(self._by_gate(self._weights).reshape(bias.size, -1).T)
         sums = relax.op.add(relax.op.matmul(rows, relax.const(weights)), relax.const(bias.reshape(-1)))
-        return relax.op.reshape(sums, (self._steps, self._batch, *bias.shape))
+        return relax.op.reshape(sums, shape_expression((self._steps, self._batch, *bias.shape)))
 
     def _first_states(self) -> Expr:
         shape = self._directions, self._batch, self._blocking.padded
 
+        def zeros(width: int) -> Expr:
+            return relax.op.broadcast_to(relax.const(0, "float32"), shape_expression((*shape[:2], width)))
+
         def padded(state: Expr) -> Expr:
             if state is None:
-                return relax.const(np.zeros(shape, np.float32))
-            spare = np.zeros((*shape[:2], shape[2] - self._hidden), np.float32)
-            ordered = relax.op.permute_dims(state, self._order)
-            return relax.op.concat([ordered, relax.const(spare)], 2) if spare.size else ordered
+                return zeros(shape[2])
+            ordered, spare = relax.op.permute_dims(state, self._order), shape[2] - self._hidden
+            return relax.op.concat([ordered, zeros(spare)], 2) if spare else ordered
 
-        return relax.op.reshape(relax.op.concat([*map(padded, self._initial)], 0), (2, *shape))
+        return relax.op.reshape(relax.op.concat([*map(padded, self._initial)], 0), shape_expression((2, *shape)))
 
-    def emit(self, builder: Any) -> Expr:
+    def emit(self, builder: Any, sized_inputs: Sequence[Expr]) -> Expr:
         own, recurrent = (self._by_gate(half) for half in np.split(self._biases, 2, 1))
         bias, matrices = own + recurrent, [self._by_gate(self._recurrence)]
         if self._kind == "GRU" and self._attributes.get("linear_before_reset"):
@@ -103,40 +112,21 @@ class _Layer:
             None if self._lengths is None else Storage((self._batch,), "int32"),
             Storage((self._steps + len(State), *initial.shape[1:]), "float32"),
         )
-        kernel.write(code := Code(kernel.storages, self._cpu))
-        function = builder.add_func(code.function(), self._kind.lower())
-        result = builder.emit(relax.call_tir(function, operands, tensor_type(kernel.result.shape, "float32")))
+        function = PackedFunction(sized_inputs, kernel.storages, self._cpu)
+        kernel.write(function.code)
+        name, kind = (
+            builder.add_func(function.finished(), self._kind.lower()),
+            tensor_type(kernel.result.shape, "float32"),
+        )
+        result = builder.emit(relax.call_tir(name, [*sized_inputs, *operands], kind))
         return relax.Tuple([*map(builder.emit, self._outputs(result))])
 
     def _outputs(self, result: Expr) -> list[Expr]:
-        def planes(start: int, count: int) -> Expr:
-            return relax.op.strided_slice(result, [0, 3], [start, 0], [start + count, self._hidden])
+        def planes(start: Extent, count: Extent) -> Expr:
+            starts, ends = [primitive(start), primitive(0)], [primitive(start + count), primitive(self._hidden)]
+            return relax.op.strided_slice(result, [0, 3], starts, ends, assume_inbound=True)
 
-        steps, shape = self._steps, (self._directions, self._batch, self._hidden)
+        steps, shape = self._steps, shape_expression((self._directions, self._batch, self._hidden))
         sequence = relax.op.permute_dims(planes(0, steps), [2, 0, 1, 3] if self._order[0] else [0, 1, 2, 3])
-        states = (relax.op.reshape(planes(steps + state, 1), shape) for state in (steps % 2, int(State.CELL)))
+        states = (relax.op.reshape(planes(steps + int(state), 1), shape) for state in (State.LAST, State.CELL))
         return [sequence, *(relax.op.permute_dims(state, self._order) for state in states)]
-
-
-class _Importer(ONNXGraphImporter):
-    def __init__(self, cpu: Cpu) -> None:
-        super().__init__(None, "float32")
-        self._cpu = cpu
-
-    def _check_for_unsupported_ops(self, graph: onnx.GraphProto) -> None:
-        kinds = {node.op_type for node in graph.node} - {*GATES}
-        super()._check_for_unsupported_ops(onnx.GraphProto(node=[onnx.NodeProto(op_type=kind) for kind in kinds]))
-
-    def _convert_operator(self, op_name: str, inputs: Sequence[Expr], attrs: Mapping[str, Any], opset: int) -> Expr:
-        if op_name not in GATES:
-            return super()._convert_operator(op_name, inputs, attrs, opset)
-        return self.bb.normalize(_Layer(op_name, inputs, attrs, self._cpu).emit(self.bb))
-
-
-def has_recurrent_layers(model: onnx.ModelProto) -> bool:
-    return any(node.op_type in GATES for node in model.graph.node)
-
-
-def import_recurrent(model: onnx.ModelProto, cpu: Cpu) -> Any:
-    opset = next(one.version for one in model.opset_import if one.domain in ("", "ai.onnx"))
-    return _Importer(cpu).from_onnx(model.graph, opset)

@@ -9,14 +9,16 @@ import math
 import re
 from collections.abc import Callable, Sequence
 
+import numpy as np
 from tvm import relax
 
 from lockstep_services.engines.tvm_lockstep.compat import dtype_of, integers, known_shape, number_in, operator_name
-from lockstep_services.engines.tvm_lockstep.frontend.folding import folded
+from lockstep_services.engines.tvm_lockstep.frontend.folding import folded, slice_bounds
 from lockstep_services.engines.tvm_lockstep.frontend.reader import Expr, Reader, Rule
 from lockstep_services.engines.tvm_lockstep.graph.builder import Graph, Operand
 from lockstep_services.engines.tvm_lockstep.graph.nodes import Node
-from lockstep_services.engines.tvm_lockstep.graph.views import Shape
+from lockstep_services.engines.tvm_lockstep.graph.sizes import is_fixed, is_surely_within
+from lockstep_services.engines.tvm_lockstep.graph.views import Shape, Span
 
 RULES: dict[str, Rule] = {"constants": folded}
 _FLOATS = ("float32", "float16")
@@ -231,26 +233,40 @@ def _concat(reader: Reader, call: Expr) -> Node | None:
 @rule("strided_slice", operands=FIRST, is_exact=True)
 def _slice(reader: Reader, call: Expr) -> Node | None:
     x = reader.tensor(call.args[0])
-    lists = [[*map(number_in, reader.definition(one).fields)] for one in list(call.args)[1:]]
-    for axis, *bounds in zip(*lists, strict=True):
-        if axis is None or None in bounds:
+    for axis, start, end, *step in slice_bounds(reader, call):
+        if None in (axis, start, end, *step):
             return None
-        x = reader.graph.slice(x, int(axis) % len(x.shape), range(x.shape[int(axis)])[slice(*bounds)])
+        size, count = x.shape[axis], shape_of(call)[axis]
+        if is_fixed(size, start, end):
+            taken = range(size)[slice(start, end, *step)]
+            start, count = taken.start, len(taken)
+        elif not call.attrs.assume_inbound or (is_fixed(start) and start < 0):
+            return None
+        x = reader.graph.slice(x, axis % len(x.shape), Span(start, count, *step))
     return x if x.shape == shape_of(call) else None
 
 
 @rule("take", operands=FIRST, is_exact=True)
 def _take(reader: Reader, call: Expr) -> Node | None:
-    x, indices = reader.tensor(call.args[0]), reader.values(call.args[1])
-    if indices is None or indices.size != 1 or call.attrs.axis is None:
+    graph, x, indices = reader.graph, reader.tensor(call.args[0]), reader.values(call.args[1])
+    if call.attrs.axis is None:
         return None
-    axis, index = int(call.attrs.axis) % len(x.shape), int(indices.item())
-    is_inside = 0 <= index < x.shape[axis]
-    return (
-        reader.graph.reshape(reader.graph.slice(x, axis, range(index, index + 1)), shape_of(call))
-        if is_inside
-        else None
-    )
+    axis = int(call.attrs.axis) % len(x.shape)
+    if indices is None:
+        return _lookup(reader, call, x) if x.op == "constant" and axis == 0 and len(x.shape) > 1 else None
+    if indices.size != 1 or (index := int(indices.item())) < 0 or not is_surely_within(index + 1, x.shape[axis]):
+        return None
+    return graph.reshape(graph.slice(x, axis, Span(index, 1)), shape_of(call))
+
+
+def _lookup(reader: Reader, call: Expr, table: Node) -> Node | None:
+    if known_shape(call.args[1]) is None or str(getattr(call.attrs, "mode", "fast")) != "fast":
+        return None
+    # TVM takes each row's number from a list of them, since that gets the usual check of the indices.
+    graph, numbers = reader.graph, relax.const(np.arange(table.shape[0], dtype=np.int32))
+    rows = reader.by_tvm(lambda x: relax.op.take(numbers, x, 0), reader.node(call.args[1]), dtype="int32")
+    table = graph.reshape(table, (table.shape[0], math.prod(table.shape[1:])))
+    return graph.reshape(graph.new("lookup", [table, rows], (*rows.shape, table.shape[1])), shape_of(call))
 
 
 def _part_of_split(reader: Reader, item: Expr) -> Node | None:
@@ -261,9 +277,11 @@ def _part_of_split(reader: Reader, item: Expr) -> Node | None:
         return None
     x, cuts = reader.tensor(call.args[0]), call.attrs.indices_or_sections
     axis = int(call.attrs.axis) % len(x.shape)
+    if not is_fixed(x.shape[axis]):
+        return None
     is_even = not hasattr(cuts, "__len__")
     start = item.index * math.ceil(x.shape[axis] / int(cuts)) if is_even else [0, *integers(cuts)][item.index]
-    taken = range(start, start + shape_of(item)[axis])
+    taken = Span(start, shape_of(item)[axis])
     return reader.graph.slice(x, axis, taken) if start >= 0 and taken.stop <= x.shape[axis] else None
 
 

@@ -6,15 +6,17 @@ transpose, so the next convolution's own transpose cancels it, and one layout ru
 
 import itertools
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from lockstep_proto._tensors import Array
 from lockstep_services.engines.tvm_lockstep.graph.nodes import ANCHORS, Node, Window
-from lockstep_services.engines.tvm_lockstep.graph.views import Shape, Storage, View, compact, inverse
+from lockstep_services.engines.tvm_lockstep.graph.sizes import Extent, Size, broadcast_shapes, is_fixed
+from lockstep_services.engines.tvm_lockstep.graph.views import Shape, Span, Storage, View, inverse
 
-Operand = Node | float
+Operand = Node | float | Size
 
 # NumPy rounds these exactly as a kernel does.
 _FOLDED: dict[str, Callable[..., Array]] = {
@@ -36,13 +38,15 @@ class Graph:
             self._epilogues.add(node)
         return node
 
-    def _shared(self, op: str, inputs: Sequence[Node], shape: Sequence[int], attribute: Hashable = None) -> Node:
+    def _shared(self, op: str, inputs: Sequence[Node], shape: Sequence[Extent], attribute: Hashable = None) -> Node:
         """Returns a node of its input's type, which is made only once."""
         if (key := (op, tuple(inputs), tuple(shape), attribute)) not in self._known:
             self._known[key] = self.new(op, inputs, tuple(shape), attribute, inputs[0].dtype)
         return self._known[key]
 
-    def constant(self, values: Array | float) -> Node:
+    def constant(self, values: Array | float | Size) -> Node:
+        if isinstance(values, Size):
+            return self.new("size", (), (), values)
         array = values if isinstance(values, np.ndarray) else np.array(values, np.float32)
         return self.new("constant", (), array.shape, array, array.dtype.name)
 
@@ -55,15 +59,19 @@ class Graph:
     def permute(self, x: Node, axes: Sequence[int]) -> Node:
         if x.op == "constant":
             return self.constant(x.attribute.transpose(axes))
+        if x.op == "size":
+            return x
         if x.op == "permute":
             x, axes = x.inputs[0], [x.attribute[axis] for axis in axes]
         return x if list(axes) == sorted(axes) else self._shared("permute", [x], [x.shape[a] for a in axes], (*axes,))
 
-    def reshape(self, x: Node, shape: Sequence[int]) -> Node:
+    def reshape(self, x: Node, shape: Sequence[Extent]) -> Node:
         if (shape := tuple(shape)) == x.shape:
             return x
         if x.op == "constant":
             return self.constant(x.attribute.reshape(shape))
+        if x.op == "size":
+            return self.new("size", (), shape, x.attribute)
         if x.op == "reshape":
             return self.reshape(x.inputs[0], shape)
         if x.op == "permute":
@@ -74,17 +82,17 @@ class Graph:
                 return self.permute(self.reshape(x.inputs[0], view.permuted(view.order).shape), inverse(view.order))
         return self._shared("reshape", [x], shape)
 
-    def slice(self, x: Node, axis: int, taken: range) -> Node:
-        if taken == range(x.shape[axis]):
+    def slice(self, x: Node, axis: int, taken: Span) -> Node:
+        if taken == Span(0, x.shape[axis]):
             return x
-        if x.op == "constant":
-            return self.constant(np.take(x.attribute, taken, axis))
+        if x.op == "constant" and is_fixed(taken.start, taken.count):
+            return self.constant(np.take(x.attribute, range(taken.start, taken.stop, taken.step), axis))
         if x.op == "permute":
             return self.permute(self.slice(x.inputs[0], x.attribute[axis], taken), x.attribute)
-        return self._shared("slice", [x], (*x.shape[:axis], len(taken), *x.shape[axis + 1 :]), (axis, taken))
+        return self._shared("slice", [x], (*x.shape[:axis], taken.count, *x.shape[axis + 1 :]), (axis, taken))
 
     def broadcast(self, x: Node, shape: Shape) -> Node:
-        if x.op == "constant":
+        if x.op == "constant" and is_fixed(*shape):
             return self.constant(np.broadcast_to(x.attribute, shape))
         return x if x.shape == shape else self._shared("broadcast", [x], shape)
 
@@ -129,7 +137,7 @@ class Graph:
         if first.op == second.op == "slice" and first.inputs == second.inputs:
             (one_axis, one), (other_axis, other) = first.attribute, second.attribute
             if one_axis == other_axis == axis and one.step == other.step == 1 and one.stop == other.start:
-                return [self.slice(first.inputs[0], axis, range(one.start, other.stop))]
+                return [self.slice(first.inputs[0], axis, Span(one.start, one.count + other.count))]
         return [first, second]
 
     def along(self, op: str, x: Node, axes: Sequence[int]) -> Node:
@@ -152,7 +160,7 @@ class Graph:
         if op in _FOLDED and all(node.op == "constant" and node.dtype == dtype for node in nodes):
             with np.errstate(all="ignore"):
                 return self.constant(np.asarray(_FOLDED[op](*(node.attribute for node in nodes))))
-        shape = np.broadcast_shapes(*(node.shape for node in nodes))
+        shape = broadcast_shapes(*(node.shape for node in nodes))
         nodes = [self.reshape(node, (1,) * (len(shape) - len(node.shape)) + node.shape) for node in nodes]
         whole = [node for node in nodes if node.shape == shape]
         # The latest operand is the one whose kernel could apply this operator.
@@ -166,7 +174,7 @@ class Graph:
 
     def _before_reshape(self, op: str, nodes: list[Node], dtype: str) -> Node:
         """Applies an operator before a reshape of an anchor's result, if the other operands can take that shape."""
-        shape = np.broadcast_shapes(*(node.shape for node in nodes))
+        shape = broadcast_shapes(*(node.shape for node in nodes))
         leader = max(nodes, key=lambda node: (node.shape == shape, _source(node).number))
         if leader.op == "reshape" and leader.shape == shape and _source(leader) in self._epilogues:
             sources = [self._reshaped_like(node, leader) for node in nodes]
@@ -179,7 +187,10 @@ class Graph:
         if x.size == 1 or x.shape == reshape.shape:
             return self.reshape(x, () if x.size == 1 and x.shape != reshape.shape else target)
         view = View.of(x.attribute).broadcast(reshape.shape).reshaped(target) if x.op == "constant" else None
-        return self.constant(compact(view.numpy())) if view else None
+        if not view or any(stride and not is_fixed(size) for size, stride in zip(target, view.strides, strict=True)):
+            return None
+        once = tuple(size if stride else 1 for size, stride in zip(target, view.strides, strict=True))
+        return self.constant(replace(view, shape=once).numpy())
 
 
 def _source(node: Node) -> Node:

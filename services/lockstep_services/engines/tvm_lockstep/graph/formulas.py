@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from lockstep_services.engines.tvm_lockstep.graph.fusion import Region
 from lockstep_services.engines.tvm_lockstep.graph.nodes import Node
+from lockstep_services.engines.tvm_lockstep.graph.sizes import Size
 from lockstep_services.engines.tvm_lockstep.graph.views import View
 
 
@@ -14,7 +15,7 @@ class Step:
     # These are the numbers of earlier steps.
     operands: tuple[int, ...] = ()
     # A `load` has a view in the region's shape, and a `number` has its value.
-    value: View | float | None = None
+    value: View | float | Size | None = None
 
 
 # The last step gives the result.
@@ -29,13 +30,15 @@ def formula_of(region: Region, view_of: Callable[[Node], View]) -> Formula:
     steps: list[Step] = []
     numbers: dict[Node, int] = {}
 
-    def add(op: str, *operands: int, value: View | float | None = None) -> int:
+    def add(op: str, *operands: int, value: View | float | Size | None = None) -> int:
         steps.append(Step(op, operands, value))
         return len(steps) - 1
 
     def operand(node: Node) -> int:
         if node not in numbers and node.op == "constant" and node.size == 1:
             numbers[node] = add("number", value=float(node.attribute.item()))
+        elif node not in numbers and node.op == "size":
+            numbers[node] = add("number", value=node.attribute)
         elif node not in numbers:
             numbers[node] = add("load", value=view_of(node).broadcast(region.shape))
         return numbers[node]

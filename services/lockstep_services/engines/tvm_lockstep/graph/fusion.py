@@ -3,7 +3,7 @@
 import heapq
 from dataclasses import dataclass
 
-from lockstep_services.engines.tvm_lockstep.graph.nodes import ANCHORS, REDUCTIONS, Node
+from lockstep_services.engines.tvm_lockstep.graph.nodes import ANCHORS, NUMBERS, REDUCTIONS, Node
 from lockstep_services.engines.tvm_lockstep.graph.views import Shape
 
 Users = dict[Node, list[Node]]
@@ -47,7 +47,7 @@ def _statistics(users: Users) -> dict[Node, Statistic]:
         if node.op in REDUCTIONS:
             found[node] = (node.inputs[0].shape, node.attribute)
         elif node.is_pointwise:
-            kinds = {(found.get(one), one.shape) for one in node.inputs if one.op != "constant"}
+            kinds = {(found.get(one), one.shape) for one in node.inputs if one.op not in NUMBERS}
             if len(kinds) == 1 and (kind := kinds.pop())[0] and kind[1] == node.shape:
                 found[node] = kind[0]
     return found

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from lockstep_services.engines.tvm_lockstep.graph.sizes import Extent, usual_shape
 from lockstep_services.engines.tvm_lockstep.graph.views import Shape, View
 from lockstep_services.engines.tvm_lockstep.tiling import Tile
 
@@ -14,11 +15,15 @@ MOVES = frozenset(["permute", "reshape", "slice", "broadcast", "windows"])
 # The inputs of a join are written straight into its result.
 JOINS = frozenset(["concat", "pad"])
 # An anchor has a kernel of its own, which also applies the pointwise operators that follow it.
-ANCHORS = frozenset(["product", "winograd", "sliding"])
+ANCHORS = frozenset(["product", "winograd", "sliding", "lookup"])
 # A reduction keeps its axes, with size 1. Its attribute lists them, and so does that of `softmax`.
 REDUCTIONS = frozenset(["reduce_sum", "reduce_max", "reduce_min"])
+# A `size` is one number that is known at run time, such as the count in a mean. Only pointwise operators take it.
+NUMBERS = frozenset(["constant", "size"])
 # TVM computes an opaque operator in its own way, from row-major tensors.
-_OTHERS = MOVES | JOINS | ANCHORS | REDUCTIONS | {"softmax", "constant", "opaque"}
+_OTHERS = MOVES | JOINS | ANCHORS | REDUCTIONS | NUMBERS | {"softmax", "opaque"}
+# Up to this many rows meet narrow weights in registers. More rows share a widened panel in the cache.
+FEW_ROWS = 2
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,7 +42,7 @@ class Node:
         return f"{self.op}{list(self.shape)}"
 
     @property
-    def size(self) -> int:
+    def size(self) -> Extent:
         return math.prod(self.shape)
 
     @property
@@ -47,7 +52,11 @@ class Node:
 
 @dataclass(frozen=True)
 class Contraction:
-    """Describes a product of [*batch, *rows, *depth] and [*batch, *depth, columns]. The batch broadcasts."""
+    """Describes a product of [*batch, *rows, *depth] and [*batch, *depth, columns]. The batch broadcasts.
+
+    The codes of an integer product are followed by their zero point. The kind `narrow_matmul` has codes on the right,
+    followed by the scales and the zero points of their blocks, each [blocks, columns].
+    """
 
     kind: str
     batch_axes: int
@@ -66,6 +75,10 @@ class Window:
     dilation: Shape
     # The padding before each axis comes first, and then that after each.
     padding: Shape
+
+    @property
+    def usual(self) -> "Window":
+        return replace(self, source=usual_shape(self.source), result=usual_shape(self.result))
 
     def over(self, image: View) -> View:
         """Views a padded image, [batch, *pixels, channels], as [batch, *result, *kernel, channels]."""

@@ -2,14 +2,14 @@
 
 from lockstep_services.engines.tvm_lockstep.graph.fusion import Users
 from lockstep_services.engines.tvm_lockstep.graph.nodes import JOINS, Node, moved
-from lockstep_services.engines.tvm_lockstep.graph.views import Storage, View, inverse
+from lockstep_services.engines.tvm_lockstep.graph.views import Span, Storage, View, inverse
 
 # An integer product reads whole words of four bytes, and so a little past the last one.
-_SPARE_BYTES = 3
+_SPARE_CODES = 3
 
 
 def fresh(node: Node) -> View:
-    shape = (node.size + _SPARE_BYTES,) if node.dtype == "uint8" else node.shape
+    shape = (node.size + _SPARE_CODES,) if node.dtype in ("uint8", "int16") else node.shape
     return View.row_major(Storage(shape, node.dtype), node.shape)
 
 
@@ -17,20 +17,21 @@ def parts(join: Node, whole: View) -> list[View]:
     """Returns the place of each input in the result of a concatenation or a padding."""
     if join.op == "pad":
         for axis, (start, size) in enumerate(zip(join.attribute[0], join.inputs[0].shape, strict=True)):
-            whole = whole.sliced(axis, range(start, start + size))
+            whole = whole.sliced(axis, Span(start, size))
         return [whole]
     found, start = [], 0
     for part in join.inputs:
-        found.append(whole.sliced(join.attribute, range(start, start := start + part.shape[join.attribute])))
+        found.append(whole.sliced(join.attribute, Span(start, part.shape[join.attribute])))
+        start += part.shape[join.attribute]
     return found
 
 
 def borders(pad: Node, whole: View) -> list[View]:
     found = []
     for axis, (start, size) in enumerate(zip(pad.attribute[0], pad.inputs[0].shape, strict=True)):
-        sides = (range(start), range(start + size, pad.shape[axis]))
-        found += [whole.sliced(axis, side) for side in sides if side]
-        whole = whole.sliced(axis, range(start, start + size))
+        sides = (Span(0, start), Span(start + size, pad.shape[axis] - start - size))
+        found += [whole.sliced(axis, side) for side in sides if side.count]
+        whole = whole.sliced(axis, Span(start, size))
     return found
 
 

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from lockstep_proto._tensors import Array
+from lockstep_services.engines.tvm_lockstep.graph.sizes import Extent, exact_quotient, usual
 
-Shape = tuple[int, ...]
+Shape = tuple[Extent, ...]
 # An index is a number, or an expression that a kernel evaluates.
 Index = Any
 # Each entry gives some axes and one row-major index over them. The other axes are at zero.
@@ -23,6 +24,19 @@ def inverse(axes: Sequence[int]) -> Shape:
 def compact(values: Array) -> Array:
     """Cuts each axis that only repeats its values to size 1."""
     return values[(*(slice(None) if stride else slice(1) for stride in values.strides), ...)]
+
+
+@dataclass(frozen=True)
+class Span:
+    """Lists evenly spaced places along an axis."""
+
+    start: Extent
+    count: Extent
+    step: int = 1
+
+    @property
+    def stop(self) -> Extent:
+        return self.start + self.count * self.step
 
 
 @dataclass(eq=False, repr=False)
@@ -44,7 +58,7 @@ class View:
     storage: Storage
     shape: Shape
     strides: Shape
-    offset: int = 0
+    offset: Extent = 0
 
     @classmethod
     def row_major(cls, storage: Storage, shape: Shape | None = None) -> "View":
@@ -66,7 +80,7 @@ class View:
     def is_whole(self) -> bool:
         """Tells whether it is all of its storage, in the storage's order."""
         size = math.prod(self.storage.shape)
-        return self.runs(range(len(self.shape))) == ([(size, 1)] if size > 1 else [])
+        return self.runs(range(len(self.shape))) == ([(size, 1)] if size != 1 else [])
 
     def coincides(self, other: "View") -> bool:
         axes = range(len(self.shape))
@@ -75,42 +89,43 @@ class View:
     @property
     def order(self) -> Shape:
         """Returns the axes from the outermost to the innermost. Those of size 1 stay in their places."""
-        real = [axis for axis, size in enumerate(self.shape) if size > 1]
-        ordered = iter(sorted(real, key=lambda axis: -abs(self.strides[axis]) or -math.inf))
-        return tuple(next(ordered) if size > 1 else axis for axis, size in enumerate(self.shape))
+        real = [axis for axis, size in enumerate(self.shape) if size != 1]
+        ordered = iter(sorted(real, key=lambda axis: -abs(usual(self.strides[axis])) or -math.inf))
+        return tuple(next(ordered) if size != 1 else axis for axis, size in enumerate(self.shape))
 
     def permuted(self, axes: Sequence[int]) -> "View":
         return replace(self, shape=tuple(self.shape[a] for a in axes), strides=tuple(self.strides[a] for a in axes))
 
     def broadcast(self, shape: Shape) -> "View":
-        kept = (stride if size > 1 else 0 for size, stride in zip(self.shape, self.strides, strict=True))
+        kept = (stride if size != 1 else 0 for size, stride in zip(self.shape, self.strides, strict=True))
         return replace(self, shape=shape, strides=(*[0] * (len(shape) - len(self.shape)), *kept))
 
-    def sliced(self, axis: int, taken: range) -> "View":
+    def sliced(self, axis: int, taken: Span) -> "View":
         shape, strides = list(self.shape), list(self.strides)
-        shape[axis], strides[axis] = len(taken), strides[axis] * taken.step
+        shape[axis], strides[axis] = taken.count, strides[axis] * taken.step
         return View(self.storage, tuple(shape), tuple(strides), self.offset + taken.start * self.strides[axis])
 
     def reshaped(self, shape: Shape) -> "View | None":
         """Returns None if no strides give that shape."""
-        runs, strides, left, stride = self.runs(range(len(self.shape))), [], 1, 1
+        runs, strides, stride = self.runs(range(len(self.shape))), [], 1
+        left: Extent = 1
         for size in reversed(shape):
-            if left == 1 and size > 1:
-                left, stride = runs.pop()
-            if left % size:
+            if left == 1 and size != 1:
+                left, stride = runs.pop() if runs else (1, 1)
+            if (left := exact_quotient(left, size)) is None:
                 return None
             strides.append(stride)
-            left, stride = left // size, stride * size
+            stride = stride * size
         return replace(self, shape=shape, strides=tuple(reversed(strides)))
 
-    def runs(self, axes: Iterable[int]) -> list[tuple[int, int]]:
+    def runs(self, axes: Iterable[int]) -> list[tuple[Extent, Extent]]:
         """Returns the extent and stride of the fewest nested loops that walk these axes."""
-        found: list[tuple[int, int]] = []
-        for size, stride in ((self.shape[axis], self.strides[axis]) for axis in axes if self.shape[axis] > 1):
+        found: list[tuple[Extent, Extent]] = []
+        for size, stride in ((self.shape[axis], self.strides[axis]) for axis in axes if self.shape[axis] != 1):
             found.append((size * found.pop()[0] if found and found[-1][1] == size * stride else size, stride))
         return found
 
-    def step(self, axes: Iterable[int]) -> int:
+    def step(self, axes: Iterable[int]) -> Extent:
         """Returns the distance between neighbours along the innermost of these axes."""
         return runs[-1][1] if (runs := self.runs(axes)) else 0
 

@@ -10,7 +10,12 @@ from tvm import tirx
 from lockstep_services.engines.tvm_lockstep.graph.formulas import Formula
 from lockstep_services.engines.tvm_lockstep.graph.views import Position, View
 from lockstep_services.engines.tvm_lockstep.kernels import vector_math
-from lockstep_services.engines.tvm_lockstep.kernels.code import Code, Expr, Vector
+from lockstep_services.engines.tvm_lockstep.kernels.code import Code
+from lockstep_services.engines.tvm_lockstep.kernels.dot_products import to_bfloat
+from lockstep_services.engines.tvm_lockstep.kernels.indices import (
+    Expr,
+)
+from lockstep_services.engines.tvm_lockstep.kernels.vectors import Vector
 
 
 def maximum(one: Vector, other: Vector) -> Vector:
@@ -40,6 +45,7 @@ _OPERATORS: dict[str, Callable[..., Vector]] = {
     "copy": lambda x: x,
     "keep": lambda x: x,
     "to_half": lambda x: x.cast("float16").cast("float32"),
+    "to_bfloat": to_bfloat,
     # NaN has no code, and becomes the lowest.
     "to_code": lambda x: x.like(0).at_least(x).at_most(255),
     "dequantize": lambda code, zero, scale: (code - zero) * scale,

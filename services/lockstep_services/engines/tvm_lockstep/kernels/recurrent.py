@@ -8,10 +8,20 @@ from enum import IntEnum
 from tvm import tirx
 
 from lockstep_services.engines.tvm.cpu import Cpu, largest_divisor
+from lockstep_services.engines.tvm_lockstep.graph.sizes import (
+    Extent,
+    ceil_div,
+    is_fixed,
+    usual,
+)
 from lockstep_services.engines.tvm_lockstep.graph.views import Index, Storage
 from lockstep_services.engines.tvm_lockstep.kernels import vector_math
-from lockstep_services.engines.tvm_lockstep.kernels.code import Code, Vector
-from lockstep_services.engines.tvm_lockstep.kernels.tiles import Panels, Place, TileProduct
+from lockstep_services.engines.tvm_lockstep.kernels.code import Code
+from lockstep_services.engines.tvm_lockstep.kernels.indices import (
+    least,
+)
+from lockstep_services.engines.tvm_lockstep.kernels.tiles import Panels, TileProduct
+from lockstep_services.engines.tvm_lockstep.kernels.vectors import Place, Vector
 
 GATES = {"LSTM": 4, "GRU": 3, "RNN": 1}
 ACTIVATIONS: dict[str, Callable[[Vector], Vector]] = {
@@ -28,8 +38,8 @@ _LEAST_SHARED_STEP = 1 << 16
 class State(IntEnum):
     """Numbers the rows of the result that follow its steps. The hidden state alternates between the first two."""
 
-    EVEN = 0
-    ODD = 1
+    LAST = 0
+    BEFORE_LAST = 1
     # A GRU keeps its update gate here.
     CELL = 2
     RESET_HIDDEN = 3
@@ -45,8 +55,9 @@ class Blocking:
     panels: int
 
     @classmethod
-    def of(cls, gates: int, batch: int, hidden: int, cpu: Cpu) -> "Blocking":
-        rows, lanes = largest_divisor(batch, min((cpu.registers - 2) // gates - 1, 8)), cpu.lanes_covering(hidden)
+    def of(cls, gates: int, batch: Extent, hidden: int, cpu: Cpu) -> "Blocking":
+        most, lanes = min((cpu.registers - 2) // gates - 1, 8), cpu.lanes_covering(hidden)
+        rows = largest_divisor(batch, most) if is_fixed(batch) else min(usual(batch), most)
         fitting = _ENOUGH_SUMS if rows == 1 else (cpu.registers - 2) // (rows + 1)
         total = math.ceil(hidden / lanes)
         # An even number of panels divides among the threads, and more vectors keep a core busier.
@@ -104,10 +115,10 @@ class Recurrence:
         (steps, batch, directions, gates, padded), blocking = self.given.shape, self.blocking
         size = directions * batch * padded
         for at, lanes in code.vectors(size):
-            for number, state in enumerate((State.EVEN, State.CELL)):
+            for number, state in enumerate((self._hidden_before(0), int(State.CELL))):
                 code[self.result].store((steps + state) * size + at, code[self.initial].load(number * size + at, lanes))
-        chains, work = directions * batch // blocking.rows, size * gates * self.hidden
-        if chains % code.cpu.threads and work >= _LEAST_SHARED_STEP:
+        chains, work = directions * ceil_div(batch, blocking.rows), size * gates * self.hidden
+        if usual(chains) % code.cpu.threads and usual(work) >= _LEAST_SHARED_STEP:
             for step in code.loop(steps):
                 for phase in range(len(self.weights)):
                     for task in code.tasks(chains * blocking.panels, work):
@@ -119,6 +130,9 @@ class Recurrence:
                     for panel in code.loop(blocking.panels):
                         self._tile(code, phase, step, chain, panel)
 
+    def _hidden_before(self, step: Index) -> Index:
+        return (self.given.shape[0] + step) % 2
+
     def _at(self, plane: Index, unit: _Unit) -> Index:
         _, directions, batch, padded = self.result.shape
         return ((plane * directions + unit.direction) * batch + unit.row) * padded + unit.column
@@ -127,16 +141,18 @@ class Recurrence:
         return self._at(self.given.shape[0] + state, unit)
 
     def _tile(self, code: Code, phase: int, step: Index, chain: Index, panel: Index) -> None:
-        (steps, _, directions, _, _), blocking, weights = self.given.shape, self.blocking, self.weights[phase]
+        (steps, batch, directions, _, _), blocking, weights = self.given.shape, self.blocking, self.weights[phase]
         direction, first = code.let(chain % directions), code.let(chain // directions * blocking.rows)
         time = code.let(step + (direction + self.is_reverse) * (steps - 1 - 2 * step))
-        width, source = weights.shape[-1], int(State.RESET_HIDDEN) if phase else step % 2
-        rows = [self._state(source, _Unit(step, time, direction, first + n, 0)) for n in range(blocking.rows)]
+        width, source = weights.shape[-1], int(State.RESET_HIDDEN) if phase else self._hidden_before(step)
+        count = blocking.rows if is_fixed(batch) else code.let(least(blocking.rows, batch - first))
+        numbers = (first + least(n, count - 1) for n in range(blocking.rows))
+        rows = [self._state(source, _Unit(step, time, direction, number, 0)) for number in numbers]
         sums = code.scratch(blocking.rows * width)
         right = Place(code[weights], (direction * blocking.panels + panel) * self.hidden * width)
         product = TileProduct(Panels(width, blocking.lanes, width // blocking.lanes), [(self.hidden, 1)])
         product.write(code[self.result], rows, right, Place(sums), width)
-        for row in code.loop(blocking.rows):
+        for row in code.loop(count):
             for column in (number * blocking.lanes for number in range(blocking.vectors)):
                 unit = _Unit(step, time, direction, first + row, panel * blocking.width + column)
                 gates = [sums.load(row * width + at, blocking.lanes) for at in range(column, width, blocking.width)]
@@ -151,7 +167,10 @@ class Recurrence:
         """Applies the gates, which come in ONNX's order."""
         memory, lanes, given = code[self.result], self.blocking.lanes, [*self._given(code, unit)]
         gate, *squashings = (ACTIVATIONS[name] for name in self.activations)
-        old, cell_at = memory.load(self._state(unit.step % 2, unit), lanes), self._state(int(State.CELL), unit)
+        old, cell_at = (
+            memory.load(self._state(self._hidden_before(unit.step), unit), lanes),
+            self._state(int(State.CELL), unit),
+        )
         sums = [one + other for one, other in zip(given[2:] if phase else given, products, strict=False)]
         is_over = self.lengths and tirx.LE(code[self.lengths].load(unit.row).expr, tirx.const(0, "int32") + unit.time)
         if self.kind == "RNN":
@@ -170,7 +189,9 @@ class Recurrence:
             memory.store(cell_at, gate(sums[0]))
             memory.store(self._state(int(State.RESET_HIDDEN), unit), gate(sums[1]) * old)
             return
-        memory.store(self._state(1 - unit.step % 2, unit), new.unless(is_over, old) if self.lengths else new)
+        memory.store(
+            self._state(self._hidden_before(unit.step + 1), unit), new.unless(is_over, old) if self.lengths else new
+        )
         memory.store(self._at(unit.time, unit), new.unless(is_over, 0) if self.lengths else new)
 
 

@@ -10,9 +10,22 @@ from tvm import tirx
 
 from lockstep_services.engines.tvm.cpu import largest_divisor
 from lockstep_services.engines.tvm_lockstep.graph.formulas import Formula, loads
+from lockstep_services.engines.tvm_lockstep.graph.sizes import (
+    ceil_div,
+    is_fixed,
+    usual,
+)
 from lockstep_services.engines.tvm_lockstep.graph.views import Index, Position, Shape, View
-from lockstep_services.engines.tvm_lockstep.kernels.code import Code, Memory, Variable, Vector, least, start_of
+from lockstep_services.engines.tvm_lockstep.kernels.code import Code
+from lockstep_services.engines.tvm_lockstep.kernels.indices import (
+    expression,
+    is_below,
+    least,
+    share,
+    start_of,
+)
 from lockstep_services.engines.tvm_lockstep.kernels.pointwise import Evaluation, anchor_of, maximum, minimum
+from lockstep_services.engines.tvm_lockstep.kernels.vectors import Memory, Variable, Vector
 
 # Each has its first value and its operator. A softmax finds NaN in its sum, so its peak may skip that.
 _REDUCERS: dict[str, tuple[float, Callable[[Vector, Vector], Vector]]] = {
@@ -56,12 +69,17 @@ class Row:
         self._reduced, self._anchor = reduced, anchor
         self._is_along = bool(along) and along[0] in reduced
         count = math.prod(shape[axis] for axis in reduced)
-        inner = math.prod(shape[axis] for axis in along) if self._is_along else largest_divisor(count, _LONGEST_SUM)
-        self._inner, self._outer = inner, count // inner
+        if self._is_along:
+            self._inner = math.prod(shape[axis] for axis in along)
+            self._outer = math.prod(shape[axis] for axis in reduced if axis not in along)
+        else:
+            self._inner = largest_divisor(count, _LONGEST_SUM) if is_fixed(count) else _LONGEST_SUM
+            self._outer = ceil_div(count, self._inner)
+        self._count = count
         # A vector covers this many elements of the row.
         self._covered = lanes if self._is_along else 1
-        size = count * lanes // self._covered
-        kept = [number for number, step in enumerate(formula) if step.op == "keep" and size <= _MOST_KEPT]
+        size = count * (lanes // self._covered)
+        kept = [number for number, step in enumerate(formula) if step.op == "keep" and usual(size) <= _MOST_KEPT]
         self._unwritten = {number: code.scratch(size) for number in kept}
         self._written: dict[int, Memory] = {}
         self._statistics: dict[int, Vector] = {}
@@ -75,9 +93,14 @@ class Row:
 
     def results(self) -> Iterator[tuple[Position, Index, Vector]]:
         for outer in self._code.loop(self._outer):
-            for number in self._code.loop(math.ceil(self._inner / self._covered)):
+            for number in self._code.loop(ceil_div(self._length(outer), self._covered)):
                 element = self._element(outer, start_of(number, self._covered, self._inner))
                 yield element.position, element.number, self._evaluation(element, self._lanes).result()
+
+    def _length(self, outer: Index) -> Index:
+        """Returns the elements in one part of the row."""
+        is_even = self._is_along or is_fixed(self._count)
+        return self._inner if is_even else least(self._inner, self._count - outer * self._inner)
 
     def _element(self, outer: Index, inner: Index) -> _Element:
         number = outer * self._inner + (inner := self._code.let(inner))
@@ -106,17 +129,24 @@ class Row:
                 written.add(kept)
             return value
 
-        whole, left_over = divmod(self._inner, self._covered)
-        ways, total = largest_divisor(whole, _INTERLEAVED), Variable(code.constant(first, self._lanes))
+        total = Variable(code.constant(first, self._lanes))
         for outer in code.loop(self._outer):
+            whole, left_over = code.let(self._length(outer) // self._covered), self._inner % self._covered
+            ways = largest_divisor(whole, _INTERLEAVED) if is_fixed(whole) else _INTERLEAVED
             partial = [Variable(code.constant(first, self._lanes)) for _ in range(ways)]
             for group in code.loop(whole // ways):
                 for way, one in enumerate(partial):
                     one.value = combine(one.value, term(self._element(outer, (group * ways + way) * self._covered)))
+            for number in () if is_fixed(whole) else code.loop(whole % ways):
+                element = self._element(outer, (whole - 1 - number) * self._covered)
+                partial[0].value = combine(partial[0].value, term(element))
+            for _ in code.when(is_below(0, left_over)):
+                counted = tirx.Broadcast(expression(self._lanes - left_over), self._lanes)
+                last = term(self._element(outer, self._inner - self._lanes))
+                partial[-1].value = combine(
+                    partial[-1].value, last.unless(tirx.Ramp(0, 1, self._lanes) < counted, first)
+                )
             terms = [one.value for one in partial]
-            if left_over:
-                is_counted = tirx.Ramp(0, 1, self._lanes) < tirx.Broadcast(self._lanes - left_over, self._lanes)
-                terms.append(term(self._element(outer, self._inner - self._lanes)).unless(is_counted, first))
             total.value = combine(total.value, functools.reduce(combine, terms))
         self._written |= {kept: self._unwritten.pop(kept) for kept in written}
         return total.value.folded(combine) if self._is_along else total.value
@@ -133,7 +163,7 @@ class Rows:
     def _vector_axes(self) -> Shape:
         """Returns the last axes, as many as every view walks evenly."""
         views, axes = [self.result.broadcast(self.shape), *loads(self.formula)], list[int]()
-        for axis in reversed([axis for axis, size in enumerate(self.shape) if size > 1]):
+        for axis in reversed([axis for axis, size in enumerate(self.shape) if size != 1]):
             is_alike = not axes or (axis in self.reduced) == (axes[0] in self.reduced)
             if not is_alike or any(len(view.runs([axis, *axes])) > 1 for view in views):
                 break
@@ -142,20 +172,23 @@ class Rows:
 
     def write(self, code: Code) -> None:
         along = self._vector_axes()
+        for lanes in code.widths(math.prod(self.shape[axis] for axis in along)):
+            self._write_rows(code, along, lanes)
+
+    def _write_rows(self, code: Code, along: Shape, lanes: int) -> None:
         length = math.prod(self.shape[axis] for axis in along)
         others = [axis for axis in range(len(self.shape)) if axis not in (*along, *self.reduced)]
-        count, lanes = math.prod(self.shape[axis] for axis in others), code.cpu.lanes_within(length)
-        work = math.prod(self.shape) * len(self.formula) // 4
+        count, work = math.prod(self.shape[axis] for axis in others), math.prod(self.shape) * len(self.formula) // 4
         if along and along[0] in self.reduced:
             for task in code.tasks(count, work):
                 self._write_row(code, [(others, task)], along, lanes)
             return
-        vectors = math.ceil(length / lanes)
-        pieces = min(code.cpu.threads, vectors) if count < 8 * code.cpu.threads else 1
-        each = math.ceil(vectors / pieces)
+        vectors = ceil_div(length, lanes)
+        pieces = min(code.cpu.threads, usual(vectors)) if usual(count) < 8 * code.cpu.threads else 1
         for task in code.tasks(count * pieces, work):
-            first = code.let(task % pieces * each)
-            for number in code.loop(least(each, vectors - first) if vectors % pieces else each):
+            piece = task % pieces if pieces > 1 else 0
+            first = code.let(share(piece, vectors, pieces))
+            for number in code.loop(share(piece + 1, vectors, pieces) - first):
                 column = code.let(start_of(first + number, lanes, length))
                 self._write_row(code, [(others, task // pieces), (along, column)], along, lanes)
 

@@ -5,9 +5,19 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from lockstep_services.engines.tvm_lockstep.graph.nodes import Sliding
+from lockstep_services.engines.tvm_lockstep.graph.sizes import (
+    ceil_div,
+    is_fixed,
+)
 from lockstep_services.engines.tvm_lockstep.graph.views import Index, Position, View
-from lockstep_services.engines.tvm_lockstep.kernels.code import Code, Memory, Variable, Vector, between, start_of
+from lockstep_services.engines.tvm_lockstep.kernels.code import Code
+from lockstep_services.engines.tvm_lockstep.kernels.indices import (
+    between,
+    is_below,
+    start_of,
+)
 from lockstep_services.engines.tvm_lockstep.kernels.pointwise import Epilogue, maximum
+from lockstep_services.engines.tvm_lockstep.kernels.vectors import Memory, Variable, Vector
 
 
 def identity(what: Sliding) -> float:
@@ -30,20 +40,30 @@ class SlidingWindows:
     epilogue: Epilogue
 
     def write(self, code: Code) -> None:
+        width, together = self.epilogue.result.shape[2], self.what.tile.rows
+        if is_fixed(width):
+            starts = [start_of(number, min(together, width), width) for number in range(ceil_div(width, together))]
+            self._write_groups(code, min(together, width), starts)
+            return
+        # An image of symbolic width has been padded.
+        for _ in code.when(is_below(width, together)):
+            self._write_groups(code, 1, [])
+        for _ in code.when(is_below(together - 1, width)):
+            self._write_groups(code, together, [])
+
+    def _write_groups(self, code: Code, together: int, starts: list[int]) -> None:
         window, (batch, height, width, channels) = self.what.window, self.epilogue.result.shape
-        together = min(self.what.tile.rows, width)
-        starts = [start_of(number, together, width) for number in range(math.ceil(width / together))]
         # A group that reaches into the padding has code of its own, which leaves those taps out.
         inside = [n for n, start in enumerate(starts) if self._taps(together, start) == self._taps(together, None)]
-        work = math.prod((batch, height, width, channels, *window.kernel)) // 4
-        for task in code.tasks(batch * height * len(starts), work):
-            line, group = code.let(task // len(starts)), code.let(task % len(starts))
+        work, groups = math.prod((batch, height, width, channels, *window.kernel)) // 4, ceil_div(width, together)
+        for task in code.tasks(batch * height * groups, work):
+            line, group = code.let(task // groups), code.let(task % groups)
             first, results = code.let(start_of(group, together, width)), code.scratch(together * code.cpu.lanes)
             for channel, lanes in code.vectors(channels):
                 for number in (number for number in range(len(starts)) if number not in inside):
                     for _ in code.when(between(group, number, number)):
                         self._group(code, line, first, channel, lanes, together, starts[number], results)
-                for _ in code.when(between(group, inside[0], inside[-1]) if inside else False):
+                for _ in code.when(between(group, inside[0], inside[-1]) if inside else not starts):
                     self._group(code, line, first, channel, lanes, together, None, results)
                 for n in code.loop(together):
                     place = [((0, 1), line), ((2,), first + n), ((3,), channel)]

@@ -4,10 +4,16 @@ import math
 from dataclasses import dataclass
 
 from lockstep_services.engines.tvm_lockstep.graph.nodes import Sliding
+from lockstep_services.engines.tvm_lockstep.graph.sizes import Extent
 from lockstep_services.engines.tvm_lockstep.graph.views import Index, View
-from lockstep_services.engines.tvm_lockstep.kernels.code import Code, Memory, Variable, Vector, between, start_of
+from lockstep_services.engines.tvm_lockstep.kernels.code import Code
+from lockstep_services.engines.tvm_lockstep.kernels.indices import (
+    between,
+    start_of,
+)
 from lockstep_services.engines.tvm_lockstep.kernels.pointwise import Epilogue
 from lockstep_services.engines.tvm_lockstep.kernels.sliding import combined, identity
+from lockstep_services.engines.tvm_lockstep.kernels.vectors import Memory, Variable, Vector
 
 # A task makes at most this many rows, so that its padded copy stays in the first cache.
 _BAND = 16
@@ -24,12 +30,12 @@ class SlidingPlanes:
     weights: View | None
     epilogue: Epilogue
 
-    def _reach(self, axis: int, results: int) -> int:
+    def _reach(self, axis: int, results: int) -> Extent:
         window = self.what.window
         return (results - 1) * window.stride[axis] + (window.kernel[axis] - 1) * window.dilation[axis] + 1
 
     @property
-    def _pitch(self) -> int:
+    def _pitch(self) -> Extent:
         """Returns the length of a padded row. A strided load reads a little past its last tap."""
         window = self.what.window
         return max(self._reach(1, window.result[1]) + window.stride[1] - 1, window.padding[1] + window.source[1])

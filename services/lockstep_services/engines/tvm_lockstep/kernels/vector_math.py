@@ -6,7 +6,7 @@ Unlike TVM's fast-math pass, these keep float32's accuracy, its infinities and N
 import math
 from collections.abc import Sequence
 
-from lockstep_services.engines.tvm_lockstep.kernels.code import Vector
+from lockstep_services.engines.tvm_lockstep.kernels.vectors import Vector
 
 # ln 2 is split in two parts. The first has few enough bits that its product with the exponent is exact.
 _LN2_HIGH = 0.693359375

@@ -14,10 +14,24 @@ from tvm import tirx
 from lockstep_proto._tensors import Array
 from lockstep_services.engines.tvm.cpu import Cpu
 from lockstep_services.engines.tvm_lockstep.graph.nodes import Window
+from lockstep_services.engines.tvm_lockstep.graph.sizes import (
+    Extent,
+    ceil_div,
+    is_fixed,
+    is_surely_within,
+    usual,
+)
 from lockstep_services.engines.tvm_lockstep.graph.views import Index, View
-from lockstep_services.engines.tvm_lockstep.kernels.code import Code, Expr, Variable, Vector, between, least, start_of
+from lockstep_services.engines.tvm_lockstep.kernels.code import Code
+from lockstep_services.engines.tvm_lockstep.kernels.indices import (
+    Expr,
+    between,
+    least,
+    start_of,
+)
 from lockstep_services.engines.tvm_lockstep.kernels.pointwise import Epilogue
-from lockstep_services.engines.tvm_lockstep.kernels.tiles import Panels, Place, Prefetch, TileProduct
+from lockstep_services.engines.tvm_lockstep.kernels.tiles import Panels, Prefetch, RowTiles, TileProduct
+from lockstep_services.engines.tvm_lockstep.kernels.vectors import Place, Variable, Vector
 from lockstep_services.engines.tvm_lockstep.tasks import PATCH_SIZES, patch_blocks
 from lockstep_services.engines.tvm_lockstep.tiling import Tile
 
@@ -83,10 +97,10 @@ def _in_pairs(combine: Callable[[Vector, Vector], Vector], values: Sequence[Vect
     return combine(_in_pairs(combine, values[:half]), _in_pairs(combine, values[half:])) if half else values[0]
 
 
-def _is_drowned(magnitudes: Vector, usual: Vector) -> Expr:
+def _is_drowned(magnitudes: Vector, typical: Vector) -> Expr:
     """Returns a condition that also holds where the patch has a NaN or an infinity."""
-    together = usual.times_plus(-_SMALL_PIXEL, magnitudes).folded(Vector.__add__)
-    alone = usual.times_plus(-_SMALL_RESULT, magnitudes).folded(Vector.at_most)
+    together = typical.times_plus(-_SMALL_PIXEL, magnitudes).folded(Vector.__add__)
+    alone = typical.times_plus(-_SMALL_RESULT, magnitudes).folded(Vector.at_most)
     return together.at_most(alone).at_most(0).differs(0)
 
 
@@ -121,8 +135,8 @@ class Winograd:
         return PATCH_SIZES[self.tile.algorithm]
 
     @property
-    def _counts(self) -> list[int]:
-        return [math.ceil(extent / self._size) for extent in self.window.result]
+    def _counts(self) -> list[Extent]:
+        return [ceil_div(extent, self._size) for extent in self.window.result]
 
     def _origin(self, code: Code, patch: Index) -> list[Index]:
         """Returns the image, and the row and the column of a patch's first result."""
@@ -133,31 +147,41 @@ class Winograd:
     def write(self, code: Code) -> None:
         panels, channels, positions = self.panels, self.image.shape[-1], (self._size + 2) ** 2
         patches = self.image.shape[0] * math.prod(self._counts)
-        block, groups = patch_blocks(patches, channels, panels.columns, self.tile, code.cpu)
-        height, each = min(self.tile.rows, block), math.ceil(panels.count / groups)
-        tiles, matrix, row = math.ceil(block / height), block * channels + _GAP, positions * panels.width + _GAP
-        product = TileProduct(panels, [(channels, 1)], self.tile.unroll)
+        block, groups = patch_blocks(usual(patches), channels, panels.columns, self.tile, code.cpu)
+        each, matrix, row = ceil_div(panels.count, groups), block * channels + _GAP, positions * panels.width + _GAP
+        product, blocks = TileProduct(panels, [(channels, 1)], self.tile.unroll), ceil_div(patches, block)
 
-        for task in code.tasks(math.ceil(patches / block) * groups, patches * channels * panels.columns):
-            first, first_panel = code.let(start_of(task // groups, block, patches)), code.let(task % groups * each)
-            inputs, sums = code.scratch(positions * matrix), code.scratch(block * row)
-            for patch in code.loop(block):
+        for task in code.tasks(blocks * groups, patches * channels * panels.columns):
+            first_panel = code.let(task % groups * each)
+            if is_fixed(patches):
+                first, count = code.let(start_of(task // groups, block, patches)), block
+            else:
+                first, count = RowTiles(patches, block).span(code, task // groups)
+            tiles, inputs, sums = (
+                RowTiles(count, self.tile.rows),
+                code.scratch(positions * matrix),
+                code.scratch(block * row),
+            )
+            for patch in code.loop(count):
                 self._read_patch(code, self._origin(code, first + patch), Place(inputs, patch * channels), matrix)
             for number in code.loop(least(each, panels.count - first_panel)):
                 panel = code.let(first_panel + number)
                 for position in code.loop(positions):
                     weights = (panel * positions + position) * channels * panels.width
-                    for tile in code.loop(tiles):
-                        start = code.let(start_of(tile, height, block))
-                        product.write(
-                            inputs,
-                            [position * matrix + (start + n) * channels for n in range(height)],
-                            Place(code[self.packed.storage], weights),
-                            Place(sums, code.let(start * row + position * panels.width)),
-                            row,
-                            prefetch=Prefetch(channels * panels.width, tiles, tile),
-                        )
-                for patch in code.loop(block):
+                    for tile in code.loop(tiles.count):
+                        start, height = tiles.span(code, tile)
+                        for numbers in tiles.variants(code, height):
+                            product.write(
+                                inputs,
+                                [position * matrix + (start + n) * channels for n in numbers],
+                                Place(code[self.packed.storage], weights),
+                                Place(sums, code.let(start * row + position * panels.width)),
+                                row,
+                                prefetch=Prefetch(
+                                    channels * panels.width, tiles.count, tile, ceil_div(block, self.tile.rows)
+                                ),
+                            )
+                for patch in code.loop(count):
                     origin = self._origin(code, first + patch)
                     self._write_patch(code, origin, Place(sums, patch * row), code.let(panels.start(panel)))
 
@@ -166,12 +190,12 @@ class Winograd:
         extent, last = self.window.source[axis], (self._counts[axis] - 1) * self._size
         found: list[tuple[Index, Vector | None]] = []
         for shift in range(-self.window.padding[axis], self._size + 2 - self.window.padding[axis]):
-            if shift >= 0 and last + shift < extent:
+            if shift >= 0 and is_surely_within(last + shift + 1, extent):
                 found.append((origin + shift, None))
                 continue
             line = tirx.const(0, "int32") + origin + shift
             factor = code.constant(0).unless(between(line, 0, extent - 1), 1)
-            found.append((code.let(tirx.max(tirx.min(line, extent - 1), 0)), factor))
+            found.append((code.let(tirx.max(least(line, extent - 1), 0)), factor))
         return found
 
     def _read_patch(self, code: Code, origin: list[Index], into: Place, matrix: int) -> None:
@@ -190,18 +214,18 @@ class Winograd:
     def _write_patch(self, code: Code, origin: list[Index], sums: Place, first: Index) -> None:
         size, side, (image, top, left) = self._size, self._size + 2, origin
         extents = [least(size, self.window.result[axis] - start) for axis, start in enumerate((top, left))]
-        for column, lanes in code.vectors(self.panels.used):
+        for column, lanes in code.vectors(self.panels.used(0)):
             loaded = [sums.memory.load(sums.at + n * self.panels.width + column, lanes) for n in range(side * side)]
             values = _both_ways(_backward, [loaded[y * side : (y + 1) * side] for y in range(side)])
             results = code.scratch(len(values) * lanes)
             for number, value in enumerate(values):
                 results.store(number * lanes, value)
-            usual = _in_pairs(Vector.__add__, [*map(_magnitude, loaded)]) * _USUAL_SHARES[size]
-            for _ in code.when(_is_drowned(_in_pairs(Vector.at_most, [*map(_magnitude, values)]), usual)):
+            typical = _in_pairs(Vector.__add__, [*map(_magnitude, loaded)]) * _USUAL_SHARES[size]
+            for _ in code.when(_is_drowned(_in_pairs(Vector.at_most, [*map(_magnitude, values)]), typical)):
                 for y in code.loop(extents[0]):
                     for x in code.loop(extents[1]):
                         at = code.let((y * size + x) * lanes)
-                        for _ in code.when(_is_drowned(_magnitude(results.load(at, lanes)), usual)):
+                        for _ in code.when(_is_drowned(_magnitude(results.load(at, lanes)), typical)):
                             results.store(at, self._directly(code, [image, top + y, left + x], first + column, lanes))
             for y in code.loop(extents[0]):
                 for x in code.loop(extents[1]):

@@ -1,0 +1,1 @@
+"""Turns a plan's kernels and weights into object files, with the code that calls the kernels in order."""
