@@ -79,7 +79,9 @@ class Graph:
 
     def model(self):
         graph = onnx.helper.make_graph(self.nodes, "test", self.inputs, [], self.initializers)
-        model = onnx.helper.make_model(graph, ir_version=10, opset_imports=[onnx.helper.make_opsetid("", self.opset)])
+        versions = {"": self.opset} | {node.domain: 1 for node in self.nodes if node.domain}
+        opsets = [onnx.helper.make_opsetid(*entry) for entry in versions.items()]
+        model = onnx.helper.make_model(graph, ir_version=10, opset_imports=opsets)
         known = {value.name: value for value in onnx.shape_inference.infer_shapes(model).graph.value_info}
         model.graph.output.extend(known[name] for name in self.outputs)
         return model

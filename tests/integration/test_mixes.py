@@ -12,7 +12,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from support import ROOT, Graph, Lockstep, assert_all_agree, engine_python
 
-SYMBOLIC, FIXED = ["onnxruntime", "openvino", "pytorch"], ["tvm", "tvm-lockstep", "megengine"]
+SYMBOLIC, FIXED = ["onnxruntime", "openvino", "pytorch", "tvm-lockstep"], ["tvm", "megengine"]
 LENGTHS = [3, 9, 4, 30, 5, 6, 17, 3, 150]
 EXPORTING = """
 def _export(self, folder):
@@ -81,7 +81,7 @@ def test_each_text_keeps_its_length_and_all_are_timed(outcome):
     assert "Time by size" in (outcome.folder / "report.html").read_text()
 
 
-@pytest.mark.parametrize("engine", [*SYMBOLIC[1:], "tvm-lockstep", "megengine"])
+@pytest.mark.parametrize("engine", [*SYMBOLIC[1:], "megengine"])
 def test_an_export_takes_lengths_that_were_never_timed(outcome, engine, tmp_path):
     deploy = outcome.folder.parent / "deploy"
     for length in (1, 11, 77):
@@ -110,19 +110,17 @@ def test_an_export_raises_where_its_library_would_crash(outcome, tmp_path):
 
 def test_an_export_of_buckets_is_timed_as_it_ships(outcome):
     folder = outcome.folder.parent
-    backends = [f"{name}={name}:model=deploy/{name}" for name in ("tvm-lockstep", "pytorch")]
+    backends = [f"{name}={name}:model=deploy/{name}" for name in ("tvm", "tvm-lockstep", "pytorch")]
     found = Lockstep(folder).run(
         "m.onnx", "onnxruntime", *backends, flags=["--inputs", "in.txt", "--batch-size", "1"], out="again"
     )
     assert_all_agree(found)
-    assert found.results["tvm-lockstep"]["mix"]["buckets"] == outcome.results["tvm-lockstep"]["mix"]["buckets"]
-    assert found.results["pytorch"]["mix"]["buckets"] == []
+    assert found.results["tvm"]["mix"]["buckets"] == outcome.results["tvm"]["mix"]["buckets"]
+    assert found.results["pytorch"]["mix"]["buckets"] == found.results["tvm-lockstep"]["mix"]["buckets"] == []
 
 
 def test_an_export_of_one_size_takes_others_too(lockstep, tmp_path):
-    found = lockstep.run(
-        encoder(tmp_path / "m.onnx"), *SYMBOLIC, "tvm-lockstep", flags=["--export", "deploy", "--quick"]
-    )
+    found = lockstep.run(encoder(tmp_path / "m.onnx"), *SYMBOLIC, "tvm", flags=["--export", "deploy", "--quick"])
     assert_all_agree(found)
     np.savez(tmp_path / "in.npz", **tokens(21))
     for engine in found.results:
@@ -233,9 +231,9 @@ def test_an_export_is_not_padded_where_only_short_inputs_would_show_it(lockstep,
     table = np.random.default_rng(0).normal(size=(5000, 32)).astype("float32")
     table[0] = 0
     g.output(g.ReduceMax(g.Gather(table, g.input("input_ids", 1, "seq", dtype="int64")), [1], keepdims=0))
-    assert lockstep.run(g.save(tmp_path / "m.onnx"), "tvm-lockstep", flags=["--export", "deploy"]).code == 0
+    assert lockstep.run(g.save(tmp_path / "m.onnx"), "tvm", flags=["--export", "deploy"]).code == 0
     np.savez(tmp_path / "in.npz", input_ids=np.array([[5, 6]]))
-    assert "cannot take" in script("tvm-lockstep", tmp_path / "deploy/tvm-lockstep", tmp_path / "in.npz").stderr
+    assert "cannot take" in script("tvm", tmp_path / "deploy/tvm", tmp_path / "in.npz").stderr
 
 
 def test_a_gate_decides_on_a_mix_however_few_iterations_are_asked_for(lockstep, tmp_path):

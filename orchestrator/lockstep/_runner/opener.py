@@ -222,6 +222,12 @@ class Opener:
 
     def open_copy(self, copy: Artifact, model: Model, inputs: Tensors, outputs: Sequence[str]) -> Session:
         """Opens a session of a copy of `model` that has further inputs and outputs. It is never timed."""
+        if (mix := self.workload.mix) and not self.buckets:
+            # An engine may have other kernels for symbolic sizes, and those are the ones that are timed.
+            each = {repr(shapes_of(one)): one for one in mix.requests}.values()
+            requests = [inputs, *({name: one.get(name, array) for name, array in inputs.items()} for one in each)]
+            if session := self.open_symbolic(requests, copy, inputs=inputs, tunes=False, outputs=outputs):
+                return session
         shapes = ShapeRequest({one.name: inputs[one.name].shape for one in model.inputs})
         return self.open(inputs, copy, tunes=False, outputs=outputs, dims=resolve_shapes(model, shapes).dims)
 

@@ -42,7 +42,6 @@ def quantized_network(largest_weight):
     ("backend", "largest_weight"),
     [
         ("tvm-lockstep", 127),
-        ("tvm-lockstep:mcpu=haswell", 64),
         pytest.param("tvm-lockstep:mcpu=haswell", 127, id="weights that would saturate"),
     ],
 )

@@ -2,9 +2,10 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import tvm_ffi
 from tvm import ir, relax, s_tir, tirx
 
 from lockstep_proto._tensors import Array
@@ -98,3 +99,11 @@ def flat_buffer(pointer: Any, dtype: str) -> tuple[Any, Any]:
 def empty_block() -> Any:
     where = tirx if hasattr(tirx, "SBlock") else s_tir
     return where.SBlockRealize([], True, where.SBlock([], [], [], "root", tirx.Evaluate(0)))
+
+
+def rewritten(statement: Any, changes: Mapping[type, Callable[[Any], Any]]) -> Any:
+    """Replaces each expression of these types, the innermost first."""
+    if hasattr(tvm_ffi, "structural_map"):
+        return tvm_ffi.structural_map(statement, [*changes.items()])
+    names = [f"tirx.{kind.__name__}" for kind in changes]
+    return tirx.stmt_functor.ir_transform(statement, None, lambda expr: changes[type(expr)](expr), names)

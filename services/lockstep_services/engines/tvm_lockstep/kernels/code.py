@@ -47,6 +47,8 @@ class Code:
         self.cpu, self._team, self._blocks = cpu, team, [_Block()]
         self._memories = {storage: Memory(self, buffer, storage.dtype) for storage, buffer in buffers.items()}
         self.is_parallel = False
+        # These are functions in LLVM's language, which are inlined where they are called.
+        self.imports: dict[str, None] = {}
         self.subroutines: dict[Subroutine, None] = {}
 
     def __getitem__(self, storage: Storage) -> Memory:
@@ -131,8 +133,7 @@ class Code:
         elif is_worthwhile:
             first, end = (self.let(share(self._team.thread + n, count, self._team.threads)) for n in (0, 1))
             for number in self.loop(end - first):
-                # TVM divides more simply if it knows that an index is not negative.
-                yield self.let(tirx.max(first + number, 0))
+                yield self.let(first + number)
         else:
             for _ in self.when(self._team.thread < 1):
                 yield from self.loop(count)

@@ -1,5 +1,7 @@
 """Multiplies words of several small numbers, and adds the products to a sum, with the CPU's own instructions."""
 
+from string import Template
+
 import numpy as np
 import tvm
 from tvm import tirx
@@ -12,6 +14,17 @@ IN_A_WORD = {"float32": 1, "uint8": 4, "int16": 2, "uint16": 2}
 _WEIGHT_TYPES = {"uint8": "int8", "int16": "<i2", "uint16": "<u2"}
 # This is keyed by the number of int32 lanes.
 _SHORT_PAIRS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
+# TVM cannot give LLVM a vector of bfloat16, so the instruction is wrapped in LLVM's own language.
+_BFLOAT_PAIRS = Template("""
+define linkonce_odr <$lanes x float> @bfloat_pairs$lanes(<$lanes x float> %sums, <$lanes x i32> %a, <$lanes x i32> %b) {
+  %x = bitcast <$lanes x i32> %a to <$halves x bfloat>
+  %y = bitcast <$lanes x i32> %b to <$halves x bfloat>
+  %result = call <$lanes x float> @llvm.x86.avx512bf16.dpbf16ps.$bits(
+    <$lanes x float> %sums, <$halves x bfloat> %x, <$halves x bfloat> %y)
+  ret <$lanes x float> %result
+}
+declare <$lanes x float> @llvm.x86.avx512bf16.dpbf16ps.$bits(<$lanes x float>, <$halves x bfloat>, <$halves x bfloat>)
+""")
 
 
 def _bfloat_bits(values: Array) -> Array:
@@ -48,7 +61,9 @@ def add_products(left: str, total: Vector, factors: Vector, weights: Vector) -> 
     if left == "int16":
         return total + instruction(_SHORT_PAIRS[lanes], "int16", 2)
     if left == "uint16":
-        return instruction(f"avx512bf16.dpbf16ps.{32 * lanes}", "bfloat16", 2, total)
+        total.code.imports[_BFLOAT_PAIRS.substitute(lanes=lanes, halves=2 * lanes, bits=32 * lanes)] = None
+        operands = (one.expr for one in (total, factors, weights))
+        return total.made(tirx.call_pure_extern(f"float32x{lanes}", f"bfloat_pairs{lanes}", *operands))
     # LLVM took these operands as words until its release 22.
     kind, count = ("int8", 4) if tvm.target.codegen.llvm_version_major() >= 22 else ("int32", 1)
     return instruction(f"avx512.vpdpbusd.{32 * lanes}", kind, count, total)

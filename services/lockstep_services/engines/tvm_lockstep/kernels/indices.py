@@ -1,10 +1,12 @@
 """Does arithmetic on indices, each of which is a number, a symbolic size or an expression of a kernel."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from tvm import tirx
 
+from lockstep_services.engines.tvm_lockstep.compat import rewritten
 from lockstep_services.engines.tvm_lockstep.graph.sizes import Extent, as_index, is_fixed
 from lockstep_services.engines.tvm_lockstep.graph.views import Index
 
@@ -46,3 +48,12 @@ def share(number: Index, extent: Index, parts: Index) -> Index:
     if is_fixed(parts) and is_fixed(left_over := extent % parts) and not left_over:
         return number * (extent // parts)
     return number * (extent // parts) + least(number, extent % parts)
+
+
+def with_unsigned_divisions(statement: Any) -> Any:
+    """No kernel divides a negative index. TVM would take seconds to prove that, and often fail."""
+
+    def unsigned(operator: type) -> Callable[[Expr], Expr]:
+        return lambda x: tirx.Cast("int32", operator(tirx.Cast("uint32", x.a), tirx.Cast("uint32", x.b)))
+
+    return rewritten(statement, {tirx.FloorDiv: unsigned(tirx.Div), tirx.FloorMod: unsigned(tirx.Mod)})

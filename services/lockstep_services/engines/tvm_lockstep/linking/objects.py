@@ -14,11 +14,12 @@ from tvm import ir, tirx
 
 from lockstep_services.engine_api.adapter import last_line
 from lockstep_services.engines.tvm.cpu import Cpu
-from lockstep_services.engines.tvm_lockstep.compat import flat_buffer
+from lockstep_services.engines.tvm_lockstep.compat import flat_buffer, text
 from lockstep_services.engines.tvm_lockstep.graph.nodes import Node
 from lockstep_services.engines.tvm_lockstep.graph.sizes import Extent, Symbol
 from lockstep_services.engines.tvm_lockstep.graph.views import Storage, View
 from lockstep_services.engines.tvm_lockstep.kernels.code import Code, Kernel, Subroutine, Team, symbol_of
+from lockstep_services.engines.tvm_lockstep.kernels.indices import with_unsigned_divisions
 from lockstep_services.engines.tvm_lockstep.kernels.vectors import Place
 from lockstep_services.engines.tvm_lockstep.planner import Launch, with_views
 
@@ -91,7 +92,7 @@ class Functions:
         thread, threads, *sizes = raw.numbers
         code = raw.code(self.cpu, Team(thread, threads))
         for symbol, size in zip(self._symbols, sizes, strict=True):
-            code.add(tirx.Bind(symbol.variable, tirx.max(size, 1)))
+            code.add(tirx.Bind(symbol.variable, size))
         function.kernel.write(code)
         raw.save(code, function.symbol, folder)
         return code.is_parallel, [*code.subroutines]
@@ -112,7 +113,9 @@ class _RawFunction:
         return code
 
     def save(self, code: Code, symbol: str, folder: Path) -> None:
-        body, target = code.body(), code.cpu.target
+        body, target = with_unsigned_divisions(code.body()), code.cpu.target
+        for source in code.imports:
+            body = tirx.AttrStmt(0, "pragma_import_llvm", text(source), body)
         for key, value in (("device_type", _CPU_DEVICE), ("device_id", 0)):
             body = tirx.AttrStmt("default", key, tirx.const(value, "int32"), body)
         function = tirx.PrimFunc([*self._pointers.values(), *self.numbers], body, ir.PrimType("int32"))
