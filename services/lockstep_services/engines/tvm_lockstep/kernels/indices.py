@@ -54,6 +54,7 @@ def with_unsigned_divisions(statement: Any) -> Any:
     """No kernel divides a negative index. TVM would take seconds to prove that, and often fail."""
 
     def unsigned(operator: type) -> Callable[[Expr], Expr]:
-        return lambda x: tirx.Cast("int32", operator(tirx.Cast("uint32", x.a), tirx.Cast("uint32", x.b)))
+        # TVM would move a cast into a difference, and then fail on its negative term.
+        return lambda x: tirx.reinterpret("int32", operator(*(tirx.reinterpret("uint32", one) for one in (x.a, x.b))))
 
     return rewritten(statement, {tirx.FloorDiv: unsigned(tirx.Div), tirx.FloorMod: unsigned(tirx.Mod)})

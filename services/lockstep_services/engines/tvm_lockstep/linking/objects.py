@@ -22,6 +22,7 @@ from lockstep_services.engines.tvm_lockstep.kernels.code import Code, Kernel, Su
 from lockstep_services.engines.tvm_lockstep.kernels.indices import with_unsigned_divisions
 from lockstep_services.engines.tvm_lockstep.kernels.vectors import Place
 from lockstep_services.engines.tvm_lockstep.planner import Launch, with_views
+from lockstep_services.worker.process_setup import die_with_parent
 
 _CPU_DEVICE = 1
 # A process that compiles needs a few hundred megabytes.
@@ -129,6 +130,12 @@ class _RawFunction:
 _inherited: list[Functions] = []
 
 
+def _start_process(functions: Functions) -> None:
+    # It holds the worker's socket, and would otherwise hide the worker's death from the service.
+    die_with_parent()
+    _inherited.append(functions)
+
+
 def _compile_kernel(number: int, folder: Path) -> tuple[bool, list[Subroutine]] | str:
     """Returns the cause if the kernel fails."""
     try:
@@ -150,7 +157,7 @@ def compiling(functions: Functions, folder: Path) -> Iterator[None]:
     """Writes the object files while the block runs. Raises KernelFailure at its end."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     count, context = min(cores, len(functions.all), _MOST_PROCESSES), multiprocessing.get_context("fork")
-    with ProcessPoolExecutor(count, context, _inherited.append, (functions,)) as pool:
+    with ProcessPoolExecutor(count, context, _start_process, (functions,)) as pool:
         outcomes = pool.map(_compile_kernel, range(len(functions.all)), itertools.repeat(folder))
         yield
         causes, subroutines = [], set[Subroutine]()
