@@ -25,8 +25,13 @@ def _in_four_bits(node: onnx.NodeProto, weights: np.ndarray) -> tuple[onnx.NodeP
     codes = np.clip(np.round(blocks / np.where(scales, scales, 1)) + 8, 0, 15).astype(np.uint8)
     arrays = {"codes": codes[..., ::2] | codes[..., 1::2] << 4, "scales": scales.ravel()}
     tensors = [numpy_helper.from_array(array, f"{node.output[0]}_{name}") for name, array in arrays.items()]
-    inputs, attributes = [node.input[0], *(one.name for one in tensors)], {"K": depth, "N": columns, "block_size": _BLOCK}
-    return helper.make_node("MatMulNBits", inputs, node.output, node.name, domain="com.microsoft", **attributes), tensors
+    inputs, attributes = (
+        [node.input[0], *(one.name for one in tensors)],
+        {"K": depth, "N": columns, "block_size": _BLOCK},
+    )
+    return helper.make_node(
+        "MatMulNBits", inputs, node.output, node.name, domain="com.microsoft", **attributes
+    ), tensors
 
 
 def _quantize(graph: onnx.GraphProto) -> None:
@@ -57,7 +62,11 @@ def save_step(folder: Path) -> tuple[Path, Path]:
         lockstep.generate(_MODEL, ["onnxruntime"], iterations=1, quick=True, launcher="local")
     export = _export()
     (count, heads, width), random = _CACHE, np.random.default_rng(0)
-    inputs = {"input_ids": np.array([[500]]), "position_ids": np.array([[_SLOTS]]), "cache_mask": np.ones((1, _SLOTS), "f")}
+    inputs = {
+        "input_ids": np.array([[500]]),
+        "position_ids": np.array([[_SLOTS]]),
+        "cache_mask": np.ones((1, _SLOTS), "f"),
+    }
     inputs |= {f"cache_{n}": random.standard_normal((1, heads, _SLOTS, width), np.float32) for n in range(count)}
     folded = folded_file(load_model(export), {name: array.shape for name, array in inputs.items()})
     model = onnx.load(folded, load_external_data=False)

@@ -36,7 +36,8 @@ def _start(role: str, proto: str, engine_name: str, engine_folder: str, descript
     _import_package(Path(proto))
     _import_package(Path(__file__).parents[2] / "lockstep_common")
     _import_package(Path(__file__).parents[1])
-    from lockstep_services.worker.process_setup import die_first_without_memory, die_with_parent
+    from lockstep_common.parent_process import die_with_parent
+    from lockstep_services.worker.process_setup import die_first_without_memory
 
     die_with_parent()
     if role == "template":

@@ -1,23 +1,13 @@
-"""Ties a worker or a template to the process that started it, and to its CPUs."""
+"""Ties a worker to its CPUs, and makes it the first to end when memory runs out."""
 
 import contextlib
-import ctypes
 import itertools
 import os
-import signal
-import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-_PR_SET_PDEATHSIG = 1
 _WATCHED_S = 0.1
-
-
-def die_with_parent() -> None:
-    """Has the kernel end this process with its parent, since a paused worker would not notice that by itself."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def die_first_without_memory() -> None:

@@ -16,12 +16,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from lockstep_common.parent_process import die_with_parent
 from lockstep_services.engine_api.adapter import Job
 from lockstep_services.worker.allocator import shift_addresses
 from lockstep_services.worker.commands import work
 from lockstep_services.worker.engine_finder import engine_variables, install_finder
 from lockstep_services.worker.memory import map_again, resident_file_pages
-from lockstep_services.worker.process_setup import die_first_without_memory, die_with_parent
+from lockstep_services.worker.process_setup import die_first_without_memory
 
 _MOST_REQUEST_BYTES = 8192
 

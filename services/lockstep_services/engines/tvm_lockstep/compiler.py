@@ -20,6 +20,7 @@ from lockstep_services.engines.tvm_lockstep.assembly import Assembly
 from lockstep_services.engines.tvm_lockstep.compat import empty_block, operator_name, tensor_type
 from lockstep_services.engines.tvm_lockstep.frontend import layer_rules  # noqa: F401 - Importing it registers the rules.
 from lockstep_services.engines.tvm_lockstep.frontend.assumptions import CHECK, Undecided
+from lockstep_services.engines.tvm_lockstep.frontend.known_shapes import with_known_shapes
 from lockstep_services.engines.tvm_lockstep.frontend.layers import Layers
 from lockstep_services.engines.tvm_lockstep.frontend.reader import Quantization, Reader
 from lockstep_services.engines.tvm_lockstep.frontend.rules import RULES
@@ -73,7 +74,9 @@ def _read(
 
 def _simplified(module: Any) -> Any:
     passes = relax.transform
-    return passes.DeadCodeElimination()(passes.CanonicalizeBindings()(passes.DecomposeOpsForInference()(module)))
+    for step in (with_known_shapes, passes.DecomposeOpsForInference(), passes.CanonicalizeBindings()):
+        module = step(module)
+    return passes.DeadCodeElimination()(module)
 
 
 def tasks_of(module: Any, cpu: Cpu) -> Counter[Task]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from lockstep_services.engines.tvm.cpu import CACHE_BYTES, Cpu
-from lockstep_services.engines.tvm_lockstep.graph.nodes import Window
+from lockstep_services.engines.tvm_lockstep.graph.nodes import MOST_TAPS_IN_REGISTERS, Window
 from lockstep_services.engines.tvm_lockstep.graph.views import Shape
 from lockstep_services.engines.tvm_lockstep.tiling import Tile, tile_costs
 
@@ -49,7 +49,8 @@ def patch_blocks(patches: int, channels: int, filters: int, tile: Tile, cpu: Cpu
 def sliding_tiles(window: Window, channels: int, cpu: Cpu) -> dict[Tile, float]:
     """Returns the cost of each number of neighbouring results that a depthwise convolution or a pooling may take."""
     width, taps, stride = window.result[-1], window.kernel[-1], window.stride[-1]
-    most = min(width, _MOST_SLIDING_RESULTS, max(cpu.registers - taps - 1, 4))
+    held = taps if taps <= MOST_TAPS_IN_REGISTERS else 3
+    most = min(width, _MOST_SLIDING_RESULTS, cpu.registers - held - 1)
     return {
         Tile(count, cpu.lanes_within(channels)): math.ceil(width / count)
         * (max(count, 6) * taps + count * stride + 2 * taps + 4)

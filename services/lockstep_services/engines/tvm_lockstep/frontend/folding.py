@@ -1,6 +1,7 @@
 """Computes operators whose operands are all constants. NumPy does the usual ones, since TVM compiles each."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import tvm
@@ -16,8 +17,23 @@ from lockstep_services.engines.tvm_lockstep.symbols import extent_of
 # These give the same in NumPy as in TVM.
 _EXACT: dict[str, Callable[..., Array]] = {
     name: getattr(np, name)
-    for name in ("add", "subtract", "multiply", "negative", "sqrt", "less", "greater", "equal", "where", "isnan")
+    for name in (
+        "add",
+        "subtract",
+        "multiply",
+        "negative",
+        "sqrt",
+        "less",
+        "greater",
+        "equal",
+        "not_equal",
+        "logical_not",
+        "where",
+        "isnan",
+    )
 }
+# TVM would compute these without a check of their indices.
+_CHECKED = ("gather_elements", "gather_nd", "scatter_elements")
 _RESHAPES = ("reshape", "expand_dims", "squeeze", "flatten")
 
 
@@ -46,6 +62,25 @@ def _dequantized(reader: Reader, call: Expr, codes: Array, scale: Array, zero: A
         factors = steps.astype(np.int8), np.broadcast_to(scales, codes.shape)
         reader.quantization.weights[result] = reader.graph.constant(factors[0]), reader.graph.constant(factors[1])
     return result
+
+
+def _taken(attributes: Any, data: Array, indices: Array) -> Array | None:
+    """Leaves a bad index to the check at run time."""
+    axis = None if attributes.axis is None else int(attributes.axis)
+    size = data.size if axis is None else data.shape[axis]
+    return np.take(data, indices, axis) if ((indices >= 0) & (indices < size)).all() else None
+
+
+def _scattered(attributes: Any, data: Array, indices: Array, updates: Array) -> Array | None:
+    ends = np.array(data.shape[: indices.shape[-1]])
+    if str(attributes.reduction) != "update" or not ((indices >= -ends) & (indices < ends)).all():
+        return None
+    result = data.copy()
+    result[tuple(np.moveaxis(indices, -1, 0))] = updates
+    return result
+
+
+_INDEXED: dict[str, Callable[..., Array | None]] = {"take": _taken, "scatter_nd": _scattered}
 
 
 def _by_tvm(reader: Reader, call: Expr) -> Array | None:
@@ -90,6 +125,13 @@ def folded(reader: Reader, value: Expr) -> Node | None:
             values = known[0]
         elif name == "broadcast_to" and operands[0] is not None:
             values = np.broadcast_to(operands[0], known_shape(value) or ())
-        elif (values := _by_tvm(reader, value)) is None:
+        elif name == "strided_slice" and operands[0] is not None:
+            values = operands[0]
+            for axis, *bounds in slice_bounds(reader, value):
+                values = np.take(values, range(values.shape[axis])[slice(*bounds)], axis)
+        elif name in _INDEXED and len(known) == len(operands):
+            if (values := _INDEXED[name](value.attrs, *known)) is None:
+                return None
+        elif name in _CHECKED or (values := _by_tvm(reader, value)) is None:
             return None
         return reader.graph.constant(np.asarray(values, dtype_of(value)))

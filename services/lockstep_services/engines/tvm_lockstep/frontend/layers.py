@@ -8,7 +8,14 @@ import numpy as np
 from lockstep_proto._tensors import Array
 from lockstep_services.engines.tvm.cpu import Cpu
 from lockstep_services.engines.tvm_lockstep.graph.builder import Graph
-from lockstep_services.engines.tvm_lockstep.graph.nodes import FEW_ROWS, Contraction, Node, Sliding, Window
+from lockstep_services.engines.tvm_lockstep.graph.nodes import (
+    FEW_ROWS,
+    MOST_TAPS_IN_REGISTERS,
+    Contraction,
+    Node,
+    Sliding,
+    Window,
+)
 from lockstep_services.engines.tvm_lockstep.graph.sizes import broadcast_shapes, is_fixed, usual, usual_shape
 from lockstep_services.engines.tvm_lockstep.graph.views import Shape, Span
 from lockstep_services.engines.tvm_lockstep.tasks import ChooseTile, Task, sliding_tiles
@@ -161,14 +168,14 @@ class Layers:
             padding = (0, window.padding[0], 0, window.padding[1])
             what = replace(what, window=Window(*((1, *one) for one in lists), padding))  # type: ignore[call-arg]
         image = graph.reshape(graph.stored(self.channels_last(x)), (batch, *what.window.source, channels))
-        if not is_fixed(what.window.source[1]):
+        if not is_fixed(what.window.source[1]) or what.window.kernel[1] > MOST_TAPS_IN_REGISTERS:
             image, what = self._padded_in_width(image, what)
         operands = [image, graph.reshape(weights, (*what.window.kernel, channels))] if weights else [image]
         result = graph.new("sliding", operands, (batch, *what.window.result, channels), what)
         return self.channels_first(graph.reshape(result, (batch, *window.result, channels)))
 
     def _padded_in_width(self, image: Node, what: Sliding) -> tuple[Node, Sliding]:
-        """The kernel leaves out the taps in the padding only where it knows the width."""
+        """The kernel leaves out the taps in the padding only where it knows the width, and unrolls the taps."""
         window, (top, left, bottom, right) = what.window, what.window.padding
         # A pooling that rounds its size up reaches a little further.
         right += window.stride[1] - 1 if what.kind == "max" else 0

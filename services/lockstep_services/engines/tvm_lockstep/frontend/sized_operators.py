@@ -126,7 +126,7 @@ def _gather(operator: Operator) -> Expr | None:
     """Takes one place on an axis, such as the last token's."""
     (x, shape), index = operator.data(), values_of(operator.inputs[1])
     axis = operator.attributes.get("axis", 0) % len(shape)
-    if index is None or index.size != 1 or is_fixed(shape[axis], place := index.item()):
+    if index is None or index.size != 1 or is_fixed(place := index.item(), *shape):
         return None
     place = place if operator.known.is_within(0, place) else place + shape[axis]
     operator.known.require(0, place)

@@ -24,6 +24,8 @@ NUMBERS = frozenset(["constant", "size"])
 _OTHERS = MOVES | JOINS | ANCHORS | REDUCTIONS | NUMBERS | {"softmax", "opaque"}
 # Up to this many rows meet narrow weights in registers. More rows share a widened panel in the cache.
 FEW_ROWS = 2
+# The kernel of a sliding window loops over the taps of one that is wider than this.
+MOST_TAPS_IN_REGISTERS = 11
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -10,7 +10,14 @@ from tvm import tirx
 
 from lockstep_services.engines.tvm.cpu import MIN_PARALLEL_WORK, Cpu
 from lockstep_services.engines.tvm_lockstep.compat import variable_like
-from lockstep_services.engines.tvm_lockstep.graph.sizes import Extent, Size, ceil_div, is_fixed, is_surely_within, usual
+from lockstep_services.engines.tvm_lockstep.graph.sizes import (
+    Extent,
+    Size,
+    ceil_div,
+    is_fixed,
+    is_surely_within,
+    usual,
+)
 from lockstep_services.engines.tvm_lockstep.graph.views import Index, Position, Storage, View
 from lockstep_services.engines.tvm_lockstep.kernels.indices import Expr, expression, share, start_of
 from lockstep_services.engines.tvm_lockstep.kernels.vectors import NARROW, Memory, Place, Vector, typed
@@ -123,6 +130,14 @@ class Code:
         for lanes in self.widths(extent):
             for number in self.loop(ceil_div(extent, lanes)):
                 yield self.let(start_of(number, lanes, extent)), lanes
+
+    def vector_pairs(self, extent: Index) -> Iterator[tuple[list[Index], int]]:
+        """Does the same two vectors at a time, where their number is known to be even."""
+        for lanes in self.widths(extent):
+            count = ceil_div(extent, lanes)
+            each = 2 if is_fixed(count) and count % 2 == 0 else 1
+            for number in self.loop(count // each):
+                yield [self.let(start_of(number * each + n, lanes, extent)) for n in range(each)], lanes
 
     def tasks(self, count: Extent, work: Extent) -> Iterator[Index]:
         """Loops over tasks, of which each thread takes one stretch."""

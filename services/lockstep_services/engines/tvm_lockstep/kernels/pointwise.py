@@ -2,20 +2,22 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from tvm import tirx
 
 from lockstep_services.engines.tvm_lockstep.graph.formulas import Formula
-from lockstep_services.engines.tvm_lockstep.graph.views import Position, View
+from lockstep_services.engines.tvm_lockstep.graph.sizes import ceil_div
+from lockstep_services.engines.tvm_lockstep.graph.views import Index, Position, View
 from lockstep_services.engines.tvm_lockstep.kernels import vector_math
 from lockstep_services.engines.tvm_lockstep.kernels.code import Code
 from lockstep_services.engines.tvm_lockstep.kernels.dot_products import to_bfloat
 from lockstep_services.engines.tvm_lockstep.kernels.indices import (
     Expr,
+    least,
 )
-from lockstep_services.engines.tvm_lockstep.kernels.vectors import Vector
+from lockstep_services.engines.tvm_lockstep.kernels.vectors import Vector, joined
 
 
 def maximum(one: Vector, other: Vector) -> Vector:
@@ -34,6 +36,8 @@ def _intrinsic(name: str) -> Callable[..., Vector]:
     return lambda x, *others: x.intrinsic(name, *others)
 
 
+_TOGETHER = 4
+_LONG = ("erf", "exp", "sigmoid", "small_exp", "tanh")
 _OPERATORS: dict[str, Callable[..., Vector]] = {
     "add": operator.add,
     "subtract": operator.sub,
@@ -57,29 +61,33 @@ _OPERATORS: dict[str, Callable[..., Vector]] = {
     **{name: _intrinsic(name) for name in ("ceil", "cos", "floor", "log", "nearbyint", "sin", "sqrt")},
     "abs": _intrinsic("fabs"),
     "power": _intrinsic("pow"),
-    **{name: getattr(vector_math, name) for name in ("erf", "exp", "sigmoid", "small_exp", "tanh")},
+    **{name: getattr(vector_math, name) for name in _LONG},
 }
 
 
 class Evaluation:
-    """Computes each step at most once. `given` supplies those that the kernel computes itself."""
+    """Computes each step at most once. `given` supplies those that the kernel computes itself.
+
+    The vectors at several positions are computed as one wide vector. LLVM splits that into steps that take turns, so
+    the CPU need not wait for each step of a long formula.
+    """
 
     def __init__(
         self,
         code: Code,
         formula: Formula,
-        position: Position,
+        positions: Sequence[Position],
         lanes: int,
         along: Iterable[int],
         given: Mapping[int, Callable[[], Vector]],
     ) -> None:
         self._code, self._formula, self._given = code, formula, given
-        self._position, self._lanes, self._along = position, lanes, along
+        self._positions, self._lanes, self._along = positions, lanes, along
         self.values: dict[int, Vector] = {}
 
     def value(self, number: int) -> Vector:
         if number not in self.values:
-            self.values[number] = self._computed(number).widened(self._lanes)
+            self.values[number] = self._computed(number).widened(self._lanes * len(self._positions))
         return self.values[number]
 
     def result(self) -> Vector:
@@ -90,7 +98,7 @@ class Evaluation:
         if number in self._given:
             return self._given[number]()
         if isinstance(step.value, View):
-            return self._code.load(step.value, self._position, self._lanes, self._along)
+            return joined([self._code.load(step.value, at, self._lanes, self._along) for at in self._positions])
         if step.value is not None:
             return self._code.constant(step.value)
         operands = [*map(self.value, step.operands)]
@@ -98,6 +106,10 @@ class Evaluation:
         if step.op in ("maximum", "minimum") and isinstance(bound, float) and not math.isnan(bound):
             return operands[0].at_least(bound) if step.op == "maximum" else operands[0].at_most(bound)
         return _OPERATORS[step.op](*operands)
+
+
+def is_long(formula: Formula) -> bool:
+    return any(step.op in _LONG for step in formula)
 
 
 def anchor_of(formula: Formula) -> int:
@@ -112,5 +124,27 @@ class Epilogue:
     result: View
 
     def store(self, code: Code, position: Position, value: Vector) -> None:
-        given = {anchor_of(self.formula): lambda: value}
-        code.store(self.result, position, Evaluation(code, self.formula, position, value.lanes, (-1,), given).result())
+        self._store_together(code, [(position, value)])
+
+    def store_each(self, code: Code, count: Index, results: Callable[[Index], list[tuple[Position, Vector]]]) -> None:
+        """Loops over `count` rows. `results` gives the vectors of one, which have the same lanes."""
+        if not is_long(self.formula):
+            for number in code.loop(count):
+                for position, value in results(number):
+                    self.store(code, position, value)
+            return
+        for number in code.loop(ceil_div(count, 2)):
+            pair = [*results(code.let(2 * number)), *results(code.let(least(2 * number + 1, count - 1)))]
+            for start in range(0, len(pair), _TOGETHER):
+                self._store_together(code, pair[start : start + _TOGETHER])
+
+    def _store_together(self, code: Code, results: Sequence[tuple[Position, Vector]]) -> None:
+        positions, lanes = [position for position, _ in results], results[0][1].lanes
+        given = {anchor_of(self.formula): lambda: joined([value for _, value in results])}
+        whole = Evaluation(code, self.formula, positions, lanes, (-1,), given).result()
+        for number, position in enumerate(positions):
+            code.store(
+                self.result,
+                position,
+                whole.shuffled(range(number * lanes, (number + 1) * lanes)) if results[1:] else whole,
+            )

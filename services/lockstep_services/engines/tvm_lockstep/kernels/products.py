@@ -199,11 +199,16 @@ class Product:
 
     def _finish(self, code: Code, sums: Place, batch: Position, row: Index, height: Index, panel: Index) -> None:
         first, used = code.let(self.panels.start(panel)), code.let(self.panels.used(panel))
-        for number in code.loop(height):
-            for column, lanes in code.vectors(used):
-                place = [*batch, ((-1,), first + column)]
-                value = sums.memory.load(sums.at + number * self.panels.width + column, lanes)
-                self.epilogue.store(code, [*place, (self._row_axes, row + number)], self._in_float(value, place))
+        for columns, lanes in code.vector_pairs(used):
+
+            def results(
+                number: Index, columns: list[Index] = columns, lanes: int = lanes
+            ) -> list[tuple[Position, Vector]]:
+                places = [[*batch, ((-1,), first + x), (self._row_axes, row + number)] for x in columns]
+                values = (sums.memory.load(sums.at + number * self.panels.width + x, lanes) for x in columns)
+                return [(at, self._in_float(value, at[:-1])) for at, value in zip(places, values, strict=True)]
+
+            self.epilogue.store_each(code, height, results)
 
     def _in_float(self, value: Vector, place: Position) -> Vector:
         if not self.zero:

@@ -116,7 +116,7 @@ class Row:
         }
         if self._anchor:
             given[anchor_of(self._formula)] = functools.partial(self._anchor, element.number, lanes)
-        return Evaluation(self._code, self._formula, element.position, lanes, self._along, given)
+        return Evaluation(self._code, self._formula, [element.position], lanes, self._along, given)
 
     def _reduce(self, step: int, first: float, combine: Callable[[Vector, Vector], Vector]) -> Vector:
         code, written = self._code, set[int]()

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
-from lockstep_services.engines.tvm_lockstep.graph.nodes import Sliding
+from lockstep_services.engines.tvm_lockstep.graph.nodes import MOST_TAPS_IN_REGISTERS, Sliding
 from lockstep_services.engines.tvm_lockstep.graph.sizes import (
     ceil_div,
     is_fixed,
@@ -65,9 +65,12 @@ class SlidingWindows:
                         self._group(code, line, first, channel, lanes, together, starts[number], results)
                 for _ in code.when(between(group, inside[0], inside[-1]) if inside else not starts):
                     self._group(code, line, first, channel, lanes, together, None, results)
-                for n in code.loop(together):
-                    place = [((0, 1), line), ((2,), first + n), ((3,), channel)]
-                    self.epilogue.store(code, place, results.load(n * lanes, lanes))
+                self._finish(code, [((0, 1), line), ((3,), channel)], first, together, results, lanes)
+
+    def _finish(self, code: Code, position: Position, first: Index, count: int, results: Memory, lanes: int) -> None:
+        self.epilogue.store_each(
+            code, count, lambda n: [([*position, ((2,), first + n)], results.load(n * lanes, lanes))]
+        )
 
     def _taps(self, together: int, start: int | None) -> dict[int, list[tuple[int, int]]]:
         """Maps each column that a group reads, counted from its first, to the results and the taps that use it."""
@@ -96,13 +99,27 @@ class SlidingWindows:
             y = code.let(line % height * window.stride[0] + tap_row * window.dilation[0] - window.padding[0])
             for _ in code.when(between(y, 0, window.source[0] - 1)):
                 row: Position = [((0,), line // height), ((1,), y), ((3,), channel)]
+                if window.kernel[1] > MOST_TAPS_IN_REGISTERS:
+                    self._by_tap(code, row, [((0,), tap_row), ((2,), channel)], first, totals)
+                    continue
                 places = ([((0,), tap_row), ((1,), tap), ((2,), channel)] for tap in range(window.kernel[1]))
                 weights = [code.load(self.weights, place, lanes) for place in places] if self.weights else []
                 for column, uses in self._taps(together, start).items():
-                    x = first * window.stride[1] + (column - window.padding[1])
-                    value = code.load(self.image, [*row, ((2,), x)], lanes)
-                    value = value - self.what.zero if self.what.zero else value
+                    value = self._read(code, row, first * window.stride[1] + column, lanes)
                     for result, tap in uses:
                         totals[result].value = combined(self.what, totals[result].value, value, weights[tap : tap + 1])
         for number, total in enumerate(totals):
             results.store(number * lanes, total.value)
+
+    def _read(self, code: Code, row: Position, column: Index, lanes: int) -> Vector:
+        value = code.load(self.image, [*row, ((2,), column - self.what.window.padding[1])], lanes)
+        return value - self.what.zero if self.what.zero else value
+
+    def _by_tap(self, code: Code, row: Position, taps: Position, first: Index, totals: list[Variable]) -> None:
+        """Loops over a wide window, whose image has been padded."""
+        window, lanes = self.what.window, totals[0].value.lanes
+        for tap in code.loop(window.kernel[1]):
+            weight = [code.load(self.weights, [*taps, ((1,), tap)], lanes)] if self.weights else []
+            for number, total in enumerate(totals):
+                value = self._read(code, row, (first + number) * window.stride[1] + tap * window.dilation[1], lanes)
+                total.value = combined(self.what, total.value, value, weight)

@@ -29,8 +29,6 @@ from lockstep_services.engines.tvm_lockstep.kernels.vectors import Memory, Place
 from lockstep_services.engines.tvm_lockstep.tiling import Tile
 
 _FLOATS_IN_A_LINE = 16
-# An inner loop with no more steps than this is unrolled.
-_SHORT_LOOP = 7
 
 
 @dataclass(frozen=True)
@@ -159,12 +157,10 @@ class TileProduct:
             lines = ceil_div(width, prefetch.usual_tiles * _FLOATS_IN_A_LINE)
             pace = code.let((prefetch.tiles + width - 1) // prefetch.tiles)
             ahead = right.at + prefetch.block + prefetch.tile * (prefetch.block // width) * pace
-        together = (run if run <= _SHORT_LOOP else math.gcd(run, self.unroll)) if is_fixed(run) else 1
+        together = math.gcd(run, self.unroll) if is_fixed(run) else 1
         kinds = left.kind, right.memory.kind, sums.memory.kind
         shape = len(rows), self.panels.lanes, self.panels.vectors
-        subroutine = _TileSums(
-            kinds, *shape, len(outer), together, stride if is_fixed(stride) else None, run == together, lines
-        )
+        subroutine = _TileSums(kinds, *shape, len(outer), together, stride if is_fixed(stride) else None, lines)
         pointers = [right, sums, Place(right.memory, ahead), *(Place(left, code.let(row)) for row in rows)]
         numbers = [run // together, stride, row_stride, pace, resumes, *(one for loop in outer for one in loop)]
         code.call(subroutine, pointers, numbers)
@@ -183,7 +179,6 @@ class _TileSums:
     # A pass of the innermost loop takes this many steps, which lie that far apart in a row if that is fixed.
     together: int
     stride: int | None
-    has_one_pass: bool
     prefetched_lines: int
 
     @property
@@ -204,7 +199,7 @@ class _TileSums:
         stride = stride if self.stride is None else self.stride
         loops = [
             *zip(outer[::2], outer[1::2], strict=True),
-            (1 if self.has_one_pass else passes, stride * self.together),
+            (passes, stride * self.together),
         ]
         for start, number in _passes(code, loops):
             for offset, step in ((start + n * stride, number * self.together + n) for n in range(self.together)):

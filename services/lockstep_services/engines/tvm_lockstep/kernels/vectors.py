@@ -106,6 +106,11 @@ class Vector:
         return held(self.code, expr, len(lanes), self.kind)
 
 
+def joined(vectors: Sequence[Vector]) -> Vector:
+    first, *others = vectors
+    return first.shuffled(range(first.lanes * len(vectors)), *others) if others else first
+
+
 def held(code: Writer, expr: Expr, lanes: int, kind: str) -> Vector:
     """Computes a value here, once. TVM would expand a variable at each use, which takes exponential time."""
     buffer, at = code.slot(lanes, kind)

@@ -21,7 +21,7 @@ from lockstep_services.engines.tvm_lockstep.graph.sizes import (
     is_surely_within,
     usual,
 )
-from lockstep_services.engines.tvm_lockstep.graph.views import Index, View
+from lockstep_services.engines.tvm_lockstep.graph.views import Index, Position, View
 from lockstep_services.engines.tvm_lockstep.kernels.code import Code
 from lockstep_services.engines.tvm_lockstep.kernels.indices import (
     Expr,
@@ -228,9 +228,13 @@ class Winograd:
                         for _ in code.when(_is_drowned(_magnitude(results.load(at, lanes)), typical)):
                             results.store(at, self._directly(code, [image, top + y, left + x], first + column, lanes))
             for y in code.loop(extents[0]):
-                for x in code.loop(extents[1]):
-                    place = [((0,), image), ((1,), top + y), ((2,), left + x), ((3,), first + column)]
-                    self.epilogue.store(code, place, results.load((y * size + x) * lanes, lanes))
+                line = [((0,), image), ((1,), top + y), ((3,), first + column)]
+                self._store_line(code, line, left, extents[1], Place(results, y * size * lanes), lanes)
+
+    def _store_line(self, code: Code, line: Position, left: Index, count: Index, results: Place, lanes: int) -> None:
+        self.epilogue.store_each(
+            code, count, lambda x: [([*line, ((2,), left + x)], results.memory.load(results.at + x * lanes, lanes))]
+        )
 
     def _directly(self, code: Code, pixel: list[Index], column: Index, lanes: int) -> Vector:
         """Computes one pixel in the usual way, which reads only its own window."""

@@ -12,6 +12,7 @@ from pathlib import Path
 import tvm
 from tvm import ir, tirx
 
+from lockstep_common.parent_process import die_with_parent
 from lockstep_services.engine_api.adapter import last_line
 from lockstep_services.engines.tvm.cpu import Cpu
 from lockstep_services.engines.tvm_lockstep.compat import flat_buffer, text
@@ -22,7 +23,6 @@ from lockstep_services.engines.tvm_lockstep.kernels.code import Code, Kernel, Su
 from lockstep_services.engines.tvm_lockstep.kernels.indices import with_unsigned_divisions
 from lockstep_services.engines.tvm_lockstep.kernels.vectors import Place
 from lockstep_services.engines.tvm_lockstep.planner import Launch, with_views
-from lockstep_services.worker.process_setup import die_with_parent
 
 _CPU_DEVICE = 1
 # A process that compiles needs a few hundred megabytes.
