@@ -44,8 +44,7 @@ def input_sizes(requests: Sequence[Shapes], names: Mapping[str, Sequence[str]]) 
             if key not in symbols:
                 text = re.sub(r"\W", "_", given, flags=re.ASCII)
                 is_usable = text.isidentifier() and text not in (one.name for one in symbols.values())
-                # The order of a view's axes follows from their strides, which a size of 1 would make equal.
-                symbols[key] = declare(text if is_usable else f"size{len(symbols)}_{axis}", max(typical[name][axis], 2))
+                symbols[key] = declare(text if is_usable else f"size{len(symbols)}_{axis}", typical[name][axis])
             shapes[name][axis] = Size.of(symbols[key])
     assumptions = Assumptions([{one: key[1][n] for key, one in symbols.items()} for n in range(len(requests))])
     for shape in shapes.values():

@@ -150,6 +150,11 @@ def usual(extent: Extent) -> int:
     return int(evaluated(extent, lambda symbol: symbol.usual))
 
 
+def magnitude(extent: Extent) -> tuple[float, float]:
+    """Orders strides. A size that is usually 1 would make two of them equal, so large sizes decide a tie."""
+    return abs(evaluated(extent, lambda symbol: symbol.usual)), abs(evaluated(extent, lambda _: 1 << 20))
+
+
 def usual_shape(shape: Iterable[Extent]) -> tuple[int, ...]:
     return tuple(map(usual, shape))
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lockstep_proto._tensors import Array
-from lockstep_services.engines.tvm_lockstep.graph.sizes import Extent, exact_quotient, usual
+from lockstep_services.engines.tvm_lockstep.graph.sizes import Extent, exact_quotient, magnitude
 
 Shape = tuple[Extent, ...]
 # An index is a number, or an expression that a kernel evaluates.
@@ -90,7 +90,7 @@ class View:
     def order(self) -> Shape:
         """Returns the axes from the outermost to the innermost. Those of size 1 stay in their places."""
         real = [axis for axis, size in enumerate(self.shape) if size != 1]
-        ordered = iter(sorted(real, key=lambda axis: -abs(usual(self.strides[axis])) or -math.inf))
+        ordered = iter(sorted(real, key=lambda axis: magnitude(self.strides[axis] or math.inf), reverse=True))
         return tuple(next(ordered) if size != 1 else axis for axis, size in enumerate(self.shape))
 
     def permuted(self, axes: Sequence[int]) -> "View":
