@@ -164,3 +164,23 @@ def test_a_fault_of_tvms_importer_is_not(lockstep):
     assert outcome.code == 1
     kinds = {one["kind"] for one in outcome.case["diagnostics"]}
     assert not kinds & {"own_fault", "outvoted"}, "the two share one importer, and so one vote"
+
+
+def test_a_window_that_is_wider_than_the_registers(lockstep, tmp_path):
+    g = Graph()
+    x = g.Neg(g.input("x", 2, 20, 45))
+    g.output(g.Conv(x, g.weights(20, 1, 33), group=20, pads=[16, 3], strides=[2]))
+    g.output(g.MaxPool(x, kernel_shape=[12], pads=[5, 2], strides=[4], ceil_mode=1))
+    g.output(g.AveragePool(x, kernel_shape=[13], pads=[6, 6]))
+    assert_scheduled(lockstep.run(g.save(tmp_path / "m.onnx"), "onnxruntime", "tvm-lockstep"))
+
+
+def test_a_constant_index_and_an_embedding_copy_nothing(lockstep, tmp_path):
+    g = Graph()
+    x = g.Add(g.Gather(g.weights(30, 3, 8), g.input("ids", 5, dtype="int64")), 1.0)
+    g.output(g.Mul(g.Gather(x, np.int64(0), axis=1), g.Gather(x, np.int64(-1), axis=1)))
+    outcome = lockstep.run(g.save(tmp_path / "m.onnx"), "onnxruntime", "tvm-lockstep", flags=["--profile"])
+    assert_scheduled(outcome)
+    operators = outcome.results["tvm-lockstep"]["profile"]
+    assert {"lookup_add", "multiply"} <= {*kinds(outcome)}
+    assert sum(one["calls"] for one in operators if "take" in one["kind"] or "copy" in one["kind"]) == 1

@@ -35,7 +35,7 @@ class LibraryRunner(Runner):
             self._path, self._library = given_library(job)
             cached = False
         self.build = self._library.build(job, target.name, str(target.cpu.target.attrs["mcpu"]), cached=cached)
-        self.build.experimental = target.is_experimental
+        self.build.experimental |= target.is_experimental
         if target.unlinked_because:
             self.build.notes.append(f"the library is a bundle of object files, since {target.unlinked_because}")
         if target.name != "host" and not address:
