@@ -25,10 +25,10 @@ from lockstep._runner.rewriting import Fallback
 from lockstep._runtime.client import Client
 from lockstep._runtime.session import Bucket, Session
 from lockstep._workload.making import folded
-from lockstep._workload.mix import MOST_REQUESTS, Mix
+from lockstep._workload.mix import Mix
 from lockstep._workload.trials import Trials
 from lockstep._workload.workload import Workload, shape_key
-from lockstep_common.padding import Shapes, differs_only_in, free_axes, shapes_of
+from lockstep_common.padding import Shapes, differs_only_in, shapes_of
 from lockstep_proto._tensors import Tensors
 
 
@@ -141,9 +141,8 @@ class Opener:
         return None
 
     def _open_for_mix(self, mix: Mix, **fields: Any) -> Session | None:
-        # A sample may lack a size that the rest of the data has, which must stay symbolic too.
-        sampled = free_axes([*map(shapes_of, mix.requests)])
-        more = [] if sampled == mix.axes else [mix.example(shapes) for shapes, _ in mix.counts[:MOST_REQUESTS]]
+        # A sample may lack sizes that the rest of the data has, which the build must take too.
+        more = [*map(mix.example, mix.unsampled_extremes())]
         return self.open_symbolic([*mix.requests, *more], self._artifact_for(self.workload.input_sets[0]), **fields)
 
     def open_timed(self, rewrite: Rewrite | None = None, **fields: Any) -> Session:

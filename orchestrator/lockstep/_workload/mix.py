@@ -76,6 +76,16 @@ class Mix:
         own = (inputs for inputs in self.requests if shapes_of(inputs) == shapes)
         return next(own, None) or repeated_to(self.nearest(self.size_of(shapes)), shapes)
 
+    def unsampled_extremes(self) -> list[Shapes]:
+        """Returns the shapes that no request has, at which a size or the gap between two is least or greatest."""
+        places = [(name, axis) for name, axes in self.axes.items() for axis in axes]
+        sampled = [*map(shapes_of, self.requests)]
+        shapes = [*sampled, *(one for one, _ in self.counts)]
+        sizes = np.array([[0, *(math.prod(one[name][axis : axis + 1]) for name, axis in places)] for one in shapes])
+        # Each column is compared with all others, and with the first, which is 0. A tie goes to a sampled request.
+        found = {int(row) for column in sizes.T for row in (sizes - column[:, None]).argmax(0)}
+        return [shapes[row] for row in sorted(found) if row >= len(sampled)]
+
     def order(self, seed: int) -> list[int]:
         """Returns the order in which every backend gets the requests."""
         return random.Random(seed).sample(range(len(self.requests)), len(self.requests))

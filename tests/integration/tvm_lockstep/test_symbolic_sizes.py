@@ -90,3 +90,18 @@ def test_an_index_is_checked_against_a_symbolic_size(lockstep, tmp_path):
         "lies outside its tensor"
         in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False).stderr
     )
+
+
+def test_dimensions_of_different_names_are_tied_where_the_model_needs_that(lockstep, tmp_path):
+    g = Graph()
+    g.output(g.MatMul(g.input("x", 5, "n"), g.input("w", "batch", 6)))
+    assert run(lockstep, tmp_path, g, [(3, 3), (20, 20)], flags=["--export", "deploy"])["mix"]["buckets"] == []
+    np.savez(tmp_path / "x.npz", x=np.ones((5, 9), np.float32), w=np.ones((3, 6), np.float32))
+    command = [engine_python("tvm-lockstep"), "-I", "deploy/tvm-lockstep/run.py", "x.npz"]
+    assert subprocess.run(command, cwd=tmp_path, capture_output=True, check=False).returncode == 1
+
+
+def test_an_einsum_may_broadcast_one_size_against_another(lockstep, tmp_path):
+    g = Graph()
+    g.output(g.Mul(g.Einsum(g.input("x", "n", 6), g.input("y", "batch", 6), equation="ij,ij->ij"), 2.0))
+    run(lockstep, tmp_path, g, [(1, 5), (7, 7)])

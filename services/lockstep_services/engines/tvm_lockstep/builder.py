@@ -8,7 +8,7 @@ from typing import Any
 
 import onnx
 
-from lockstep_common.padding import shapes_of
+from lockstep_common.padding import Shapes, shapes_of
 from lockstep_services.engine_api.adapter import Unsupported, last_line
 from lockstep_services.engines.tvm.building import Builder
 from lockstep_services.engines.tvm.importing import import_model
@@ -17,7 +17,11 @@ from lockstep_services.engines.tvm.stock import compile_stock
 from lockstep_services.engines.tvm.virtual_machine import open_vm
 from lockstep_services.engines.tvm_lockstep.compiler import compile_kernels, tasks_of
 from lockstep_services.engines.tvm_lockstep.frontend.importing import import_onnx
-from lockstep_services.engines.tvm_lockstep.frontend.input_sizes import dimension_names, input_sizes
+from lockstep_services.engines.tvm_lockstep.frontend.input_sizes import (
+    dimension_names,
+    has_equal_dimensions,
+    input_sizes,
+)
 from lockstep_services.engines.tvm_lockstep.tiling import Tile
 
 _COMPARISON_ROUNDS = 9
@@ -25,6 +29,19 @@ _COMPARISON_TURN_MS = 30.0
 
 
 class KernelBuilder(Builder):
+    # With this, dimensions that are equal in all requests share a symbol, whatever their names.
+    _ignores_names = False
+
+    def build(self) -> tuple[Library, bool]:
+        try:
+            return super().build()
+        except Unsupported:
+            if self._ignores_names or not self._keeps_sizes or not has_equal_dimensions(self._requests, self._names):
+                raise
+        again = KernelBuilder(self.job, self.target, self.address)
+        again._ignores_names = True
+        return again.build()
+
     def untuned(self) -> tuple[Library, bool]:
         return self._with_tiles({})
 
@@ -53,12 +70,23 @@ class KernelBuilder(Builder):
         return chosen
 
     def _import(self, model: onnx.ModelProto) -> Any:
-        # The model's inputs have been given fixed sizes, which took away the names of their dimensions.
-        names = self._keeps_sizes and dimension_names(onnx.load(self.job.model, "protobuf", load_external_data=False))
-        requests = [*{repr(shapes): shapes for shapes in map(shapes_of, self.job.requests)}.values()]
-        return import_model(
-            model, lambda one: import_onnx(one, self.target.cpu, input_sizes(requests, names) if names else None)
-        )
+        def imported(one: onnx.ModelProto) -> Any:
+            if not self._keeps_sizes:
+                return import_onnx(one, self.target.cpu)
+            return import_onnx(
+                one, self.target.cpu, input_sizes(self._requests, {} if self._ignores_names else self._names)
+            )
+
+        return import_model(model, imported)
+
+    @functools.cached_property
+    def _names(self) -> dict[str, list[str]]:
+        # The model that is imported has been given fixed sizes, which took away the names of its dimensions.
+        return dimension_names(onnx.load(self.job.model, "protobuf", load_external_data=False))
+
+    @property
+    def _requests(self) -> list[Shapes]:
+        return [*{repr(shapes): shapes for shapes in map(shapes_of, self.job.requests)}.values()]
 
     @property
     def _keeps_sizes(self) -> bool:

@@ -34,7 +34,7 @@ from lockstep_services.engines.tvm_lockstep.tasks import ChooseTile, Task
 from lockstep_services.engines.tvm_lockstep.tiling import Tile
 
 _PIPELINE = "lockstep"
-_SLOW_IN_TVM = ("matmul", "einsum", "nn.conv", "nn.attention", "nn.max_pool", "nn.avg_pool", "nn.softmax")
+_SLOW_IN_TVM = ("matmul", "nn.conv", "nn.attention", "nn.max_pool", "nn.avg_pool", "nn.softmax")
 
 
 @dataclass

@@ -26,6 +26,7 @@ from lockstep_services.engines.tvm_lockstep.kernels.recurrent import GATES
 from lockstep_services.engines.tvm_lockstep.packed import sized_inputs
 
 _OWN_OPERATORS = {*GATES, "MatMulNBits"}
+_MOVES = ("Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze", "Identity")
 _WIDER: dict[int, type] = {onnx.TensorProto.INT4: np.int8, onnx.TensorProto.UINT4: np.uint8}
 
 
@@ -48,7 +49,10 @@ class _Importer(ONNXGraphImporter):
         for node in graph.node:
             for name in node.input:
                 self._readers[name].append(node)
-        self._quantized = {node.output[0] for node in graph.node if node.op_type == "DequantizeLinear"}
+        self._quantized = set[str]()
+        for node in graph.node:
+            if node.op_type == "DequantizeLinear" or (node.op_type in _MOVES and node.input[0] in self._quantized):
+                self._quantized.add(node.output[0])
         self._node = onnx.NodeProto()
 
     @property
@@ -105,6 +109,8 @@ class _Importer(ONNXGraphImporter):
             return RecurrentLayer(name, inputs, attributes, self._cpu).emit(self.bb, self._sized_inputs)
         if name == "MatMulNBits":
             return narrow.matmul_n_bits(self.bb, inputs, attributes)
+        if name == "Einsum" and not all(is_fixed(*known_shape(one) or ()) for one in inputs):
+            raise Undecided("TVM's Einsum takes any two symbolic sizes of a label to be equal")
         is_same = attributes.get("auto_pad", b"").startswith(b"SAME")
         if is_same and self._sizes and not is_fixed(*(known_shape(inputs[0]) or ())[2:]):
             raise Undecided("its padding depends on the size")

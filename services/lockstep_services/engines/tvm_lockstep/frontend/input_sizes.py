@@ -33,13 +33,20 @@ def _typical(requests: Sequence[Shapes]) -> Shapes:
     return next(shapes for shapes, total in zip(by_size, totals, strict=True) if 2 * total >= totals[-1])
 
 
+def has_equal_dimensions(requests: Sequence[Shapes], names: Mapping[str, Sequence[str]]) -> bool:
+    """Tells whether two dimensions of different names are equal in all requests."""
+    places = ((name, axis) for name, axes in free_axes(requests).items() for axis in axes)
+    found = {(tuple(one[name][axis] for one in requests), *names[name][axis : axis + 1]) for name, axis in places}
+    return len(found) > len({values for values, *_ in found})
+
+
 def input_sizes(requests: Sequence[Shapes], names: Mapping[str, Sequence[str]]) -> InputSizes:
     """Axes share a symbol if they are equal in all requests, unless the model gives them different `names`."""
     typical, shapes = _typical(requests), {name: list[Extent](shape) for name, shape in requests[0].items()}
     symbols: dict[tuple[str, tuple[int, ...]], Symbol] = {}
     for name, axes in free_axes(requests).items():
         for axis in axes:
-            values, given = tuple(one[name][axis] for one in requests), "".join(names[name][axis : axis + 1])
+            values, given = tuple(one[name][axis] for one in requests), "".join(names.get(name, ())[axis : axis + 1])
             key = next((key for key in symbols if key[1] == values and not (given and key[0])), (given, values))
             if key not in symbols:
                 text = re.sub(r"\W", "_", given, flags=re.ASCII)

@@ -16,7 +16,7 @@ from lockstep_services.engines.tvm_lockstep.graph.nodes import (
     Sliding,
     Window,
 )
-from lockstep_services.engines.tvm_lockstep.graph.sizes import broadcast_shapes, is_fixed, usual, usual_shape
+from lockstep_services.engines.tvm_lockstep.graph.sizes import Extent, broadcast_shapes, is_fixed, usual, usual_shape
 from lockstep_services.engines.tvm_lockstep.graph.views import Shape, Span
 from lockstep_services.engines.tvm_lockstep.tasks import ChooseTile, Task, sliding_tiles
 from lockstep_services.engines.tvm_lockstep.tiling import Tile, tile_costs
@@ -53,6 +53,7 @@ class Layers:
         return self.graph.permute(x, (0, len(x.shape) - 1, *range(1, len(x.shape) - 1)))
 
     def matmul(self, left: Node, right: Node, zero: Node | None = None) -> Node:
+        _require_equal(left.shape[-1], right.shape[-2])
         shape = (*broadcast_shapes(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1])
         task = Task("matmul", usual_shape(left.shape), usual_shape(right.shape), usual_shape(shape))
         batch_axes = len(shape) - 2
@@ -64,6 +65,7 @@ class Layers:
 
     def narrow_matmul(self, left: Node, weights: list[Node]) -> Node:
         """`weights` are the codes, the scales and the zero points."""
+        _require_equal(left.shape[-1], weights[0].shape[0])
         rows, columns = math.prod(left.shape[:-1]), weights[0].shape[1]
         if is_fixed(rows) and rows <= FEW_ROWS:
             tile = Tile(rows, _NARROW_SUMS // rows * self.cpu.lanes)
@@ -201,6 +203,11 @@ class Layers:
         cpu = replace(self.cpu, registers=self.cpu.registers - (left.dtype == "int16"))
         costs = tile_costs(cpu, rows * batch if len(task.right) == 2 else rows, columns // task.groups)
         return min(costs, key=costs.__getitem__)
+
+
+def _require_equal(depth: Extent, other: Extent) -> None:
+    if depth != other:
+        raise ValueError(f"the depths of a product, {depth} and {other}, are not known to be equal")
 
 
 def _may_be_transformed(weights: Array) -> bool:

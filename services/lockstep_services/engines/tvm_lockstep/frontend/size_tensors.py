@@ -136,7 +136,9 @@ def _moved(name: str, operands: Sequence[Any], attributes: Mapping[str, Any]) ->
         "Reshape": lambda: x.reshape([size or x.shape[axis] for axis, size in enumerate(others[0])]),
         "ReduceProd": lambda: np.prod(x, keepdims=attributes.get("keepdims", 1)),
     }
-    return moves[name]() if name in moves and (name != "ReduceProd" or (x.ndim == 1 and axes is None)) else None
+    if name == "ReduceProd" and (x.ndim != 1 or axes is not None or attributes.get("noop_with_empty_axes")):
+        return None
+    return moves[name]() if name in moves else None
 
 
 def evaluate(name: str, inputs: Sequence[Expr], attributes: Mapping[str, Any], known: Assumptions) -> SizeTensor | None:
