@@ -3,6 +3,7 @@
 import platform
 import shutil
 import subprocess
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -109,7 +110,7 @@ def test_bfloat16_compiles_to_its_instruction(lockstep, dense, tmp_path):
     backend = "half=tvm-lockstep:precision=bf16,target=linux-x86_64,mcpu=znver4"
     result = lockstep.run(dense, backend, flags=["--export", "deploy"]).results["half"]
     assert (result["fallbacks"], result["options"]["precision"]) == ([], "bf16")
-    command = [engine_python("tvm-lockstep").with_name("objdump"), "-d", tmp_path / "deploy/half/model.so"]
+    command = [Path(engine_python("tvm-lockstep")).with_name("objdump"), "-d", tmp_path / "deploy/half/model.so"]
     assert "vdpbf16ps" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
