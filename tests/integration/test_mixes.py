@@ -241,3 +241,12 @@ def test_a_gate_decides_on_a_mix_however_few_iterations_are_asked_for(lockstep, 
     flags = ["--dim", "samples=40..43", "--max-slowdown", "10", "--quick"]
     found = lockstep.run(pooled(tmp_path / "m.onnx"), *backends, flags=flags, iterations=2)
     assert (found.code, "--max-slowdown" in found.text) == (1, True), found
+
+
+def test_the_layers_of_a_symbolic_build_are_checked_at_other_scales_too(lockstep, tmp_path):
+    g = Graph()
+    x = g.LayerNormalization(g.MatMul(g.input("x", 1, "n", 8), g.weights(8, 8)), g.weights(8))
+    g.output(g.MatMul(g.Tanh(g.MatMul(x, g.weights(8, 8))), g.weights(8, 4)))
+    outcome = lockstep.run(g.save(tmp_path / "m.onnx"), "onnxruntime", "tvm-lockstep", flags=["--dim", "n=2..9"])
+    assert_all_agree(outcome)
+    assert [result["layer_check"]["skipped"] for result in outcome.case["results"]] == [None, None]

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
@@ -30,6 +30,8 @@ from lockstep._workload.trials import Trials
 from lockstep._workload.workload import Workload, shape_key
 from lockstep_common.padding import Shapes, differs_only_in, shapes_of
 from lockstep_proto._tensors import Tensors
+
+_DimsOf = Callable[[Tensors], Mapping[str, int]]
 
 
 class Opener:
@@ -127,12 +129,14 @@ class Opener:
     def takes_requests(self) -> bool:
         return bool(self._client and "requests" in self._client.description.scenarios)
 
-    def open_symbolic(self, requests: Sequence[Tensors], model: Artifact, **fields: Any) -> Session | None:
+    def open_symbolic(
+        self, requests: Sequence[Tensors], model: Artifact, dims_of: _DimsOf | None = None, **fields: Any
+    ) -> Session | None:
         """Opens a session in which the sizes that differ stay symbolic, or returns None if the engine has none such."""
         assert self._client
         if self._client.description.fixed_shapes or not self.takes_requests:
             return None
-        each = [self.workload.shapes_of(inputs).dims for inputs in requests]
+        each = [dims_of(inputs) if dims_of else self.workload.shapes_of(inputs).dims for inputs in requests]
         dims = {name: size for name, size in each[0].items() if all(one.get(name) == size for one in each)}
         session = self.open(model=model, dims=dims, requests=requests, **fields)
         if session.prepared.free_sizes:
@@ -221,14 +225,17 @@ class Opener:
 
     def open_copy(self, copy: Artifact, model: Model, inputs: Tensors, outputs: Sequence[str]) -> Session:
         """Opens a session of a copy of `model` that has further inputs and outputs. It is never timed."""
+
+        def dims_of(given: Tensors) -> Mapping[str, int]:
+            return resolve_shapes(model, ShapeRequest({one.name: given[one.name].shape for one in model.inputs})).dims
+
         if (mix := self.workload.mix) and not self.buckets:
             # An engine may have other kernels for symbolic sizes, and those are the ones that are timed.
             each = {repr(shapes_of(one)): one for one in mix.requests}.values()
             requests = [inputs, *({name: one.get(name, array) for name, array in inputs.items()} for one in each)]
-            if session := self.open_symbolic(requests, copy, inputs=inputs, tunes=False, outputs=outputs):
+            if session := self.open_symbolic(requests, copy, dims_of, inputs=inputs, tunes=False, outputs=outputs):
                 return session
-        shapes = ShapeRequest({one.name: inputs[one.name].shape for one in model.inputs})
-        return self.open(inputs, copy, tunes=False, outputs=outputs, dims=resolve_shapes(model, shapes).dims)
+        return self.open(inputs, copy, tunes=False, outputs=outputs, dims=dims_of(inputs))
 
     def probe(self, tensors: Sequence[str], inputs: Tensors) -> Tensors:
         """Runs the model again with inner tensors as outputs, and returns those, or none if that fails."""

@@ -119,6 +119,7 @@ class Winograd:
     panels: Panels
     # This is [batch, height, width, channels].
     image: View
+    # This is [panel, vector, 9 × channels, lanes]. Few pixels need it, and each then brings few pages into memory.
     weights: View
     # This is [panel, positions × channels, width].
     packed: View
@@ -128,7 +129,10 @@ class Winograd:
     def of(cls, window: Window, tile: Tile, image: View, weights: View, epilogue: Epilogue, cpu: Cpu) -> "Winograd":
         panels = Panels.of(weights.shape[-1], tile, cpu)
         packed = View.of(panels.packed(_transformed(weights.numpy(), PATCH_SIZES[tile.algorithm])))
-        return cls(window, tile, panels, image, weights, packed, epilogue)
+        used = panels.used(0)
+        by_vector = Panels(used, cpu.lanes_within(used), 1)
+        plain = by_vector.packed(panels.packed(weights.numpy().reshape(-1, panels.columns)))
+        return cls(window, tile, panels, image, View.of(plain), packed, epilogue)
 
     @property
     def _size(self) -> int:
@@ -183,7 +187,7 @@ class Winograd:
                             )
                 for patch in code.loop(count):
                     origin = self._origin(code, first + patch)
-                    self._write_patch(code, origin, Place(sums, patch * row), code.let(panels.start(panel)))
+                    self._write_patch(code, origin, Place(sums, patch * row), panel)
 
     def _lines(self, code: Code, axis: int, origin: Index) -> list[tuple[Index, Vector | None]]:
         """Returns each row or column that a patch reads. One that may be padding has a factor, which is 0 if it is."""
@@ -211,7 +215,8 @@ class Winograd:
                 for y, value in enumerate(_forward(kept)):
                     into.memory.store(into.at + (y * len(rows) + x) * matrix + channel, value)
 
-    def _write_patch(self, code: Code, origin: list[Index], sums: Place, first: Index) -> None:
+    def _write_patch(self, code: Code, origin: list[Index], sums: Place, panel: Index) -> None:
+        first = code.let(self.panels.start(panel))
         size, side, (image, top, left) = self._size, self._size + 2, origin
         extents = [least(size, self.window.result[axis] - start) for axis, start in enumerate((top, left))]
         for column, lanes in code.vectors(self.panels.used(0)):
@@ -226,7 +231,8 @@ class Winograd:
                     for x in code.loop(extents[1]):
                         at = code.let((y * size + x) * lanes)
                         for _ in code.when(_is_drowned(_magnitude(results.load(at, lanes)), typical)):
-                            results.store(at, self._directly(code, [image, top + y, left + x], first + column, lanes))
+                            weights = [((0,), panel), ((1,), ceil_div(column, lanes))]
+                            results.store(at, self._directly(code, [image, top + y, left + x], weights, lanes))
             for y in code.loop(extents[0]):
                 line = [((0,), image), ((1,), top + y), ((3,), first + column)]
                 self._store_line(code, line, left, extents[1], Place(results, y * size * lanes), lanes)
@@ -236,7 +242,7 @@ class Winograd:
             code, count, lambda x: [([*line, ((2,), left + x)], results.memory.load(results.at + x * lanes, lanes))]
         )
 
-    def _directly(self, code: Code, pixel: list[Index], column: Index, lanes: int) -> Vector:
+    def _directly(self, code: Code, pixel: list[Index], weights: Position, lanes: int) -> Vector:
         """Computes one pixel in the usual way, which reads only its own window."""
         window, channels = self.window, self.image.shape[-1]
         totals = [Variable(code.constant(0, lanes)) for _ in range(math.gcd(channels, 4))]
@@ -248,6 +254,6 @@ class Winograd:
                     for number, total in enumerate(totals):
                         channel = step * len(totals) + number
                         value = code.load(self.image, [((0,), pixel[0]), ((1,), y), ((2,), x), ((3,), channel)])
-                        weight = code.load(self.weights, [((0, 1), tap), ((2,), channel), ((3,), column)], lanes)
+                        weight = code.load(self.weights, [*weights, ((2,), tap * channels + channel)], lanes)
                         total.value = weight.times_plus(value, total.value)
         return _in_pairs(Vector.__add__, [total.value for total in totals])
