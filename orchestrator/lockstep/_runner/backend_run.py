@@ -198,7 +198,7 @@ class BackendRun:
                 if session.prepared.device:  # A device may take one session at a time.
                     self._close()
                 tunes = input_set not in self._workload.extra_sets
-                other = cleanup.enter_context(self.opener.open(inputs, tunes=tunes))
+                other = cleanup.enter_context(self.opener.open_other(inputs, tunes=tunes))
                 cost = {"compile_s": other.prepared.compile_s, "cached": other.prepared.compile_cached}
                 self.recompiles.append(Recompile.model_validate({"input_set": input_set, **cost}))
                 outputs = other.run()
@@ -228,7 +228,7 @@ class BackendRun:
             if self.is_running and self.session:
                 if self.opener.serves(self.session, inputs):
                     return self.session.infer(inputs)
-                with self.opener.open(inputs) as other:
+                with self.opener.open_other(inputs) as other:
                     return other.infer()
         return None
 

@@ -144,6 +144,19 @@ class Opener:
         session.close()
         return None
 
+    def open_other(self, inputs: Tensors, *, tunes: bool = True) -> Session:
+        """Opens a session for inputs that the timed one does not take."""
+        try:
+            return self.open(inputs, tunes=tunes)
+        except BackendFailure as failure:
+            if failure.status != "unsupported" or not (mix := self.workload.mix) or self.buckets:
+                raise
+            # An engine may follow a model's arithmetic on shapes only while they are symbolic.
+            requests = [inputs, *_one_of_each_shape(mix)]
+            if not (session := self.open_symbolic(requests, self._artifact_for(inputs), inputs=inputs, tunes=tunes)):
+                raise
+            return session
+
     def _open_for_mix(self, mix: Mix, **fields: Any) -> Session | None:
         # A sample may lack sizes that the rest of the data has, which the build must take too.
         more = [*map(mix.example, mix.unsampled_extremes())]
@@ -231,7 +244,7 @@ class Opener:
 
         if (mix := self.workload.mix) and not self.buckets:
             # An engine may have other kernels for symbolic sizes, and those are the ones that are timed.
-            each = {repr(shapes_of(one)): one for one in mix.requests}.values()
+            each = _one_of_each_shape(mix)
             requests = [inputs, *({name: one.get(name, array) for name, array in inputs.items()} for one in each)]
             if session := self.open_symbolic(requests, copy, dims_of, inputs=inputs, tunes=False, outputs=outputs):
                 return session
@@ -246,3 +259,7 @@ class Opener:
             with self.open(inputs, model, tunes=False, outputs=tensors) as session:
                 return session.infer()
         return {}
+
+
+def _one_of_each_shape(mix: Mix) -> list[Tensors]:
+    return [*{repr(shapes_of(one)): one for one in mix.requests}.values()]

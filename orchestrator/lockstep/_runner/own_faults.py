@@ -53,7 +53,7 @@ def _answers_beneath(run: BackendRun, engine: str, runs: Sequence[BackendRun], p
         first = sessions.enter_context(opener.open_first(run.prepared.threads if run.prepared else 0, lambda _: None))
         for index in dict.fromkeys(answer.input_set for answer in run.answers):
             inputs = opener.workload.input_sets[index]
-            session = first if opener.serves(first, inputs) else sessions.enter_context(opener.open(inputs))
+            session = first if opener.serves(first, inputs) else sessions.enter_context(opener.open_other(inputs))
             answers.append(Answer(index, session.infer(inputs)))
     return answers
 

@@ -105,3 +105,16 @@ def test_an_einsum_may_broadcast_one_size_against_another(lockstep, tmp_path):
     g = Graph()
     g.output(g.Mul(g.Einsum(g.input("x", "n", 6), g.input("y", "batch", 6), equation="ij,ij->ij"), 2.0))
     run(lockstep, tmp_path, g, [(1, 5), (7, 7)])
+
+
+def test_a_second_batch_size_is_checked_where_only_symbolic_shapes_import(lockstep, tmp_path):
+    g = Graph()
+    x = g.input("x", "batch", "n")
+    places = g.Cast(g.Range(np.int64(0), size_of(g, x, 1), np.int64(1)), to=1)
+    g.output(g.Reshape(g.Add(x, places), shape_from(g, size_of(g, x, 0), -1, 1)))
+    model, flags = g.save(tmp_path / "m.onnx"), ["--dim", "n=2..9"]
+    assert lockstep.run(model, "tvm:stock", flags=["--quick"], out="stock").statuses == ["unsupported"]
+    outcome = lockstep.run(model, "onnxruntime", "tvm-lockstep", flags=flags)
+    assert_all_agree(outcome)
+    result = outcome.results["tvm-lockstep"]
+    assert (result["mix"]["buckets"], result["skipped_sets"], len(result["recompiles"])) == ([], [], 1)
