@@ -114,17 +114,30 @@ def test_bfloat16_compiles_to_its_instruction(lockstep, dense, tmp_path):
     assert "vdpbf16ps" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
+def copy_of_the_engine(folder):
+    ignored = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(ENGINES / "tvm", folder / "tvm", ignore=ignored)
+    own = shutil.copytree(ENGINES / "tvm_lockstep", folder / "tvm-lockstep", ignore=ignored)
+    builder = own / "builder.py"
+    builder.write_text(builder.read_text().replace("self.target.cpu.has_bfloat_products", "True"))
+    return own
+
+
+def test_float32_is_never_timed_in_place_of_a_failed_bfloat16_kernel(lockstep, dense, tmp_path):
+    with (copy_of_the_engine(tmp_path / "engines") / "kernels/dot_products.py").open("a") as source:
+        source.write("\nadd_products = None\n")
+    env = {"LOCKSTEP_ENGINE_PATH": tmp_path / "engines"}
+    outcome = lockstep.run(dense, "onnxruntime", "half=tvm-lockstep:precision=bf16", env=env)
+    assert outcome.statuses == ["ok", "unsupported"]
+    assert "bfloat16 failed" in outcome.results["half"]["message"]
+
+
 def test_bfloat16_rounds_only_as_that_type_does(lockstep, tmp_path):
     env = None
     if "avx512_bf16" not in cpu_features():
-        env, ignored = {"LOCKSTEP_ENGINE_PATH": tmp_path / "engines"}, shutil.ignore_patterns("__pycache__")
-        shutil.copytree(ENGINES / "tvm", tmp_path / "engines/tvm", ignore=ignored)
-        own = shutil.copytree(ENGINES / "tvm_lockstep", tmp_path / "engines/tvm-lockstep", ignore=ignored)
-        with (own / "kernels/dot_products.py").open("a") as source:
+        env = {"LOCKSTEP_ENGINE_PATH": tmp_path / "engines"}
+        with (copy_of_the_engine(tmp_path / "engines") / "kernels/dot_products.py").open("a") as source:
             source.write(EMULATION)
-        (own / "builder.py").write_text(
-            (own / "builder.py").read_text().replace("self.target.cpu.has_bfloat_products", "True")
-        )
     g = random_graph(1, 1)
     x, weights = (g.random.standard_normal(shape, np.float32) for shape in ((9, 70), (70, 33)))
     g.output(g.MatMul(g.Add(g.Mul(g.input("unused", 1), 0.0), x), weights), name="y")

@@ -105,6 +105,9 @@ class KernelBuilder(Builder):
         except Exception as error:
             if library.free_sizes:
                 raise Unsupported(f"it cannot keep the sizes symbolic: {last_line(error)[:200]}") from error
+            if in_bfloat:
+                # TVM's own operators would run in float32, and be reported as bfloat16.
+                raise Unsupported(f"its kernels for bfloat16 failed on this model: {last_line(error)[:200]}") from error
             library.notes.append(
                 f"ran without Lockstep's kernels, which failed on this model: {last_line(error)[:200]}"
             )
@@ -115,6 +118,8 @@ class KernelBuilder(Builder):
             raise Unsupported(
                 f"it cannot keep the sizes symbolic in {outcome.failures[0][0]}: {outcome.failures[0][1]}"
             )
+        if in_bfloat and outcome.failures:
+            raise Unsupported(f"its kernel {outcome.failures[0][0]} failed in bfloat16: {outcome.failures[0][1]}")
         made = outcome.quantization
         library.notes += [f"{name} runs without a schedule: {cause[:200]}" for name, cause in outcome.failures]
         library.fallbacks += ["some of its schedules"] if outcome.failures else []
