@@ -39,6 +39,29 @@ def test_winograd_gives_zero_for_zeros_and_spares_small_results_beside_large_one
     assert (np.linalg.norm(found["y"] - wanted, axis=1) <= 1e-4 * np.linalg.norm(wanted, axis=1)).all()
 
 
+def test_winograd_keeps_the_groups_of_a_convolution_apart(lockstep, tmp_path):
+    g = Graph()
+    weights = g.random.standard_normal((3, 32, 48, 3, 3), np.float32)
+    g.output(g.Conv(g.input("x", 2, 144, 19, 22), g.constant(np.concatenate(weights)), pads=[1] * 4, group=3), name="y")
+    x = g.random.standard_normal((2, 144, 19, 22), np.float32)
+    x[0, 48:96] *= g.random.random((19, 22)) < 0.05
+    found, kinds = outputs(lockstep, g, tmp_path, x=x)
+    assert "conv_winograd" in kinds
+    wanted = np.concatenate([*map(convolved, np.split(x, 3, axis=1), weights)], axis=1)
+    assert not found["y"][wanted == 0].any()
+    np.testing.assert_allclose(found["y"], wanted, atol=1e-3)
+
+
+def test_a_division_by_a_constant_keeps_whole_quotients_ties_and_infinities(lockstep, tmp_path):
+    g = Graph()
+    divisors = np.float32([3, 6, 7, 49, 0.3, 255])
+    x = g.input("x", 2003)
+    g.output(g.Concat(*(g.Div(x, float(one)) for one in divisors), axis=0), name="y")
+    values = np.float32([*np.arange(-1000, 1000) * 10.5, np.inf, -np.inf, np.nan])
+    found, _ = outputs(lockstep, g, tmp_path, x=values)
+    np.testing.assert_array_equal(found["y"], (values / divisors[:, None]).ravel())
+
+
 def test_a_filter_that_counts_is_exact(lockstep, tmp_path):
     g = Graph()
     weights = np.ones((32, 32, 3, 3), np.float32)

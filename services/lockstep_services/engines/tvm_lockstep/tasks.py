@@ -26,13 +26,17 @@ _BANDS_KB = (0, 16, 64, 256, 4096)
 _UNROLLS = (1, 2, 4)
 
 
-def patch_blocks(patches: int, channels: int, filters: int, tile: Tile, cpu: Cpu) -> tuple[int, int]:
-    """Returns how many patches a task transforms, and how many tasks share out the filters for those patches."""
+def patch_blocks(patches: int, channels: int, filters: int, tile: Tile, cpu: Cpu, groups: int) -> tuple[int, int]:
+    """Returns how many patches a task transforms, and how many tasks share out one group's filters for them."""
     size = 4 * (PATCH_SIZES[tile.algorithm] + 2) ** 2 * channels
     # Each block reads all weights, so many weights call for large blocks.
     budget = tile.band_kb << 10 or min(max(size * filters // 2, CACHE_BYTES // 4), 2 * CACHE_BYTES)
     fewest, most = _PATCHES_IN_A_BLOCK
     blocks = math.ceil(patches / min(max(budget // size, fewest), most))
+    if groups >= cpu.threads:
+        # Groups divide among the threads, and so few channels keep a short block in the first cache.
+        blocks = math.ceil(patches / (2 * tile.rows))
+        return math.ceil(patches / blocks), 1
     if blocks == 1 and math.ceil(filters / tile.columns) >= cpu.threads:
         return patches, cpu.threads
     blocks = math.ceil(blocks / cpu.threads) * cpu.threads
@@ -90,8 +94,10 @@ class Task:
     def algorithms(self, cpu: Cpu) -> list[str]:
         window = self.window
         fits = window and (window.kernel, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1))
-        is_wide = min(self.left[-1], self.result[-1]) >= max(cpu.lanes, 8)
-        return ["", *PATCH_SIZES] if fits and is_wide and self.groups == 1 else [""]
+        depth, filters = self.left[-1] // self.groups, self.result[-1] // self.groups
+        # A vector of filters must not reach into the next group.
+        is_wide = min(depth, filters) >= max(cpu.lanes, 8) and (self.groups == 1 or not filters % cpu.lanes)
+        return ["", *PATCH_SIZES] if fits and is_wide else [""]
 
     @functools.cache  # noqa: B019 - A worker compiles one model.
     def tiles(self, cpu: Cpu) -> list[Tile]:
@@ -114,7 +120,12 @@ class Task:
         """Tells whether a kernel can be written for a recorded tile, which the rules may no longer offer."""
         numbers = (tile.rows, 1, 16), (tile.columns, 1, 128), (tile.band_kb, 0, 1 << 16), (tile.unroll, 1, 8)
         is_sound = all(type(number) is int and low <= number <= high for number, low, high in numbers)
-        return is_sound and tile.algorithm in self.algorithms(cpu)
+        return is_sound and tile.algorithm in self.algorithms(cpu) and self._keeps_groups_apart(tile, cpu)
+
+    def _keeps_groups_apart(self, tile: Tile, cpu: Cpu) -> bool:
+        if self.groups == 1 or not tile.algorithm:
+            return True
+        return not (self.result[-1] // self.groups % tile.columns or tile.columns % cpu.lanes)
 
     def _costs(self, algorithm: str, cpu: Cpu) -> dict[Tile, float]:
         batch, rows, columns, depth = self.sizes
@@ -122,14 +133,16 @@ class Task:
         if not (algorithm and self.window):
             found = tile_costs(cpu, rows, columns).items()
             return {tile: _with_weights(cost * depth, depth * columns, cpu) for tile, cost in found}
-        side, channels, costs = PATCH_SIZES[algorithm], self.left[-1], {}
+        side, channels, costs = PATCH_SIZES[algorithm], self.left[-1] // self.groups, {}
         patches = batch * math.prod(math.ceil(size / side) for size in self.window.result)
         steps = (side + 2) ** 2 * channels
         for tile in (replace(tile, algorithm=algorithm) for tile in tile_costs(cpu, patches, columns)):
-            block, groups = patch_blocks(patches, channels, columns, tile, cpu)
+            if not self._keeps_groups_apart(tile, cpu):
+                continue
+            block, shares = patch_blocks(patches, channels, columns, tile, cpu, self.groups)
             blocks = math.ceil(patches / block)
             products = blocks * steps * tile_costs(cpu, block, columns).get(replace(tile, algorithm=""), math.inf)
-            transforms = blocks * block * (groups * channels + columns) / cpu.lanes * _TRANSFORM_COSTS[algorithm]
+            transforms = blocks * block * (shares * channels + columns) / cpu.lanes * _TRANSFORM_COSTS[algorithm]
             costs[tile] = transforms + _with_weights(products, steps * columns, cpu)
         return costs
 

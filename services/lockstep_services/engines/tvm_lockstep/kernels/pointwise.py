@@ -105,7 +105,21 @@ class Evaluation:
         bound = self._formula[step.operands[-1]].value
         if step.op in ("maximum", "minimum") and isinstance(bound, float) and not math.isnan(bound):
             return operands[0].at_least(bound) if step.op == "maximum" else operands[0].at_most(bound)
+        if step.op == "divide" and isinstance(bound, float) and 1e-9 < bound < 1e9:
+            if self._may_round(number):
+                return operands[0] * (1 / bound)
+            # Dividing one of AVX-512's vectors takes as long as twenty multiply-adds on some CPUs.
+            if self._code.cpu.lanes == 16:
+                return vector_math.divided(operands[0], bound)
         return _OPERATORS[step.op](*operands)
+
+    def _may_round(self, number: int) -> bool:
+        """A step's last bit cannot matter if it is approximated next, or is a scaled sum that is quantized."""
+        readers = {step.op for step in self._formula if number in step.operands}
+        is_scaled_sum = any(
+            step.op == "multiply" and self._formula[step.operands[0]].op == "anchor" for step in self._formula
+        )
+        return bool(readers) and readers <= {"erf", "sigmoid", "tanh", *["nearbyint"] * is_scaled_sum}
 
 
 def is_long(formula: Formula) -> bool:

@@ -70,3 +70,14 @@ def erf(x: Vector) -> Vector:
     x = x.at_least(-5).at_most(5)
     square = x * x
     return (x * _polynomial(square, _ERF_NUMERATOR) / _polynomial(square, _ERF_DENOMINATOR)).at_least(-1).at_most(1)
+
+
+def divided(x: Vector, divisor: float) -> Vector:
+    """Multiplies by the reciprocal, and corrects that by its remainder, which needs a fused multiply-add.
+
+    A quotient that a float can hold comes out exactly, so ties round as they do after a division.
+    """
+    estimate = x * (1 / divisor)
+    corrected = estimate.times_plus(-divisor, x).times_plus(1 / divisor, estimate)
+    # The remainder of an infinity is NaN.
+    return corrected.unless(corrected.differs(corrected), estimate)

@@ -139,6 +139,11 @@ class Winograd:
         return PATCH_SIZES[self.tile.algorithm]
 
     @property
+    def _depth(self) -> int:
+        """Returns the channels of one group."""
+        return int(self.weights.shape[2]) // 9
+
+    @property
     def _counts(self) -> list[Extent]:
         return [ceil_div(extent, self._size) for extent in self.window.result]
 
@@ -149,25 +154,30 @@ class Winograd:
         return [code.let(index) for index in found]
 
     def write(self, code: Code) -> None:
-        panels, channels, positions = self.panels, self.image.shape[-1], (self._size + 2) ** 2
+        panels, channels, positions = self.panels, self._depth, (self._size + 2) ** 2
+        groups = self.image.shape[-1] // channels
         patches = self.image.shape[0] * math.prod(self._counts)
-        block, groups = patch_blocks(usual(patches), channels, panels.columns, self.tile, code.cpu)
-        each, matrix, row = ceil_div(panels.count, groups), block * channels + _GAP, positions * panels.width + _GAP
+        block, shares = patch_blocks(usual(patches), channels, panels.columns // groups, self.tile, code.cpu, groups)
+        shares = groups if groups > 1 else shares
+        each, matrix, row = ceil_div(panels.count, shares), block * channels + _GAP, positions * panels.width + _GAP
         product, blocks = TileProduct(panels, [(channels, 1)], self.tile.unroll), ceil_div(patches, block)
 
-        for task in code.tasks(blocks * groups, patches * channels * panels.columns):
-            first_panel = code.let(task % groups * each)
+        for task in code.tasks(blocks * shares, patches * channels * panels.columns):
+            first_panel = code.let(task % shares * each)
+            first_channel = code.let(task % shares * channels) if groups > 1 else 0
             if is_fixed(patches):
-                first, count = code.let(start_of(task // groups, block, patches)), block
+                first, count = code.let(start_of(task // shares, block, patches)), block
             else:
-                first, count = RowTiles(patches, block).span(code, task // groups)
+                first, count = RowTiles(patches, block).span(code, task // shares)
             tiles, inputs, sums = (
                 RowTiles(count, self.tile.rows),
                 code.scratch(positions * matrix),
                 code.scratch(block * row),
             )
             for patch in code.loop(count):
-                self._read_patch(code, self._origin(code, first + patch), Place(inputs, patch * channels), matrix)
+                self._read_patch(
+                    code, [*self._origin(code, first + patch), first_channel], Place(inputs, patch * channels), matrix
+                )
             for number in code.loop(least(each, panels.count - first_panel)):
                 panel = code.let(first_panel + number)
                 for position in code.loop(positions):
@@ -186,7 +196,7 @@ class Winograd:
                                 ),
                             )
                 for patch in code.loop(count):
-                    origin = self._origin(code, first + patch)
+                    origin = [*self._origin(code, first + patch), first_channel]
                     self._write_patch(code, origin, Place(sums, patch * row), panel)
 
     def _lines(self, code: Code, axis: int, origin: Index) -> list[tuple[Index, Vector | None]]:
@@ -204,10 +214,10 @@ class Winograd:
 
     def _read_patch(self, code: Code, origin: list[Index], into: Place, matrix: int) -> None:
         image, rows, columns = origin[0], self._lines(code, 0, origin[1]), self._lines(code, 1, origin[2])
-        for channel, lanes in code.vectors(self.image.shape[-1]):
+        for channel, lanes in code.vectors(self._depth):
 
             def read(y: Index, x: Index, channel: Index = channel, lanes: int = lanes) -> Vector:
-                return code.load(self.image, [((0,), image), ((1,), y), ((2,), x), ((3,), channel)], lanes)
+                return code.load(self.image, [((0,), image), ((1,), y), ((2,), x), ((3,), origin[3] + channel)], lanes)
 
             lines = [_forward([read(y, x) * keep if keep else read(y, x) for x, keep in columns]) for y, _ in rows]
             for x, column in enumerate(zip(*lines, strict=True)):
@@ -217,7 +227,7 @@ class Winograd:
 
     def _write_patch(self, code: Code, origin: list[Index], sums: Place, panel: Index) -> None:
         first = code.let(self.panels.start(panel))
-        size, side, (image, top, left) = self._size, self._size + 2, origin
+        size, side, (image, top, left, first_channel) = self._size, self._size + 2, origin
         extents = [least(size, self.window.result[axis] - start) for axis, start in enumerate((top, left))]
         for column, lanes in code.vectors(self.panels.used(0)):
             loaded = [sums.memory.load(sums.at + n * self.panels.width + column, lanes) for n in range(side * side)]
@@ -232,7 +242,9 @@ class Winograd:
                         at = code.let((y * size + x) * lanes)
                         for _ in code.when(_is_drowned(_magnitude(results.load(at, lanes)), typical)):
                             weights = [((0,), panel), ((1,), ceil_div(column, lanes))]
-                            results.store(at, self._directly(code, [image, top + y, left + x], weights, lanes))
+                            results.store(
+                                at, self._directly(code, [image, top + y, left + x, first_channel], weights, lanes)
+                            )
             for y in code.loop(extents[0]):
                 line = [((0,), image), ((1,), top + y), ((3,), first + column)]
                 self._store_line(code, line, left, extents[1], Place(results, y * size * lanes), lanes)
@@ -244,7 +256,7 @@ class Winograd:
 
     def _directly(self, code: Code, pixel: list[Index], weights: Position, lanes: int) -> Vector:
         """Computes one pixel in the usual way, which reads only its own window."""
-        window, channels = self.window, self.image.shape[-1]
+        window, channels = self.window, self._depth
         totals = [Variable(code.constant(0, lanes)) for _ in range(math.gcd(channels, 4))]
         for tap in code.loop(9):
             y = code.let(pixel[1] + tap // 3 - window.padding[0])
@@ -253,7 +265,9 @@ class Winograd:
                 for step in code.loop(channels // len(totals)):
                     for number, total in enumerate(totals):
                         channel = step * len(totals) + number
-                        value = code.load(self.image, [((0,), pixel[0]), ((1,), y), ((2,), x), ((3,), channel)])
+                        value = code.load(
+                            self.image, [((0,), pixel[0]), ((1,), y), ((2,), x), ((3,), pixel[3] + channel)]
+                        )
                         weight = code.load(self.weights, [*weights, ((2,), tap * channels + channel)], lanes)
                         total.value = weight.times_plus(value, total.value)
         return _in_pairs(Vector.__add__, [total.value for total in totals])
