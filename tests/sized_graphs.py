@@ -2,13 +2,9 @@
 
 import numpy as np
 
-from kernel_graphs import SIZES, epilogue, pick
+from generated import SIZES, epilogue, new_input, pick
 
 LAST = np.iinfo(np.int64).max
-
-
-def new_input(g, *shape, dtype="float32"):
-    return g.input(f"x{len(g.inputs)}", *shape, dtype=dtype)
 
 
 def size_of(g, x, axis):

@@ -8,10 +8,67 @@ from pathlib import Path
 import onnx
 from bugs import planted
 from judging import Judges
-from random_graphs import is_float16, random_graph
 from results import DEFAULT, Result
 
+from lockstep._fuzz.focus import Focus
+from lockstep._fuzz.generator import generate
 from models import Subject
+
+# All engines are right on these, so a mismatch is most likely a false one.
+_COMMON = Focus(
+    operators=frozenset(
+        [
+            *("Conv", "MatMul", "MaxPool", "AveragePool", "GlobalAveragePool", "Softmax", "LogSoftmax", "Transpose"),
+            *(
+                "BatchNormalization",
+                "InstanceNormalization",
+                "LayerNormalization",
+                "Concat",
+                "Reshape",
+                "ArgMax",
+                "TopK",
+            ),
+            *(
+                "ReduceMean",
+                "ReduceMax",
+                "ReduceSum",
+                "Add",
+                "Sub",
+                "Mul",
+                "Div",
+                "Greater",
+                "Less",
+                "Abs",
+                "Sqrt",
+                "Exp",
+            ),
+            *("Relu", "LeakyRelu", "Sigmoid", "Tanh", "Elu", "Softplus", "Clip", "Erf"),
+        ]
+    ),
+    avoided=frozenset(
+        [
+            "auto_pad",
+            "ceil_mode",
+            "dilations",
+            "storage_order",
+            "allowzero",
+            "noop_with_empty_axes",
+            "select_last_index",
+        ]
+    ),
+    opsets=[17],
+    dtypes={"float32": 1},
+    most_steps=8,
+    is_awkward=False,
+)
+
+
+def is_float16(seed: int) -> bool:
+    return seed % 7 == 6
+
+
+def random_graph(seed: int) -> onnx.ModelProto:
+    return generate(seed, 0, replace(_COMMON, dtypes={"float16": 1}) if is_float16(seed) else _COMMON).model()
 
 
 def planted_bugs(

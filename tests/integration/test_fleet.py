@@ -155,3 +155,14 @@ def test_a_scheduler_that_is_not_there_or_has_no_workers(lockstep, suite, cluste
     outcome = lockstep(*suite, "--scheduler", cluster.address, "--timeout", 1)
     assert outcome.code == 3
     assert "it has had no worker for 1 s" in outcome.text
+
+
+def test_a_search_with_random_graphs_spreads_over_the_cluster(lockstep, cluster):
+    cluster.add_worker("only")
+    flags = ["--operator", "Abs,Neg", "--graphs", 40, "--launcher", "local", "--scheduler", cluster.address]
+    outcome = lockstep("fuzz", "-b", "onnxruntime", "-b", "p=planted:refuses=Abs", *flags, "--out", "out")
+    found = json.loads((outcome.folder / "fuzz.json").read_text())
+    [finding] = found["findings"]
+    assert (outcome.code, sum(found["opsets"].values()), found["pending"]) == (1, 40, [])
+    assert finding["causes"][0]["operators"] == ["Abs"]
+    assert (outcome.folder / "findings" / finding["id"] / "model.onnx").exists()

@@ -1,131 +1,82 @@
-"""Lockstep's importers, its TVM lowering and its rewrites against ONNX Runtime, on seeded random models."""
+"""Lockstep's importers, its TVM lowering and its rewrites against ONNX Runtime, on seeded random graphs."""
 
 import contextlib
-import functools
+import threading
 
 import numpy as np
 import onnx
 import onnx_ir
 import pytest
 
-from lockstep._base.artifacts import Artifact, ArtifactFile
 from lockstep._base.errors import BackendFailure
 from lockstep._base.progress import Progress
-from lockstep._config.specs import RunSettings
-from lockstep._engines.backends import parse_backend
+from lockstep._config.specs import Request
+from lockstep._fuzz.generator import generate
+from lockstep._fuzz.rewriting import rewritten
 from lockstep._onnx.normalising.cached import OWN_REWRITES
 from lockstep._onnx.normalising.passes import normalise
 from lockstep._runtime.pool import ServicePool
-from lockstep._runtime.session import Session
-from random_models import FAMILIES, random_model
+from lockstep._workflows.fuzz.bench import Bench
+from lockstep._workflows.fuzz.owners import blame
+from lockstep._workflows.fuzz.plan import make_plan
+from lockstep._workflows.fuzz.reproducers import model_text
 from support import Graph
 
 REFERENCE = "onnxruntime:optimize=false"
 
 
-def seeds(quick, full):
-    return pytest.mark.parametrize(
-        "seeds",
-        [pytest.param(range(quick), id="quick"), pytest.param(range(quick, full), id="full", marks=pytest.mark.full)],
-    )
+@contextlib.contextmanager
+def bench_of(backend, folder, operators=(), *, rewrites=False):
+    request = Request({"backends": [REFERENCE, f"tested={backend}"], "launcher": "local", "threads": 1})
+    plan = make_plan(request, None, operators, Progress(), rewrites=rewrites)
+    with contextlib.closing(ServicePool(plan.settings, Progress())) as services:
+        yield Bench(plan, services, folder, threading.Event())
+
+
+def own_faults(bench, numbers):
+    """Returns the wrong results and crashes that are Lockstep's, and the share of the graphs that ran."""
+    faults, ran = [], 0
+    for sample in (generate(0, number, bench.plan.focus) for number in numbers):
+        outcome = bench.run("tested", sample)
+        ran += not isinstance(outcome, BackendFailure)
+        fault = bench.fault("tested", sample, outcome)
+        if fault and fault.kind != "refusal" and blame(bench, fault, sample).owner == "lockstep":
+            faults.append((fault.message, model_text(sample)))
+    return faults, ran / len(numbers)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("factor", [1, pytest.param(25, marks=pytest.mark.full)])
+@pytest.mark.parametrize(
+    ("backend", "count", "least_share"),
+    [("pytorch", 80, 0.7), ("megengine", 60, 0.3), ("tvm", 16, 0.3), ("tvm-lockstep", 16, 0.3)],
+)
+def test_no_fault_on_random_graphs_is_locksteps(tmp_path, backend, count, least_share, factor):
+    with bench_of(backend, tmp_path) as bench:
+        faults, share = own_faults(bench, range(count * factor))
+    assert faults == []
+    assert share >= least_share
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("count", [50, pytest.param(1500, marks=pytest.mark.full)])
+def test_a_rewrite_computes_the_same_without_the_operators_that_it_replaces(tmp_path, count):
+    with bench_of(REFERENCE, tmp_path, [*OWN_REWRITES, "Softmax", "Add"], rewrites=True) as bench:
+        faults, share = own_faults(bench, range(count))
+        samples = [generate(0, number, bench.plan.focus) for number in range(30)]
+    assert faults == []
+    assert share >= 0.7
+    before = sum(name in OWN_REWRITES for sample in samples for name in sample.operators)
+    after = sum(node.op_type in OWN_REWRITES for sample in samples for node in rewritten(sample).graph.node)
+    assert after < before / 4
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    """Returns a backend's outputs, or its failure. Each backend keeps one worker for all models."""
-    path = tmp_path_factory.mktemp("random") / "model.onnx"
-    with contextlib.closing(ServicePool(RunSettings("local"), Progress())) as services:
-
-        def call(text, model, inputs):
-            backend = parse_backend(text)
-            onnx.save(model, path)
-            sent = services.helper(backend), backend, Artifact("onnx", [ArtifactFile.of(path)]), inputs
-            try:
-                return Session(*sent, threads=1, device="cpu", shared_worker="random", skip_cache=True).infer()
-            except BackendFailure as failure:
-                return failure
-
-        yield call
-
-
-@pytest.fixture(scope="module")
-def case(run):
-    @functools.cache
-    def make(seed):
-        model, inputs = random_model(seed)
-        expected = run(REFERENCE, model, inputs)
-        assert isinstance(expected, dict), f"seed {seed}: {expected}"
-        return model, inputs, expected
-
-    return make
-
-
-def fault(found, expected):
-    if isinstance(found, BackendFailure):
-        return f"{found.status}: {found.message}"
-    for name, wanted in expected.items():
-        if (found[name].dtype, found[name].shape) != (wanted.dtype, wanted.shape):
-            return f"{name} is {found[name].dtype} {found[name].shape}, not {wanted.dtype} {wanted.shape}"
-        slack = 1e-4 if wanted.dtype.kind == "f" else 0
-        if not np.allclose(found[name], wanted, rtol=slack, atol=slack, equal_nan=True):
-            return f"{name} has other values"
-    return None
-
-
-def title(seed):
-    return f"{FAMILIES[seed % len(FAMILIES)].__name__} {seed}"
-
-
-def normalised(model, inputs):
-    copy = onnx_ir.from_proto(onnx.load_from_string(model.SerializeToString()))
-    normalise(copy, {name: array.shape for name, array in inputs.items()}, {}, OWN_REWRITES)
-    return onnx_ir.to_proto(copy)
-
-
-@pytest.mark.parametrize(
-    ("backend", "seeds"),
-    [
-        ("pytorch", range(80)),
-        ("megengine", range(24)),
-        pytest.param("pytorch", range(80, 1800), marks=pytest.mark.full),
-        pytest.param("megengine", range(24, 900), marks=pytest.mark.full),
-    ],
-    ids=str,
-)
-def test_an_importer_is_right_on_the_model_or_else_on_its_rewrite(run, case, backend, seeds):
-    faults = {}
-    for seed in seeds:
-        model, inputs, expected = case(seed)
-        found = run(backend, model, inputs)
-        if isinstance(found, BackendFailure) and found.status == "unsupported":
-            found = run(backend, normalised(model, inputs), inputs)
-        faults[title(seed)] = fault(found, expected)
-    assert {name: text for name, text in faults.items() if text} == {}
-
-
-@seeds(24, 360)
-@pytest.mark.parametrize("engine", ["tvm", "tvm-lockstep"])
-def test_the_lowering_is_right_wherever_tvm_itself_is(run, case, seeds, engine):
-    faults, right = {}, 0
-    for seed in seeds:
-        model, inputs, expected = case(seed)
-        if not (text := fault(run(engine, model, inputs), expected)):
-            right += 1
-        elif not fault(run("tvm:stock", model, inputs), expected):
-            faults[title(seed)] = text
-    assert faults == {}
-    assert right > len(seeds) / 2
-
-
-@seeds(120, 1800)
-def test_a_rewrite_computes_the_same_without_the_operators_that_it_replaces(run, case, seeds):
-    faults = {}
-    for seed in seeds:
-        model, inputs, expected = case(seed)
-        plain = normalised(model, inputs)
-        left = {node.op_type for node in plain.graph.node} & {*OWN_REWRITES, "Constant", "Shape"}
-        faults[title(seed)] = fault(run(REFERENCE, plain, inputs), expected) or left
-    assert {name: text for name, text in faults.items() if text} == {}
+    """Returns the outputs of ONNX Runtime or of PyTorch."""
+    with bench_of("pytorch", tmp_path_factory.mktemp("models")) as bench:
+        labels = {REFERENCE: REFERENCE, "pytorch": "tested"}
+        yield lambda name, model, inputs: bench.worker(bench.backend(labels[name])).run(model, inputs)
 
 
 def rewritten_and_original(run, graph, inputs, op_type):

@@ -62,6 +62,7 @@ def test_each_release_runs_inputs_that_it_renames(lockstep, tmp_path, backend):
     g = Graph(opset=13)
     first, plain, second = (g.input(name, "n", 4) for name in ("z", "m", "a"))
     g.output(g.Sub(g.Mul(g.Dropout(second), plain), g.MatMul(g.Dropout(first), g.weights(4, 4))), name="y")
+    g.output(g.Dropout(g.input("passed_on", 3)))
     outcome = lockstep.run(g.save(tmp_path / "m.onnx"), "onnxruntime", backend, flags=["--export", "kept"])
     assert_all_agree(outcome)
     [folder] = (tmp_path / "kept").glob("openvino*")

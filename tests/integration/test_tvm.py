@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from kernel_graphs import random_graph
+from generated import random_graph
 from support import Graph, assert_all_agree, engine_python, wait_for
 
 PIPELINES = """
@@ -74,7 +74,7 @@ def trials(folder):
 def test_schedules_change_nothing_but_rounding(lockstep, tmp_path, seed):
     cpus = ["", ":mcpu=nehalem", ":mcpu=haswell"] if platform.machine() == "x86_64" else [""]
     backend = f"mine=tvm{cpus[seed % len(cpus)]}"
-    model = random_graph(seed, 1).save(tmp_path / "m.onnx")
+    model = random_graph(seed, 10).save(tmp_path / "m.onnx")
     outcome = lockstep.run(model, "onnxruntime", backend, flags=["--tolerance", 1e-5, "--threads", 2 + seed % 2])
     assert_all_agree(outcome)
     assert (outcome.results["mine"]["schedules"], outcome.results["mine"]["notes"]) == ("rules", [])

@@ -66,11 +66,12 @@ class Finding(Kind):
     SLOWER = auto()
     NOW_LEAKS = auto()
     LIMIT_NO_LONGER_MET = auto()
-    # These are what `bisect`, `locate` and `conformance` look for.
+    # These are what `bisect`, `locate`, `conformance` and `fuzz` look for.
     FIRST_CHANGED = auto()
     OUTPUTS_CHANGED_TOO = auto()
     LOCATED = auto()
     FAILED_TESTS = auto()
+    NEW_FAULTS = auto()
 
 
 class Undecided(Kind):
@@ -97,6 +98,7 @@ class Undecided(Kind):
     UNGATED = auto()
     OPEN_SPEED_UP = auto()
     LOSS_UNKNOWN = auto()
+    NO_GRAPH_COMPARED = auto()
     # These come from `compare`.
     OUTPUT_UNKNOWN = auto()
     SCORES_UNKNOWN = auto()
@@ -219,6 +221,10 @@ class Note(Kind):
     ONE_INPUT_SET = auto()
     ONE_BATCH_SIZE = auto()
     RAN_ON = auto()
+    UNREPEATED = auto()
+    NOT_GENERATED = auto()
+    RELEASE_SKIPPED = auto()
+    NO_RELEASES = auto()
     LOG_LATENCY = auto()
     # These come from `compare`.
     MENDED = auto()

@@ -37,8 +37,9 @@ def _root(
 
 for _command in (measuring.run, measuring.throughput, measuring.generate, measuring.suite):
     app.command()(_command)
-for _command in (searching.bisect, searching.locate, searching.layers, searching.conformance, compress.compress):
+for _command in (searching.bisect, searching.locate, searching.layers, searching.conformance, searching.fuzz):
     app.command()(_command)
+app.command()(compress.compress)
 app.command("load-and-run", cls=LoadAndRunCommand)(with_options()(load_and_run))
 app.command(cls=ProfileCommand)(with_options()(profile))
 app.command("import-log")(stored.import_log)

@@ -35,7 +35,7 @@ def with_file_moved(name: str, move: Callable[[Path], Path]) -> str:
 
 
 def is_file_name(model: str) -> bool:
-    return not model.startswith(("ops:", "hf:"))
+    return bool(model) and not model.startswith(("ops:", "hf:"))
 
 
 def as_list(value: Any) -> list[Any]:

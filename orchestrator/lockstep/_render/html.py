@@ -1,4 +1,4 @@
-"""Renders a report or a history as one page that needs no network and runs no script."""
+"""Renders a report, a history or the result of fuzzing as one page that needs no network and runs no script."""
 
 import contextlib
 import os
@@ -14,6 +14,7 @@ from lockstep._render import (
     charts,
     conclusion,
     costs,
+    fuzzing,
     headlines,
     history,
     layers,
@@ -27,6 +28,7 @@ from lockstep._render import (
 )
 from lockstep._render.error_plot import ErrorPlot
 from lockstep._schema import outcome
+from lockstep._schema.fuzzing import Fuzzing
 from lockstep._schema.history import History
 from lockstep._schema.outputs import Pair
 from lockstep._schema.report import Case, Report
@@ -91,3 +93,7 @@ def to_html(report: Report) -> str:
 def history_page(found: History) -> str:
     templates = _templates(dict.fromkeys(one.label for one in found.all_series))
     return templates.get_template("history.html.jinja").render(history=found, words=history)
+
+
+def fuzzing_page(found: Fuzzing) -> str:
+    return _templates([]).get_template("fuzzing.html.jinja").render(found=found, words=fuzzing)

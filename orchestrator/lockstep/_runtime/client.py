@@ -54,7 +54,7 @@ class Client:
         self.broken = False
         # Backends at one address share a client, so a thread holds this for as long as it makes calls.
         self.lock = threading.RLock()
-        self._timeout_s = timeout_s
+        self.timeout_s = timeout_s
         self._channel = open_channel(endpoint.address)
         self._stub = benchmark_pb2_grpc.BenchmarkStub(self._channel)
         self._metadata = (("authorization", f"Bearer {endpoint.token}"),) if endpoint.token else ()
@@ -74,7 +74,7 @@ class Client:
     def open(self) -> None:
         """Waits for the service to answer, and to finish importing its engine, which would disturb a measurement."""
         self.description = self.describe()
-        while self.description.importing and self._awake_s < self._timeout_s:
+        while self.description.importing and self._awake_s < self.timeout_s:
             self.description = self.describe()
         if (theirs := self.description.protocol_version) != PROTOCOL_VERSION:
             message = f"the service speaks protocol {theirs}, and this Lockstep speaks {PROTOCOL_VERSION}"
@@ -84,14 +84,14 @@ class Client:
     def take_lease(self, on_wait: Callable[[], None]) -> None:
         if self._lease:
             return
-        give_up = time.monotonic() + self._timeout_s
+        give_up = time.monotonic() + self.timeout_s
         with self._failures():
             granted = self._call("Lease", pb.LeaseRequest(), _SHORT_CALL_S)
             if not granted.lease:
                 on_wait()
             while not granted.lease:
                 if time.monotonic() > give_up:
-                    raise BackendFailure("timeout", f"another client held the service for {self._timeout_s:g} s")
+                    raise BackendFailure("timeout", f"another client held the service for {self.timeout_s:g} s")
                 time.sleep(0.25)
                 granted = self._call("Lease", pb.LeaseRequest(), _SHORT_CALL_S)
         self._lease = granted.lease
@@ -110,9 +110,9 @@ class Client:
 
     def work(self, method: str, request: Any, progress: Callable[[pb.Progress], None] = _ignore, steps: int = 1) -> Any:
         """Calls a method that a worker carries out, and returns its result. Each step may take the whole timeout."""
-        request.lease, request.timeout_s = self._lease, self._timeout_s
+        request.lease, request.timeout_s = self._lease, self.timeout_s
         with self._failures():
-            answer = self._call(method, request, steps * self._timeout_s + _GRACE_S)
+            answer = self._call(method, request, steps * self.timeout_s + _GRACE_S)
             return _result(answer if isinstance(answer, Iterator) else [answer], progress)
 
     def transform(
@@ -241,7 +241,7 @@ class Client:
 
         if sha256 not in self._blobs:
             with self._failures():
-                self._call("Upload", requests(), self._timeout_s + _GRACE_S)
+                self._call("Upload", requests(), self.timeout_s + _GRACE_S)
             self._blobs.add(sha256)
 
     def send_bytes(self, sha256: str, data: bytes) -> None:
@@ -264,7 +264,7 @@ class Client:
     def download(self, sha256: str) -> Iterator[bytes]:
         digest = hashlib.sha256()
         request = pb.DownloadRequest(lease=self._lease, sha256=sha256)
-        for response in self._call("Download", request, self._timeout_s + _GRACE_S):
+        for response in self._call("Download", request, self.timeout_s + _GRACE_S):
             digest.update(response.data)
             yield response.data
         if digest.hexdigest() != sha256:

@@ -204,9 +204,11 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
                 session = request.shared_worker
                 model = write_artifact(lease, request.model, Path(tempfile.mkdtemp(dir=worker.folder)))
             else:
-                # CUDA does not survive a fork, and a shared worker is started only once.
-                forks = device == "cpu" and not request.shared_worker
-                template = self._template(lease, threads, request.timeout_s) if forks else None
+                # CUDA does not survive a fork. A shared worker compiles too, so it needs the compiler's imports.
+                compiles = bool(setup and self._engine.compiler_preload)
+                template = (
+                    self._template(lease, threads, request.timeout_s, compiles=compiles) if device == "cpu" else None
+                )
                 session, model = self._spawn(lease, request.model, cpus, request.shared_worker, template)
                 lease.worker(session).shared_setup = setup
             scratch = Path(tempfile.mkdtemp(dir=lease.worker(session).folder))

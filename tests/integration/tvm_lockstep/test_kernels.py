@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from kernel_graphs import random_graph
+from generated import random_graph
 from support import CASES, ROOT, Graph, assert_all_agree, engine_python, given
 
 ENGINES = ROOT / "services" / "lockstep_services" / "engines"
@@ -24,12 +24,12 @@ def kinds(outcome):
     return [operator["kind"] for operator in outcome.results["tvm-lockstep"]["profile"]]
 
 
-@pytest.mark.parametrize("each", [1, pytest.param(3, marks=pytest.mark.full)])
+@pytest.mark.parametrize("count", [10, pytest.param(30, marks=pytest.mark.full)])
 @pytest.mark.parametrize("seed", range(12))
-def test_kernels_change_nothing_but_rounding(lockstep, tmp_path, seed, each):
+def test_kernels_change_nothing_but_rounding(lockstep, tmp_path, seed, count):
     # SSE has four lanes, as NEON does.
     cpus = ["", ":mcpu=nehalem", ":mcpu=haswell"] if platform.machine() == "x86_64" else [""]
-    backend, model = f"tvm-lockstep{cpus[seed % len(cpus)]}", random_graph(seed, each).save(tmp_path / "m.onnx")
+    backend, model = f"tvm-lockstep{cpus[seed % len(cpus)]}", random_graph(seed, count).save(tmp_path / "m.onnx")
     outcome = lockstep.run(model, "onnxruntime", backend, flags=["--tolerance", 1e-5, "--threads", 2 + seed % 2])
     assert_scheduled(outcome, backend)
 
@@ -38,7 +38,7 @@ def test_kernels_change_nothing_but_rounding(lockstep, tmp_path, seed, each):
 @pytest.mark.parametrize("version", ["0.25.0.post1", "0.26.0"])
 def test_on_each_release(lockstep, tmp_path, version):
     outcome = lockstep.run(
-        random_graph(0, 3).save(tmp_path / "m.onnx"), f"tvm@{version}:stock", f"tvm-lockstep@{version}"
+        random_graph(0, 30).save(tmp_path / "m.onnx"), f"tvm@{version}:stock", f"tvm-lockstep@{version}"
     )
     assert_scheduled(outcome, f"tvm-lockstep@{version}")
 

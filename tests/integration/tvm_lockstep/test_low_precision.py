@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import pytest
 
-from kernel_graphs import epilogue, new_input, pick, random_graph
+from generated import epilogue, new_input, pick, random_graph
 from lockstep_common.host import cpu_features
 from support import ROOT, Graph, assert_all_agree, engine_python
 
@@ -138,7 +138,7 @@ def test_bfloat16_rounds_only_as_that_type_does(lockstep, tmp_path):
         env = {"LOCKSTEP_ENGINE_PATH": tmp_path / "engines"}
         with (copy_of_the_engine(tmp_path / "engines") / "kernels/dot_products.py").open("a") as source:
             source.write(EMULATION)
-    g = random_graph(1, 1)
+    g = random_graph(1, 10)
     x, weights = (g.random.standard_normal(shape, np.float32) for shape in ((9, 70), (70, 33)))
     g.output(g.MatMul(g.Add(g.Mul(g.input("unused", 1), 0.0), x), weights), name="y")
     flags = ["--profile", "--save-outputs"]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from kernel_graphs import new_input, pick
+from generated import new_input, pick
 from support import Graph, assert_all_agree
 
 GATES = {"LSTM": 4, "GRU": 3, "RNN": 1}

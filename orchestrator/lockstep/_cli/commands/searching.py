@@ -1,5 +1,6 @@
 """Declares the commands that look for a release, a node, a layer or an operator that is at fault."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Option
@@ -93,5 +94,55 @@ def conformance(
     printer = Printer(as_json=json)
     show(found, printer.console)
     printer.path("Report", folder / "conformance.json", ", with conformance.md beside it")
+    printer.json(found)
+    return found.exit_code or 0
+
+
+@with_options("device", "launcher", "out")
+def fuzz(
+    request: Request,
+    backend: Annotated[
+        list[str] | None,
+        Option("--backend", "-b", metavar="BACKEND", help="Name two or more. Default: onnxruntime and openvino."),
+    ] = None,
+    max_time: Annotated[float | None, Option(metavar="SECONDS", help="Default: 60, or no limit with --graphs.")] = None,
+    graphs: Annotated[int | None, Option(metavar="N", min=1, help="Stop after this many graphs.")] = None,
+    seed: Annotated[int, Option(metavar="N", help="The same seed gives the same graphs.")] = 0,
+    like: Annotated[str | None, Option(metavar="MODEL", help="Draw on this model's operators and their order.")] = None,
+    operator: Annotated[
+        list[str] | None, Option("--operator", "--op", metavar="NAME,...", help="Only these. Default: all.")
+    ] = None,
+    known: Annotated[Path | None, Option(metavar="FILE", help="An earlier known.json, whose findings pass.")] = None,
+    regressions: Annotated[
+        bool, Option("--regressions", help="Exit 1 only for a fault that the first -b does not have.")
+    ] = False,
+    bisect: Annotated[bool, Option("--bisect", help="Find the release that brought each fault.")] = False,
+    rewrites: Annotated[
+        bool, Option("--rewrites", help="Give each later -b Lockstep's rewrite of the graphs.")
+    ] = False,
+    resume: Annotated[bool, Option("--resume", help="Go on with the search in --out.")] = False,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run the graphs on this Dask cluster.")] = None,
+    threads: Annotated[int, Option(metavar="N", help="For every backend.")] = 1,
+    timeout: Annotated[float, Option(metavar="SECONDS", help="A graph that takes longer counts as a hang.")] = 30,
+    json: JsonFlag = False,
+) -> int:
+    """Run random graphs on two or more backends, and reduce each wrong result, crash, hang or refusal."""
+    from lockstep._base.progress import Progress
+    from lockstep._cli.printing import Printer
+    from lockstep._render.fuzzing import show
+    from lockstep._workflows.fuzz import workflow
+
+    request = request.with_options(backends=backend, seed=seed, threads=threads, timeout=timeout)
+    search = workflow.Search(
+        max_time, graphs, like, operator or [], known, regressions, rewrites, bisect, resume, scheduler
+    )
+    found, folder = workflow.fuzz(search, request, Progress())
+    printer = Printer(as_json=json)
+    show(found, printer.console)
+    printer.path(
+        "Report",
+        folder / "fuzz.html",
+        ", with fuzz.json" + ", known.json and findings/" * bool(found.findings) + " beside it",
+    )
     printer.json(found)
     return found.exit_code or 0

@@ -25,6 +25,12 @@ def shape_of(value: Value) -> list[int]:
     return list(value.shape)
 
 
+def dtype_of(value: Value) -> Any:
+    if value.dtype is None:
+        raise NotRewritable
+    return value.dtype.numpy()
+
+
 def array_of(value: Value) -> Array:
     if (tensor := ir.convenience.get_const_tensor(value)) is None:
         raise NotRewritable

@@ -14,7 +14,13 @@ from lockstep._onnx.normalising.rewrites import fold_split
 
 # Folding these would turn an int8 model into a float one, or a random value into a fixed one.
 _NEVER_FOLDED = ("QuantizeLinear", "DequantizeLinear", "Bernoulli", "Multinomial")
-
+# ONNX's reference evaluator, which computes what is folded, is wrong on some forms of these.
+MISEVALUATED = frozenset(
+    [
+        *("AveragePool", "GlobalLpPool", "GlobalMaxPool", "LpPool", "MaxPool", "ConvTranspose", "BatchNormalization"),
+        *("LRN", "Hardmax", "LogSoftmax", "Softmax", "GRU", "LSTM", "RNN"),
+    ]
+)
 
 # A constant that is computed from smaller ones may have this many elements.
 _LARGEST_FOLDED = 1 << 24
@@ -29,7 +35,7 @@ def count_operators(model: Any) -> Counter[str]:
 
 
 def _should_fold(node: Any) -> bool | None:
-    if node.op_type in _NEVER_FOLDED or node.op_type.startswith("Random") or node.op_type == "Dropout":
+    if node.op_type in (*_NEVER_FOLDED, *MISEVALUATED, "Dropout") or node.op_type.startswith("Random"):
         return False
     # The optimizer leaves this one by default, to keep files small.
     return True if node.op_type == "ConstantOfShape" else None

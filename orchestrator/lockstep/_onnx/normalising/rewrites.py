@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from lockstep._onnx.normalising.builder import Builder, NotRewritable, Value, array_of, shape_of
+from lockstep._onnx.normalising.builder import Builder, NotRewritable, Value, array_of, dtype_of, shape_of
 from lockstep._onnx.normalising.fourier import short_time_transform, transform
 from lockstep._onnx.normalising.recurrent import unroll
 from lockstep._onnx.normalising.resizing import resize
@@ -82,6 +82,29 @@ def _integer_matmul(add: Builder) -> list[Value]:
     return [add.sum([add("Cast", add("MatMul", a, b), to=ir.DataType.INT32) for a, b in zip(*parts, strict=True)])]
 
 
+def _softplus(add: Builder) -> list[Value]:
+    """ONNX's own function for it overflows above 88."""
+    x = add.input(0)
+    small = add("Exp", add("Neg", add("Abs", x)))
+    return [add("Add", add("Relu", x), add("Log", add("Add", small, add.constant(1, dtype_of(x)))))]
+
+
+def _log_sum_exp(add: Builder) -> list[Value]:
+    """Takes the largest value off first. ONNX's own function for it overflows, and needs float64."""
+    x, *axes = add.node.inputs
+    if (dtype := dtype_of(x)).kind != "f":
+        raise NotRewritable
+    settings = {name: one.value for name, one in add.node.attributes.items()}
+    limits = [add.constant(one, dtype) for one in (np.finfo(dtype).min, np.finfo(dtype).max)]
+
+    def peak(**changes: int) -> Value:
+        # An infinity would cancel itself.
+        return add("Clip", add("ReduceMax", x, *axes, **settings | changes), *limits)
+
+    powers = add("Exp", add("Sub", x, peak(keepdims=1)))
+    return [add("Add", add("ReduceLogSum", powers, *axes, **settings), peak())]
+
+
 def fold_split(add: Builder) -> list[Value]:
     """Folds a Split of a constant, which the optimizer leaves because it has several outputs."""
     whole, axis = array_of(add.input(0)), add.attribute("axis", 0)
@@ -100,4 +123,6 @@ REWRITES: dict[str, Callable[[Builder], list[Value]]] = {
     "DFT": transform,
     "Einsum": _einsum,
     "MatMulInteger": _integer_matmul,
+    "ReduceLogSumExp": _log_sum_exp,
+    "Softplus": _softplus,
 }

@@ -23,7 +23,7 @@ def _releases(backend: Backend, first: str, last: str, platform: str, pre: bool)
     ]
 
 
-def _at(backend: Backend, version: str, stock: bool) -> Backend:
+def at_release(backend: Backend, version: str, *, stock: bool = False) -> Backend:
     assert backend.engine
     if stock:
         engine = engine_named(backend.engine.family)
@@ -49,4 +49,4 @@ class Releases:
         self.subjects: dict[str, str] = {}
 
     def backend(self, name: str, *, stock: bool = False) -> Backend:
-        return _at(self._backend, name, stock)
+        return at_release(self._backend, name, stock=stock)

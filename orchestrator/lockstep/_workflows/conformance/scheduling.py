@@ -13,9 +13,10 @@ from lockstep._base.progress import Progress
 from lockstep._config.specs import RunSettings, TimingSpec
 from lockstep._engines.backends import Backend
 from lockstep._runtime.pool import ServicePool
+from lockstep._runtime.shared_worker import SharedWorker
 from lockstep._schema.conformance import Conformance, TestedBackend
 from lockstep._workflows.conformance.node_tests import NodeTest
-from lockstep._workflows.conformance.runner import NodeTestRunner
+from lockstep._workflows.conformance.runner import take
 from lockstep_common.host import describe_host
 
 
@@ -60,12 +61,12 @@ class ConformanceRun:
                     tested.cause = failure.cause
 
     def _test(self, backend: Backend, tested: TestedBackend, services: ServicePool, folder: Path) -> None:
-        runner = NodeTestRunner(backend, services, folder, self._timing)
-        described = runner.client.description
+        worker = SharedWorker(backend, services, folder, self._timing)
+        described = worker.client.description
         tested.engine, tested.version = described.engine, described.version
         tested.packages = dict(sorted(described.packages.items()))
         for test, case in zip(self._tests, self._found.cases, strict=True):
-            outcome = runner.take(test)
+            outcome = take(test, worker)
             if self._stopping.is_set():
                 return
             case.results[backend.label] = outcome

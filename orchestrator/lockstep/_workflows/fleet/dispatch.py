@@ -1,215 +1,68 @@
-"""Hands cases out. Dask would put several on one machine, so each is pinned to a worker that we choose."""
+"""Runs a suite's cases on a cluster."""
 
-import contextlib
 import functools
-import logging
-import secrets
-import time
 from collections import Counter, deque
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from concurrent.futures import CancelledError
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from lockstep import __version__
-from lockstep._base.cache import STAGED, fingerprint
 from lockstep._base.diagnostics import Undecided
-from lockstep._base.errors import NO_RESULT, BackendFailure, UsageError
+from lockstep._base.errors import NO_RESULT
 from lockstep._base.progress import Progress
-from lockstep._config.specs import CaseSpec, RunSettings
 from lockstep._models.case_files import CaseFiles, whole_path, with_paths_moved
 from lockstep._runner.assembly import assemble
 from lockstep._runner.case_run import CaseRun
 from lockstep._runner.cases import CaseJob, Publish
 from lockstep._schema.report import Case
-from lockstep_proto._blobs import inside, read_chunks
-
-try:
-    import distributed
-    from distributed.comm.core import CommClosedError
-except ImportError as error:
-    raise UsageError("--scheduler needs Dask: pip install 'lockstep-bench[fleet]'") from error
-
 from lockstep._workflows.fleet import worker_tasks
+from lockstep._workflows.fleet.cluster import check_portable, run_jobs
+from lockstep_proto._blobs import inside
 
 # A case may be what kills its workers.
 _MOST_ATTEMPTS = 3
-_PIECE_BYTES = 4 << 20
-_CONNECT_S = 10
-_POLL_S = 0.1
 
 
-def _check_portable(spec: CaseSpec) -> None:
-    for backend in spec.backends:
-        if not backend.engine:
-            raise UsageError(f"--scheduler keeps a case on one machine, so it takes no address such as {backend.text}")
-        if backend.adapter_wheel:
-            raise UsageError(f"backend {backend.text!r}: install that wheel on the workers, or drop --scheduler")
-        if backend.writes or backend.trials:
-            raise UsageError(f"backend {backend.text!r} writes files, which would stay on a worker: drop --scheduler")
+class _Cases:
+    def __init__(self, jobs: Sequence[CaseJob], files: CaseFiles, progress: Progress, publish: Publish) -> None:
+        self._pending, self._files, self._progress, self._publish = deque(jobs), files, progress, publish
+        self._losses = Counter[int]()
 
+    def has_more(self) -> bool:
+        return bool(self._pending)
 
-def _pieces(files: Mapping[Path, str]) -> Iterator[list[tuple[str, bytes]]]:
-    batch, size = [], 0
-    for path in files:
-        batch.append((str(path), b""))  # An empty file must arrive too.
-        for chunk in read_chunks(path):
-            batch.append((str(path), chunk))
-            if (size := size + len(chunk)) >= _PIECE_BYTES:
-                yield batch
-                batch, size = [], 0
-    yield batch
-
-
-@dataclass(frozen=True)
-class _Attempt:
-    job: CaseJob
-    worker: str
-    # This is None if the worker was lost before the case could start.
-    future: Any
-
-    def is_lost(self, workers: Container[str]) -> bool:
-        if self.future and self.future.status == "error":
-            return isinstance(self.future.exception(), distributed.KilledWorker)
-        return self.worker not in workers
-
-
-class _WorkerLost(Exception):
-    pass
-
-
-class _Dispatcher:
-    def __init__(self, client: Any, files: CaseFiles, settings: RunSettings, progress: Progress) -> None:
-        self._client, self._files, self._settings, self._progress = client, files, settings, progress
-        # These are keyed by worker, and None marks one that cannot be used.
-        self._machines: dict[str, str | None] = {}
-        self._refusal = ""
-
-    def _submit(self, worker: str, function: Callable[..., Any], *arguments: Any) -> Any:
-        # The arguments are bound first, or Dask would look for its own keys and tasks inside them.
-        task = functools.partial(function, *arguments)
-        return self._client.submit(task, key=f"lockstep-{secrets.token_hex(8)}", workers=[worker])
-
-    def _ask(self, worker: str, function: Callable[..., Any], *arguments: Any) -> Any:
-        return self._result(worker, self._submit(worker, function, *arguments))
-
-    def _result(self, worker: str, future: Any) -> Any:
-        while True:
-            try:
-                return future.result(timeout=1)
-            except (OSError, distributed.KilledWorker) as error:
-                if future.status == "error":  # A full disk there, for one, would fail every case that it is given.
-                    self._leave_out(worker, f"failed: {error}")
-                    raise _WorkerLost from error
-                if not isinstance(error, TimeoutError):
-                    raise
-            if worker not in self._client.nthreads():
-                future.cancel()
-                raise _WorkerLost
-
-    def _machine_of(self, worker: str) -> str | None:
-        try:
-            machine, version = self._client.run(worker_tasks.introduce, workers=[worker])[worker]
-        except (OSError, KeyError):  # The worker has just left.
-            return None
-        except Exception:
-            machine, version = "", "no Lockstep"
-        if version != __version__:
-            self._leave_out(worker, f"has {version}, and needs Lockstep {__version__}")
-        return str(machine) if version == __version__ else None
-
-    def _leave_out(self, worker: str, why: str) -> None:
-        self._machines[worker], self._refusal = None, f"the worker {worker} {why}"
-        self._progress.say(f"Leaving a worker out: {self._refusal}")
-
-    def _usable(self) -> dict[str, str]:
-        """Returns each usable worker's machine."""
-        workers = self._client.nthreads()
-        self._machines |= {worker: self._machine_of(worker) for worker in workers if worker not in self._machines}
-        return {worker: machine for worker in workers if (machine := self._machines[worker])}
-
-    def _start(self, job: CaseJob, worker: str) -> _Attempt:
-        files = self._files.of(job.spec)
-        hashes = {str(path): sha256 for path, sha256 in files.items()}
-        key, transfer = fingerprint(hashes), STAGED + secrets.token_hex(8)
+    def take(self, worker: str) -> tuple[CaseJob, Mapping[Path, str]]:
+        job = self._pending.popleft()
         self._progress.say(f"Running {job.spec.name} on {worker}")
-        try:
-            if not (root := self._ask(worker, worker_tasks.has_files, hashes, key)):
-                for pieces in _pieces(files):
-                    self._ask(worker, worker_tasks.receive, transfer, pieces)
-                root = self._ask(worker, worker_tasks.keep, transfer, hashes, key)
-        except _WorkerLost:
-            root = None
-        if not root:
-            return _Attempt(job, "", None)
-        sent = replace(job, spec=with_paths_moved(job.spec, whole_path))
-        return _Attempt(job, worker, self._submit(worker, worker_tasks.run_case, sent, root))
+        return job, self._files.of(job.spec)
 
-    def _collect(self, attempt: _Attempt) -> Case | None:
-        """Returns None if its worker was lost with the result."""
-        try:
-            text, saved = self._result(attempt.worker, attempt.future)
-        except _WorkerLost:
-            return None
-        for name, data in saved.items():
-            assert attempt.job.outputs_folder
-            inside(attempt.job.outputs_folder, name).parent.mkdir(exist_ok=True)
-            inside(attempt.job.outputs_folder, name).write_bytes(data)
-        return Case.model_validate_json(text).model_copy(update={"model": attempt.job.spec.model.source})
+    def task(self, job: CaseJob) -> Callable[[str], Any]:
+        return functools.partial(worker_tasks.run_case, replace(job, spec=with_paths_moved(job.spec, whole_path)))
 
-    def _await_workers(self) -> dict[str, str]:
-        """Waits for as long as --timeout, since a cluster may be starting new workers."""
-        give_up, is_told = time.monotonic() + self._settings.timeout_s, False
-        while not (workers := self._usable()):
-            if self._refusal or time.monotonic() > give_up:
-                cause = self._refusal or f"it has had no worker for {self._settings.timeout_s:g} s"
-                raise BackendFailure("unavailable", f"the cluster cannot run the rest: {cause}")
-            if not is_told:
-                self._progress.say("Waiting for a worker.")
-            is_told = True
-            time.sleep(_POLL_S)
-        return workers
+    def finish(self, job: CaseJob, result: tuple[str, dict[str, bytes]] | None) -> None:
+        if result:
+            self._publish(job, _saved(job, *result), True)
+            return
+        self._losses[job.number] += 1
+        if self._losses[job.number] < _MOST_ATTEMPTS:
+            self._progress.say(f"The worker of {job.spec.name} was lost, so that case runs again.")
+            self._pending.appendleft(job)
+            return
+        summary = f"{_MOST_ATTEMPTS} workers in a row were lost while they ran it"
+        self._publish(
+            job, assemble(CaseRun(job.spec), Undecided.CASE_ERROR.of(message=summary, exit_code=NO_RESULT)), True
+        )
 
-    def run(self, jobs: Sequence[CaseJob], publish: Publish) -> None:
-        pending, losses = deque(jobs), Counter[int]()
-        running: dict[str, _Attempt] = {}
-        while pending or running:
-            workers = self._usable() if running else self._await_workers()
-            for machine, attempt in list(running.items()):
-                if not (is_lost := attempt.is_lost(workers)) and not attempt.future.done():
-                    continue
-                job = running.pop(machine).job
-                if not (case := None if is_lost else self._collect(attempt)):
-                    losses[job.number] += 1
-                    if losses[job.number] < _MOST_ATTEMPTS:
-                        self._progress.say(f"The worker of {job.spec.name} was lost, so that case runs again.")
-                        pending.appendleft(job)
-                        continue
-                    summary = f"{_MOST_ATTEMPTS} workers in a row were lost while they ran it"
-                    case = assemble(CaseRun(job.spec), Undecided.CASE_ERROR.of(message=summary, exit_code=NO_RESULT))
-                publish(job, case, True)
-            for worker, machine in workers.items():
-                if pending and machine not in running and self._machines[worker]:
-                    running[machine] = self._start(pending.popleft(), worker)
-            time.sleep(_POLL_S)
+
+def _saved(job: CaseJob, text: str, outputs: Mapping[str, bytes]) -> Case:
+    for name, data in outputs.items():
+        assert job.outputs_folder
+        inside(job.outputs_folder, name).parent.mkdir(exist_ok=True)
+        inside(job.outputs_folder, name).write_bytes(data)
+    return Case.model_validate_json(text).model_copy(update={"model": job.spec.model.source})
 
 
 def run_on_fleet(address: str, files: CaseFiles, jobs: Sequence[CaseJob], progress: Progress, publish: Publish) -> None:
     for job in jobs:
-        _check_portable(job.spec)
-    for name in ("distributed", "distributed.client"):  # They would print tracebacks of what we report in a line.
-        logging.getLogger(name).setLevel(logging.CRITICAL)
-    try:
-        client = distributed.Client(address, timeout=_CONNECT_S, set_as_default=False)
-    except (OSError, ValueError, TypeError) as error:
-        raise UsageError(f"--scheduler {address}: no Dask scheduler answers there: {error}") from error
-    try:
-        _Dispatcher(client, files, jobs[0].settings, progress).run(jobs, publish)
-    except (CommClosedError, CancelledError, RuntimeError, OSError, AttributeError) as error:
-        if client.status == "running" and not isinstance(error, CommClosedError | ConnectionError):
-            raise
-        raise BackendFailure("unavailable", f"the scheduler at {address} was lost: --resume goes on") from error
-    finally:
-        with contextlib.suppress(Exception):
-            client.close(timeout=2)
+        check_portable(job.spec)
+    run_jobs(address, _Cases(jobs, files, progress, publish), jobs[0].settings.timeout_s, progress)

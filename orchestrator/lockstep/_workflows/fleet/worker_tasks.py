@@ -62,7 +62,7 @@ def keep(transfer: str, files: Mapping[str, str], key: str) -> str | None:
     return str(build_once(_mirror(key), move)) if _files_match_under(staging_root() / transfer, files) else None
 
 
-class _UntilCancelled(Progress):
+class UntilCancelled(Progress):
     """Looks between a case's steps whether it is still wanted, since Dask cannot stop a task."""
 
     def __init__(self) -> None:
@@ -70,14 +70,14 @@ class _UntilCancelled(Progress):
         worker = distributed.get_worker()
         self._task = worker.state.tasks[worker.get_current_task()]
 
-    def _check(self, _detail: str = "", _done: float | None = None) -> None:
+    def check(self, _detail: str = "", _done: float | None = None) -> None:
         if self._task.state == "cancelled":
-            raise InterruptedError("the suite no longer wants this case")
+            raise InterruptedError("the job is no longer wanted")
 
     @contextlib.contextmanager
     def step(self, title: str) -> Iterator[Update]:
-        self._check()
-        yield self._check
+        self.check()
+        yield self.check
 
 
 def run_case(job: CaseJob, root: str) -> tuple[str, dict[str, bytes]]:
@@ -88,7 +88,7 @@ def run_case(job: CaseJob, root: str) -> tuple[str, dict[str, bytes]]:
         stack.callback(release_cache)
         folder = stack.enter_context(scratch_folder())
         here = replace(job, spec=spec, outputs_folder=job.outputs_folder and folder)
-        run_here([here], _UntilCancelled(), lambda _job, case, _is_finished: states.append(case))
+        run_here([here], UntilCancelled(), lambda _job, case, _is_finished: states.append(case))
         case = states[-1]
         saved = {r.outputs_file: (folder / r.outputs_file).read_bytes() for r in case.results if r.outputs_file}
     add(case, Note.RAN_ON.of(machine=platform.node()))

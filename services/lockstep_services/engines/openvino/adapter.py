@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from lockstep_services.engine_api import Array, Build, Job, Operator, Runner, Unavailable, Unsupported, refusing
-from lockstep_services.engines.openvino.standalone import compile_model, import_openvino
+from lockstep_services.engines.openvino.standalone import compile_model, import_openvino, input_names
 
 openvino = import_openvino()
 
@@ -100,6 +100,7 @@ class _RequestRunner(Runner):
         self._settings["outputs"] = [name.rpartition("/sink_port_")[0] or name for name in nodes]
         if job.format != "onnx":
             self._settings["outputs"] = json.loads(job.settings["outputs"])
+        self._ports = [*zip(self._compiled.inputs, input_names(self._compiled.inputs, job.inputs), strict=True)]
         self._inputs: dict[Any, Any] = {}
         # The subclass's own `infer` converts every output, which the other engines leave until after the timing.
         infer = super(openvino.InferRequest, self._request).infer  # type: ignore[misc]
@@ -117,8 +118,8 @@ class _RequestRunner(Runner):
         return True
 
     def _bind(self, inputs: Mapping[str, Array], *, is_shared: bool) -> None:
-        for port in self._compiled.inputs:
-            array = np.asarray(inputs[min(port.names & inputs.keys())], order="C")
+        for port, name in self._ports:
+            array = np.asarray(inputs[name], order="C")
             array = array.astype(str) if array.dtype == object else array
             self._inputs[port] = tensor = openvino.Tensor(array, shared_memory=is_shared)
             self._request.set_tensor(port, tensor)

@@ -1,7 +1,7 @@
 """Runs the exported model with OpenVINO alone."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -24,11 +24,10 @@ def _core() -> Any:
     return import_openvino().Core()
 
 
-def name_inputs(graph: Any, names: list[str]) -> None:
-    """Gives each input its name back. OpenVINO renames one that feeds a node which it drops, such as Dropout."""
-    lost = (name for name in names if all(name not in port.names for port in graph.inputs))
-    for port, name in zip([port for port in graph.inputs if port.names.isdisjoint(names)], lost, strict=False):
-        port.get_tensor().add_names({name})
+def input_names(ports: Any, names: Collection[str]) -> list[str]:
+    """Gives each input's name in the model. OpenVINO renames one that feeds a node which it drops, such as Dropout."""
+    lost = (name for name in names if all(name not in port.names for port in ports))
+    return [min(port.names & {*names}, default="") or next(lost) for port in ports]
 
 
 def compile_model(model: Path, settings: dict[str, Any]) -> Any:
@@ -38,10 +37,12 @@ def compile_model(model: Path, settings: dict[str, Any]) -> Any:
     # An IR's inputs go by the names of the model that it stood beside.
     for port, name in zip(graph.inputs, settings.get("inputs", ()), strict=False):
         port.get_tensor().set_names({name})
-    name_inputs(graph, settings.get("onnx_inputs", []))
     shapes = settings["shapes"]
-    if open_inputs := [one for one in graph.inputs if shapes and one.get_partial_shape().is_dynamic]:
-        graph.reshape({one: openvino.PartialShape(shapes[min(one.names & shapes.keys())]) for one in open_inputs})
+    named = zip(graph.inputs, input_names(graph.inputs, shapes), strict=True) if shapes else ()
+    if sizes := {
+        port: openvino.PartialShape(shapes[name]) for port, name in named if port.get_partial_shape().is_dynamic
+    }:
+        graph.reshape(sizes)
     # Older releases lack some properties, and with them what those switch off.
     known = core.get_property("CPU", "SUPPORTED_PROPERTIES")
     config = {key: value for key, value in settings["config"].items() if key in known}
@@ -50,10 +51,11 @@ def compile_model(model: Path, settings: dict[str, Any]) -> Any:
 
 def load(folder: Path, settings: dict[str, Any]) -> Callable[[Any], dict[str, Any]]:
     compiled = compile_model(folder / settings["model"], settings)
+    names = input_names(compiled.inputs, settings.get("inputs") or settings["onnx_inputs"])
 
     def call(inputs: Any) -> dict[str, Any]:
         arrays = {name: array.astype(str) if array.dtype == object else array for name, array in inputs.items()}
-        results = compiled({one: arrays[min(one.names & arrays.keys())] for one in compiled.inputs})
+        results = compiled([arrays[name] for name in names])
         return dict(zip(settings["outputs"], results.to_tuple(), strict=True))
 
     return call

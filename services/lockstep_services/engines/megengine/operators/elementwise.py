@@ -54,6 +54,20 @@ def _keep_nan(result: Tensor, *operands: Tensor) -> Tensor:
     return result
 
 
+def _pointwise(*op_types: str) -> Callable[[Callable[[Node], Tensor]], object]:
+    """Registers a translation. Many of MegEngine's functions give a scalar an axis, which is taken off again."""
+
+    def register(translate: Callable[[Node], Tensor]) -> object:
+        def keeping_scalars(node: Node) -> Tensor:
+            result = translate(node)
+            operands = (node[index] for index in range(len(node.inputs)) if node.has(index))
+            return result.reshape(()) if result.shape == (1,) and not any(x.ndim for x in operands) else result
+
+        return operator(*op_types)(keeping_scalars)
+
+    return register
+
+
 _FLOAT_KERNELS = {
     "Acos": "ACOS", "Asin": "ASIN", "Ceil": "CEIL", "Cos": "COS", "Erf": "ERF", "Exp": "EXP", "Expm1": "EXPM1",
     "Floor": "FLOOR", "HardSwish": "H_SWISH", "Log": "LOG", "Log1p": "LOG1P",
@@ -76,27 +90,27 @@ _COMPARISONS: dict[str, Callable[..., Tensor]] = {
 _ARITHMETIC = {"Add": "ADD", "Sub": "SUB", "Mul": "MUL", "Neg": "NEGATE", "Abs": "ABS"}
 
 
-@operator(*_FLOAT_KERNELS)
+@_pointwise(*_FLOAT_KERNELS)
 def _float_kernel(node: Node) -> Tensor:
     return elemwise(_FLOAT_KERNELS[node.op_type], require_float(node[0]))
 
 
-@operator(*_FLOAT_FUNCTIONS)
+@_pointwise(*_FLOAT_FUNCTIONS)
 def _float_function(node: Node) -> Tensor:
     return _FLOAT_FUNCTIONS[node.op_type](require_float(node[0]))
 
 
-@operator(*_LOGIC)
+@_pointwise(*_LOGIC)
 def _logic(node: Node) -> Tensor:
     return _LOGIC[node.op_type](*aligned(node.tensors()))
 
 
-@operator(*_COMPARISONS)
+@_pointwise(*_COMPARISONS)
 def _compare(node: Node) -> Tensor:
     return _COMPARISONS[node.op_type](*(x if is_float(x) else x.astype("int32") for x in aligned(node.tensors())))
 
 
-@operator(*_ARITHMETIC)
+@_pointwise(*_ARITHMETIC)
 def _arithmetic(node: Node) -> Tensor:
     return guarded(node, functools.partial(elemwise, _ARITHMETIC[node.op_type]), *aligned(node.tensors()))
 
@@ -111,7 +125,7 @@ def _truncated_quotient(node: Node, a: Tensor, b: Tensor) -> Tensor:
     return select(F.logical_xor(a < 0, b < 0), elemwise("NEGATE", magnitude), magnitude)
 
 
-@operator("Div")
+@_pointwise("Div")
 def _div(node: Node) -> Tensor:
     a, b = aligned(node.tensors())
     if is_float(a):
@@ -119,7 +133,7 @@ def _div(node: Node) -> Tensor:
     return _truncated_quotient(node, a.astype("int32"), b.astype("int32")).astype(a.dtype)
 
 
-@operator("Mod")
+@_pointwise("Mod")
 def _mod(node: Node) -> Tensor:
     a, b = aligned(node.tensors())
     if is_float(a):
@@ -134,25 +148,25 @@ def _mod(node: Node) -> Tensor:
     return rest.astype(dtype)
 
 
-@operator("Pow")
+@_pointwise("Pow")
 def _pow(node: Node) -> Tensor:
     return F.pow(*aligned([require_float(node[0]), node[1].astype("float32")]))
 
 
-@operator("Min", "Max")
+@_pointwise("Min", "Max")
 def _extreme(node: Node) -> Tensor:
     operands = aligned(node.tensors())
     return _keep_nan(functools.reduce(functools.partial(elemwise, node.op_type.upper()), operands), *operands)
 
 
-@operator("Sum", "Mean")
+@_pointwise("Sum", "Mean")
 def _sum(node: Node) -> Tensor:
     operands = [require_float(x) for x in aligned(node.tensors())]
     total = functools.reduce(F.add, operands)
     return total / len(operands) if node.op_type == "Mean" else total
 
 
-@operator("Sign")
+@_pointwise("Sign")
 def _sign(node: Node) -> Tensor:
     x = node[0]
     return _keep_nan((x > 0).astype(x.dtype) - (x < 0).astype(x.dtype), x)
@@ -164,12 +178,12 @@ def round_to_even(x: Tensor) -> Tensor:
     return select(is_tie, F.round(x * 0.5) * 2.0, F.round(x))
 
 
-@operator("Round")
+@_pointwise("Round")
 def _round(node: Node) -> Tensor:
     return round_to_even(require_float(node[0]))
 
 
-@operator("IsInf")
+@_pointwise("IsInf")
 def _is_inf(node: Node) -> Tensor:
     x = require_float(node[0])
     # A side that is not wanted is compared with NaN, which nothing equals.
@@ -178,12 +192,12 @@ def _is_inf(node: Node) -> Tensor:
     return F.logical_or(F.equal(x, positive), F.equal(x, negative))
 
 
-@operator("Where")
+@_pointwise("Where")
 def _where(node: Node) -> Tensor:
     return select(*node.tensors())
 
 
-@operator("Trilu")
+@_pointwise("Trilu")
 def _triangle(node: Node) -> Tensor:
     x = node[0]
     diagonals = constant(np.arange(x.shape[-1]) - np.arange(x.shape[-2])[:, None], "int32")
@@ -192,12 +206,12 @@ def _triangle(node: Node) -> Tensor:
     return select(kept, x, constant(0, x.dtype))
 
 
-@operator("Relu")
+@_pointwise("Relu")
 def _relu(node: Node) -> Tensor:
     return elemwise("RELU", node[0])
 
 
-@operator("Clip")
+@_pointwise("Clip")
 def _clip(node: Node) -> Tensor:
     x = node[0]
     for index, name, mode in ((1, "min", "MAX"), (2, "max", "MIN")):
@@ -208,7 +222,7 @@ def _clip(node: Node) -> Tensor:
     return x
 
 
-@operator("LeakyRelu", "PRelu")
+@_pointwise("LeakyRelu", "PRelu")
 def _leaky_relu(node: Node) -> Tensor:
     if node.op_type == "PRelu" and node.opset < 7:
         raise UnsupportedNode("it is implemented from opset 7 on")
@@ -219,7 +233,7 @@ def _leaky_relu(node: Node) -> Tensor:
     return x * (is_negative * slope + (1.0 - is_negative))
 
 
-@operator("Elu", "Selu", "Celu")
+@_pointwise("Elu", "Selu", "Celu")
 def _elu(node: Node) -> Tensor:
     x, is_selu = require_float(node[0]), node.op_type == "Selu"
     alpha = node.attribute("alpha", 1.6732631921768188 if is_selu else 1.0)
@@ -228,25 +242,25 @@ def _elu(node: Node) -> Tensor:
     return _keep_nan(y * node.attribute("gamma", 1.0507010221481323) if is_selu else y, x)
 
 
-@operator("HardSigmoid")
+@_pointwise("HardSigmoid")
 def _hard_sigmoid(node: Node) -> Tensor:
     line = require_float(node[0]) * node.attribute("alpha", 0.2) + node.attribute("beta", 0.5)
     return _keep_nan(F.minimum(F.relu(line), 1.0), line)
 
 
-@operator("ThresholdedRelu")
+@_pointwise("ThresholdedRelu")
 def _thresholded_relu(node: Node) -> Tensor:
     x = require_float(node[0])
     return select(x > node.attribute("alpha", 1.0), x, constant(0, x.dtype))
 
 
-@operator("Swish")
+@_pointwise("Swish")
 def _swish(node: Node) -> Tensor:
     x = require_float(node[0])
     return x * F.sigmoid(x * node.attribute("alpha", 1.0))
 
 
-@operator("Gelu")
+@_pointwise("Gelu")
 def _gelu(node: Node) -> Tensor:
     x = require_float(node[0])
     if node.require("approximate", "none", "tanh") == "tanh":
@@ -254,7 +268,7 @@ def _gelu(node: Node) -> Tensor:
     return elemwise("GELU", x)
 
 
-@operator("Cast", "CastLike")
+@_pointwise("Cast", "CastLike")
 def _cast(node: Node) -> Tensor:
     # These apply only to float8.
     node.ignore("saturate", "round_mode")

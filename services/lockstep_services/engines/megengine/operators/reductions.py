@@ -115,8 +115,15 @@ def _top_k(node: Node) -> tuple[Tensor, ...]:
     swap = list(range(x.ndim))
     swap[axis], swap[-1] = swap[-1], swap[axis]
     rows = F.transpose(x, swap)
-    parts = F.topk(rows.reshape(-1, x.shape[axis]), k, descending=bool(node.attribute("largest", 1)))
-    return tuple(F.transpose(part.reshape(*rows.shape[:-1], k), swap) for part in parts)
+
+    def reversed_order(values: Tensor) -> Tensor:
+        # Only in ascending order does MegEngine put the lower index of a tie first, as ONNX asks.
+        if not node.attribute("largest", 1):
+            return values
+        return -values if is_float(x) else constant(-1, x.dtype) - values
+
+    values, indices = F.topk(reversed_order(rows.reshape(-1, x.shape[axis])), k, descending=False)
+    return tuple(F.transpose(part.reshape(*rows.shape[:-1], k), swap) for part in (reversed_order(values), indices))
 
 
 @operator("CumSum", static=(1,))
