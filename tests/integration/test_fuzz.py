@@ -59,10 +59,10 @@ def test_a_hang_is_a_finding(lockstep):
     assert (outcome.code, causes(found)) == (1, [("h", "hang", "Neg")])
 
 
-def test_what_an_earlier_graph_left_behind_is_no_finding(lockstep):
-    _, found = fuzz(lockstep, "onnxruntime", "p=planted:node=Abs,fault=spoil-later", graphs=8)
-    assert found["findings"] == []
-    assert found["unrepeated"] > 0
+def test_what_an_earlier_graph_left_behind_is_no_finding_and_no_pass(lockstep):
+    outcome, found = fuzz(lockstep, "onnxruntime", "p=planted:node=Abs,fault=spoil-later", graphs=8)
+    assert (outcome.code, found["findings"]) == (3, [])
+    assert "but not again in a new process" in " ".join(outcome.text.split())
 
 
 def test_only_a_regression_fails_the_gate(lockstep):
@@ -71,6 +71,8 @@ def test_only_a_regression_fails_the_gate(lockstep):
     assert (outcome.code, "No regression" in outcome.text) == (0, True)
     assert ("old", "wrong", "Abs") in causes(found)
     assert fuzz(lockstep, new, old, flags=flags)[0].code == 1
+    crashing = "new=planted:node=Abs,fault=segfault"
+    assert fuzz(lockstep, old, crashing, "onnxruntime", flags=flags, graphs=6)[0].code == 1
 
 
 def test_a_real_faults_script_shows_it_with_the_engine_alone(lockstep):
@@ -121,7 +123,10 @@ def test_an_interrupted_search_keeps_the_earlier_result_and_resumes(lockstep, tm
 
 def test_without_a_comparison_nothing_passes(lockstep, closed_address):
     outcome, _ = fuzz(lockstep, "a=planted:refuses=Abs", "b=planted:refuses=Abs", flags=["--operator", "Abs"], graphs=3)
-    assert (outcome.code, "Nothing was compared" in outcome.text) == (3, True)
+    assert (outcome.code, "a and b ran no graph" in outcome.text) == (3, True)
+    flags = ["--operator", "Abs,Neg", "--regressions"]
+    outcome, _ = fuzz(lockstep, "old=planted:refuses=Abs", "new=planted:node=Abs", flags=flags, graphs=6)
+    assert (outcome.code, "no graph with Abs" in outcome.text) == (3, True)
     outcome = lockstep("fuzz", "-b", "onnxruntime", "-b", closed_address.replace("http", "grpc"), "--launcher", "local")
     assert (outcome.code, "no service answers" in outcome.text) == (3, True)
 

@@ -98,7 +98,10 @@ class Undecided(Kind):
     UNGATED = auto()
     OPEN_SPEED_UP = auto()
     LOSS_UNKNOWN = auto()
-    NO_GRAPH_COMPARED = auto()
+    # These come from `fuzz`.
+    NEVER_COMPARED = auto()
+    OPERATORS_NOT_COMPARED = auto()
+    UNREPEATED = auto()
     # These come from `compare`.
     OUTPUT_UNKNOWN = auto()
     SCORES_UNKNOWN = auto()
@@ -221,7 +224,6 @@ class Note(Kind):
     ONE_INPUT_SET = auto()
     ONE_BATCH_SIZE = auto()
     RAN_ON = auto()
-    UNREPEATED = auto()
     NOT_GENERATED = auto()
     RELEASE_SKIPPED = auto()
     NO_RELEASES = auto()

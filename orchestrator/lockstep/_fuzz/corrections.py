@@ -37,11 +37,11 @@ def _pool(call: Call) -> list[Array]:
     inside = _windows(call, ones, 0, 0).sum(-1)
     if not inside.all():
         raise ValueError("a window lies wholly in the padding")
+    # It is disputed how an overhang counts in a norm or among padding, so such a result is NaN, which rejects the node.
     if op_type == "LpPool":
-        return [np.linalg.norm(_windows(call, x, 0, 0), call.get("p"), -1).astype(call.x.dtype)]
+        return [np.linalg.norm(_windows(call, x, 0, np.nan), call.get("p"), -1).astype(call.x.dtype)]
     if op_type == "AveragePool":
         counts = _windows(call, ones, 1, np.nan).sum(-1) if call.get("count_include_pad") else inside
-        # It is disputed whether an overhang counts as padding, so such a result is NaN, which rejects the node.
         return [(_windows(call, x, 0, 0).sum(-1) / counts).astype(call.x.dtype)]
     windows, places = _windows(call, x, -np.inf, -np.inf), _windows(call, np.arange(x.size).reshape(x.shape), 0, 0)
     if call.get("storage_order") and len(call.node.outputs) > 1:

@@ -47,3 +47,8 @@ class Focus:
     pattern_share: float = 0.3
     # Without this, values are normal, no tensor is empty, no optional output is asked for, and axes are constant.
     is_awkward: bool = True
+
+    @property
+    def asked_for(self) -> frozenset[str]:
+        """Returns the operators that were named, or that the model has."""
+        return self.operators | {hint.op_type for hint in self.hints}

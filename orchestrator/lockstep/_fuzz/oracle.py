@@ -4,16 +4,15 @@ The graph is evaluated many times with a little noise at every node that rounds.
 is how far two correct engines may be apart in it.
 """
 
-import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from lockstep._base.text import shape_text
 from lockstep._fuzz.defined import EXACT, op_types
-from lockstep._fuzz.evaluation import evaluator
+from lockstep._fuzz.evaluation import Evaluate, evaluator
 from lockstep._fuzz.sample import Node, Sample
 from lockstep_proto._tensors import Array, Tensors
 
@@ -73,11 +72,15 @@ def _reach(node: Node, values: Mapping[str, Array]) -> float | None:
 class Oracle:
     def __init__(self, sample: Sample) -> None:
         self._sample = sample
+        # This holds how far each element has moved so far. An output is left out if the noise changes even its shape.
+        self._spreads = {name: np.zeros(array.shape) for name, array in sample.expected.items()}
+        self._seeds = [*range(_PAIRS_OF_RUNS * any(_rounds(node, sample.values) for node in sample.nodes))]
+        self._evaluators: dict[Node, Evaluate] = {}
 
-    def _noisy_run(self, evaluators: Mapping[Node, Any], seed: int, sign: int) -> Tensors:
+    def _noisy_run(self, seed: int, sign: int) -> Tensors:
         sample, random = self._sample, np.random.default_rng(seed)
         values = dict(sample.values)
-        for node, evaluate in evaluators.items():
+        for node, evaluate in self._evaluators.items():
             if not _rounds(node, values):
                 values.update(zip(node.outputs, evaluate(values), strict=True))
                 continue
@@ -90,44 +93,46 @@ class Oracle:
             values.update(zip(node.outputs, results, strict=True))
         return {name: values[name] for name in sample.outputs}
 
-    @functools.cached_property
-    def tolerances(self) -> dict[str, Array]:
-        """Gives each element's tolerance. An output is left out if rounding can change even its shape."""
-        sample = self._sample
-        spreads = {name: np.zeros(array.shape) for name, array in sample.expected.items()}
-        if not any(_rounds(node, sample.values) for node in sample.nodes):
-            return spreads
-        evaluators = {node: evaluator(node, sample.opset, sample.values) for node in sample.nodes}
-        for seed, sign in ((seed, sign) for seed in range(_PAIRS_OF_RUNS) for sign in (1, -1)):
+    def _widen(self) -> None:
+        """Makes one more pair of noisy runs."""
+        sample, seed = self._sample, self._seeds.pop()
+        self._evaluators = self._evaluators or {
+            one: evaluator(one, sample.opset, sample.values) for one in sample.nodes
+        }
+        for sign in (1, -1):
             try:
                 with np.errstate(all="ignore"):
-                    noisy = self._noisy_run(evaluators, seed, sign)
+                    noisy = self._noisy_run(seed, sign)
             except Exception:  # The noise has changed a shape or an index, so that a later node fails.
-                return {}
-            for name in [*spreads]:
-                if noisy[name].shape != spreads[name].shape:
-                    del spreads[name]
-                else:
-                    spreads[name] = np.maximum(spreads[name], _distance(noisy[name], sample.values[name]))
-        return {name: _MARGIN * spread for name, spread in spreads.items()}
+                self._spreads = {}
+                return
+            self._spreads = {
+                name: np.maximum(spread, _distance(noisy[name], sample.values[name]))
+                for name, spread in self._spreads.items()
+                if noisy[name].shape == spread.shape
+            }
 
     def differences(self, found: Tensors, wanted: Tensors) -> dict[str, Difference]:
         """Returns how each output differs. A wrong shape comes first, since it explains wrong values too."""
         names = [name for name in self._sample.outputs if not _is_close(found.get(name), wanted.get(name))]
-        pairs = [(name, one) for name in names if (one := self._of_output(name, found.get(name), wanted.get(name)))]
-        return dict(sorted(pairs, key=lambda pair: pair[1].symptom == "values"))
+        while True:
+            pairs = [(name, one) for name in names if (one := self._of_output(name, found.get(name), wanted.get(name)))]
+            # More runs can only widen the tolerances, and the first pair explains most differences.
+            if not (pairs and self._seeds):
+                return dict(sorted(pairs, key=lambda pair: pair[1].symptom == "values"))
+            self._widen()
 
     def _of_output(self, name: str, found: Array | None, wanted: Array | None) -> Difference | None:
         if found is None or wanted is None:
             return Difference("shape", f"output {name!r} is missing")
         if found.dtype != wanted.dtype:
             return Difference("type", f"output {name!r} is {found.dtype}, not {wanted.dtype}")
-        if (tolerance := self.tolerances.get(name)) is None:
+        if (spread := self._spreads.get(name)) is None:
             return None
         if found.shape != wanted.shape:
             shapes = f"{shape_text(found.shape)}, not {shape_text(wanted.shape)}"
             return Difference("shape", f"output {name!r} has the shape {shapes}")
-        if found.shape != tolerance.shape or not (off := _distance(found, wanted) > tolerance).any():
+        if found.shape != spread.shape or not (off := _distance(found, wanted) > _MARGIN * spread).any():
             return None
         index = tuple(int(one) for one in np.argwhere(off)[0])
         first = f"the first at {list(index)}: {found[index]!s} for {wanted[index]!s}"
@@ -135,8 +140,11 @@ class Oracle:
 
     def limits(self, found: Tensors, wanted: Tensors) -> dict[str, float]:
         """Returns one bound for each output that tells these two apart, since a short script has no room for more."""
+        while self._seeds:
+            self._widen()
         limits = {}
-        for name, tolerance in self.tolerances.items():
+        for name, spread in self._spreads.items():
+            tolerance = _MARGIN * spread
             limit = float(tolerance[np.isfinite(tolerance)].max(initial=0))
             if name in found and name in wanted and found[name].shape == wanted[name].shape == tolerance.shape:
                 distance = _distance(found[name], wanted[name])

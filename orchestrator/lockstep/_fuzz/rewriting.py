@@ -1,11 +1,16 @@
 """Gives a generated graph the form that an engine gets once it has refused the original."""
 
+import logging
+
 import onnx
 import onnx_ir
 
 from lockstep._fuzz.sample import Sample
 from lockstep._onnx.normalising.cached import has_rewrite
 from lockstep._onnx.normalising.passes import normalise
+
+# It would say on the terminal what it leaves unfolded.
+logging.getLogger("onnxscript").setLevel(logging.ERROR)
 
 
 def rewritten(sample: Sample) -> onnx.ModelProto:

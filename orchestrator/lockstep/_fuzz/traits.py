@@ -9,10 +9,11 @@ from lockstep._fuzz.defined import MOVES
 from lockstep._fuzz.draft import RULES
 from lockstep._fuzz.sample import Node, Sample
 from lockstep._fuzz.schemas import attribute_default, dtypes_of, formal_input, is_optional, is_variadic, schema_of
-from lockstep._schema.fuzzing import Cause
-from lockstep_proto._tensors import Array
+from lockstep._schema.fuzzing import Cause, FaultKind
+from lockstep_proto._tensors import DTYPES, Array
 
 USUAL_OPSETS = range(13, 22)
+_INTEGER_TYPES = {name for name in DTYPES if "int" in name}
 _EXACT_IN_FLOAT32 = 1 << 24
 
 
@@ -53,7 +54,8 @@ def _of_inputs(sample: Sample, node: Node) -> Iterator[str]:
             and "float32" in dtypes_of(formal)
             and not (index and array.dtype.kind != "f" and formal.type_str != "T")
         ):
-            yield "integers" if array.dtype.kind in "iu" else array.dtype.name
+            yield array.dtype.name
+            yield from ["integers"] * (array.dtype.kind in "iu")
     if node.inputs and is_folded:
         yield "constant operands"
     if node.inputs and not sample.values[node.inputs[0]].ndim:
@@ -70,13 +72,19 @@ def traits(sample: Sample, nodes: Sequence[Node]) -> set[str]:
     return found
 
 
-def suspects(sample: Sample, cause: Cause, symptom: str) -> list[Node]:
+def conditions_of(sample: Sample, kind: FaultKind) -> list[str]:
+    """Engines lack kernels type by type, but mostly have one piece of code for all integers."""
+    found = traits(sample, sample.nodes)
+    if kind == "refusal" or "large integers" in found:
+        found -= {"integers"}
+    return sorted(found if kind == "refusal" else found - _INTEGER_TYPES)
+
+
+def suspects(sample: Sample, cause: Cause) -> list[Node]:
     """Returns the nodes at which the graph may have a fault of that cause."""
     nodes = [node for node in sample.nodes if not cause.operators or node.op_type in cause.operators]
     if len(cause.operators) <= 1:
-        fitting = [node for node in nodes if traits(sample, [node]).issuperset(cause.conditions)]
-        # A refusal's message tells its cause, under whatever conditions.
-        return fitting or (nodes if cause.operators and cause.kind == "refusal" and symptom == cause.symptom else [])
+        return [node for node in nodes if traits(sample, [node]).issuperset(cause.conditions)]
     has_all = Counter(cause.operators) <= Counter(node.op_type for node in nodes)
     return nodes if has_all and traits(sample, nodes).issuperset(cause.conditions) else []
 
@@ -88,11 +96,12 @@ def _family(op_type: str) -> object:
 
 def are_akin(first: Cause, second: Cause) -> bool:
     """Says whether two causes are most likely one fault, though neither covers the other."""
-    if (first.backends, first.kind) != (second.backends, second.kind):
+    if (first.backends, first.kind, first.is_regression) != (second.backends, second.kind, second.is_regression):
         return False
     if first.kind == "refusal":
         words = [[word for word in one.symptom.split() if word not in one.operators] for one in (first, second)]
         return words[0] == words[1] and (len(words[0]) > 3 or first.operators == second.operators)
     families = [Counter(map(_family, one.operators)) for one in (first, second)]
-    has_same_trigger = bool(first.conditions) and first.conditions == second.conditions
+    # A type alone is no trigger, since each operator rounds and overflows in its own way.
+    has_same_trigger = bool({*first.conditions} - {*DTYPES, "integers"}) and first.conditions == second.conditions
     return first.symptom == second.symptom and families[0] == families[1] and has_same_trigger

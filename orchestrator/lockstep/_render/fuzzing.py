@@ -32,17 +32,26 @@ def counted(findings: Sequence[FuzzFinding]) -> str:
     return listed([f"{counts[kind]} {names[counts[kind] > 1]}" for kind, names in KINDS.items() if counts[kind]])
 
 
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def headline(found: Fuzzing) -> str:
-    graphs = f"{found.graphs:,} graph{'' if found.graphs == 1 else 's'}"
+    graphs = _count(found.graphs, "graph")
     if found.exit_code == FINDING:
-        return f"Found {counted(found.findings)} in {graphs}"
+        which = " that the first backend does not have" if found.regressions_only else ""
+        return f"Found {counted(found.failing)}{which} in {graphs}"
     if found.exit_code == OK and found.findings:
-        return f"No regression in {graphs}. The first backend has {counted(found.findings)}"
+        return f"No regression in {graphs}. The first backend has or shares {counted(found.findings)}"
     if found.exit_code == OK:
         return f"Nothing {'new' if found.known else 'was found'} in {graphs}"
-    if found.diagnostics:
-        return f"Nothing was compared in {graphs}"
-    return f"Unfinished: {counted(found.findings) or 'nothing found'} so far, in {graphs}"
+    if reasons := [one.text for one in found.diagnostics if one.severity == "undecided"]:
+        return f"No verdict after {graphs}: {reasons[0]}"
+    return f"Unfinished: {counted(found.failing) or 'nothing found'} so far, in {graphs}"
+
+
+def remarks(found: Fuzzing) -> list[str]:
+    return [one.text for one in found.diagnostics if one.severity != "finding" and one.text not in headline(found)]
 
 
 def tone(found: Fuzzing) -> str:
@@ -53,7 +62,7 @@ def extent(found: Fuzzing) -> str:
     compared = sum(bool(one.compared) for one in found.operators.values())
     seen = sum(bool(one.graphs) for one in found.known)
     known = f" {seen} of the {len(found.known)} known findings showed again." if found.known else ""
-    graphs = f"{found.compared:,} graphs with {compared} operators"
+    graphs = f"{_count(found.compared, 'graph')} with {_count(compared, 'operator')}"
     return f"In {found.seconds:,.0f} s, {graphs} ran on two or more backends.{known}"
 
 
@@ -72,7 +81,8 @@ def who(finding: FuzzFinding) -> str:
 
 
 def conditions(finding: FuzzFinding) -> str:
-    return listed(finding.cause.conditions)
+    """Names what all of its causes need."""
+    return listed([one for one in finding.cause.conditions if all(one in other.conditions for other in finding.causes)])
 
 
 def origin(finding: FuzzFinding) -> str:
@@ -107,7 +117,7 @@ def _fenced(text: str) -> str:
 
 def bug_report(found: Fuzzing, finding: FuzzFinding) -> str:
     backends = [one for one in found.backends if one.label in finding.cause.backends]
-    with_conditions = f", with {conditions(finding)}" if finding.cause.conditions else ""
+    with_conditions = f", with {listed(finding.cause.conditions)}" if finding.cause.conditions else ""
     title = f"{' + '.join(finding.cause.operators) or 'Any operator'}: {what(finding)}{with_conditions}"
     addressee = {"engine": "the engine's makers", "lockstep": "Lockstep's makers", "unknown": "whoever is at fault"}
     environment = [*(f"{release(one)}, as {one.backend}" for one in backends), f"onnx {found.onnx_version}", found.cpu]
@@ -128,7 +138,7 @@ def bug_report(found: Fuzzing, finding: FuzzFinding) -> str:
 
 
 def show(found: Fuzzing, console: Console) -> None:
-    ordered = in_order(found.findings)
+    ordered = in_order(found.failing)
     header = ["backend", "fault", "operators", "with", "whose", *["since"] * any(one.origin for one in ordered)]
     table = Table(*(Column(one, overflow="fold") for one in header), box=None, header_style="dim", padding=(0, 1, 0, 1))
     for one in ordered[:_MOST_ROWS]:
@@ -140,5 +150,5 @@ def show(found: Fuzzing, console: Console) -> None:
         console.print(*[f" and {counted(ordered[_MOST_ROWS:])} more\n"] * (len(ordered) > _MOST_ROWS))
     console.print(plain(headline(found), {"good": "bold green", "bad": "bold red", "warn": "bold yellow"}[tone(found)]))
     console.print(plain(extent(found)))
-    for note in found.notes:
+    for note in remarks(found):
         console.print(plain(f"Note: {note}", "dim"))

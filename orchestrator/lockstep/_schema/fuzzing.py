@@ -24,13 +24,16 @@ class Cause(Record):
     # This is empty if the fault shows with any operator.
     operators: list[str]
     conditions: list[str] = []
+    # This is false for a fault that the first backend has, whether alone or not.
+    is_regression: bool = False
 
     def covers(self, other: "Cause") -> bool:
         """Says whether the other is this fault too, met under more conditions."""
         return (
             (self.backends, self.kind, self.symptom) == (other.backends, other.kind, other.symptom)
             and Counter(self.operators) <= Counter(other.operators)
-            and (self.kind == "refusal" or set(self.conditions) <= set(other.conditions))
+            and set(self.conditions) <= set(other.conditions)
+            and self.is_regression >= other.is_regression
         )
 
 
@@ -64,8 +67,6 @@ class FuzzFinding(Record):
     # These are the number of the graph that it was reduced from, and how many graphs showed it.
     graph: int
     graphs: int = 1
-    # This says that the first backend has a fault on the reproducer too, so that this one is no regression.
-    is_on_the_first_too: bool
     origin: Origin | None = None
 
     @property
@@ -78,12 +79,28 @@ class KnownCause(Record):
     graphs: int = 0
 
 
+class Unrepeated(Record):
+    """Records a fault that did not show again in a new process."""
+
+    backend: str
+    kind: FaultKind
+    graph: int
+    message: str
+
+    @property
+    def cause(self) -> Cause:
+        """Such a fault cannot be reduced, so all of one kind count as one."""
+        return Cause(backends=[self.backend], kind=self.kind, symptom="not in a new process", operators=[])
+
+
 class FuzzedBackend(Record):
     label: str
     backend: str
     engine: str | None = None
     version: str | None = None
     packages: dict[str, str] = {}
+    # This counts the graphs that it ran, and another backend too.
+    compared: int = 0
 
 
 class Coverage(Record):
@@ -103,6 +120,7 @@ class Fuzzing(Diagnosed, Record):
     cpu: str
     # This is a hash of all that decides which graphs are drawn, and on what they run.
     key: str
+    regressions_only: bool = False
     exit_code: int | None = None
     notes: list[str] = []
     backends: list[FuzzedBackend]
@@ -110,19 +128,24 @@ class Fuzzing(Diagnosed, Record):
     # Every graph below this number is done, except those that are pending.
     next_graph: int = 0
     pending: list[int] = []
-    # These count the graphs in which two backends were compared, and the faults that did not show in a new process.
+    # This counts the graphs in which two backends were compared.
     compared: int = 0
-    unrepeated: int = 0
     # These are keyed by operator, by opset and by type.
     operators: dict[str, Coverage] = {}
     opsets: dict[int, int] = {}
     dtypes: dict[str, int] = {}
     findings: list[FuzzFinding] = []
     known: list[KnownCause] = []
+    unrepeated: list[Unrepeated] = []
 
     @property
     def graphs(self) -> int:
         return self.next_graph - len(self.pending)
+
+    @property
+    def failing(self) -> list[FuzzFinding]:
+        """Returns the findings that fail the run."""
+        return [one for one in self.findings if one.cause.is_regression or not self.regressions_only]
 
     @property
     def causes(self) -> list[Cause]:

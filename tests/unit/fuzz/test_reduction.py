@@ -34,8 +34,8 @@ def test_only_what_the_fault_needs_is_left():
     assert [array.size < 30 for array in sample.inputs.values()] == [True]
     assert not reducer.is_general
     cause = Cause(backends=["engine"], kind="wrong", operators=["MaxPool"], conditions=["dilations"])
-    assert suspects(whole, cause, "") == [whole.nodes[1]]
-    assert suspects(whole, cause.model_copy(update={"conditions": ["ceil_mode"]}), "") == []
+    assert suspects(whole, cause) == [whole.nodes[1]]
+    assert suspects(whole, cause.model_copy(update={"conditions": ["ceil_mode"]})) == []
 
 
 def test_a_fault_of_a_fusion_keeps_both_nodes():

@@ -45,10 +45,30 @@ def test_a_known_refusal_does_not_excuse_that_of_another_operator():
     assert groups(det, erf, known=[det]) == [([erf], 1)]
 
 
+@pytest.mark.parametrize("kind", ["wrong", "crash", "refusal"])
+def test_a_known_cause_excuses_neither_a_related_operator_nor_fewer_conditions(kind):
+    known, related, wider = (
+        cause("Erf", "a scalar", kind=kind),
+        cause("Exp", "a scalar", kind=kind),
+        cause("Erf", kind=kind),
+    )
+    assert groups(related, known=[known]) == [([related], 1)]
+    assert groups(wider, known=[known]) == [([wider], 1)]
+
+
+def test_a_regression_is_never_merged_into_a_fault_that_the_first_backend_has_too():
+    shared = cause("ReduceSum", "a negative axis")
+    for other in (cause("ReduceMax", "a negative axis"), cause("ReduceSum", "a negative axis", "keepdims")):
+        regression = other.model_copy(update={"is_regression": True})
+        assert len(groups(shared, regression)) == len(groups(regression, shared)) == 2
+
+
 def test_a_resumed_search_takes_its_pending_graphs_first():
     found = read_fuzzing(SAMPLES / "fuzz-1.json").model_copy(update={"next_graph": 8, "pending": [3, 7]})
     ledger = Ledger(found, math.inf, 9)
     assert [ledger.take() for _ in range(4)] == [3, 7, 8, None]
+    out_of_time = Ledger(found.model_copy(update={"seconds": 5, "pending": [3]}), 1, 99)
+    assert [out_of_time.take() for _ in range(2)] == [3, None]
 
 
 def test_the_first_formats_still_open():

@@ -11,14 +11,16 @@ from lockstep._fuzz.generator import NoGraph, generate
 from lockstep._fuzz.oracle import Oracle
 from lockstep._fuzz.reduction import Reducer
 from lockstep._fuzz.sample import Node, Sample
-from lockstep._fuzz.traits import suspects, traits
-from lockstep._schema.fuzzing import Cause, FuzzFinding
+from lockstep._fuzz.traits import conditions_of, suspects
+from lockstep._schema.fuzzing import Cause, FuzzFinding, Unrepeated
 from lockstep._workflows.fuzz.bench import Bench
 from lockstep._workflows.fuzz.owners import blame
 from lockstep._workflows.fuzz.reproducers import model_text, reproducer
 
 _MOST_FAULTS = 4
 _MOST_CAUSES_TRIED = 3
+# A fault may depend on what happens to be in memory.
+_MOST_NEW_PROCESSES = 3
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,12 @@ class GraphResult:
     dtypes: set[str] = field(default_factory=set)
     # Two backends gave results for these operators.
     compared: set[str] = field(default_factory=set)
+    # These are the labels of the backends that were compared.
+    backends: set[str] = field(default_factory=set)
     # These were known when the graph showed them.
     causes: list[Cause] = field(default_factory=list)
     discoveries: list[Discovery] = field(default_factory=list)
-    unrepeated: int = 0
+    unrepeated: list[Unrepeated] = field(default_factory=list)
 
 
 class Explorer:
@@ -59,7 +63,8 @@ class Explorer:
     def _faulty_nodes(self, sample: Sample) -> list[Node]:
         bench, oracle = self._bench, Oracle(sample)
         outcomes = bench.run_all(sample, bench.labels)
-        if sum(not isinstance(one, BackendFailure) for one in outcomes.values()) > 1:
+        if len(ran := [label for label, one in outcomes.items() if not isinstance(one, BackendFailure)]) > 1:
+            self._result.backends.update(ran)
             self._result.compared.update(sample.operators)
         faults = (fault_of(label, sample, outcomes, oracle) for label in bench.labels)
         return [node for fault in faults if fault for node in self._explain(sample, fault)]
@@ -70,12 +75,15 @@ class Explorer:
     def _recognised(self, sample: Sample, fault: Fault) -> list[Node]:
         """Returns the nodes at which the graph has a known fault. They must show it without the others."""
         causes = (one for one in self._causes() if fault.label in one.backends and one.kind == fault.kind)
-        possible = [(one, nodes) for one in causes if (nodes := suspects(sample, one, fault.symptom))]
+        possible = [(one, nodes) for one in causes if (nodes := suspects(sample, one))]
         possible.sort(key=lambda pair: (pair[0].symptom != fault.symptom, -len(pair[0].conditions)))
         for cause, nodes in possible[:_MOST_CAUSES_TRIED]:
             is_told = len(nodes) == len(sample.nodes) or (fault.kind == "refusal" and fault.symptom == cause.symptom)
-            shown = fault if is_told else self._bench.fault(fault.label, sample.keeping(nodes))
-            if shown and (shown.kind, shown.symptom) == (cause.kind, cause.symptom):
+            part = sample.keeping(nodes)
+            shown = fault if is_told else self._bench.fault(fault.label, part)
+            if not shown or (shown.kind, shown.symptom) != (cause.kind, cause.symptom):
+                continue
+            if cause.is_regression or not self._is_regression(shown, part):
                 self._result.causes.append(cause)
                 return nodes
         return []
@@ -96,31 +104,48 @@ class Explorer:
             self._result.causes.append(covering)
             return nodes
         reducer.shrink()
-        self._confirm(reducer, cause)
+        self._confirm(reducer)
         return nodes
+
+    def _is_regression(self, fault: Fault, sample: Sample) -> bool:
+        first = self._bench.labels[0]
+        if fault.label == first:
+            return not fault.is_sided
+        if fault.witness == first:
+            return True
+        its_own = self._bench.fault(first, sample)
+        return not (its_own and its_own.kind == fault.kind and its_own.is_sided)
 
     def _cause_of(self, reducer: Reducer) -> Cause:
         sample, fault = reducer.sample, reducer.fault
-        found = traits(sample, sample.nodes)
-        conditions = sorted(found - {"integers"} if "large integers" in found else found)
+        conditions = conditions_of(sample, fault.kind)
         return Cause(
             backends=[x for x in self._bench.labels if x == fault.label or (x == fault.witness and not fault.is_sided)],
             kind=fault.kind,
             symptom=fault.symptom,
             operators=[] if reducer.is_general and conditions else sorted(sample.operators),
             conditions=conditions,
+            is_regression=self._is_regression(fault, sample),
         )
 
-    def _confirm(self, reducer: Reducer, cause: Cause) -> None:
-        """A fault counts only if a new process shows it, since an earlier graph may have damaged this one."""
-        bench, sample, label = self._bench, reducer.sample, reducer.fault.label
-        bench.restart(label)
-        outcome: Outcome = bench.run(label, sample, is_patient=True)
-        if not (fault := bench.fault(label, sample, outcome)) or fault.kind != cause.kind:
-            # A graph that was merely slow is no fault at all.
-            self._result.unrepeated += cause.kind != "hang"
-            return
-        blamed = blame(bench, fault, sample)
+    def _confirm(self, reducer: Reducer) -> None:
+        """A fault is a finding only if a new process shows it, since an earlier graph may have damaged this one."""
+        bench, sample, seen = self._bench, reducer.sample, reducer.fault
+        for _ in range(_MOST_NEW_PROCESSES):
+            bench.restart(seen.label)
+            outcome = bench.run(seen.label, sample, is_patient=True)
+            if fault := bench.fault(seen.label, sample, outcome):
+                reducer.fault = fault
+                self._report(self._cause_of(reducer), fault, sample, outcome)
+                return
+            if seen.kind == "hang":  # It was merely slow.
+                return
+        self._result.unrepeated.append(
+            Unrepeated(backend=seen.label, kind=seen.kind, graph=self._result.number, message=seen.message)
+        )
+
+    def _report(self, cause: Cause, fault: Fault, sample: Sample, outcome: Outcome) -> None:
+        blamed = blame(self._bench, fault, sample)
         finding = FuzzFinding(
             id=f"{cause.kind}-{'-'.join(cause.operators[:3]) or 'any'}-{fingerprint(cause.model_dump())[:6]}".lower(),
             causes=[cause],
@@ -131,13 +156,6 @@ class Explorer:
             model=model_text(sample),
             nodes=len(sample.nodes),
             graph=self._result.number,
-            is_on_the_first_too=label == bench.labels[0] or self._fails_on_the_first(fault, sample),
         )
-        self._result.discoveries.append(Discovery(finding, reproducer(bench, fault, sample, outcome, blamed.owner)))
-
-    def _fails_on_the_first(self, fault: Fault, sample: Sample) -> bool:
-        """A refusal does not excuse a wrong result or a crash, and neither does a result that only may be wrong."""
-        if fault.witness == self._bench.labels[0]:
-            return False
-        first = self._bench.fault(self._bench.labels[0], sample)
-        return bool(first and first.is_sided and first.kind in (fault.kind, "wrong"))
+        files = reproducer(self._bench, fault, sample, outcome, blamed.owner)
+        self._result.discoveries.append(Discovery(finding, files))

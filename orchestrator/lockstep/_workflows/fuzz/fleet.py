@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -91,7 +92,8 @@ class _Batches:
         # A batch leaves most of a small search to the other machines.
         count = int(min(max(ledger.left / 4, 25), _BATCH_GRAPHS))
         numbers = [number for _ in range(count) if (number := ledger.take()) is not None]
-        return _Batch(numbers, ledger.causes(), min(ledger.seconds_left, _BATCH_S)), self._files
+        seconds = min(ledger.seconds_left, _BATCH_S) if ledger.seconds_left > 0 else math.inf
+        return _Batch(numbers, ledger.causes(), seconds), self._files
 
     def task(self, job: _Batch) -> Callable[[str], Any]:
         return functools.partial(_run_batch, self._plan, job)

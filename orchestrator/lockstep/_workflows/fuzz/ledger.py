@@ -17,7 +17,9 @@ class Ledger:
         self.lock = threading.RLock()
         # These are the files of the findings that have not been saved yet, by their ids.
         self.unsaved: dict[str, dict[str, bytes]] = {}
-        self._waiting = [*found.pending]
+        # An earlier run was stopped in these, most likely while it reduced their faults. No limit cuts them off.
+        self._interrupted = [*found.pending]
+        self._waiting: list[int] = []
         self._started: float | None = None
 
     def start(self, backends: Sequence[FuzzedBackend], spent_s: float = 0) -> None:
@@ -25,7 +27,8 @@ class Ledger:
         with self.lock:
             if self._started is None:
                 self._started = time.monotonic() - self.found.seconds - spent_s
-                self.found.backends = [*backends]
+                counts = {one.label: one.compared for one in self.found.backends}
+                self.found.backends = [one.model_copy(update={"compared": counts[one.label]}) for one in backends]
 
     @property
     def seconds_left(self) -> float:
@@ -39,14 +42,15 @@ class Ledger:
     @property
     def left(self) -> float:
         """Returns how many graphs may still be handed out."""
-        return len(self._waiting) + max(self._most_graphs - self.found.next_graph, 0) if self.seconds_left > 0 else 0
+        fresh = len(self._waiting) + max(self._most_graphs - self.found.next_graph, 0)
+        return len(self._interrupted) + (fresh if self.seconds_left > 0 else 0)
 
     def take(self) -> int | None:
         with self.lock:
             if not self.left:
                 return None
-            if self._waiting:
-                return self._waiting.pop(0)
+            if self._interrupted or self._waiting:
+                return (self._interrupted or self._waiting).pop(0)
             self.found.pending.append(number := self.found.next_graph)
             self.found.next_graph += 1
             return number
@@ -65,7 +69,9 @@ class Ledger:
             found.pending.remove(result.number)
             found.seconds = round(time.monotonic() - (self._started or 0), 1)
             found.compared += bool(result.compared)
-            found.unrepeated += result.unrepeated
+            for backend in found.backends:
+                backend.compared += backend.label in result.backends
+            found.unrepeated += [one for one in result.unrepeated if not self._group_of(one.cause)]
             if result.operators:
                 found.opsets[result.opset] = found.opsets.get(result.opset, 0) + 1
             for name in result.dtypes:
@@ -74,7 +80,8 @@ class Ledger:
                 coverage = found.operators.setdefault(name, Coverage())
                 coverage.generated += 1
                 coverage.compared += name in result.compared
-            shown = [*map(self._add, result.discoveries), *map(self._group_of, result.causes)]
+            causes = [*result.causes, *(one.cause for one in result.unrepeated)]
+            shown = [*map(self._add, result.discoveries), *map(self._group_of, causes)]
             for group in {id(one): one for one in shown if one}.values():
                 group.graphs += 1
 
@@ -87,10 +94,6 @@ class Ledger:
         found, new, cause = self.found, discovery.finding, discovery.finding.cause
         if group := self._group_of(cause):  # Another thread has reduced the same fault meanwhile.
             return group
-        # A refusal of another operator is news, though its message is not.
-        if cause.kind != "refusal" and any(are_akin(one.cause, cause) for one in found.known):
-            found.known.append(known := KnownCause(cause=cause))
-            return known
         alike = [one for one in found.findings if one.owner == new.owner]
         covered = [one for one in alike if cause.covers(one.cause)]
         if not covered and (akin := next((one for one in alike if are_akin(one.cause, cause)), None)):

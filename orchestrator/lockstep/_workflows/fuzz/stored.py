@@ -20,6 +20,7 @@ from lockstep_proto._blobs import inside
 
 RESULT, PAGE, KNOWN, FINDINGS = "fuzz.json", "fuzz.html", "known.json", "findings"
 _DRAFT = "bug-report.md"
+_REPRODUCER = (_DRAFT, "repro.py", "model.onnx", "inputs.npz", "versions.txt")
 # These are the files of findings, by the id of each and then by their names.
 Reproducers = Mapping[str, Mapping[str, bytes]]
 _Stored = TypeVar("_Stored", bound=BaseModel)
@@ -59,8 +60,9 @@ class SearchFolder:
 
     def check(self, *, rewrites_drafts: bool) -> None:
         """Raises UsageError if the search would replace a file of the user's."""
-        drafts = self.path.glob(f"{FINDINGS}/*/{_DRAFT}") if self._into or rewrites_drafts else ()
-        check_files(self.path, [RESULT, PAGE, KNOWN, *(str(path.relative_to(self.path)) for path in drafts)])
+        names = _REPRODUCER if self._into else [_DRAFT] * rewrites_drafts
+        earlier = (path for name in names for path in self.path.glob(f"{FINDINGS}/*/{name}"))
+        check_files(self.path, [RESULT, PAGE, KNOWN, *(str(path.relative_to(self.path)) for path in earlier)])
 
     def save(self, found: Fuzzing, new: Reproducers) -> None:
         """Writes the result so far, with the reproducers that are new."""
@@ -85,7 +87,10 @@ class SearchFolder:
                     path.write_bytes(data)
             staging.write(RESULT, report_json(found))
             staging.write(PAGE, fuzzing_page(found))
-            causes = sorted(found.causes, key=lambda one: (one.backends, one.kind, one.operators, one.conditions))
+            unrepeated = {(one.backend, one.kind): one.cause for one in found.unrepeated}.values()
+            causes = sorted(
+                [*found.causes, *unrepeated], key=lambda one: (one.backends, one.kind, one.operators, one.conditions)
+            )
             staging.write(KNOWN, report_json(KnownFindings(known=causes)))
             # A finding goes when a more general one covers it.
             ids = {finding.id for finding in found.findings}

@@ -15,6 +15,7 @@ from lockstep._base.diagnostics import Diagnostic, Finding, Note, Undecided
 from lockstep._base.errors import NO_RESULT, UsageError, exit_code_of
 from lockstep._base.progress import Progress, Update
 from lockstep._config.specs import Request
+from lockstep._fuzz.focus import Focus
 from lockstep._fuzz.schemas import operators
 from lockstep._output.reports import output_folder
 from lockstep._render.sentences import add
@@ -51,7 +52,7 @@ class Search:
 
 def _new(plan: Plan, known: Sequence[Cause]) -> Fuzzing:
     focus = plan.focus
-    possible = {hint.op_type for hint in focus.hints} or focus.operators or operators(max(focus.opsets))
+    possible = focus.asked_for or operators(max(focus.opsets))
     return Fuzzing(
         seed=plan.seed,
         lockstep_version=__version__,
@@ -68,7 +69,7 @@ def _new(plan: Plan, known: Sequence[Cause]) -> Fuzzing:
 
 def _resumed(folder: Path, new: Fuzzing) -> Fuzzing:
     found = stored.read_fuzzing(folder / stored.RESULT)
-    if found.key != new.key or any(one.cause not in found.causes[: len(found.known)] for one in new.known):
+    if found.key != new.key or [one.cause for one in found.known] != [one.cause for one in new.known]:
         changed = "another seed, other backends, other graphs, other known findings or another release"
         raise UsageError(f"the search in {folder} had {changed}: drop --resume, or give the same options")
     return found.model_copy(update={"diagnostics": [], "notes": []})
@@ -83,19 +84,19 @@ def _check(search: Search, request: Request) -> None:
         raise UsageError(f"the search would add its new findings to {search.known}: give --known a copy of it")
 
 
-def _diagnostics(found: Fuzzing, plan: Plan, *, regressions_only: bool) -> Iterator[Diagnostic]:
+def _diagnostics(found: Fuzzing, focus: Focus) -> Iterator[Diagnostic]:
     for backend in found.backends:
-        own = [one for one in found.findings if backend.label in one.cause.backends]
-        if regressions_only:
-            own = [one for one in own if backend is not found.backends[0] and not one.is_on_the_first_too]
-        if own:
-            yield Finding.NEW_FAULTS.of(backend.label, count=len(own))
-    if not found.compared:
-        yield Undecided.NO_GRAPH_COMPARED.of()
-    if found.unrepeated:
-        yield Note.UNREPEATED.of(count=found.unrepeated)
-    if plan.focus.left_out:
-        yield Note.NOT_GENERATED.of(names=[*plan.focus.left_out])
+        if count := sum(backend.label in one.cause.backends for one in found.failing):
+            yield Finding.NEW_FAULTS.of(backend.label, count=count)
+    if idle := [backend.label for backend in found.backends if not backend.compared]:
+        yield Undecided.NEVER_COMPARED.of(*idle)
+    elif names := sorted(name for name in focus.asked_for if not found.operators[name].compared):
+        yield Undecided.OPERATORS_NOT_COMPARED.of(names=names)
+    for backend in found.backends[1:] if found.regressions_only else found.backends:
+        if graphs := [one.graph for one in found.unrepeated if one.backend == backend.label]:
+            yield Undecided.UNREPEATED.of(backend.label, graphs=graphs[:5])
+    if focus.left_out:
+        yield Note.NOT_GENERATED.of(names=[*focus.left_out])
 
 
 class _Saver:
@@ -148,6 +149,7 @@ def fuzz(search: Search, request: Request, progress: Progress) -> tuple[Fuzzing,
     if search.resume and (folder.so_far / stored.RESULT).exists():
         found = _resumed(folder.so_far, found)
     found.exit_code = NO_RESULT
+    found.regressions_only = search.regressions
     max_time_s = search.max_time_s or (math.inf if search.graphs else _DEFAULT_TIME_S)
     ledger = Ledger(found, max_time_s, search.graphs or math.inf)
     saver = _Saver(ledger, folder)
@@ -163,7 +165,7 @@ def fuzz(search: Search, request: Request, progress: Progress) -> tuple[Fuzzing,
         elif not any(folder.path.iterdir()):
             folder.path.rmdir()
         raise
-    add(found, *_diagnostics(found, plan, regressions_only=search.regressions))
+    add(found, *_diagnostics(found, plan.focus))
     found.exit_code = judge(found.diagnostics).exit_code
     folder.finish(found)
     return found, folder.path

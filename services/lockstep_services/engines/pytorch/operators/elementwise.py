@@ -14,11 +14,13 @@ from lockstep_services.engines.pytorch.node import Node, Tensor, operator
 _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "Abs": torch.abs, "Acos": torch.acos, "Acosh": torch.acosh, "Asin": torch.asin, "Asinh": torch.asinh,
     "Atan": torch.atan, "Atanh": torch.atanh, "Ceil": torch.ceil, "Cos": torch.cos, "Cosh": torch.cosh,
-    "Erf": torch.erf, "Exp": torch.exp, "Floor": torch.floor, "IsNaN": torch.isnan, "Log": torch.log, "Neg": torch.neg,
+    "Exp": torch.exp, "Floor": torch.floor, "IsNaN": torch.isnan, "Log": torch.log, "Neg": torch.neg,
     "Reciprocal": torch.reciprocal, "Round": torch.round, "Sigmoid": torch.sigmoid, "Sin": torch.sin,
     "Sinh": torch.sinh, "Sqrt": torch.sqrt, "Tan": torch.tan, "Tanh": torch.tanh,
     "Relu": torch.relu, RELU_IN_PLACE: torch.relu_, "HardSwish": F.hardswish, "Mish": F.mish, "Softplus": F.softplus,
     "Softsign": F.softsign,
+    # Opsets before 13 allow integers.
+    "Erf": lambda x: torch.erf(x) if x.is_floating_point() else torch.erf(x).to(x.dtype),
     "Add": torch.add, "Sub": torch.sub, "Where": torch.where,
     "Equal": torch.eq, "Less": torch.lt, "LessOrEqual": torch.le, "Greater": torch.gt, "GreaterOrEqual": torch.ge,
     "And": torch.logical_and, "Or": torch.logical_or, "Xor": torch.logical_xor, "Not": torch.logical_not,
