@@ -83,6 +83,8 @@ def _global_pool(call: Call) -> list[Array]:
 
 def _softmax(call: Call) -> list[Array]:
     x, axis = call.x.astype(np.float64), call.get("axis")
+    if axis >= x.ndim:
+        raise ValueError("the default axis is one that the tensor lacks")
     if call.opset < 13:
         x, axis = x.reshape(int(np.prod(x.shape[:axis])), -1), 1
     shifted = x - x.max(axis, keepdims=True)

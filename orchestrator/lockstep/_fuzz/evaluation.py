@@ -18,7 +18,7 @@ from lockstep_proto._tensors import DTYPES, Array
 MOST_ELEMENTS = 1 << 17
 _MOST_AXES = 6
 # These loop over their results in Python.
-_SLOW = {"DeformConv": 60, "GridSample": 300, "Resize": 1500, "RoiAlign": 200, "Col2Im": 2000}
+_SLOW = {"DeformConv": 60, "GridSample": 300, "RoiAlign": 200, "Col2Im": 2000}
 # The evaluator lacks the earlier versions of these, which compute the same.
 _OLDEST_EVALUATED = {"DequantizeLinear": 19, "OneHot": 11}
 # ONNX's shape inference reads only small operands, such as shapes and axes.

@@ -32,7 +32,7 @@ def _pick_operator(random: np.random.Generator, names: Sequence[str]) -> str:
 @functools.cache
 def _weight(op_type: str) -> float:
     schema = schema_of(op_type, LATEST_OPSET)
-    return 1 + min(len(schema.attributes) + len(schema.inputs) + (op_type in RULES) - 1, 6) / 2
+    return 1 + min(len(schema.attributes) + len(schema.inputs) + (op_type in RULES) - 1, 10) / 2
 
 
 def _allowed(focus: Focus, opset: int) -> list[str]:

@@ -196,20 +196,24 @@ class Reducer:
             self._tried.add(key)
             self._runs_left -= 1
             fault = self._test(candidate)
-            if fault and fault.kind == self.fault.kind and (is_any_symptom or self._is_alike(fault)):
+            if fault and (self._may_be_the_root(fault) if is_any_symptom else self._is_alike(fault)):
                 self.sample, self.fault = candidate, fault
                 return True
         return False
 
     def _is_alike(self, fault: Fault) -> bool:
-        return fault.symptom == self.fault.symptom and fault.is_sided >= self.fault.is_sided
+        is_same = (fault.kind, fault.symptom) == (self.fault.kind, self.fault.symptom)
+        return is_same and fault.is_sided >= self.fault.is_sided
+
+    def _may_be_the_root(self, fault: Fault) -> bool:
+        """A wrong shape or type becomes any fault further on, and one message may name several operators."""
+        return fault.kind == self.fault.kind or (fault.kind == "wrong" and fault.symptom != "values")
 
     def _repeat(self, step: Step, *, is_any_symptom: bool = False) -> None:
         while any(self._accepts(one, is_any_symptom=is_any_symptom) for one in step(self.sample)):
             pass
 
     def drop_nodes(self) -> None:
-        # A wrong shape becomes wrong values further on, and one message may name several operators.
         self._repeat(_fewer_nodes, is_any_symptom=True)
 
     def simplify(self) -> None:

@@ -110,6 +110,7 @@ def _resize(node: Draft) -> None:
     )
     node.maybe("coordinate_transformation_mode", node.pick(*transforms))
     if mode == "nearest":
+        node.set("antialias", 0)
         node.maybe("nearest_mode", node.pick("round_prefer_ceil", "floor", "ceil"))
     axes = node.maybe("axes", [node.signed(axis, node.rank) for axis in range(2, node.rank)], range(node.rank), 0.2)
     scales = [1 if axis in (0, 1) else node.pick(1, 2, 2, 3, 0.5, 1.5, 2.5, 0.6, 1.3) for axis in axes]

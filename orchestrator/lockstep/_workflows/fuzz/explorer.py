@@ -123,7 +123,7 @@ class Explorer:
             backends=[x for x in self._bench.labels if x == fault.label or (x == fault.witness and not fault.is_sided)],
             kind=fault.kind,
             symptom=fault.symptom,
-            operators=[] if reducer.is_general and conditions else sorted(sample.operators),
+            operators=[] if reducer.is_general and conditions else sample.operators,
             conditions=conditions,
             is_regression=self._is_regression(fault, sample),
         )

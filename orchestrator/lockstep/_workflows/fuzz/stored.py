@@ -31,7 +31,7 @@ def _read(path: Path, kind: type[_Stored], what: str) -> _Stored:
         table = json.loads(read_text(path, what))
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not JSON, or is truncated: {error}") from error
-    if isinstance(table, dict) and table.get("format", FORMAT) != FORMAT:
+    if isinstance(table, dict) and isinstance(table.get("format"), int) and table["format"] != FORMAT:
         raise UsageError(f"{path} has format {table['format']!r}, and this Lockstep reads {FORMAT}: upgrade Lockstep")
     try:
         return kind.model_validate(table)
