@@ -137,3 +137,61 @@ def test_a_condition_may_have_any_rank(run, shape, condition):
     }}"""
     inputs = {"x": np.float32([1, -2]), "c": np.full(shape, condition)}
     assert run("pytorch", onnx.parser.parse_model(text), inputs)["y"].tolist() == [1 if condition else -1, 2]
+
+
+@pytest.mark.parametrize(
+    ("opset", "build", "x"),
+    [
+        (18, lambda g, x: g.Softplus(x), [-200, 0, 200]),
+        (13, lambda g, x: g.ReduceLogSumExp(x, axes=[1], keepdims=0), [[1000, 999], [-np.inf, 2]]),
+        (18, lambda g, x: g.ReduceLogSumExp(x, [0]), [[1000, -1000], [999, -1001]]),
+    ],
+)
+def test_a_rewrite_does_not_overflow(run, opset, build, x):
+    g = Graph(opset=opset)
+    g.output(build(g, g.input("x", *np.shape(x))), name="y")
+    rewrite, original = rewritten_and_original(run, g, {"x": np.float32(x)}, g.nodes[0].op_type)
+    assert np.isfinite(rewrite).all()
+    np.testing.assert_allclose(rewrite, original, atol=1e-4)
+
+
+def test_normalising_leaves_constants_that_the_evaluator_would_get_wrong(run):
+    g = Graph(opset=13)
+    image = g.BatchNormalization(g.weights(2, 3, 2, 2), *(np.float32([1, 2, 3]) for _ in range(4)))
+    g.output(g.Add(g.input("x", 1), g.ConvTranspose(image, g.weights(3, 1, 2, 2), g.weights(3), group=3)), name="y")
+    opened, inputs = onnx_ir.from_proto(g.model()), {"x": np.float32([1])}
+    normalise(opened, {"x": [1]}, {}, [])
+    np.testing.assert_allclose(
+        *(run(REFERENCE, one, inputs)["y"] for one in (onnx_ir.to_proto(opened), g.model())), atol=1e-5
+    )
+
+
+def test_pytorch_on_operators_that_its_converter_gets_wrong(run):
+    g = Graph(opset=12)
+    g.output(g.NonMaxSuppression(g.input("boxes", 2, 9, 4), g.input("scores", 2, 3, 9), [5], [0.1], center_point_box=1))
+    g.output(g.Shrink(g.input("n", 3, dtype="int32"), lambd=1.5, bias=1.0), g.Erf("n"))
+    inputs = {
+        "boxes": np.float32(g.random.uniform(1, 4, (2, 9, 4))),
+        "scores": np.float32(g.random.normal(size=(2, 3, 9))),
+    }
+    boxes, shrunk, erf = run("pytorch", g.model(), inputs | {"n": np.int32([-4, 0, 7])}).values()
+    assert (shrunk.dtype, shrunk.tolist(), erf.dtype) == (np.int32, [-3, 0, 6], np.int32)
+    del g.outputs[1:], g.nodes[1:], g.inputs[2:]
+    np.testing.assert_array_equal(boxes, *run(REFERENCE, g.model(), inputs).values())
+
+
+def test_megengine_keeps_scalars_ties_and_digits(tmp_path):
+    g = Graph()
+    scalar = g.input("s")
+    g.output(g.Unsqueeze(g.Selu(scalar), [0]), g.Less(scalar, 0.0), g.Asinh(g.input("x", 2)))
+    g.output(*g.TopK(g.input("t", 5), [4], outputs=2), *g.TopK(g.input("n", 3, dtype="int32"), [2], outputs=2))
+    inputs = {
+        "s": np.array(1, "f"),
+        "x": np.float32([-3e3, 2]),
+        "t": np.float32([1, 3, 3, 1, 3]),
+        "n": np.int32([-5, 7, 7]),
+    }
+    with bench_of("megengine", tmp_path) as bench:
+        wanted, found = (bench.worker(bench.backend(label)).run(g.model(), inputs) for label in bench.labels)
+    for name, array in wanted.items():
+        np.testing.assert_allclose(found[name], array, rtol=1e-5, strict=True)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lockstep._fuzz.sample import Node
-from lockstep._fuzz.schemas import attribute_default, schema_of
+from lockstep._fuzz.schemas import schema_of
 from lockstep_proto._tensors import Array
 
 
@@ -49,7 +49,7 @@ class Call:
     @classmethod
     def of(cls, node: Node, opset: int, values: Mapping[str, Array]) -> "Call":
         schema, named = schema_of(node.op_type, opset), node.named_inputs(opset)
-        given = {name: attribute_default(schema, name) for name in schema.attributes}
+        given = {name: schema.attributes[name].default for name in schema.attributes}
         given |= {**node.attributes, **{formal: values[name] for formal, name in named}}
         return cls(node, opset, [values[name] for _, name in named], given)
 
@@ -242,6 +242,15 @@ def _pixels_are_placed(call: Call, _: Sequence[Array]) -> Any:
 @_check("Attention")
 def _cap_is_a_magnitude(call: Call, _: Sequence[Array]) -> Any:
     return call.get("softcap") >= 0
+
+
+@_check("GroupNormalization InstanceNormalization LayerNormalization MeanVarianceNormalization")
+def _has_a_spread(call: Call, _: Sequence[Array]) -> Any:
+    """A single value is normalised to 0 ÷ epsilon, which magnifies any rounding in a way that noise does not show."""
+    if axes := call.get("axes"):
+        return np.take(call.x.shape, axes).prod() > 1
+    rows = np.prod(call.x.shape[: call.get("axis", 2)])
+    return call.x.size > (len(call.x) * call.get("num_groups") if call.get("num_groups") else rows)
 
 
 @_check("DynamicQuantizeLinear")

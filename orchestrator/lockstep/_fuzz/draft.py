@@ -10,7 +10,7 @@ import onnx
 
 from lockstep._fuzz.builder import Builder
 from lockstep._fuzz.defined import TAKES_NAN
-from lockstep._fuzz.schemas import attribute_default, dtypes_of, formal_input, is_optional, is_variadic, schema_of
+from lockstep._fuzz.schemas import schema_of
 from lockstep._fuzz.values import PLAIN, TAME, draw_values
 from lockstep_proto._tensors import Array
 
@@ -29,7 +29,7 @@ class Draft:
     ) -> None:
         self.graph, self.op_type, self.schema = graph, op_type, schema_of(op_type, graph.opset)
         self.pick, self.chance, self.integer, self.random = graph.pick, graph.chance, graph.integer, graph.random
-        self.outputs, self.most_outputs = int(self.schema.min_output), len(self.schema.outputs)
+        self.outputs, self.most_outputs = int(self.schema.least_outputs), len(self.schema.outputs)
         # A later attempt keeps its values tame, in case the earlier ones left the operator's domain.
         self.is_retry = False
         self._is_plain, self._given = is_plain, given
@@ -37,7 +37,7 @@ class Draft:
         self._attributes = {name: value for name, value in given.items() if name in self.schema.attributes}
         self._dtypes: dict[str, str] = {}
         for index, name in ((index, name) for index, name in self._inputs.items() if name):
-            self._dtypes[formal_input(self.schema, index).type_str] = graph.values[name].dtype.name
+            self._dtypes[self.schema.input(index).type_name] = graph.values[name].dtype.name
 
     @property
     def x(self) -> Array:
@@ -80,17 +80,17 @@ class Draft:
     def get(self, name: str, default: Any = None) -> Any:
         if name not in self.schema.attributes:
             return default
-        value = self._attributes.get(name, attribute_default(self.schema, name))
+        value = self._attributes.get(name, self.schema.attributes[name].default)
         return default if value is None else value
 
     def dtype(self, name: str | int) -> str:
-        formal = formal_input(self.schema, self._index(name) or 0)
-        return self._dtypes.setdefault(formal.type_str, self.graph.dtype(dtypes_of(formal)))
+        formal = self.schema.input(self._index(name) or 0)
+        return self._dtypes.setdefault(formal.type_name, self.graph.dtype(formal.dtypes))
 
     def bind(self, name: str | int, dtype: str) -> None:
         """Chooses the type of an input, and so of all that share its type."""
         if (index := self._index(name)) is not None:
-            self._dtypes.setdefault(formal_input(self.schema, index).type_str, dtype)
+            self._dtypes.setdefault(self.schema.input(index).type_name, dtype)
 
     def set(self, name: str, value: Any, fed_share: float = 0) -> Any:
         """Sets an attribute or a small operand, whichever the opset has, and returns the value that stands."""
@@ -141,16 +141,16 @@ class Draft:
 
     def draw_attributes(self) -> None:
         """Draws the axis, the flags and the floats, whose meaning the schema makes plain enough."""
-        for name, declared in sorted(self.schema.attributes.items()):
-            default = attribute_default(self.schema, name)
+        for name, declared in self.schema.attributes.items():
+            default = self.schema.attributes[name].default
             is_wanted = self.sometimes(0.7 if name == "axis" else 0.4) and name not in self.graph.focus.avoided
-            if name in self._attributes or not (declared.required or is_wanted):
+            if name in self._attributes or not (declared.is_required or is_wanted):
                 continue
             if name == "axis" and self._inputs:
                 self._attributes[name] = self.axis()
-            elif declared.type == _KINDS.INT and default in (0, 1) and not _NO_FLAG.search(name):
+            elif declared.kind == _KINDS.INT and default in (0, 1) and not _NO_FLAG.search(name):
                 self._attributes[name] = 1 - default
-            elif declared.type == _KINDS.FLOAT and default is not None and abs(default) < 100:
+            elif declared.kind == _KINDS.FLOAT and default is not None and abs(default) < 100:
                 factor = self.pick(100, 1000) if 0 < abs(default) < 1e-3 else self.pick(0.25, 0.5, 1.5, 2)
                 self._attributes[name] = float(np.float32(factor * (default or self.pick(-1, 1))))
 
@@ -159,10 +159,10 @@ class Draft:
         for index, formal in enumerate(self.schema.inputs):
             if formal.name in self._given:
                 self.set(formal.name, None)
-            elif not is_optional(formal):
+            elif not formal.is_optional:
                 self.operand(index, self.broadcast(self.shape))
         inputs = [self._inputs.get(index, "") for index in range(max(self._inputs, default=-1) + 1)]
-        if not is_variadic(self.schema.outputs[-1]) and self.graph.awkward_chance(0.4):
+        if not self.schema.outputs[-1].is_variadic and self.graph.awkward_chance(0.4):
             self.outputs = max(self.outputs, self.integer(1, self.most_outputs))
         return self.graph.add(self.op_type, inputs, self._attributes, max(self.outputs, 1))
 

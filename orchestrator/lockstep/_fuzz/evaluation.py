@@ -56,7 +56,7 @@ def _inferred(node: Node, opset: int, values: Mapping[str, Array]) -> list[tuple
     data = {name: onnx.numpy_helper.from_array(x) for name, x in arrays.items() if x.size <= _MOST_INFERRED_ELEMENTS}
     opsets = [onnx.helper.make_opsetid("", opset)]
     found = onnx.shape_inference.infer_node_outputs(
-        schema_of(node.op_type, opset), node.proto(opset), types, data, opset_imports=opsets
+        schema_of(node.op_type, opset).original, node.proto(opset), types, data, opset_imports=opsets
     )
     tensors = (found.get(name, onnx.TypeProto()).tensor_type for name in node.outputs)
     return [

@@ -46,9 +46,9 @@ def _started(random: np.random.Generator, focus: Focus) -> Builder:
         return Builder(random, opset, focus)
     op_type = _pick_operator(random, names)
     having = [one for one in focus.opsets if op_type in operators(one)]
-    versions = sorted({schema_of(op_type, one).since_version for one in having})
+    versions = sorted({schema_of(op_type, one).since for one in having})
     version = versions[random.integers(len(versions))] if random.random() < 0.5 else None
-    having = [one for one in having if schema_of(op_type, one).since_version == version] or [opset]
+    having = [one for one in having if schema_of(op_type, one).since == version] or [opset]
     graph = Builder(random, having[random.integers(len(having))], focus)
     with contextlib.suppress(Invalid):
         add_node(graph, op_type)

@@ -7,7 +7,7 @@ import onnx
 
 from lockstep._fuzz.focus import Focus, Hint
 from lockstep._fuzz.sample import Node
-from lockstep._fuzz.schemas import LATEST_OPSET, dtypes_of, formal_input, operators, schema_of
+from lockstep._fuzz.schemas import LATEST_OPSET, operators, schema_of
 from lockstep._onnx.graph import Graph, all_nodes, dtype_name
 
 _MOST_PARAMETER_VALUES = 10
@@ -20,7 +20,7 @@ def _hint(graph: Graph, proto: onnx.NodeProto, opset: int, readers: list[int]) -
     node, schema = Node.of(proto), schema_of(proto.op_type, opset)
     parameters: dict[str, Any] = dict(node.attributes)
     for index, name in enumerate(node.inputs[1:], 1):
-        formal, value = formal_input(schema, index), graph.constant(name)
+        formal, value = schema.input(index), graph.constant(name)
         # Weights are never taken, so that a reproducer gives nothing of them away.
         is_parameter = value is not None and (value.ndim == 0 or value.dtype == "int64" or formal.name == "scales")
         if is_parameter and value.size <= _MOST_PARAMETER_VALUES:
@@ -32,7 +32,7 @@ def _hint(graph: Graph, proto: onnx.NodeProto, opset: int, readers: list[int]) -
         return Hint(node.op_type, parameters, None, None, readers)
     dtype = dtype_name(graph.element_type(node.inputs[0]))
     rank = len(graph.dimensions(node.inputs[0])) or None
-    return Hint(node.op_type, parameters, rank, dtype if dtype in dtypes_of(schema.inputs[0]) else None, readers)
+    return Hint(node.op_type, parameters, rank, dtype if dtype in schema.inputs[0].dtypes else None, readers)
 
 
 def focus_like(graph: Graph) -> tuple[Focus, list[str]]:

@@ -11,7 +11,7 @@ from lockstep._fuzz.builder import Builder
 from lockstep._fuzz.defined import TAKES_NAN
 from lockstep._fuzz.draft import RULES, Draft, Rule
 from lockstep._fuzz.evaluation import Invalid
-from lockstep._fuzz.schemas import dtypes_of, operators, schema_of
+from lockstep._fuzz.schemas import operators, schema_of
 from lockstep._fuzz.values import TAME
 
 _ATTEMPTS = 6
@@ -43,13 +43,13 @@ def new_operand(
         shape = [graph.pick(size, 1) for size in shape]
     if shape and not is_tame and graph.awkward_chance(0.03):
         shape[graph.pick(0, graph.integer(0, rank - 1))] = 0
-    dtype = dtype or graph.dtype(dtypes_of(schema_of(op_type, graph.opset).inputs[0]))
+    dtype = dtype or graph.dtype(schema_of(op_type, graph.opset).inputs[0].dtypes)
     kind = graph.pick(*TAME) if is_tame else graph.kind(may_be_nan=op_type in TAKES_NAN)
     return graph.tensor(shape, dtype, kind, is_constant=graph.awkward_chance(0.15))
 
 
 def _made_operand(graph: Builder, op_type: str) -> str | None:
-    ranks, dtypes = RULES.get(op_type, Rule()).ranks, dtypes_of(schema_of(op_type, graph.opset).inputs[0])
+    ranks, dtypes = RULES.get(op_type, Rule()).ranks, schema_of(op_type, graph.opset).inputs[0].dtypes
     fitting = [x for x in graph.made() if graph.values[x].ndim in ranks and graph.values[x].dtype.name in dtypes]
     return (fitting[-1] if graph.chance(0.7) else graph.pick(*fitting)) if fitting else None
 

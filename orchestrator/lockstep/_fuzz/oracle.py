@@ -63,7 +63,8 @@ def _disturbed(array: Array, random: np.random.Generator, sign: int, reach: floa
 
 
 def _reach(node: Node, values: Mapping[str, Array]) -> float | None:
-    if node.op_type in _ARITHMETIC:
+    # An engine may add float16 up in that type, which loses digits of the largest partial sum.
+    if node.op_type in _ARITHMETIC and values[node.outputs[0]].dtype != np.float16:
         return None
     arrays = [values[name] for name in (*node.inputs[:1], *node.outputs)]
     return min(1 + max(np.abs(one.astype(np.float64)).max(initial=0) for one in arrays) / 4, _LONGEST_REACH)

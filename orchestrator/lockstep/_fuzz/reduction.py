@@ -10,7 +10,7 @@ import onnx
 from lockstep._fuzz.evaluation import Invalid, evaluated
 from lockstep._fuzz.faults import Fault
 from lockstep._fuzz.sample import Node, Sample
-from lockstep._fuzz.schemas import dtypes_of, formal_input, is_optional, is_variadic, schema_of
+from lockstep._fuzz.schemas import schema_of
 from lockstep._fuzz.traits import USUAL_OPSETS
 from lockstep._fuzz.values import PLAIN, draw_values
 from lockstep_proto._tensors import Array
@@ -48,17 +48,17 @@ def _with_values(sample: Sample, values: Mapping[str, Array]) -> Sample:
 def _defaults(sample: Sample) -> Iterator[Sample]:
     for node in sample.nodes:
         schema = schema_of(node.op_type, sample.opset)
-        optional = [name for name in node.attributes if not schema.attributes[name].required]
+        optional = [name for name in node.attributes if not schema.attributes[name].is_required]
         for dropped in ([optional] if len(optional) > 2 else []) + [[name] for name in optional]:
             kept = {name: value for name, value in node.attributes.items() if name not in dropped}
             yield _with_node(sample, node, replace(node, attributes=kept))
         for index in (index for index, name in enumerate(node.inputs) if name and index):
-            if is_optional(formal := formal_input(schema, index)) or (is_variadic(formal) and index > 1):
-                inputs = [*node.inputs[:index], *[""] * is_optional(formal), *node.inputs[index + 1 :]]
+            if (formal := schema.input(index)).is_optional or (formal.is_variadic and index > 1):
+                inputs = [*node.inputs[:index], *[""] * formal.is_optional, *node.inputs[index + 1 :]]
                 while not inputs[-1]:
                     inputs.pop()
                 yield _with_node(sample, node, replace(node, inputs=tuple(inputs)))
-        if is_optional(schema.outputs[-1]) and len(node.outputs) > 1:
+        if schema.outputs[-1].is_optional and len(node.outputs) > 1:
             yield _with_node(sample, node, replace(node, outputs=node.outputs[:-1]))
 
 
@@ -99,7 +99,7 @@ def _usual_opset(sample: Sample) -> Iterator[Sample]:
         schema, inputs, attributes = schema_of(node.op_type, opset), [*node.inputs], dict(node.attributes)
         # Later opsets have made inputs of many attributes.
         for formal in schema.inputs[len(inputs) :]:
-            if formal.name.lower() in attributes.keys() - schema.attributes.keys() and "int64" in dtypes_of(formal):
+            if formal.name.lower() in attributes.keys() - schema.attributes.keys() and "int64" in formal.dtypes:
                 inputs.append(name := f"{node.outputs[0]}_{formal.name}")
                 moved = _with_values(moved, {name: np.array(attributes.pop(formal.name.lower()), np.int64, ndmin=1)})
                 moved = replace(moved, constants=moved.constants | {name})
@@ -113,8 +113,8 @@ def _data(sample: Sample) -> list[str]:
     for node in sample.nodes:
         schema = schema_of(node.op_type, sample.opset)
         for index, name in enumerate(node.inputs):
-            formal = formal_input(schema, index)
-            is_data = "float32" in dtypes_of(formal) or not index or formal.type_str == schema.inputs[0].type_str
+            formal = schema.input(index)
+            is_data = "float32" in formal.dtypes or not index or formal.type_name == schema.inputs[0].type_name
             names += [name] if is_data and formal.name not in ("scales", "roi", "depth") else []
     return [name for name in sample.leaves if name in names]
 

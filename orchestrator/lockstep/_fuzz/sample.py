@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from lockstep._fuzz.schemas import formal_input, plain_value, schema_of
+from lockstep._fuzz.schemas import plain_value, schema_of
 from lockstep_proto._tensors import Array
 
 # Their results are known once the shapes are.
@@ -32,14 +32,14 @@ class Node:
         for name, value in sorted(self.attributes.items()):
             stored = onnx.numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
             node.attribute.append(
-                onnx.helper.make_attribute(name, stored, attr_type=int(declared.attributes[name].type))
+                onnx.helper.make_attribute(name, stored, attr_type=int(declared.attributes[name].kind))
             )
         return node
 
     def named_inputs(self, opset: int) -> list[tuple[str, str]]:
         """Pairs the schema's name for each input with the name of its tensor."""
         schema = schema_of(self.op_type, opset)
-        return [(formal_input(schema, index).name, name) for index, name in enumerate(self.inputs) if name]
+        return [(schema.input(index).name, name) for index, name in enumerate(self.inputs) if name]
 
 
 def declared(name: str, dtype: Any, shape: Sequence[int | None]) -> onnx.ValueInfoProto:

@@ -2,6 +2,8 @@
 
 import functools
 import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,30 +23,58 @@ _DETERMINISTIC = ("AffineGrid", "Dropout")
 _LEFT_OUT = re.compile("ImageDecoder|MaxRoiPool|MelWeightMatrix|Optional.*|Scatter|TfIdfVectorizer")
 
 
-def schema_of(op_type: str, opset: int) -> Any:
-    return onnx.defs.get_schema(op_type, opset)
+@dataclass(frozen=True)
+class Formal:
+    """Describes an input or an output."""
+
+    name: str
+    # Those that have the same one have the same type.
+    type_name: str
+    # These are the types that it may have and that the services can send.
+    dtypes: Sequence[str]
+    is_optional: bool
+    is_variadic: bool
 
 
-def is_optional(formal: Any) -> bool:
-    return bool(formal.option == _OPTION.Optional)
+@dataclass(frozen=True)
+class Attribute:
+    kind: Any
+    is_required: bool
+    default: Any
 
 
-def is_variadic(formal: Any) -> bool:
-    return bool(formal.option == _OPTION.Variadic)
+@dataclass(frozen=True)
+class Schema:
+    """Holds what is needed of ONNX's own schema, which copies its parts whenever they are read."""
+
+    original: Any
+    since: int
+    inputs: Sequence[Formal]
+    outputs: Sequence[Formal]
+    least_outputs: int
+    attributes: Mapping[str, Attribute]
+
+    def input(self, index: int) -> Formal:
+        """The last input may be variadic."""
+        return self.inputs[min(index, len(self.inputs) - 1)]
 
 
-def formal_input(schema: Any, index: int) -> Any:
-    return schema.inputs[min(index, len(schema.inputs) - 1)]
+def _formal(given: Any) -> Formal:
+    dtypes = sorted(_DTYPE_OF[text] for text in given.types if text in _DTYPE_OF)
+    return Formal(
+        given.name, given.type_str, dtypes, given.option == _OPTION.Optional, given.option == _OPTION.Variadic
+    )
 
 
-def dtypes_of(formal: Any) -> list[str]:
-    """Returns the types of an input or an output that the services can send."""
-    return sorted(_DTYPE_OF[text] for text in formal.types if text in _DTYPE_OF)
-
-
-def attribute_default(schema: Any, name: str) -> Any:
-    default = schema.attributes[name].default_value
-    return plain_value(default) if default.type else None
+@functools.cache
+def schema_of(op_type: str, opset: int) -> Schema:
+    original = onnx.defs.get_schema(op_type, opset)
+    attributes = {
+        name: Attribute(one.type, one.required, plain_value(one.default_value) if one.default_value.type else None)
+        for name, one in sorted(original.attributes.items())
+    }
+    inputs, outputs = [*map(_formal, original.inputs)], [*map(_formal, original.outputs)]
+    return Schema(original, original.since_version, inputs, outputs, original.min_output, attributes)
 
 
 def plain_value(attribute: onnx.AttributeProto) -> Any:
@@ -56,11 +86,12 @@ def plain_value(attribute: onnx.AttributeProto) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-def _can_be_compared(schema: Any) -> bool:
-    is_random = schema.node_determinism == onnx.defs.OpSchema.NodeDeterminism.NonDeterministic
-    takes_tensors = all(dtypes_of(formal) for formal in (*schema.inputs, *schema.outputs))
-    is_left_out = _LEFT_OUT.fullmatch(schema.name)
-    return (not is_random or schema.name in _DETERMINISTIC) and takes_tensors and not (schema.deprecated or is_left_out)
+def _can_be_compared(schema: Schema) -> bool:
+    original = schema.original
+    is_random = original.node_determinism == onnx.defs.OpSchema.NodeDeterminism.NonDeterministic
+    if original.deprecated or _LEFT_OUT.fullmatch(original.name) or (is_random and original.name not in _DETERMINISTIC):
+        return False
+    return all(formal.dtypes for formal in (*schema.inputs, *schema.outputs))
 
 
 @functools.cache

@@ -8,7 +8,7 @@ import numpy as np
 from lockstep._fuzz.defined import MOVES
 from lockstep._fuzz.draft import RULES
 from lockstep._fuzz.sample import Node, Sample
-from lockstep._fuzz.schemas import attribute_default, dtypes_of, formal_input, is_optional, is_variadic, schema_of
+from lockstep._fuzz.schemas import schema_of
 from lockstep._schema.fuzzing import Cause, FaultKind
 from lockstep_proto._tensors import DTYPES, Array
 
@@ -31,8 +31,8 @@ def _of_attributes(node: Node, opset: int) -> Iterator[str]:
     for name, value in node.attributes.items():
         if name in ("axis", "axes") and np.min(value, initial=0) < 0:
             yield "a negative axis"
-        is_needed = schema.attributes[name].required or name == "hidden_size"
-        if not is_needed and not np.array_equal(value, attribute_default(schema, name)):
+        is_needed = schema.attributes[name].is_required or name == "hidden_size"
+        if not is_needed and not np.array_equal(value, schema.attributes[name].default):
             yield f"{name}={value}" if isinstance(value, str) else name
 
 
@@ -40,10 +40,10 @@ def _of_inputs(sample: Sample, node: Node) -> Iterator[str]:
     schema, foldable = schema_of(node.op_type, sample.opset), sample.foldable()
     is_folded = foldable.issuperset(node.inputs)
     for index, name in ((index, name) for index, name in enumerate(node.inputs) if name):
-        formal, array = formal_input(schema, index), sample.values[name]
+        formal, array = schema.input(index), sample.values[name]
         if formal.name in ("axis", "axes", "indices", "pads", "steps") and array.min(initial=0) < 0:
             yield "a negative axis" if formal.name.startswith("ax") else f"negative {formal.name}"
-        if is_optional(formal):
+        if formal.is_optional:
             yield formal.name
         if index and name not in foldable:
             yield f"{formal.name} at run time"
@@ -51,8 +51,8 @@ def _of_inputs(sample: Sample, node: Node) -> Iterator[str]:
             yield from _of_values(array)
         if (
             array.dtype != np.float32
-            and "float32" in dtypes_of(formal)
-            and not (index and array.dtype.kind != "f" and formal.type_str != "T")
+            and "float32" in formal.dtypes
+            and not (index and array.dtype.kind != "f" and formal.type_name != "T")
         ):
             yield array.dtype.name
             yield from ["integers"] * (array.dtype.kind in "iu")
@@ -60,7 +60,7 @@ def _of_inputs(sample: Sample, node: Node) -> Iterator[str]:
         yield "constant operands"
     if node.inputs and not sample.values[node.inputs[0]].ndim:
         yield "a scalar"
-    if len(node.outputs) > max(schema.min_output, 1) and not is_variadic(schema.outputs[-1]):
+    if len(node.outputs) > max(schema.least_outputs, 1) and not schema.outputs[-1].is_variadic:
         yield "more outputs"
 
 

@@ -4,14 +4,13 @@ import numpy as np
 import onnx
 
 from lockstep._fuzz.draft import Draft, rule
-from lockstep._fuzz.schemas import dtypes_of
 from lockstep._fuzz.values import draw_values
 
 ANY_AXIS = (1, 2, 2, 3, 3, 4, 4, 5)
 
 
 def output_type(node: Draft) -> int:
-    return onnx.helper.np_dtype_to_tensor_dtype(np.dtype(node.graph.dtype(dtypes_of(node.schema.outputs[0]))))
+    return onnx.helper.np_dtype_to_tensor_dtype(np.dtype(node.graph.dtype(node.schema.outputs[0].dtypes)))
 
 
 def scalar(node: Draft, name: str) -> object:

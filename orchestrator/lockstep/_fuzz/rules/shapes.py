@@ -6,7 +6,6 @@ import numpy as np
 
 from lockstep._fuzz.draft import Draft, rule
 from lockstep._fuzz.rules.elementwise import ANY_AXIS, output_type, scalar
-from lockstep._fuzz.schemas import dtypes_of
 from lockstep._fuzz.values import draw_values
 
 _FAR = 2**31 - 1
@@ -21,7 +20,7 @@ def divisor(node: Draft, number: int) -> int:
 
 
 def _new_values(node: Draft, shape: list[int]) -> None:
-    dtype = node.graph.dtype(dtypes_of(node.schema.outputs[0]))
+    dtype = node.graph.dtype(node.schema.outputs[0].dtypes)
     node.tensor_attribute("value", draw_values(node.random, shape, dtype, "plain"))
 
 
