@@ -195,3 +195,20 @@ def test_megengine_keeps_scalars_ties_and_digits(tmp_path):
         wanted, found = (bench.worker(bench.backend(label)).run(g.model(), inputs) for label in bench.labels)
     for name, array in wanted.items():
         np.testing.assert_allclose(found[name], array, rtol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("build", "axes"),
+    [
+        (lambda g, x: g.LayerNormalization(x, [1.0], [0.0], axis=1), (1, 2)),
+        (lambda g, x: g.GroupNormalization(x, [1.0] * 3, [0.0] * 3, num_groups=3), (2,)),
+        (lambda g, x: g.MeanVarianceNormalization(x, axes=[0, 2]), (0, 2)),
+    ],
+)
+def test_a_rewritten_norm_keeps_its_digits_far_from_zero(run, build, axes):
+    g = Graph(opset=21)
+    g.output(build(g, g.input("x", 2, 3, 40)), name="y")
+    x = np.float32(g.random.normal(1000, 1, (2, 3, 40)))
+    rewrite, _ = rewritten_and_original(run, g, {"x": x}, g.nodes[0].op_type)
+    exact = (x - x.mean(axes, float, keepdims=True)) / x.std(axes, float, keepdims=True)
+    np.testing.assert_allclose(rewrite, exact, atol=1e-3)

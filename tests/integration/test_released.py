@@ -46,8 +46,14 @@ def test_its_suite_runs_and_its_report_is_still_a_baseline(stored, lockstep):
     for old, new in zip(before, now, strict=True):
         assert new["input_set_sha256"][: old["input_sets"]] == old["input_set_sha256"]
     compared = lockstep("compare", "suite", "out", "--json", "--max-slowdown", 1e6)
-    assert compared.code == 0, compared
-    assert {entry["outputs"] for entry in json.loads(compared.stdout)["entries"]} <= {"identical", "agree"}
+    entries = json.loads(compared.stdout)["entries"]
+    serious = {
+        x["kind"] for entry in entries for x in entry["diagnostics"] if x["severity"] in ("finding", "undecided")
+    }
+    # Speed cannot be compared with that of another CPU.
+    is_one_cpu = len({read_json(stored / name / "report.json")["host"]["cpu"] for name in ("suite", "out")}) == 1
+    assert (compared.code, serious) == ((0, set()) if is_one_cpu else (3, {"open_speed_gate"})), compared
+    assert {entry["outputs"] for entry in entries} <= {"identical", "agree"}
 
 
 @pytest.mark.parametrize("export", ["compress/export", "compressed.zip"])

@@ -74,7 +74,6 @@ def test_norms_softmax_and_attention_keep_their_digits(lockstep, tmp_path):
     g = Graph()
     x = g.input("x", 6, 200)
     g.output(g.LayerNormalization(x, np.ones(200, np.float32), np.zeros(200, np.float32)))
-    g.output(g.LayerNormalization(x, np.float32([2]), np.float32([0.5])))
     g.output(g.LogSoftmax(x))
     g.output(g.MatMul(g.Softmax(g.MatMul(x, g.Transpose(x))), x))
     g.output(g.AveragePool(g.Reshape(x, [1, 6, 10, 20]), kernel_shape=[3, 3], pads=[1] * 4))

@@ -35,8 +35,10 @@ def _lift(model: Any, opset: int) -> None:
 
 
 def _rewrite(model: Any, op_type: str) -> int:
-    if op_type in REWRITES:
-        return rewrite_each(model, op_type, REWRITES[op_type]) if model.opset_imports[""] >= OPSET else 0
+    has_own = op_type in REWRITES and model.opset_imports[""] >= OPSET
+    if count := has_own and rewrite_each(model, op_type, REWRITES[op_type]):
+        return count
+    # ONNX's function serves for a form that Lockstep's rewrite does not cover.
     nodes = [node for node in model.graph.all_nodes() if (node.domain, node.op_type) == ("", op_type)]
     return sum(call_body(model, node) for node in nodes)
 

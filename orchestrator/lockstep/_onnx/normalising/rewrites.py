@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from lockstep._onnx.normalising.builder import Builder, NotRewritable, Value, array_of, dtype_of, shape_of
 from lockstep._onnx.normalising.fourier import short_time_transform, transform
+from lockstep._onnx.normalising.norms import group_norm, layer_norm, mean_variance_norm
 from lockstep._onnx.normalising.recurrent import unroll
 from lockstep._onnx.normalising.resizing import resize
 from lockstep._onnx.work import einsum_terms
@@ -125,4 +126,7 @@ REWRITES: dict[str, Callable[[Builder], list[Value]]] = {
     "MatMulInteger": _integer_matmul,
     "ReduceLogSumExp": _log_sum_exp,
     "Softplus": _softplus,
+    "LayerNormalization": layer_norm,
+    "GroupNormalization": group_norm,
+    "MeanVarianceNormalization": mean_variance_norm,
 }

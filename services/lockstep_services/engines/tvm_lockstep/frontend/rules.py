@@ -196,7 +196,7 @@ def _norm(reader: Reader, call: Expr) -> Node | None:
     graph, (x, *weights) = reader.graph, map(reader.tensor, call.args)
     axes, is_rms = _axes(x, call.attrs.axes), operator_name(call) == "nn.rms_norm"
     is_trailing = axes == list(range(len(x.shape) - len(axes), len(x.shape)))
-    if not axes or not is_trailing:
+    if not axes or not is_trailing or any(one.shape != x.shape[axes[0] :] for one in weights):
         return None
     if not (is_rms or (call.attrs.center and call.attrs.scale)):
         return None
