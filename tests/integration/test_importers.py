@@ -143,16 +143,17 @@ def test_a_condition_may_have_any_rank(run, shape, condition):
     ("opset", "build", "x"),
     [
         (18, lambda g, x: g.Softplus(x), [-200, 0, 200]),
+        (18, lambda g, x: g.Celu(x, alpha=2.0), -3),
         (13, lambda g, x: g.ReduceLogSumExp(x, axes=[1], keepdims=0), [[1000, 999], [-np.inf, 2]]),
         (18, lambda g, x: g.ReduceLogSumExp(x, [0]), [[1000, -1000], [999, -1001]]),
     ],
 )
-def test_a_rewrite_does_not_overflow(run, opset, build, x):
+def test_a_rewrite_keeps_the_shape_and_does_not_overflow(run, opset, build, x):
     g = Graph(opset=opset)
     g.output(build(g, g.input("x", *np.shape(x))), name="y")
-    rewrite, original = rewritten_and_original(run, g, {"x": np.float32(x)}, g.nodes[0].op_type)
+    rewrite, original = rewritten_and_original(run, g, {"x": np.array(x, np.float32)}, g.nodes[0].op_type)
     assert np.isfinite(rewrite).all()
-    np.testing.assert_allclose(rewrite, original, atol=1e-4)
+    np.testing.assert_allclose(rewrite, original, atol=1e-4, strict=True)
 
 
 def test_normalising_leaves_constants_that_the_evaluator_would_get_wrong(run):

@@ -105,3 +105,10 @@ def test_an_index_outside_its_tensor_raises(lockstep, tmp_path, operator, bad):
     assert_all_agree(lockstep.run(model, "onnxruntime", "tvm-lockstep", flags=["--inputs", "good.npz", "--quick"]))
     [result] = lockstep.run(model, "tvm-lockstep", flags=["--inputs", "bad.npz"]).case["results"]
     assert (result["status"], "outside its tensor" in result["message"]) == ("error", True), result["message"]
+
+
+def test_no_indices_at_all_are_not_outside(lockstep, tmp_path):
+    g = Graph()
+    g.output(g.Compress(g.input("x", 2, 2), g.input("kept", 3, dtype="bool")), name="y")
+    found, _ = outputs(lockstep, g, tmp_path, x=np.ones((2, 2), np.float32), kept=np.zeros(3, bool))
+    assert found["y"].shape == (0,)

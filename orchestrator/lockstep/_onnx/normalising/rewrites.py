@@ -83,6 +83,12 @@ def _integer_matmul(add: Builder) -> list[Value]:
     return [add.sum([add("Cast", add("MatMul", a, b), to=ir.DataType.INT32) for a, b in zip(*parts, strict=True)])]
 
 
+def _celu(add: Builder) -> list[Value]:
+    """ONNX's own function for it gives a scalar an axis."""
+    alpha = add.constant(add.attribute("alpha", 1.0), dtype_of(add.input(0)))
+    return [add("Mul", add("Elu", add("Div", add.input(0), alpha)), alpha)]
+
+
 def _softplus(add: Builder) -> list[Value]:
     """ONNX's own function for it overflows above 88."""
     x = add.input(0)
@@ -126,6 +132,7 @@ REWRITES: dict[str, Callable[[Builder], list[Value]]] = {
     "MatMulInteger": _integer_matmul,
     "ReduceLogSumExp": _log_sum_exp,
     "Softplus": _softplus,
+    "Celu": _celu,
     "LayerNormalization": layer_norm,
     "GroupNormalization": group_norm,
     "MeanVarianceNormalization": mean_variance_norm,

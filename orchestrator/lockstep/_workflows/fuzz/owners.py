@@ -33,7 +33,9 @@ def blame(bench: Bench, fault: Fault, sample: Sample) -> Blame:
         if not bench.fault(label, sample, original):
             return Blame("lockstep", "the backend is right on the graph before it is rewritten")
     if build.converter.startswith("Lockstep"):
-        return Blame("lockstep", f"the engine reads no ONNX, so {build.converter} chooses its operators")
+        return Blame(
+            "lockstep", "the engine reads no ONNX, and Lockstep's importer answers for the operators that it picks"
+        )
     if not build.schedules:
         return Blame("engine", "the engine reads the ONNX file itself")
     if not (found := _as_it_comes(bench, label, sample)):

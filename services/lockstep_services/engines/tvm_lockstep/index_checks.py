@@ -60,7 +60,11 @@ class _Checking(relax.PyExprMutator):
         op, emit = relax.op, self.builder_.emit
         low, high = (tensor_of(self.builder_, self._inputs, bound, dtype_of(indices)) for bound in (starts, ends))
         outside = op.logical_or(op.less(indices, low), op.greater_equal(indices, high))
-        fault = emit(op.sum(op.astype(outside, "int32")))
+        counts = op.astype(outside, "int32")
+        if any(size is None or size == 0 for size in known_sizes(indices) or ()):
+            # TVM's sum of no values is whatever was in memory.
+            counts = op.concat([emit(op.flatten(counts)), relax.const(np.zeros(1, np.int32))])
+        fault = emit(op.sum(counts))
         kernel = self.builder_.add_func(_raising(self._cpu), "check_indices")
         # The operator reads the kernel's zero, so it runs after the check.
         zero = emit(relax.call_tir(kernel, [fault], tensor_type((), "int32")))
