@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import ClassVar, Self
 
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel, Field, model_validator
 
 from lockstep._base.diagnostics import Diagnostic, Severity
 
@@ -19,7 +19,9 @@ class Diagnosed(BaseModel):
     # This names the field that lists the sentences of each severity.
     sentence_lists: ClassVar[Mapping[Severity, str]] = {"note": "notes", "warning": "notes"}
 
-    diagnostics: list[Diagnostic] = []
+    diagnostics: list[Diagnostic] = Field(
+        default=[], description="All that Lockstep says about it, as values with a kind."
+    )
 
     def keep(self, diagnostic: Diagnostic) -> None:
         if diagnostic not in self.diagnostics:

@@ -1,11 +1,12 @@
 """Defines `report.json`, format 1.
 
-Fields may be added; none may change its meaning. docs/reference/report.md describes them.
+Fields may be added; none may change its meaning. Their descriptions are published in docs/report.schema.json.
 """
 
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Final, Literal
 
+from pydantic import Field
 from pydantic.json_schema import GenerateJsonSchema
 
 from lockstep._base.diagnostics import Diagnostic, Finding, Note, Severity, Undecided
@@ -43,104 +44,144 @@ FORMAT: Final = 1
 
 
 class Host(Record):
-    cpu: str = ""
-    architecture: str = ""
-    kernel: str = ""
-    cpuset: list[int] = []
-    cores: int = 0
-    cpu_quota: float = 0
-    machine_id: str = ""
+    cpu: str = Field(default="", description="The CPU's model name.")
+    architecture: str = Field(default="", description="The instruction set, such as x86_64.")
+    kernel: str = Field(default="", description="The kernel's release.")
+    cpuset: list[int] = Field(default=[], description="The CPUs that the process may run on.")
+    cores: int = Field(default=0, description="The physical cores in the cpuset, held to the quota.")
+    cpu_quota: float = Field(default=0, description="The quota in CPUs, or 0 for none.")
+    machine_id: str = Field(default="", description="It is equal for all processes on one running machine.")
 
 
 class Result(Diagnosed, Record):
-    label: str
-    backend: str
-    engine: str | None = None
-    version: str | None = None
-    options: dict[str, str] = {}
-    # This names a user's own wheel or image.
-    build: str | None = None
-    # This hashes the code of an engine that its version does not name: Lockstep's own compiler, or a plug-in.
-    code_sha256: str | None = None
-    launcher: str | None = None
-    host: Host | None = None
-    status: Status
-    message: str | None = None
-    details: str | None = None
-    cause: FailureCause | None = None
-    notes: list[str] = []
-    # This is how it refused the ONNX file as it was given, if it was then offered a normalised one.
-    refusal: str | None = None
-    # These say what Lockstep changed in the form that it accepted.
-    rewrites: list[str] = []
-    # It ran without these optimisations of its own, since they failed or gave wrong results. None means unknown.
-    fallbacks: list[str] | None = None
-    # This is the format in which it was given the model.
-    format: str | None = None
-    converter: str | None = None
-    # This says where the schedules of its loops came from, for an engine that can be given some.
-    schedules: str | None = None
-    # This names the GPU or the remote device.
-    device: str | None = None
-    experimental: bool = False
-    # This is None unless the model is in QDQ form.
-    simulates_int8: bool | None = None
-    model_sha256: str | None = None
-    inputs_sha256: str | None = None
-    threads: int | None = None
-    cpuset: list[int] = []
-    compile_s: float | None = None
-    compile_cached: bool | None = None
-    recompiles: list[Recompile] = []
-    # These generated input sets were not checked on it, since the model or the engine does not accept them.
-    skipped_sets: list[int] = []
-    transfer_ms: float | None = None
-    first_run_ms: float | None = None
-    peak_rss_mb: float | None = None
-    # This is the peak of each worker that was timed.
-    worker_peaks_mb: list[float] = []
-    # Each is the time to compile with no cache and to make the first call.
-    cold_loads_s: list[float] = []
-    # This is set if its memory grows steadily with the calls.
-    leak_mb_per_call: float | None = None
-    # These count the CPUs that other processes and the hypervisor took while it was timed.
-    other_load: float | None = None
-    stolen_load: float | None = None
-    latency_ms: Latency | None = None
-    gflops: float | None = None
-    # These are the operations for each byte, of the model that this backend ran.
-    intensity: float | None = None
-    # This is the least time that the case's roofline allows ÷ the median time.
-    roofline_share: float | None = None
-    # It beat the roofline, so it does less work than was counted, and has no share.
-    saves_arithmetic: bool = False
-    vs_reference: Ratio | None = None
-    # These compare the means and the 95th percentiles, where there are enough samples.
-    mean_vs_reference: Ratio | None = None
-    tail_vs_reference: Ratio | None = None
-    # With --against, this labels the backend of the earlier report that it is gated against.
-    baseline: str | None = None
-    # It is such a backend itself.
-    is_baseline: bool = False
-    vs_baseline: Ratio | None = None
-    # These compare it with its baseline, or else with the first backend. `slower` means more.
-    memory_ratio: Ratio | None = None
-    load_ratio: Ratio | None = None
-    mix: ServedMix | None = None
-    throughput: Throughput | None = None
-    generation: Generation | None = None
-    agrees: bool | None = None
-    layer_check: LayerCheck | None = None
-    loss: Loss | None = None
-    accuracy: Accuracy | None = None
-    log: ImportedLog | None = None
-    outputs: list[Output] = []
-    outputs_file: str | None = None
-    export: str | None = None
-    profile: list[OperatorTime] = []
-    image_id: str | None = None
-    packages: dict[str, str] = {}
-    rounds: list[Round] = []
+    label: str = Field(description="The backend's name in this report.")
+    backend: str = Field(description="The backend, in the syntax of -b.")
+    engine: str | None = Field(default=None, description="The engine's name.")
+    version: str | None = Field(default=None, description="The engine's version.")
+    options: dict[str, str] = Field(default={}, description="The options as they took effect.")
+    build: str | None = Field(default=None, description="The user's own wheel or image.")
+    code_sha256: str | None = Field(
+        default=None,
+        description="A hash of the code of a plug-in or of tvm-lockstep, which their version does not name.",
+    )
+    launcher: str | None = Field(default=None, description="How its service was started.")
+    host: Host | None = Field(default=None, description="The machine that it ran on.")
+    status: Status = Field(description="How it ended.")
+    message: str | None = Field(default=None, description="Why it failed.")
+    details: str | None = Field(default=None, description="A traceback, or the end of what the worker printed.")
+    cause: FailureCause | None = Field(
+        default=None,
+        description="`optimiser` if it runs with its optimisations off, and `platform` if it has no build here.",
+    )
+    notes: list[str] = Field(default=[], description="The sentences of its notes and warnings.")
+    refusal: str | None = Field(
+        default=None, description="How it refused the ONNX file as given, if it was then offered a rewrite."
+    )
+    rewrites: list[str] = Field(default=[], description="What Lockstep changed in the rewrite that it accepted.")
+    fallbacks: list[str] | None = Field(
+        default=None,
+        description="The optimisations that it gave up, since they failed or gave wrong results. Null means unknown.",
+    )
+    format: str | None = Field(default=None, description="The format in which it was given the model.")
+    converter: str | None = Field(
+        default=None, description="What turned the model into the engine's own form, if that is no part of the engine."
+    )
+    schedules: str | None = Field(
+        default=None,
+        description="`rules` or `MetaSchedule` for tvm, and `lockstep` or `lockstep, tuned` for tvm-lockstep. It is "
+        "null where Lockstep scheduled nothing.",
+    )
+    device: str | None = Field(default=None, description="The GPU or the remote device.")
+    experimental: bool = Field(default=False, description="Whether it is untested on real hardware.")
+    simulates_int8: bool | None = Field(
+        default=None, description="Whether it computed a QDQ model in float. It is null for other models."
+    )
+    model_sha256: str | None = Field(default=None, description="A hash of the model that it was given.")
+    inputs_sha256: str | None = Field(default=None, description="A hash of its inputs, made by the worker itself.")
+    threads: int | None = Field(default=None, description="The threads that it ran with.")
+    cpuset: list[int] = Field(default=[], description="The CPUs that its worker was held to.")
+    compile_s: float | None = Field(default=None, description="The time to compile the model.")
+    compile_cached: bool | None = Field(default=None, description="Whether the cache had the compiled model.")
+    recompiles: list[Recompile] = Field(
+        default=[], description="An entry for each input set whose shape needed another compilation."
+    )
+    skipped_sets: list[int] = Field(
+        default=[],
+        description="The extra input sets, from 0, on which it was not checked, since the model or the engine does "
+        "not accept them.",
+    )
+    transfer_ms: float | None = Field(
+        default=None, description="The time to copy the inputs in, before the timed calls."
+    )
+    first_run_ms: float | None = Field(default=None, description="The time of the first call.")
+    peak_rss_mb: float | None = Field(
+        default=None, description="The worker's peak memory from its first run on, which leaves out compiling."
+    )
+    worker_peaks_mb: list[float] = Field(default=[], description="The peak of each worker that was timed.")
+    cold_loads_s: list[float] = Field(
+        default=[], description="Each load time that a gate measured: compiling with no cache, and the first call."
+    )
+    leak_mb_per_call: float | None = Field(default=None, description="The growth of its memory, if it leaks.")
+    other_load: float | None = Field(
+        default=None,
+        description="How many CPUs other processes took during its turns. It is null if the turns were too short to "
+        "tell.",
+    )
+    stolen_load: float | None = Field(default=None, description="The same for the hypervisor.")
+    latency_ms: Latency | None = Field(default=None, description="Statistics of the time per call.")
+    gflops: float | None = Field(default=None, description="GFLOP/s at the median time.")
+    intensity: float | None = Field(default=None, description="The operations for each byte, of the model that it ran.")
+    roofline_share: float | None = Field(
+        default=None, description="The least time that the case's roofline allows ÷ the median time."
+    )
+    saves_arithmetic: bool = Field(default=False, description="Whether it beat the roofline, and so has no share.")
+    vs_reference: Ratio | None = Field(
+        default=None, description="Its time ÷ the first backend's. It is null if the reference failed."
+    )
+    mean_vs_reference: Ratio | None = Field(
+        default=None, description="The same for the means, where there are enough samples."
+    )
+    tail_vs_reference: Ratio | None = Field(
+        default=None, description="The same for the 95th percentiles, where there are enough samples."
+    )
+    baseline: str | None = Field(
+        default=None, description="With --against, the label of the old backend that it is gated against."
+    )
+    is_baseline: bool = Field(default=False, description="Whether it is such an old backend itself.")
+    vs_baseline: Ratio | None = Field(default=None, description="Its time ÷ its baseline's.")
+    memory_ratio: Ratio | None = Field(
+        default=None,
+        description="Its peak memory ÷ that of its baseline, or else of the first backend. `slower` means more.",
+    )
+    load_ratio: Ratio | None = Field(default=None, description="The same for the load time.")
+    mix: ServedMix | None = Field(
+        default=None, description="How it served a mix. Its ratios are then those of the means."
+    )
+    throughput: Throughput | None = Field(default=None, description="The figures of the scenario `throughput`.")
+    generation: Generation | None = Field(default=None, description="The figures of the scenario `generate`.")
+    agrees: bool | None = Field(
+        default=None,
+        description="Whether its outputs and layers agree with the reference. It is null if the reference failed.",
+    )
+    layer_check: LayerCheck | None = Field(
+        default=None, description="It is null under --quick, and with nothing to compare."
+    )
+    loss: Loss | None = Field(default=None, description="It is set for another precision than the reference's.")
+    accuracy: Accuracy | None = Field(default=None, description="Its scores on the user's data.")
+    log: ImportedLog | None = Field(default=None, description="What `import-log` read.")
+    outputs: list[Output] = Field(
+        default=[], description="Each output, and its comparison with the reference on the worst input set."
+    )
+    outputs_file: str | None = Field(
+        default=None,
+        description="With --save-outputs, an .npz file with the outputs for the first input set. The path is relative"
+        " to the report.",
+    )
+    export: str | None = Field(default=None, description="With --export, the export's folder.")
+    profile: list[OperatorTime] = Field(default=[], description="With --profile, the time of each operator.")
+    image_id: str | None = Field(default=None, description="The id of the Docker image that ran.")
+    packages: dict[str, str] = Field(default={}, description="The version of each package in its environment.")
+    rounds: list[Round] = Field(default=[], description="The raw samples.")
 
     @property
     def time_ms(self) -> float | None:
@@ -173,59 +214,69 @@ class Result(Diagnosed, Record):
 class Case(Diagnosed, Record):
     sentence_lists: ClassVar[Mapping[Severity, str]] = {"finding": "findings", "warning": "warnings", "note": "notes"}
 
-    name: str
-    model: str = ""
-    model_sha256: str | None = None
-    # This is the commit that an hf: model came from.
-    model_commit: str | None = None
-    # A round's samples are times for each call, or else for each sample under load, or for each step of a generation.
-    scenario: str = "latency"
-    reference: str | None = None
-    verdict: CaseVerdict = "incomplete"
-    summary: str = ""
-    notes: list[str] = []
-    warnings: list[str] = []
-    # These are what ended this case of a suite early, such as a damaged model, and the exit code for that.
-    error: str | None = None
-    exit_code: int | None = None
-    # This is why ONNX's checker rejects the model. It is asked only if a backend has failed.
-    invalid_model: str | None = None
-    # These are its findings other than a mismatch, such as failed gates.
-    findings: list[str] = []
-    # It measured memory or load time closely, for a gate or a search.
-    compares_costs: bool = False
-    # Its warnings fail it.
-    strict: bool = False
-    # This is the command that narrows down a mismatch or a crash, word by word.
-    locate_command: list[str] = []
-    # This is the command that finds the layers behind a regression in speed.
-    layers_command: list[str] = []
-    backends_named: bool = True
-    # A suite's finished case has this hash of what it was given, by which --resume knows it.
-    key: str | None = None
-    seed: int | None = None
-    inputs: list[TensorSpec] = []
-    mix: MixSpec | None = None
-    input_sets: int = 0
-    input_set_sha256: list[str] = []
-    # This is the index of the set on which the outputs only have to stay finite.
-    large_set: int | None = None
-    # These generated inputs had values moved into the domain of an operator such as Log.
-    fitted_inputs: list[str] = []
-    batch_size: int | None = None
-    # This is the name of the user's function that stands in for top-1.
-    metric: str | None = None
-    # These are the sizes of the symbolic dimensions, and those of a generated model.
-    dims: dict[str, int] = {}
-    # These are the operations of one call, and the bytes that it must move.
-    flops: int | None = None
-    bytes: int | None = None
-    roofline: Roofline | None = None
-    agreement: list[Pair] = []
-    # These say, for a mismatch, which side is nearer the truth and by what evidence.
-    evidence: list[str] = []
-    noise: list[Noise] = []
-    results: list[Result] = []
+    name: str = Field(description="The name by which `compare` joins two reports.")
+    model: str = Field(default="", description="The model as it was named.")
+    model_sha256: str | None = Field(default=None, description="A hash of the model.")
+    model_commit: str | None = Field(default=None, description="The commit that an hf: model came from.")
+    scenario: str = Field(
+        default="latency",
+        description="`latency`, `throughput` or `generate`. The times in `rounds` and `latency_ms` are then those of "
+        "a call, of a sample under load, or of a step.",
+    )
+    reference: str | None = Field(default=None, description="What the outputs were compared with.")
+    verdict: CaseVerdict = Field(default="incomplete", description="The verdict on the outputs.")
+    summary: str = Field(default="", description="The outcome in words.")
+    notes: list[str] = Field(default=[], description="The sentences of the notes.")
+    warnings: list[str] = Field(default=[], description="The sentences of the warnings.")
+    error: str | None = Field(
+        default=None, description="The error that ended this case of a suite early, such as a damaged model."
+    )
+    exit_code: int | None = Field(default=None, description="The exit code for that error.")
+    invalid_model: str | None = Field(
+        default=None, description="Why ONNX's checker rejects the model. It is set only if a backend has failed."
+    )
+    findings: list[str] = Field(
+        default=[], description="The sentences of the findings that the summary does not hold, such as failed gates."
+    )
+    compares_costs: bool = Field(
+        default=False, description="Whether memory or load time was measured closely, for a gate or a search."
+    )
+    strict: bool = Field(default=False, description="Whether warnings fail the case.")
+    locate_command: list[str] = Field(
+        default=[], description="The words of the command that narrows down a mismatch or a crash."
+    )
+    layers_command: list[str] = Field(
+        default=[], description="The words of the command that finds the layers behind a regression in speed."
+    )
+    backends_named: bool = Field(
+        default=True, description="Whether the user named the backends, rather than taking the default."
+    )
+    key: str | None = Field(
+        default=None, description="A hash of what a suite's finished case was given, by which --resume recognises it."
+    )
+    seed: int | None = Field(default=None, description="The seed of the generated inputs.")
+    inputs: list[TensorSpec] = Field(default=[], description="The model's inputs.")
+    mix: MixSpec | None = Field(default=None, description="It is set if the timed requests differ in size.")
+    input_sets: int = Field(default=0, description="The number of input sets.")
+    input_set_sha256: list[str] = Field(default=[], description="A hash of each input set.")
+    large_set: int | None = Field(
+        default=None, description="The index of the set of large values, on which the outputs only have to stay finite."
+    )
+    fitted_inputs: list[str] = Field(
+        default=[], description="The generated inputs that had values moved into the domain of an operator such as Log."
+    )
+    batch_size: int | None = Field(default=None, description="The samples in one call.")
+    metric: str | None = Field(default=None, description="The name of the user's function that stands in for top-1.")
+    dims: dict[str, int] = Field(
+        default={}, description="The sizes of the symbolic dimensions, and those of an ops: model."
+    )
+    flops: int | None = Field(default=None, description="The operations of one call.")
+    bytes: int | None = Field(default=None, description="The bytes that one call must move.")
+    roofline: Roofline | None = Field(default=None, description="The machine's limits.")
+    agreement: list[Pair] = Field(default=[], description="An entry for each pair of backends.")
+    evidence: list[str] = Field(default=[], description="For a mismatch, which side is probably wrong, and why.")
+    noise: list[Noise] = Field(default=[], description="The rounding noise, where it was measured. `compare` reads it.")
+    results: list[Result] = Field(default=[], description="A result for each backend, in the order of -b.")
 
     @property
     def every_diagnostic(self) -> list[Diagnostic]:
@@ -274,21 +325,19 @@ class Case(Diagnosed, Record):
 
 
 class Report(Record):
-    format: Literal[1]
-    lockstep_version: str = ""
-    created: str = ""
-    command: list[str] = []
-    host: Host = Host()
-    exit_code: int | None = None
-    # This says why the run ended early, if it did.
-    error: str | None = None
-    # These hold the conclusion of a command that runs cases on the way to one, such as bisect.
-    title: str | None = None
-    summary: str | None = None
-    location: Location | None = None
-    compression: Compression | None = None
-    layers: Layers | None = None
-    cases: list[Case]
+    format: Literal[1] = Field(description="The version of this format.")
+    lockstep_version: str = Field(default="", description="The release that wrote the report.")
+    created: str = Field(default="", description="When the run began, in ISO 8601.")
+    command: list[str] = Field(default=[], description="The words of the command.")
+    host: Host = Field(default=Host(), description="The machine that ran the command.")
+    exit_code: int | None = Field(default=None, description="How the command ended.")
+    error: str | None = Field(default=None, description="Why the run ended early, if it did.")
+    title: str | None = Field(default=None, description="The headline of `bisect` or `locate`.")
+    summary: str | None = Field(default=None, description="The conclusion of `bisect` or `locate`.")
+    location: Location | None = Field(default=None, description="What `locate` found, as in locate.json.")
+    compression: Compression | None = Field(default=None, description="What `compress` did.")
+    layers: Layers | None = Field(default=None, description="What `layers` found.")
+    cases: list[Case] = Field(description="Each is one model with its inputs and settings.")
 
 
 def json_schema() -> dict[str, Any]:
