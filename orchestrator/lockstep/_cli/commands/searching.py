@@ -15,6 +15,10 @@ def bisect(
     first: Annotated[str, Option("--from", metavar="V1", help="The release or revision to compare with.")],
     last: Annotated[str, Option("--to", metavar="V2", help="A later one.")],
     request: Request,
+    backends: Annotated[
+        list[str] | None,
+        Option("--backend", "-b", metavar="BACKEND", help="Name one engine, with its options and no version."),
+    ] = None,
     on: Annotated[
         Literal["outputs", "speed", "memory", "load"], Option(help="The kind of change to look for.")
     ] = "outputs",
@@ -29,6 +33,7 @@ def bisect(
     from lockstep._render.bisection import show_bisection
     from lockstep._workflows.bisect import workflow
 
+    request = request.with_options(backends=backends)
     found, folder = workflow.bisect(model, workflow.Search(first, last, on, pre, repo, build, resume), request)
     printer = Printer(as_json=json)
     show_bisection(found, printer.console)
@@ -105,23 +110,46 @@ def fuzz(
         list[str] | None,
         Option("--backend", "-b", metavar="BACKEND", help="Name two or more. Default: onnxruntime and openvino."),
     ] = None,
-    max_time: Annotated[float | None, Option(metavar="SECONDS", help="Default: 60, or no limit with --graphs.")] = None,
+    max_time: Annotated[
+        float | None,
+        Option(
+            metavar="SECONDS",
+            help="It starts once the backends run, and a reduction that has begun is finished. "
+            "Default: 60, or no limit with --graphs.",
+        ),
+    ] = None,
     graphs: Annotated[int | None, Option(metavar="N", min=1, help="Stop after this many graphs.")] = None,
-    seed: Annotated[int, Option(metavar="N", help="The same seed gives the same graphs.")] = 0,
+    seed: Annotated[
+        int, Option(metavar="N", help="The same seed gives the same graphs, with the same Lockstep, onnx and NumPy.")
+    ] = 0,
     like: Annotated[str | None, Option(metavar="MODEL", help="Draw on this model's operators and their order.")] = None,
     operator: Annotated[
         list[str] | None, Option("--operator", "--op", metavar="NAME,...", help="Only these. Default: all.")
     ] = None,
     known: Annotated[Path | None, Option(metavar="FILE", help="An earlier known.json, whose findings pass.")] = None,
     regressions: Annotated[
-        bool, Option("--regressions", help="Exit 1 only for a fault that the first -b does not have.")
+        bool,
+        Option("--regressions", help="A fault passes if the first -b has one of its kind on the same reproducer."),
     ] = False,
-    bisect: Annotated[bool, Option("--bisect", help="Find the release that brought each fault.")] = False,
+    bisect: Annotated[
+        bool,
+        Option(
+            "--bisect",
+            help="Find the release that brought each fault, back to the oldest -b, or else by eight releases.",
+        ),
+    ] = False,
     rewrites: Annotated[
-        bool, Option("--rewrites", help="Give each later -b Lockstep's rewrite of the graphs.")
+        bool, Option("--rewrites", help="Give each later -b Lockstep's rewrite of the graphs. Default: no rewrites.")
     ] = False,
-    resume: Annotated[bool, Option("--resume", help="Go on with the search in --out.")] = False,
-    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run the graphs on this Dask cluster.")] = None,
+    resume: Annotated[
+        bool,
+        Option(
+            "--resume", help="Go on with the search in --out, even if killed. --max-time and --graphs count both parts."
+        ),
+    ] = False,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run the graphs on this Dask cluster, in batches of up to a minute.")
+    ] = None,
     threads: Annotated[int, Option(metavar="N", help="For every backend.")] = 1,
     timeout: Annotated[float, Option(metavar="SECONDS", help="A graph that takes longer counts as a hang.")] = 30,
     json: JsonFlag = False,
