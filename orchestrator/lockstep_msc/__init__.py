@@ -1,6 +1,6 @@
 """Brings `lockstep compress` to your own training loop, with the interface of TVM's Multi-System Compiler.
 
-It needs the extra `lockstep-bench[msc]`. docs/guides/torch-wrapper.md has an example.
+It needs the extra `lockstep-bench[msc]`. docs/guides/compress.md has an example.
 """
 
 import importlib.util

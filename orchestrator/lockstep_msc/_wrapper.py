@@ -87,7 +87,27 @@ class TorchWrapper:
         dynamic: bool = False,
         **options: Any,
     ) -> dict[str, Any]:
-        """Raises lockstep.UsageError for what it does not know."""
+        """Returns the config for a wrapper. A wrong argument or option raises lockstep.UsageError.
+
+        Args:
+            inputs: A (name, shape, dtype) triple for each input, with the batch size that is compiled and timed.
+            outputs: A name for each tensor that the model returns.
+            compile_type: tvm, tvm-lockstep, torch, onnxruntime or megengine, optionally with backend options.
+            dataset: Gives each `MSCStage` a dict {"loader": function}, optionally with a "max_batch" at which to stop.
+                PREPARE calibrates. DISTILL trains, and defaults to PREPARE. TEST measures, and may yield
+                (inputs, labels). Loaders may yield dicts by input name, tensors or tuples, and each is read once.
+                The calibration samples are drawn from the start of PREPARE, from 16 times `calibration_samples`
+                (1,024 by default).
+            tools: Pairs of a `ToolType` and its settings, which are "default", or a dict with "options",
+                "gym_configs": ["default"] or both. The options are the tool's flags of `lockstep compress`, spelt with
+                underscores, as in {"budget": "macs=30%"}, {"skip_conv": [0, "head.*"]} or
+                {"optimizer": "adam", "opt_config": {"lr": 1e-4}, "epochs": 3, "batch_size": 64}.
+            verbose: info prints the stages, debug:1 to debug:3 also each tool's progress, and critical nothing.
+            dynamic: This is accepted for MSC scripts. With or without it, calls take the signature of `forward`.
+            **options: calibration_samples, launcher, threads, max_time (5 by default), min_accuracy, max_drop,
+                max_error, min_speedup and export_inputs are as the flags of those names. MSC's skip_config,
+                run_config, baseline_type and optimize_type are accepted and ignored.
+        """
         config = {"inputs": inputs, "outputs": outputs, "compile_type": compile_type, "dataset": dataset or {}}
         arguments: dict[str, Any] = {**config, "tools": tools or [], "verbose": verbose, "dynamic": dynamic, **options}
         read_config(**arguments)
@@ -165,7 +185,10 @@ class TorchWrapper:
         return self
 
     def add_stage(self, name: str) -> "TorchWrapper":
-        """Measures the model as it is now, as after one of your epochs, and adds it to the report."""
+        """Measures the model as it is now, as after one of your epochs, and adds it to the report.
+
+        `compile` does this too if the weights have changed.
+        """
         self._require_trainable()
         student, folder = self.optimize()._student, Path(tempfile.mkdtemp(dir=self._scratch))
         was_training = student.training
@@ -207,7 +230,7 @@ class TorchWrapper:
         return self
 
     def export(self, path: str | os.PathLike[str] = "msc_export") -> str:
-        """Writes a folder, or an archive if the name ends in .tar.gz or .zip, that `lockstep run` opens."""
+        """Writes a folder, or a .tar.gz or .zip archive, that `lockstep run` opens, and returns its path."""
         saving.check_target(Path(path))
         try:
             self.compile()

@@ -55,7 +55,7 @@ def _optimizer_setting(given: Any) -> Any:
 _BUDGET = Parser(lambda given, _: _budget(given))
 _PERCENTILE = Parser(lambda given, _: _percentile(given), float)
 _LAYERS = Parser(lambda given, _: _layers(given), list[str])
-_BUDGET_HELP = "Such as macs=50% (pruning's default) or size=4MB."
+_BUDGET_HELP = "What to keep: macs=50% (pruning's default), macs=300M, or size=25% or size=4MB of float weights."
 _GYM_HELP = "Search each layer's density and scale."
 _tools, _data, _quantizing, _distilling, _gates = (
     functools.partial(option, panel=panel) for panel in ("Tools", "Data", "Quantizing", "Distilling", "Gates")
@@ -65,7 +65,9 @@ _tools, _data, _quantizing, _distilling, _gates = (
 @dataclass(frozen=True)
 class Pruning(Spec):
     budget: Budget = _tools(Budget("macs", 0.5, is_share=True), _BUDGET, _BUDGET_HELP, "KIND=AMOUNT")
-    channel_multiple: int | None = _tools(None, whole(1), "Of pruned widths. Default: up to 16.", "N")
+    channel_multiple: int | None = _tools(
+        None, whole(1), "Pruned widths are multiples of N. Default: 16 from 64 channels on, and 8 from 32.", "N"
+    )
     gym: bool = _tools(False, SWITCH, _GYM_HELP)
 
 
@@ -74,26 +76,34 @@ class Quantization(Spec):
     calibration: str = _quantizing(
         "percentile",
         one_of("max", "percentile", "kl_divergence", "global_scale"),
-        "max, percentile (the default), kl_divergence or global_scale.",
+        "How activation ranges are found: max, percentile (the default), kl_divergence or global_scale.",
         "METHOD",
     )
     percentile: float = _quantizing(99.999, _PERCENTILE, "Default: 99.999.", "X")
-    global_scale: float = _quantizing(8.0, amount(zero_allowed=False), "Default: 8.", "X")
+    global_scale: float = _quantizing(
+        8.0, amount(zero_allowed=False), "global_scale needs no data, and sets every range to ±X. Default: 8.", "X"
+    )
     weight_scale: str = _quantizing(
         "per_channel",
         one_of("per_channel", "per_tensor", "power2"),
-        "per_channel (the default), per_tensor or power2.",
+        "per_channel (the default), per_tensor, or power2 for a power of two in each channel.",
         "KIND",
     )
     # With 8, two products can overflow the 16 bits in which a CPU without VNNI adds them.
-    weight_bits: int = _quantizing(7, whole(2, 8), "Default: 7, which cannot saturate.", "N")
-    activation_bits: int = _quantizing(8, whole(2, 8), "Default: 8.", "N")
-    skip_conv: tuple[int | str, ...] = _quantizing(
-        (0,), _LAYERS, "Left in float, or none. Default: 0.", "NAME|INDEX,..."
+    weight_bits: int = _quantizing(
+        7, whole(2, 8), "2 to 8. Default: 7, since with 8 ONNX Runtime can saturate on x86 without VNNI.", "N"
     )
-    skip_dense: tuple[int | str, ...] = _quantizing((), _LAYERS, "Left in float.", "NAME|INDEX,...")
-    dynamic: bool = _quantizing(False, SWITCH, "Dense layers only, with no calibration.")
-    attention: bool = _quantizing(False, SWITCH, "Attention's two products too.")
+    activation_bits: int = _quantizing(8, whole(2, 8), "2 to 8. Default: 8.", "N")
+    skip_conv: tuple[int | str, ...] = _quantizing(
+        (0,), _LAYERS, "Convolutions to leave in float, as in 0,-1,blocks.3.*, or none. Default: 0.", "NAME|INDEX,..."
+    )
+    skip_dense: tuple[int | str, ...] = _quantizing((), _LAYERS, "Likewise, for dense layers.", "NAME|INDEX,...")
+    dynamic: bool = _quantizing(
+        False,
+        SWITCH,
+        "Only dense layers, with ranges found on each call (DynamicQuantizeLinear, MatMulInteger). Suits transformers.",
+    )
+    attention: bool = _quantizing(False, SWITCH, "Also both operands of the two products around each softmax.")
     budget: Budget | None = _tools(None, _BUDGET, _BUDGET_HELP, "KIND=AMOUNT")
     gym: bool = _tools(False, SWITCH, _GYM_HELP)
 
@@ -106,7 +116,7 @@ class Distillation(Spec):
         "adam", one_of("adam", "adamw", "sgd", "rmsprop"), "adam (the default), adamw, sgd or rmsprop.", "NAME"
     )
     opt_config: Mapping[str, Any] = _distilling(
-        {}, by_name(_optimizer_setting, "lr=1e-3"), "A setting of the optimizer.", "lr=1e-3"
+        {}, by_name(_optimizer_setting, "lr=1e-3"), "Any argument of the optimizer.", "lr=1e-3"
     )
 
 
@@ -117,11 +127,11 @@ class CompressFlags(Spec):
     backends: tuple[str, ...] = option(
         ("onnxruntime",),
         several(TEXT),
-        "What to compile for. Default: onnxruntime.",
+        "What to compile for. It may be repeated. Default: onnxruntime.",
         "BACKEND",
         flags=("--backend", "-b"),
     )
-    export: Path | None = option(None, PATH, "A copy of the export: a folder, .tar.gz or .zip.", "PATH")
+    export: Path | None = option(None, PATH, "On exit code 0, a copy of the export: a folder, .tar.gz or .zip.", "PATH")
     prune: bool = _tools(False, SWITCH, "Cut channels out.")
     quantize: bool = _tools(False, SWITCH, "To int8, as a QDQ ONNX file.")
     distill: bool = _tools(False, SWITCH, "After each of those, learn from the original.")
@@ -139,9 +149,14 @@ class CompressFlags(Spec):
         None, TEXT, "Exit 1 if top-1 is lower than the baseline's by more. Default: 5.", "POINTS"
     )
     max_error: float | None = _gates(
-        None, amount(zero_allowed=True), "Exit 1 above this rel_rms against the baseline.", "X"
+        None, amount(zero_allowed=True), "Exit 1 above this rel_rms against the baseline. It needs no labels.", "X"
     )
-    min_speedup: float | None = _gates(None, amount(zero_allowed=False), "Exit 1 below this speed-up.", "X")
+    min_speedup: float | None = _gates(
+        None,
+        amount(zero_allowed=False),
+        "Exit 1 if the speed-up over the baseline on the same backend is clearly less, and 3 if that is unclear.",
+        "X",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -58,6 +58,8 @@ class Job:
     records: list[str] = field(default_factory=list)
     on_record: Callable[[str], None] = lambda _: None
     # The format is onnx or one of the engine's `formats`. The settings are what it needs besides its files.
+    # For the copy that the layer check compiles, the setting `timed_options` holds the timed model's `Build.options` as
+    # JSON, so that the adapter can make the same choices.
     format: str = "onnx"
     settings: Mapping[str, str] = field(default_factory=dict)
     # This maps each option of the type `file` to its file.
@@ -65,6 +67,7 @@ class Job:
     # If the timed calls differ in size, these are their inputs, the smallest first.
     requests: Sequence[Mapping[str, Array]] = ()
     # If this is false, an adapter that lacks a build raises `NeedsCompiler`, so that the timed worker stays small.
+    # It is false in the timed workers of an engine whose manifest has `compiler_preload`.
     may_compile: bool = True
 
     @property
@@ -142,10 +145,11 @@ class Build:
     # This is true if the engine computes in float between any DequantizeLinear and QuantizeLinear.
     simulates_int8: bool = True
     # These name the optimisations that were given up because they failed or gave wrong results.
+    # Two builds of an engine are compared in these.
     fallbacks: list[str] = field(default_factory=list)
     # The engine itself says that it has this many threads. It is 0 if it cannot say.
     threads: int = 0
-    # This is true if the model takes other sizes in the job's `free_axes`.
+    # This is true if the model takes other sizes in the job's `free_axes`. Without it, a mix gets buckets.
     free_sizes: bool = False
     # This is true if loading other values takes so long that all timed calls should read the same.
     loads_slowly: bool = False
@@ -181,7 +185,10 @@ class Runner(abc.ABC):
         """Returns the last run's outputs, under the model's names."""
 
     def share(self, inputs: Mapping[str, Array]) -> bool:
-        """Loads aligned inputs without copying them, so that later runs see changes. Returns False if it cannot."""
+        """Loads aligned inputs without copying them, so that later runs see changes. Returns False if it cannot.
+
+        With it, `generate` need not copy the key/value cache on each step.
+        """
         return False
 
     def time(self, samples: int, calls_per_sample: int) -> list[float]:
@@ -192,11 +199,11 @@ class Runner(abc.ABC):
         return time_calls(self.run, samples, calls_per_sample)
 
     def profile(self, runs: int) -> list[Operator]:
-        """Returns every kernel call of `runs` warm runs on the loaded inputs."""
+        """Returns every kernel call of `runs` warm runs on the loaded inputs, for --profile."""
         return []
 
     def export(self, folder: Path) -> dict[str, object]:
-        """Saves what is timed, and returns the settings for the engine's `standalone.py`."""
+        """Saves what is timed for --export, and returns the settings for the engine's `standalone.py`."""
         raise Unsupported("this engine has no export")
 
     def write(self, option: str, folder: Path) -> None:

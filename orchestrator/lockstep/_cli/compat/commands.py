@@ -46,11 +46,25 @@ def _path(help_text: str, metavar: str = "FILE") -> Any:
 def load_and_run(
     net: Annotated[str, Argument(metavar="NET", help="A .mge file, or any model that run takes.")],
     request: Request,
-    device: Annotated[str | None, Option("--device", "-d", help="Such as cpux, gpux or multithread4:0.")] = None,
+    device: Annotated[
+        str | None,
+        Option(
+            "--device",
+            "-d",
+            help="cpux, cpuN, multithreadN:0, gpux or gpuN. A .mge file that was dumped for a device keeps it.",
+        ),
+    ] = None,
     iterations: Annotated[int, Option("--iter", "--iterations", min=1, metavar="N", help="Timed calls.")] = 1,
     warmup: Annotated[int, Option("--warm-up", "--warmup", min=0, metavar="N", help="Calls before those.")] = 0,
     batch_size: Annotated[
-        int | None, Option("--batchsize", "--batch-size", min=1, metavar="N", help="Every input's first size.")
+        int | None,
+        Option(
+            "--batchsize",
+            "--batch-size",
+            min=1,
+            metavar="N",
+            help="Every input's first size. Loaded rows are repeated, so give a multiple of their number.",
+        ),
     ] = None,
     input_desc: Annotated[str | None, Option(metavar="NAME:1,3,224,224;...", help="The inputs' shapes.")] = None,
     load_input_data: Annotated[Path | None, Option(metavar="FILE", help="A pickled array, or dict of them.")] = None,
@@ -94,7 +108,13 @@ def load_and_run(
 
 def profile(
     paths: Annotated[list[Path], Argument(metavar="[DEPLOY_CFG MODEL_CFG] IMAGE_DIR")],
-    model: Annotated[list[str], Option(metavar="FILE...", help="Any model that run takes.")],
+    model: Annotated[
+        list[str],
+        Option(
+            metavar="FILE...",
+            help="Any model that run takes. Several are timed one by one. Data and text files are ignored.",
+        ),
+    ],
     request: Request,
     shapes: Annotated[
         str | None, Option("--shape", metavar="HxW", help="Default: the deploy config's, or the model's.")
@@ -102,7 +122,13 @@ def profile(
     warmup: Annotated[int, Option(min=0, metavar="N", help="Batches before timing.")] = 10,
     iterations: Annotated[int, Option("--num-iter", "--iterations", min=1, metavar="N", help="Timed batches.")] = 100,
     img_ext: Annotated[list[str] | None, Option(metavar="EXT...", help="Default: those of common images.")] = None,
-    cfg_options: Annotated[list[str] | None, Option(metavar="KEY=VALUE...", help="Override the model config.")] = None,
+    cfg_options: Annotated[
+        list[str] | None,
+        Option(
+            metavar="KEY=VALUE...",
+            help="Override the model config. A key that is not read is an error, which names the right one.",
+        ),
+    ] = None,
     json: JsonFlag = False,
 ) -> int:
     """Time a model on a folder of images, as MMDeploy's profiler does."""
