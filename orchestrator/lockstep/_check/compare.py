@@ -74,7 +74,10 @@ def noise_floor(
 
 
 def far_off(errors: Array, reference: Array, scales: Array, floor: float, tolerance: float) -> Array:
-    """Returns each error, divided by the most that its channel allows."""
+    """Returns each error, divided by the most that its channel allows.
+
+    A detector's scores lie beside large pixel coordinates, so erasing thirty of them leaves rel_rms below 1e-4.
+    """
     allowed = min(100 * tolerance, 0.25) * np.maximum(scales, np.abs(reference))
     with np.errstate(over="ignore"):
         excess: Array = errors / np.maximum(allowed, max(floor, np.finfo(float).tiny))

@@ -1,6 +1,6 @@
 """Makes what a report keeps of an output, so that two reports can be compared without the outputs themselves.
 
-The choice of elements, buckets and signs is part of the report's format: docs/reference/report.md defines it.
+The choice of elements, buckets and signs is part of the report's format: `Fingerprint` defines it.
 """
 
 import base64

@@ -1,4 +1,7 @@
-"""Measures what a lower precision loses, and judges that by the default limit. docs/reference/precision.md has it."""
+"""Measures what a lower precision loses, and judges that by the default limit.
+
+docs/reference/cross-check.md gives the limit.
+"""
 
 import math
 from collections.abc import Iterable

@@ -11,6 +11,7 @@ from lockstep._schema.outputs import Noise
 from lockstep_proto._tensors import Array, Tensors
 
 # Each later count is tried only if the one before it leaves a difference unexplained.
+# The noise that a report records for `compare` stops at the second.
 RUN_COUNTS = (2, 6, 16)
 
 # This gives the outputs of that many noisy runs of a model on the inputs, or none if there can be no such runs.

@@ -1,6 +1,10 @@
 """Sums up how noisy runs of a model differ from each other, and decides whether that explains an error.
 
 Errors are explained if they are neither larger nor more frequent than the differences between those runs.
+
+The safety margin lies in the size of the random factors, and not in a multiple of the result. In a smooth model, the
+noise then comes out several times as large as a right engine's error. In a quantized one, a single value that rounds
+the other way changes all after it, so the noise is no larger than that error, and a multiple would hide real bugs.
 """
 
 import itertools
@@ -151,6 +155,7 @@ def explains(noise: Noise, errors: Errors, negligible: float, margin: float = 1)
 
     lowest = _LOWEST + _EXPONENT_MARGIN
     first = max(math.ceil(math.log2(negligible)), lowest) if negligible else lowest
+    # Errors are counted for each power of two, so that a few sensitive values excuse no others.
     pairs = [
         (errors.shares[e - _LOWEST], noise.shares.get(e - _EXPONENT_MARGIN, 0)) for e in range(first, _HIGHEST + 1)
     ]

@@ -1,6 +1,7 @@
 """Makes a copy of a model in which each result that engines may round differently is moved at random.
 
-docs/internals/rounding.md says which results those are, and by how much they move.
+The constants below say which results those are, and by how much they move. Unlike noise on the inputs and the weights,
+this works for inputs that are tokens, reads no weights, and gives any number of runs from one prepared model.
 """
 
 import itertools
@@ -25,9 +26,11 @@ _ULP = 2.0**-23
 # A result moves by up to this share of itself. A sum of n terms moves by √n / 4 ulps where that is more.
 _SIZE = 2 * _ULP
 # Winograd's method with tiles of six rounds about five times as coarsely as the noise of a plain sum.
+# MegEngine's fast-run picks it, and a U-Net is then off by 1.4e-5, where direct convolutions are off by 1.2e-6.
 _WINOGRAD_FACTOR = 8
 # A softmax that adds its terms one by one loses the small ones beside a large one, and all in the same direction. Over
 # more terms than this, that outweighs its other rounding, with this share of an ulp for each term.
+# TVM adds them so, and is off by 4e-5 over 6,625 classes.
 _SHORT_SOFTMAX = 512
 _LOST_SHARE = 1 / 16
 _HALF_SIZES: dict[int, float] = {TensorProto.FLOAT16: 2.0**-10, TensorProto.BFLOAT16: 2.0**-7}
@@ -155,7 +158,7 @@ class _Rewriter:
             yield make_node("Identity", [source], [target])
 
     def _cancelling(self, operand: str, source: str, target: str) -> Iterator[onnx.NodeProto]:
-        """Moves a result by the rounding of its operand, as when Softplus is computed as x + log(1 + exp(-x))."""
+        """Moves a result by the rounding of its operand, as in OpenVINO's Softplus, x + log(1 + exp(-x))."""
         drawn, error = self._fresh_name(), self._fresh_name()
         yield from self._drawing(operand, drawn, 0, _SIZE, is_double=False)
         yield make_node("Mul", [operand, drawn], [error])

@@ -1,4 +1,13 @@
-"""Counts the operations and the bytes of one run of a model. docs/reference/roofline.md gives the rules."""
+"""Counts the operations and the bytes of one run of a model.
+
+- Products, convolutions, attention and recurrent layers take two operations for each multiply-add.
+- Softmax, GELU and the norms take two to seven for each element. Other elementwise operators and reductions take one.
+- Pooling and resizing take one for each tap of the window, or two if the taps have weights.
+- Reshapes, transposes, lookups and all that follows from constants take none.
+
+The bytes are those of the inputs, the weights and the outputs, packed if they have 2, 4 or 6 bits. Of a lookup table,
+only the rows that are read count. Intermediate tensors do not count, since a perfect engine keeps them in its caches.
+"""
 
 import json
 import math

@@ -118,7 +118,7 @@ class Fuzzing(Diagnosed, Record):
     created: str
     command: list[str]
     cpu: str
-    # This is a hash of all that decides which graphs are drawn, and on what they run.
+    # This is a hash of all that decides which graphs are drawn, and on what they run. --resume needs the same one.
     key: str
     regressions_only: bool = False
     exit_code: int | None = None

@@ -1,6 +1,7 @@
 """Decides whether one layer's result is right for its precision, with pure functions.
 
-docs/internals/layer-check.md gives the limits and their reasons.
+Each element's error is divided by the largest of its own noise, the tensor's median noise, and a few ulps of the value
+or of the tensor's typical size. `LIMITS` bounds those ratios. docs/internals/checking.md gives the method.
 """
 
 import math

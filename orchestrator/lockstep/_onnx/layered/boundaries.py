@@ -1,6 +1,9 @@
 """Chooses the tensors at which one layer of a model ends and the next begins.
 
-They lie where engines seldom fuse, so that making them outputs changes the program little.
+They lie where engines seldom fuse, so that making them outputs changes the program little. Showing every tensor
+would mislead, since an engine may compute a fused value again without reading the one that it shows. A random result is
+a boundary because it has no right value, but the layers after it have. Callers add each norm's scaled input and the
+scores before a last softmax, sigmoid or tanh, since those operators hide what goes into them.
 """
 
 from collections.abc import Collection, Iterator

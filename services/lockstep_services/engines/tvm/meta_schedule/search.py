@@ -2,6 +2,9 @@
 
 Its design spaces, searches and cost models are used as they are. Its builder is not, since that imports TVM anew for
 each batch of trials, and neither is its task scheduler, which cannot stop early or resume.
+
+A trial's recorded time is that of the rules' schedule, scaled by the ratio of the two as they take turns. So a machine
+whose speed drifts does not decide the winner.
 """
 
 import functools
@@ -25,7 +28,7 @@ from lockstep_services.engines.tvm.targets import Target
 _BATCH = 16
 # A search that resumes learns from this many of a task's best records.
 _REPLAYED = 32
-# MetaSchedule's own sizes suit a machine with many cores. On a small one, they take longer than the trials.
+# MetaSchedule's own sizes, such as a population of 512, take longer than the trials on a machine with few cores.
 _EVOLUTION = {"population_size": 96, "init_min_unmeasured": 32, "genetic_num_iters": 3}
 _WARM_UP_TRIALS = 32
 # MetaSchedule needs hundreds of trials to catch up with the rules, so a product also tries this many variants of those.

@@ -1,4 +1,8 @@
-"""Reads weights of 4 or 8 bits that have a scale for each block of the depth. Only registers and caches widen them."""
+"""Reads weights of 4 or 8 bits that have a scale for each block of the depth. Only registers and caches widen them.
+
+One or two rows, as in a decoding step, meet the codes in registers. More rows share a panel that is widened in the
+cache.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,8 @@
-"""Writes the loop over time of an LSTM, a GRU or an RNN. The inputs' share of each gate is computed beforehand."""
+"""Writes the loop over time of an LSTM, a GRU or an RNN. The inputs' share of each gate is computed beforehand.
+
+One kernel loops over the steps, so the compile time does not depend on their number. The threads take different rows or
+directions, or else share each step if it is large.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence

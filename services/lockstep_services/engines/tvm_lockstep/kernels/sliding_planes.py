@@ -1,4 +1,7 @@
-"""Writes depthwise convolutions and poolings of images that lie channels-first, with vectors along their rows."""
+"""Writes depthwise convolutions and poolings of images that lie channels-first, with vectors along their rows.
+
+A wide image that comes in that layout, such as the model's input, is computed in it.
+"""
 
 import math
 from dataclasses import dataclass

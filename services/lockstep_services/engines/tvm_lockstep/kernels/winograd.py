@@ -1,6 +1,9 @@
 """Writes 3×3 convolutions by Winograd's method, which needs 16 or 36 products for a patch where 36 or 144 are usual.
 
 A task transforms a block of patches, multiplies each position of the patches by its own matrix, and transforms back.
+
+The method rounds a few times as much as the usual sum, and by the size of a whole patch. It would turn a window of
+zeros into a small number, drown small results beside a large one, and spread a NaN. Such pixels are computed again.
 """
 
 import math

@@ -1,4 +1,8 @@
-"""Picks a task's next trial from the tiles that have not been tried."""
+"""Picks a task's next trial from the tiles that have not been tried.
+
+The rules' tile comes first, and then the best tiles of the most similar tasks. After that the search crosses two of the
+best tiles so far, and now and then tries one at random.
+"""
 
 import math
 import operator
