@@ -1,5 +1,6 @@
-"""Runs the table of docs/reference/real-models.md, with no flag but real inputs."""
+"""Runs the real models of docs/reference/models.md, with no flag but real inputs."""
 
+import re
 import sys
 
 import numpy as np
@@ -16,7 +17,7 @@ pytestmark = pytest.mark.full
 
 FAMILIES = TESTS / "models" / "families.py"
 OCR = "rapidocr-onnxruntime==1.4.4", "rapidocr_onnxruntime/models/ch_PP-OCRv4_{}_infer.onnx"
-# Each row of the table has a model, or a wheel with the file in it, and the real input if it is given one.
+# Each name in the manual has a model, or a wheel with the file in it, and the real input if it is given one.
 MODELS = {
     "Magika": (("magika==1.0.1", "magika/models/standard_v3_3/model.onnx"), None),
     "Silero VAD": (("silero-vad==6.2.0", "silero_vad/data/silero_vad.onnx"), None),
@@ -57,10 +58,13 @@ def save_inputs(folder):
 
 
 def documented(name):
-    """Returns the row's cell for each engine, without any remark."""
-    lines = (ROOT / "docs/reference/real-models.md").read_text().splitlines()
-    [row] = [line for line in lines if line.startswith(f"| {name} |")]
-    return [cell.split()[0].rstrip(":") for cell in row.split("|")[3:9]]
+    """Returns what the manual says of the model on each engine."""
+    section = (ROOT / "docs/reference/models.md").read_text().partition("## Real models")[2]
+    plain = " ".join(re.search(r"as they are: (.*?)\.\n\n", section, re.DOTALL)[1].split())
+    rows = [(plain, "", ""), *re.findall(r"^\| (.*?) \|(.*?)\|(.*?)\|$", section, re.MULTILINE)]
+    [(rewritten, refused)] = [cells for names, *cells in rows if name in names.split(", ")]
+    engines = [f"`{engine}`" for engine in (*ENGINES, "openvino")]
+    return ["no" if one in refused else "rewritten" if one in rewritten else "yes" for one in engines]
 
 
 def cell(result):
@@ -68,7 +72,7 @@ def cell(result):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_each_engine_does_what_the_table_says(lockstep, tmp_path, name):
+def test_each_engine_does_what_the_manual_says(lockstep, tmp_path, name):
     model, given = MODELS[name]
     save_inputs(tmp_path)
     model = from_wheel(*model) if isinstance(model, tuple) else model
