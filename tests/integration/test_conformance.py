@@ -164,7 +164,7 @@ def test_our_engines_meet_their_targets_and_the_manual_lists_what_is_wrong(whole
         assert totals[label]["wrong"] == 0, totals
     worse = [change["case"] for change in found["changes"] if change["before"] == "right"]
     assert [name for name in worse if BY_CHANCE not in name] == []
-    manual = (ROOT / "docs" / "reference" / "conformance-results.md").read_text()
+    manual = (ROOT / "docs" / "guides" / "conformance.md").read_text()
     listed = re.findall(r"`(test_[\w*]+)`", manual)
     for case in found["cases"]:
         if any(result["verdict"] == "wrong" for result in case["results"].values()):
