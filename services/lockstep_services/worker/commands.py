@@ -270,32 +270,34 @@ class _Worker:
         return {"outputs": outputs, "inputs_sha256": set_sha256(last) if last else self._loaded_sha256}
 
     def _time(self, command: messages.Measure) -> tuple[list[float], list[messages.TimedCall]]:
+        """Drops the discarded calls at once, since thousands of times would look like memory that has leaked."""
         runner, count = self._runner, command.discard + command.samples
         if command.order:
             for index in {*command.order}:
                 self._check_layout(self._requests.input_sets[index])
             self._loaded_request, self._timed_inputs_loaded = command.order[-1], False
-            return self._requests.time(runner, command.order, command.calls_per_sample), []
+            return self._requests.time(runner, command.order, command.calls_per_sample, command.discard), []
         inputs = self._load_other_inputs(command.inputs) if command.inputs else self._timed_inputs
         if not command.inputs and not self._timed_inputs_loaded:
             self._load_timed_inputs()
         if command.with_copies:
-            return time_with_copies(lambda: runner.load(inputs), runner.time, runner.outputs, count)
-        return runner.time(count, command.calls_per_sample), []
+            samples, calls = time_with_copies(lambda: runner.load(inputs), runner.time, runner.outputs, count)
+            return samples[command.discard :], calls[command.discard :]
+        samples = runner.time(count, command.calls_per_sample)
+        # A generation gives a sample for each of its steps.
+        return samples[command.discard * len(samples) // count :], []
 
     def _measure(self, command: messages.Measure) -> messages.Round:
-        runner, count = self._runner, command.discard + command.samples
+        runner = self._runner
         before_mb = resident_mb(collects_garbage=command.collect_garbage)
         before = cpu_times(self._cpus)
         samples, calls = self._time(command)
         result = self._load_since(before)
         result["growth_mb"] = resident_mb(collects_garbage=command.collect_garbage) - before_mb
+        result["samples_ms"], result["calls"] = samples, calls
         if isinstance(runner, GenerationRunner):
-            kept = command.samples * len(samples) // count
-            result["samples_ms"], result["first_tokens_ms"] = samples[-kept:], runner.first_tokens_ms[command.discard :]
+            result["first_tokens_ms"] = runner.first_tokens_ms[command.discard :]
             result["peak_rss_mb"] -= runner.kept_mb
-        else:
-            result["samples_ms"], result["calls"] = samples[command.discard :], calls[command.discard :]
         return result
 
     def _load_since(self, before: CpuTimes) -> messages.Round:

@@ -34,10 +34,12 @@ class Requests:
             np.copyto(self._buffers[name], array)
         return dict(self._buffers)
 
-    def time(self, runner: Runner, order: Sequence[int], calls_per_sample: int) -> list[float]:
-        """Times one sample on each of these sets. Loading them lies outside the timed span."""
+    def time(self, runner: Runner, order: Sequence[int], calls_per_sample: int, discard: int) -> list[float]:
+        """Times one sample on each of these sets, and drops the first few. Loading lies outside the timed span."""
         samples: list[float] = []
-        for index in order:
+        for place, index in enumerate(order):
             runner.load(self._fresh(index))
-            samples += runner.time(1, calls_per_sample)
+            found = runner.time(1, calls_per_sample)
+            if place >= discard:
+                samples += found
         return samples
