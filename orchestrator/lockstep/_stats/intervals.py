@@ -90,9 +90,15 @@ def estimate(
     return Estimate(centre, plain) if plain > widened else Estimate(centre, widened, assumed / pooled)
 
 
+def paired(rounds: Sequence[Round], reference: Sequence[Round]) -> list[tuple[Round, Round]]:
+    """Pairs the rounds that two backends took together. Either may have sat out some sets of processes."""
+    shared = {one.process for one in rounds} & {one.process for one in reference}
+    return [*zip(*([one for one in side if one.process in shared] for side in (rounds, reference)), strict=False)]
+
+
 def log_ratios(rounds: Sequence[Round], reference: Sequence[Round]) -> list[list[float]]:
     """Returns the logarithm of each round's ratio, grouped by the pair of processes that ran."""
     groups = defaultdict(list)
-    for ours, theirs in zip(rounds, reference, strict=False):
+    for ours, theirs in paired(rounds, reference):
         groups[ours.process].append(log_time(ours) - log_time(theirs))
     return list(groups.values())

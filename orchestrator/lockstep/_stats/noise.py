@@ -7,7 +7,8 @@ import numpy as np
 from lockstep._base.diagnostics import Caution, Diagnostic, Note
 from lockstep._schema.report import Result
 from lockstep._stats.intervals import round_ms
-from lockstep._stats.ratios import differs_in_slow_calls
+from lockstep._stats.needs import WORKERS
+from lockstep._stats.ratios import TAIL_PERCENTILE, differs_in_slow_calls
 
 _TICK_S = 0.01
 # This is counted in CPUs.
@@ -15,7 +16,6 @@ _NOTABLE_LOAD = 0.15
 # This is the spread between the quartiles of the rounds' medians.
 _NOTABLE_DRIFT = 0.15
 _FEWEST_ROUNDS_FOR_DRIFT = 8
-_ENOUGH_PROCESSES = 5
 
 
 def cpus_taken(seconds: float, wall_s: float, rounds: int, cpus: int) -> float | None:
@@ -50,16 +50,23 @@ def _throttling(timed: Sequence[Result]) -> Iterator[Diagnostic]:
             break
 
 
+def _figure_ms(name: str, result: Result) -> float:
+    samples = [ms for one in result.rounds for ms in one.samples_ms]
+    return float(np.mean(samples) if name == "mean" else np.percentile(samples, TAIL_PERCENTILE))
+
+
 def _unclear_speeds(timed: Sequence[Result]) -> Iterator[Diagnostic]:
     unclear = []
     for result in timed:
         if not (median := result.vs_reference):
             continue
         if found := differs_in_slow_calls(median, result.mean_vs_reference, result.tail_vs_reference):
-            yield Caution.SLOW_CALLS.of(result.label, figure=found[0], ratio=found[1].ratio)
+            name, ratio = found
+            own_ms, first_ms = (_figure_ms(name, one) for one in (result, timed[0]))
+            yield Caution.SLOW_CALLS.of(result.label, figure=name, ratio=ratio.ratio, own_ms=own_ms, first_ms=first_ms)
         elif median.verdict == "unclear":
             # More time cannot narrow an allowance for the spread between runs.
-            is_close = median.assumed and len({one.process for one in result.rounds}) >= _ENOUGH_PROCESSES
+            is_close = median.assumed and len({one.process for one in result.rounds}) >= WORKERS
             unclear += [] if is_close else [result.label]
     if unclear:
         yield Note.UNCLEAR_SPEED.of(*unclear)

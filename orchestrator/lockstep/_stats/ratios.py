@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from lockstep._schema.measurements import Ratio, Round
-from lockstep._stats.intervals import Estimate, estimate, log_ratios, round_ms, t_quantile
+from lockstep._stats.intervals import Estimate, estimate, log_ratios, paired, round_ms, t_quantile
 from lockstep_proto._tensors import Array
 
 # A difference counts only if its whole interval is beyond this.
@@ -87,6 +87,10 @@ class Pairing:
         """Returns what this run's own rounds and processes say of the ratio of medians."""
         return estimate(self._log_ratios, comparisons=self.comparisons)
 
+    @property
+    def processes(self) -> int:
+        return len(self._log_ratios)
+
     def allowance(self, centre: float) -> float:
         """Returns the half-width that is added for the spread between runs."""
         return t_quantile(math.inf, self.comparisons) * spread_between_runs(centre, is_one_engine=self.is_one_engine)
@@ -119,13 +123,14 @@ class Pairing:
 
     def _by_blocks(self, figure: Callable[[Array], float], fewest_samples: int) -> Ratio | None:
         """Compares a figure in each of a few stretches of the run, which are long enough to hold its slow calls."""
-        sides, paired = (self.rounds, self.reference), min(len(self.rounds), len(self.reference))
-        samples = min(sum(len(one.samples_ms) for one in side[:paired]) for side in sides)
-        count = min(samples // fewest_samples, paired, _MOST_BLOCKS)
+        pairs = paired(self.rounds, self.reference)
+        sides = [*zip(*pairs, strict=True)]
+        samples = min((sum(len(one.samples_ms) for one in side) for side in sides), default=0)
+        count = min(samples // fewest_samples, len(pairs), _MOST_BLOCKS)
         if count < _FEWEST_BLOCKS or uncertainty_of(*sides) or not (median := self.measured):
             return None
         values = []
-        for block in np.array_split(np.arange(paired), count):
+        for block in np.array_split(np.arange(len(pairs)), count):
             ours, theirs = (figure(np.concatenate([side[index].samples_ms for index in block])) for side in sides)
             values.append(math.log(ours / theirs))
         centre, own = float(np.mean(values)), t_quantile(count - 1, self.comparisons) * np.std(values, ddof=1)

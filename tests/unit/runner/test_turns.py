@@ -12,6 +12,7 @@ from lockstep._config.specs import CaseSpec
 from lockstep._runner.scenarios.timed import renew_at_once
 from lockstep._runner.scenarios.turns import Turns
 from lockstep._schema.measurements import Round
+from lockstep._stats.ratios import Pairing
 from simulation import Backend as SimulatedBackend
 from simulation import Machine, renew_in_turn
 
@@ -69,7 +70,7 @@ def bench():
     return Bench()
 
 
-def test_steady_backends_stop_early_but_only_after_five_generations(bench):
+def test_steady_backends_stop_early_but_only_after_five_sets_of_workers(bench):
     backends = Backend(bench, "a", 10), Backend(bench, "b", 20)
     bench.run(*backends, max_time=60)
     assert bench.now_s < 15
@@ -79,8 +80,8 @@ def test_steady_backends_stop_early_but_only_after_five_generations(bench):
         assert min(backend.rounds_by_process.values()) >= 8
 
 
-def test_four_generations_are_too_few_even_if_they_look_precise(bench, monkeypatch):
-    monkeypatch.setattr("lockstep._runner.scenarios.turns.PRECISION", 0.5)
+def test_four_sets_of_workers_are_too_few_even_if_they_look_precise(bench, monkeypatch):
+    monkeypatch.setattr("lockstep._stats.needs.PRECISION", 0.5)
     first = Backend(bench, "a")
     bench.run(first, Backend(bench, "b"))
     assert [*first.rounds_by_process] == [0, 1, 2, 3, 4]
@@ -93,12 +94,45 @@ def test_a_steady_backend_alone_stops_early_in_its_first_process(bench):
     assert alone.renewals == 0
 
 
-@pytest.mark.parametrize("noises", [[NOISY], [NOISY, NOISY], [0.001, 0.001, NOISY]])
+@pytest.mark.parametrize("noises", [[NOISY], [NOISY, NOISY]])
 def test_a_noisy_backend_keeps_all_running_until_max_time(bench, noises):
     backends = [Backend(bench, str(index), noise=noise) for index, noise in enumerate(noises)]
     bench.run(*backends, max_time=10)
     assert 10 <= bench.now_s < 10.5
     assert len({len(backend.rounds) for backend in backends}) == 1
+
+
+def three_backends(bench):
+    return Backend(bench, "first"), Backend(bench, "decided", 30), Backend(bench, "open", noise=NOISY)
+
+
+def test_a_decided_backend_leaves_its_time_to_an_undecided_one(bench):
+    first, decided, undecided = three_backends(bench)
+    bench.run(first, decided, undecided, max_time=10)
+    assert 10 <= bench.now_s < 10.5
+    assert len(first.rounds) == len(undecided.rounds) > 2 * len(decided.rounds)
+    assert decided.renewals == len(decided.rounds_by_process) - 1 >= 1
+    assert Pairing(decided.rounds, first.rounds).median().ratio == pytest.approx(3, 0.01)
+
+
+def test_under_a_gate_no_backend_sits_out(bench):
+    backends = three_backends(bench)
+    bench.run(*backends, max_time=10, max_memory_rise=10)
+    assert len({len(backend.rounds) for backend in backends}) == 1
+
+
+def test_the_two_fastest_are_timed_on_although_each_clearly_beats_the_first(bench):
+    backends = [Backend(bench, "first", 40), Backend(bench, "slow", 20)]
+    backends += [Backend(bench, label, 5, noise=0.2) for label in "ab"]
+    bench.run(*backends, max_time=20)
+    assert len(backends[1].rounds) < len(backends[2].rounds) == len(backends[3].rounds)
+
+
+def test_rounds_are_paired_by_their_process_after_a_backend_has_sat_out():
+    def rounds(times):
+        return [Round(process=process, calls_per_sample=1, samples_ms=[ms]) for process, ms in times.items()]
+
+    assert Pairing(rounds({0: 2, 2: 8}), rounds({0: 1, 1: 100, 2: 4})).median().ratio == pytest.approx(2)
 
 
 def test_slow_calls_still_get_the_fewest_rounds(bench):
@@ -165,12 +199,12 @@ def test_the_seed_fixes_the_order():
     assert orders(1) != orders(2)
 
 
-@pytest.mark.parametrize(("max_time", "generations"), [(4, 1), (15, 3), (60, 5)])
-def test_costly_renewals_may_double_the_time_to_reach_three_generations(bench, max_time, generations):
+@pytest.mark.parametrize(("max_time", "sets"), [(4, 1), (15, 3), (60, 5)])
+def test_costly_renewals_may_double_the_time_to_reach_three_sets_of_workers(bench, max_time, sets):
     """Renewing both takes 8 s."""
     backends = [Backend(bench, label, renewal_s=4) for label in "ab"]
     bench.run(*backends, max_time=max_time)
-    assert min(len(backends[0].rounds_by_process), 5) == generations
+    assert min(len(backends[0].rounds_by_process), 5) == sets
     assert bench.now_s < 2 * max_time
 
 

@@ -19,9 +19,16 @@ class _Cycling(Timed):
         super().__init__(run)
         self._rounds = rounds
         self._cycle = cycle if run.can_cycle and len(cycle) > 1 else ()
+        # Backends that have sat out have fewer rounds, so each worker counts its own.
+        self._earlier_rounds = 0
+
+    def renew(self) -> None:
+        self._earlier_rounds = len(self._rounds)
+        super().renew()
 
     def time(self, samples: int, calls_per_sample: int, discard: int) -> Round | None:
-        places = range(len(self._rounds) - discard, len(self._rounds) + samples) if self._cycle else ()
+        start = len(self._rounds) - self._earlier_rounds
+        places = range(start - discard, start + samples) if self._cycle else ()
         order = [self._cycle[place % len(self._cycle)] for place in places]
         return self._run.time(samples, calls_per_sample, discard, order=order)
 

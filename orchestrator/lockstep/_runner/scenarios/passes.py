@@ -61,14 +61,14 @@ class Passes(Turns):
 
     def _round(self, exact_samples: int | None = None) -> None:
         """Times as many passes as fill a turn, or else `exact_samples` passes."""
-        count, fastest_ms = len(self._order), min(self._mean_ms[one.label] for one in self._running or self._backends)
+        count, fastest_ms = len(self._order), min(self._mean_ms[one.label] for one in self._active or self._backends)
         length = max(math.ceil(_TURN_MS / fastest_ms), _TURN_REQUESTS)
         passes = exact_samples or max(min(length, _MOST_CALLS) // count, 1)
-        samples: dict[str, list[float]] = {one.label: [] for one in self._running}
+        samples: dict[str, list[float]] = {one.label: [] for one in self._active}
         for part in np.array_split(self._order * passes, max(passes * count // length, 1)):
             for backend in self._shuffled():
                 samples[backend.label] += self._turn(backend.label, part.tolist())
-        for backend in self._running:
+        for backend in self._active:
             by_request = np.reshape(samples[backend.label], (passes, count))[:, np.argsort(self._order)]
             found = Round(process=self._process, calls_per_sample=1, samples_ms=by_request.ravel().tolist())
             self._rounds[backend.label].append(found.model_copy(update={"passes": passes}))

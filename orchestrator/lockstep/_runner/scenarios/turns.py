@@ -1,4 +1,4 @@
-"""Times short rounds in shuffled order, over several sets of worker processes, until the ratios are precise."""
+"""Times short rounds in shuffled order, over several sets of workers, until the ratios are decided and precise."""
 
 import math
 import random
@@ -13,9 +13,9 @@ from lockstep._runner.scenarios.timed import Timed, renew_at_once
 from lockstep._schema.measurements import Round
 from lockstep._stats.gates import standings
 from lockstep._stats.intervals import estimate, log_time
+from lockstep._stats.needs import FEWEST_WORKERS, PRECISION, WORKERS, Need, need_of
 from lockstep._stats.ratios import Pairing
 
-PRECISION = 0.02
 # A turn is short, so that drift hits all backends alike, and yet long against the cost of taking turns.
 _TURN_MS = 12.0
 _MOST_SAMPLES_A_TURN = 200
@@ -28,15 +28,14 @@ _LONG_CALL_MS = 500.0
 _FEWEST_ROUNDS = 3
 _ROUNDS_A_WORKER = 8
 _SHORTEST_WORKER_S = 0.5
-# The time is shared out so that this many workers of each backend fit, and no run stops early with fewer.
-_WORKERS = 5
-# To reach this many workers, a run may take this many times --max-time.
-_FEWEST_WORKERS, _OVERRUN = 3, 2
+# To reach the fewest workers, a run may take this many times --max-time.
+_OVERRUN = 2
+# After this share of --max-time, a backend whose ratios are decided sits out while others are not.
+_SHARE_FOR_ALL = 0.4
 # While a gate is undecided, a run may take this many times --max-time.
 GATE_OVERRUN = 5
-# Measuring further gains little once the run's own half-width is this share of the allowance for other runs.
-_SHARE_OF_ALLOWANCE = 0.6
-# These two apply with --iterations.
+# These three apply with --iterations.
+_MOST_FIXED_DISCARDS = 50
 _MOST_FIXED_ROUNDS = 24
 _ITERATIONS_A_PROCESS = 20
 
@@ -63,6 +62,10 @@ def _median_ms(backend: Timed, samples: int, calls_per_sample: int, otherwise: f
     return statistics.median(found.samples_ms) if found else otherwise
 
 
+def _renewal_s(backends: Sequence[Timed]) -> float:
+    return max(sum(backend.renewal_s for backend in backends), 1e-6)
+
+
 class Turns:
     """Adds each round that counts to `rounds`, which is keyed by label. Tests replace `clock` and `renew`."""
 
@@ -86,6 +89,8 @@ class Turns:
         # A backend's first worker shows how many turns the later ones need to warm up.
         self._warm_up_turns: dict[str, int] = {}
         self._process = 0
+        # The backends with these labels take no turns with the present set of workers.
+        self._resting: set[str] = set()
 
     def run(self) -> None:
         self._warm_up()
@@ -100,8 +105,12 @@ class Turns:
     def _running(self) -> list[Timed]:
         return [backend for backend in self._backends if backend.is_running]
 
+    @property
+    def _active(self) -> list[Timed]:
+        return [backend for backend in self._running if backend.label not in self._resting]
+
     def _shuffled(self) -> list[Timed]:
-        return self._shuffler.sample(self._running, len(self._running))
+        return self._shuffler.sample(self._active, len(self._active))
 
     def _run_exactly(self, iterations: int) -> None:
         if len(self._running) == 1:  # It takes turns with no other, so nothing has run since its warm-up.
@@ -115,7 +124,7 @@ class Turns:
 
     def _run_rounds(self, counts: Sequence[int], iterations: int) -> None:
         """Times a round of each of these lengths, and gives each set of workers its share of them."""
-        processes = min(max(iterations // _ITERATIONS_A_PROCESS, 1), _WORKERS) if len(self._running) > 1 else 1
+        processes = min(max(iterations // _ITERATIONS_A_PROCESS, 1), WORKERS) if len(self._running) > 1 else 1
         for index, count in enumerate(counts):
             if index * processes // len(counts) > self._process:
                 self._replace_workers()
@@ -135,27 +144,31 @@ class Turns:
                     return
 
     def _run_with_new_workers(self) -> None:
-        renewal_s = sum(backend.renewal_s for backend in self._running)
+        # This is the time that a renewal really takes, with its warm-up, divided by what the backends foretell.
+        scale = 1.0
         while True:
-            round_s = self._time_present_workers(renewal_s)
-            if len(self._running) < 2 or self._is_settled():
+            round_s = self._time_present_workers(scale * _renewal_s(self._active))
+            if len(self._running) < 2 or not (wanted := self._wanted()):
                 return
-            needed_s = renewal_s + self.fewest_rounds_a_worker * round_s
+            needed_s = scale * _renewal_s(wanted) + self.fewest_rounds_a_worker * round_s
             if self._left_s(self._allowed_multiple()) < needed_s:
                 break
+            self._resting = {one.label for one in self._running if one not in wanted}
             began = self._clock()
             self._replace_workers()
-            renewal_s = self._clock() - began
-        while self._running and (self._left_s() > 0 or len(self._rounds[self._running[0].label]) < _FEWEST_ROUNDS):
+            scale = (self._clock() - began) / _renewal_s(wanted)
+        while self._active and (self._left_s() > 0 or len(self._rounds[self._active[0].label]) < _FEWEST_ROUNDS):
             self._timed_round()
 
     def _time_present_workers(self, renewal_s: float) -> float:
         """Times the present workers, and returns how long a round takes."""
-        share_s = (self._spec.max_time_s - (_WORKERS - 1) * renewal_s) / (_WORKERS + 1)
-        # New processes are worth their start only if they then run for a good part of it.
-        least_s, wanted_s = renewal_s / 4, max(min(_SHORTEST_WORKER_S, share_s), renewal_s / 2)
+        share_s = (self._spec.max_time_s - (WORKERS - 1) * renewal_s) / (WORKERS + 1)
+        # New processes are worth their start only if they then run for a good part of it. Once there have been enough
+        # of them to show their spread, rounds teach more than further processes do.
+        least_s = renewal_s * (1 / 4 if self._process < FEWEST_WORKERS - 1 else 1)
+        wanted_s = max(min(_SHORTEST_WORKER_S, share_s), renewal_s * (1 if self._process < WORKERS else 3))
         began, rounds, multiple = self._clock(), 0, self._allowed_multiple()
-        while self._running:
+        while self._active:
             self._timed_round()
             spent_s, rounds = self._clock() - began, rounds + 1
             is_full = rounds >= _ROUNDS_A_WORKER and spent_s >= wanted_s
@@ -170,32 +183,48 @@ class Turns:
     def _allowed_multiple(self) -> float:
         if self._left_s() < self._spec.max_time_s / 2 and self._has_open_gate():
             return GATE_OVERRUN
-        return _OVERRUN if self._process + 1 < _FEWEST_WORKERS else 1
+        return _OVERRUN if self._process + 1 < FEWEST_WORKERS else 1
 
-    def _pairings(self, comparisons: int = 1) -> list[Pairing]:
-        rounds, engines = self._rounds, {one.label: one.engine for one in self._running}
-        return [
-            Pairing(rounds[label], rounds[other], engines[label] == engines[other], comparisons)
-            for label, other in self._spec.gated_pairs([*engines])
-            if label in engines and other in engines
-        ]
+    def _pairing(self, label: str, other: str, comparisons: int = 1) -> Pairing:
+        engines = {one.label: one.engine for one in self._backends}
+        return Pairing(self._rounds[label], self._rounds[other], engines[label] == engines[other], comparisons)
+
+    def _gated_pairs(self) -> list[tuple[str, str]]:
+        labels = [one.label for one in self._running]
+        return [pair for pair in self._spec.gated_pairs(labels) if {*pair} <= {*labels}]
 
     def _has_open_gate(self) -> bool:
         if (percent := self._spec.max_slowdown) is None or not (self._spec.baselines or self._backends[0].is_running):
             return False
-        each = (
-            {one for *_, one in standings(x, percent, is_last_look=False)}
-            for x in self._pairings(self._spec.comparisons)
-        )
+        pairings = (self._pairing(*pair, self._spec.comparisons) for pair in self._gated_pairs())
+        each = ({one for *_, one in standings(pairing, percent, is_last_look=False)} for pairing in pairings)
         return any("undecided" in found and "beyond" not in found for found in each)
 
-    def _is_settled(self) -> bool:
-        def is_precise(pairing: Pairing) -> bool:
-            found = pairing.measured
-            enough = _SHARE_OF_ALLOWANCE * pairing.allowance(found.centre) if found else 0
-            return found is not None and found.half_width <= max(math.log1p(PRECISION), enough)
+    def _leading_pair(self) -> tuple[str, str]:
+        """Returns the two fastest so far, since their ratio decides which backend is named the fastest."""
+        first, *others = (one.label for one in self._running)
+        ratios = {first: 1.0} | {label: self._pairing(label, first).median().ratio for label in others}
+        best, second, *_ = sorted(ratios, key=ratios.__getitem__)
+        return best, second
 
-        return self._process + 1 >= _WORKERS and all(map(is_precise, self._pairings())) and not self._has_open_gate()
+    def _wanted(self) -> list[Timed]:
+        """Returns the backends that are to get new workers, or none if timing is over."""
+        needs = {pair: need_of(self._pairing(*pair)) for pair in self._gated_pairs()}
+        if not self._spec.baselines and need_of(self._pairing(*(leaders := self._leading_pair()))) == Need.VERDICT:
+            needs[leaders] = Need.VERDICT
+        greatest = max(needs.values(), default=Need.NOTHING)
+        if not greatest and not self._has_open_gate():
+            return []
+        is_early = self._left_s() > (1 - _SHARE_FOR_ALL) * self._spec.max_time_s
+        # The gates on memory pair the workers of two backends, so under any gate all of them go on together.
+        if is_early or self._spec.gates or self._spec.baselines or self._spec.compared_cost:
+            return self._running
+        # Every ratio is to the first backend, which so never sits out.
+        labels = {
+            self._running[0].label,
+            *(label for pair, need in needs.items() if need == greatest for label in pair),
+        }
+        return [one for one in self._running if one.label in labels]
 
     def _timed_round(self) -> None:
         self._update("timing", min(1 - self._left_s() / self._spec.max_time_s, 1))
@@ -204,14 +233,14 @@ class Turns:
     def _replace_workers(self) -> None:
         self._update("new processes", None)
         self._process += 1
-        self._renew(self._running)
+        self._renew(self._active)
         self._warm_up()
 
     def _round(self, exact_samples: int | None = None) -> None:
         for backend in self._shuffled():
             turn = self._turns[backend.label]
             if exact_samples:
-                turn = _Turn(exact_samples, 1, min(turn.discard * turn.calls_per_sample, _MOST_SAMPLES_A_TURN))
+                turn = _Turn(exact_samples, 1, min(turn.discard * turn.calls_per_sample, _MOST_FIXED_DISCARDS))
             elif turn.discard:
                 # With turns of one length, a call that is slow every nth time could always be discarded.
                 turn = replace(turn, samples=turn.samples + self._shuffler.randrange(2))
