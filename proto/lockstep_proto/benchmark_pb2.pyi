@@ -101,7 +101,7 @@ class DescribeRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class DescribeResponse(_message.Message):
-    __slots__ = ("protocol_version", "engine", "version", "options", "packages", "host", "formats", "service_id", "importing", "scenarios", "available_mb", "fixed_shapes")
+    __slots__ = ("protocol_version", "engine", "version", "options", "packages", "host", "formats", "service_id", "importing", "scenarios", "available_mb", "fixed_shapes", "reads_paths")
     class OptionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -128,6 +128,7 @@ class DescribeResponse(_message.Message):
     SCENARIOS_FIELD_NUMBER: _ClassVar[int]
     AVAILABLE_MB_FIELD_NUMBER: _ClassVar[int]
     FIXED_SHAPES_FIELD_NUMBER: _ClassVar[int]
+    READS_PATHS_FIELD_NUMBER: _ClassVar[int]
     protocol_version: int
     engine: str
     version: str
@@ -140,7 +141,8 @@ class DescribeResponse(_message.Message):
     scenarios: _containers.RepeatedScalarFieldContainer[str]
     available_mb: float
     fixed_shapes: bool
-    def __init__(self, protocol_version: _Optional[int] = ..., engine: _Optional[str] = ..., version: _Optional[str] = ..., options: _Optional[_Mapping[str, str]] = ..., packages: _Optional[_Mapping[str, str]] = ..., host: _Optional[_Union[Host, _Mapping]] = ..., formats: _Optional[_Iterable[str]] = ..., service_id: _Optional[str] = ..., importing: _Optional[bool] = ..., scenarios: _Optional[_Iterable[str]] = ..., available_mb: _Optional[float] = ..., fixed_shapes: _Optional[bool] = ...) -> None: ...
+    reads_paths: bool
+    def __init__(self, protocol_version: _Optional[int] = ..., engine: _Optional[str] = ..., version: _Optional[str] = ..., options: _Optional[_Mapping[str, str]] = ..., packages: _Optional[_Mapping[str, str]] = ..., host: _Optional[_Union[Host, _Mapping]] = ..., formats: _Optional[_Iterable[str]] = ..., service_id: _Optional[str] = ..., importing: _Optional[bool] = ..., scenarios: _Optional[_Iterable[str]] = ..., available_mb: _Optional[float] = ..., fixed_shapes: _Optional[bool] = ..., reads_paths: _Optional[bool] = ...) -> None: ...
 
 class LeaseRequest(_message.Message):
     __slots__ = ("lease",)
@@ -157,14 +159,16 @@ class LeaseResponse(_message.Message):
     def __init__(self, lease: _Optional[str] = ..., expires_in_s: _Optional[float] = ...) -> None: ...
 
 class UploadRequest(_message.Message):
-    __slots__ = ("lease", "sha256", "data")
+    __slots__ = ("lease", "sha256", "data", "path")
     LEASE_FIELD_NUMBER: _ClassVar[int]
     SHA256_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
     lease: str
     sha256: str
     data: bytes
-    def __init__(self, lease: _Optional[str] = ..., sha256: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
+    path: str
+    def __init__(self, lease: _Optional[str] = ..., sha256: _Optional[str] = ..., data: _Optional[bytes] = ..., path: _Optional[str] = ...) -> None: ...
 
 class UploadResponse(_message.Message):
     __slots__ = ("sha256",)

@@ -25,6 +25,7 @@ def main() -> None:
     parser.add_argument("--address", default="127.0.0.1:0")
     parser.add_argument("--option", action="append", default=[], metavar="NAME=VALUE")
     parser.add_argument("--one-lease", action="store_true", help="it has one client, whose lease does not expire")
+    parser.add_argument("--kept", action="store_true", help="that client comes back, and finds the engine imported")
     parser.add_argument("--tied", action="store_true", help="exit when standard input ends, as when its parent dies")
     parser.add_argument("--in-container", action="store_true", help="whoever publishes the port decides who reaches it")
     parser.add_argument("--preload", type=int, metavar="THREADS", help="import the engine now, for this many threads")
@@ -53,6 +54,8 @@ def main() -> None:
         scratch=arguments.scratch or Path(tempfile.mkdtemp(prefix="lockstep-")),
         options=dict(option.split("=", 1) for option in arguments.option),
         environment=worker_variables(engine.variables, in_container=arguments.in_container),
+        reads_paths=arguments.one_lease and not arguments.in_container,
+        is_kept=arguments.kept,
     )
     templates = Templates(settings)
     try:

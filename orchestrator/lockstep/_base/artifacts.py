@@ -35,11 +35,17 @@ class ArtifactFile:
     name: str
     path: Path
     sha256: str
+    # This tells the file that was hashed from a later one at the same path.
+    version: tuple[int, ...] = field(default=(), compare=False)
 
     @staticmethod
     def of(path: Path, name: str = "") -> "ArtifactFile":
-        future = _ahead.pop(_version(path), None)
-        return ArtifactFile(name or path.name, path, future.result() if future else file_sha256(path))
+        version = _version(path)
+        future = _ahead.pop(version, None)
+        return ArtifactFile(name or path.name, path, future.result() if future else file_sha256(path), version)
+
+    def is_unchanged(self) -> bool:
+        return self.path.exists() and _version(self.path) == self.version
 
     def neighbour(self, path: Path) -> "ArtifactFile":
         """Returns another file, named so that a service puts it into the same folder as this one."""

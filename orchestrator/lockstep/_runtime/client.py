@@ -12,7 +12,7 @@ from typing import Any
 import grpc
 import numpy as np
 
-from lockstep._base.artifacts import Artifact
+from lockstep._base.artifacts import Artifact, ArtifactFile
 from lockstep._base.errors import BackendFailure, Status
 from lockstep._base.limits import TENSOR_BYTES
 from lockstep._base.text import valid_text, valid_values
@@ -52,6 +52,8 @@ class Client:
         self.description = pb.DescribeResponse()
         # This is set once the service itself, and not just a worker, has failed.
         self.broken = False
+        # This is set once the service has ended the lease, with all of its workers and blobs.
+        self.has_left_it_free = False
         # Backends at one address share a client, so a thread holds this for as long as it makes calls.
         self.lock = threading.RLock()
         self.timeout_s = timeout_s
@@ -106,6 +108,7 @@ class Client:
             with contextlib.suppress(grpc.RpcError, ValueError):
                 request = pb.ReleaseRequest(lease=self._lease, end_lease=True)
                 self._stub.Release(request, timeout=_RELEASE_S, metadata=self._metadata)
+                self.has_left_it_free = True
         self._channel.close()
 
     def work(self, method: str, request: Any, progress: Callable[[pb.Progress], None] = _ignore, steps: int = 1) -> Any:
@@ -247,8 +250,23 @@ class Client:
     def send_bytes(self, sha256: str, data: bytes) -> None:
         self._upload(sha256, (data[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES)))
 
+    def _hand_over(self, file: ArtifactFile) -> None:
+        """Names a file to a service that can read it, which spares sending it and hashing it a second time."""
+        path = str(file.path.absolute())
+        if file.sha256 in self._blobs or valid_text(path) != path or not file.is_unchanged():
+            return
+        request = pb.UploadRequest(lease=self._lease, sha256=file.sha256, path=path)
+        with self._failures():
+            self._call("Upload", iter([request]), self.timeout_s + _GRACE_S)
+            if file.is_unchanged():
+                self._blobs.add(file.sha256)
+            else:
+                self._call("Release", pb.ReleaseRequest(lease=self._lease, blobs=[file.sha256]), _SHORT_CALL_S)
+
     def send_artifact(self, artifact: Artifact) -> pb.Artifact:
         for file in artifact.files:
+            if self.description.reads_paths:
+                self._hand_over(file)
             self._upload(file.sha256, read_chunks(file.path))
             self._files.add(file.sha256)
         files = [pb.File(path=valid_text(file.name), sha256=file.sha256) for file in artifact.files]

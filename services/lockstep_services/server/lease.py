@@ -17,6 +17,7 @@ from lockstep_services.server.templates import Templates
 from lockstep_services.server.worker_process import WorkerProcess
 
 LEASE_SECONDS = 20.0
+_SHA256 = re.compile("[0-9a-f]{64}")
 
 
 class NotFound(LookupError):
@@ -58,8 +59,17 @@ class HeldLease:
                 os.link(file.name, self.blobs / sha256)
         return sha256
 
+    def store_file(self, path: Path, sha256: str) -> None:
+        """Has the kernel copy a file. With a link, a file that is saved again during the run would change the model."""
+        if not _SHA256.fullmatch(sha256):
+            raise ValueError("a path needs its sha256")
+        with tempfile.NamedTemporaryFile(dir=self.folder) as file:
+            shutil.copyfile(path, file.name)
+            if not (self.blobs / sha256).exists():
+                os.link(file.name, self.blobs / sha256)
+
     def blob(self, sha256: str) -> Path:
-        if not re.fullmatch("[0-9a-f]{64}", sha256) or not (self.blobs / sha256).exists():
+        if not _SHA256.fullmatch(sha256) or not (self.blobs / sha256).exists():
             raise NotFound(f"no blob {sha256[:64]!r} in this lease: upload it first")
         return self.blobs / sha256
 

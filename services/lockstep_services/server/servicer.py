@@ -131,6 +131,7 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
             scenarios=["throughput", "generate", "requests"],
             fixed_shapes=self._engine.fixed_shapes,
             available_mb=available_mb(),
+            reads_paths=self._settings.reads_paths,
             importing=not self._templates.are_idle(_IMPORT_WAIT_S),
         )
 
@@ -144,6 +145,11 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
     def Upload(self, request_iterator: Iterator[pb.UploadRequest], context: _Context) -> pb.UploadResponse:
         with _errors_as_statuses(context):
             first = next(request_iterator, pb.UploadRequest())
+            if first.path and not self._settings.reads_paths:
+                raise ValueError("this service reads no paths: send the data")
+            if first.path:
+                self._leases.renew(first.lease).store_file(Path(first.path), first.sha256)
+                return pb.UploadResponse(sha256=first.sha256)
             chunks = _uploaded_chunks(first, request_iterator)
             return pb.UploadResponse(sha256=self._leases.renew(first.lease).store(chunks, first.sha256))
 

@@ -88,7 +88,7 @@ def serve(
             # Nobody else waits for a run's own service, so that run may read its data, or be paused, at length.
             if not one_lease:
                 leases.end_if_expired()
-            elif leases.ever_taken and not leases.held:
+            elif leases.ever_taken and not leases.held and not settings.is_kept:
                 break
     finally:
         server.stop(grace=None)

@@ -18,3 +18,7 @@ class Settings:
     options: Mapping[str, str]
     # Every worker starts with these variables.
     environment: Mapping[str, str]
+    # Its one client has started it, and sees the same files.
+    reads_paths: bool = False
+    # Its one client takes one lease after another.
+    is_kept: bool = False

@@ -108,5 +108,5 @@ class Templates:
     def end(self, *, keeps_preloaded: bool = False) -> None:
         with self._lock:
             for key, template in [*self._templates.items()]:
-                if not (keeps_preloaded and template is self._preloaded):
+                if not (keeps_preloaded and (template is self._preloaded or self._settings.is_kept)):
                     self._templates.pop(key).end()
