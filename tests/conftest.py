@@ -12,10 +12,10 @@ os.environ.update(GRPC_VERBOSITY="NONE", GRPC_ENABLE_FORK_SUPPORT="0", OPENBLAS_
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 pytest.register_assert_rewrite("support")
 
-from kept_services import KeptServices  # noqa: E402
+from kept_services import PinnedAndLocal  # noqa: E402
 from lockstep._base.cache import release_cache  # noqa: E402
 from lockstep._base.errors import BackendFailure  # noqa: E402
-from lockstep._runtime.launchers.local import LocalLauncher  # noqa: E402
+from lockstep._runtime.keeper import keeping  # noqa: E402
 from support import TESTS, TOKEN, Graph, Lockstep  # noqa: E402
 
 os.environ["LOCKSTEP_ENGINE_PATH"] = str(TESTS / "engines")
@@ -37,13 +37,10 @@ def _call_here(function, arguments, _timeout_s):
 
 @pytest.fixture(scope="session", autouse=True)
 def kept_services():
-    services = KeptServices()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(LocalLauncher, "start", lambda *arguments: services.start(*arguments))
+    with pytest.MonkeyPatch.context() as patch, keeping(PinnedAndLocal()):
         # Importing onnxscript anew takes longer than a small model's rewrite. Commands that tests start still do that.
         patch.setattr("lockstep._onnx.normalising.cached.call_isolated", _call_here)
         yield
-    services.stop()
 
 
 @pytest.fixture(scope="session")

@@ -222,7 +222,7 @@ class TorchWrapper:
             workload = compiler.workload
             session = running(workload.model, workload.input_sets[0], config.backend, client, pipeline.spec)
             self._infer = self._cleanup.enter_context(session)
-        terminal = Terminal(Console(stderr=True, highlight=False, quiet=self._progress.is_quiet))
+        terminal = Terminal(Console(stderr=True, highlight=False, quiet=self._progress.is_quiet), verbose=True)
         terminal.show_compression(pipeline.record, [case])
         terminal.show_case(case)
         for problem in wording.problems(case):

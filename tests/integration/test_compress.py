@@ -12,7 +12,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 from PIL import Image
 
-from lockstep._render.text_forms import to_markdown
+from lockstep._render.markdown import to_markdown
 from lockstep._schema.files import read_report
 from networks import classifier, images
 from support import ROOT, SAMPLES, TESTS, Graph, Lockstep, assert_all_agree, files_holding

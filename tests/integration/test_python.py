@@ -1,14 +1,18 @@
 """The Python interface, and the examples in its page of the manual."""
 
+import os
 import re
 import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
+from PIL import Image
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 import lockstep
-from support import ROOT, Graph
+from support import CASES, ROOT, Graph, processes_using, wait_for
 
 PAGE = ROOT / "docs" / "guides" / "python.md"
 QUICK = {"iterations": 1, "launcher": "local"}
@@ -17,13 +21,13 @@ QUICK = {"iterations": 1, "launcher": "local"}
 def test_the_examples_run(dense, tmp_path):
     dense.rename(tmp_path / "model.onnx")
     examples = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)
-    for name, text in zip(("example.py", "test_example.py", "suite_example.py"), examples, strict=True):
+    for name, text in zip(("example.py", "test_example.py"), examples, strict=True):
         (tmp_path / name).write_text(text)
     done = subprocess.run([sys.executable, "example.py"], cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert re.fullmatch(r"onnxruntime [\d.e-]+ True\ntvm [\d.e-]+ True\n", done.stdout + done.stderr)
+    assert re.fullmatch(
+        r"\w+ AGREE .*\nonnxruntime [\d.e-]+ True\ntvm [\d.e-]+ True\n", done.stdout + done.stderr, re.S
+    )
     subprocess.run([sys.executable, "-m", "pytest", "-q", "test_example.py"], cwd=tmp_path, check=True)
-    printed = subprocess.check_output([sys.executable, "suite_example.py"], cwd=tmp_path, text=True)
-    assert re.fullmatch(r"model batch=1 [\d.e-]+\nmodel batch=4 [\d.e-]+\n", printed)
     assert not (tmp_path / "lockstep-results").exists()
 
 
@@ -120,3 +124,81 @@ def test_a_suite_writes_its_report_and_resumes_from_it(dense, tmp_path):
     assert resumed.cases[0].results[0].rounds == first.cases[0].results[0].rounds
     assert resumed.cases[1].results[0].status == "ok"
     assert stored() == resumed
+
+
+def test_a_model_in_memory_leaves_no_path_of_its_temporary_file(dense, tmp_path):
+    report = lockstep.run(onnx.load(dense), ["onnxruntime", "faulty:fault=negate"], out=tmp_path / "out", **QUICK)
+    [case] = report.cases
+    assert (case.verdict, case.model, case.locate_command) == ("mismatch", "(in memory)", [])
+    assert "staging" not in (tmp_path / "out" / "report.json").read_text()
+
+
+def test_sentences_with_their_labels_classes_and_tokenizer_in_memory(tmp_path):
+    """The model counts each of two words, and the last label is wrong."""
+    g = Graph()
+    counts = g.Gather(g.constant(np.eye(3, 2, -1, np.float32)), g.input("input_ids", "batch", "length", dtype="int64"))
+    g.output(g.ReduceSum(counts, g.constant(np.array([1])), keepdims=0), name="y")
+    tokenizer = Tokenizer(models.WordLevel({"?": 0, "bad": 1, "good": 2}, "?"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    data = {"inputs": ["a good one", "bad,\nall bad", "good", "so bad"], "tokenizer": tokenizer}
+    data |= {"labels": ["2 stars, or more", "1 star", "2 stars, or more", "2 stars, or more"]}
+    data |= {"classes": ["1 star", "2 stars, or more"]}
+    report = lockstep.run(onnx.load(g.save(tmp_path / "m.onnx")), ["onnxruntime"], **data, **QUICK)
+    assert report.cases[0].results[0].accuracy.top1 == 0.75
+
+
+def test_images_in_memory(tmp_path):
+    g = Graph()
+    g.output(g.Flatten(g.GlobalAveragePool(g.input("x", 1, 3, 8, 8))), name="y")
+    images = [Image.new("RGB", (9, 9), colour) for colour in ("red", "lime", "blue", "red")]
+    options = {"inputs": images, "labels": np.array([0, 1, 2, 1]), "mean": 0, "std": 1}
+    report = lockstep.run(g.save(tmp_path / "m.onnx"), ["onnxruntime"], **options, **QUICK)
+    assert report.cases[0].results[0].accuracy.top1 == 0.75
+
+
+def test_compare_takes_reports_in_memory(dense):
+    old, new = (lockstep.run(dense, [backend], **QUICK) for backend in ("a=faulty", "a=faulty:fault=negate"))
+    assert lockstep.compare(old, old).entries[0].outputs == "identical"
+    assert (found := lockstep.compare(old, new)).exit_code == 1
+    assert "REGRESSION" in repr(found)
+
+
+def test_locate_and_fuzz_print_nothing_and_write_only_to_out(tmp_path, monkeypatch, capfd):
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir(tmp_path / "here")
+    model = onnx.load(CASES / "resize-fractional-nearest" / "model.onnx")
+    found = lockstep.locate(model, ["onnxruntime", "tvm:stock"], launcher="local")
+    assert (found.exit_code, [node.op_type for node in found.nodes]) == (1, ["Resize"])
+    assert "Resize" in repr(found)
+    search = lockstep.fuzz(["onnxruntime", "b=onnxruntime"], graphs=3, operators=["Relu"], launcher="local")
+    assert (search.exit_code, search.graphs) == (0, 3)
+    assert "3 graphs" in repr(search)
+    assert capfd.readouterr() == ("", "")
+    assert not any((tmp_path / "here").iterdir())
+
+
+KEEPING = """
+import os, pathlib, signal, sys, lockstep
+
+def services():
+    found = (path.read_text().split() for path in pathlib.Path("/proc/self/task").glob("*/children"))
+    return sorted(pid for pids in found for pid in pids)
+
+def run():
+    lockstep.assert_agree(lockstep.run(sys.argv[1], ["onnxruntime", "faulty"], iterations=1, launcher="local"))
+    return services()
+
+with lockstep.keep_services():
+    first = run()
+    assert len(first) == 2 and run() == first
+    os.kill(int(first[0]), signal.SIGKILL)
+    third = run()
+    assert len(third) == 2 and first[1] in third and first[0] not in third
+assert services() == []
+"""
+
+
+def test_kept_services_serve_later_calls_are_replaced_if_they_die_and_end_with_the_block(dense, tmp_path):
+    environment = {**os.environ, "TMPDIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", KEEPING, dense], env=environment, check=True)
+    wait_for(lambda: not processes_using(tmp_path), 20)

@@ -15,7 +15,8 @@ from channels import channel_to
 from lockstep._base.progress import Progress
 from lockstep._config.specs import RunSettings
 from lockstep._engines.backends import parse_backends
-from lockstep._render.text_forms import to_csv, to_markdown
+from lockstep._render.markdown import to_markdown
+from lockstep._render.rows import to_csv
 from lockstep._runtime.pool import ServicePool
 from lockstep._schema.files import read_report
 from lockstep_proto import benchmark_pb2 as pb

@@ -10,7 +10,8 @@ from lockstep._output.folders import RECORD, check_files
 from lockstep._output.reports import stored_cases
 from lockstep._render.html import to_html
 from lockstep._render.junit import to_junit
-from lockstep._render.text_forms import to_csv, to_markdown
+from lockstep._render.markdown import to_markdown
+from lockstep._render.rows import to_csv
 from lockstep._schema.bisection import Bisection
 from lockstep._schema.comparison import Comparison
 from lockstep._schema.conformance import Conformance

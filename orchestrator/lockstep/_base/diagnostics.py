@@ -236,6 +236,7 @@ class Note(Kind):
     NO_LONGER_REFUSES = auto()
     STATUS = auto()
     FEWER_SETS = auto()
+    UNSHARED_SETS = auto()
     # These come from `compress`.
     GOLDEN_OUTPUTS = auto()
     CALIBRATION = auto()

@@ -15,10 +15,11 @@ ModelArgument = Annotated[
     typer.Argument(
         metavar="MODEL",
         help="ONNX, .onnxtxt, .pt2, TorchScript, .mge, a TVM .so, an export, file.py:factory, mm:CONFIG.py, "
-        "hf:OWNER/NAME[@REV] or ops:NAME.",
+        "hf:OWNER/NAME, hf:OWNER/NAME@REVISION or ops:NAME.",
     ),
 ]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")]
+VerboseFlag = Annotated[bool, typer.Option("--verbose", "-v", help="Print every note and figure.")]
 _OPTIONS = {one.key: one for spec in (CaseSpec, RunSettings) for one in spec.options().values()}
 _Command = Callable[..., int]
 _HANDED_OVER = ("request", "given")

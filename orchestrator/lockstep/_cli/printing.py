@@ -18,9 +18,10 @@ from lockstep._workflows.run import Plan, run_plan
 
 
 class Printer:
-    def __init__(self, *, as_json: bool) -> None:
-        self._as_json, self.console = as_json, Console(highlight=False, quiet=as_json)
-        self.terminal = Terminal(self.console)
+    def __init__(self, *, as_json: bool, verbose: bool = False) -> None:
+        self._as_json = as_json
+        self.console = Console(highlight=False, quiet=as_json)
+        self.terminal = Terminal(self.console, verbose=verbose)
 
     def path(self, title: str, path: Path, remark: str = "") -> None:
         self.console.print(plain(f"{title}: {path}{remark}"), soft_wrap=True)
@@ -35,12 +36,19 @@ class Printer:
         return folder.report.exit_code or 0
 
 
-def run_and_print(plan: Plan, *, as_json: bool, show_too: Callable[[Case, Console], None] = lambda *_: None) -> int:
-    printer, shown, is_alone = Printer(as_json=as_json), list[Case](), len(plan.specs) == 1
+def run_and_print(
+    plan: Plan, *, as_json: bool, verbose: bool, show_too: Callable[[Case, Console], None] = lambda *_: None
+) -> int:
+    printer = Printer(as_json=as_json, verbose=verbose)
+    shown: list[Case] = []
+    is_alone = len(plan.specs) == 1
 
     def show(case: Case) -> None:
         show_too(case, printer.console)
-        printer.terminal.show_case(case, is_alone=is_alone)
+        if is_alone:
+            printer.terminal.show_case(case)
+        else:
+            printer.terminal.show_in_suite(case)
         shown.append(case)
 
     try:
@@ -48,8 +56,8 @@ def run_and_print(plan: Plan, *, as_json: bool, show_too: Callable[[Case, Consol
             # The JSON is printed first, so that a full disk does not cost it.
             printer.json(run_plan(plan, folder, plan.pool.progress if plan.pool else Progress(), show))
     except BaseException:
-        if not is_alone:  # A suite that ends early still gives the warnings of the cases that it has printed.
+        if shown and not is_alone:  # A suite that ends early still shows the cases that it has finished.
             with contextlib.suppress(OSError):
-                printer.terminal.show_remarks(shown)
+                printer.terminal.show_so_far(folder.report.model_copy(update={"cases": shown}))
         raise
     return printer.end(folder)

@@ -10,7 +10,8 @@ from lockstep._output.recognising import has_signature
 from lockstep._render.dashboards import to_bencher, to_github_action_benchmark
 from lockstep._render.html import to_html
 from lockstep._render.junit import to_junit
-from lockstep._render.text_forms import to_csv, to_markdown
+from lockstep._render.markdown import to_markdown
+from lockstep._render.rows import to_csv
 from lockstep._schema.files import read_report, report_path
 from lockstep._schema.report import json_schema
 

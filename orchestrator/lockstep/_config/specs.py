@@ -118,6 +118,8 @@ class InputSpec(Spec):
     draws_one_uniform_set: bool = False
     # The commands that stand in for other tools clear this, and run only the inputs that those tools do.
     has_extra_sets: bool = True
+    # The outputs are compared with nothing, now or later, so no set is generated just to be checked.
+    is_only_timed: bool = False
     # Lockstep found by trial that the model accepts these integer inputs if they hold this one value.
     fills: Mapping[str, int] = field(default_factory=dict)
     # Texts, recordings and images are not brought to one size, where the model leaves theirs open.

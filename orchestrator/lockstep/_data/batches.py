@@ -133,6 +133,11 @@ class Batches:
         self._seen.clear()
         return itertools.islice(self._batched(rows()), count)
 
+    @property
+    def is_whole(self) -> bool:
+        """Says whether the last pass took every sample as it is, with none skipped, cut or cropped."""
+        return not +self._samples.skipped and {*+self._seen} <= {"read"}
+
     def summary(self) -> str:
         """Sums up the last pass over the samples."""
         others = {name: count for name, count in self._seen.items() if count and name not in ("read", "unreadable")}

@@ -16,6 +16,7 @@ from lockstep._base.errors import UsageError
 from lockstep._base.files import find_files, first_bytes
 from lockstep._base.text import shape_text
 from lockstep._base.text_files import TextReader
+from lockstep._config.preprocessing import IMAGE_SUFFIXES
 from lockstep._config.specs import CaseSpec, CheckSpec
 from lockstep._data import input_sets, packed
 from lockstep._data.classes import LABEL_KEYS, Classes
@@ -26,6 +27,7 @@ Sample = tuple[Any, str, Any]
 Kind = Literal["images", "texts", "recordings", "rows"]
 # The last few cannot be decoded, and are listed so that they get a message about audio.
 _AUDIO_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".aiff", ".m4a", ".aac", ".wma")
+DATA_SUFFIXES = (*IMAGE_SUFFIXES, *_AUDIO_SUFFIXES, *input_sets.SUFFIXES, ".pb", ".txt", ".gz", ".bin", ".rec", ".csv")
 # This says what samples are, by how they are stored. All other ways of storing hold images.
 _CONTENTS: dict[str, Kind] = {"recordings": "recordings", "texts": "texts", "lines": "texts", "sets": "rows"}
 

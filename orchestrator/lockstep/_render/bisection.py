@@ -28,7 +28,7 @@ def show_bisection(found: Bisection, console: Console) -> None:
         lines.append(f"{family_of(found.engine)}:stock {stock[found.stock_changes]}")
     console.print(plain(f"\n{found.summary}", "bold"))
     lines += [f"warning: {one.text}" for one in found.diagnostics if one.severity == "warning"]
-    for line in lines + [f"note: {note}" for note in ratios.legend(step.ratio for step in found.steps)]:
+    for line in lines:
         console.print(plain(line))
     if found.layers_command:
         command = wording.shell_line(found.layers_command)

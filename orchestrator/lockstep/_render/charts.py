@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lockstep._render.scenarios import rate_of, threads_of
+from lockstep._render import times
+from lockstep._render.scenarios import threads_of
 from lockstep._schema.report import Case, Report, Result
 
 _BINS = 160
@@ -60,7 +61,7 @@ def latency_axis(case: Case) -> LogAxis:
 
 
 def ratio_axis(case: Case) -> LogAxis:
-    ratios = [result.vs_reference for result in case.results if result.vs_reference]
+    ratios = [found for result in case.results if (found := times.shown_ratio(case, result))]
     return LogAxis.around([0.95, 1.05, *(end for r in ratios for end in (r.low or r.ratio, r.high or r.ratio))])
 
 
@@ -113,8 +114,8 @@ def _sweeps(report: Report, swept: str, step_of: Callable[[Case], int | None]) -
         lines = defaultdict(list)
         for step, case in sorted(cases.items()):
             for result in case.results:
-                if result.time_ms:
-                    items = rate_of(result) or 1000 * (case.batch_size or 1) / result.time_ms
+                if time_ms := times.shown_ms(case, result):
+                    items = times.shown_rate(case, result) or 1000 * (case.batch_size or 1) / time_ms
                     lines[result.label].append((step, items))
         title = " ".join(word for word in cases[min(cases)].name.split() if not word.startswith(f"{swept}="))
         yield Scaling(title, swept, sorted(cases), lines)

@@ -85,6 +85,4 @@ def show_comparison(comparison: Comparison, console: Console) -> None:
         console.print()
     for (line, style), names in shared.items():
         console.print(plain(f"{line} ({remarks.where(names, [name for name, _ in groups])})", style))
-    for note in ratios.legend(x for entry in comparison.entries for x in (entry.speed, entry.memory, entry.load)):
-        console.print(plain(f"note: {note}", "dim"))
     console.print(plain(_headline(comparison), _STYLES[comparison.verdict]))

@@ -1,88 +1,14 @@
-"""Says in one sentence which backend of a case is the fastest among those that agree, and what it costs."""
+"""Says which backend to deploy: the fastest of those that agree, with its lead and its costs."""
 
-import itertools
+from collections import Counter
 from collections.abc import Sequence
 
 from lockstep._base.diagnostics import Note, of_kind
 from lockstep._base.text import listed
-from lockstep._engines.discovery import family_of
-from lockstep._render import costs, layers, mixes, ratios
+from lockstep._render import costs, layers, mixes, ranking, ratios, times
 from lockstep._render.scenarios import with_unit, words
 from lockstep._render.wording import figure
-from lockstep._schema.measurements import Ratio
 from lockstep._schema.report import Case, Report, Result
-
-# This stands for the first backend's ratio to itself.
-_ITSELF = Ratio(ratio=1, low=1, high=1, verdict="same")
-# A smaller lead does not count, as in a ratio's verdict.
-_LEAST_LEAD = 1.02
-
-
-def _timed(case: Case) -> list[Result]:
-    return [result for result in case.results if result.status == "ok" and result.latency_ms]
-
-
-def _time_ms(result: Result) -> float:
-    assert result.time_ms
-    return result.time_ms
-
-
-def agreeing(case: Case) -> list[Result]:
-    """Returns those that give the expected outputs, or else the group of the most engines. Ties go to the first."""
-    timed = _timed(case)
-    if case.reference and all(result.label != case.reference for result in case.results):
-        return [result for result in timed if result.agrees]
-    pairs = {frozenset(pair.labels) for pair in case.agreement if pair.agrees}
-    groups = []
-    for one in (one for one in timed if case.verdict == "mismatch" or any(one.label in pair for pair in pairs)):
-        group = [one]
-        for other in timed:
-            # Agreeing with the reference is enough. Any other group has to agree in every pair.
-            judges = [one] if one.label == case.reference else group
-            if all(frozenset((judge.label, other.label)) in pairs for judge in judges):
-                group.append(other)
-        groups.append([result for result in timed if any(result is member for member in group)])
-    blamed = {label for one in of_kind(case.diagnostics, Note.PROBABLY_WRONG, Note.OWN_FAULT) for label in one.backends}
-    trusted = (group for group in groups if blamed.isdisjoint(result.label for result in group))
-    # Backends of one engine share its faults, and so have one vote.
-    best = max(trusted, key=lambda group: len({family_of(one.engine or one.label) for one in group}), default=[])
-    return best if len(best) > 1 else []
-
-
-def _to_first(case: Case, result: Result) -> Ratio | None:
-    return _ITSELF if result is case.results[0] else result.vs_reference
-
-
-def _ranked(case: Case) -> list[Result]:
-    """Returns the backends that agree, the fastest first. Ratios decide, since they come from paired rounds."""
-    group = [result for result in agreeing(case) if not result.is_baseline or len(case.results) == 2]
-    found = {result.label: ratio.ratio for result in group if (ratio := _to_first(case, result))}
-    return sorted(group, key=(lambda result: found[result.label]) if len(found) == len(group) else _time_ms)
-
-
-def _lead(case: Case, best: Result, other: Result) -> Ratio:
-    """Returns best's time ÷ other's. It has an interval only if one of the two is the first backend."""
-    ours, theirs = _to_first(case, best), _to_first(case, other)
-    if not (ours and theirs):
-        return Ratio(ratio=_time_ms(best) / _time_ms(other), low=None, high=None, verdict="unclear")
-    if ours is _ITSELF or theirs is _ITSELF:
-        return ours if theirs is _ITSELF else ratios.inverted(theirs)
-    is_clear = ours.high and theirs.low and ours.high * _LEAST_LEAD < theirs.low
-    return Ratio(ratio=ours.ratio / theirs.ratio, low=None, high=None, verdict="faster" if is_clear else "unclear")
-
-
-def _comparability_caveats(group: Sequence[Result]) -> list[str]:
-    """Lists why these backends' times do not compare the engines."""
-    found = []
-    if labels := [result.label for result in group if result.simulates_int8]:
-        found.append(f"int8 is only simulated on {listed(labels)}")
-    machines = {result.host.machine_id for result in group if result.host}
-    apart = {bool(result.vs_reference and result.vs_reference.across_hosts) for result in group}
-    if len(machines) > 1 or len(apart) > 1:
-        found.append("they ran on different hosts")
-    if any(one.device != other.device for one, other in itertools.pairwise(group)):
-        found.append("they ran on different devices")
-    return found
 
 
 def _cost(result: Result, rival: Result | None = None) -> list[str]:
@@ -109,13 +35,13 @@ def _alone(case: Case, result: Result) -> str:
     speed = (
         f"reaches {with_unit(case, result)}"
         if words(case).rate_unit
-        else f"takes {figure(_time_ms(result))} ms a {words(case).call}"
+        else f"takes {figure(times.shown_ms(case, result))} ms a {words(case).call}"
     )
     return f"{speed}{_with(_cost(result))}"
 
 
 def _without_a_rival(case: Case, group: Sequence[Result]) -> str:
-    timed = _timed(case)
+    timed = ranking.timed_results(case)
     if group or len(timed) == 1:
         [result] = group or timed
         caveat = "; its int8 is only simulated" if result.simulates_int8 else ""
@@ -136,46 +62,73 @@ def _without_a_rival(case: Case, group: Sequence[Result]) -> str:
 
 def winner_by_size(case: Case) -> list[str]:
     """Says where the winner changes in a mix, among the backends that agree."""
-    group = _ranked(case)
+    group = ranking.ranked(case)
     found = mixes.change_of_winner(case, [result.label for result in group]) if case.mix else ""
-    return [found] if found and not _comparability_caveats(group) else []
+    return [found] if found and not ranking.comparability_caveats(group) else []
 
 
-def fastest(case: Case) -> Result | None:
-    """Returns the backend that is clearly faster than all others that agree, unless a caveat voids that."""
-    group = _ranked(case)
-    if len(group) < 2 or _comparability_caveats(group):
-        return None
-    return group[0] if all(_lead(case, group[0], other).verdict == "faster" for other in group[1:]) else None
+def _in_order(case: Case, group: Sequence[Result]) -> list[str]:
+    """Lists the labels as the table does, so that their order suggests no ranking."""
+    labels = {result.label for result in group}
+    return [result.label for result in case.results if result.label in labels]
+
+
+def _among(case: Case, group: Sequence[Result]) -> str:
+    if len(group) == len(ranking.timed_results(case)):
+        return f"the {len(group)} backends that agree"
+    lacks_simulations = any(one.simulates_int8 and one not in group for one in ranking.agreeing(case))
+    return f"those that agree{' and do not simulate int8' * lacks_simulations} ({listed(_in_order(case, group))})"
+
+
+def _without_a_leader(case: Case, best: Result, others: Sequence[Result]) -> str:
+    if on_average := ranking.with_a_lower_mean(case, best, others):
+        return (
+            f"none is clearly the fastest: {best.label} has the lower median, and {on_average[0].label} the lower mean"
+        )
+    leads = [(other, ranking.lead(case, best, other).verdict) for other in others]
+    labels = _in_order(case, [best, *(other for other, verdict in leads if verdict != "faster")])
+    if all(verdict != "unclear" for _, verdict in leads):
+        return f"{listed(labels)} are equally fast, to within 5%"
+    in_doubt = {label for one in of_kind(case.diagnostics, Note.UNCLEAR_SPEED) for label in one.backends}
+    remedy = "; a higher --max-time or --iterations may tell" if in_doubt & {*labels} else ""
+    return f"none is clearly the fastest: {listed(labels)} are too close to call{remedy}"
 
 
 def sentence(case: Case) -> str:
-    if not _timed(case):
+    if not ranking.timed_results(case):
         return ""
-    if len(group := _ranked(case)) < 2:
+    if len(group := ranking.ranked(case)) < 2:
         return _without_a_rival(case, group)
-    condition = "agree"
-    if 2 <= len(real := [result for result in group if not result.simulates_int8]) < len(group):
-        group, condition = real, "agree and do not simulate int8"
-    best, second = group[:2]
-    among = f"the {len(group)} backends that agree"
-    if len(group) < len(_timed(case)):
-        labels = [result.label for result in case.results if any(result is member for member in group)]
-        among = f"those that {condition} ({listed(labels)})"
-    if caveats := _comparability_caveats(group):
-        finding = f"{best.label} leads{_with(_cost(best))}"
-        return f"Of {among}, {finding}, but that does not rank the engines: {listed(caveats)}."
-    leads = {other.label: _lead(case, best, other) for other in group[1:]}
-    margin = ratios.factor(1 / leads[second.label].ratio)
-    if not (close := [label for label, lead in leads.items() if lead.verdict != "faster"]):
-        lead = f"{margin} faster than {second.label}"
-        return f"Of {among}, {best.label} is the fastest: {lead}{_with(_cost(best, second))}."
-    if all(leads[label].verdict == "same" for label in close):
-        finding = f"{listed([best.label, *close])} share the lead"
+    best, *others = group
+    if caveats := ranking.comparability_caveats(group):
+        finding = f"{best.label} takes the least time, but that does not rank the engines: {listed(caveats)}"
+    elif ranking.fastest(case):
+        lead = ratios.speed(ranking.lead(case, best, others[0])).replace("faster", f"faster than {others[0].label}")
+        finding = f"{best.label} is the fastest: {lead}{_with(_cost(best, others[0]))}"
     else:
-        finding = f"{best.label} leads by {margin}, but is not clearly faster than {listed(close)}"
-    cost = _cost(best, next(other for other in group if other.label == close[0]))
-    return f"Of {among}, {finding}{f'; {best.label} has {listed(cost)}' if cost else ''}."
+        finding = _without_a_leader(case, best, others)
+    return f"Of {_among(case, group)}, {finding}."
+
+
+def _cases(count: int) -> str:
+    return f"{count} case{'s' if count > 1 else ''}"
+
+
+def of_suite(cases: Sequence[Case]) -> str:
+    """Says how often each backend is clearly the fastest of those that agree, and which is never beaten."""
+    unbeaten = [labels for case in cases if (labels := _in_order(case, ranking.unbeaten(case)))]
+    if not unbeaten:
+        return ""
+    wins = Counter(best.label for case in cases if (best := ranking.fastest(case))).most_common()
+    parts = [f"{label} in {count}" for label, count in wins[1:]]
+    parts[:0] = [f"{label} is the fastest in {count} of {_cases(len(cases))}" for label, count in wins[:1]]
+    lines = [f"Among the backends that agree, {listed(parts)}."] if parts else []
+    if close := len(unbeaten) - sum(count for _, count in wins):
+        lines.append(f"In {_cases(close)}, no backend is clearly the fastest.")
+    never_beaten = [label for label in unbeaten[0] if all(label in labels for labels in unbeaten)]
+    if never_beaten and close and len(unbeaten) == len(cases):
+        lines.append(f"In no case is another clearly faster than {' or '.join(never_beaten)}.")
+    return " ".join(lines)
 
 
 def is_a_comparison(report: Report) -> bool:
@@ -186,4 +139,6 @@ def is_a_comparison(report: Report) -> bool:
 def of_run(report: Report) -> str:
     if report.layers:
         return layers.explanation(report)
-    return sentence(report.cases[0]) if len(report.cases) == 1 and is_a_comparison(report) else ""
+    if not is_a_comparison(report):
+        return ""
+    return sentence(report.cases[0]) if len(report.cases) == 1 else of_suite(report.cases)

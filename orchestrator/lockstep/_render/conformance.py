@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from lockstep._base.text import plain
-from lockstep._render.text_forms import markdown_table
+from lockstep._render.markdown import markdown_table
 from lockstep._schema.conformance import VERDICTS, Conformance, Verdict
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
-from lockstep._render import ratios
+from lockstep._render import ratios, times
 from lockstep._render.scenarios import words
 from lockstep._render.wording import figure, percent
 from lockstep._schema.report import Case, Result
@@ -60,7 +60,7 @@ def columns(case: Case) -> dict[str, list[str]]:
         "first run ms": lambda result: figure(result.first_run_ms),
         MEMORY: lambda result: figure(result.peak_rss_mb),
         COMPILE: _compile,
-        GFLOPS: lambda result: figure(result.gflops or None),
+        GFLOPS: lambda result: figure(times.shown_gflops(case, result)),
         ROOFLINE: roofline_share,
     }
     if words(case).rate_unit:  # Such a scenario gives its own spreads.
@@ -77,22 +77,12 @@ def table(case: Case, found: Mapping[str, list[str]]) -> list[list[str]]:
     return [["backend", *found], *rows] if rows else []
 
 
-def mean_and_tail(case: Case) -> list[list[str]]:
-    """Returns the table that compares the means and the 95th percentiles with the first backend's."""
-    found = {
-        "mean against the first": [ratios.with_caveats(case, x, x.mean_vs_reference) for x in case.results],
-        "p95 against the first": [ratios.with_caveats(case, x, x.tail_vs_reference) for x in case.results],
-    }
-    return table(case, {title: column for title, column in found.items() if any(column)})
-
-
 def against_table(case: Case) -> list[list[str]]:
-    """Returns the table of what is gated besides the speed against the first, where a run has measured that."""
-    has_baselines = any(result.baseline for result in case.results)
+    """Returns the table of what is gated besides the speed, where a run has measured that."""
+    has_baselines = times.has_baselines(case)
     if not (has_baselines or case.compares_costs):
         return []
     found = {
-        "speed": [ratios.speed(result.vs_baseline) for result in case.results],
         "peak memory": [ratios.amount(result.memory_ratio) for result in case.results],
         "load time": [ratios.amount(result.load_ratio) for result in case.results],
     }

@@ -11,6 +11,7 @@ from lockstep import __version__
 from lockstep._base.cache import cache_root
 from lockstep._base.text import printable, shape_text
 from lockstep._render import (
+    briefing,
     charts,
     conclusion,
     costs,
@@ -24,6 +25,7 @@ from lockstep._render import (
     remarks,
     scenarios,
     stages,
+    times,
     wording,
 )
 from lockstep._render.error_plot import ErrorPlot
@@ -65,6 +67,8 @@ def _templates(labels: Iterable[str]) -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.globals.update(
+        briefing=briefing,
+        times=times,
         charts=charts,
         conclusion=conclusion,
         costs=costs,
@@ -88,6 +92,11 @@ def _templates(labels: Iterable[str]) -> jinja2.Environment:
 
 def to_html(report: Report) -> str:
     return _templates(overview.labels(report)).get_template("report.html.jinja").render(report=report)
+
+
+def to_notebook(report: Report) -> str:
+    """Returns the conclusion and the main tables with no styles of their own, which would leak into the notebook."""
+    return _templates(overview.labels(report)).get_template("notebook.html.jinja").render(report=report)
 
 
 def history_page(found: History) -> str:

@@ -2,7 +2,7 @@
 
 import itertools
 
-from lockstep._render import ratios, wording
+from lockstep._render import ratios, times, wording
 from lockstep._schema.layers import Layer, Layers
 from lockstep._schema.report import Case, Report
 
@@ -34,7 +34,7 @@ def whole_case(report: Report) -> Case | None:
 
 def time_of(case: Case, index: int) -> str:
     result = case.results[index]
-    return wording.figure(result.time_ms) if result.latency_ms else result.status
+    return wording.figure(times.shown_ms(case, result)) if result.latency_ms else result.status
 
 
 def is_clear(row: Layer) -> bool:

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 
-from lockstep._render import conclusion, ratios, scenarios, wording
+from lockstep._render import ranking, ratios, scenarios, times, wording
 from lockstep._schema.report import Case, Report, Result
 
-PLAIN_CAPTION = "Times are medians (means for a mix). Speeds are against each case's first."
-CAPTION = f"{PLAIN_CAPTION} Bold marks the clearly fastest of the backends that agree."
+CAPTION = "Speeds are against each case's first backend. Bold marks the clearly fastest of those that agree."
 
 
 @dataclass(frozen=True)
@@ -37,10 +36,11 @@ def labels(report: Report) -> list[str]:
 def _cell(case: Case, result: Result, fastest: Result | None) -> Cell:
     if result.status != "ok":
         return Cell(problem=result.status)
+    found = times.shown_ratio(case, result)
     return Cell(
         time=scenarios.with_unit(case, result),
-        speed=ratios.briefly(result.vs_reference),
-        verdict=result.vs_reference.verdict if result.vs_reference else "",
+        speed=ratios.briefly(found),
+        verdict=found.verdict if found else "",
         caveats=", ".join(ratios.caveats(case, result)),
         problem="differs" if result.agrees is False else "",
         is_fastest=result is fastest,
@@ -50,7 +50,7 @@ def _cell(case: Case, result: Result, fastest: Result | None) -> Cell:
 def rows(report: Report) -> list[Row]:
     found, columns = [], labels(report)
     for case in report.cases:
-        fastest = conclusion.fastest(case)
+        fastest = ranking.fastest(case)
         cells = {result.label: _cell(case, result, fastest) for result in case.results}
         found.append(Row(case, [cells.get(label, Cell()) for label in columns]))
     return found

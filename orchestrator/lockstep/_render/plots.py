@@ -1,13 +1,17 @@
 """Computes the plots that have two logarithmic axes: the roofline, and the curve of each swept size."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from lockstep._render import costs, mixes, scenarios, wording
+from lockstep._render import costs, mixes, scenarios, times, wording
 from lockstep._render.charts import LogAxis
 from lockstep._schema.measurements import Roofline
 from lockstep._schema.report import Case, Report
+
+# These are in percent of the roofline's plot.
+_LETTER_WIDTH, _LINE_HEIGHT = 0.7, 4
 
 
 @dataclass(frozen=True)
@@ -15,6 +19,24 @@ class Point:
     x: float
     y: float
     title: str = ""
+
+
+@dataclass(frozen=True)
+class Label:
+    """Stands beside a point. Its place is in percent of the plot, from the top left."""
+
+    text: str
+    x: float
+    y: float
+    is_left: bool
+
+    @property
+    def span(self) -> tuple[float, float]:
+        width = _LETTER_WIDTH * (len(self.text) + 1)
+        return (self.x - width, self.x) if self.is_left else (self.x, self.x + width)
+
+    def covers(self, other: "Label") -> bool:
+        return abs(self.y - other.y) < _LINE_HEIGHT and self.span[0] < other.span[1] and other.span[0] < self.span[1]
 
 
 @dataclass(frozen=True)
@@ -31,20 +53,38 @@ class Plot:
     is_curve: bool = False
     # These limits are keyed by the words that stand beside them.
     roofs: dict[str, list[Point]] = field(default_factory=dict)
+    labels: Sequence[Label] = ()
 
     def path(self, points: Sequence[Point]) -> str:
         return " ".join(f"{self.x.at(point.x)},{100 - self.y.at(point.y):.2f}" for point in points)
 
 
+def _placed(named: Sequence[Point], x: LogAxis, y: LogAxis) -> list[Label]:
+    """Puts each title to the right of its point. One that would cover another goes to the left, or further down."""
+    labels: list[Label] = []
+    for point in sorted(named, key=lambda point: -point.y):
+        places = (
+            Label(point.title, x.at(point.x), round(100 - y.at(point.y) + line * _LINE_HEIGHT / 2, 2), is_left)
+            for line in itertools.count()
+            for is_left in ((False, True) if x.at(point.x) < 75 else (True,))
+        )
+        labels.append(next(one for one in places if not any(map(one.covers, labels))))
+    return labels
+
+
 def _roofline(roofline: Roofline, cases: Sequence[Case]) -> Plot | None:
-    points = defaultdict(list)
+    points, named = defaultdict(list), []
     for case in cases:
+        own = []
         for result in case.results:
-            if result.intensity and result.gflops and (share := costs.roofline_share(result)):
-                rate = f"{wording.figure(result.gflops)} GFLOP/s, {share}"
+            gflops, share = times.shown_gflops(case, result), costs.roofline_share(result)
+            if result.intensity and gflops and share:
+                rate = f"{wording.figure(gflops)} GFLOP/s, {share}"
                 rate += "" if result.saves_arithmetic else " of the roofline"
-                title = f"{case.name}, {result.label}: {rate}"
-                points[result.label].append(Point(result.intensity, result.gflops, title))
+                points[result.label].append(Point(result.intensity, gflops, f"{case.name}, {result.label}: {rate}"))
+                own.append(Point(result.intensity, gflops, result.label if len(cases) == 1 else case.name))
+        # A case's points lie one above the other, so the highest carries its name for all of them.
+        named += own if len(cases) == 1 else sorted(own, key=lambda point: point.y)[-1:]
     if not (shown := [point for some in points.values() for point in some]):
         return None
     peak, memory, cache = roofline.gflops, roofline.bandwidths[-1].gb_s, roofline.bandwidths[0].gb_s
@@ -56,7 +96,9 @@ def _roofline(roofline: Roofline, cases: Sequence[Case]) -> Plot | None:
     }
     roofs[f"float32 peak, {wording.figure(peak)} GFLOP/s"] = [Point(peak / cache, peak), Point(x.high, peak)]
     title = f"{roofline.threads} thread{'s' if roofline.threads > 1 else ''}"
-    return Plot(title, "operations for each byte", "GFLOP/s", points, x, y, x.ticks(), roofs=roofs)
+    return Plot(
+        title, "operations for each byte", "GFLOP/s", points, x, y, x.ticks(), roofs=roofs, labels=_placed(named, x, y)
+    )
 
 
 def rooflines(report: Report) -> list[Plot]:
@@ -72,8 +114,8 @@ def _curve(swept: str, cases: dict[int, Case]) -> Plot:
     points = defaultdict(list)
     for size, case in sorted(cases.items()):
         for result in case.results:
-            if time_ms := result.time_ms:
-                rate = f", {wording.figure(result.gflops)} GFLOP/s" if result.gflops else ""
+            if time_ms := times.shown_ms(case, result):
+                rate = f", {wording.figure(times.shown_gflops(case, result))} GFLOP/s" if result.gflops else ""
                 title = f"{result.label} at {swept}={size}: {wording.figure(time_ms)} ms{rate}"
                 points[result.label].append(Point(size, time_ms, title))
     names = [case.name.split() for case in cases.values()]

@@ -1,15 +1,16 @@
 """Words a ratio of times, with its interval and with whatever voids it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
+from lockstep._render import times
 from lockstep._schema.measurements import Ratio
 from lockstep._schema.report import Case, Result
 
-ASSUMED = (
-    "~ this interval rests mostly on an assumed spread between processes and between runs, which this run could not "
-    "measure"
-)
 TITLE = "speed against the first"
+
+
+def title(case: Case) -> str:
+    return "speed against the old" if times.has_baselines(case) else TITLE
 
 
 def _factors(values: Sequence[float]) -> list[str]:
@@ -39,12 +40,12 @@ def speed(found: Ratio | None) -> str:
     """Words a ratio, as in "1.6× faster (1.5–1.7)". Where neither side is ahead, it gives the range of the time."""
     if not found:
         return ""
-    shown, mark = inverted(found) if found.verdict == "faster" else found, "~" if found.assumed else ""
+    shown = inverted(found) if found.verdict == "faster" else found
     ends = [shown.low, shown.high] if shown.low and shown.high else []
     if found.verdict in ("same", "unclear"):
-        return f"{found.verdict} ({mark}{'–'.join(_factors(ends or [shown.ratio]))}× as long)"
+        return f"{found.verdict} ({'–'.join(_factors(ends or [shown.ratio]))}× as long)"
     centre, *interval = _factors([shown.ratio, *ends])
-    return f"{centre}× {found.verdict}" + (f" ({mark}{'–'.join(interval)})" if interval else "")
+    return f"{centre}× {found.verdict}" + (f" ({'–'.join(interval)})" if interval else "")
 
 
 def amount(found: Ratio | None) -> str:
@@ -52,7 +53,7 @@ def amount(found: Ratio | None) -> str:
     if not found:
         return ""
     centre, *ends = _factors([found.ratio, *filter(None, [found.low, found.high])])
-    return f"{centre}×" + (f" ({'~' if found.assumed else ''}{'–'.join(ends)})" if ends else "")
+    return f"{centre}×" + (f" ({'–'.join(ends)})" if ends else "")
 
 
 def briefly(found: Ratio | None) -> str:
@@ -60,7 +61,7 @@ def briefly(found: Ratio | None) -> str:
     if not found:
         return ""
     size = f"{factor(max(found.ratio, 1 / found.ratio))} " if found.verdict in ("faster", "slower") else ""
-    return f"{'~' if found.assumed and found.verdict != 'unclear' else ''}{size}{found.verdict}"
+    return f"{size}{found.verdict}"
 
 
 def caveats(case: Case, result: Result) -> list[str]:
@@ -79,8 +80,3 @@ def caveats(case: Case, result: Result) -> list[str]:
 
 def with_caveats(case: Case, result: Result, found: Ratio | None) -> str:
     return ", ".join([speed(found), *caveats(case, result)]) if found else ""
-
-
-def legend(shown: Iterable[Ratio | None]) -> list[str]:
-    """Returns the note that explains the mark, if any of these ratios has it."""
-    return [ASSUMED] if any(found and found.assumed for found in shown) else []

@@ -1,13 +1,13 @@
-"""Gathers the warnings and notes of a report, so that each is said once, with the cases that it applies to."""
+"""Gathers a report's warnings and notes, and says which of them can change a decision. Each is said once."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from lockstep._base.diagnostics import Caution, Diagnostic, Note
 from lockstep._base.text import listed
-from lockstep._render import ratios, wording
+from lockstep._render import ranking
 from lockstep._render.sentences import filled, sentence
 from lockstep._schema.report import Case
 from lockstep._schema.verdicts import VERDICTS
@@ -35,6 +35,26 @@ _VARYING: dict[str, tuple[str, str]] = {
         "{backends}",
     ),
 }
+# These say how the run went about its work. The figures and intervals that are shown allow for them already.
+_ROUTINE = (
+    Caution.DRIFT,
+    Note.ASSUMED_SIZES,
+    Note.FITTED_INPUTS,
+    Note.FOLDER_LABELS,
+    Note.LAYERS_CHECKED,
+    Note.ONE_INPUT_SET,
+    Note.OTHER_SIZES,
+    Note.OWN_PROCESSOR,
+    Note.RECORDINGS,
+    Note.ROUNDING,
+    Note.RUNS_NATIVELY,
+    Note.SAVES_ARITHMETIC,
+    Note.TIES,
+    Note.TIES_BEFORE,
+    Note.UNCLEAR_SPEED,
+    Note.UNCOUNTED,
+)
+_ASSUMED = "some intervals rest mostly on an assumed spread between processes and runs, which one run cannot measure"
 
 
 @dataclass(frozen=True)
@@ -45,15 +65,55 @@ class Remark:
     where: str = ""
     # These are the sentence that it shares with other cases, and its own detail, if it has one.
     parts: tuple[str, str] | None = field(default=None, compare=False)
+    # It changes no decision, so the terminal shows it only with --verbose, and a page does not put it first.
+    is_routine: bool = False
 
     def __str__(self) -> str:
         return f"{self.text} ({self.where})" if self.where else self.text
 
 
-def _remark(diagnostic: Diagnostic, opening: str = "") -> Remark:
+def _is_routine(diagnostic: Diagnostic, case: Case) -> bool:
+    if diagnostic.severity == "warning" and case.strict:
+        return False
+    return diagnostic.kind in _ROUTINE or bool(diagnostic.kind == Note.SAMPLES and diagnostic.facts.get("is_whole"))
+
+
+def _remark(diagnostic: Diagnostic, case: Case, opening: str = "") -> Remark:
     shared, detail = _VARYING.get(diagnostic.kind, ("", ""))
     kind: Kind = "warning" if diagnostic.severity == "warning" else "note"
-    return Remark(kind, opening + sentence(diagnostic), parts=(shared, filled(detail, diagnostic)) if shared else None)
+    parts = (shared, filled(detail, diagnostic)) if shared else None
+    return Remark(kind, opening + sentence(diagnostic), parts=parts, is_routine=_is_routine(diagnostic, case))
+
+
+def on_what_ran(case: Case) -> list[str]:
+    """Lists what a result's fields say that must not be overlooked."""
+    lines = []
+    for result in case.results:
+        applies = {
+            f"on {result.device}, TF32 on": result.options.get("tf32") == "true",
+            "it only simulates int8 in float, so its time says nothing of int8's speed": result.simulates_int8,
+            "experimental: Lockstep has never run this path on real hardware": result.experimental,
+            f"exported to {result.export}": result.export,
+        }
+        lines += [f"{result.label}: {text}" for text, is_so in applies.items() if is_so]
+    return lines
+
+
+def _on_the_method(case: Case) -> Iterator[str]:
+    if any(result.vs_reference and result.vs_reference.assumed for result in case.results):
+        yield _ASSUMED
+    if any(result.throughput for result in case.results):
+        yield "these short runs follow MLPerf's Offline and Server scenarios, but are no MLPerf results"
+    for result in case.results:
+        if result.options.get("tf32", "true") != "true":
+            yield f"{result.label}: on {result.device}, TF32 off"
+    loosened = {
+        (output.tolerance, output.tolerance_reason)
+        for result in case.results
+        for output in result.outputs
+        if output.tolerance_reason == "given" or (output.tolerance_reason and not result.loss)
+    }
+    yield from (f"tolerance {value:g} ({reason})" for value, reason in sorted(loosened) if reason != "float32")
 
 
 def _of_results(case: Case) -> Iterator[Remark]:
@@ -62,17 +122,16 @@ def _of_results(case: Case) -> Iterator[Remark]:
     for result in case.results:
         for one in result.diagnostics:
             if one.output is None:
-                yield _remark(one, f"{result.label}: ")
+                yield _remark(one, case, f"{result.label}: ")
             else:
                 on_outputs[one.output, one.kind if one.facts else one.text].append(one)
     for (output, _), group in on_outputs.items():
         labels = listed([label for one in group for label in one.backends])
-        yield _remark(max(group, key=lambda one: one.facts.get("rel_rms") or 0), f"{labels}: output {output!r}: ")
+        largest = max(group, key=lambda one: one.facts.get("rel_rms") or 0)
+        yield _remark(largest, case, f"{labels}: output {output!r}: ")
 
 
 def of_case(case: Case) -> list[Remark]:
-    shown = [x for r in case.results for x in (r.vs_reference, r.mean_vs_reference, r.tail_vs_reference)]
-    shown += [x for r in case.results if r.baseline or case.compares_costs for x in (r.memory_ratio, r.load_ratio)]
     elsewhere = (
         *VERDICTS,
         Note.PROBABLY_WRONG,
@@ -81,8 +140,13 @@ def of_case(case: Case) -> list[Remark]:
         Note.THROUGH_IMPORTER,
         Note.EXPORT_DIFFERS,
     )
-    own = [_remark(x) for x in case.diagnostics if x.severity in ("warning", "note") and x.kind not in elsewhere]
-    derived = [Remark("note", line) for line in (*ratios.legend(shown), *wording.remarks(case))]
+    own = [_remark(x, case) for x in case.diagnostics if x.severity in ("warning", "note") and x.kind not in elsewhere]
+    derived = [Remark("note", line) for line in on_what_ran(case)]
+    for result in (result for result in case.results if result.converter):
+        # It matters to whoever deploys this backend, since the engine alone could not read the file.
+        line = f"{result.label}: converted from ONNX by {result.converter}"
+        derived.append(Remark("note", line, is_routine=result is not ranking.fastest(case)))
+    derived += [Remark("note", line, is_routine=True) for line in _on_the_method(case)]
     return sorted(dict.fromkeys([*own, *derived, *_of_results(case)]), key=lambda remark: remark.kind != "warning")
 
 
@@ -102,28 +166,31 @@ class Gathered:
     own: list[list[Remark]]
 
 
-def gathered(cases: Sequence[Case]) -> Gathered:
+def gathered(cases: Sequence[Case], *, routine: bool | None = None) -> Gathered:
+    """Returns all remarks, or else only those that are routine or those that are not."""
     groups: dict[Remark, list[tuple[int, Remark, str]]] = defaultdict(list)
     for place, case in enumerate(cases):
         for remark in of_case(case):
             text, detail = remark.parts or (remark.text, "")
-            groups[Remark(remark.kind, text)].append((place, remark, detail))
+            if routine in (None, remark.is_routine):
+                groups[replace(remark, text=text)].append((place, remark, detail))
     found = Gathered([], [[] for _ in cases])
     for general, group in sorted(groups.items(), key=lambda item: item[0].kind != "warning"):
         places = [*dict.fromkeys(place for place, _, _ in group)]
+        cases_of = where([cases[place].name for place in places], [case.name for case in cases])
         if len(places) == 1:
             found.own[places[0]].extend(remark for _, remark, _ in group)
         elif len({remark for _, remark, _ in group}) == 1:
-            cases_of = where([cases[place].name for place in places], [case.name for case in cases])
-            found.shared.append(Remark(general.kind, group[0][1].text, cases_of))
+            found.shared.append(replace(group[0][1], where=cases_of))
         else:
             details = "; ".join(f"{cases[place].name}: {detail}" for place, _, detail in group)
-            found.shared.append(Remark(general.kind, general.text, details))
+            found.shared.append(replace(general, where=cases_of if routine is False else details))
     return found
 
 
-def of_suite(cases: Sequence[Case]) -> list[Remark]:
-    """Returns every remark with its cases, the warnings first."""
-    found = gathered(cases)
-    own = [Remark(x.kind, x.text, f"in {case.name}") for case, some in zip(cases, found.own, strict=True) for x in some]
+def of_cases(cases: Sequence[Case], *, verbose: bool) -> list[Remark]:
+    """Returns the remarks that can change a decision, or else all, with the warnings first."""
+    found = gathered(cases, routine=None if verbose else False)
+    pairs = zip(cases, found.own, strict=True)
+    own = [replace(one, where=f"in {case.name}" if len(cases) > 1 else "") for case, some in pairs for one in some]
     return sorted(found.shared + own, key=lambda remark: remark.kind != "warning")

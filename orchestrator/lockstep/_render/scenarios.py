@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from lockstep._base.text import shape_text
 from lockstep._config.scenarios import GENERATE, LATENCY, THROUGHPUT
-from lockstep._render import mixes, ratios
+from lockstep._render import mixes, ratios, times
 from lockstep._render.wording import figure, percent, table
 from lockstep._schema.measurements import Generation, Throughput
 from lockstep._schema.report import Case, Result
@@ -57,14 +57,8 @@ def setting(case: Case) -> str:
     return ", ".join(parts)
 
 
-def rate_of(result: Result) -> float | None:
-    if result.throughput:
-        return result.throughput.samples_per_s
-    return result.generation.tokens_per_s if result.generation else None
-
-
 def time_title(case: Case) -> str:
-    return "mean ms" if case.mix and case.scenario == LATENCY else "median ms"
+    return f"ms a {words(case).call}"
 
 
 def main_title(case: Case) -> str:
@@ -72,15 +66,15 @@ def main_title(case: Case) -> str:
     return words(case).rate_unit or time_title(case)
 
 
-def main_figure(result: Result) -> str:
+def main_figure(case: Case, result: Result) -> str:
     if result.throughput and result.throughput.upper_per_s:
         return f"{figure(result.throughput.samples_per_s)}–{figure(result.throughput.upper_per_s)}"
-    rate = rate_of(result)
-    return figure(rate if rate is not None else result.time_ms)
+    rate = times.shown_rate(case, result)
+    return figure(rate if rate is not None else times.shown_ms(case, result))
 
 
 def with_unit(case: Case, result: Result) -> str:
-    return f"{shown} {words(case).rate_unit or 'ms'}" if (shown := main_figure(result)) else ""
+    return f"{shown} {words(case).rate_unit or 'ms'}" if (shown := main_figure(case, result)) else ""
 
 
 def _best_set_ups(found: dict[str, Throughput]) -> _Rows:
@@ -102,10 +96,10 @@ def _search(found: dict[str, Throughput]) -> _Rows:
     return rows
 
 
-def _generation_tables(found: dict[str, Generation]) -> dict[str, _Rows]:
+def _generation_tables(case: Case, found: dict[str, Generation]) -> dict[str, _Rows]:
     each = found.values()
     first = {
-        "first token ms": [figure(one.first_token_ms) for one in each],
+        "first token ms": [figure(times.shown_first_token_ms(case, one)) for one in case.results if one.generation],
         ratios.TITLE: [ratios.speed(one.first_token_vs_reference) for one in each],
     }
     later = {
@@ -116,16 +110,13 @@ def _generation_tables(found: dict[str, Generation]) -> dict[str, _Rows]:
     return {"The first token": table("backend", [*found], first), "The later tokens": table("backend", [*found], later)}
 
 
-def tables(case: Case) -> dict[str, _Rows]:
+def tables(case: Case, *, verbose: bool = True) -> dict[str, _Rows]:
     """Returns each further table under its title. The first row is the header."""
     if served := {result.label: result.throughput for result in case.results if result.throughput}:
-        return {
-            "The best set-ups, measured afresh": _best_set_ups(served),
-            "The search, with a full queue": _search(served),
-            **mixes.tables(case),
-        }
+        search = {"The search, with a full queue": _search(served)} if verbose else {}
+        return {"The best set-ups, measured afresh": _best_set_ups(served), **search, **mixes.tables(case)}
     generated = {result.label: result.generation for result in case.results if result.generation}
-    return _generation_tables(generated) if generated else mixes.tables(case)
+    return _generation_tables(case, generated) if generated else mixes.tables(case)
 
 
 def _parting(found: Generation) -> str:

@@ -185,7 +185,7 @@ TEMPLATES: dict[str, str] = {
         "{backends}'s time varies by {share:.0%} between rounds, most likely from other load on the host or a changing "
         "clock speed: use a quiet machine with the performance governor"
     ),
-    Caution.SLOW_CALLS: "{backends}'s {figure} is {ratio:.2f} times the first's, which its median hides",
+    Caution.SLOW_CALLS: "{backends}'s {figure} is {own_ms:.3g} ms and the first's {first_ms:.3g} ms, which the medians hide",
     Caution.OTHER_HARDWARE: "{backends} ran on another {what} than the first, so the ratio compares {what}s too",
     Caution.OTHER_THREADS: "the threads differ: {backends} has {threads}, and the first backend {first}",
     Caution.WIDE_BRACKET: "the search could not narrow its rate to {share:.0%}: use a quieter machine",
@@ -282,6 +282,10 @@ TEMPLATES: dict[str, str] = {
     Note.FEWER_SETS: (
         "its outputs were compared on input {numbers:set|sets} {numbers} only, and it was timed on other values, since "
         "{cause}: record the baseline again to compare all sets"
+    ),
+    Note.UNSHARED_SETS: (
+        "its outputs were compared on {count} of {total} input sets, since one run lacks the others: a lone backend "
+        "gets all of them only with --out"
     ),
     Note.GOLDEN_OUTPUTS: "compressed is checked against its own outputs on ONNX Runtime, with no optimisation",
     Note.CALIBRATION: "the tools calibrate and search on {count} samples of {flag}",

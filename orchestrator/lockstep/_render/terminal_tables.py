@@ -6,20 +6,21 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from lockstep._base.text import plain
-from lockstep._render import costs, overview, ratios, scenarios, wording
+from lockstep._render import costs, overview, ratios, scenarios, times, wording
 from lockstep._schema.report import Case, Report, Result
 
 _STYLES = {
     "good": "green", "agrees": "green", "faster": "green", "bad": "bold red", "differs": "bold red",
     "dim": "dim", "reference": "dim", "unsupported": "dim", "slower": "", "same": "", "": "",
 }  # fmt: skip
+FASTEST = "*"
 _GAP = 2
 _OPERATORS_SHOWN = 6
 # A longer name is folded before a column is given up for it.
 _NAME_WIDTH = 24
 _LEAST_NAME_WIDTH = 11
 # These join a case's table in this order, as far as they fit. A microbenchmark has its rates first.
-_EXTRAS, _RATES = (costs.MEMORY, costs.COMPILE, costs.MEAN), (costs.GFLOPS, costs.ROOFLINE)
+_EXTRAS, _RATES = (costs.MEMORY, costs.COMPILE), (costs.GFLOPS, costs.ROOFLINE)
 # The first text of a column is its title.
 _Column = list[Text]
 
@@ -58,7 +59,7 @@ def figures(rows: Sequence[Sequence[str]], width: int) -> Table:
 
 
 def _speed(case: Case, result: Result, joint: str) -> Text:
-    found = result.vs_reference
+    found = times.shown_ratio(case, result)
     speed = plain(ratios.speed(found), style_of(found.verdict) if found else "")
     return Text(joint).join([speed, *(plain(caveat, "yellow") for caveat in ratios.caveats(case, result))])
 
@@ -72,30 +73,29 @@ def of_case(case: Case, width: int) -> tuple[Table, Mapping[str, list[str]]]:
     """Returns a case's table, and the columns that did not fit into it."""
     results, further = case.results, costs.columns(case)
     names = [Text("backend"), *(plain(result.label) for result in results)]
-    medians = [Text(scenarios.main_title(case)), *(Text(scenarios.main_figure(result)) for result in results)]
+    medians = [Text(scenarios.main_title(case)), *(Text(scenarios.main_figure(case, result)) for result in results)]
     has_errors = any(wording.shown_error(case, result) for result in results)
     outputs = [Text("check, rel_rms" if has_errors else "check"), *(_outputs(case, x) for x in results)]
     columns = [medians, outputs]
-    if any(result.vs_reference for result in results):
-        beside, below = ([Text(ratios.TITLE), *(_speed(case, x, joint) for x in results)] for joint in (", ", ",\n"))
+    if any(times.shown_ratio(case, result) for result in results):
+        heading = Text(ratios.title(case))
+        beside, below = ([heading, *(_speed(case, x, joint) for x in results)] for joint in (", ", ",\n"))
         columns.insert(1, beside if _room(names, [*columns, beside], width) >= 0 else below)
     order = (*_RATES, *_EXTRAS) if case.model.startswith("ops:") else (*_EXTRAS, *_RATES)
-    extras = {title: [Text(title), *map(Text, further[title])] for title in order if title in further}
+    extras = {name: [Text(name), *map(Text, further[name])] for name in order if name in further}
     kept: list[str] = []
     for title in extras:
         if _room(names, [*columns, *(extras[one] for one in (*kept, title))], width) < 0:
             break
         kept.append(title)
     columns += [extras[title] for title in further if title in kept]
-    left_out = {title: cells for title, cells in further.items() if title in extras and title not in kept}
+    left_out = {title: cells for title, cells in further.items() if title not in kept}
     return _table(names, columns, width, (medians[0].plain, *kept)), left_out
 
 
-def _overview_cell(cell: overview.Cell, *, with_time: bool) -> Text:
-    time = cell.time if with_time or not cell.speed else ""
-    head = Text(" ").join(filter(None, [plain(time), plain(cell.speed, style_of(cell.verdict))]))
-    if cell.is_fastest:
-        head.stylize("bold")
+def _overview_cell(cell: overview.Cell, *, with_speed: bool) -> Text:
+    time = plain(f"{cell.time}{FASTEST}", "bold") if cell.is_fastest else plain(cell.time)
+    head = Text(" ").join(filter(None, [time, plain(cell.speed if with_speed else "", style_of(cell.verdict))]))
     caveats = plain(cell.caveats.replace(", ", ",\n").replace("against ", "against\n"), "yellow")
     return Text("\n").join(filter(None, [head, caveats, plain(cell.problem, style_of(cell.problem))]))
 
@@ -108,9 +108,9 @@ def of_suite(report: Report, width: int) -> Iterator[Table]:
         styles = [style_of(wording.tone(row.case)) for row in rows]
         texts = [row.verdict.replace(", ", ",\n") for row in rows]
         verdicts = [[Text("verdict"), *map(plain, texts, styles)]]
-    for with_time in (True, False):
+    for with_speed in (True, False):
         columns = verdicts + [
-            [_folded(label), *(_overview_cell(row.cells[index], with_time=with_time) for row in rows)]
+            [_folded(label), *(_overview_cell(row.cells[index], with_speed=with_speed) for row in rows)]
             for index, label in enumerate(labels)
         ]
         if _room(names, columns, width) >= 0:

@@ -71,6 +71,10 @@ def accuracy_table(case: Case) -> list[list[str]]:
     titles = {"metric": case.metric or "metric", "top1": "top-1", "top5": "top-5", "agreement": "top-1 as the first's"}
     found = {result.label: result.accuracy for result in case.results if result.accuracy}
     keys = [key for key in titles if any(getattr(one, key) is not None for one in found.values())]
+    # Among five classes or fewer, the right one is always in the top five.
+    widths = [math.prod(output.shape[1:]) for result in case.results for output in result.outputs]
+    if "top5" in keys and widths and max(widths) <= 5:
+        keys.remove("top5")
 
     def shown(key: str, value: float | None) -> str:
         return "" if value is None else f"{value:.6g}" if key == "metric" else f"{value:.2%}"
@@ -145,30 +149,6 @@ def qualifiers(case: Case) -> list[str]:
 
 def standing(case: Case) -> str:
     return ", ".join([case.verdict, *qualifiers(case)])
-
-
-def remarks(case: Case) -> list[str]:
-    """Lists the notes that follow from a case's fields."""
-    lines = []
-    if any(result.throughput for result in case.results):
-        lines.append("these short runs follow MLPerf's Offline and Server scenarios, but are no MLPerf results")
-    for result in case.results:
-        if "tf32" in result.options:
-            state = "on" if result.options["tf32"] == "true" else "off"
-            lines.append(f"{result.label}: on {result.device}, TF32 {state}")
-        if result.simulates_int8:
-            lines.append(f"{result.label}: it only simulates int8 in float, so its time says nothing of int8's speed")
-        if result.experimental:
-            lines.append(f"{result.label}: experimental: Lockstep has never run this path on real hardware")
-        lines += [f"{result.label}: exported to {result.export}"] if result.export else []
-        lines += [f"{result.label}: converted from ONNX by {result.converter}"] if result.converter else []
-    loosened = {
-        (o.tolerance, o.tolerance_reason)
-        for r in case.results
-        for o in r.outputs
-        if o.tolerance_reason == "given" or (o.tolerance_reason and not r.loss)
-    }
-    return lines + [f"tolerance {value:g} ({reason})" for value, reason in sorted(loosened) if reason != "float32"]
 
 
 def circumstances(result: Result) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Assembles a report's case from what became of its backends."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -155,6 +156,9 @@ def _results(case: CaseRun) -> list[Result]:
         result.load_ratio = LOAD.paired(result.loads_s, other.loads_s)
         if result.baseline and result.latency_ms and other.latency_ms:
             result.vs_baseline = Pairing(result.rounds, other.rounds, result.engine == other.engine).median()
+    for other, result in itertools.combinations([one for one in results[1:] if one.latency_ms], 2):
+        if intervals.paired(result.rounds, other.rounds):
+            result.vs_others[other.label] = Pairing(result.rounds, other.rounds, result.engine == other.engine).median()
     complete, placement = scenario_of(case.spec).completed, case.placement
     pairs = zip(case.backends, results, strict=True)
     return [complete(result, results[0], placement.work_of(run), placement.roofline_of(run)) for run, result in pairs]

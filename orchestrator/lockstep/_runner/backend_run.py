@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from lockstep._base.errors import BackendFailure
@@ -273,10 +273,15 @@ class BackendRun:
             session.close()
 
 
+def _rounded(times_ms: Iterable[float]) -> list[float]:
+    """Keeps five digits, since the rest are noise and would double the size of a report."""
+    return [float(f"{ms:.5g}") for ms in times_ms]
+
+
 def _round_of(found: pb.Round, calls_per_sample: int) -> Round:
     calls = [
         Call(duration_ms=one.duration_ms, output_rms=[x if math.isfinite(x) else None for x in one.output_rms])
         for one in found.calls
     ]
-    times: dict[str, Any] = {"samples_ms": [*found.samples_ms], "latencies_ms": [*found.first_tokens_ms]}
+    times: dict[str, Any] = {"samples_ms": _rounded(found.samples_ms), "latencies_ms": _rounded(found.first_tokens_ms)}
     return Round(process=0, calls_per_sample=calls_per_sample, calls=calls, **times)

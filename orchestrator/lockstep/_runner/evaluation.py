@@ -132,7 +132,7 @@ def evaluate(workload: Workload, backends: Sequence[BackendRun], metric: Metric 
     notes = []
     if stream:
         notes += [note for note in stream.notes if note not in workload.notes]
-        notes.append(Note.SAMPLES.of(summary=stream.summary()))
+        notes.append(Note.SAMPLES.of(summary=stream.summary(), is_whole=stream.is_whole))
     notes += [Note.DIFFERING_BATCHES.of(label, count=count, total=done) for label, count in differing.counts.items()]
     name = metric.name if metric else None
     gates = missed_gates(accuracy, first.label, [*accuracy], workload.spec.check, name)

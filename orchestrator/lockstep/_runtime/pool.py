@@ -7,7 +7,7 @@ import copy
 import functools
 import secrets
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -19,6 +19,7 @@ from lockstep._engines.backends import Backend
 from lockstep._engines.gpu_support import why_no_gpu
 from lockstep._engines.wheels import keep_copy
 from lockstep._runtime.environments.parallel import in_background
+from lockstep._runtime.keeper import active_keeper
 from lockstep._runtime.launchers.choice import Launcher, choose_launcher
 from lockstep._runtime.launchers.listening import ListenSettings, token_setting
 from lockstep_common.gpus import gpus
@@ -70,10 +71,16 @@ class ServicePool:
         self._endpoints: dict[tuple[str, str], Endpoint] = {}
         self._clients: dict[tuple[str, str], Client] = {}
         self._helpers: set[tuple[str, str]] = set()
+        self._keeper = active_keeper()
+        # These services go back to the keeper, each under its key there.
+        self._borrowed: dict[tuple[str, str], Hashable] = {}
 
     @functools.cached_property
     def launcher(self) -> Launcher:
-        return choose_launcher(self._launcher_name, self.progress)
+        known = self._keeper.launchers if self._keeper else {}
+        if self._launcher_name not in known:
+            known[self._launcher_name] = choose_launcher(self._launcher_name, self.progress)
+        return known[self._launcher_name]
 
     @functools.cached_property
     def _local(self) -> Launcher:
@@ -82,7 +89,7 @@ class ServicePool:
     def apart(self) -> ServicePool:
         """Returns a pool for another thread, which knows what has been built and starts services of its own."""
         other = copy.copy(self)
-        other._endpoints, other._clients = {}, {}
+        other._endpoints, other._clients, other._borrowed = {}, {}, {}
         return other
 
     def _launcher_for(self, backend: Backend) -> Launcher:
@@ -221,10 +228,18 @@ class ServicePool:
             if built is None:
                 self._endpoints[_key(backend)] = _Remote(backend.text, token_setting())
             else:
-                launcher, listening = self._launcher_for(backend), ListenSettings(token=secrets.token_urlsafe())
-                arguments = ["--one-lease", *([f"--preload={threads}"] if threads and not backend.gpu else [])]
-                self._endpoints[_key(backend)] = launcher.start(backend, built, arguments, listening)
+                self._endpoints[_key(backend)] = self._start(backend, built, threads)
         return self._endpoints[_key(backend)]
+
+    def _start(self, backend: Backend, built: str, threads: int) -> Endpoint:
+        launcher = self._launcher_for(backend)
+        arguments = ["--one-lease", *([f"--preload={threads}"] if threads and not backend.gpu else [])]
+        if self._keeper and backend.engine and self._keeper.keeps(launcher, backend):
+            key = self._borrowed[_key(backend)] = (launcher.name, backend.engine.folder, built, backend.gpu)
+            if idle := self._keeper.take(key):
+                return idle
+            arguments.append("--kept")
+        return launcher.start(backend, built, arguments, ListenSettings(token=secrets.token_urlsafe()))
 
     def _client(self, backend: Backend) -> Client:
         from lockstep._runtime.client import Client
@@ -238,7 +253,10 @@ class ServicePool:
         def stop(key: tuple[str, str]) -> None:
             if client := self._clients.pop(key, None):
                 client.close()
-            if endpoint := self._endpoints.pop(key, None):
+            endpoint, kept_as = self._endpoints.pop(key, None), self._borrowed.pop(key, None)
+            if endpoint and self._keeper and kept_as and (not client or client.has_left_it_free):
+                self._keeper.give_back(kept_as, endpoint)
+            elif endpoint:
                 endpoint.stop()
 
         with contextlib.suppress(RuntimeError), ThreadPoolExecutor() as pool:

@@ -1,6 +1,7 @@
 """Starts a report, and turns one into JSON and back."""
 
 import json
+import re
 import sys
 from datetime import UTC, datetime
 from pathlib import Path
@@ -49,7 +50,8 @@ def json_text(record: BaseModel, indent: int | None = None) -> str:
 
 
 def report_json(report: BaseModel) -> str:
-    return json_text(report, indent=1) + "\n"
+    # A number on a line of its own is an item of a list, and its indentation would take more room than it does.
+    return re.sub(r"\n +(?=[-0-9])", " ", json_text(report, indent=1)) + "\n"
 
 
 def report_path(given: Path) -> Path:

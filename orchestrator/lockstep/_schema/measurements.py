@@ -22,7 +22,8 @@ class Round(Record):
     latencies_ms: list[float] = Field(
         default=[],
         exclude_if=lambda times: not times,
-        description="Under load, the times of the calls or requests. For generation, the times to the first token.",
+        description="Under load, the times of the calls or requests, thinned by rank to about 2,000 in all rounds. "
+        "For generation, the times to the first token.",
     )
     uncertainty: float = Field(
         default=0,

@@ -138,6 +138,9 @@ class Result(Diagnosed, Record):
     vs_reference: Ratio | None = Field(
         default=None, description="Its time ÷ the first backend's. It is null if the reference failed."
     )
+    vs_others: dict[str, Ratio] = Field(
+        default={}, description="Its ratios to the earlier backends other than the first, by label."
+    )
     mean_vs_reference: Ratio | None = Field(
         default=None, description="The same for the means, where there are enough samples."
     )

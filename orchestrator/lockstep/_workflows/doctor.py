@@ -38,7 +38,7 @@ def _cache() -> Finding:
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         return "fail", "cache", f"{cache_root()} is not writable; set LOCKSTEP_CACHE to a folder that is"
     free_gb = shutil.disk_usage(nearest).free / 1e9
-    lack = f"; all four engines need about {_NEEDED_GB} GB" if free_gb < _NEEDED_GB else ""
+    lack = f"; the default engines need about {_NEEDED_GB} GB" if free_gb < _NEEDED_GB else ""
     return "note" if lack else "ok", "cache", f"{cache_root()}, {free_gb:.0f} GB free{lack}"
 
 

@@ -55,6 +55,13 @@ def case_for(model: str, request: Request) -> CaseSpec:
     return spec
 
 
+def without_needless_checks(spec: CaseSpec, settings: RunSettings) -> CaseSpec:
+    """Only times a lone backend, unless the user asks for a check or keeps the result for a later `compare`."""
+    is_kept = settings.out or settings.save_outputs or settings.export
+    is_checked = len(spec.backends) != 1 or spec.inputs.sources or spec.inputs.thorough or spec.check.strict
+    return spec if is_kept or is_checked else spec.updated(is_only_timed=True, records_noise=False)
+
+
 def _gated_ratios(spec: CaseSpec) -> int:
     labels = [backend.label for backend in spec.backends or default_backends(spec.timing.device)]
     return len(spec.timing.gated_pairs(labels)) if spec.timing.gates or spec.timing.baselines else 0

@@ -103,7 +103,7 @@ def _with_other_sizes(workload: Workload, trial: Trial) -> Workload:
 
 def with_extra_sets(workload: Workload, trial: Trial) -> Workload:
     spec = workload.spec
-    if not spec.inputs.has_extra_sets:
+    if not spec.inputs.has_extra_sets or spec.inputs.is_only_timed:
         return workload
     workload = _with_other_sizes(workload, trial)
     if spec.inputs.sources or not workload.model.inputs:

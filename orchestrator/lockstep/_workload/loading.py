@@ -56,7 +56,7 @@ def _generated(spec: CaseSpec, model: Model, notes: list[Diagnostic]) -> Workloa
     if fitted := sorted(generator.fitted_inputs):
         notes.append(Note.FITTED_INPUTS.of(names=fitted))
     workload = Workload(spec, model, shapes, tuple(input_sets), fitted_inputs=fitted)
-    if wide := generator.wide_set(shapes):
+    if not spec.inputs.is_only_timed and (wide := generator.wide_set(shapes)):
         return replace(workload.with_set(wide, "of wider range"), wide_set=len(input_sets))
     return workload
 

@@ -40,14 +40,14 @@ def report_of(*cases):
     return Report(format=1, cases=[*cases])
 
 
-def printed(report, width=80, **options):
+def printed(report, width=80, *, verbose=False, **options):
     with (console := Console(width=width, **options)).capture() as captured:
-        terminal = Terminal(console)
+        terminal = Terminal(console, verbose=verbose)
         for case in report.cases:
-            terminal.show_case(case, is_alone=len(report.cases) == 1)
+            (terminal.show_case if len(report.cases) == 1 else terminal.show_in_suite)(case)
         terminal.show_end(report, "out")
     return captured.get()
 
 
 def in_one_line(report):
-    return " ".join(printed(report).split())
+    return " ".join(printed(report, verbose=True).split())

@@ -16,9 +16,9 @@ def text():
 
 
 def test_a_speed_reads_forwards(text):
-    assert "2.0× faster (~1.8–2.2)" in text
+    assert "2.0× faster (1.8–2.2)" in text
 
 
-@pytest.mark.parametrize("words", ["it drifts", "e: it drifts (in all cases)", "e: of x", "rests mostly"])
+@pytest.mark.parametrize("words", ["it drifts", "e: it drifts (in all cases)", "e: of x"])
 def test_each_remark_is_said_once(text, words):
     assert text.count(words) == 1

@@ -1,13 +1,14 @@
 import pytest
 
-from lockstep._base.diagnostics import Note
+from lockstep._base.diagnostics import Caution, Note
 from lockstep._render import conclusion
-from lockstep._render.conclusion import fastest, of_run, sentence
+from lockstep._render.conclusion import of_run, sentence
 from lockstep._render.html import to_html
+from lockstep._render.markdown import to_markdown
+from lockstep._render.ranking import fastest
 from lockstep._render.sentences import add
-from lockstep._render.text_forms import to_markdown
 from lockstep._schema.report import Host
-from unit.render.cases import case_of, in_one_line, report_of
+from unit.render.cases import case_of, in_one_line, ratio_of, report_of
 
 
 def test_it_names_the_fastest_with_its_lead_and_its_costs():
@@ -28,9 +29,9 @@ def test_it_names_the_fastest_with_its_lead_and_its_costs():
         (case_of({"a": 3, "b": 4, "c": 1, "d": 2}, differing=["c", "d"]), "(a and b), a is the fastest"),
         (case_of({"a": 2, "b": 1}, differing=["b"]), "No backend is named the fastest, since no two agree"),
         (case_of({"a": 2, "b": 1}, verdict="unchecked", agreement=[]), "since the outputs were not checked"),
-        (case_of({"a": 4, "b": 1, "c": 1.1}, spread=1.1), "b leads by 1.10×, but is not clearly faster than c"),
-        (case_of({"a": 1, "b": 1.2}, spread=1.3), "not clearly faster than b"),
-        (case_of({"a": 1, "b": 1.01, "c": 2}), "a and b share the lead"),
+        (case_of({"a": 4, "b": 1, "c": 1.1}, spread=1.1), "none is clearly the fastest: b and c are too close to call"),
+        (case_of({"a": 1, "b": 1.2}, spread=1.3), "none is clearly the fastest: a and b are too close"),
+        (case_of({"a": 1, "b": 1.01, "c": 2}), "a and b are equally fast"),
         (case_of({"a": 1}, verdict="unchecked"), "a call; its outputs were not checked"),
         (case_of({"a": 2, "b": 1}, differing=["b"], reference="expected"), "Only a gives the expected outputs"),
     ],
@@ -65,7 +66,7 @@ def test_no_lead_is_clear_once_the_first_backend_has_failed():
     case.results[0].status = "crashed"
     for result in case.results:
         result.vs_reference = None
-    assert "not clearly faster than c" in sentence(case)
+    assert "none is clearly the fastest" in sentence(case)
 
 
 @pytest.mark.parametrize("form", [in_one_line, to_markdown, to_html])
@@ -83,10 +84,44 @@ def test_two_backends_of_one_engine_do_not_outvote_the_reference():
         result.engine = engine
     assert conclusion.sentence(case) == "No backend is named the fastest, since those that agree may share a fault."
     add(case, Note.PROBABLY_WRONG.of("a", importers=[], evidence="the truth", others=["b", "c"]))
-    assert conclusion.fastest(case).label == "b"
+    assert fastest(case).label == "b"
 
 
 def test_a_majority_that_is_shown_to_be_wrong_is_not_ranked():
     case = case_of({"a": 3, "b": 1, "c": 2}, differing="bc")
     add(case, Note.PROBABLY_WRONG.of("b", "c", importers=[], evidence="the truth", others=["a"]))
-    assert conclusion.fastest(case) is None
+    assert fastest(case) is None
+
+
+def test_the_ratio_between_two_later_backends_can_show_a_lead():
+    case = case_of({"a": 4, "b": 1, "c": 1.1}, spread=1.1)
+    case.results[2].vs_others = {"b": ratio_of(1.1, 1.03)}
+    assert "b is the fastest: 1.10× faster than c (1.07–1.13)" in sentence(case)
+
+
+@pytest.mark.parametrize(("times", "mean"), [({"a": 1, "b": 1.2}, 0.7), ({"a": 1.2, "b": 1}, 1.4)])
+def test_no_leader_is_named_that_clearly_loses_by_its_mean(times, mean):
+    case = case_of(times)
+    add(case, Caution.SLOW_CALLS.of("b", figure="mean", ratio=mean, own_ms=mean, first_ms=1))
+    best, other = sorted(times, key=times.get)
+    assert fastest(case) is None
+    assert f"{best} has the lower median, and {other} the lower mean" in sentence(case)
+
+
+@pytest.mark.parametrize(
+    ("times", "words"),
+    [
+        ([(2, 1), (2, 1), (1, 2)], "Among the backends that agree, b is the fastest in 2 of 3 cases and a in 1."),
+        (
+            [(2, 1), (1, 1)],
+            "In 1 case, no backend is clearly the fastest. In no case is another clearly faster than b.",
+        ),
+        ([(1, 1), (1, 1)], "In 2 cases, no backend is clearly the fastest."),
+    ],
+)
+def test_a_suite_has_a_conclusion_about_speed(times, words):
+    assert words in of_run(report_of(*(case_of(dict(zip("ab", pair, strict=True))) for pair in times)))
+
+
+def test_a_suite_counts_no_win_for_a_backend_that_differs():
+    assert "b is" not in of_run(report_of(*[case_of({"a": 2, "b": 1, "c": 3}, differing="b")] * 2))

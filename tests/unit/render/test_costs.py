@@ -2,7 +2,7 @@ import pytest
 
 from lockstep._render import costs
 from lockstep._render.html import to_html
-from lockstep._render.text_forms import to_markdown
+from lockstep._render.markdown import to_markdown
 from lockstep._schema.report import Case
 from support import result_of
 from unit.render.cases import in_one_line, report_of

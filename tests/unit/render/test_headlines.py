@@ -5,8 +5,8 @@ from lockstep._base.diagnostics import Caution, Finding, Undecided
 from lockstep._render.comparison import show_comparison
 from lockstep._render.headlines import headline, overall
 from lockstep._render.html import to_html
+from lockstep._render.markdown import to_markdown
 from lockstep._render.sentences import add, sentence
-from lockstep._render.text_forms import to_markdown
 from lockstep._schema.comparison import Comparison, Entry
 from lockstep._schema.outputs import Pair
 from lockstep._schema.report import Case, Report

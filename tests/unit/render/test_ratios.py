@@ -2,7 +2,7 @@ import pytest
 
 from lockstep._render import ratios, stages
 from lockstep._render.html import to_html
-from lockstep._render.text_forms import to_markdown
+from lockstep._render.markdown import to_markdown
 from lockstep._schema.compression import Compression, Stage
 from lockstep._schema.measurements import Ratio
 from unit.render.cases import case_of, in_one_line, ratio_of, report_of
@@ -20,7 +20,7 @@ FORMS = [in_one_line, to_markdown, to_html]
         (ratio_of(1, 1.02), "same (0.98–1.02× as long)"),
         (ratio_of(11, 17), "unclear (0.65–187× as long)"),
         (ratio_of(0.001, 1.1), "1000× faster (909–1100)"),
-        (ratio_of(2, 1.1, assumed=True), "2.0× slower (~1.8–2.2)"),
+        (ratio_of(2, 1.1, assumed=True), "2.0× slower (1.8–2.2)"),
         (Ratio(ratio=1.4, low=None, high=None, verdict="unclear"), "unclear (1.4× as long)"),
     ],
 )
@@ -48,15 +48,25 @@ def test_an_assumed_spread_is_explained_once(form):
     cases = [case_of({"a": 1, "b": 2}, name=name) for name in "xy"]
     for case in cases:
         case.results[1].vs_reference.assumed = True
-    assert form(report_of(*cases)).count("rests mostly on an assumed spread") == 1
+    assert form(report_of(*cases)).count("rest mostly on an assumed spread") == 1
 
 
-@pytest.mark.parametrize("form", [to_markdown, to_html])
-@pytest.mark.parametrize("field", ["mean_vs_reference", "tail_vs_reference"])
-def test_pages_compare_the_mean_and_the_tail(form, field):
-    case = case_of({"a": 1, "b": 1})
-    setattr(case.results[1], field, ratio_of(6, 1.1))
-    assert "6.0× slower (5.5–6.6)" in form(report_of(case))
+@pytest.mark.parametrize("form", FORMS)
+def test_the_times_that_are_shown_give_the_ratio_that_is_shown(form):
+    """The machine's drift has left the medians 1.06 apart, where the paired rounds have 1.17."""
+    case = case_of({"a": 0.452, "b": 0.481})
+    case.results[1].vs_reference = ratio_of(1.17, 1.03)
+    for result, median in zip(case.results, (0.452, 0.481), strict=True):
+        result.latency_ms.median = median
+    text = form(report_of(case))
+    assert all(part in text for part in ("0.452", "0.529", "1.17× slower", "1.17× faster than b"))
+
+
+def test_under_against_a_time_follows_from_its_baseline():
+    case = case_of({"old a": 1, "old b": 2, "a": 1, "b": 2})
+    case.results[0].latency_ms.median = 1
+    case.results[3].baseline, case.results[3].vs_baseline = "old b", ratio_of(1.1, 1.03)
+    assert "b 2.20 1.10× slower" in in_one_line(report_of(case))
 
 
 def test_a_stage_is_worded_from_its_own_side_with_its_caveat():

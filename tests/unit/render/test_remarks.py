@@ -1,19 +1,19 @@
 import pytest
 
-from lockstep._base.diagnostics import Note
+from lockstep._base.diagnostics import Caution, Note
 from lockstep._render import remarks
 from lockstep._render.html import to_html
+from lockstep._render.markdown import to_markdown
 from lockstep._render.sentences import add
-from lockstep._render.text_forms import to_markdown
 from lockstep._schema.outputs import Output
 from lockstep._stats.noise import noise_warnings
 from support import result_of
-from unit.render.cases import case_of, in_one_line, report_of
+from unit.render.cases import case_of, in_one_line, printed, report_of
 
 
 def said(*warnings, field="warnings"):
     cases = [case_of({"a": 1}, name=name, **{field: lines}) for name, lines in zip("vwxyz", warnings, strict=False)]
-    return [*map(str, remarks.of_suite(cases))]
+    return [*map(str, remarks.of_cases(cases, verbose=True))]
 
 
 @pytest.mark.parametrize(
@@ -62,3 +62,23 @@ def test_notes_on_one_output_share_a_line():
 
 def test_the_page_shows_an_outputs_noise():
     assert ">2.0e-03<" in to_html(report_of(with_rounding()))
+
+
+@pytest.mark.parametrize(
+    ("diagnostic", "strict", "is_shown"),
+    [
+        (Note.ASSUMED_SIZES.of(sizes={"batch": 1}), True, False),
+        (Caution.DRIFT.of("b", share=0.2), False, False),
+        (Caution.DRIFT.of("b", share=0.2), True, True),
+        (Caution.OTHER_LOAD.of(cpus=0.5), False, True),
+        (Note.SAMPLES.of(summary="9 texts", is_whole=True), False, False),
+        (Note.SAMPLES.of(summary="9 texts, 4 cut short", is_whole=False), False, True),
+    ],
+)
+def test_only_what_can_change_a_decision_comes_first(diagnostic, strict, is_shown):
+    add(case := case_of({"a": 1, "b": 2}, strict=strict), diagnostic)
+    text, report = case.diagnostics[0].text[-7:], report_of(case)
+    header, rest = to_html(report).split("</header>")
+    assert (text in " ".join(printed(report).split())) == (text in header) == is_shown
+    assert (text in rest) != is_shown
+    assert text in in_one_line(report)

@@ -13,26 +13,37 @@ def suite(times=TIMES):
     return report_of(*cases)
 
 
-def test_a_suite_ends_with_a_table_of_cases_by_backends():
-    header, _, row = (" ".join(line.split()) for line in printed(suite()).splitlines()[-5:-2])
-    assert header == "case onnxruntime pytorch tvm megengine"
-    assert row == "second 2.00 ms 2.0× slower 2.0× faster 15× slower"
+def test_a_suite_that_passes_is_one_table_and_a_conclusion():
+    assert [" ".join(line.split()) for line in printed(suite()).splitlines()][:5] == [
+        "2 cases: 2 agree",
+        "case onnxruntime pytorch tvm megengine",
+        "first 2.00 ms 4.00 ms 1.00 ms* 30.0 ms",
+        "second 2.00 ms 4.00 ms 1.00 ms* 30.0 ms",
+        "* clearly the fastest of the backends that agree",
+    ]
 
 
-def test_a_wide_terminal_has_every_time_in_that_table():
-    assert "ms 2.0× faster" in printed(suite(), 140)
+def test_the_default_suite_fits_one_screen():
+    times = TIMES | {"tvm-lockstep": 0.0123}
+    lines = printed(report_of(*(case_of(times, name=f"depthwise{n}") for n in range(9)))).splitlines()
+    assert len(lines) <= 16
+    assert max(map(len, lines)) <= 80
 
 
-@pytest.mark.parametrize(("width", "is_shown"), [(80, False), (120, True)])
-def test_a_suites_case_shows_the_mean_where_it_fits(width, is_shown):
-    assert ("mean ± std" in printed(suite(), width)) == is_shown
+def test_a_wide_terminal_has_every_ratio_in_that_table():
+    assert "ms* 2.0× faster" in printed(suite(), 140)
+
+
+@pytest.mark.parametrize("verbose", [False, True])
+def test_only_verbose_output_has_the_mean(verbose):
+    assert ("mean ± std" in printed(suite(), verbose=verbose)) == verbose
 
 
 @pytest.mark.parametrize("width", [40, 80])
 def test_many_long_labels_cost_no_figure(width):
     text = printed(suite({f"onnxruntime@1.{n}.0:optimize=false": n for n in range(1, 10)}), width)
     assert "…" not in text
-    assert text.partition("2 cases")[2].count("slower") == 16
+    assert text.partition("2 cases")[2].count(" ms") == 18
 
 
 def with_a_refusal():

@@ -6,7 +6,8 @@ import bs4
 from markdown_it import MarkdownIt
 
 from lockstep._render.junit import to_junit
-from lockstep._render.text_forms import to_csv, to_markdown
+from lockstep._render.markdown import to_markdown
+from lockstep._render.rows import to_csv
 from unit.render.hostile_names import LABELS, NAMES
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument
 
-from lockstep._cli.flags import JsonFlag, with_options
+from lockstep._cli.flags import JsonFlag, VerboseFlag, with_options
 from lockstep._config.compression import CompressFlags, Distillation, Pruning, Quantization
 from lockstep._config.specs import Request
 
@@ -18,12 +18,13 @@ def compress(
     request: Request,
     given: Mapping[str, Any],
     json: JsonFlag = False,
+    verbose: VerboseFlag = False,
 ) -> int:
     """Prune, quantize and distill a model, measure each stage, then compile, time and export it."""
     from lockstep._cli.printing import Printer
     from lockstep._workflows.compress.workflow import compress_model
 
-    printer = Printer(as_json=json)
+    printer = Printer(as_json=json, verbose=verbose)
     folder = compress_model(model, request, given, printer.json)
     assert folder.report.compression
     printer.terminal.show_compression(folder.report.compression, folder.report.cases)

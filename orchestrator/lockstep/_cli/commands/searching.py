@@ -8,6 +8,10 @@ from typer import Option
 from lockstep._cli.flags import JsonFlag, ModelArgument, with_options
 from lockstep._config.specs import Request
 
+_TwoBackends = Annotated[
+    list[str] | None, Option("--backend", "-b", metavar="BACKEND", help="Name two, the reference first.")
+]
+
 
 @with_options()
 def bisect(
@@ -29,12 +33,14 @@ def bisect(
     json: JsonFlag = False,
 ) -> int:
     """Find the first release or commit of the -b engine in which outputs, speed, memory or load time changed."""
+    from lockstep._base.progress import Progress
     from lockstep._cli.printing import Printer
     from lockstep._render.bisection import show_bisection
     from lockstep._workflows.bisect import workflow
 
     request = request.with_options(backends=backends)
-    found, folder = workflow.bisect(model, workflow.Search(first, last, on, pre, repo, build, resume), request)
+    search = workflow.Search(first, last, on, pre, repo, build, resume)
+    found, folder = workflow.bisect(model, search, request, Progress())
     printer = Printer(as_json=json)
     show_bisection(found, printer.console)
     printer.path("Report", folder.path / "bisect.json")
@@ -43,13 +49,14 @@ def bisect(
 
 
 @with_options()
-def locate(model: ModelArgument, request: Request, json: JsonFlag = False) -> int:
+def locate(model: ModelArgument, request: Request, backends: _TwoBackends = None, json: JsonFlag = False) -> int:
     """Find the nodes at which two backends part, or one fails, and write a reproducer."""
+    from lockstep._base.progress import Progress
     from lockstep._cli.printing import Printer
     from lockstep._render.location import show_location
     from lockstep._workflows.locate.workflow import locate_fault
 
-    found, folder = locate_fault(model, request)
+    found, folder = locate_fault(model, request.with_options(backends=backends), Progress())
     printer = Printer(as_json=json)
     show_location(found, folder.report.cases[0], printer.console)
     if found.nodes:
@@ -63,6 +70,7 @@ def locate(model: ModelArgument, request: Request, json: JsonFlag = False) -> in
 def layers(
     model: ModelArgument,
     request: Request,
+    backends: _TwoBackends = None,
     save: Annotated[
         list[str] | None,
         Option(metavar="NUMBER|NODE", help="Time only this layer, and save it in --out as a reproducer."),
@@ -73,7 +81,7 @@ def layers(
     from lockstep._cli.layers import show_layers
     from lockstep._workflows.layers.workflow import time_layers
 
-    return show_layers(time_layers(model, save or [], request), as_json=json)
+    return show_layers(time_layers(model, save or [], request.with_options(backends=backends)), as_json=json)
 
 
 @with_options("backends", "device", "launcher", "out")

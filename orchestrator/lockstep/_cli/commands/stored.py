@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from lockstep._cli.flags import JsonFlag, with_options
-from lockstep._config.specs import CaseSpec, Request
+from lockstep._config.specs import Request
 
 
 @with_options("encoding", "out")
@@ -25,7 +25,7 @@ def import_log(
     from lockstep._workflows.import_log.workflow import import_log
 
     folder = import_log(file, latency_key, name, label, request)
-    printer = Printer(as_json=json)
+    printer = Printer(as_json=json, verbose=True)
     printer.terminal.show_case(folder.report.cases[0])
     printer.json(folder.report)
     return printer.end(folder)
@@ -52,14 +52,12 @@ def compare(
     """Compare two stored reports. Exit 1 on a regression in speed, outputs or status."""
     from lockstep._cli.printing import Printer
     from lockstep._render.comparison import show_comparison
-    from lockstep._workflows.compare.reports import Gates, compare_reports
+    from lockstep._workflows.compare.reports import compare_reports, gates_of
 
     limits = {"max_slowdown": max_slowdown, "max_memory_rise": max_memory_rise, "max_load_rise": max_load_rise}
-    spec = Request({**limits, "tolerance": tolerance}).applied_to(CaseSpec())
+    gates = gates_of(Request({**limits, "tolerance": tolerance, "strict": strict}))
     printer = Printer(as_json=json)
-    comparison = compare_reports(
-        old, new, Gates(spec.check.tolerances, spec.timing.max_slowdown, strict, timing=spec.timing)
-    )
+    comparison = compare_reports(old, new, gates)
     show_comparison(comparison, printer.console)
     printer.json(comparison)
     return comparison.exit_code

@@ -19,7 +19,7 @@ from lockstep._data.input_sets import read_sets
 from lockstep._data.pickles import read_pickle
 from lockstep._engines.backends import Backend, parse_backend, with_paths
 from lockstep._engines.discovery import engine_named
-from lockstep._render import wording
+from lockstep._render import remarks, wording
 from lockstep._schema.report import Case, Result
 from lockstep._workflows.run import Plan, case_for
 from lockstep_proto._tensors import Array
@@ -150,6 +150,6 @@ def run_as_megengines_tool(
         for line in lines:
             console.print(plain(line), soft_wrap=True)
         if printing.log:
-            _append(printing.log, lines + wording.problems(case) + wording.remarks(case))
+            _append(printing.log, lines + wording.problems(case) + remarks.on_what_ran(case))
 
-    return run_and_print(Plan([spec], request.settings), as_json=printing.as_json, show_too=show)
+    return run_and_print(Plan([spec], request.settings), as_json=printing.as_json, verbose=True, show_too=show)

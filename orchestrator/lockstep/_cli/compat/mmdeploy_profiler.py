@@ -136,4 +136,4 @@ def run_as_mmdeploys_profiler(
         spec = opened(request.applied_to(spec))
         specs.append(spec.updated(images=spec.inputs.images.over(images)))
     show = functools.partial(_show, timing=specs[0].timing)
-    return run_and_print(Plan(specs, request.settings), as_json=as_json, show_too=show)
+    return run_and_print(Plan(specs, request.settings), as_json=as_json, verbose=True, show_too=show)

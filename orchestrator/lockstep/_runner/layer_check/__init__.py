@@ -1,1 +1,1 @@
-"""Runs the layer check. docs/internals/layer-check.md explains it."""
+"""Runs the layer check. docs/internals/checking.md explains it."""

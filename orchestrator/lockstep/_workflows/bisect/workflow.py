@@ -1,7 +1,7 @@
 """Runs the pairs of releases or commits that the search asks for."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from lockstep._base.cache import scratch_folder
@@ -17,7 +17,7 @@ from lockstep._runner.follow_ups import command_for
 from lockstep._runtime.launchers.choice import choose_launcher
 from lockstep._schema.bisection import Bisection, Subject
 from lockstep._schema.files import report_json
-from lockstep._schema.report import Case
+from lockstep._schema.report import Case, Report
 from lockstep._workflows.bisect.commits import Commits
 from lockstep._workflows.bisect.releases import Releases
 from lockstep._workflows.bisect.search import Bisector
@@ -88,8 +88,16 @@ class _PairRunner:
     """Adds a case to the report for each pair. With --resume, it takes those that the folder holds already."""
 
     def __init__(
-        self, spec: CaseSpec, candidates: Releases | Commits, settings: RunSettings, folder: RunFolder, *, resume: bool
+        self,
+        spec: CaseSpec,
+        candidates: Releases | Commits,
+        settings: RunSettings,
+        folder: RunFolder,
+        progress: Progress,
+        *,
+        resume: bool,
     ) -> None:
+        self._progress = progress
         self._spec, self._candidates, self._settings, self._folder = spec, candidates, settings, folder
         self._kept = kept_cases(folder.path) if resume else {}
         self._files = CaseFiles()
@@ -109,7 +117,9 @@ class _PairRunner:
         def publish(job: CaseJob, case: Case, _is_finished: bool) -> None:
             cases[job.number - 1 :] = [case]
 
-        run_here([CaseJob(len(cases) + 1, pair, settings, outputs_folder(self._folder, settings))], Progress(), publish)
+        run_here(
+            [CaseJob(len(cases) + 1, pair, settings, outputs_folder(self._folder, settings))], self._progress, publish
+        )
         cases[-1].key = key
         self._folder.save_progress(cases[-1])
         return cases[-1]
@@ -122,8 +132,11 @@ def _search(found: Bisection, candidates: Releases | Commits, spec: CaseSpec, te
     bisector.search(try_stock=bool(family and "stock" in family.options) and not is_stock)
 
 
-def bisect(model: str, search: Search, request: Request) -> tuple[Bisection, RunFolder]:
-    texts, settings, progress = [*(request.given.get("backends") or ())], request.settings, Progress()
+def bisect(
+    model: str, search: Search, request: Request, progress: Progress, tidy: Callable[[Report], None] = lambda _: None
+) -> tuple[Bisection, RunFolder]:
+    """`tidy` may change the report before it is written."""
+    texts, settings = [*(request.given.get("backends") or ())], request.settings
     if len(texts) != 1:
         raise UsageError(_ONE_BACKEND)
     if search.resume and not settings.out:
@@ -136,7 +149,9 @@ def bisect(model: str, search: Search, request: Request) -> tuple[Bisection, Run
         found = Bisection(
             engine=candidates.engine, on=search.subject, releases=candidates.names, commits=candidates.subjects
         )
-        run_pair = _PairRunner(spec, candidates, settings.updated(launcher=launcher.name), folder, resume=search.resume)
+        run_pair = _PairRunner(
+            spec, candidates, settings.updated(launcher=launcher.name), folder, progress, resume=search.resume
+        )
         try:
             _search(found, candidates, spec, texts[0], run_pair)
             if found.first_changed and found.last_unchanged and _has_slowed(found):
@@ -151,4 +166,5 @@ def bisect(model: str, search: Search, request: Request) -> tuple[Bisection, Run
         report.title = "The result is unclear" if found.is_unclear else _TITLES[found.exit_code]
         if found.exit_code == FINDING and not found.first_changed:
             report.title = "A check failed"
+        tidy(report)
     return found, folder

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lockstep._base.diagnostics import Diagnostic, Finding, Kind, Note, Undecided
 from lockstep._base.errors import FINDING, OK, UsageError, choices
-from lockstep._config.specs import TimingSpec
+from lockstep._config.specs import CaseSpec, Request, TimingSpec
 from lockstep._render.sentences import add
 from lockstep._schema.comparison import Comparison, Entry
 from lockstep._schema.differences import changed_environment, fallbacks_beyond
@@ -39,6 +39,11 @@ class Gates:
     comparisons: int = 1
     # This has the limits on memory and on load time.
     timing: TimingSpec = field(default_factory=TimingSpec)
+
+
+def gates_of(request: Request) -> Gates:
+    spec = request.applied_to(CaseSpec())
+    return Gates(spec.check.tolerances, spec.timing.max_slowdown, spec.check.strict, timing=spec.timing)
 
 
 class _CaseComparer:
@@ -149,6 +154,9 @@ class _CaseComparer:
         found = output_changes(old, new, self._input_sets, self._gates.tolerances, saved if has_first else [], noise)
         if not has_first:
             found.diagnostics.append(fewer_sets_note(self._old, self._new, self._input_sets))
+        elif self._old.input_sets and self._new.input_sets != self._old.input_sets:
+            total = max(self._old.input_sets, self._new.input_sets)
+            found.diagnostics.append(Note.UNSHARED_SETS.of(count=len(self._input_sets), total=total))
         return found
 
     def _record_outputs(self, entry: Entry, runs: Runs, found: OutputChanges, *, is_anchored: bool) -> None:

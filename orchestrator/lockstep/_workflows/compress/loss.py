@@ -1,4 +1,4 @@
-"""Decides whether compressing has cost too much. docs/reference/precision.md gives the limits."""
+"""Decides whether compressing has cost too much. docs/reference/cross-check.md gives the limits."""
 
 import itertools
 import math

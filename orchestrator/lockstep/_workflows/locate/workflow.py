@@ -1,6 +1,7 @@
 """Runs a model on two backends, narrows down where they part, and writes a reproducer."""
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,7 +26,7 @@ from lockstep._runtime.pool import ServicePool
 from lockstep._schema.files import report_json
 from lockstep._schema.location import Location, Node
 from lockstep._schema.outcome import exit_code
-from lockstep._schema.report import Case
+from lockstep._schema.report import Case, Report
 from lockstep._schema.verdicts import judge, most_serious
 from lockstep._workflows.locate.exports import locate_in_export
 from lockstep._workflows.locate.failing_layers import failing_layer, save_both_files
@@ -167,7 +168,10 @@ def _locate(found: Location, spec: CaseSpec, settings: RunSettings, folder: RunF
             add(found, Note.DIFFERS_FROM_EXPECTED.of(*off))
 
 
-def locate_fault(model: str, request: Request) -> tuple[Location, RunFolder]:
+def locate_fault(
+    model: str, request: Request, progress: Progress, tidy: Callable[[Report], None] = lambda _: None
+) -> tuple[Location, RunFolder]:
+    """`tidy` may change the report before it is written."""
     spec, settings = case_for(model, request), request.settings
     if len(spec.backends) != 2:
         raise UsageError("locate takes two backends, the reference first: -b onnxruntime -b tvm")
@@ -183,10 +187,11 @@ def locate_fault(model: str, request: Request) -> tuple[Location, RunFolder]:
             make_folder(settings.export, "--export")
         report.location = found
         try:
-            _locate(found, spec, settings, folder, Progress())
+            _locate(found, spec, settings, folder, progress)
         finally:
             if any(case.results for case in report.cases):
                 folder.staging.write("locate.json", report_json(found))
         report.exit_code = most_serious([judge(found.diagnostics).exit_code, exit_code(report)])
         report.title, report.summary = _TITLES.get(found.cause or ""), found.summary
+        tidy(report)
     return found, folder

@@ -29,6 +29,8 @@ from lockstep._workload.workload import Workload
 _LONGEST_CALL_MS = 2500
 # Where the search's calls predict no rate, a stall may be to blame, and this share of the capacity is tried.
 _FIRST_LOAD = 0.2
+# A report keeps about this many of a backend's latencies. The figures come from all of them.
+_KEPT_LATENCIES = 2000
 
 
 class _FullQueue(Timed):
@@ -91,6 +93,8 @@ class ThroughputScenario(Scenario[Workload]):
             for search in searches:
                 for instances in search.tried:
                     instances.close()
+        for rounds in self.rounds.values():
+            _thin_latencies(rounds)
         figures: dict[str, dict[str, Any]] = {}
         for search in (search for search in winners if search.run.label in found):
             one, mix = found[search.run.label], workload.mix
@@ -181,6 +185,16 @@ class ThroughputScenario(Scenario[Workload]):
         return _throughput(
             search, instances, rate, turns_ms, max_latency_ms=limit_ms, late_requests=late, upper_per_s=upper
         )
+
+
+def _thin_latencies(rounds: Sequence[Round]) -> None:
+    """Keeps every nth latency by rank, so that those which are left have the same percentiles."""
+    every = np.array([ms for one in rounds for ms in one.latencies_ms])
+    step = math.ceil(len(every) / _KEPT_LATENCIES)
+    if step > 1:
+        is_kept = iter(every.argsort().argsort() % step == step // 2)
+        for one in rounds:
+            one.latencies_ms = [ms for ms in one.latencies_ms if next(is_kept)]
 
 
 def _throughput(

@@ -1,15 +1,13 @@
-"""Renders the report as Markdown and CSV. Names come from models, and stay text in each."""
+"""Renders the report as Markdown. Names come from models, and stay text."""
 
-import csv
-import io
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from lockstep._base.text import one_line
-from lockstep._render import conclusion, costs, layers, overview, ratios, remarks, scenarios, stages, wording
+from lockstep._render import conclusion, costs, layers, overview, ratios, remarks, scenarios, stages, times, wording
+from lockstep._render.briefing import briefing
 from lockstep._render.headlines import headline, overall
-from lockstep._schema.measurements import Ratio
-from lockstep._schema.report import Case, Report, Result
+from lockstep._schema.report import Case, Report
 
 
 def _escaped(text: str) -> str:
@@ -61,17 +59,18 @@ def _markdown_case(case: Case, own: Sequence[remarks.Remark], sentence: str) -> 
     if case.results:
         yield from (f"Setting: {_escaped(scenarios.setting(case))}", "")
         yield from (costs.work(case), "") if case.bytes else ()
-        yield _markdown_row(["backend", "version", scenarios.main_title(case), ratios.TITLE, "rel_rms", "outputs"])
+        yield _markdown_row(
+            ["backend", "version", scenarios.main_title(case), ratios.title(case), "rel_rms", "outputs"]
+        )
         yield _markdown_row(["---", "---", "---:", "---", "---:", "---"])
     for result in case.results:
-        speed = ratios.with_caveats(case, result, result.vs_reference)
-        cells = [result.label, result.version or "", scenarios.main_figure(result), speed]
+        speed = ratios.with_caveats(case, result, times.shown_ratio(case, result))
+        cells = [result.label, result.version or "", scenarios.main_figure(case, result), speed]
         cells += [wording.shown_error(case, result), wording.check(case, result)]
         yield _markdown_row([*map(_escaped, cells)])
     yield ""
     further = (
         costs.table(case, costs.columns(case)),
-        costs.mean_and_tail(case),
         costs.against_table(case),
         wording.accuracy_table(case),
         wording.loss_table(case),
@@ -97,9 +96,12 @@ def _markdown_case(case: Case, own: Sequence[remarks.Remark], sentence: str) -> 
 
 def to_markdown(report: Report) -> str:
     lines = [f"## Lockstep: {overall(report).lower()}", "", f"Result: {_escaped(headline(report))}", ""]
-    is_suite, said = len(report.cases) > 1 and conclusion.is_a_comparison(report), remarks.gathered(report.cases)
-    if sentence := conclusion.of_run(report):
-        lines += [f"Speed: {_escaped(sentence)}", ""]
+    is_suite = len(report.cases) > 1 and conclusion.is_a_comparison(report)
+    said = remarks.gathered(report.cases, routine=True)
+    if caveats := remarks.of_cases(report.cases, verbose=False):
+        lines += [*_markdown_remarks(caveats), ""]
+    for title, text in briefing(report).items():
+        lines += [f"**{title}:** {_escaped(text)}", ""]
     if is_suite:
         lines += _markdown_overview(report)
     if report.location:
@@ -117,61 +119,6 @@ def to_markdown(report: Report) -> str:
         lines += [*_markdown_remarks(said.shared), ""]
     for case, own in zip(report.cases, said.own, strict=True):
         lines += _markdown_case(case, own, conclusion.sentence(case) if is_suite else "")
-    # The command is indented, since it may hold a fence.
-    lines += [f"Measured on {_escaped(report.host.cpu)} with:", "", f"    {wording.command(report)}", ""]
+    if report.command:  # It is indented, since it may hold a fence.
+        lines += ["To repeat this run:", "", f"    {wording.command(report)}", ""]
     return "\n".join(lines)
-
-
-def _cell(value: object) -> object:
-    """Escapes text that starts like a formula, which a spreadsheet would take for one."""
-    if not isinstance(value, str):
-        return value
-    return f"'{one_line(value)}" if value.lstrip().startswith(("=", "+", "-", "@")) else one_line(value)
-
-
-_OF_RESULT = ("label", "engine", "version", "status", "agrees", "threads", "schedules", "device")
-_OF_LATENCY = ("median", "mean", "std", "min", "max", "p90", "p99")
-_OF_RATIO = {"ratio": "ratio", "ratio_low": "low", "ratio_high": "high", "speed": "verdict"}
-_OF_ACCURACY = {"top1": "top1", "top5": "top5", "metric": "metric", "top1_agreement": "agreement"}
-_OF_THROUGHPUT = {name: name for name in ("samples_per_s", "instances", "batch_size", "max_latency_ms")}
-_OF_THROUGHPUT |= {"instance_threads": "threads", "request_p99_ms": "p99_ms"}
-_OF_GENERATION = ("first_token_ms", "tokens_per_s", "bandwidth_share", "text")
-_OF_COST = ("gflops", "compile_s", "compile_cached", "first_run_ms", "peak_rss_mb", "message")
-
-
-def _gated_ratios(result: Result) -> dict[str, Ratio | None]:
-    return {"baseline": result.vs_baseline, "memory": result.memory_ratio, "load": result.load_ratio}
-
-
-def _csv_row(case: Case, result: Result) -> Mapping[str, object]:
-    """Returns a cell for every column, in the order of the columns."""
-    row: dict[str, object] = {"case": case.name, "verdict": case.verdict}
-    row |= {name: getattr(result, name) for name in _OF_RESULT}
-    row["rel_rms"] = wording.worst_error(result)
-    row |= {f"{name}_ms": getattr(result.latency_ms, name, None) for name in _OF_LATENCY}
-    row |= {title: getattr(result.vs_reference, name, None) for title, name in _OF_RATIO.items()}
-    row |= {name: getattr(result, name) for name in _OF_COST}
-    row |= {title: getattr(result.accuracy, name, None) for title, name in _OF_ACCURACY.items()}
-    row["across_hosts"] = result.vs_reference and result.vs_reference.across_hosts
-    row |= {"roofline_share": result.roofline_share, "scenario": case.scenario}
-    row |= {title: getattr(result.throughput, name, None) for title, name in _OF_THROUGHPUT.items()}
-    row |= {name: getattr(result.generation, name, None) for name in _OF_GENERATION}
-    row["upper_per_s"] = result.throughput and result.throughput.upper_per_s
-    row["buckets"] = result.mix and " ".join(map(str, result.mix.buckets))
-    row |= {"leak_mb_per_call": result.leak_mb_per_call, "baseline": result.baseline}
-    row |= {f"{name}_ratio": getattr(found, "ratio", None) for name, found in _gated_ratios(result).items()}
-    return row
-
-
-def to_csv(report: Report) -> str:
-    # Every row has the same titles, and a report without results needs them too.
-    titles = [*_csv_row(Case(name=""), Result(label="", backend="", status="ok"))]
-    text = io.StringIO()
-    writer = csv.DictWriter(text, titles)
-    writer.writeheader()
-    for case in report.cases:
-        rows = [_csv_row(case, result) for result in case.results]
-        summary = {"case": case.name, "verdict": case.verdict, "scenario": case.scenario, "message": case.summary}
-        for row in rows or [summary]:
-            writer.writerow({title: _cell(value) for title, value in row.items()})
-    return text.getvalue()

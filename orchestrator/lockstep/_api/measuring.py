@@ -1,53 +1,44 @@
-"""Provides the Python functions. docs/guides/python.md has examples."""
+"""Provides the functions that time models and cross-check their outputs."""
 
 import contextlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
-import numpy as np
-from numpy.typing import ArrayLike
-
-from lockstep._base.errors import OK, UsageError
+from lockstep._api.calls import Call, call_with
+from lockstep._api.results import Report
+from lockstep._base.errors import OK
 from lockstep._base.progress import Progress
-from lockstep._config.options import Origin
 from lockstep._config.scenarios import GENERATE, THROUGHPUT
-from lockstep._config.specs import Request
 from lockstep._output.reports import reporting
 from lockstep._render import wording
+from lockstep._runtime.keeper import Keeper, keeping
 from lockstep._schema.outcome import exit_code
-from lockstep._schema.report import Report
 from lockstep._workflows.run import Plan, case_for, run_plan
 from lockstep._workflows.suite.planning import plan_suite
 
 _Path = str | os.PathLike[str]
-_Tensors = Mapping[str, ArrayLike] | np.ndarray[Any, Any]
 
 
-def _run_plan(plan: Plan) -> Report:
+def _run_plan(plan: Plan, call: Call) -> Report:
     out = plan.settings.out
     saving = reporting(out, is_resumed=plan.is_resumed, is_checked_later=True) if out else contextlib.nullcontext()
     with saving as folder:
         report = run_plan(plan, folder, Progress(quiet=True), lambda _: None)
-        report.command = []
-    return report
-
-
-def _request(options: Mapping[str, Any]) -> Request:
-    if options.get("save_outputs") and not options.get("out"):
-        raise UsageError("save_outputs needs `out`, the folder to save them in")
-    return Request(options, Origin(prefix=""))
+        call.tidy(report)
+    return Report._of(report)
 
 
 def run(
-    model: _Path,
+    model: Any,
     backends: Sequence[str] = (),
     *,
+    example_inputs: Any = None,
     weights: _Path | None = None,
     output_names: Sequence[str] = (),
-    inputs: _Path | _Tensors | Sequence[_Path | _Tensors] | None = None,
-    expected: _Path | _Tensors | None = None,
-    labels: _Path | None = None,
+    inputs: Any = None,
+    expected: Any = None,
+    labels: Any = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     dims: Mapping[str, int | str] | None = None,
     batch_size: int | None = None,
@@ -64,17 +55,18 @@ def run(
 ) -> Report:
     """Does what `lockstep run` does, and returns the report. It prints nothing, and writes only where it is told to.
 
+    The model is a path, a name, an onnx.ModelProto, or a torch.nn.Module with `example_inputs`. `inputs` are paths,
+    arrays, sentences or PIL images.
+
     Every other flag is an argument too, named as in a suite file. A bad argument raises UsageError. A backend that
     fails or differs raises nothing, and is in the report.
     """
     named = {name: value for name, value in locals().items() if name not in ("model", "options")}
-    request = _request(named | options)
-    return _run_plan(Plan([case_for(os.fspath(model), request)], request.settings))
+    with call_with(model, named | options) as call:
+        return _run_plan(Plan([case_for(call.model, call.request)], call.request.settings), call)
 
 
-def throughput(
-    model: _Path, backends: Sequence[str] = (), *, max_latency: float | None = None, **options: Any
-) -> Report:
+def throughput(model: Any, backends: Sequence[str] = (), *, max_latency: float | None = None, **options: Any) -> Report:
     """Does what `lockstep throughput` does, and returns the report. `options` are as for `run`."""
     return run(model, backends, scenario=THROUGHPUT, max_latency=max_latency, **options)
 
@@ -97,10 +89,15 @@ def suite(
     name: _Path, backends: Sequence[str] = (), *, resume: bool = False, scheduler: str | None = None, **options: Any
 ) -> Report:
     """Does what `lockstep suite` does, and returns the report. `options` are as for `run`, and override the file's."""
-    if resume and not options.get("out"):
-        raise UsageError("resume needs `out`, the folder of the earlier run")
-    request = _request({"backends": backends or None, **options})
-    return _run_plan(plan_suite(os.fspath(name), request, Progress(quiet=True), scheduler, resume=resume))
+    with call_with(name, {"backends": backends or None, "resume": resume, **options}) as call:
+        return _run_plan(plan_suite(call.model, call.request, Progress(quiet=True), scheduler, resume=resume), call)
+
+
+@contextlib.contextmanager
+def keep_services() -> Iterator[None]:
+    """Keeps the services that the calls in the block start, so that later calls need not start them again."""
+    with keeping(Keeper()):
+        yield
 
 
 def assert_agree(report: Report) -> None:

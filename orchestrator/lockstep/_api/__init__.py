@@ -1,0 +1,1 @@
+"""Provides the Python functions. docs/guides/python.md has examples."""
