@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from lockstep._base.text import one_line
 from lockstep._render import ratios, scenarios, wording
+from lockstep._render.times import own_rate
 from lockstep._schema.measurements import Latency
 from lockstep._schema.report import Case, Report, Result
 
@@ -24,7 +25,7 @@ def to_bencher(report: Report) -> str:
     for name, _, result, latency in _timed(report):
         times = {"value": result.time_ms or 0, "lower_value": latency.min, "upper_value": latency.max}
         found[name] = {"latency": {key: _NS_IN_A_MS * ms for key, ms in times.items()}}
-        if (rate := times.own_rate(result)) is not None:
+        if (rate := own_rate(result)) is not None:
             found[name]["throughput"] = {"value": rate}
         if result.generation:
             found[name]["first-token"] = {"value": _NS_IN_A_MS * result.generation.first_token_ms}

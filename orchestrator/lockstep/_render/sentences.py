@@ -185,7 +185,9 @@ TEMPLATES: dict[str, str] = {
         "{backends}'s time varies by {share:.0%} between rounds, most likely from other load on the host or a changing "
         "clock speed: use a quiet machine with the performance governor"
     ),
-    Caution.SLOW_CALLS: "{backends}'s {figure} is {own_ms:.3g} ms and the first's {first_ms:.3g} ms, which the medians hide",
+    Caution.SLOW_CALLS: (
+        "{backends}'s {figure} is {own_ms:.3g} ms and the first's {first_ms:.3g} ms, which the medians hide"
+    ),
     Caution.OTHER_HARDWARE: "{backends} ran on another {what} than the first, so the ratio compares {what}s too",
     Caution.OTHER_THREADS: "the threads differ: {backends} has {threads}, and the first backend {first}",
     Caution.WIDE_BRACKET: "the search could not narrow its rate to {share:.0%}: use a quieter machine",
