@@ -7,14 +7,14 @@ from lockstep._render import conclusion, ranking, scenarios, times, wording
 from lockstep._schema.report import Case, Report, Result
 
 REL_RMS = (
-    "rel_rms is the size of the difference between two outputs relative to the size of the output, both as root mean "
+    "A rel_rms is the size of the difference between two outputs relative to the size of an output, both as root mean "
     "squares. It is 0 for identical outputs, and rounding in float32 gives about 1e-7 to 1e-5."
 )
 _INTERVALS = (
     "Brackets hold 95% confidence intervals. A backend is called faster or slower only if its whole interval shows a "
     "difference of more than 2%."
 )
-_MOST_NAMED = 6
+_MOST_NAMED = 10
 
 
 def _span(counts: Iterable[int], unit: str, units: str = "") -> str:

@@ -1,9 +1,8 @@
 """Computes the plots that have two logarithmic axes: the roofline, and the curve of each swept size."""
 
-import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from lockstep._render import costs, mixes, scenarios, times, wording
 from lockstep._render.charts import LogAxis
@@ -23,20 +22,22 @@ class Point:
 
 @dataclass(frozen=True)
 class Label:
-    """Stands beside a point. Its place is in percent of the plot, from the top left."""
+    """Ends a line that runs down through the points which it names. All is in percent of the plot, from the top left."""
 
     text: str
     x: float
+    top: float
     y: float
-    is_left: bool
 
     @property
-    def span(self) -> tuple[float, float]:
-        width = _LETTER_WIDTH * (len(self.text) + 1)
-        return (self.x - width, self.x) if self.is_left else (self.x, self.x + width)
+    def is_left(self) -> bool:
+        return self.x + _LETTER_WIDTH * len(self.text) > 100
 
     def covers(self, other: "Label") -> bool:
-        return abs(self.y - other.y) < _LINE_HEIGHT and self.span[0] < other.span[1] and other.span[0] < self.span[1]
+        """Says whether its text lies across the other's line or text."""
+        width = _LETTER_WIDTH * (len(self.text) + 1)
+        is_across = -width < other.x - self.x <= 0 if self.is_left else 0 <= other.x - self.x < width
+        return is_across and other.top - _LINE_HEIGHT < self.y < other.y + _LINE_HEIGHT
 
 
 @dataclass(frozen=True)
@@ -59,32 +60,31 @@ class Plot:
         return " ".join(f"{self.x.at(point.x)},{100 - self.y.at(point.y):.2f}" for point in points)
 
 
-def _placed(named: Sequence[Point], x: LogAxis, y: LogAxis) -> list[Label]:
-    """Puts each title to the right of its point. One that would cover another goes to the left, or further down."""
-    labels: list[Label] = []
-    for point in sorted(named, key=lambda point: -point.y):
-        places = (
-            Label(point.title, x.at(point.x), round(100 - y.at(point.y) + line * _LINE_HEIGHT / 2, 2), is_left)
-            for line in itertools.count()
-            for is_left in ((False, True) if x.at(point.x) < 75 else (True,))
-        )
-        labels.append(next(one for one in places if not any(map(one.covers, labels))))
+def _placed(groups: Mapping[str, Sequence[Point]], x: LogAxis, y: LogAxis) -> list[Label]:
+    """Puts each title below its points, which lie one above the other, and as far down as it needs to cover nothing."""
+    labels = []
+    for title, points in groups.items():
+        heights = [100 - y.at(point.y) for point in points]
+        labels.append(Label(title, x.at(points[0].x), min(heights), max(heights) + _LINE_HEIGHT))
+    labels.sort(key=lambda label: (-label.x, label.y))
+    for place, label in enumerate(labels):
+        # A later title at the same place moves down itself.
+        others = labels[:place] + [one for one in labels[place + 1 :] if one.x != label.x]
+        while any(map(label.covers, others)):
+            label = labels[place] = replace(label, y=label.y + 1)
     return labels
 
 
 def _roofline(roofline: Roofline, cases: Sequence[Case]) -> Plot | None:
-    points, named = defaultdict(list), []
+    points, named = defaultdict(list), defaultdict(list)
     for case in cases:
-        own = []
         for result in case.results:
             gflops, share = times.shown_gflops(case, result), costs.roofline_share(result)
             if result.intensity and gflops and share:
                 rate = f"{wording.figure(gflops)} GFLOP/s, {share}"
                 rate += "" if result.saves_arithmetic else " of the roofline"
                 points[result.label].append(Point(result.intensity, gflops, f"{case.name}, {result.label}: {rate}"))
-                own.append(Point(result.intensity, gflops, result.label if len(cases) == 1 else case.name))
-        # A case's points lie one above the other, so the highest carries its name for all of them.
-        named += own if len(cases) == 1 else sorted(own, key=lambda point: point.y)[-1:]
+                named[result.label if len(cases) == 1 else case.name].append(points[result.label][-1])
     if not (shown := [point for some in points.values() for point in some]):
         return None
     peak, memory, cache = roofline.gflops, roofline.bandwidths[-1].gb_s, roofline.bandwidths[0].gb_s

@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 
 from lockstep._render import plots, wording
@@ -35,5 +37,5 @@ def test_the_rooflines_points_have_labels_that_do_not_cover_each_other(names):
         result.intensity, result.gflops, result.roofline_share = 20, 50, 0.5
     [plot] = plots.rooflines(report_of(*cases))
     assert {label.text for label in plot.labels} == ({*names} if len(names) > 1 else {"a", "b"})
-    assert not any(one.covers(other) for one in plot.labels for other in plot.labels if one is not other)
+    assert all(b - a >= 4 for a, b in itertools.pairwise(sorted(label.y for label in plot.labels)))
     assert to_html(report_of(*cases)).count('class="label"') == len(plot.labels)
