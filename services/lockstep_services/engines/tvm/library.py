@@ -45,7 +45,6 @@ class Library:
             fallbacks=self.fallbacks,
             simulates_int8=not self.has_integer_kernels,
             free_sizes=self.free_sizes,
-            experimental=bool(self.precision),
         )
 
     def export(self, path: Path, folder: Path) -> dict[str, object]:
