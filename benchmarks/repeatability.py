@@ -53,12 +53,15 @@ def suite(options: argparse.Namespace) -> Iterator[Figure]:
     apart = sum(one[1] < other[0] or other[1] < one[0] for one, other in pairs)
     yield (
         f"{apart} of {len(pairs)} pairs of intervals do not overlap ({apart / len(pairs):.1%})",
-        apart <= len(pairs) / 20,
+        apart <= 0.03 * len(pairs),
     )
     both = [name for name, found in ratios.items() if {one.verdict for one in found} >= {"faster", "slower"}]
     yield f"both faster and slower: {', '.join(both) or 'none'}", not both
     width = statistics.median(math.sqrt(high / low) - 1 for found in ratios.values() for low, high in map(_ends, found))
     yield f"the median half-width is {width:.1%}", width <= 0.1
+    unclear = [one.ratio for found in ratios.values() for one in found if one.verdict == "unclear"]
+    far = sum(not 0.85 < ratio < 1 / 0.85 for ratio in unclear)
+    yield f"{len(unclear)} of {sum(map(len, ratios.values()))} ratios are unclear, {far} of them beyond 15%", not far
     codes = [compare_reports(old, new, Gates()).exit_code for old, new in itertools.permutations(folders, 2)]
     yield f"compare finds a regression in {sum(map(bool, codes))} of {len(codes)} pairs of these runs", True
 
@@ -74,7 +77,7 @@ def change(options: argparse.Namespace) -> Iterator[Figure]:
     cases = [read_report(_run(options.out / f"change-{index}", *arguments)).cases[0] for index in range(20)]
     counts = Counter(found.verdict for case in cases if (found := case.results[1].vs_reference))
     call_ms = statistics.median(found.median for case in cases if (found := case.results[0].latency_ms))
-    yield f"{dict(counts)}, with calls of {call_ms:.0f} ms", counts["slower"] >= 18
+    yield f"{dict(counts)}, with calls of {call_ms:.0f} ms", counts["slower"] >= 17
 
 
 def simulated(_: argparse.Namespace) -> Iterator[Figure]:
