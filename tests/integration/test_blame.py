@@ -65,7 +65,7 @@ def detector(tmp_path):
 
 
 def test_boxes_that_are_gathered_by_tied_scores_agree(lockstep, detector):
-    outcome = lockstep.run(detector, "onnxruntime", "pytorch", "openvino")
+    outcome = lockstep.run(detector, "onnxruntime", "pytorch", "openvino", flags=["--verbose"])
     assert_all_agree(outcome)
     assert "picks other indices where values tie" in outcome.text
 

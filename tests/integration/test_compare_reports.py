@@ -2,7 +2,7 @@
 
 import json
 
-from support import SAMPLES, Graph
+from support import SAMPLES, Graph, read_json
 
 
 def test_real_runs(lockstep, tmp_path):
@@ -41,3 +41,12 @@ def test_a_report_of_format_1_compares_with_todays_run(lockstep):
     lockstep.run(case / "model.onnx", "onnxruntime", flags=["--inputs", case / "inputs.npz"])
     entries = json.loads(lockstep("compare", SAMPLES / "report-1.json", "out", "--json").stdout)["entries"]
     assert entries[0]["outputs"] in ("identical", "agree")
+
+
+def test_a_lone_backend_is_only_timed_without_out_and_is_then_no_baseline(lockstep, dense, tmp_path):
+    kept = lockstep.run(dense, "onnxruntime")
+    assert lockstep("run", dense, "-b", "onnxruntime", "--iterations", 2, "--launcher", "local").code == 0
+    [folder] = (tmp_path / "lockstep-results").iterdir()
+    assert read_json(folder / "report.json")["cases"][0]["input_sets"] < kept.case["input_sets"]
+    compared = lockstep("compare", folder, folder)
+    assert (compared.code, "run it again with --out" in compared.text) == (3, True)

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from lockstep._base.artifacts import Artifact, ArtifactFile
 from lockstep._base.errors import BackendFailure
 from lockstep._base.progress import Progress
 from lockstep._config.specs import RunSettings
@@ -161,3 +162,13 @@ def test_a_service_that_was_replaced_fails_the_session_that_still_has_it(dense):
         assert pool.helper(backend) is not session.client
         with pytest.raises(BackendFailure, match="lost its lease"):
             session.infer()
+
+
+def test_a_file_that_was_saved_again_is_never_taken_for_the_one_that_was_hashed(dense):
+    artifact = Artifact("onnx", [ArtifactFile.of(dense)])
+    dense.write_bytes(dense.read_bytes()[::-1])
+    with contextlib.closing(ServicePool(RunSettings("local"), Progress(quiet=True))) as pool:
+        client = pool.client_for(parse_backend("onnxruntime"))
+        assert client.description.reads_paths
+        with pytest.raises(BackendFailure, match="SHA-256"):
+            client.send_artifact(artifact)

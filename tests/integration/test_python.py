@@ -202,3 +202,15 @@ def test_kept_services_serve_later_calls_are_replaced_if_they_die_and_end_with_t
     environment = {**os.environ, "TMPDIR": str(tmp_path)}
     subprocess.run([sys.executable, "-c", KEEPING, dense], env=environment, check=True)
     wait_for(lambda: not processes_using(tmp_path), 20)
+
+
+def test_compare_finds_the_outputs_that_a_report_has_saved(tmp_path):
+    """One value in 200,000 is too little for a fingerprint."""
+    reports = []
+    for change in (0, 0.002):
+        g, shift = Graph(), np.zeros(200_000, np.float32)
+        shift[777] = change
+        g.output(g.Add(g.input("x", 200_000), g.constant(shift)), name="y")
+        options = {"out": tmp_path / str(change), "save_outputs": True, "inputs": np.ones(200_000, np.float32)}
+        reports.append(lockstep.run(g.save(tmp_path / "m.onnx"), ["onnxruntime"], **options, **QUICK))
+    assert lockstep.compare(*reports).entries[0].outputs == "changed"

@@ -184,6 +184,12 @@ def test_slow_uploads_do_not_hold_up_the_lease(stub, lease):
     assert len({one.result().sha256 for one in uploads}) == 80
 
 
+def test_a_shared_service_reads_no_path_for_a_client(stub, lease, dense):
+    request = pb.UploadRequest(lease=lease, sha256=hashlib.sha256(dense.read_bytes()).hexdigest(), path=str(dense))
+    assert not stub.Describe(pb.DescribeRequest()).reads_paths
+    assert code_of(lambda: stub.Upload(iter([request]))) == grpc.StatusCode.INVALID_ARGUMENT
+
+
 def test_a_cancelled_upload_is_not_kept(stub, lease):
     done, parts = threading.Event(), [b"half %d" % index for index in range(30)]
     uploads = [stalled_upload(stub, lease, part, done) for part in parts]

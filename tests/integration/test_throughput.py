@@ -1,5 +1,6 @@
 import os
 
+import numpy as np
 import pytest
 
 import lockstep as api
@@ -78,3 +79,12 @@ def test_every_engine_serves_a_pytorch_model(lockstep, launcher):
     outcome = throughput(lockstep, model, *ENGINES, "openvino", launcher=launcher)
     assert_all_agree(outcome)
     assert all(len(found["set_ups"]) >= 4 for found in served(outcome).values())
+
+
+def test_a_report_stays_small_however_many_calls_it_has_timed(lockstep, dense):
+    outcome = lockstep.run(dense, "onnxruntime", command="throughput", iterations=None, flags=["--max-time", 1])
+    result = outcome.results["onnxruntime"]
+    kept = [ms for one in result["rounds"] for ms in one["latencies_ms"]]
+    assert len(kept) <= 2000 < result["throughput"]["requests"]
+    assert np.median(kept) == pytest.approx(result["throughput"]["p50_ms"], 0.05)
+    assert (outcome.folder / "report.json").stat().st_size < 300_000

@@ -2,6 +2,7 @@ import numpy as np
 import onnx
 import pytest
 from markupsafe import escape
+from PIL import ExifTags, Image
 
 import lockstep
 from lockstep._api.memory_data import saved_data
@@ -22,6 +23,10 @@ def test_dir_shows_the_public_names():
         (lambda: lockstep.run(3), "the model is a int, but must be a path"),
         (lambda: lockstep.run(onnx.ModelProto(), example_inputs=1), "example_inputs go with a torch.nn.Module"),
         (lambda: lockstep.run("ops:matmul", inputs=[]), "inputs is empty"),
+        (lambda: lockstep.run("ops:matmul", inputs=iter([])), "inputs is a list_iterator"),
+        (lambda: lockstep.run("ops:matmul", labels=[[1], [1, 2]]), "labels cannot be read"),
+        (lambda: lockstep.run("ops:matmul", classes=10), "classes cannot be read"),
+        (lambda: lockstep.run("ops:matmul", expected=[np.zeros(1)] * 2), "give them as a dict"),
         (lambda: lockstep.compare(SAMPLE, 3), "compare takes reports or their paths"),
         (lambda: lockstep.bisect("m.onnx", "tvm", "1", "2", on="colour"), "on is outputs or speed"),
     ],
@@ -73,3 +78,14 @@ def test_a_report_is_compared_like_its_file():
     found = lockstep.compare(lockstep.Report.model_validate_json(SAMPLE.read_text()), SAMPLE)
     assert {entry.outputs for entry in found.entries} <= {"identical", None}
     assert found.verdict.upper() in repr(found)
+
+
+def test_a_list_of_one_expected_output_is_that_output(tmp_path):
+    assert saved_data({"expected": [np.zeros((2, 8))]}, tmp_path)["expected"].shape == (2, 8)
+
+
+def test_an_image_is_turned_as_its_file_would_be(tmp_path):
+    image = Image.new("RGB", (4, 2))
+    image.getexif()[ExifTags.Base.Orientation] = 6
+    [path] = saved_data({"inputs": [image]}, tmp_path)["inputs"].iterdir()
+    assert Image.open(path).size == (2, 4)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lockstep._api.memory_data import saved_data
-from lockstep._api.memory_models import saved_model
+from lockstep._api.memory_models import named_inputs, saved_model
 from lockstep._base.cache import scratch_folder
 from lockstep._base.errors import UsageError
 from lockstep._config.options import Origin
@@ -50,8 +50,14 @@ class Call:
 def call_with(model: Any, options: Mapping[str, Any]) -> Iterator[Call]:
     options = dict(options)
     example = options.pop("example_inputs", None)
-    request_of(options)
+    options |= {"inputs": named_inputs(model, options["inputs"])} if "inputs" in options else {}
     with scratch_folder() as scratch:
+        request = request_of(saved_data(options, scratch))
         (scratch / "model").mkdir()
-        source = saved_model(model, scratch / "model", example, options.get("inputs"))
-        yield Call(source, request_of(saved_data(options, scratch)), scratch)
+        try:
+            source = saved_model(model, scratch / "model", example, options.get("inputs"), options.get("batch_size"))
+            yield Call(source, request, scratch)
+        except UsageError as error:
+            # The files will be gone, and the user has never seen them.
+            error.args = (str(error).replace(f"{scratch}/model/", "").replace(f"{scratch}/", ""),)
+            raise

@@ -26,7 +26,9 @@ def _run_plan(plan: Plan, call: Call) -> Report:
     with saving as folder:
         report = run_plan(plan, folder, Progress(quiet=True), lambda _: None)
         call.tidy(report)
-    return Report._of(report)
+    found = Report._of(report)
+    found._folder = out and out.absolute()
+    return found
 
 
 def run(

@@ -3,15 +3,16 @@
 import csv
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import ml_dtypes
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from lockstep._base.errors import UsageError
+from lockstep._base.text_files import check_encoding
 from lockstep._data.samples import DATA_SUFFIXES
 
 _PNG_MODES = ("1", "L", "LA", "I;16", "P", "RGB", "RGBA")
@@ -48,7 +49,10 @@ def _are_texts(items: Sequence[Any]) -> bool:
 
 
 def _inputs(given: Any, folder: Path, encoding: str) -> Any:
-    items = [*given] if isinstance(given, list | tuple) else [given]
+    is_single = _is_path(given) or isinstance(given, Mapping | Image.Image) or hasattr(given, "__array__")
+    if not (is_single or isinstance(given, list | tuple)):
+        raise UsageError(f"inputs is a {type(given).__name__}: give a path, arrays, or a list of them")
+    items = [given] if is_single else [*given]
     if not items:
         raise UsageError("inputs is empty")
     are_images = all(isinstance(item, Image.Image) for item in items)
@@ -59,14 +63,25 @@ def _inputs(given: Any, folder: Path, encoding: str) -> Any:
         # The names keep the order, which labels go by.
         name = f"{index:0{len(str(len(items)))}}"
         if are_images:
-            (item if item.mode in _PNG_MODES else item.convert("RGB")).save(folder / f"{name}.png", compress_level=0)
+            image = ImageOps.exif_transpose(item)
+            (image if image.mode in _PNG_MODES else image.convert("RGB")).save(folder / f"{name}.png", compress_level=0)
         else:
             (folder / f"{name}.txt").write_text(item, encoding=encoding, newline="")
     return folder
 
 
+def _expected(given: Any) -> Any:
+    if not (isinstance(given, list | tuple) and all(hasattr(one, "__array__") for one in given)):
+        return _arrays(given)
+    if len(given) != 1:
+        raise UsageError("expected has several outputs: give them as a dict by name")
+    return _array(given[0])
+
+
 def _labels(given: Any, folder: Path, encoding: str) -> Path:
     labels = np.asarray(_array(given))
+    if not labels.ndim:
+        raise TypeError("it is no list")
     if labels.dtype.kind not in "UO":
         np.save(folder / "labels.npy", labels)
         return folder / "labels.npy"
@@ -76,8 +91,9 @@ def _labels(given: Any, folder: Path, encoding: str) -> Path:
     return folder / "labels.tsv"
 
 
-def _classes(names: Sequence[Any], folder: Path, encoding: str) -> Path:
-    (folder / "classes.json").write_text(json.dumps([*map(str, names)]), encoding=encoding)
+def _classes(given: Any, folder: Path, encoding: str) -> Path:
+    names = dict(given) if isinstance(given, Mapping) else [*map(str, given)]
+    (folder / "classes.json").write_text(json.dumps(names), encoding=encoding)
     return folder / "classes.json"
 
 
@@ -93,17 +109,19 @@ def _tokenizer(given: Any, folder: Path) -> Path:
 
 def saved_data(options: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     """Returns the options, in which all data is now a path or arrays."""
-    found = dict(options)
     encoding = options.get("encoding") or "utf-8"
-    if options.get("inputs") is not None:
-        found["inputs"] = _inputs(options["inputs"], folder / "inputs", encoding)
-    if options.get("expected") is not None:
-        found["expected"] = _arrays(options["expected"])
-    in_memory = {key: value for key, value in options.items() if value is not None and not _is_path(value)}
-    if "labels" in in_memory:
-        found["labels"] = _labels(options["labels"], folder, encoding)
-    if "classes" in in_memory:
-        found["classes"] = _classes(options["classes"], folder, encoding)
-    if "tokenizer" in in_memory:
-        found["tokenizer"] = _tokenizer(options["tokenizer"], folder)
+    check_encoding(encoding)
+    savers: dict[str, Callable[[Any], Any]] = {
+        "inputs": lambda given: _inputs(given, folder / "inputs", encoding),
+        "expected": _expected,
+        "labels": lambda given: given if _is_path(given) else _labels(given, folder, encoding),
+        "classes": lambda given: given if _is_path(given) else _classes(given, folder, encoding),
+        "tokenizer": lambda given: given if _is_path(given) else _tokenizer(given, folder),
+    }
+    found = dict(options)
+    for key in (key for key in savers if options.get(key) is not None):
+        try:
+            found[key] = savers[key](options[key])
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"{key} cannot be read: {error}") from error
     return found

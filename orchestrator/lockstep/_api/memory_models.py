@@ -1,5 +1,6 @@
 """Saves a model that is in memory as a file, which is what the services take."""
 
+import inspect
 import os
 import re
 import sys
@@ -58,15 +59,48 @@ def _exported(torch: Any, module: Any, example: Any) -> Any:
 
 
 def _as_tensor(torch: Any, value: Any) -> Any:
-    return torch.as_tensor(value) if hasattr(value, "__array__") else value
+    """Makes a copy, since torch.export takes a tensor that is given twice for one input."""
+    if isinstance(value, Mapping):
+        return {name: _as_tensor(torch, one) for name, one in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_as_tensor(torch, one) for one in value)
+    return torch.as_tensor(value).detach().clone() if hasattr(value, "__array__") else value
 
 
-def saved_model(model: Any, folder: Path, example: Any, inputs: Any) -> str:
-    """Returns the model's name or path. Without an `example`, a module is exported on the first of `inputs`."""
+def _is_module(model: Any) -> bool:
     # Whoever has a module has imported PyTorch, and Lockstep itself never does.
     torch: Any = sys.modules.get("torch")
+    return bool(torch) and isinstance(model, torch.nn.Module) and not isinstance(model, torch.jit.ScriptModule)
+
+
+def named_inputs(model: Any, inputs: Any) -> Any:
+    """Reads a tuple as the arguments of one call of a module, as PyTorch does. A list holds several calls."""
+    if not _is_module(model):
+        return inputs
+    if isinstance(inputs, list):
+        return [named_inputs(model, one) for one in inputs]
+    if not (isinstance(inputs, tuple) and all(hasattr(one, "__array__") for one in inputs)):
+        return inputs
+    parameters = inspect.signature(model.forward).parameters.values()
+    names = [one.name for one in parameters if one.kind == one.POSITIONAL_OR_KEYWORD]
+    if len(inputs) > len(names):
+        raise UsageError(f"inputs is a tuple of {len(inputs)} arguments, but `forward` names {len(names)}")
+    return dict(zip(names, inputs, strict=False))
+
+
+def _first_batch(inputs: Any, batch_size: Any) -> Any:
+    first = inputs[0] if isinstance(inputs, list) and inputs else inputs
+    rows = slice(batch_size if isinstance(batch_size, int) else None)
+    if isinstance(first, Mapping):
+        return {name: one[rows] if getattr(one, "ndim", 0) else one for name, one in first.items()}
+    return first[rows] if getattr(first, "ndim", 0) else None
+
+
+def saved_model(model: Any, folder: Path, example: Any, inputs: Any, batch_size: Any) -> str:
+    """Returns the model's name or path. Without an `example`, a module is exported on the first batch of `inputs`."""
+    torch: Any = sys.modules.get("torch")
     is_script = torch and isinstance(model, torch.jit.ScriptModule)
-    is_module = torch and isinstance(model, torch.nn.Module) and not is_script
+    is_module = _is_module(model)
     if example is not None and not is_module:
         raise UsageError("example_inputs go with a torch.nn.Module: for other models, give `inputs` or `shapes`")
     if isinstance(model, str | os.PathLike):
@@ -77,9 +111,7 @@ def saved_model(model: Any, folder: Path, example: Any, inputs: Any) -> str:
         torch.jit.save(model, path := folder / _file_name(model.original_name, ".pt"))
         return str(path)
     if is_module:
-        first = inputs[0] if isinstance(inputs, list | tuple) and inputs else inputs
-        is_tensors = isinstance(first, Mapping) or hasattr(first, "__array__")
-        program = _exported(torch, model, first if example is None and is_tensors else example)
+        program = _exported(torch, model, _first_batch(inputs, batch_size) if example is None else example)
     elif torch and isinstance(model, torch.export.ExportedProgram):
         program = model
     else:

@@ -1,5 +1,6 @@
 """Defines what the Python functions return: the stored records, which show themselves as the commands print them."""
 
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel
@@ -32,6 +33,12 @@ class _Shown(BaseModel):
 
 class Report(_Shown, report.Report):
     """Has the fields of `report.json`."""
+
+    # `compare` finds the saved outputs here.
+    _folder: Path | None = None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Report) and dict(self) == dict(other)
 
     def _text(self) -> str:
         return terminal.to_text(self)

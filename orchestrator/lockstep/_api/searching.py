@@ -20,13 +20,16 @@ from lockstep._workflows.locate.workflow import locate_fault
 _Path = str | os.PathLike[str]
 
 
-def _stored(given: Report | _Path, path: Path) -> Path:
+def _stored(given: Report | _Path, folder: Path) -> Path:
     if isinstance(given, str | os.PathLike):
         return Path(given)
     if not isinstance(given, Report):
         raise UsageError(f"compare takes reports or their paths, and not a {type(given).__name__}")
-    path.write_text(report_json(given), encoding="utf-8")
-    return path
+    folder.mkdir()
+    (folder / "report.json").write_text(report_json(given), encoding="utf-8")
+    if given._folder:
+        (folder / "outputs").symlink_to(given._folder / "outputs")
+    return folder
 
 
 def compare(
@@ -43,7 +46,7 @@ def compare(
     limits = {"max_slowdown": max_slowdown, "max_memory_rise": max_memory_rise, "max_load_rise": max_load_rise}
     gates = gates_of(request_of({**limits, "tolerance": tolerance, "strict": strict}))
     with scratch_folder() as scratch:
-        paths = _stored(old, scratch / "old.json"), _stored(new, scratch / "new.json")
+        paths = _stored(old, scratch / "old"), _stored(new, scratch / "new")
         return Comparison._of(compare_reports(*paths, gates))
 
 

@@ -105,6 +105,7 @@ class Undecided(Kind):
     # These come from `compare`.
     OUTPUT_UNKNOWN = auto()
     SCORES_UNKNOWN = auto()
+    ONLY_TIMED = auto()
     NO_BASELINE = auto()
     FAILS_IN_BOTH = auto()
     NOTHING_RAN = auto()
@@ -236,7 +237,6 @@ class Note(Kind):
     NO_LONGER_REFUSES = auto()
     STATUS = auto()
     FEWER_SETS = auto()
-    UNSHARED_SETS = auto()
     # These come from `compress`.
     GOLDEN_OUTPUTS = auto()
     CALIBRATION = auto()

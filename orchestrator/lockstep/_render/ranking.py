@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from lockstep._base.diagnostics import Caution, Note, of_kind
+from lockstep._base.diagnostics import Note, of_kind
 from lockstep._base.text import listed
 from lockstep._engines.discovery import family_of
 from lockstep._render import ratios, times
@@ -73,13 +73,19 @@ def lead(case: Case, best: Result, other: Result) -> Ratio:
     return Ratio(ratio=ratio, low=None, high=None, verdict="faster" if is_clear else "unclear")
 
 
+def _mean_ratio(case: Case, result: Result, other: Result) -> Ratio | None:
+    return result.mean_vs_reference if other is case.results[0] else result.mean_vs_others.get(other.label)
+
+
 def with_a_lower_mean(case: Case, best: Result, others: Sequence[Result]) -> list[Result]:
-    """Returns those that clearly beat the best one on average, though not by their medians."""
-    first = case.results[0]
-    hidden = [one for one in of_kind(case.diagnostics, Caution.SLOW_CALLS) if one.facts.get("figure") == "mean"]
-    means = {first.label: 1} | {one.backends[0]: one.facts["ratio"] for one in hidden}
-    pairs = (other for other in others if first in (best, other) and {best.label, other.label} <= means.keys())
-    return [other for other in pairs if means[other.label] < means[best.label]]
+    """Returns those that clearly beat the best one on average, with the lowest mean first."""
+    lower = []
+    for other in others:
+        backwards = _mean_ratio(case, best, other)
+        found = _mean_ratio(case, other, best) or (backwards and ratios.inverted(backwards))
+        if found and found.verdict == "faster":
+            lower.append((found.ratio, other))
+    return [other for _, other in sorted(lower, key=lambda pair: pair[0])]
 
 
 def comparability_caveats(group: Sequence[Result]) -> list[str]:

@@ -135,6 +135,10 @@ TEMPLATES: dict[str, str] = {
         "output {output!r} is saturated, and a report lacks the scores behind it: record the baseline again, or run "
         "old and new side by side"
     ),
+    Undecided.ONLY_TIMED: (
+        "a run of one backend without --out lacks the input sets that show most changes of the outputs: run it again "
+        "with --out"
+    ),
     Undecided.NO_BASELINE: f"{_STATUS}, so there is nothing to compare it with",
     Undecided.FAILS_IN_BOTH: _STATUS,
     Undecided.NOTHING_RAN: "it ran in neither report",
@@ -284,10 +288,6 @@ TEMPLATES: dict[str, str] = {
     Note.FEWER_SETS: (
         "its outputs were compared on input {numbers:set|sets} {numbers} only, and it was timed on other values, since "
         "{cause}: record the baseline again to compare all sets"
-    ),
-    Note.UNSHARED_SETS: (
-        "its outputs were compared on {count} of {total} input sets, since one run lacks the others: a lone backend "
-        "gets all of them only with --out"
     ),
     Note.GOLDEN_OUTPUTS: "compressed is checked against its own outputs on ONNX Runtime, with no optimisation",
     Note.CALIBRATION: "the tools calibrate and search on {count} samples of {flag}",

@@ -25,9 +25,9 @@ def anchor(case: Case, result: Result) -> tuple[Result, float]:
     if baseline and result.vs_baseline:
         found, ratio = anchor(case, baseline)
         return found, ratio * result.vs_baseline.ratio
-    if result.vs_reference and case.results[0].time_ms:
-        return case.results[0], result.vs_reference.ratio
-    return result, 1
+    first = next((one for one in case.results if one.time_ms), result)
+    to_first = result.vs_reference if first is case.results[0] else result.vs_others.get(first.label)
+    return (first, to_first.ratio) if to_first else (result, 1)
 
 
 def shown_ms(case: Case, result: Result) -> float | None:

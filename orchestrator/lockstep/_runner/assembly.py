@@ -158,7 +158,9 @@ def _results(case: CaseRun) -> list[Result]:
             result.vs_baseline = Pairing(result.rounds, other.rounds, result.engine == other.engine).median()
     for other, result in itertools.combinations([one for one in results[1:] if one.latency_ms], 2):
         if intervals.paired(result.rounds, other.rounds):
-            result.vs_others[other.label] = Pairing(result.rounds, other.rounds, result.engine == other.engine).median()
+            pairing = Pairing(result.rounds, other.rounds, result.engine == other.engine)
+            result.vs_others[other.label] = pairing.median()
+            result.mean_vs_others |= {other.label: mean} if (mean := pairing.mean()) else {}
     complete, placement = scenario_of(case.spec).completed, case.placement
     pairs = zip(case.backends, results, strict=True)
     return [complete(result, results[0], placement.work_of(run), placement.roofline_of(run)) for run, result in pairs]
@@ -220,6 +222,7 @@ def _measured(run: CaseRun, workload: Workload, results: list[Result]) -> _Field
         "mix": mix and MixSpec(dimensions=[*mix.dimensions], sizes=mix.sizes, total=mix.total, sha256=mix.sha256),
         "input_sets": len(workload.input_sets),
         "input_set_sha256": [*workload.input_set_sha256],
+        "only_timed": workload.spec.inputs.is_only_timed,
         "large_set": workload.large_set,
         "fitted_inputs": [*workload.fitted_inputs],
         "batch_size": workload.spec.inputs.shape.batch_size,

@@ -23,7 +23,7 @@ from lockstep._runtime.keeper import active_keeper
 from lockstep._runtime.launchers.choice import Launcher, choose_launcher
 from lockstep._runtime.launchers.listening import ListenSettings, token_setting
 from lockstep_common.gpus import gpus
-from lockstep_common.host import describe_host
+from lockstep_common.host import cpuset, describe_host
 
 # Services are started before gRPC and NumPy are imported.
 if TYPE_CHECKING:
@@ -235,7 +235,8 @@ class ServicePool:
         launcher = self._launcher_for(backend)
         arguments = ["--one-lease", *([f"--preload={threads}"] if threads and not backend.gpu else [])]
         if self._keeper and backend.engine and self._keeper.keeps(launcher, backend):
-            key = self._borrowed[_key(backend)] = (launcher.name, backend.engine.folder, built, backend.gpu)
+            key = (launcher.name, backend.engine.folder, built, backend.gpu, *cpuset())
+            self._borrowed[_key(backend)] = key
             if idle := self._keeper.take(key):
                 return idle
             arguments.append("--kept")

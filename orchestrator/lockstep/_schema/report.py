@@ -141,6 +141,7 @@ class Result(Diagnosed, Record):
     vs_others: dict[str, Ratio] = Field(
         default={}, description="Its ratios to the earlier backends other than the first, by label."
     )
+    mean_vs_others: dict[str, Ratio] = Field(default={}, description="The same for the means.")
     mean_vs_reference: Ratio | None = Field(
         default=None, description="The same for the means, where there are enough samples."
     )
@@ -262,6 +263,9 @@ class Case(Diagnosed, Record):
     mix: MixSpec | None = Field(default=None, description="It is set if the timed requests differ in size.")
     input_sets: int = Field(default=0, description="The number of input sets.")
     input_set_sha256: list[str] = Field(default=[], description="A hash of each input set.")
+    only_timed: bool = Field(
+        default=False, description="Whether it lacks the input sets that are generated only to be checked."
+    )
     large_set: int | None = Field(
         default=None, description="The index of the set of large values, on which the outputs only have to stay finite."
     )

@@ -95,6 +95,7 @@ def slow_calls_change(runs: Runs, median: Ratio, comparisons: int = 1) -> tuple[
 
 
 def _against_own_medians(rounds: Sequence[Round]) -> list[Round]:
-    """Returns the rounds with their samples as multiples of the run's median."""
+    """Returns the rounds with their samples as multiples of the run's median. Two runs share no processes."""
     middle = statistics.median(sample for one in rounds for sample in one.samples_ms) if rounds else 1
-    return [one.model_copy(update={"samples_ms": [sample / middle for sample in one.samples_ms]}) for one in rounds]
+    scaled = ({"process": 0, "samples_ms": [sample / middle for sample in one.samples_ms]} for one in rounds)
+    return [one.model_copy(update=changes) for one, changes in zip(rounds, scaled, strict=True)]

@@ -1,6 +1,6 @@
 import pytest
 
-from lockstep._base.diagnostics import Caution, Note
+from lockstep._base.diagnostics import Note
 from lockstep._render import conclusion
 from lockstep._render.conclusion import of_run, sentence
 from lockstep._render.html import to_html
@@ -102,7 +102,7 @@ def test_the_ratio_between_two_later_backends_can_show_a_lead():
 @pytest.mark.parametrize(("times", "mean"), [({"a": 1, "b": 1.2}, 0.7), ({"a": 1.2, "b": 1}, 1.4)])
 def test_no_leader_is_named_that_clearly_loses_by_its_mean(times, mean):
     case = case_of(times)
-    add(case, Caution.SLOW_CALLS.of("b", figure="mean", ratio=mean, own_ms=mean, first_ms=1))
+    case.results[1].mean_vs_reference = ratio_of(mean)
     best, other = sorted(times, key=times.get)
     assert fastest(case) is None
     assert f"{best} has the lower median, and {other} the lower mean" in sentence(case)
@@ -125,3 +125,19 @@ def test_a_suite_has_a_conclusion_about_speed(times, words):
 
 def test_a_suite_counts_no_win_for_a_backend_that_differs():
     assert "b is" not in of_run(report_of(*[case_of({"a": 2, "b": 1, "c": 3}, differing="b")] * 2))
+
+
+def test_the_means_of_two_later_backends_count_too():
+    case = case_of({"a": 20, "b": 5, "c": 6})
+    case.results[2].mean_vs_others = {"b": ratio_of(0.4)}
+    assert "b has the lower median, and c the lower mean" in sentence(case)
+
+
+def test_without_the_first_backend_the_times_follow_from_the_second():
+    """The machine slowed down after c had begun to sit out."""
+    case = case_of({"a": 1, "b": 15, "c": 13})
+    case.results[0].status, case.results[0].latency_ms = "unsupported", None
+    for result in case.results:
+        result.vs_reference = None
+    case.results[2].vs_others = {"b": ratio_of(1.3, 1.08)}
+    assert "b is the fastest: 1.30× faster than c (1.20–1.40)" in sentence(case)

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
-from lockstep._schema.measurements import Round
+from lockstep._schema.measurements import Ratio, Round
+from lockstep._schema.report import Result
+from lockstep._stats.across_runs import Runs, slow_calls_change
 from lockstep._stats.intervals import latency
 from lockstep._stats.ratios import Pairing, speed_verdict
 
@@ -90,3 +92,15 @@ def test_an_interval_says_when_it_rests_on_the_assumed_spread(processes, spread,
 def test_losing_every_wild_round_by_far_is_slower(times, verdict):
     ours, theirs = ([Round(process=0, calls_per_sample=1, samples_ms=[ms]) for ms in x] for x in (times, [1] * 3))
     assert Pairing(ours, theirs).median().verdict == verdict
+
+
+def test_slow_calls_are_found_between_two_runs_with_other_processes():
+    def result(per_process, slow_ms):
+        rounds = [
+            Round(process=index // per_process, calls_per_sample=1, samples_ms=[1, 1, 1, 1, slow_ms])
+            for index in range(12)
+        ]
+        return Result(label="a", backend="a", status="ok", rounds=rounds)
+
+    same = Ratio(ratio=1, low=0.99, high=1.01, verdict="same")
+    assert slow_calls_change(Runs(result(12, 1), result(3, 6)), same)[1].ratio == pytest.approx(2)

@@ -154,9 +154,8 @@ class _CaseComparer:
         found = output_changes(old, new, self._input_sets, self._gates.tolerances, saved if has_first else [], noise)
         if not has_first:
             found.diagnostics.append(fewer_sets_note(self._old, self._new, self._input_sets))
-        elif self._old.input_sets and self._new.input_sets != self._old.input_sets:
-            total = max(self._old.input_sets, self._new.input_sets)
-            found.diagnostics.append(Note.UNSHARED_SETS.of(count=len(self._input_sets), total=total))
+        if (self._old.only_timed or self._new.only_timed) and not found.has_changed:
+            found.diagnostics.append(Undecided.ONLY_TIMED.of())
         return found
 
     def _record_outputs(self, entry: Entry, runs: Runs, found: OutputChanges, *, is_anchored: bool) -> None:
