@@ -22,7 +22,7 @@ class Point:
 
 @dataclass(frozen=True)
 class Label:
-    """Ends a line that runs down through the points which it names. All is in percent of the plot, from the top left."""
+    """Ends a line that runs down through its points. Its place is in percent of the plot, from the top left."""
 
     text: str
     x: float

@@ -25,7 +25,8 @@ def anchor(case: Case, result: Result) -> tuple[Result, float]:
     if baseline and result.vs_baseline:
         found, ratio = anchor(case, baseline)
         return found, ratio * result.vs_baseline.ratio
-    first = next((one for one in case.results if one.time_ms), result)
+    if not (first := next((one for one in case.results if one.time_ms), None)):
+        return result, 1
     to_first = result.vs_reference if first is case.results[0] else result.vs_others.get(first.label)
     return (first, to_first.ratio) if to_first else (result, 1)
 

@@ -23,7 +23,8 @@ from lockstep._runtime.keeper import active_keeper
 from lockstep._runtime.launchers.choice import Launcher, choose_launcher
 from lockstep._runtime.launchers.listening import ListenSettings, token_setting
 from lockstep_common.gpus import gpus
-from lockstep_common.host import cpuset, describe_host
+from lockstep_common.host import describe_host
+from lockstep_common.topology import cpuset
 
 # Services are started before gRPC and NumPy are imported.
 if TYPE_CHECKING:
