@@ -21,7 +21,7 @@ def test_all_five_agree_on_their_fast_paths(lockstep, tmp_path, network, opset):
     reasons = [note.rpartition("the graph ")[2] for note in notes]
     assert reasons in ([[], ["is slower"]] if is_fast else [["ends the process on AMD's CPUs with AVX-512"]])
     assert outcome.results["megengine"]["options"]["nchw88"] == str(not notes).lower()
-    assert "pytorch: converted from ONNX by Lockstep's ONNX importer" in outcome.text
+    assert outcome.results["pytorch"]["converter"] == "Lockstep's ONNX importer"
 
 
 @pytest.mark.full

@@ -79,7 +79,7 @@ def test_no_backend_is_blamed_for_wide_values_that_leave_a_table(lockstep, tmp_p
 
 def test_the_second_size_is_one_that_the_model_runs_with(lockstep, tmp_path):
     model = save(tmp_path / "m.onnx", lambda g, x: g.Gather(x, [127], axis=1), 1, "length")
-    outcome = lockstep.run(model, "onnxruntime", "onnxruntime:stock")
+    outcome = lockstep.run(model, "onnxruntime", "onnxruntime:stock", flags=["-v"])
     assert_all_agree(outcome)
     assert "also checked with length=129" in outcome.text
 

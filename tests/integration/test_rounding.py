@@ -39,7 +39,7 @@ def against(lockstep, tmp_path, build, other, *flags):
 
 @pytest.mark.parametrize(("build", "rows"), [(recurrent, 4), (picture, 2000), (heat_map, 4)])
 def test_rounding_explains_what_right_engines_differ_by(lockstep, tmp_path, build, rows):
-    outcome = lockstep.run(saved(tmp_path / "m.onnx", build, rows, 64), "onnxruntime", "tvm:stock")
+    outcome = lockstep.run(saved(tmp_path / "m.onnx", build, rows, 64), "onnxruntime", "tvm:stock", flags=["-v"])
     assert outcome.case["verdict"] == "agree", outcome
     assert "rounding explains its difference" in outcome.text
 
@@ -74,7 +74,7 @@ def test_a_service_is_started_for_the_noise_if_the_case_has_none(lockstep, tmp_p
 
 def test_a_remote_service_measures_a_model_with_external_weights(lockstep, tmp_path):
     model = saved(tmp_path / "m.onnx", recurrent, 5, 64, save_as_external_data=True)
-    outcome = lockstep.run(model, serve(lockstep, "onnxruntime"), "tvm:stock")
+    outcome = lockstep.run(model, serve(lockstep, "onnxruntime"), "tvm:stock", flags=["-v"])
     assert "rounding explains its difference" in outcome.text, outcome
 
 

@@ -59,7 +59,7 @@ def test_an_engine_that_goes_wrong_while_it_is_timed_is_caught(lockstep, dense):
 
 
 def test_a_backend_alone_is_unchecked(lockstep, dense):
-    outcome = lockstep.run(dense, "onnxruntime", iterations=None, flags=["--max-time", 1])
+    outcome = lockstep.run(dense, "onnxruntime", iterations=None, flags=["--max-time", 1, "--verbose"])
     [result] = outcome.case["results"]
     assert outcome.code == 0
     assert outcome.case["verdict"] == "unchecked"

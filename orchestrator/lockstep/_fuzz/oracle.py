@@ -159,6 +159,8 @@ def _distance(first: Array, second: Array) -> Array:
     is_same = (first == second) | ((first != first) & (second != second))
     if first.dtype.kind != "f":
         return np.where(is_same, 0.0, np.inf)
+    # An engine may flush the subnormal numbers of float32 to zero.
+    is_same |= np.maximum(np.abs(first), np.abs(second)).astype(np.float64) < np.finfo(np.float32).tiny
     with np.errstate(all="ignore"):
         return np.where(
             is_same, 0.0, np.nan_to_num(np.abs(first.astype(np.float64) - second), nan=np.inf, posinf=np.inf)

@@ -20,6 +20,11 @@ def test_rounding_passes_and_a_small_fault_does_not():
     assert differs(sample, 6, 1.1e-6)
 
 
+def test_a_subnormal_number_may_be_flushed_to_zero():
+    assert not differs(sample_of("y = Relu(a)", a=[2e-42]), 0)
+    assert differs(sample_of("y = Relu(a)", a=[2e-30]), 0)
+
+
 def test_a_sum_that_cancels_may_be_off_by_the_rounding_of_its_terms():
     sample = sample_of("y = ReduceSum(a)", a=[1e4, 0.5, -1e4])
     assert not differs(sample, 0.501)

@@ -74,9 +74,10 @@ _FLOAT_KERNELS = {
     "Sigmoid": "SIGMOID", "Sin": "SIN", "Tanh": "TANH",
 }  # fmt: skip
 _FLOAT_FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "Acosh": F.acosh, "Atan": F.atan, "Atanh": F.atanh, "Cosh": F.cosh, "Sinh": F.sinh,
+    "Acosh": F.acosh, "Atan": F.atan, "Atanh": F.atanh, "Cosh": F.cosh,
     "Sqrt": F.sqrt, "Tan": F.tan, "Softplus": F.softplus, "IsNaN": F.isnan,
-    # F.asinh cancels for negative values.
+    # F.asinh and F.sinh cancel for negative values.
+    "Sinh": lambda x: select(x < 0, -F.sinh(-x), F.sinh(x)),
     "Asinh": lambda x: select(x < 0, -F.asinh(-x), F.asinh(x)),
     "Reciprocal": lambda x: 1.0 / x,
     "Softsign": lambda x: x / (1.0 + F.abs(x)),

@@ -70,7 +70,11 @@ def _mod(node: Node) -> Tensor:
 @operator("Pow")
 def _pow(node: Node) -> Tensor:
     x = node[0]
-    y = torch.pow(x, _number_or_tensor(node, 1) if x.is_floating_point() else node[1])
+    if x.is_floating_point():
+        y = torch.pow(x, _number_or_tensor(node, 1))
+    else:
+        # Beside a float32 exponent, PyTorch would keep only 24 bits of an integer.
+        y = torch.pow(x.double() if node[1].is_floating_point() else x, node[1])
     return y if y.dtype == x.dtype else y.to(x.dtype)
 
 
