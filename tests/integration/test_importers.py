@@ -181,6 +181,12 @@ def test_pytorch_on_operators_that_its_converter_gets_wrong(run):
     np.testing.assert_array_equal(boxes, *run(REFERENCE, g.model(), inputs).values())
 
 
+def test_pytorch_keeps_the_digits_of_an_integer_to_a_float_power(run):
+    g = Graph()
+    g.output(g.Pow(g.input("n", 1, dtype="int32"), np.float32([2])), name="y")
+    assert run("pytorch", g.model(), {"n": np.int32([-8629])})["y"].tolist() == [8629**2]
+
+
 def test_megengine_keeps_scalars_ties_and_digits(tmp_path):
     g = Graph()
     scalar = g.input("s")
