@@ -86,7 +86,7 @@ def test_a_given_tolerance_holds_for_layers_too(lockstep, tmp_path):
 @pytest.mark.parametrize("prefix", [None, "other/"])
 def test_two_files_are_paired_by_name_or_by_value(lockstep, prefix):
     assert first_fault(two_files(lockstep, labelling(), labelling(1.001), prefix=prefix))["node"] in ("bad", "first")
-    outcome = two_files(lockstep, labelling(), labelling(), prefix=prefix)
+    outcome = two_files(lockstep, labelling(), labelling(), "--verbose", prefix=prefix)
     assert_all_agree(outcome)
     assert "onnxruntime and new: 4 of 4 layers were checked" in outcome.text
 
