@@ -13,7 +13,8 @@ import sys
 def _signature(title, function):
     parameters = [one for one in inspect.signature(function).parameters.values() if one.name != "self"]
     for position, parameter in enumerate(parameters):
-        place = "by keyword" if parameter.kind is parameter.KEYWORD_ONLY else f"at {position}"
+        is_keyword = parameter.kind in (parameter.KEYWORD_ONLY, parameter.VAR_KEYWORD)
+        place = "by keyword" if is_keyword else f"at {position}"
         default = "" if parameter.default is parameter.empty else f" with the default {parameter.default!r}"
         yield f"{title} takes {parameter.name} {place}{default}"
     without_default = [one for one in parameters if one.default is one.empty]

@@ -214,10 +214,10 @@ def test_a_tie_is_called_a_tie(lockstep, tmp_path, monkeypatch):
     g = Graph()
     x = g.input("x", 4, 32)
     model = saved(tmp_path, g, g.GatherElements(x, g.TopK(g.Floor(x), [8], outputs=2)[1], axis=1))
-    assert lockstep.run(model, "onnxruntime", "megengine", command="locate", iterations=None).code == 0
+    assert lockstep.run(model, "onnxruntime", "openvino", command="locate", iterations=None).code == 0
     # This stands for a model that ONNX Runtime cannot run, whose picks cannot be replayed.
     monkeypatch.setattr("lockstep._runner.checking.replay", lambda *_: None)
-    assert locate(lockstep, model, "onnxruntime", "megengine")[1]["cause"] == "ties"
+    assert locate(lockstep, model, "onnxruntime", "openvino")[1]["cause"] == "ties"
 
 
 def test_nodes_that_spoil_each_other_are_no_rounding(lockstep, tmp_path):

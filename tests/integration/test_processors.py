@@ -39,7 +39,8 @@ def test_each_case_of_a_suite_gets_its_own_processor(lockstep, tmp_path):
     files = {"images": "in.png", "audio": "in", "text": "in.txt"}
     tables = (f"[[models]]\nname = '{x}'\nmodel = '{x}/m.onnx'\ninputs = '{x}/{file}'\n" for x, file in files.items())
     (tmp_path / "s.toml").write_text("".join(tables))
-    outcome = lockstep.run("s.toml", "onnxruntime", command="suite", flags=["--save-outputs"], iterations=1)
+    flags = ["--save-outputs", "--verbose"]
+    outcome = lockstep.run("s.toml", "onnxruntime", command="suite", flags=flags, iterations=1)
     assert outcome.code == 0, outcome
     pixels, sound, tokens = (
         np.load(outcome.folder / x["results"][0]["outputs_file"])["y"] for x in outcome.report["cases"]
