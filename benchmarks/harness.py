@@ -5,6 +5,7 @@ docs/reference/figures.md holds the results. It exits 1 if a figure misses its t
 
 import argparse
 import contextlib
+import itertools
 import json
 import os
 import signal
@@ -49,11 +50,15 @@ while True:
 
 
 def save_chain(path: str, layers: int) -> str:
-    """Equal layers, so that 11 of them are 10% more work than 10."""
-    random = np.random.default_rng(0)
+    """Equal layers, so that 11 of them are 10% more work than 10.
+
+    Each one shuffles the columns and the last restores their order, so chains of any length agree.
+    """
+    random, identity = np.random.default_rng(0), np.eye(256, dtype=np.float32)
+    orders = [np.arange(256), *(random.permutation(256) for _ in range(layers - 1)), np.arange(256)]
     weights = [
-        onnx.numpy_helper.from_array((random.standard_normal((256, 256)) / 16).astype(np.float32), f"w{index}")
-        for index in range(layers)
+        onnx.numpy_helper.from_array(identity[before][:, after], f"w{index}")
+        for index, (before, after) in enumerate(itertools.pairwise(orders))
     ]
     names = ["x", *(f"t{index}" for index in range(layers - 1)), "y"]
     nodes = [onnx.helper.make_node("MatMul", [names[i], f"w{i}"], [names[i + 1]]) for i in range(layers)]

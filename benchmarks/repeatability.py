@@ -72,7 +72,7 @@ def change(options: argparse.Namespace) -> Iterator[Figure]:
         save_chain(str(options.out / f"{count}.onnx"), count)
         for count in (options.layers, round(options.layers * 1.05))
     )
-    arguments = ["run", old, "-b", "onnxruntime", "-b", f"new=onnxruntime:model={new}", "--tolerance", "1e6"]
+    arguments = ["run", old, "-b", "onnxruntime", "-b", f"new=onnxruntime:model={new}"]
     arguments += ["--max-time", "60", "--launcher", options.launcher]
     cases = [read_report(_run(options.out / f"change-{index}", *arguments)).cases[0] for index in range(20)]
     counts = Counter(found.verdict for case in cases if (found := case.results[1].vs_reference))
