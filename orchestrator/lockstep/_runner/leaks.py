@@ -40,7 +40,7 @@ def _stretch(run: BackendRun, calls: int, turns: int) -> Stretch:
     assert run.session
     order = _order(run, calls)
     found = [run.session.measure(order=order, samples=1, discard=calls - 1, collect_garbage=True) for _ in range(turns)]
-    return Stretch(calls * turns, sum(one.growth_mb for one in found))
+    return Stretch(calls, [one.growth_mb for one in found])
 
 
 def leak_mb_per_call(run: BackendRun, rounds: Sequence[Round]) -> float | None:

@@ -1,5 +1,6 @@
 """Tells memory that grows with every call from memory that settles."""
 
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,12 +14,21 @@ _STEADY_SHARE = 0.5
 
 @dataclass(frozen=True)
 class Stretch:
-    calls: int
-    growth_mb: float
+    calls_per_turn: int
+    turns_mb: Sequence[float]
+
+    @property
+    def _usual_turn_mb(self) -> float:
+        """A leak grows in every turn. A heap that is only fragmented takes a step now and then."""
+        return statistics.median_low(self.turns_mb)
+
+    @property
+    def growth_mb(self) -> float:
+        return self._usual_turn_mb * len(self.turns_mb)
 
     @property
     def mb_per_call(self) -> float:
-        return self.growth_mb / self.calls
+        return self._usual_turn_mb / self.calls_per_turn
 
 
 def is_steady(stretches: Sequence[Stretch]) -> bool:

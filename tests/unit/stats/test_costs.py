@@ -18,7 +18,14 @@ from lockstep._stats.growth import Stretch, is_steady
     ids=["leak", "leak after a warm-up", "full cache", "cache that fills ever more slowly", "too little to tell"],
 )
 def test_only_growth_at_one_rate_is_steady(growths_mb, expected):
-    assert is_steady([Stretch(10 << index, mb) for index, mb in enumerate(growths_mb)]) == expected
+    assert is_steady([Stretch(10, [mb / 2**index] * 2**index) for index, mb in enumerate(growths_mb)]) == expected
+
+
+def test_a_heap_that_steps_up_now_and_then_is_no_leak_and_hides_none():
+    steps = [[0.375], [0, 0.75], [0, 1.125, 0, 0], [0, 0, 0.375, 0, 0, 2.25, 0, 0]]
+    assert not is_steady([Stretch(200, turns) for turns in steps])
+    leaking = [Stretch(200, [mb + 0.5 for mb in turns]) for turns in steps]
+    assert (is_steady(leaking), leaking[-1].mb_per_call) == (True, 0.5 / 200)
 
 
 @pytest.mark.parametrize(("cost", "count", "noise"), [(MEMORY, 3, 0.005), (LOAD, 12, 0.04)])
