@@ -101,7 +101,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=8, help="of the suite")
     parser.add_argument("--minutes", type=float, default=30, help="over which those runs are spread")
-    parser.add_argument("--layers", type=int, default=220, help="a multiple of 20 that takes about 50 ms here")
+    parser.add_argument("--layers", type=int, default=660, help="a multiple of 20 that takes about 50 ms here")
     parser.add_argument("--launcher", default="docker")
     parser.add_argument(
         "--out", type=Path, default=Path("lockstep-results/repeatability"), help="its reports are reused"
