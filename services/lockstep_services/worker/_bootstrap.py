@@ -4,6 +4,7 @@ import importlib.util
 import json
 import os
 import re
+import site
 import sys
 from pathlib import Path
 
@@ -40,6 +41,10 @@ def _start(role: str, proto: str, engine_name: str, engine_folder: str, descript
     from lockstep_services.worker.process_setup import die_first_without_memory
 
     die_with_parent()
+    if sys.platform == "linux" and sys.pycache_prefix:
+        from lockstep_services.worker.page_cache import evict_libraries_once
+
+        evict_libraries_once(Path(site.getsitepackages()[0]), Path(sys.pycache_prefix) / "evicted")
     if role == "template":
         from lockstep_services.worker.template import serve_forks
 
