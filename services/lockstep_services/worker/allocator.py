@@ -9,7 +9,8 @@ import sys
 # call would then depend on what the worker had freed earlier. 32 MiB is as far as glibc itself would move the first.
 MMAP_THRESHOLD, TRIM_THRESHOLD = 32 << 20, 2047 << 20
 VARIABLES = {"MALLOC_MMAP_THRESHOLD_": str(MMAP_THRESHOLD), "MALLOC_TRIM_THRESHOLD_": str(TRIM_THRESHOLD)}
-_MOST_SHIFT_BYTES = 4 << 20
+# Linux aligns large mappings to 2 MiB, so the mmap area needs a wider range than the heap.
+_MOST_SHIFT_BYTES = (4 << 20, 128 << 20)
 _mappings: list[mmap.mmap] = []
 
 
@@ -19,6 +20,6 @@ def shift_addresses() -> None:
     The blocks are never touched, so they add nothing to the peak memory.
     """
     if sys.platform == "linux":
-        sizes = [random.SystemRandom().randrange(1, _MOST_SHIFT_BYTES) for _ in range(2)]
+        sizes = [random.SystemRandom().randrange(1, most) for most in _MOST_SHIFT_BYTES]
         ctypes.CDLL(None).malloc(ctypes.c_size_t(sizes[0]))
         _mappings.append(mmap.mmap(-1, sizes[1], mmap.MAP_PRIVATE))
