@@ -72,6 +72,15 @@ def test_winograd_keeps_nan_and_infinities_in_their_places(lockstep, tmp_path):
     np.testing.assert_allclose(found, wanted, atol=1e-4)
 
 
+def test_the_negation_of_a_comparison_holds_for_nan(lockstep, tmp_path):
+    g = Graph()
+    x, bounds = g.input("x", 2, 2), np.float32([[1, 2], [np.nan, 3]])
+    g.output(*(g.Not(compare(x, bounds)) for compare in (g.Equal, g.Less, g.GreaterOrEqual)))
+    np.savez(tmp_path / "x.npz", x=np.float32([[1, 0], [5, np.nan]]))
+    flags = ["--inputs", "x.npz"]
+    assert_all_agree(lockstep.run(g.save(tmp_path / "m.onnx"), "onnxruntime", "tvm-lockstep", flags=flags))
+
+
 def test_vector_functions_keep_their_accuracy_over_the_whole_range(lockstep, tmp_path):
     sizes = np.concatenate([np.linspace(0, 110, 40001), np.geomspace(1e-30, 1e38, 9999), [np.inf, np.nan]])
     x, g = np.float32([*sizes, *-sizes]), Graph()

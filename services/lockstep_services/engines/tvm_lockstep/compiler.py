@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import tvm
-from tvm import relax, tirx
+from tvm import relax, tirx, topi
 
 from lockstep_services.engine_api.adapter import last_line
 from lockstep_services.engines.tvm.cpu import Cpu
@@ -91,6 +91,11 @@ def tasks_of(module: Any, cpu: Cpu) -> Counter[Task]:
     return tasks
 
 
+def _logical_not(builder: Any, call: Any) -> Any:
+    """Flips the bit, since TVM would turn the negation of a comparison into the opposite one, which NaN also fails."""
+    return builder.call_te(lambda x: topi.bitwise_xor(x.astype("int8"), 1).astype("bool"), call.args[0])
+
+
 def _fused(module: Any, cpu: Cpu) -> Any:
     """Lets TVM lower and fuse the operators that are left."""
     passes = relax.transform
@@ -101,7 +106,7 @@ def _fused(module: Any, cpu: Cpu) -> Any:
             passes.DeadCodeElimination(),
             relax.backend.DispatchSampling(),
             relax.backend.DispatchSortScan(),
-            passes.LegalizeOps(),
+            passes.LegalizeOps({"relax.logical_not": _logical_not}),
             passes.AnnotateTIROpPattern(),
             passes.FuseOps(),
             passes.FuseTIR(),

@@ -38,7 +38,8 @@ _SUMS: dict[str, _Reduction] = {
 _EXTREMES = {"ReduceMax": F.max, "ReduceMin": F.min}
 _FLOAT_ONLY: dict[str, _Reduction] = {
     "ReduceMean": lambda x, axes: reduce_axes(F.mean, x, axes),
-    "ReduceL2": lambda x, axes: F.sqrt(reduce_axes(F.sum, x * x, axes)),
+    # With nothing to add up, MegEngine's optimiser takes the root of a square for the value itself.
+    "ReduceL2": lambda x, axes: F.abs(F.sqrt(reduce_axes(F.sum, x * x, axes))),
     "ReduceLogSum": lambda x, axes: F.log(reduce_axes(F.sum, x, axes)),
     "ReduceLogSumExp": _log_sum_exp,
 }
