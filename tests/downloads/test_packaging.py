@@ -89,6 +89,6 @@ def test_a_user_who_is_not_root_installs_it_and_runs_the_operators(home, source,
         home / source / "bin" / "lockstep", "suite", "ops", "--launcher", launcher, "--iterations", "1", "--out", "out"
     )
     results = [result for case in read_json(home / "out" / "report.json")["cases"] for result in case["results"]]
-    assert [(one["status"], one["agrees"], one["launcher"]) for one in results] == [("ok", True, launcher)] * 7 * 4
+    assert [(one["status"], one["agrees"], one["launcher"]) for one in results] == [("ok", True, launcher)] * 7 * 5
     if (source, launcher) == ("git", "docker"):
         call(home / source / "bin" / "lockstep", "clean")
