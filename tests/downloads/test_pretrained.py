@@ -30,7 +30,7 @@ def test_a_photograph_of_a_cup_of_coffee_is_espresso_on_every_engine(lockstep, t
     with open(hf_hub_download("microsoft/resnet-50", "config.json")) as config:  # noqa: PTH123
         labels = json.load(config)["id2label"]
     logits = [np.load(outcome.folder / result["outputs_file"])["logits"] for result in outcome.case["results"]]
-    assert [labels[str(one.argmax())] for one in logits] == ["espresso"] * 4
+    assert [labels[str(one.argmax())] for one in logits] == ["espresso"] * len(ENGINES)
 
 
 def test_the_full_suite(lockstep, launcher):
