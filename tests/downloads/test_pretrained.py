@@ -80,7 +80,7 @@ def test_a_folder_of_photographs_is_prepared_and_labelled_by_the_models_own_conf
         Image.fromarray(pixels).save(tmp_path / "photos" / name / "one.jpg")
     outcome = lockstep.run("hf:microsoft/resnet-50", "onnxruntime", "pytorch", flags=["--inputs", "photos", "-v"])
     assert_all_agree(outcome)
-    assert "resized to 256 on the shorter side, cropped to 224x224" in outcome.text
+    assert "the model's own ConvNextImageProcessor, which gives 224x224" in outcome.text
     assert [result["accuracy"]["top5"] for result in outcome.case["results"]] == [2 / 3] * 2
 
 
