@@ -191,7 +191,7 @@ def test_megengine_keeps_scalars_ties_and_digits(tmp_path):
     g = Graph()
     scalar = g.input("s")
     g.output(g.Unsqueeze(g.Selu(scalar), [0]), g.Less(scalar, 0.0), g.Asinh(g.input("x", 2)))
-    g.output(g.Sinh(g.Mul(scalar, -20.0)), g.ReduceL2(g.input("r", 2, 1), [1]))
+    g.output(g.Sinh(g.Mul(scalar, -20.0)), g.ReduceL2(g.input("r", 2, 1), noop_with_empty_axes=1))
     g.output(*g.TopK(g.input("t", 5), [4], outputs=2), *g.TopK(g.input("n", 3, dtype="int32"), [2], outputs=2))
     inputs = {
         "s": np.array(1, "f"),
