@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from lockstep_common.gpus import Gpu
+
 
 class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     pass
@@ -111,6 +113,9 @@ class CudaNeeds(_Table, frozen=True):
     oldest_gpu: float
     # For a later GPU it has no machine code, and the driver must compile its kernels first.
     newest_gpu: float | None = None
+
+    def needs_jit(self, gpu: Gpu) -> bool:
+        return self.newest_gpu is not None and gpu.capability > self.newest_gpu
 
 
 class EngineManifest(Pins, frozen=True, kw_only=True):

@@ -119,7 +119,7 @@ def test_compose_keeps_the_five_services_running(lockstep, docker_client, dense)
     try:
         call("up", "--detach")
         addresses = [f"grpc://{call('port', engine, '50051').stdout.strip()}" for engine in ENGINES]
-        wait_for(lambda: call("logs").stdout.count("listening") == 4, seconds=120)
+        wait_for(lambda: call("logs").stdout.count("listening") == len(ENGINES), seconds=120)
         outcome = lockstep.run(dense, *addresses, env=env)
     finally:
         call("down", "--volumes")

@@ -5,13 +5,16 @@ import subprocess
 from dataclasses import replace
 from pathlib import Path
 
+import grpc
 import pytest
 
 from lockstep._base.progress import Progress
 from lockstep._engines.backends import parse_backend
 from lockstep._runtime.launchers.listening import ListenSettings
 from lockstep._runtime.launchers.local import LocalLauncher
-from support import ROOT
+from lockstep_proto.benchmark_pb2 import DescribeRequest
+from lockstep_proto.benchmark_pb2_grpc import BenchmarkStub
+from support import ROOT, TOKEN
 
 pytestmark = pytest.mark.full
 
@@ -66,6 +69,24 @@ def test_pytorch_loads_its_cuda_libraries():
     assert printed("pytorch", script) == [str(parse_backend("pytorch").engine.cuda.version), "True"]
 
 
+def test_pytorch_can_build_the_models_of_the_hub():
+    script = "import timm, transformers; print(transformers.LlamaForCausalLM.__name__)"
+    assert printed("pytorch", script) == ["LlamaForCausalLM"]
+
+
+def test_onnxruntime_is_described_by_the_version_of_its_gpu_package():
+    backend = for_gpu("onnxruntime")
+    launcher = LocalLauncher(Progress())
+    endpoint = launcher.start(backend, launcher.build(backend), [], ListenSettings(token=TOKEN))
+    try:
+        with grpc.insecure_channel(endpoint.address) as channel:
+            metadata = [("authorization", f"Bearer {TOKEN}")]
+            described = BenchmarkStub(channel).Describe(DescribeRequest(), metadata=metadata, wait_for_ready=True)
+    finally:
+        endpoint.stop()
+    assert described.version == backend.version
+
+
 def test_tvm_lacks_only_the_driver():
     assert set(printed("tvm", TVM_RUNTIME, ENGINES / "tvm/standalone.py")) <= {"libcuda.so.1"}
 
@@ -87,7 +108,7 @@ def tvm_for_cuda(tmp_path, monkeypatch):
     build_empty_driver(python, tmp_path)
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
     options = ["--option=target=linux-x86_64", "--option=accelerator=cuda", "--option=cuda-arch=sm_80"]
-    endpoint = launcher.start(backend, python, options, ListenSettings())
+    endpoint = launcher.start(backend, python, options, ListenSettings(token=TOKEN))
     yield f"gpu={endpoint.address}"
     endpoint.stop()
 

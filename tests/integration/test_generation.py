@@ -131,4 +131,4 @@ def test_pretrained_models_give_the_tokens_of_transformers(lockstep, name):
     wanted = json.loads(
         subprocess.run([engine_python("pytorch"), "-c", code], stdout=subprocess.PIPE, check=True).stdout
     )
-    assert [found["tokens"] for found in generated(outcome).values()] == [wanted] * 5
+    assert [found["tokens"] for found in generated(outcome).values()] == [wanted] * (len(ENGINES) + 1)

@@ -11,6 +11,7 @@ from lockstep._base.files import first_bytes, given_path
 from lockstep._base.python_files import with_imports
 from lockstep._engines.discovery import engine_named, engines
 from lockstep._engines.wheels import Wheel, engine_in, read_wheel
+from lockstep_common.gpus import gpus
 from lockstep_common.manifest import EngineManifest, EngineOption
 
 _LABEL = re.compile(r"([^=:]+)=")
@@ -90,9 +91,14 @@ class Backend:
         return replace(self, options={name: "0" if name in names else value for name, value in self.options.items()})
 
     @property
+    def is_default_release(self) -> bool:
+        """Says whether it is its engine's default release as published, for the CPU or for a GPU."""
+        return bool(self.engine and self.version == self.engine.version and not (self.wheel or self.image))
+
+    @property
     def is_pinned(self) -> bool:
         """Says whether it is its engine's default release, in the environment that the manifest pins."""
-        return bool(self.engine and self.is_tested and self.version == self.engine.version and not self.image)
+        return self.is_default_release and self.is_tested
 
     @property
     def is_tested(self) -> bool:
@@ -244,10 +250,17 @@ def parse_backends(texts: Iterable[str], folder: Path = Path()) -> tuple[Backend
     return tuple(backends.values())
 
 
-def default_backends(device: str = "cpu") -> tuple[Backend, ...]:
-    ordered = (engine for engine in engines().values() if engine.order is not None)
+def _is_default(engine: EngineManifest, device: str) -> bool:
     # Where an engine of Lockstep's own cannot run, the one that it extends stands for both.
-    return parse_backends(one.name for one in ordered if not one.extends or device.partition(":")[0] in one.devices)
+    if engine.order is None or (engine.extends and device not in engine.devices):
+        return False
+    # An engine that has no code for the GPUs here would leave every run incomplete.
+    present = gpus() if device == "cuda" else []
+    return not (engine.cuda and present and all(engine.cuda.needs_jit(gpu) for gpu in present))
+
+
+def default_backends(device: str = "cpu") -> tuple[Backend, ...]:
+    return parse_backends(name for name, engine in engines().items() if _is_default(engine, device.partition(":")[0]))
 
 
 def on_device(backends: Iterable[Backend], device: str) -> list[Backend]:

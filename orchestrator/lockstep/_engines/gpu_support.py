@@ -17,16 +17,11 @@ def why_unsuitable(needs: CudaNeeds, gpu: Gpu) -> str:
     return ""
 
 
-def needs_jit(needs: CudaNeeds, gpu: Gpu) -> bool:
-    """Says whether the driver must first compile the engine's kernels for this GPU."""
-    return needs.newest_gpu is not None and gpu.capability > needs.newest_gpu
-
-
 def why_no_gpu(backend: Backend, present: Sequence[Gpu]) -> str:
     """Says why none of these GPUs will do. What another release or a user's own build needs is not known."""
-    engine, is_own_build = backend.engine, backend.wheel or backend.image
+    engine = backend.engine
     if not present:
         return "there is no NVIDIA GPU here"
-    if not (engine and engine.cuda) or is_own_build or backend.version != engine.version:
+    if not (engine and engine.cuda) or not backend.is_default_release:
         return ""
     return min(why_unsuitable(engine.cuda, gpu) for gpu in present)

@@ -92,7 +92,7 @@ def on_what_ran(case: Case) -> list[str]:
         applies = {
             f"on {result.device}, TF32 on": result.options.get("tf32") == "true",
             "it only simulates int8 in float, so its time says nothing of int8's speed": result.simulates_int8,
-            "experimental: Lockstep has never run this path on real hardware": result.experimental,
+            "experimental: Lockstep has had little or no testing on such hardware": result.experimental,
             f"exported to {result.export}": result.export,
         }
         lines += [f"{result.label}: {text}" for text, is_so in applies.items() if is_so]

@@ -92,7 +92,7 @@ class Result(Diagnosed, Record):
         "null where Lockstep scheduled nothing.",
     )
     device: str | None = Field(default=None, description="The GPU or the remote device.")
-    experimental: bool = Field(default=False, description="Whether it is untested on real hardware.")
+    experimental: bool = Field(default=False, description="Whether it has had little testing on such hardware.")
     simulates_int8: bool | None = Field(
         default=None, description="Whether it computed a QDQ model in float. It is null for other models."
     )
@@ -115,7 +115,9 @@ class Result(Diagnosed, Record):
     )
     first_run_ms: float | None = Field(default=None, description="The time of the first call.")
     peak_rss_mb: float | None = Field(
-        default=None, description="The worker's peak memory from its first run on, which leaves out compiling."
+        default=None,
+        description="The worker's peak memory from its first run on, which leaves out compiling. On a GPU, it is what "
+        "the worker holds of the GPU's memory.",
     )
     worker_peaks_mb: list[float] = Field(default=[], description="The peak of each worker that was timed.")
     cold_loads_s: list[float] = Field(

@@ -10,7 +10,7 @@ from lockstep._base.progress import Progress
 from lockstep._base.text import listed
 from lockstep._engines.backends import default_backends
 from lockstep._engines.discovery import engines
-from lockstep._engines.gpu_support import needs_jit, why_unsuitable
+from lockstep._engines.gpu_support import why_unsuitable
 from lockstep._runtime.environments.images import find_base_image
 from lockstep._runtime.launchers.choice import Launcher
 from lockstep._runtime.launchers.containers import DockerLauncher, connect
@@ -60,13 +60,15 @@ def _gpus() -> Iterator[Finding]:
         facts = f"{gpu.name}, compute capability {gpu.capability}, driver for CUDA {gpu.driver_cuda}"
         yield "ok", f"cuda:{number}", f"{facts}; runs on it are experimental"
         for name, engine in engines().items():
+            if not engine.cuda or "cuda" not in engine.devices:
+                continue
             subject = f"{name} on cuda:{number}"
-            if engine.cuda and (reason := why_unsuitable(engine.cuda, gpu)):
+            if reason := why_unsuitable(engine.cuda, gpu):
                 yield "note", subject, reason
-            elif engine.cuda and needs_jit(engine.cuda, gpu):
+            elif engine.cuda.needs_jit(gpu):
                 first = f"run once with -b {name}:jit --timeout 7200"
                 yield "note", subject, f"it has no code after compute capability {engine.cuda.newest_gpu}: {first}"
-            elif engine.cuda:
+            else:
                 yield "ok", subject, f"the driver and the GPU suit its CUDA {engine.cuda.version}"
 
 

@@ -102,7 +102,7 @@ def onnx_workload(spec: CaseSpec, command: str, services: ServicePool) -> tuple[
 def _loads_checkpoints(backend: Backend, kind: str, services: ServicePool) -> bool | None:
     """Says whether a backend has the library that loads the hub's checkpoints, or None if its engine never does."""
     if backend.engine:
-        return backend.is_pinned if kind in backend.engine.formats else None
+        return backend.is_default_release if kind in backend.engine.formats else None
     with contextlib.suppress(BackendFailure):  # The run reports a service that does not answer.
         described = services.client_for(backend).description
         if described.engine == exporting_engine():

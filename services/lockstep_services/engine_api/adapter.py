@@ -49,7 +49,7 @@ class Job:
     # This holds only the options that the user set.
     options: Mapping[str, str]
     threads: int
-    # This folder belongs to this model, these shapes and options, this environment and this CPU. It may not exist yet.
+    # This folder belongs to this model, these shapes and options, this environment and this hardware. It may not exist.
     cache: Path
     progress: Callable[[str], None]
     # This is cpu or cuda. The worker sees one GPU at most, so it is always number 0.
@@ -134,7 +134,7 @@ class Build:
     notes: list[str] = field(default_factory=list)
     # This says where the schedules of its loops come from, for an engine that can be given some.
     schedules: str = ""
-    # This is true if the build takes a path that has never run on real hardware.
+    # This is true if the build takes a path that has had little or no testing on real hardware.
     experimental: bool = False
     # This names the device that the model runs on, if that is not in this machine.
     remote_device: str = ""

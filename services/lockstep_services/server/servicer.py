@@ -20,6 +20,7 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 from google.protobuf.message import Message
 
 from lockstep_common.cache_entries import SEAL, is_whole, mark_used
+from lockstep_common.gpus import gpus
 from lockstep_common.host import available_mb, cpu_features, cpu_name, describe_host
 from lockstep_common.topology import cpus_for, cpuset
 from lockstep_proto import PROTOCOL_VERSION, benchmark_pb2_grpc
@@ -119,10 +120,11 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
     def Describe(self, request: pb.DescribeRequest, context: _Context) -> pb.DescribeResponse:
         with _errors_as_statuses(context):
             packages = self._packages.result()
+        gpu_package = self._engine.gpu.package if self._engine.gpu else None
         return pb.DescribeResponse(
             protocol_version=PROTOCOL_VERSION,
             engine=self._engine.name,
-            version=packages.get(self._engine.package, ""),
+            version=packages.get(gpu_package or "") or packages.get(self._engine.package, ""),
             options=self._settings.options,
             packages=packages,
             host=pb.Host(**describe_host()),
@@ -399,6 +401,7 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
             sorted(build.dims.items()),
             sorted(options.items()),
             [threads, request.device, cpu_name(), sorted(cpu_features())],
+            [gpu.name for gpu in gpus()] if request.device.startswith("cuda") else [],
             sorted(self._packages.result().items()),
             self._engine.name,
             source_hashes(self._engine.source_folders.values()),

@@ -15,7 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
-from lockstep_common.gpus import gpus
+from lockstep_common.gpus import gpus, held_mb
 from lockstep_common.padding import differs_only_in, shapes_of
 from lockstep_common.topology import cpuset, isolated_cpus
 from lockstep_proto._blobs import file_sha256
@@ -111,6 +111,7 @@ class _Worker:
         self._package = install_finder(engine_name, engine_folder)
         self._send = send
         self._cpus = cpuset()
+        self._is_on_gpu = False
         self._prepared: Runner | None = None
         self._environment: dict[str, str] = {}
         self._timed_inputs: dict[str, Array] = {}
@@ -189,6 +190,7 @@ class _Worker:
         jobs = [_job_of(bucket, job) for bucket in command.buckets]
         self._free_axes = job.free_axes
         gpu = _select_gpu(command.device, tf32=job.flag("tf32"))
+        self._is_on_gpu = bool(gpu)
         variables = engine_variables(self._package, job)
         os.environ.update(variables)
         # Paths mean nothing on the machine that an export goes to.
@@ -297,14 +299,20 @@ class _Worker:
         result["samples_ms"], result["calls"] = samples, calls
         if isinstance(runner, GenerationRunner):
             result["first_tokens_ms"] = runner.first_tokens_ms[command.discard :]
-            result["peak_rss_mb"] -= runner.kept_mb
         return result
+
+    def _peak_mb(self) -> float:
+        """Returns the memory of the device that the model runs on, without what the worker itself keeps."""
+        if self._is_on_gpu:  # Engines keep what they have allocated there, so this is their peak.
+            return held_mb()
+        kept_mb = self._runner.kept_mb if isinstance(self._runner, GenerationRunner) else 0
+        return peak_rss_mb() - self._requests.kept_mb - kept_mb
 
     def _load_since(self, before: CpuTimes) -> messages.Round:
         """Returns a round without samples."""
         after, result = cpu_times(self._cpus), messages.Round(samples_ms=[], calls=[])
         if not self._runner.build.remote_device:
-            result["peak_rss_mb"] = peak_rss_mb() - self._requests.kept_mb
+            result["peak_rss_mb"] = self._peak_mb()
             result["wall_s"] = after.wall - before.wall
             result["other_cpu_s"] = after.others - before.others
             result["stolen_cpu_s"] = after.stolen - before.stolen

@@ -81,7 +81,8 @@ def _resolved(engine: EngineManifest, backend: Backend, target: str, progress: P
                     progress.say("This release has no conda build for the CPU, and its wheels may take several GB.")
         (folder / "pins.json").write_bytes(msgspec.json.encode(pins))
 
-    key = fingerprint(target, engine.untested, gpu, backend.wheel and backend.wheel.sha256)
+    own = [engine.releases.get(backend.version)] if gpu else []
+    key = fingerprint(target, engine.untested, gpu, backend.wheel and backend.wheel.sha256, *own)
     folder = build_once(cache_root() / "recipes" / f"{engine.package}-{backend.version}-{key}", resolve)
     return msgspec.json.decode((folder / "pins.json").read_bytes(), type=Pins)
 

@@ -109,7 +109,11 @@ def resolve_release(engine: EngineManifest, release: Release, platform: str, gpu
         release = gpu_release(gpu.package, release.version, platform) if gpu.package else release
         older = (needs for fits, needs in gpu.older.items() if SpecifierSet(fits).contains(release.version, True))
         wanted += next(older, gpu.requires)
-    return _from_wheels(engine, release, wanted, wheel_platform(platform))
+    pins = _from_wheels(engine, release, wanted, wheel_platform(platform))
+    # On a GPU, a tested release keeps what it has for the CPU, such as the libraries that load models.
+    own = engine.releases.get(release.version, Pins()).pip
+    others = (pin for pin in pins.pip if _name(pin) not in map(_name, own))
+    return Pins(conda=pins.conda, pip=(*others, *own))
 
 
 def resolve_wheel(engine: EngineManifest, wheel: Path, platform: str) -> Pins:

@@ -28,6 +28,7 @@ from lockstep._workflows.fuzz.lanes import explore_here
 from lockstep._workflows.fuzz.ledger import Ledger
 from lockstep._workflows.fuzz.origins import find_origins
 from lockstep._workflows.fuzz.plan import Plan, make_plan
+from lockstep_common.gpus import gpus
 from lockstep_common.host import describe_host
 
 _DEFAULT_TIME_S = 60.0
@@ -53,13 +54,14 @@ class Search:
 def _new(plan: Plan, known: Sequence[Cause]) -> Fuzzing:
     focus = plan.focus
     possible = focus.asked_for or operators(max(focus.opsets))
+    gpu_names = [] if plan.spec.timing.device == "cpu" else [gpu.name for gpu in gpus()]
     return Fuzzing(
         seed=plan.seed,
         lockstep_version=__version__,
         onnx_version=onnx.__version__,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         command=command_words(),
-        cpu=describe_host()["cpu"],
+        cpu=" with ".join([describe_host()["cpu"], *dict.fromkeys(gpu_names)]),
         key=plan.key(),
         backends=[FuzzedBackend(label=one.label, backend=one.text) for one in plan.spec.backends],
         operators={name: Coverage() for name in sorted({*possible, *focus.left_out})},

@@ -141,6 +141,9 @@ class _CudaSessionRunner(_SessionRunner):
         self._outputs = self._binding.copy_outputs_to_cpu()
         return super().outputs()
 
+    def profile(self, runs: int) -> list[Operator]:
+        raise Unsupported("on a GPU, ONNX Runtime's profiler times only the launches of its kernels")
+
 
 def prepare(job: Job) -> Runner:
     ort.disable_telemetry_events()

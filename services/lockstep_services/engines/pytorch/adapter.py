@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import gc
 import importlib
 import json
 import platform
@@ -346,7 +347,11 @@ def prepare(job: Job) -> Runner:
         from lockstep_services.engines.pytorch.processors import ProcessorRunner
 
         return ProcessorRunner(job)
-    return _ImportedRunner(job) if job.format == "onnx" else _NativeRunner(job)
+    runner = _ImportedRunner(job) if job.format == "onnx" else _NativeRunner(job)
+    if job.device == "cuda":  # What importing and optimising have freed would count as the model's memory.
+        gc.collect()
+        torch.cuda.empty_cache()
+    return runner
 
 
 def prepare_decoder(job: Job) -> NativeDecoder:

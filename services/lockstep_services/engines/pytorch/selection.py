@@ -70,7 +70,10 @@ def _select(model: Any, examples: Sequence[Sequence[Any]]) -> Selection:
 
     def call(tensors: Sequence[Any] = inputs) -> Any:
         # A model may write into its inputs.
-        return model(*(one.clone() for one in tensors))
+        result = model(*(one.clone() for one in tensors))
+        if any(one.is_cuda for one in tensors):  # Otherwise only the launches of its kernels would be timed.
+            torch.cuda.synchronize()
+        return result
 
     def outputs() -> list[Any]:
         return [one.clone() for tensors in examples for one in named_tensors(call(tensors)).values()]
