@@ -2,12 +2,9 @@
 
 import contextlib
 import functools
-import hashlib
 import itertools
-import json
 import re
 import secrets
-import shutil
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -19,19 +16,17 @@ import grpc
 from google.protobuf.json_format import MessageToDict, ParseDict
 from google.protobuf.message import Message
 
-from lockstep_common.cache_entries import SEAL, is_whole, mark_used
-from lockstep_common.gpus import gpus
-from lockstep_common.host import available_mb, cpu_features, cpu_name, describe_host
+from lockstep_common.host import available_mb, describe_host
 from lockstep_common.topology import cpus_for, cpuset
 from lockstep_proto import PROTOCOL_VERSION, benchmark_pb2_grpc
 from lockstep_proto import benchmark_pb2 as pb
 from lockstep_proto._blobs import read_chunks
+from lockstep_services.server.compile_cache import cache_folder
 from lockstep_services.server.files import tensor_files, write_artifact, write_option_files
 from lockstep_services.server.instances import serve_turn
 from lockstep_services.server.lease import LEASE_SECONDS, HeldLease, LeaseManager, NotFound
 from lockstep_services.server.preparing import prepare
 from lockstep_services.server.settings import Settings
-from lockstep_services.server.sources import source_hashes
 from lockstep_services.server.spawning import list_packages
 from lockstep_services.server.templates import Template, Templates
 from lockstep_services.server.worker_process import WorkerProcess, time_limit
@@ -387,27 +382,6 @@ class BenchmarkServicer(benchmark_pb2_grpc.BenchmarkServicer):
         options: Mapping[str, str],
         threads: int,
     ) -> Path:
-        """Returns a folder named by everything that compiled code depends on, including the adapter's source."""
         if request.skip_cache:
             return scratch / "cache"
-        input_sets = [build.inputs, *(one.inputs for one in request.requests if not request.buckets)]
-        layouts = (sorted([one.name, one.dtype, [*one.shape]] for one in inputs) for inputs in input_sets)
-        key = [
-            [[file.path, file.sha256] for file in build.model.files[1:]],
-            [file.sha256 for file in build.model.files[:1]],
-            [*dict.fromkeys(map(str, layouts))],
-            [build.model.format, sorted(build.model.settings.items())],
-            sorted((name, file.sha256) for name, file in request.option_files.items()),
-            sorted(build.dims.items()),
-            sorted(options.items()),
-            [threads, request.device, cpu_name(), sorted(cpu_features())],
-            [gpu.name for gpu in gpus()] if request.device.startswith("cuda") else [],
-            sorted(self._packages.result().items()),
-            self._engine.name,
-            source_hashes(self._engine.source_folders.values()),
-        ]
-        cache = self._settings.cache / "compiled" / hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]
-        if not all(is_whole(seal.parent) for seal in cache.glob(f"**/{SEAL}")):
-            shutil.rmtree(cache, ignore_errors=True)
-        mark_used(cache)
-        return cache
+        return cache_folder(self._settings, self._packages.result(), request, build, options, threads)

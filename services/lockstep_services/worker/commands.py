@@ -1,25 +1,22 @@
 """Carries out the server's commands on the worker's main thread."""
 
 import faulthandler
-import functools
 import importlib
 import os
-import shutil
 import socket
 import tempfile
 import time
 import traceback
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
-from lockstep_common.gpus import gpus, held_mb
+from lockstep_common.gpus import held_mb
 from lockstep_common.padding import differs_only_in, shapes_of
 from lockstep_common.topology import cpuset, isolated_cpus
-from lockstep_proto._blobs import file_sha256
-from lockstep_proto._tensors import DTYPES, Array, array_sha256, decode, encode, set_sha256
+from lockstep_proto._tensors import Array, set_sha256
 from lockstep_services.engine_api.adapter import (
     Job,
     NeedsCompiler,
@@ -32,32 +29,19 @@ from lockstep_services.engine_api.adapter import (
 )
 from lockstep_services.engine_api.timing import time_calls
 from lockstep_services.worker import messages
+from lockstep_services.worker.blobs import read_tensors, store_files, write_tensor
 from lockstep_services.worker.buckets import BucketRunner
 from lockstep_services.worker.cpu_load import CpuTimes, cpu_times
 from lockstep_services.worker.engine_finder import engine_variables, install_finder
 from lockstep_services.worker.export import export
 from lockstep_services.worker.generation import GenerationRunner
+from lockstep_services.worker.gpu import select_gpu
 from lockstep_services.worker.memory import peak_rss_mb, reset_peak, resident_mb
 from lockstep_services.worker.other_outputs import as_tensors
 from lockstep_services.worker.process_setup import move_to_cpus, spread_threads
 from lockstep_services.worker.requests import Requests
 from lockstep_services.worker.serving import OutputSample, serve
 from lockstep_services.worker.timing import time_with_copies
-
-
-def _read_tensors(tensors: list[messages.TensorFile]) -> dict[str, Array]:
-    return {t["name"]: decode(Path(t["path"]).read_bytes(), t["dtype"], t["shape"]).copy() for t in tensors}
-
-
-def _write_tensor(name: str, array: Array, blobs: Path) -> messages.TensorBlob:
-    if getattr(getattr(array, "dtype", None), "name", "") not in DTYPES:
-        raise Unsupported(f"output {name!r} is no tensor of numbers or booleans")
-    sha256 = array_sha256(array)
-    if not (blobs / sha256).exists():
-        partial = Path("output.partial")
-        partial.write_bytes(encode(array))
-        partial.rename(blobs / sha256)
-    return {"name": name, "dtype": array.dtype.name, "shape": list(array.shape), "sha256": sha256}
 
 
 def _layout(arrays: Mapping[str, Array]) -> dict[str, tuple[str, tuple[int, ...]]]:
@@ -70,37 +54,11 @@ def _job_of(bucket: messages.Bucket, whole: Job) -> Job:
         model=Path(bucket["model"]),
         format=bucket["format"],
         settings=bucket["settings"],
-        inputs=_read_tensors(bucket["inputs"]),
+        inputs=read_tensors(bucket["inputs"]),
         dims=bucket["dims"],
         cache=Path(bucket["cache"]),
         requests=(),
     )
-
-
-# It is cached because a second call would see only the one GPU that is left.
-@functools.cache
-def _select_gpu(device: str, *, tf32: bool) -> str:
-    """Hides every other GPU, so that no engine picks one by itself. Returns the name of this one."""
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    if device == "cpu":
-        return ""
-    number = int(device.partition(":")[2] or 0)
-    os.environ["CUDA_VISIBLE_DEVICES"] = str(number) if visible is None else "".join(visible.split(",")[number:][:1])
-    if not tf32:
-        os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
-    if not (found := gpus()):
-        raise Unavailable(f"there is no GPU {device} here")
-    return found[0].name
-
-
-def _store_files(folder: Path, paths: Iterable[Path], blobs: str) -> list[messages.FileBlob]:
-    """Moves files into the folder of blobs, and returns their relative paths and hashes."""
-    files: list[messages.FileBlob] = []
-    for path in paths:
-        files.append({"path": path.relative_to(folder).as_posix(), "sha256": file_sha256(path)})
-        shutil.move(path, Path(blobs) / files[-1]["sha256"])
-    return files
 
 
 class _Worker:
@@ -167,9 +125,9 @@ class _Worker:
         is_isolated = len(self._cpus) > 1 and not {*self._cpus}.isdisjoint(isolated_cpus())
         # The threads of an earlier model may have been given one CPU each.
         move_to_cpus(self._cpus if is_isolated else command.cpus)
-        inputs = self._timed_inputs = _read_tensors(command.inputs)
+        inputs = self._timed_inputs = read_tensors(command.inputs)
         self._timed_sha256 = set_sha256(inputs)
-        self._requests = Requests([*map(_read_tensors, command.requests)])
+        self._requests = Requests([*map(read_tensors, command.requests)])
         job = Job(
             model=Path(command.model),
             inputs=inputs,
@@ -189,7 +147,7 @@ class _Worker:
         )
         jobs = [_job_of(bucket, job) for bucket in command.buckets]
         self._free_axes = job.free_axes
-        gpu = _select_gpu(command.device, tf32=job.flag("tf32"))
+        gpu = select_gpu(command.device, tf32=job.flag("tf32"))
         self._is_on_gpu = bool(gpu)
         variables = engine_variables(self._package, job)
         os.environ.update(variables)
@@ -253,7 +211,7 @@ class _Worker:
             raise ValueError(f"prepared for {_layout(first)}, but given {_layout(inputs)}")
 
     def _load_other_inputs(self, tensors: list[messages.TensorFile]) -> dict[str, Array]:
-        inputs = _read_tensors(tensors)
+        inputs = read_tensors(tensors)
         self._check_layout(inputs)
         self._loaded_sha256, self._timed_inputs_loaded = set_sha256(inputs), False
         self._loaded_request = None
@@ -266,7 +224,7 @@ class _Worker:
         return self._outputs(Path(command.blobs))
 
     def _outputs(self, blobs: Path) -> messages.Inferred:
-        outputs = [_write_tensor(name, array, blobs) for name, array in as_tensors(self._runner.outputs()).items()]
+        outputs = [write_tensor(name, array, blobs) for name, array in as_tensors(self._runner.outputs()).items()]
         # Hashing a request after each round would lengthen the turns.
         last = None if self._loaded_request is None else self._requests.input_sets[self._loaded_request]
         return {"outputs": outputs, "inputs_sha256": set_sha256(last) if last else self._loaded_sha256}
@@ -321,7 +279,7 @@ class _Worker:
     def _serve(self, command: messages.Serve) -> messages.InstanceTimes:
         if self._runner.build.remote_device:
             raise Unsupported("a remote device cannot be put under load, since every call would cross the network")
-        sets = self._served_sets = self._served_sets or [*map(_read_tensors, command.input_sets)]
+        sets = self._served_sets = self._served_sets or [*map(read_tensors, command.input_sets)]
         if not sets:
             raise ValueError(f"it needs input sets like {_layout(self._timed_inputs)}")
         for inputs in sets:
@@ -336,7 +294,7 @@ class _Worker:
             {
                 "input_set": index,
                 "inputs_sha256": set_sha256(sets[index]),
-                "outputs": [_write_tensor(name, array, Path(command.blobs)) for name, array in outputs.items()],
+                "outputs": [write_tensor(name, array, Path(command.blobs)) for name, array in outputs.items()],
             }
             for index, outputs in self._sample.take_new()
         ]
@@ -364,7 +322,7 @@ class _Worker:
         paths = sorted(
             (path for path in folder.rglob("*") if path.is_file()), key=lambda path: path != folder / "run.py"
         )
-        return {"format": "export", "files": _store_files(folder, paths, command.blobs)}
+        return {"format": "export", "files": store_files(folder, paths, command.blobs)}
 
     def _transform(self, command: messages.Transform) -> messages.Artifact:
         folder = Path("result").absolute()
@@ -375,7 +333,7 @@ class _Worker:
                 Path(command.source), command.format, command.settings, command.options, folder, self._progress
             )
         )
-        return {"format": kind, "files": _store_files(folder, paths, command.blobs)}
+        return {"format": kind, "files": store_files(folder, paths, command.blobs)}
 
 
 def _failure(error: Exception) -> messages.Failure:

@@ -1,6 +1,6 @@
 import pytest
 
-from lockstep_services.server.sources import source_hashes
+from lockstep_services.server.compile_cache import source_hashes
 
 
 @pytest.mark.parametrize(
