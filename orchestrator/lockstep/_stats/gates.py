@@ -6,14 +6,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Literal
 
-from lockstep._base.diagnostics import Diagnostic, Finding, Undecided
+from lockstep._base.diagnostics import Caution, Diagnostic, Finding, Undecided
 from lockstep._config.specs import TimingSpec
 from lockstep._schema.measurements import Ratio
 from lockstep._schema.report import Result
 from lockstep._stats.costs import COSTS, Cost
-from lockstep._stats.ratios import LEAST_CHANGE, TAIL_PERCENTILE, Pairing, first_tokens
+from lockstep._stats.ratios import LEAST_CHANGE, TAIL_PERCENTILE, Pairing, first_tokens, time_percentile
 
 Standing = Literal["within", "undecided", "beyond"]
+# Once other processes take this share of the CPUs, most calls are interrupted, and chance decides by how much.
+_HEAVY_LOAD = 0.25
+# The calls up to this percentile are the least disturbed.
+_QUIET_PERCENTILE = 25
 
 
 def standing(found: Ratio, percent: float, *, is_last_look: bool = True) -> Standing:
@@ -48,6 +52,24 @@ def gated(results: Sequence[Result]) -> list[tuple[Result, Result]]:
     return [(result, other) for result, other in pairs if result.status == other.status == "ok"]
 
 
+def _may_be_load(pairing: Pairing, results: Sequence[Result], limit: float) -> bool:
+    """Says whether the machine was busy, and the least disturbed calls do not show a slowdown beyond the limit."""
+    if all((one.other_load or 0) < _HEAVY_LOAD * (one.threads or 1) for one in results):
+        return False
+    ours, theirs = (time_percentile(rounds, _QUIET_PERCENTILE) for rounds in (pairing.rounds, pairing.reference))
+    return ours / theirs <= limit
+
+
+def _against_baseline(pairing: Pairing, result: Result, baseline: Result) -> Iterator[Diagnostic]:
+    if (found := pairing.median()).verdict != "slower":
+        return
+    if _may_be_load(pairing, (result, baseline), 1 + LEAST_CHANGE):
+        cause = "only the calls that other load disturbed were slower"
+        yield Caution.SPEED_NOT_COMPARED.of(result.label, cause=cause, remedy="measure again on a quiet machine")
+    else:
+        yield Finding.SLOWER_THAN_BASELINE.of(result.label, reference=baseline.label, ratio=found.ratio)
+
+
 def slowdown_gate(results: Sequence[Result], percent: float | None, comparisons: int = 1) -> Iterator[Diagnostic]:
     """Says which backends are beyond the limit, and which may be. Against a baseline, any clear slowdown is beyond."""
     for result, first in gated(results):
@@ -55,16 +77,16 @@ def slowdown_gate(results: Sequence[Result], percent: float | None, comparisons:
             continue
         pairing = Pairing(result.rounds, first.rounds, result.engine == first.engine, comparisons)
         if percent is None:
-            if result.baseline and (found := pairing.median()).verdict == "slower":
-                yield Finding.SLOWER_THAN_BASELINE.of(result.label, reference=first.label, ratio=found.ratio)
+            yield from _against_baseline(pairing, result, first) if result.baseline else ()
             continue
-        each = [*standings(pairing, percent)]
+        each = [(*one, pairing) for one in standings(pairing, percent)]
         if result.generation:
             start = replace(pairing, rounds=first_tokens(result.rounds), reference=first_tokens(first.rounds))
-            each.append((" to the first token", start.median(), standing(start.median(), percent)))
-        words, found, worst = max(each, key=lambda one: (one[2] == "beyond", one[2] != "within"))
+            each.append((" to the first token", start.median(), standing(start.median(), percent), start))
+        words, found, worst, judged = max(each, key=lambda one: (one[2] == "beyond", one[2] != "within"))
         if worst != "within":
-            kind = Finding.SLOWDOWN if worst == "beyond" else Undecided.OPEN_SLOWDOWN
+            is_shown = worst == "beyond" and not _may_be_load(judged, (result, first), 1 + percent / 100)
+            kind = Finding.SLOWDOWN if is_shown else Undecided.OPEN_SLOWDOWN
             yield kind.of(result.label, reference=first.label, ratio=found.ratio, figure=words, percent=percent)
 
 

@@ -51,6 +51,12 @@ def uncertainty_of(*sides: Sequence[Round]) -> float:
     return sum(rounds[0].uncertainty for rounds in sides if rounds)
 
 
+def time_percentile(rounds: Sequence[Round], percentile: float) -> float:
+    """Returns a percentile of all calls' times. A pass through a mix counts as one call, since its sizes differ."""
+    samples = np.concatenate([[round_ms(one)] if one.passes else one.samples_ms for one in rounds])
+    return float(np.percentile(samples, percentile))
+
+
 def allowing_for_steal(rounds: Sequence[Round], stolen_share: float) -> list[Round]:
     """Returns the rounds with an uncertainty that reaches their fastest call, if the hypervisor took much of the CPUs.
 
@@ -58,8 +64,7 @@ def allowing_for_steal(rounds: Sequence[Round], stolen_share: float) -> list[Rou
     """
     if stolen_share < _DISTORTING_STEAL or not rounds:
         return [*rounds]
-    samples = np.concatenate([[round_ms(one)] if one.passes else one.samples_ms for one in rounds])
-    width = math.log(np.median(samples) / samples.min())
+    width = math.log(time_percentile(rounds, 50) / time_percentile(rounds, 0))
     return [one.model_copy(update={"uncertainty": width}) for one in rounds]
 
 

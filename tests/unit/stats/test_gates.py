@@ -5,8 +5,9 @@ import pytest
 from lockstep._render.sentences import sentence
 from lockstep._schema.measurements import Ratio
 from lockstep._schema.verdicts import judge
-from lockstep._stats.gates import speed_up_gate, standing
+from lockstep._stats.gates import slowdown_gate, speed_up_gate, standing
 from simulation import simulate
+from support import result_of
 
 
 def failures(runs, *arguments, **options):
@@ -63,3 +64,28 @@ def test_a_tighter_limit_never_passes_more(ratio, low):
     found = Ratio(ratio=ratio, low=low, high=ratio**2 / low, verdict="unclear")
     ranks = [["within", "undecided", "beyond"].index(standing(found, limit)) for limit in (50, 20, 5, 2, 0)]
     assert ranks == sorted(ranks)
+
+
+def disturbed(label, quiet_ms, interrupted_ms, **fields):
+    """Returns a result in which three calls of every five were interrupted."""
+    result = result_of(label, 1, threads=2, **fields)
+    for one in result.rounds:
+        factors = [quiet_ms] * 2 + [interrupted_ms] * 3
+        one.samples_ms = [sample * factor for sample, factor in zip(one.samples_ms, factors, strict=True)]
+    return result
+
+
+@pytest.mark.parametrize(
+    ("other_load", "quiet_ms", "gated", "against_baseline"),
+    [
+        (1.2, 10, "open_slowdown", "speed_not_compared"),
+        (1.2, 12, "slowdown", "slower_than_baseline"),
+        (0.1, 10, "slowdown", "slower_than_baseline"),
+    ],
+)
+def test_on_a_busy_machine_the_undisturbed_calls_must_be_slower_too(other_load, quiet_ms, gated, against_baseline):
+    ratio = Ratio(ratio=1.2, low=1.1, high=1.3, verdict="slower")
+    old = disturbed("old", 10, 20, other_load=other_load)
+    new = disturbed("new", quiet_ms, 24, other_load=other_load, baseline="old", vs_baseline=ratio)
+    assert [one.kind for one in slowdown_gate([old, new], 5)] == [gated]
+    assert [one.kind for one in slowdown_gate([old, new], None)] == [against_baseline]
