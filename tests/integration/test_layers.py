@@ -31,7 +31,9 @@ def test_a_slow_layer_comes_first_with_its_count_and_a_wrong_one_is_a_mismatch(l
     verdicts = {case["name"]: case["verdict"] for case in outcome.report["cases"]}
     assert [name for name in verdicts if verdicts[name] == "mismatch"] == ["blocks", "blocks: layer 1"]
     assert (len(verdicts), outcome.code) == (4, 1)
-    assert "block0" in (outcome.folder / "report.html").read_text()
+    page = (outcome.folder / "report.html").read_text()
+    assert "block0" in page
+    assert "with --quick" not in page
     assert "Conv+Add+Relu" in lockstep("report", "out").stdout.replace("\\", "")
 
 

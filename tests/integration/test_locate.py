@@ -68,7 +68,9 @@ def test_a_mismatch_leads_to_the_resize_and_a_reproducer_of_one_node(lockstep, l
     assert [node["own"]["differs"] for node in errors.values()] == [name == "upsample" for name in errors]
     assert [node["carried"]["differs"] for node in errors.values()] == [node["index"] >= 3 for node in errors.values()]
     assert lockstep("report", "out", "--format", "html").stdout == (outcome.folder / "report.html").read_text()
-    assert "error along the graph" in (outcome.folder / "report.html").read_text()
+    page = (outcome.folder / "report.html").read_text()
+    assert "error along the graph" in page
+    assert [title in page for title in ("What was compared", "How sure the speeds", "Roofline")] == [True, False, False]
 
 
 def test_pieces_are_fed_with_the_references_real_values(lockstep, tmp_path):

@@ -212,7 +212,7 @@ def cross_check(
         diagnostics += [Caution.OTHERS_DIFFER.of(*labels) for labels in differing]
     if not pairs:
         diagnostics.append(Note.NOTHING_TO_COMPARE.of())
-    elif workload.spec.check.quick:
+    elif workload.spec.check.quick and workload.spec.check.needs_evidence:
         diagnostics.append(Note.QUICK.of())
     layers = {label: found.record for label, found in sides.layers.items()}
     return CrossCheck(diagnostics, [*pairs.values()], agrees, outputs, notes, noise, layers, losses, groups, split)

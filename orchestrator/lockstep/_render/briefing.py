@@ -24,6 +24,8 @@ def _span(counts: Iterable[int], unit: str, units: str = "") -> str:
 
 
 def _backend(result: Result) -> str:
+    if result.engine and result.engine not in result.label:
+        return f"{result.label} ({' '.join(filter(None, (result.engine, result.version)))})"
     return f"{result.label} {result.version}" if result.version and result.version not in result.label else result.label
 
 
@@ -73,11 +75,13 @@ def briefing(report: Report) -> dict[str, str]:
     if not (results := [result for case in report.cases for result in case.results]):
         return {}
     is_comparison = conclusion.is_a_comparison(report)
+    # The later cases of these commands are pieces of the first.
+    whole = report.cases[:1] if report.location or report.layers else report.cases
     found = {
         "What to deploy" if is_comparison else "Speed": conclusion.of_run(report),
-        "What was compared": _compared(report.cases, results) if is_comparison else "",
+        "What was compared": _compared(whole, results) if is_comparison or len(whole) == 1 else "",
         "Measured on": _machine(report, results),
         "How sure the outputs are": _outputs(report.cases),
-        "How sure the speeds are": _speed(report.cases),
+        "How sure the speeds are": "" if report.location else _speed(report.cases),
     }
     return {title: text for title, text in found.items() if text}

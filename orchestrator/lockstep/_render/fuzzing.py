@@ -110,6 +110,12 @@ def release(backend: FuzzedBackend) -> str:
     return f"{backend.engine or backend.backend} {backend.version or ''}".strip()
 
 
+def backends(found: Fuzzing) -> str:
+    return listed(
+        [release(one) if one.label == one.engine else f"{one.label} ({release(one)})" for one in found.backends]
+    )
+
+
 def _fenced(text: str) -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}\n{printable(text).strip()}\n{fence}"

@@ -82,6 +82,6 @@ def explanation(report: Report) -> str:
         reason = "could not be compared" if found.whole_ms is None else "shows no clear difference for them to explain"
         return f"{opening}{together}, and the whole model {reason}."
     return (
-        f"{opening}{together}, which explains {found.explained:.0%} of the whole model's {signed(found.whole_ms)} ms. "
+        f"{opening}{together}, which is {found.explained:.0%} of the whole model's {signed(found.whole_ms)} ms. "
         "A layer alone has warm caches, and pays for its own call and its own changes of layout."
     )
