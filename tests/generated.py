@@ -1,6 +1,7 @@
 """Random graphs for the tests of kernels, and parts for the graphs that those tests build themselves."""
 
 import itertools
+from dataclasses import replace
 
 import onnx
 
@@ -37,11 +38,24 @@ def _has_usual_norms(sample):
     return True
 
 
-def random_graph(seed, count):
+def _cancels(sample):
+    """The mean of centred values is nothing but rounding, which no relative tolerance can judge."""
+    means = (node for node in sample.nodes if node.op_type in ("ReduceMean", "GlobalAveragePool"))
+    sizes = ([abs(sample.values[name]).max() for name in (node.inputs[0], node.outputs[0])] for node in means)
+    return any(after < 1e-5 * before for before, after in sizes)
+
+
+def _suits(sample):
+    # TVM's importer cannot read the empty `perm` of a scalar.
+    has_empty_perm = any(len(node.attributes.get("perm", [0])) == 0 for node in sample.nodes)
+    return _has_usual_norms(sample) and not (has_empty_perm or _cancels(sample))
+
+
+def random_graph(seed, count, without=()):
     """Returns that many graphs side by side, since compiling one takes hardly longer than compiling ten."""
-    g = Graph(20, seed)
-    samples = (generate(seed, number, _KERNELS) for number in itertools.count())
-    for number, sample in enumerate(itertools.islice(filter(_has_usual_norms, samples), count)):
+    g, focus = Graph(20, seed), replace(_KERNELS, operators=_KERNELS.operators - {*without})
+    samples = (generate(seed, number, focus) for number in itertools.count())
+    for number, sample in enumerate(itertools.islice(filter(_suits, samples), count)):
         part = onnx.compose.add_prefix(sample.model(), f"g{number}_").graph
         g.nodes += part.node
         g.inputs += part.input

@@ -79,9 +79,9 @@ def test_onnxruntime_is_described_by_the_version_of_its_gpu_package():
     launcher = LocalLauncher(Progress())
     endpoint = launcher.start(backend, launcher.build(backend), [], ListenSettings(token=TOKEN))
     try:
-        with grpc.insecure_channel(endpoint.address) as channel:
+        with grpc.insecure_channel(endpoint.address.removeprefix("grpc://")) as channel:
             metadata = [("authorization", f"Bearer {TOKEN}")]
-            described = BenchmarkStub(channel).Describe(DescribeRequest(), metadata=metadata, wait_for_ready=True)
+            described = BenchmarkStub(channel).Describe(DescribeRequest(), metadata=metadata, timeout=60)
     finally:
         endpoint.stop()
     assert described.version == backend.version

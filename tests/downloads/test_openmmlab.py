@@ -88,7 +88,8 @@ def test_the_test_pipeline_gives_mmpretrains_tensors(tmp_path, name):
     dump = "import json, mmengine; print(json.dumps(mmengine.Config.fromfile('net.py').to_dict()))"
     config, notes = json.loads(subprocess.check_output([mmpretrain_python(), "-c", dump], cwd=tmp_path)), []
     steps = config_preprocessing(config, notes)
-    encoder = ImageInput(ModelInput("x", "float32", None), (1, 3, *steps.size), 3, steps.size, False, steps, True)
+    spec, shape = ModelInput("x", "float32", None), (1, 3, *steps.size)
+    encoder = ImageInput(spec, shape, 3, steps.size, False, steps, is_batched=True, takes_any_size=False)
     ours = np.stack([encoder.tensor(Image.open(path)) for path in sorted((tmp_path / "images").iterdir())])
     # OpenCV computes in fixed point, so its pixels can be one level off.
     np.testing.assert_allclose(ours, oracle, atol=1e-5 if "pillow" in PIPELINES[name] else 1.01 / 57)

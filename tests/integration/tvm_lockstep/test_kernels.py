@@ -35,11 +35,10 @@ def test_kernels_change_nothing_but_rounding(lockstep, tmp_path, seed, count):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("version", ["0.25.0.post1", "0.26.0"])
-def test_on_each_release(lockstep, tmp_path, version):
-    outcome = lockstep.run(
-        random_graph(0, 30).save(tmp_path / "m.onnx"), f"tvm@{version}:stock", f"tvm-lockstep@{version}"
-    )
+@pytest.mark.parametrize(("version", "refused"), [("0.25.0.post1", ["ConvTranspose"]), ("0.26.0", [])])
+def test_on_each_release(lockstep, tmp_path, version, refused):
+    model = random_graph(0, 30, without=refused).save(tmp_path / "m.onnx")
+    outcome = lockstep.run(model, f"tvm@{version}:stock", f"tvm-lockstep@{version}")
     assert_scheduled(outcome, f"tvm-lockstep@{version}")
 
 
