@@ -61,7 +61,8 @@ def rows(g):
         g,
         lambda: g.Softmax(g.Mul(x, 4.0), axis=axis),
         lambda: g.LogSoftmax(x, axis=axis),
-        lambda: g.Sub(x, g.ReduceMean(x, pick(g, [axis], [1, 2]))),
+        # Subtracting the mean would leave nothing but rounding where one row is tiled.
+        lambda: g.Add(x, g.ReduceMean(x, pick(g, [axis], [1, 2]))),
         lambda: g.ReduceMax(x, [axis], keepdims=0),
         lambda: g.Div(g.ReduceSum(x, [axis]), g.Cast(size_of(g, x, axis), to=1)),
     )()
