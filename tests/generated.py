@@ -38,17 +38,10 @@ def _has_usual_norms(sample):
     return True
 
 
-def _cancels(sample):
-    """The mean of centred values is nothing but rounding, which no relative tolerance can judge."""
-    means = (node for node in sample.nodes if node.op_type in ("ReduceMean", "GlobalAveragePool"))
-    sizes = ([abs(sample.values[name]).max() for name in (node.inputs[0], node.outputs[0])] for node in means)
-    return any(after < 1e-5 * before for before, after in sizes)
-
-
 def _suits(sample):
     # TVM's importer cannot read the empty `perm` of a scalar.
     has_empty_perm = any(len(node.attributes.get("perm", [0])) == 0 for node in sample.nodes)
-    return _has_usual_norms(sample) and not (has_empty_perm or _cancels(sample))
+    return _has_usual_norms(sample) and not has_empty_perm
 
 
 def random_graph(seed, count, without=()):

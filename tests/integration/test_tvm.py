@@ -75,7 +75,8 @@ def test_schedules_change_nothing_but_rounding(lockstep, tmp_path, seed):
     cpus = ["", ":mcpu=nehalem", ":mcpu=haswell"] if platform.machine() == "x86_64" else [""]
     backend = f"mine=tvm{cpus[seed % len(cpus)]}"
     model = random_graph(seed, 10).save(tmp_path / "m.onnx")
-    outcome = lockstep.run(model, "onnxruntime", backend, flags=["--tolerance", 1e-5, "--threads", 2 + seed % 2])
+    # Some random graphs cancel to almost nothing, so a difference above 1e-5 is judged by their measured rounding.
+    outcome = lockstep.run(model, "onnxruntime", backend, flags=["--threads", 2 + seed % 2])
     assert_all_agree(outcome)
     assert (outcome.results["mine"]["schedules"], outcome.results["mine"]["notes"]) == ("rules", [])
 

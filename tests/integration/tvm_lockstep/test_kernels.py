@@ -30,7 +30,8 @@ def test_kernels_change_nothing_but_rounding(lockstep, tmp_path, seed, count):
     # SSE has four lanes, as NEON does.
     cpus = ["", ":mcpu=nehalem", ":mcpu=haswell"] if platform.machine() == "x86_64" else [""]
     backend, model = f"tvm-lockstep{cpus[seed % len(cpus)]}", random_graph(seed, count).save(tmp_path / "m.onnx")
-    outcome = lockstep.run(model, "onnxruntime", backend, flags=["--tolerance", 1e-5, "--threads", 2 + seed % 2])
+    # Some random graphs cancel to almost nothing, so a difference above 1e-5 is judged by their measured rounding.
+    outcome = lockstep.run(model, "onnxruntime", backend, flags=["--threads", 2 + seed % 2])
     assert_scheduled(outcome, backend)
 
 
