@@ -92,6 +92,7 @@ class Undecided(Kind):
     SET_IN_DOUBT = auto()
     NO_SECOND_SIZE = auto()
     OPEN_SLOWDOWN = auto()
+    SLOWER_UNDER_LOAD = auto()
     OPEN_COST_RISE = auto()
     COST_UNKNOWN = auto()
     OTHER_BASELINE = auto()

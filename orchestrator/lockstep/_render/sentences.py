@@ -114,6 +114,10 @@ TEMPLATES: dict[str, str] = {
         f"{_SLOWDOWN}, which may be beyond --max-slowdown {{percent:g}}: to decide it, raise --max-time or "
         "--iterations, or use a quieter machine"
     ),
+    Undecided.SLOWER_UNDER_LOAD: (
+        "{backends} takes {ratio:.3f} times as long as {reference}, its baseline, but other load may be the cause: "
+        "measure again on a quiet machine"
+    ),
     Undecided.OPEN_COST_RISE: (
         f"{_COST}, which may be beyond {{flag}} {{percent:g}}: to decide it, run both side by side with a higher "
         "--max-time"
@@ -195,7 +199,7 @@ TEMPLATES: dict[str, str] = {
     Caution.OTHER_HARDWARE: "{backends} ran on another {what} than the first, so the ratio compares {what}s too",
     Caution.OTHER_THREADS: "the threads differ: {backends} has {threads}, and the first backend {first}",
     Caution.WIDE_BRACKET: "the search could not narrow its rate to {share:.0%}: use a quieter machine",
-    Caution.SPEED_NOT_COMPARED: "the speed{backends: of ?} is unclear, since {cause}: {remedy}",
+    Caution.SPEED_NOT_COMPARED: "its speed is unclear, since {cause}: {remedy}",
     Caution.MINOR_CHANGE: "{version} is {speed}, which does not explain {last}, so it was counted as unchanged",
     Caution.LATER_CHANGE: (
         "{last} is {speed}, so a later {unit} may have changed the {on} again: search --from {version}"

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Literal
 
-from lockstep._base.diagnostics import Caution, Diagnostic, Finding, Undecided
+from lockstep._base.diagnostics import Diagnostic, Finding, Undecided
 from lockstep._config.specs import TimingSpec
 from lockstep._schema.measurements import Ratio
 from lockstep._schema.report import Result
@@ -60,16 +60,6 @@ def _may_be_load(pairing: Pairing, results: Sequence[Result], limit: float) -> b
     return ours / theirs <= limit
 
 
-def _against_baseline(pairing: Pairing, result: Result, baseline: Result) -> Iterator[Diagnostic]:
-    if (found := pairing.median()).verdict != "slower":
-        return
-    if _may_be_load(pairing, (result, baseline), 1 + LEAST_CHANGE):
-        cause = "only the calls that other load disturbed were slower"
-        yield Caution.SPEED_NOT_COMPARED.of(result.label, cause=cause, remedy="measure again on a quiet machine")
-    else:
-        yield Finding.SLOWER_THAN_BASELINE.of(result.label, reference=baseline.label, ratio=found.ratio)
-
-
 def slowdown_gate(results: Sequence[Result], percent: float | None, comparisons: int = 1) -> Iterator[Diagnostic]:
     """Says which backends are beyond the limit, and which may be. Against a baseline, any clear slowdown is beyond."""
     for result, first in gated(results):
@@ -77,7 +67,10 @@ def slowdown_gate(results: Sequence[Result], percent: float | None, comparisons:
             continue
         pairing = Pairing(result.rounds, first.rounds, result.engine == first.engine, comparisons)
         if percent is None:
-            yield from _against_baseline(pairing, result, first) if result.baseline else ()
+            if result.baseline and (found := pairing.median()).verdict == "slower":
+                is_in_doubt = _may_be_load(pairing, (result, first), 1 + LEAST_CHANGE)
+                slower = Undecided.SLOWER_UNDER_LOAD if is_in_doubt else Finding.SLOWER_THAN_BASELINE
+                yield slower.of(result.label, reference=first.label, ratio=found.ratio)
             continue
         each = [(*one, pairing) for one in standings(pairing, percent)]
         if result.generation:

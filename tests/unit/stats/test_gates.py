@@ -78,7 +78,7 @@ def disturbed(label, quiet_ms, interrupted_ms, **fields):
 @pytest.mark.parametrize(
     ("other_load", "quiet_ms", "gated", "against_baseline"),
     [
-        (1.2, 10, "open_slowdown", "speed_not_compared"),
+        (1.2, 10, "open_slowdown", "slower_under_load"),
         (1.2, 12, "slowdown", "slower_than_baseline"),
         (0.1, 10, "slowdown", "slower_than_baseline"),
     ],
@@ -88,4 +88,6 @@ def test_on_a_busy_machine_the_undisturbed_calls_must_be_slower_too(other_load, 
     old = disturbed("old", 10, 20, other_load=other_load)
     new = disturbed("new", quiet_ms, 24, other_load=other_load, baseline="old", vs_baseline=ratio)
     assert [one.kind for one in slowdown_gate([old, new], 5)] == [gated]
-    assert [one.kind for one in slowdown_gate([old, new], None)] == [against_baseline]
+    [found] = slowdown_gate([old, new], None)
+    assert (found.kind, found.severity) == (against_baseline, "finding" if gated == "slowdown" else "undecided")
+    assert "as long as old, its baseline" in sentence(found)

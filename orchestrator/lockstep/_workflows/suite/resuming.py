@@ -54,7 +54,9 @@ def is_reusable(case: Case) -> bool:
     """Says whether a case can be kept. A refusal will repeat, but any other failure may have been the machine's."""
     missing = {label for one in of_kind(case.diagnostics, Undecided.NO_RESULT) for label in one.backends}
     may_pass = any(result.label in missing and result.status != "unsupported" for result in case.results)
-    is_open = bool(of_kind(case.diagnostics, Undecided.OPEN_SLOWDOWN, Undecided.OPEN_COST_RISE))
+    is_open = bool(
+        of_kind(case.diagnostics, Undecided.OPEN_SLOWDOWN, Undecided.SLOWER_UNDER_LOAD, Undecided.OPEN_COST_RISE)
+    )
     return bool(case.results) and not (case.error or may_pass or is_open)
 
 
